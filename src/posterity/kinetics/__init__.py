@@ -1,0 +1,1 @@
+"""SBML into equations, and equations into machine code: ODEs, events and Gillespie."""

@@ -1,0 +1,95 @@
+"""The functions of MathML and PEtab, by their MathML names, in terms of the graph's operations."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import pairwise
+
+from posterity.errors import InputError, UnsupportedError
+from posterity.kinetics.expressions import ONE, ZERO, Expr, Formula, apply, as_expr, piecewise
+
+
+def call(name: str, *operands: Formula) -> Expr:
+    """The function `name`, one of `FUNCTIONS`, applied to the operands."""
+    if name not in FUNCTIONS:
+        raise UnsupportedError(f"the function '{name}' is not supported")
+    try:
+        return FUNCTIONS[name](*map(as_expr, operands))
+    except TypeError:
+        raise InputError(f"'{name}' cannot take {len(operands)} arguments") from None
+
+
+def _unary(op: str) -> Callable[[Expr], Expr]:
+    return lambda x: apply(op, x)
+
+
+def _reciprocal_of(op: str) -> Callable[[Expr], Expr]:
+    return lambda x: 1 / apply(op, x)
+
+
+def _of_reciprocal(op: str) -> Callable[[Expr], Expr]:
+    return lambda x: apply(op, 1 / x)
+
+
+def _folded(op: str, *start: Expr) -> Callable[..., Expr]:
+    return lambda *args: reduce(partial(apply, op), (*start, *args))
+
+
+def _chained(op: str, *, swap: bool = False) -> Callable[..., Expr]:
+    def relation(*args: Expr) -> Expr:
+        links = [apply(op, b, a) if swap else apply(op, a, b) for a, b in pairwise(args)]
+        return reduce(partial(apply, "and"), links) if links else ONE
+
+    return relation
+
+
+def _xor(*args: Expr) -> Expr:
+    return reduce(lambda a, b: apply("eq", a, apply("not", b)), args, ZERO)
+
+
+def _quotient(a: Expr, b: Expr) -> Expr:
+    ratio = a / b
+    return apply("select", apply("lt", ratio, 0), -apply("floor", -ratio), apply("floor", ratio))
+
+
+def _piecewise(*args: Expr) -> Expr:
+    pieces = list(zip(args[::2], args[1::2], strict=False))
+    return piecewise(pieces, args[-1] if len(args) % 2 else math.nan)
+
+
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_RECIPROCALS = dict(zip(("csc", "sec", "cot", "csch", "sech", "coth"), _TRIGONOMETRIC, strict=True))
+
+FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    **{op: _unary(op) for op in ("abs", "sqrt", "exp", "floor", "not", *_TRIGONOMETRIC)},
+    **{f"arc{op}": _unary(f"a{op}") for op in _TRIGONOMETRIC},
+    **{name: _reciprocal_of(op) for name, op in _RECIPROCALS.items()},
+    **{f"arc{name}": _of_reciprocal(f"a{op}") for name, op in _RECIPROCALS.items()},
+    "plus": _folded("add", ZERO),
+    "times": _folded("mul", ONE),
+    "minus": lambda a, b=None: -a if b is None else a - b,
+    "divide": lambda a, b: a / b,
+    "power": lambda a, b: a**b,
+    "root": lambda degree, x: x ** (1 / degree),
+    "ln": _unary("log"),
+    "log": lambda base, x: apply("log", x) / apply("log", base),
+    "ceiling": lambda x: -apply("floor", -x),
+    "factorial": lambda x: apply("gamma", x + 1),
+    "sign": lambda x: apply("lt", 0, x) - apply("lt", x, 0),
+    "quotient": _quotient,
+    "rem": lambda a, b: a - b * _quotient(a, b),
+    "min": _folded("min"),
+    "max": _folded("max"),
+    "lt": _chained("lt"),
+    "leq": _chained("le"),
+    "gt": _chained("lt", swap=True),
+    "geq": _chained("le", swap=True),
+    "eq": _chained("eq"),
+    "neq": lambda a, b: apply("not", apply("eq", a, b)),
+    "and": _folded("and", ONE),
+    "or": _folded("or", ZERO),
+    "xor": _xor,
+    "implies": lambda a, b: apply("or", apply("not", a), b),
+    "piecewise": _piecewise,
+}
+"""`log` and `root` take the base and the degree first; `piecewise` takes value, condition, …"""
