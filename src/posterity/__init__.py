@@ -1,0 +1,77 @@
+"""Posterity: from a simulator and data to a posterior, with a verdict on whether to trust it.
+
+Names load on first use, so that importing the package costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from posterity import checks, estimators, methods, priors, report
+    from posterity.checks import check
+    from posterity.errors import InputError, UnsupportedError
+    from posterity.estimators import Estimator
+    from posterity.inference.comparison import compare
+    from posterity.inference.infer import infer
+    from posterity.inference.loading import load, load_estimator, load_posterior
+    from posterity.inference.model_choice import compare_models
+    from posterity.inference.train import train
+    from posterity.priors import Prior
+    from posterity.results import Posterior, Verdict
+    from posterity.simulation import Problem
+
+__version__ = "0.1.0"
+
+_PACKAGES = ("checks", "estimators", "methods", "priors", "report")
+_HOMES = {
+    "Estimator": "estimators",
+    "InputError": "errors",
+    "Posterior": "results",
+    "Prior": "priors",
+    "Problem": "simulation",
+    "UnsupportedError": "errors",
+    "Verdict": "results",
+    "check": "checks",
+    "compare": "inference.comparison",
+    "compare_models": "inference.model_choice",
+    "infer": "inference.infer",
+    "load": "inference.loading",
+    "load_estimator": "inference.loading",
+    "load_posterior": "inference.loading",
+    "train": "inference.train",
+}
+
+__all__ = [
+    "Estimator",
+    "InputError",
+    "Posterior",
+    "Prior",
+    "Problem",
+    "UnsupportedError",
+    "Verdict",
+    "check",
+    "checks",
+    "compare",
+    "compare_models",
+    "estimators",
+    "infer",
+    "load",
+    "load_estimator",
+    "load_posterior",
+    "methods",
+    "priors",
+    "report",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,27 @@
+"""The command line. Commands import what they need when they run, so that help is quick."""
+
+import sys
+from collections.abc import Sequence
+
+from posterity.errors import InputError
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    from cyclopts import CycloptsError
+
+    from posterity.cli.app import app
+
+    try:
+        return app(arguments, exit_on_error=False, result_action="return_value") or 0
+    except CycloptsError:
+        return BAD_INPUT
+    except (InputError, OSError) as error:
+        print(f"posterity: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("posterity: interrupted", file=sys.stderr)
+        return INTERRUPTED

@@ -1,0 +1,1 @@
+"""Choose a method, run it, check it, and return the posterior."""

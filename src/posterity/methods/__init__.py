@@ -1,0 +1,49 @@
+"""The named methods, one file each. Each loads on first use, as most of them need JAX."""
+
+import difflib
+import importlib
+
+from posterity.errors import InputError
+from posterity.methods.base import Amortised, Context, Method
+
+CLASS_NAMES = {
+    "auto": "Auto",
+    "exact": "Exact",
+    "npe": "Npe",
+    "snpe": "Snpe",
+    "snpe-b": "SnpeB",
+    "nle": "Nle",
+    "snle": "Snle",
+    "nre": "Nre",
+    "amnre": "Amnre",
+    "carl": "Carl",
+    "jana": "Jana",
+    "flexcode": "FlexCode",
+    "nqe": "Nqe",
+    "transport": "Transport",
+    "pfn": "Pfn",
+    "bsl": "Bsl",
+    "abc-rejection": "AbcRejection",
+    "abc-mcmc": "AbcMcmc",
+    "abc-pmc": "AbcPmc",
+    "abc-smc": "AbcSmc",
+}
+
+__all__ = ["CLASS_NAMES", "Amortised", "Context", "Method", "method_class"]
+
+
+def method_class(name: str) -> type[Method]:
+    """The class of the method with this name."""
+    if name not in CLASS_NAMES:
+        close = difflib.get_close_matches(str(name).lower(), CLASS_NAMES, n=1)
+        hint = f"did you mean {close[0]!r}? " if close else ""
+        raise InputError(f"unknown method {name!r}; {hint}the methods are {', '.join(CLASS_NAMES)}")
+    module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
+    return getattr(module, CLASS_NAMES[name])
+
+
+def __getattr__(class_name: str) -> type[Method]:
+    for name, known in CLASS_NAMES.items():
+        if known == class_name:
+            return method_class(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {class_name!r}")

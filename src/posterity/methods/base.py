@@ -1,0 +1,69 @@
+"""What a method is given, and what it must do."""
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from posterity.arrays import Floats, generator
+from posterity.results import Conditioned, Fit
+from posterity.simulation import Problem, Runner
+
+
+@dataclass(frozen=True)
+class Context:
+    """One run of one method. All simulations and likelihoods go through `runner`."""
+
+    runner: Runner
+    seed: int = 0
+    deadline: float | None = None
+    """The `time.monotonic()` at which to wrap up with what there is."""
+
+    @property
+    def problem(self) -> Problem:
+        return self.runner.problem
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.deadline is not None and time.monotonic() > self.deadline
+
+    def rng(self, *labels: str | int) -> np.random.Generator:
+        """A stream that depends only on the seed and the labels."""
+        return generator(self.seed, *labels)
+
+
+class Method(ABC):
+    """A named method: a frozen dataclass of its options.
+
+    One with an `estimator` field also takes `infer`'s `estimator=`.
+    """
+
+    name: ClassVar[str]
+
+    def default_simulations(self, problem: Problem) -> int:
+        """The budget when the user names none."""
+        return 100_000 if problem.compiled else 10_000
+
+    @abstractmethod
+    def run(self, context: Context) -> Fit:
+        """Infer the posterior of `context.problem`, within `context.runner.remaining`."""
+
+
+class Amortised(Method):
+    """A method that trains without looking at the observation, and then serves any."""
+
+    @abstractmethod
+    def train(self, context: Context) -> Any:
+        """The trained model. It and the method are `@storable`, so that both save whole."""
+
+    def condition(self, model: Any, x: Floats, seed: int) -> Fit:
+        """The posterior for a dataset shaped as `problem.x_observed`.
+
+        This serves any model that is a `Conditional`.
+        """
+        return Fit(Conditioned(model, x), conditional=model)
+
+    def run(self, context: Context) -> Fit:
+        return self.condition(self.train(context), context.problem.x_observed, context.seed)

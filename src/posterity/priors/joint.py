@@ -1,0 +1,125 @@
+"""A user's joint prior, with its own map to ℝᵈ or one made from its bounds."""
+
+import inspect
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from posterity.archive import storable
+from posterity.arrays import Floats, as_floats
+from posterity.errors import InputError, UnsupportedError
+from posterity.priors.laws import standard_normal_log_pdf
+from posterity.priors.scipy_priors import ScipyJoint
+
+_OWN_MAP = ("to_real", "from_real", "log_jacobian")
+_TRIAL_DRAWS = 257
+
+
+@dataclass(frozen=True)
+class _BoxMap:
+    """A probit between two bounds, a logarithm beside one, and the identity without any."""
+
+    low: Floats
+    high: Floats
+
+    def _choose(self, both: Floats, lower: Floats, upper: Floats, neither: Any) -> Floats:
+        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
+        return np.select([has_low & has_high, has_low, has_high], [both, lower, upper], neither)
+
+    @np.errstate(all="ignore")
+    def to_real(self, theta: Floats) -> Floats:
+        above, below = np.maximum([theta - self.low, self.high - theta], 1e-300)
+        share = np.clip(above / (self.high - self.low), 1e-16, 1 - 1e-16)
+        return self._choose(special.ndtri(share), np.log(above), -np.log(below), theta)
+
+    @np.errstate(all="ignore")
+    def from_real(self, u: Floats) -> Floats:
+        inside = np.minimum(self.low + (self.high - self.low) * special.ndtr(u), self.high)
+        return self._choose(inside, self.low + np.exp(u), self.high - np.exp(-u), u)
+
+    def log_jacobian(self, theta: Floats) -> Floats:
+        u = self.to_real(theta)
+        probit = -np.log(self.high - self.low) - standard_normal_log_pdf(u)
+        return self._choose(probit, -u, u, 0.0).sum(axis=1)
+
+
+@storable("prior.joint")
+@dataclass(frozen=True)
+class Joint:
+    source: Any
+    bounds: Floats
+
+    @classmethod
+    def checked(cls, source: Any, names: tuple[str, ...], bounds: Any) -> "Joint":
+        """Wrap `source` once a few of its draws show that it is what it says."""
+        if hasattr(source, "rvs"):
+            source = ScipyJoint(source)
+        if not (hasattr(source, "sample") and hasattr(source, "log_prob")):
+            raise InputError(
+                "a prior is a dict of distributions, a multivariate SciPy distribution, or an "
+                f"object with sample(n, seed) and log_prob(theta); got {type(source).__name__}"
+            )
+        if len(inspect.signature(source.sample).parameters) < 2:
+            raise InputError("the prior's sample must take (n, seed), so that runs can repeat")
+        box = as_floats([(-np.inf, np.inf)] * len(names) if bounds is None else bounds, "bounds")
+        if box.shape != (len(names), 2) or not np.all(box[:, 0] < box[:, 1]):
+            raise InputError(f"bounds must hold (lower, upper) for each of {', '.join(names)}")
+        joint = cls(source, box)
+        joint._check_draws(names)
+        return joint
+
+    def _check_draws(self, names: tuple[str, ...]) -> None:
+        theta = self.sample(_TRIAL_DRAWS, np.random.default_rng(0))
+        for name, column, (low, high) in zip(names, theta.T, self.bounds, strict=True):
+            if len(np.unique(column)) < 0.9 * _TRIAL_DRAWS:
+                raise UnsupportedError(f"{name}: discrete or fixed parameters are not supported")
+            if not np.all((low <= column) & (column <= high)):
+                raise InputError(f"{name}: the joint prior draws values outside its bounds")
+        if not np.isfinite(self.log_prob(theta)).all():
+            raise InputError("the joint prior's log_prob is not finite at its own draws")
+
+    @property
+    def map_is_exact(self) -> bool:
+        return self._map is self.source or isinstance(self.source, ScipyJoint)
+
+    @cached_property
+    def _map(self) -> Any:
+        if all(hasattr(self.source, name) for name in _OWN_MAP):
+            return self.source
+        return _BoxMap(*self.bounds.T)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Floats:
+        expected = (n, len(self.bounds))
+        if n == 0:
+            return np.empty(expected)
+        by_name = "seed" in inspect.signature(self.source.sample).parameters
+        theta = self.source.sample(n, seed=rng) if by_name else self.source.sample(n, rng)
+        if np.shape(theta) != expected:
+            raise InputError(f"the prior's sample gave shape {np.shape(theta)}, not {expected}")
+        return as_floats(theta, "the prior's draws")
+
+    def log_prob(self, theta: Floats) -> Floats:
+        inside = np.all((self.bounds[:, 0] <= theta) & (theta <= self.bounds[:, 1]), axis=1)
+        density = np.full(len(theta), -np.inf)
+        if inside.any():
+            values = as_floats(self.source.log_prob(theta[inside]), "the prior's log_prob")
+            if values.shape != (inside.sum(),):
+                raise InputError("the prior's log_prob must give one number for each row of theta")
+            density[inside] = np.where(np.isnan(values), -np.inf, values)
+        return density
+
+    def to_real(self, theta: Floats) -> Floats:
+        return self._map.to_real(theta)
+
+    def from_real(self, u: Floats) -> Floats:
+        return self._map.from_real(u)
+
+    def log_jacobian(self, theta: Floats) -> Floats:
+        return self._map.log_jacobian(theta)
+
+    def log_prob_real(self, u: Floats) -> Floats:
+        theta = self.from_real(u)
+        return self.log_prob(theta) - self.log_jacobian(theta)

@@ -1,0 +1,149 @@
+"""The prior of one parameter: a family, truncated at the bounds, on a parameter scale."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from posterity.arrays import Floats, Seed, as_count, as_floats, generator
+from posterity.errors import InputError
+from posterity.priors import scales
+from posterity.priors.laws import Law
+from posterity.priors.scales import Scale
+from posterity.priors.truncation import Truncated
+
+
+@dataclass(frozen=True, repr=False)
+class Marginal(ABC):
+    """What every family shares.
+
+    `bounds` are linear, and truncate: the density is renormalised between them.
+    `parameter_scale` is PEtab's ("lin", "log" or "log10"). It says what `scaled=True` means and how
+    the parameter is plotted, and changes only the `ParameterScale` families' distribution.
+    """
+
+    _: KW_ONLY
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    parameter_scale: Scale = "lin"
+
+    positive_arguments: ClassVar[tuple[str, ...]] = ()
+
+    @abstractmethod
+    def _law(self) -> tuple[Law, Scale]:
+        """The untruncated law, and the scale of the variable that it describes."""
+
+    @property
+    def arguments(self) -> dict[str, float]:
+        """The family's own arguments, in PEtab's order."""
+        own = (field.name for field in dataclasses.fields(self) if not field.kw_only)
+        return {name: getattr(self, name) for name in own}
+
+    def __post_init__(self) -> None:
+        self._check_arguments()
+        bounds = as_floats(self.bounds, f"{type(self).__name__}: bounds")
+        if bounds.shape != (2,):
+            raise InputError(f"{type(self).__name__}: bounds must be (lower, upper)")
+        object.__setattr__(self, "bounds", tuple(bounds.tolist()))
+        if not bounds[0] < bounds[1]:
+            raise InputError(f"{self}: the lower bound must lie below the upper bound")
+        if self.parameter_scale not in scales.SCALES:
+            raise InputError(f"{self}: parameter_scale must be one of {', '.join(scales.SCALES)}")
+        if not (self._cut.low < self._cut.high and np.isfinite(self._cut.log_mass)):
+            raise InputError(f"{self}: the prior has no mass between the bounds")
+        if self.parameter_scale != "lin" and self.support[0] < 0:
+            raise InputError(f"{self}: a log scale needs a lower bound of at least 0")
+
+    def _check_arguments(self) -> None:
+        for name, given in self.arguments.items():
+            value = as_floats(given, f"{type(self).__name__}: {name}")
+            if value.ndim or not np.isfinite(value):
+                raise InputError(f"{type(self).__name__}: {name} must be one finite number")
+            if name in self.positive_arguments and value <= 0:
+                raise InputError(f"{type(self).__name__}: {name} must be positive, not {given}")
+            object.__setattr__(self, name, float(value))
+
+    def __repr__(self) -> str:
+        shown = [f"{value:g}" for value in self.arguments.values()]
+        if self.bounds != (-np.inf, np.inf):
+            shown.append("bounds=({:g}, {:g})".format(*self.bounds))
+        if self.parameter_scale != type(self).parameter_scale:
+            shown.append(f"parameter_scale={self.parameter_scale!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    @cached_property
+    def _variable(self) -> Scale:
+        return self._law()[1]
+
+    @cached_property
+    def _cut(self) -> Truncated:
+        law, variable = self._law()
+        return Truncated(law, *scales.to_scale(np.array(self.bounds), variable).tolist())
+
+    def _natural_support(self) -> Floats:
+        return scales.from_scale(np.array(self._cut.law.support), self._variable)
+
+    @cached_property
+    def support(self) -> tuple[float, float]:
+        """The linear interval that holds all the mass."""
+        low, high = self._natural_support().tolist()
+        return max(low, self.bounds[0]), min(high, self.bounds[1])
+
+    def _apply(self, function: Callable[[Floats], Floats], theta: Floats) -> Floats:
+        return function(scales.to_scale(theta.ravel(), self._variable)).reshape(theta.shape)
+
+    def _linear(self, values: ArrayLike, scaled: bool) -> Floats:
+        values = as_floats(values, "values")
+        return np.asarray(scales.from_scale(values, self.parameter_scale)) if scaled else values
+
+    def to_real(self, theta: Floats) -> Floats:
+        """The increasing map under which this prior is a standard normal."""
+        return self._apply(self._cut.to_real, theta)
+
+    def from_real(self, u: Floats) -> Floats:
+        """The inverse of `to_real`. It never leaves the support."""
+        theta = scales.from_scale(self._cut.from_real(np.ravel(u)), self._variable)
+        return np.clip(theta, *self.support).reshape(np.shape(u))
+
+    def sample(self, n: int, seed: Seed = 0, *, scaled: bool = False) -> Floats:
+        """`n` draws of θ, or with `scaled` of z, the value on the parameter scale."""
+        theta = self.from_real(generator(seed).standard_normal(as_count(n, "n", 0)))
+        return scales.to_scale(theta, self.parameter_scale) if scaled else theta
+
+    def log_prob(self, values: ArrayLike, *, scaled: bool = False, rescale: bool = True) -> Floats:
+        """The log density of θ.
+
+        With `scaled`, the values are z and so is the density, unless `rescale` is false: that gives
+        the density of θ at θ(z), which does not integrate to one over z.
+        """
+        given, ends = as_floats(values, "values"), np.array(self.support)
+        low, high = scales.to_scale(ends, self.parameter_scale) if scaled else ends
+        theta = self._linear(given, scaled)
+        variable = scales.to_scale(theta, self._variable)
+        with np.errstate(invalid="ignore"):
+            density = self._apply(self._cut.log_pdf, theta)
+            density = density - scales.log_stretch(variable, self._variable)
+            if scaled and rescale:
+                density = density + scales.log_stretch(given, self.parameter_scale)
+        return np.where((low <= given) & (given <= high) & np.isfinite(variable), density, -np.inf)
+
+    def pdf(self, values: ArrayLike, *, scaled: bool = False, rescale: bool = True) -> Floats:
+        """The exponential of `log_prob`."""
+        return np.exp(self.log_prob(values, scaled=scaled, rescale=rescale))
+
+    def cdf(self, values: ArrayLike, *, scaled: bool = False) -> Floats:
+        """The probability of lying at or below θ, or with `scaled` below z."""
+        return special.ndtr(self._apply(self._cut.normal_score, self._linear(values, scaled)))
+
+    def quantile(self, levels: ArrayLike, *, scaled: bool = False) -> Floats:
+        """The inverse of `cdf`."""
+        levels = as_floats(levels, "levels")
+        if not np.all((levels >= 0) & (levels <= 1)):
+            raise InputError("levels must lie between 0 and 1")
+        theta = self.from_real(special.ndtri(levels))
+        return scales.to_scale(theta, self.parameter_scale) if scaled else theta

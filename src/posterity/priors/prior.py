@@ -1,0 +1,140 @@
+"""The prior over all parameters, with their names and its map to ℝᵈ."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posterity.archive import storable
+from posterity.arrays import Floats, Seed, as_count, as_parameters, generator
+from posterity.errors import InputError
+from posterity.priors import scales
+from posterity.priors.independent import Independent
+from posterity.priors.joint import Joint
+from posterity.priors.marginal import Marginal
+from posterity.priors.scales import Scale
+from posterity.priors.scipy_priors import ScipyMarginal
+
+
+@storable("prior")
+@dataclass(init=False, repr=False, eq=False)
+class Prior:
+    """A prior over named, continuous parameters.
+
+    Give a dict from names to `posterity.priors` families or SciPy distributions, for independent
+    parameters. Or give a joint prior with `names`: a multivariate SciPy distribution, or any object
+    with `sample(n, seed)` (the seed is a NumPy generator) and `log_prob(theta)` for rows of θ. A
+    joint prior may state the `bounds` that its draws keep to, or bring its own `to_real`,
+    `from_real` and `log_jacobian`.
+
+    Arrays hold the parameters in their last axis, on the linear scale.
+    """
+
+    names: tuple[str, ...]
+    structure: Independent | Joint
+
+    def __init__(
+        self, parameters: Any, names: Sequence[str] | None = None, bounds: ArrayLike | None = None
+    ) -> None:
+        if isinstance(parameters, Mapping):
+            if names is not None or bounds is not None:
+                raise InputError("names and bounds are for a joint prior; a dict brings its own")
+            self.names = _checked_names(list(parameters))
+            self.structure = Independent(tuple(map(_marginal, self.names, parameters.values())))
+        else:
+            self.names = _checked_names(names)
+            box = getattr(parameters, "bounds", None) if bounds is None else bounds
+            self.structure = Joint.checked(parameters, self.names, box)
+
+    def __repr__(self) -> str:
+        return f"Prior({self.marginals})" if self.marginals else f"Prior(joint, {self.names})"
+
+    @property
+    def dim(self) -> int:
+        """The number of parameters."""
+        return len(self.names)
+
+    @property
+    def marginals(self) -> dict[str, Marginal]:
+        """Each parameter's own prior; empty for a joint prior."""
+        if isinstance(self.structure, Joint):
+            return {}
+        return dict(zip(self.names, self.structure.marginals, strict=True))
+
+    @property
+    def bounds(self) -> Floats:
+        """The (d, 2) box that holds the support. Its sides may be infinite."""
+        return self.structure.bounds
+
+    @property
+    def scales(self) -> tuple[Scale, ...]:
+        """Each parameter's scale."""
+        own = tuple(marginal.parameter_scale for marginal in self.marginals.values())
+        return own or ("lin",) * self.dim
+
+    @property
+    def map_is_exact(self) -> bool:
+        """Whether all of ℝᵈ maps into the support. If not, draws need bounded rejection."""
+        return self.structure.map_is_exact
+
+    def sample(self, n: int, seed: Seed = 0) -> Floats:
+        """`n` draws, as an (n, d) array."""
+        return self.structure.sample(as_count(n, "n", 0), generator(seed))
+
+    def log_prob(self, theta: ArrayLike) -> Floats:
+        """The log density of θ; −∞ outside the support."""
+        return self._rows(self.structure.log_prob, theta)
+
+    def to_real(self, theta: ArrayLike) -> Floats:
+        """u in ℝᵈ, where estimators and samplers work."""
+        return self._rows(self.structure.to_real, theta)
+
+    def from_real(self, u: ArrayLike) -> Floats:
+        """The inverse of `to_real`."""
+        return self._rows(self.structure.from_real, u)
+
+    def log_jacobian(self, theta: ArrayLike) -> Floats:
+        """ln |du/dθ|. Adding it to a log density of u gives that of θ."""
+        return self._rows(self.structure.log_jacobian, theta)
+
+    def log_prob_real(self, u: ArrayLike) -> Floats:
+        """The prior's log density of u: standard normal, if the parameters are independent."""
+        return self._rows(self.structure.log_prob_real, u)
+
+    def to_scale(self, theta: ArrayLike) -> Floats:
+        """θ on each parameter's own scale."""
+        return self._rescaled(scales.to_scale, theta)
+
+    def from_scale(self, z: ArrayLike) -> Floats:
+        """The inverse of `to_scale`."""
+        return self._rescaled(scales.from_scale, z)
+
+    def _rescaled(self, convert: Callable[[Floats, Scale], Floats], values: ArrayLike) -> Floats:
+        result = as_parameters(values, self.dim).copy()
+        for column, scale in enumerate(self.scales):
+            result[..., column] = convert(result[..., column], scale)
+        return result
+
+    def _rows(self, function: Callable[[Floats], Floats], values: ArrayLike) -> Floats:
+        values = as_parameters(values, self.dim)
+        result = np.asarray(function(values.reshape(-1, self.dim)), dtype=np.float64)
+        return result.reshape(values.shape[:-1] + result.shape[1:])
+
+
+def _checked_names(names: Sequence[str] | None) -> tuple[str, ...]:
+    if names is None or isinstance(names, str):
+        raise InputError("a joint prior needs names=[...], one for each parameter")
+    if len(names) == 0 or not all(isinstance(name, str) and name for name in names):
+        raise InputError(f"a prior needs parameters, each named by a string; got {list(names)}")
+    if len(set(names)) < len(names):
+        raise InputError(f"the parameter names repeat: {list(names)}")
+    return tuple(map(str, names))
+
+
+def _marginal(name: str, distribution: Any) -> Marginal:
+    try:
+        return distribution if isinstance(distribution, Marginal) else ScipyMarginal(distribution)
+    except InputError as error:
+        raise type(error)(f"the prior of {name}: {error}") from None

@@ -1,0 +1,80 @@
+"""What stands behind a posterior: an estimator at one observation, or a pool of draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posterity.archive import TRANSIENT, storable
+from posterity.arrays import Floats, Seed, generator
+from posterity.errors import InputError, UnsupportedError
+
+
+class Distribution(Protocol):
+    """A distribution over θ, on the linear scale. A `Prior` is one."""
+
+    def sample(self, n: int, seed: Seed = 0) -> Floats:
+        """(n, d) draws, equally weighted and without repeats."""
+
+    def log_prob(self, theta: ArrayLike) -> Floats:
+        """The normalised log density. Raises `UnsupportedError` where there is none."""
+
+
+@runtime_checkable
+class Conditional(Protocol):
+    """q(θ | x), cheap to ask about any x."""
+
+    def sample(self, x: ArrayLike, n: int, seed: Seed = 0) -> Floats:
+        """(m, n, d) draws for m datasets."""
+
+    def log_prob(self, theta: ArrayLike, x: ArrayLike) -> Floats:
+        """ln q(θ | x) for paired rows, or for many θ and one dataset.
+
+        Raises `UnsupportedError` where there is no density.
+        """
+
+
+@storable("conditioned")
+@dataclass(frozen=True, eq=False)
+class Conditioned:
+    """A conditional distribution at one dataset."""
+
+    conditional: Conditional
+    x: Floats
+
+    def sample(self, n: int, seed: Seed = 0) -> Floats:
+        return self.conditional.sample(self.x[None], n, seed=seed)[0]
+
+    def log_prob(self, theta: ArrayLike) -> Floats:
+        return self.conditional.log_prob(theta, self.x[None])
+
+
+@storable("pool")
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Distinct, equally weighted draws from a sampler.
+
+    While the problem is at hand, `draw_more` continues the sampler and `density` gives the
+    normalised log density. A saved pool keeps only its draws.
+    """
+
+    theta: Floats
+    draw_more: Callable[[int, np.random.Generator], Floats] | None = field(
+        default=None, metadata=TRANSIENT
+    )
+    density: Callable[[Floats], Floats] | None = field(default=None, metadata=TRANSIENT)
+
+    def sample(self, n: int, seed: Seed = 0) -> Floats:
+        rng, held = generator(seed), len(self.theta)
+        if n <= held:
+            return self.theta[rng.choice(held, n, replace=False)]
+        if self.draw_more is None:
+            raise InputError(f"n is {n:,}, but this posterior holds {held:,} distinct draws")
+        return rng.permutation(np.concatenate([self.theta, self.draw_more(n - held, rng)]))
+
+    def log_prob(self, theta: ArrayLike) -> Floats:
+        if self.density is None:
+            raise UnsupportedError("this posterior is a set of draws, and has no density")
+        return self.density(np.asarray(theta, dtype=np.float64))

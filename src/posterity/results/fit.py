@@ -1,0 +1,27 @@
+"""What a method hands over to be judged."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from posterity.arrays import Floats
+from posterity.results.distributions import Conditional, Distribution
+from posterity.results.verdict import Finding
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A posterior before its verdict, with the evidence that the checks can use."""
+
+    distribution: Distribution
+    log_evidence: float | None = None
+    log_evidence_error: float | None = None
+    findings: tuple[Finding, ...] = ()
+    """The method's own checks: agreement between runs, weights, its assumptions."""
+    conditional: Conditional | None = None
+    """q(θ | x) for other datasets too, where that is cheap enough to calibrate."""
+    region: Distribution | None = None
+    """For a sequential fit, the truncated prior from which test cases must be drawn."""
+    simulated: Floats | None = None
+    """Some of the simulated datasets that the fit learned from, to hold the observation against."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Plain numbers and text for run.json."""

@@ -1,0 +1,114 @@
+"""The answer to an inference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posterity import archive
+from posterity.arrays import Floats, Seed, as_count, as_parameters, generator
+from posterity.errors import InputError
+from posterity.priors import Prior
+from posterity.results.distributions import Distribution
+from posterity.results.verdict import Verdict
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+DRAWS = 4000
+"""How many draws stand behind summaries and result files."""
+
+
+@archive.storable("posterior")
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """A distribution over named parameters, on the linear scale, with a verdict on it."""
+
+    distribution: Distribution
+    names: tuple[str, ...]
+    prior: Prior | None = None
+    observed: Floats | None = None
+    verdict: Verdict = field(default_factory=Verdict)
+    method: str = "estimator"
+    log_evidence: float | None = None
+    """ln p(observed), from the methods that estimate it."""
+    log_evidence_error: float | None = None
+    """The standard error of `log_evidence`."""
+    run: dict[str, Any] = field(default_factory=dict)
+    """The seed, counts, timings and the method's own details."""
+    simulate: Callable[[Floats, Seed], Floats] | None = field(
+        default=None, metadata=archive.TRANSIENT
+    )
+
+    def sample(self, n: int, seed: Seed = 0) -> Floats:
+        """(n, d) draws, equally weighted and without repeats."""
+        return self.distribution.sample(as_count(n, "n"), seed=seed)
+
+    def log_prob(self, theta: ArrayLike) -> Floats:
+        """The normalised log density of θ, in the user's units."""
+        theta = as_parameters(theta, len(self.names))
+        rows = theta.reshape(-1, len(self.names))
+        return self.distribution.log_prob(rows).reshape(theta.shape[:-1])
+
+    def predictive(self, n: int, seed: Seed = 0) -> Floats:
+        """`n` datasets, each simulated from a posterior draw."""
+        if self.simulate is None:
+            raise InputError(
+                "this posterior has no simulator at hand; use problem.simulate(posterior.sample(n))"
+            )
+        rng = generator(seed, "predictive")
+        return self.simulate(self.sample(n, rng), rng)
+
+    def summary(self, n: int = DRAWS, seed: Seed = 0) -> "pd.DataFrame":
+        """A row for each parameter: mean, standard deviation and quantiles of `n` draws."""
+        import pandas as pd
+
+        theta = self.sample(n, seed)
+        columns = {"mean": theta.mean(axis=0), "sd": theta.std(axis=0, ddof=1)}
+        levels = {"2.5%": 0.025, "25%": 0.25, "median": 0.5, "75%": 0.75, "97.5%": 0.975}
+        columns |= dict(zip(levels, np.quantile(theta, list(levels.values()), axis=0), strict=True))
+        return pd.DataFrame(columns, index=pd.Index(self.names, name="parameter"))
+
+    def to_arviz(self, n: int = DRAWS, seed: Seed = 0) -> "xr.DataTree":
+        """`n` draws as one chain, with prior draws and the data, in ArviZ's layout."""
+        import xarray as xr
+
+        def group(theta: Floats) -> xr.Dataset:
+            variables = zip(map(_netcdf_name, self.names), theta.T[:, None], strict=True)
+            return xr.Dataset(
+                {name: (("chain", "draw"), values) for name, values in variables},
+                coords={"chain": [0], "draw": np.arange(n)},
+                attrs={"inference_library": "posterity", "method": self.method},
+            )
+
+        groups = {"posterior": group(self.sample(n, seed))}
+        groups["posterior"].attrs["verdict"] = self.verdict.status
+        if self.prior is not None:
+            groups["prior"] = group(self.prior.sample(n, generator(seed, "prior")))
+        if self.observed is not None:
+            axes = [f"x_dim_{axis}" for axis in range(self.observed.ndim)]
+            groups["observed_data"] = xr.Dataset({"x": (axes, self.observed)})
+        return xr.DataTree.from_dict(groups)
+
+    def save(self, path: str | Path) -> None:
+        """Write a file for `posterity.load_posterior`."""
+        archive.save(path, "posterior", self)
+
+    def __repr__(self) -> str:
+        return f"<Posterior of {', '.join(self.names)} by {self.method}: {self.verdict.status}>"
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<li>{escape(line)}</li>" for line in self.verdict.reasons)
+        title = f"Posterior by {escape(self.method)}: <b>{self.verdict.status}</b>"
+        table = self.summary().to_html(float_format="{:.4g}".format)
+        return f"<p>{title}</p><ul>{lines}</ul>{table}"
+
+
+def _netcdf_name(name: str) -> str:
+    """NetCDF reads a slash as a group, and ArviZ keeps two names for its axes."""
+    return f"{name}_" if name in ("chain", "draw") else name.replace("/", "∕")
