@@ -78,9 +78,7 @@ def load_posterior(
     if problem is None:
         return posterior
     if problem.prior.names != posterior.names:
-        raise InputError(
-            f"{path} has the parameters {posterior.names}, which are not the problem's"
-        )
+        raise InputError(f"{path} has other parameters than the problem: {posterior.names}")
     return dataclasses.replace(posterior, simulate=problem.simulate)
 
 

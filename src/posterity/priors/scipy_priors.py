@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy  # It loads scipy.stats, which is slow to import, on first use.
 
 from posterity.archive import storable
 from posterity.arrays import Floats
@@ -23,9 +23,9 @@ class _Named:
     kwds: dict[str, Any]
 
     def build(self) -> Any:
-        family = getattr(stats, self.name, None)
+        family = getattr(scipy.stats, self.name, None)
         is_joint = self.name in ("multivariate_normal", "multivariate_t")
-        if family is None or not (is_joint or isinstance(family, stats.rv_continuous)):
+        if family is None or not (is_joint or isinstance(family, scipy.stats.rv_continuous)):
             raise InputError(f"SciPy has no distribution {self.name!r}")
         return family(*self.args, **self.kwds)
 
@@ -33,7 +33,7 @@ class _Named:
 def _by_name(distribution: Any) -> Any:
     family = getattr(distribution, "dist", None)
     name = getattr(family, "name", None) or ""
-    if type(getattr(stats, name, None)) is type(family) and family is not None:
+    if type(getattr(scipy.stats, name, None)) is type(family) and family is not None:
         return _Named(name, distribution.args, distribution.kwds)
     match type(distribution).__name__:
         case "multivariate_normal_frozen":
