@@ -1,0 +1,1 @@
+"""Samplers and optimisers for any batched log density."""

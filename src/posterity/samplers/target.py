@@ -1,0 +1,59 @@
+"""A posterior in ℝᵈ, with a limit on the work spent on it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.priors import Prior
+
+
+class Source(Protocol):
+    """A normalised distribution on ℝᵈ from which a sampler can start."""
+
+    def sample(self, n: int, rng: np.random.Generator) -> Floats: ...
+    def log_prob(self, u: Floats) -> Floats: ...
+
+
+class Exhausted(Exception):
+    """The evaluations or the time have run out."""
+
+
+@dataclass(frozen=True)
+class RealPrior:
+    """The prior as a `Source`."""
+
+    prior: Prior
+
+    def sample(self, n: int, rng: np.random.Generator) -> Floats:
+        return self.prior.to_real(self.prior.sample(n, rng))
+
+    def log_prob(self, u: Floats) -> Floats:
+        return self.prior.log_prob_real(u)
+
+
+@dataclass
+class Target:
+    """Prior times likelihood. `log_likelihood` takes rows of linear θ, all inside the prior."""
+
+    prior: Prior
+    log_likelihood: Callable[[Floats], Floats]
+    limit: float = np.inf
+    deadline: float | None = None
+    spent: int = 0
+
+    def __call__(self, u: Floats) -> Floats:
+        """The unnormalised log density of u; never NaN."""
+        late = self.deadline is not None and time.monotonic() > self.deadline
+        if late or self.spent + len(u) > self.limit:
+            raise Exhausted
+        self.spent += len(u)
+        theta = self.prior.from_real(u)
+        density = self.prior.log_prob_real(u)
+        inside = np.isfinite(density) & np.isfinite(theta).all(axis=1)
+        if inside.any():
+            density[inside] += self.log_likelihood(theta[inside])
+        return np.where(inside & np.isfinite(density), density, -np.inf)

@@ -1,0 +1,53 @@
+"""Importance weights, given as unnormalised logarithms: diagnostics and resampling."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posterity.arrays import Floats
+
+
+def normalised(log_weights: Floats) -> Floats:
+    """Weights that sum to one. At least one must be positive."""
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()
+
+
+def log_mean_exp(log_weights: Floats) -> float:
+    """The log of the mean weight."""
+    top = log_weights.max()
+    return float(top + np.log(np.exp(log_weights - top).mean())) if top > -np.inf else -np.inf
+
+
+def effective_size(log_weights: Floats) -> float:
+    """Kish's (Σw)² / Σw²."""
+    if not np.isfinite(log_weights).any():
+        return 0.0
+    return float(1 / np.square(normalised(log_weights)).sum())
+
+
+def resample(log_weights: Floats, n: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """`n` indices by systematic resampling, in random order."""
+    edges = np.cumsum(normalised(log_weights))
+    points = (np.arange(n) + rng.random()) / n * edges[-1]
+    return rng.permutation(np.searchsorted(edges, points, side="right"))
+
+
+def pareto_k(log_weights: Floats) -> float:
+    """The shape of the weights' tail; above 0.7, averages cannot be trusted.
+
+    The diagnostic of Vehtari et al. (2024), with the estimator of Zhang and Stephens (2009).
+    """
+    size = int(min(len(log_weights) / 5, 3 * np.sqrt(len(log_weights))))
+    if size < 5 or np.isfinite(log_weights).sum() <= size:
+        return np.inf
+    top = np.sort(np.exp(log_weights - log_weights.max()))[-size - 1 :]
+    excess = top[1:] - top[0]
+    quartile = excess[int(size / 4 + 0.5) - 1]
+    if quartile <= 1e-12:
+        # The tail is flat: level with the largest weight, or nothing beside it.
+        return 0.0 if top[0] > 0.1 else np.inf
+    grid = 30 + int(np.sqrt(size))
+    rates = 1 / excess[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
+    rate = normalised(size * (np.log(-rates / shapes) - shapes - 1)) @ rates
+    return float((size * np.log1p(-rate * excess).mean() + 5) / (size + 10))
