@@ -1,0 +1,215 @@
+"""Where the tables meet the models: each name is checked, and the solver's design is made."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
+from posterity.kinetics.expressions import NAN, Formula
+from posterity.kinetics.model import Model
+from posterity.petab.experiments import Change, Stage
+from posterity.petab.formulas import Parsed
+from posterity.petab.measurements import OVERRIDES, Measurement
+from posterity.petab.observables import Observable
+from posterity.petab.parameters import Parameters
+from posterity.petab.study import Part, Study
+from posterity.petab.tables import Row, quoted, suggestion
+
+
+def bind(study: Study, models: Sequence[Model]) -> list[tuple[Model, Design]]:
+    """For each part of the study and its model, what the solver is built from."""
+    binders = [
+        _Binder(study.parameters, part, model)
+        for part, model in zip(study.parts, models, strict=True)
+    ]
+    bound = [(binder.model, binder.design()) for binder in binders]
+    _refuse_unused(study.parameters, binders)
+    return bound
+
+
+def _refuse_unused(parameters: Parameters, binders: Sequence["_Binder"]) -> None:
+    """Else a misspelt name would leave the model's own value in force, and nobody would know."""
+    used = set().union(*(binder.mentioned() for binder in binders))
+    for name, row in parameters.rows.items():
+        if name not in used:
+            near = suggestion(name, used - parameters.rows.keys())
+            message = f"'{name}' is neither in the model nor used by a table{near}"
+            raise row.error("parameterId", message)
+
+
+class _Binder:
+    def __init__(self, parameters: Parameters, part: Part, model: Model) -> None:
+        self.parameters, self.part = parameters, part
+        self.table = {self._resolved(name): row for name, row in parameters.rows.items()}
+        self.kinds = model.kinds
+        self.overrides: dict[str, Parsed] = {}
+        self.read_out = {
+            name
+            for observable in part.observables.values()
+            for name in (*observable.value.names, *observable.noise.names)
+        }
+        self.read_out.update(
+            name for item in part.measurements for name in self._override_names(item)
+        )
+        # A condition may set a parameter that only observables know. The model then carries it.
+        targets = {target for changes in part.protocols.conditions.values() for target in changes}
+        self.carried = (targets & self.read_out) - self.kinds.keys()
+        initial = {**model.initial, **dict.fromkeys(sorted(self.carried), NAN)}
+        self.model = dataclasses.replace(model, initial=initial)
+        self.known = {*self.table, *self.kinds, *self.carried}
+
+    def design(self) -> Design:
+        self._check_parameter_table()
+        experiments: dict[tuple[str, str], int] = {}
+        outputs: dict[str, int] = {}
+        design = Design(
+            inputs=[self._resolved(name) for name in self.parameters.prior.names],
+            experiments=(made_experiments := []),
+            outputs=(made_outputs := []),
+            readings=(readings := []),
+            constants={self._resolved(n): value for n, value in self.parameters.fixed.items()},
+        )
+        for item in self.part.measurements:
+            setting = item.setting
+            key = (setting.preequilibration, setting.experiment)
+            if key not in experiments:
+                experiments[key] = len(experiments)
+                made_experiments.append(self._experiment(self.part.protocols.stages(item)))
+            if setting.observable not in outputs:
+                outputs[setting.observable] = len(outputs)
+                made_outputs.append(self._output(self.part.observables[setting.observable]))
+            self._check_carried(item)
+            output, bindings = outputs[setting.observable], self._bindings(item)
+            readings.append(Reading(experiments[key], setting.time, output, bindings))
+        return design
+
+    def mentioned(self) -> set[str]:
+        """Each name that the model or any table but the parameter table knows."""
+        names = {*self.kinds, *self.read_out}
+        for changes in self.part.protocols.conditions.values():
+            names.update(n for c in changes.values() if c.value for n in c.value.names)
+        return names | {alias for alias, name in self.part.aliases.items() if name in names}
+
+    def _resolved(self, name: str) -> str:
+        return self.part.aliases.get(name, name)
+
+    def _is_constant_parameter(self, name: str) -> bool:
+        return self.kinds.get(name, "parameter") == "parameter" and name not in self.model.rates
+
+    def _check_parameter_table(self) -> None:
+        for name, row in self.parameters.rows.items():
+            target = self._resolved(name)
+            if self.table[target] is not row:
+                raise row.error("parameterId", f"the table sets {quoted(target)} under two names")
+            if not self._is_constant_parameter(target):
+                kind = self.kinds[target]
+                what = f"a {kind}" if kind in ("species", "compartment") else "set by a rule"
+                raise row.error("parameterId", f"in the model '{name}' is {what}, not a constant")
+
+    def _check_names(self, row: Row, column: str, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.known:
+                where = f"is neither in {self.part.model_path.name} nor in the parameter table"
+                near = suggestion(name, self.known)
+                raise row.error(column, f"the symbol {quoted(name)} {where}{near}")
+
+    def _output(self, observable: Observable) -> Output:
+        row = observable.row
+        if (name := row.text("observableId")) in self.known:
+            raise row.error("observableId", f"'{name}' is also a name in the model or a parameter")
+        self._check_names(row, "observableFormula", observable.value.names)
+        self._check_names(row, "noiseFormula", observable.noise.names)
+        placeholders = (*observable.value_placeholders, *observable.noise_placeholders)
+        for name in placeholders:
+            if name in self.table:
+                message = f"'{name}' is a placeholder, which the measurement table fills"
+                raise self.table[name].error("parameterId", message)
+        return Output((observable.value.expr, observable.noise.expr), placeholders)
+
+    def _parsed_overrides(self, item: Measurement) -> list[tuple[str, float | Parsed]]:
+        parsed: list[tuple[str, float | Parsed]] = []
+        given = item.setting.value_overrides, item.setting.noise_overrides
+        for column, overrides in zip(OVERRIDES, given, strict=True):
+            for text in overrides:
+                if isinstance(text, str) and text not in self.overrides:
+                    self.overrides[text] = item.row.formula(column, self.part.aliases, text)
+                parsed.append((column, self.overrides[text] if isinstance(text, str) else text))
+        return parsed
+
+    def _override_names(self, item: Measurement) -> list[str]:
+        parsed = self._parsed_overrides(item)
+        return [name for _, value in parsed if isinstance(value, Parsed) for name in value.names]
+
+    def _bindings(self, item: Measurement) -> list[Formula]:
+        bindings: list[Formula] = []
+        for column, value in self._parsed_overrides(item):
+            if isinstance(value, Parsed):
+                self._check_names(item.row, column, value.names)
+            bindings.append(value.expr if isinstance(value, Parsed) else value)
+        return bindings
+
+    def _check_carried(self, item: Measurement) -> None:
+        if not self.carried:
+            return
+        observable = self.part.observables[item.setting.observable]
+        names = {*observable.value.names, *observable.noise.names, *self._override_names(item)}
+        stages = self.part.protocols.stages(item)
+        for name in sorted(names & self.carried):
+            changes = [
+                stage.changes[name]
+                for stage in stages
+                if stage.start <= item.setting.time and name in stage.changes
+            ]
+            if not changes or changes[-1].value is None:
+                message = f"it needs '{name}', which no condition has set for this measurement"
+                raise item.row.error("observableId", message)
+
+    def _experiment(self, stages: Sequence[Stage]) -> Experiment:
+        periods: list[Period] = []
+        for stage in stages:
+            before = periods[-1].changes if periods else None
+            changes: dict[str, Formula] = {}
+            for target, change in stage.changes.items():
+                self._check_change(target, change, is_first=before is None)
+                if (value := self._new_value(target, change, before or {})) is not None:
+                    changes[target] = value
+            periods.append(Period(stage.start, changes))
+        return Experiment(periods)
+
+    def _new_value(
+        self, target: str, change: Change, before: Mapping[str, Formula]
+    ) -> Formula | None:
+        if change.value is not None:
+            return change.value.expr
+        # Version 1's NaN: a state stays as it is, and a constant returns to the model's value.
+        if target in before and self._is_constant_parameter(target):
+            return self.model.initial[target]
+        return None
+
+    def _check_change(self, target: str, change: Change, *, is_first: bool) -> None:
+        row, name = change.row, quoted(target)
+        if target in self.table:
+            message = f"{name} is in the parameter table too; set it in one place"
+            raise row.error(change.target_column, message)
+        if target not in self.known:
+            near = suggestion(target, self.known)
+            raise row.error(
+                change.target_column, f"{name} is not in {self.part.model_path.name}{near}"
+            )
+        if self.kinds.get(target) == "computed":
+            raise row.error(change.target_column, f"the model computes {name}, so it cannot be set")
+        if change.value is None:
+            return
+        self._check_names(row, change.value_column, change.value.names)
+        if change.value.expr.op == "number" and math.isnan(change.value.expr.value):
+            raise row.error(change.value_column, "the value is not a number")
+        for used in change.value.names:
+            if used not in self.table and not self._may_refer_to_model(used, is_first):
+                message = f"'{used}' must be in the parameter table to be used here"
+                raise row.error(change.value_column, message)
+
+    def _may_refer_to_model(self, name: str, is_first: bool) -> bool:
+        if self.part.protocols.version == 2:
+            return not is_first
+        conditions = self.part.protocols.conditions.values()
+        return self._is_constant_parameter(name) and name not in next(iter(conditions))

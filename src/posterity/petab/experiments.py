@@ -1,0 +1,126 @@
+"""Conditions and experiments of both versions, as periods of changes."""
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from posterity.errors import InputError
+from posterity.petab.formulas import Parsed
+from posterity.petab.manifest import FileSet
+from posterity.petab.measurements import Measurement
+from posterity.petab.tables import Columns, Row, quoted, read_table
+
+MAX_CONDITION_CELLS = 1_000_000
+
+_V1_CONDITIONS = Columns(("conditionId",), ("conditionName",), ("targetId", "targetValue"))
+_V2_CONDITIONS = Columns(("conditionId", "targetId", "targetValue"))
+_EXPERIMENTS = Columns(("experimentId", "time", "conditionId"))
+
+
+class Change(NamedTuple):
+    """A new value for one target. `None` is version 1's NaN, whose meaning depends on it."""
+
+    value: Parsed | None
+    row: Row
+    target_column: str
+    value_column: str
+
+
+Condition = dict[str, Change]
+
+
+class Stage(NamedTuple):
+    """The changes that start a period."""
+
+    start: float
+    changes: Mapping[str, Change]
+
+
+@dataclass(frozen=True)
+class Protocols:
+    """The conditions, and the experiments that version 2 makes of them."""
+
+    version: int
+    conditions: Mapping[str, Condition]
+    experiments: Mapping[str, Sequence[Stage]]
+
+    def stages(self, measurement: Measurement) -> Sequence[Stage]:
+        """The experiment in which a measurement is taken."""
+        row, setting = measurement.row, measurement.setting
+        if self.version == 2:
+            if not setting.experiment:
+                return [Stage(0.0, {})]
+            return row.look_up("experimentId", "experiment", self.experiments)
+        stages = [Stage(0.0, row.look_up("simulationConditionId", "condition", self.conditions))]
+        if setting.preequilibration:
+            before = row.look_up("preequilibrationConditionId", "condition", self.conditions)
+            stages.insert(0, Stage(-math.inf, before))
+        return stages
+
+
+def read_protocols(
+    files: FileSet, version: int, aliases: Mapping[str, str], parameters: Container[str]
+) -> Protocols:
+    """Read the condition and experiment tables."""
+    if version == 1:
+        return Protocols(1, _v1_conditions(files, aliases, parameters), {})
+    conditions = _v2_conditions(files, aliases)
+    return Protocols(2, conditions, _v2_experiments(files, conditions))
+
+
+def _v1_conditions(
+    files: FileSet, aliases: Mapping[str, str], parameters: Container[str]
+) -> dict[str, Condition]:
+    table = read_table(files.conditions, _V1_CONDITIONS)
+    targets = [name for name in table.columns if name not in ("conditionId", "conditionName")]
+    if len(targets) * len(table.rows) > MAX_CONDITION_CELLS:
+        limit = f"more cells than the limit of {MAX_CONDITION_CELLS:,}"
+        raise InputError(f"{files.conditions[0]}: {limit}")
+    return {
+        name: {
+            aliases.get(target, target): Change(
+                row.formula(target, aliases) if row.optional(target, parameters) else None,
+                row,
+                target,
+                target,
+            )
+            for target in targets
+        }
+        for name, row in table.by_identifier("conditionId").items()
+    }
+
+
+def _v2_conditions(files: FileSet, aliases: Mapping[str, str]) -> dict[str, Condition]:
+    conditions: dict[str, Condition] = {}
+    for row in read_table(files.conditions, _V2_CONDITIONS).rows:
+        changes = conditions.setdefault(row.identifier("conditionId"), {})
+        target = aliases.get(row.text("targetId"), row.text("targetId"))
+        if target in changes:
+            raise row.error("targetId", f"the condition changes {quoted(target)} twice")
+        changes[target] = Change(
+            row.formula("targetValue", aliases), row, "targetId", "targetValue"
+        )
+    return conditions
+
+
+def _v2_experiments(files: FileSet, conditions: Mapping[str, Condition]) -> dict[str, list[Stage]]:
+    experiments: dict[str, dict[float, Condition]] = {}
+    for row in read_table(files.experiments, _EXPERIMENTS).rows:
+        start = row.number("time")
+        if start == math.inf:
+            raise row.error("time", "a period starts at a finite time, or at -inf")
+        changes = experiments.setdefault(row.identifier("experimentId"), {}).setdefault(start, {})
+        if row.optional("conditionId", conditions):
+            condition = row.look_up("conditionId", "condition", conditions)
+            if shared := sorted(changes.keys() & condition.keys()):
+                message = f"another condition changes {quoted(shared[0])} at the same time"
+                raise row.error("conditionId", message)
+            changes.update(condition)
+    for periods in experiments.values():
+        if list(periods) == [-math.inf]:
+            periods[0.0] = {}
+    return {
+        name: [Stage(start, periods[start]) for start in sorted(periods)]
+        for name, periods in experiments.items()
+    }

@@ -1,0 +1,198 @@
+"""The YAML file that lists a problem's files."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from posterity.errors import InputError, UnsupportedError
+from posterity.petab.tables import quoted, read_text, suggestion
+
+MAX_YAML_CHARACTERS = 200_000
+MAX_YAML_ALIASES = 12
+
+_TABLE_KEYS = ("measurement_files", "observable_files", "condition_files", "mapping_files")
+_V1_KEYS = ("format_version", "parameter_file", "problems", "extensions")
+_V1_PROBLEM_KEYS = (*_TABLE_KEYS, "sbml_files", "visualization_files")
+_V2_KEYS = (
+    *_TABLE_KEYS,
+    *("format_version", "id", "parameter_files", "model_files", "experiment_files", "extensions"),
+)
+
+
+@dataclass(frozen=True)
+class FileSet:
+    """Models, by their identifiers, and the tables that describe experiments on them."""
+
+    models: Mapping[str, Path]
+    measurements: Sequence[Path]
+    observables: Sequence[Path]
+    conditions: Sequence[Path]
+    experiments: Sequence[Path]
+    mappings: Sequence[Path]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Version 2 has one set of files. Version 1 may have several, which share the parameters."""
+
+    path: Path
+    version: int
+    parameters: Sequence[Path]
+    file_sets: Sequence[FileSet]
+
+    @property
+    def paths(self) -> list[Path]:
+        """Every file that bears on the problem."""
+        paths = [self.path, *self.parameters]
+        for files in self.file_sets:
+            paths += [*files.models.values(), *files.measurements, *files.observables]
+            paths += [*files.conditions, *files.experiments, *files.mappings]
+        return paths
+
+
+def read_manifest(path: Path) -> Manifest:
+    """Read a PEtab YAML file. The files that it names must be local."""
+    top = _Section(path, "the file", _read_yaml(path))
+    version = top.text("format_version").split(".")[0]
+    _refuse_extensions(top)
+    if version == "1":
+        top.allow(_V1_KEYS)
+        file_sets = [_v1_files(problem) for problem in top.sections("problems")]
+        return Manifest(path, 1, top.paths("parameter_file"), file_sets)
+    if version == "2":
+        top.allow(_V2_KEYS)
+        return Manifest(path, 2, top.paths("parameter_files"), [_tables(top, _v2_models(top))])
+    raise UnsupportedError(f"{path}: format_version {quoted(version)} is neither 1 nor 2")
+
+
+class _Loader(yaml.BaseLoader):
+    """Keeps each value as text, and refuses a repeated key rather than dropping its first value."""
+
+    aliases = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        # Aliases of aliases grow exponentially.
+        self.aliases += self.check_event(yaml.AliasEvent)
+        if self.aliases > MAX_YAML_ALIASES:
+            problem = f"more aliases than the limit of {MAX_YAML_ALIASES}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem="a key is repeated", problem_mark=node.start_mark)
+        return mapping
+
+
+def _read_yaml(path: Path) -> object:
+    text = read_text(path)
+    if len(text) > MAX_YAML_CHARACTERS:
+        raise InputError(f"{path}: longer than the limit of {MAX_YAML_CHARACTERS:,} characters")
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError):
+        raise InputError(f"{path}: not a PEtab YAML file") from None
+
+
+class _Section:
+    def __init__(self, path: Path, name: str, content: object) -> None:
+        self.path, self.name = path, name
+        if not isinstance(content, dict):
+            raise self.error(f"{name} must hold 'key: value' lines; is this a PEtab YAML file?")
+        self.content = {key: value for key, value in content.items() if value not in _NOTHING}
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.path}: {message}")
+
+    def allow(self, keys: Sequence[str]) -> None:
+        """Refuse a key that looks like it lists files: they would go unread."""
+        for key in self.content:
+            if key not in keys and ("file" in key.lower() or suggestion(key, keys)):
+                raise self.error(f"unknown key {quoted(key)}{suggestion(key, keys)}")
+
+    def get(self, key: str) -> Any:
+        if key not in self.content:
+            raise self.error(f"{self.name} has no '{key}'")
+        return self.content[key]
+
+    def text(self, key: str) -> str:
+        if not isinstance(value := self.get(key), str):
+            raise self.error(f"'{key}' must be a single value")
+        return value
+
+    def listed(self, key: str) -> list[Any]:
+        value = self.get(key)
+        return value if isinstance(value, list) else [value]
+
+    def sections(self, key: str) -> list["_Section"]:
+        return [_Section(self.path, f"an entry of '{key}'", item) for item in self.listed(key)]
+
+    def named_sections(self, key: str) -> dict[str, "_Section"]:
+        entries = _Section(self.path, f"'{key}'", self.get(key)).content
+        return {name: _Section(self.path, quoted(name), item) for name, item in entries.items()}
+
+    def paths(self, key: str, *, required: bool = True) -> list[Path]:
+        if not required and key not in self.content:
+            return []
+        paths = [self._local_path(key, name) for name in self.listed(key)]
+        if len(set(paths)) < len(paths):
+            raise self.error(f"'{key}' names a file twice")
+        return paths
+
+    def _local_path(self, key: str, name: object) -> Path:
+        if not isinstance(name, str) or "\0" in name:
+            raise self.error(f"'{key}' must list file names")
+        # Two leading slashes name a network share on Windows.
+        if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://|[/\\]{2}", name):
+            raise UnsupportedError(
+                f"{self.path}: {quoted(name)} is a network address, and Posterity fetches nothing; "
+                "download the file and give its path"
+            )
+        return self.path.parent / name
+
+
+_NOTHING: tuple[object, ...] = ("", "null", "~", [], {})
+
+
+def _refuse_extensions(top: _Section) -> None:
+    extensions = top.named_sections("extensions") if "extensions" in top.content else {}
+    for name, extension in extensions.items():
+        if extension.content.get("required") not in ("false", "False", "FALSE"):
+            raise UnsupportedError(f"{top.path}: the extension {quoted(name)} is not supported")
+
+
+def _v1_files(problem: _Section) -> FileSet:
+    problem.allow(_V1_PROBLEM_KEYS)
+    model, *others = problem.paths("sbml_files")
+    if others:
+        raise problem.error("version 1 takes one model in each entry of 'problems'")
+    return _tables(problem, {"": model})
+
+
+def _v2_models(top: _Section) -> dict[str, Path]:
+    models = {}
+    for name, model in top.named_sections("model_files").items():
+        if (language := model.text("language")).lower() != "sbml":
+            raise UnsupportedError(f"{top.path}: models in {quoted(language)} are not supported")
+        model.text("location")
+        models[name] = model.paths("location")[0]
+    return models
+
+
+def _tables(section: _Section, models: Mapping[str, Path]) -> FileSet:
+    return FileSet(
+        models,
+        measurements=section.paths("measurement_files"),
+        observables=section.paths("observable_files"),
+        conditions=section.paths("condition_files", required=False),
+        experiments=section.paths("experiment_files", required=False),
+        mappings=section.paths("mapping_files", required=False),
+    )

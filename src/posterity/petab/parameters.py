@@ -1,0 +1,165 @@
+"""The parameter table: what is estimated, and with which priors."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.errors import InputError
+from posterity.petab.manifest import Manifest
+from posterity.petab.tables import Columns, Row, read_table, write_table
+from posterity.priors import Marginal, Prior, petab_prior
+from posterity.priors.families import PETAB_FAMILIES
+from posterity.priors.scales import SCALES, Scale, to_scale
+
+OBJECTIVE_PRIOR = {
+    1: ("objectivePriorType", "objectivePriorParameters"),
+    2: ("priorDistribution", "priorParameters"),
+}
+INITIAL_PRIOR = ("initializationPriorType", "initializationPriorParameters")
+_VALUES = ("lowerBound", "upperBound", "nominalValue")
+_COLUMNS = {
+    1: Columns(
+        ("parameterId", "parameterScale", "estimate"),
+        (*_VALUES, *OBJECTIVE_PRIOR[1], *INITIAL_PRIOR),
+        ("priorDistribution", "priorType"),
+    ),
+    2: Columns(
+        ("parameterId", "estimate"),
+        (*_VALUES, *OBJECTIVE_PRIOR[2]),
+        (OBJECTIVE_PRIOR[1][0], INITIAL_PRIOR[0]),
+    ),
+}
+_BLANK_PRIOR = {1: "parameterScaleUniform", 2: "uniform"}
+_WIDE_RATIO = 1_000
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """`prior`, `initial_prior` and `nominal` cover the estimated parameters, in the table's order.
+
+    `stated` names those whose objective prior is written out rather than blank. A nominal value
+    that the table lacks is NaN. Version 2 has no initialization priors.
+    """
+
+    columns: list[str]
+    rows: Mapping[str, Row]
+    fixed: Mapping[str, float]
+    nominal: Floats
+    prior: Prior
+    initial_prior: Prior | None
+    stated: tuple[str, ...]
+
+    def write(self, path: Path, theta: Iterable[float]) -> None:
+        """Write the table again, with θ as the nominal values."""
+        values = {**self.fixed, **dict(zip(self.prior.names, map(float, theta), strict=True))}
+        rows = ({**row.cells, "nominalValue": values[name]} for name, row in self.rows.items())
+        write_table(path, list(dict.fromkeys([*self.columns, "nominalValue"])), rows)
+
+    def read_values(self, path: Path) -> Floats:
+        """θ from a table with `parameterId` and `nominalValue`. Others stay nominal."""
+        values = dict(zip(self.prior.names, self.nominal, strict=True))
+        table = read_table([path], Columns(("parameterId", "nominalValue")))
+        for name, row in table.by_identifier("parameterId").items():
+            row.look_up("parameterId", "parameter", self.rows)
+            if name in values:
+                values[name] = _finite(row, "nominalValue")
+            elif not math.isclose(row.number("nominalValue"), self.fixed[name]):
+                message = f"'{name}' is fixed at {self.fixed[name]:g}; change it in the problem"
+                raise row.error("nominalValue", message)
+        return np.array(list(values.values()))
+
+
+def read_parameters(manifest: Manifest) -> Parameters:
+    """Read a problem's parameter table."""
+    version = manifest.version
+    table = read_table(manifest.parameters, _COLUMNS[version])
+    rows = table.by_identifier("parameterId")
+    free = {name: row for name, row in rows.items() if row.truth("estimate")}
+    if not free:
+        raise InputError(f"{manifest.parameters[0]}: no parameter is estimated")
+    fixed = {name: row.number("nominalValue") for name, row in rows.items() if name not in free}
+    nominal = np.array([row.number("nominalValue", math.nan) for row in free.values()])
+    columns = OBJECTIVE_PRIOR[version]
+    priors = {name: _marginal(row, version, columns) for name, row in free.items()}
+    stated = tuple(name for name, row in free.items() if any(map(row.optional, columns)))
+    if version == 1:
+        initial_prior = Prior({name: _start(row, priors[name]) for name, row in free.items()})
+    else:
+        initial_prior = None
+        _warn_of_wide_blanks(manifest, {n: p for n, p in priors.items() if n not in stated})
+    return Parameters(
+        list(table.columns), rows, fixed, nominal, Prior(priors), initial_prior, stated
+    )
+
+
+def _finite(row: Row, column: str) -> float:
+    if math.isinf(value := row.number(column)):
+        raise row.error(column, "the value is infinite")
+    return value
+
+
+def _scale_and_bounds(row: Row, version: int) -> tuple[Scale | None, tuple[float, float]]:
+    name = row.text("parameterId")
+    scale = cast(Scale, row.choice("parameterScale", SCALES)) if version == 1 else None
+    low, high = row.number("lowerBound"), row.number("upperBound")
+    if low >= high:
+        hint = "; to fix the parameter, do not estimate it" if low == high else ""
+        message = f"the lower bound of '{name}', {low:g}, is not below its upper bound, {high:g}"
+        raise row.error("lowerBound", message + hint)
+    if scale in ("log", "log10") and low < 0:
+        raise row.error(
+            "lowerBound", f"'{name}' is on the scale {scale}, but its bound is negative"
+        )
+    return scale, (low, high)
+
+
+def _scaled_bounds(row: Row, version: int) -> list[float]:
+    scale, bounds = _scale_and_bounds(row, version)
+    return to_scale(np.array(bounds), scale or "lin").tolist()
+
+
+def _marginal(row: Row, version: int, columns: tuple[str, str]) -> Marginal:
+    kind_column, arguments_column = columns
+    name = row.text("parameterId")
+    scale, bounds = _scale_and_bounds(row, version)
+    kind = row.optional(kind_column) or _BLANK_PRIOR[version]
+    kind = {known.lower(): known for known in PETAB_FAMILIES[version]}.get(kind.lower(), kind)
+    arguments = row.numbers(arguments_column)
+    if not arguments and kind == _BLANK_PRIOR[version]:
+        arguments = _scaled_bounds(row, version)
+        if not np.isfinite(arguments).all():
+            raise row.error(
+                kind_column,
+                f"'{name}' is uniform between bounds that are infinite on its scale; "
+                "give it a prior or finite bounds",
+            )
+    try:
+        return petab_prior(kind, arguments, version=version, bounds=bounds, parameter_scale=scale)
+    except InputError as error:
+        column = arguments_column if kind in PETAB_FAMILIES[version] else kind_column
+        raise row.error(column, f"the prior of '{name}': {error}") from None
+
+
+def _start(row: Row, objective: Marginal) -> Marginal:
+    # The default, uniform between the bounds, does not exist between infinite ones.
+    if any(map(row.optional, INITIAL_PRIOR)) or np.isfinite(_scaled_bounds(row, 1)).all():
+        return _marginal(row, 1, INITIAL_PRIOR)
+    return objective
+
+
+def _warn_of_wide_blanks(manifest: Manifest, blank: Mapping[str, Marginal]) -> None:
+    wide = [n for n, prior in blank.items() if 0 < _WIDE_RATIO * prior.bounds[0] <= prior.bounds[1]]
+    if wide:
+        warnings.warn(
+            f"{manifest.parameters[0]}: the bounds of {', '.join(wide[:5])}"
+            f"{' and others' if wide[5:] else ''} span three decades or more. A blank prior in "
+            "PEtab 2 is uniform on the linear scale, with 90% of its mass in the top decade; "
+            "state log-uniform if that is what you mean",
+            stacklevel=2,
+        )

@@ -1,0 +1,161 @@
+"""A PEtab problem as a `Problem`."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posterity.arrays import Floats, Seed, as_floats, as_parameters, generator
+from posterity.errors import InputError, UnsupportedError
+from posterity.petab.measurements import Measurement, describe_design, read_observation
+from posterity.petab.parameters import Parameters
+from posterity.petab.simulator import Simulator
+from posterity.petab.tables import write_table
+from posterity.simulation.problem import Layout, Problem
+
+TIGHTEST_RTOL, TIGHTEST_ATOL = 1e-12, 1e-16
+_TIGHTENING = 100
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a problem keeps of its files. `digest` is a hash of their content."""
+
+    version: int
+    digest: str
+    parameters: Parameters
+    measurement_columns: Sequence[str]
+    measurements: Sequence[Measurement]
+    noise_parameters: tuple[str, ...]
+
+
+class PetabProblem(Problem):
+    """A PEtab problem, as `posterity.load` returns it.
+
+    θ holds the estimated parameters in the order of the parameter table, on the linear scale. A
+    dataset has one value for each row of the measurement table, in that order. Values outside the
+    bounds are simulated as they are; only the prior knows the bounds.
+    """
+
+    compiled = True
+    simulator: Simulator
+
+    def __init__(self, source: Source, simulator: Simulator, observed: Floats) -> None:
+        has_density = not simulator.stochastic
+        super().__init__(
+            source.parameters.prior,
+            simulator,
+            observed,
+            batched=True,
+            log_likelihood=partial(simulator.log_likelihood, observed) if has_density else None,
+            data_names=_data_names(source.measurements),
+        )
+        self.source = source
+        self.initial_prior = source.parameters.initial_prior
+        self.noise_parameters = source.noise_parameters
+        settings = [item.setting for item in source.measurements]
+        self.layout = Layout(
+            observables=tuple(setting.observable for setting in settings),
+            conditions=tuple(setting.series for setting in settings),
+            times=tuple(setting.time for setting in settings),
+        )
+
+    @property
+    def nominal(self) -> Floats:
+        """The table's nominal θ, with NaN where it has none. Inference never uses it."""
+        return self.source.parameters.nominal.copy()
+
+    def predict(self, theta: ArrayLike) -> Floats:
+        """The noise-free value of each measurement. A failed simulation is NaN throughout."""
+        return self._for_rows(lambda rows: self._deterministic(rows)[0], theta)
+
+    def residuals(self, theta: ArrayLike) -> Floats:
+        """Each measurement's distance from its prediction, in units of the noise's scale.
+
+        Logarithmic observables are compared on their own scale. The squares sum to PEtab's χ².
+        """
+        residuals = partial(self.simulator.noise.residuals, self.observed)
+        return self._for_rows(lambda rows: residuals(*self._deterministic(rows)), theta)
+
+    def log_objective_prior(self, theta: ArrayLike) -> Floats:
+        """The prior term of PEtab's objective: log densities of θ, for stated priors only."""
+        theta = as_parameters(theta, self.prior.dim)
+        total, marginals = np.zeros(theta.shape[:-1]), self.prior.marginals
+        for name in self.source.parameters.stated:
+            total += marginals[name].log_prob(theta[..., self.prior.names.index(name)])
+        return total
+
+    def failures(self, theta: ArrayLike, seed: Seed = 0) -> Counter[str]:
+        """How many of the simulations at θ fail, for each reason."""
+        rows = as_parameters(theta, self.prior.dim).reshape(-1, self.prior.dim)
+        return self.simulator.failures(rows, generator(seed))
+
+    def tightened(self) -> "PetabProblem | None":
+        """The problem with both tolerances 100 times smaller, down to 1e-12 and 1e-16."""
+        old = self.simulator
+        rtol = min(old.rtol, max(old.rtol / _TIGHTENING, TIGHTEST_RTOL))
+        atol = min(old.atol, max(old.atol / _TIGHTENING, TIGHTEST_ATOL))
+        if old.stochastic or np.allclose((rtol, atol), (old.rtol, old.atol), atol=0):
+            return None
+        tighter = dataclasses.replace(old, rtol=rtol, atol=atol)
+        return PetabProblem(self.source, tighter, self.observed)
+
+    def observing(self, observed: ArrayLike) -> "PetabProblem":
+        """The same design with other measurements and their likelihood. NaN marks a gap."""
+        values = as_floats(observed, "observed")
+        if values.shape != self.observed.shape:
+            raise InputError(f"observed has shape {values.shape}, not {self.observed.shape}")
+        impossible = np.isinf(values) | (self.simulator.noise.is_log & (values <= 0))
+        if impossible.any():
+            row = int(impossible.argmax())
+            name = _data_names(self.source.measurements)[row]
+            raise InputError(f"observed: the noise model of {name} cannot give {values[row]:g}")
+        return PetabProblem(self.source, self.simulator, values.copy())
+
+    def design(self) -> dict[str, Any]:
+        """The measurements' identifiers as JSON values, for `posterity.petab.read_observation`."""
+        return describe_design(self.source.version, self.source.measurements)
+
+    def read_observations(self, path: Path) -> dict[str, Floats]:
+        """The one dataset in a new measurement table of the same design, named after its file."""
+        return {Path(path).stem: read_observation(path, self.design())}
+
+    def write_measurements(
+        self, path: str | Path, values: Iterable[float], column: str = "measurement"
+    ) -> None:
+        """Write the measurement table with other values. A simulation table's is "simulation"."""
+        columns = [
+            column if name == "measurement" else name
+            for name in self.source.measurement_columns
+            if name == "measurement" or name != column
+        ]
+        pairs = zip(self.source.measurements, values, strict=True)
+        write_table(Path(path), columns, ({**m.row.cells, column: float(v)} for m, v in pairs))
+
+    def fingerprint(self) -> str:
+        simulator = self.simulator
+        dynamics = "stochastic" if simulator.stochastic else f"{simulator.rtol}:{simulator.atol}"
+        return f"petab:{self.source.digest}:{dynamics}"
+
+    def _deterministic(self, theta: Floats) -> tuple[Floats, Floats]:
+        if self.simulator.stochastic:
+            raise UnsupportedError("stochastic dynamics have no single prediction; use simulate")
+        return self.simulator.noise_free(theta, generator(0))
+
+
+def _data_names(measurements: Iterable[Measurement]) -> list[str]:
+    seen: Counter[str] = Counter()
+    names = []
+    for item in measurements:
+        setting = item.setting
+        series = f"{setting.series}, " if setting.series else ""
+        name = f"{setting.observable}[{series}t={setting.time:g}]"
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return names

@@ -1,0 +1,102 @@
+"""Compiled models and their noise, as batched functions of θ on one thread."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.kinetics.solver import Solver
+from posterity.kinetics.status import Status
+from posterity.petab.noise import Noise
+
+_VALUES_IN_A_CHUNK = 2**17
+_FEWEST_IN_A_CHUNK = 64  # Fewer would leave lanes idle.
+_MOST_VALUES_IN_A_CHUNK = 2**22
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """`rows` has, for each of the `solvers`, its readings' places in the measurement table."""
+
+    solvers: Sequence[Solver]
+    rows: Sequence[Sequence[int]]
+    noise: Noise
+    rtol: float
+    atol: float
+    stochastic: bool
+
+    @property
+    def size(self) -> int:
+        """The number of measurements."""
+        return len(self.noise.is_log)
+
+    def __call__(self, theta: Floats, rng: np.random.Generator) -> Floats:
+        """Noisy measurements. A failed simulation is NaN throughout."""
+        seeds = self._seeds(len(theta), rng)
+        data = rng.standard_normal((len(theta), self.size))
+        for chunk, y, sigma, _ in self._solved(theta, seeds):
+            drawn = self.noise.draw(y, sigma, data[chunk])
+            drawn[~np.isfinite(drawn).all(axis=1)] = np.nan
+            data[chunk] = drawn
+        return data
+
+    def noise_free(self, theta: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """The observables, and the scales of their noise."""
+        values, scales = np.empty((2, len(theta), self.size))
+        for chunk, y, sigma, _ in self._solved(theta, self._seeds(len(theta), rng)):
+            values[chunk], scales[chunk] = y, sigma
+        return values, scales
+
+    def log_likelihood(self, measured: Floats, theta: Floats) -> Floats:
+        """The log density of the measurements that are not NaN. A failure is −∞."""
+        present = np.flatnonzero(~np.isnan(measured))
+        noise = self.noise if len(present) == self.size else self.noise.restricted(present)
+        total = np.empty(len(theta))
+        for chunk, y, sigma, _ in self._solved(theta, None):
+            total[chunk] = noise.log_density(measured, y, sigma)
+        return np.where(np.isfinite(total), total, -np.inf)
+
+    def failures(self, theta: Floats, rng: np.random.Generator) -> Counter[str]:
+        """How many of the simulations fail, for each reason."""
+        reasons: Counter[str] = Counter()
+        for _, y, sigma, status in self._solved(theta, self._seeds(len(theta), rng)):
+            reasons.update(Status(code).reason for code in status if code)
+            left = status == Status.OK
+            for reason, bad in self.noise.faults(y, sigma, zero_is_exact=self.stochastic).items():
+                reasons[reason] += int((left & bad).sum())
+                left &= ~bad
+        return +reasons
+
+    def _seeds(self, n: int, rng: np.random.Generator) -> np.ndarray | None:
+        if not self.stochastic:
+            return None
+        # A stream of their own keeps each row's noise the same however long the batch is.
+        stream = np.random.default_rng(rng.integers(2**63))
+        return stream.integers(2**64, size=(n, len(self.solvers)), dtype=np.uint64)
+
+    def _solved(
+        self, theta: Floats, seeds: np.ndarray | None
+    ) -> Iterator[tuple[slice, Floats, Floats, np.ndarray]]:
+        """Observables, noise scales and statuses, in chunks so that memory stays bounded."""
+        fewest = min(_FEWEST_IN_A_CHUNK, _MOST_VALUES_IN_A_CHUNK // self.size)
+        step = max(fewest, _VALUES_IN_A_CHUNK // self.size)
+        for start in range(0, len(theta), step):
+            chunk = slice(start, start + step)
+            values, status = self._run(theta[chunk], None if seeds is None else seeds[chunk])
+            yield chunk, values[..., 0], values[..., 1], status
+
+    def _run(self, theta: Floats, seeds: np.ndarray | None) -> tuple[Floats, np.ndarray]:
+        runs = [
+            solver.run(theta, self.rtol, self.atol, seeds=None if seeds is None else seeds[:, part])
+            for part, solver in enumerate(self.solvers)
+        ]
+        if len(runs) == 1:
+            return runs[0]
+        values = np.empty((len(theta), self.size, 2))
+        for rows, (own, _) in zip(self.rows, runs, strict=True):
+            values[:, rows] = own
+        status = np.max([own for _, own in runs], axis=0)
+        values[status != Status.OK] = np.nan
+        return values, status

@@ -1,0 +1,130 @@
+"""The one internal form of a problem's tables, whichever version of PEtab they are in."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from posterity.errors import InputError
+from posterity.petab.experiments import Protocols, read_protocols
+from posterity.petab.manifest import FileSet, Manifest, read_manifest
+from posterity.petab.measurements import (
+    OVERRIDES,
+    Measurement,
+    read_measurement_table,
+    read_setting,
+    read_value,
+)
+from posterity.petab.observables import Observable, read_observables
+from posterity.petab.parameters import Parameters, read_parameters
+from posterity.petab.tables import Columns, Row, quoted, read_table
+
+_MAPPING = Columns(("petabEntityId",), ("modelEntityId",))
+
+
+@dataclass(frozen=True)
+class Part:
+    """One model and what is measured on it. `rows` are the measurements' places in the study."""
+
+    model_path: Path
+    aliases: Mapping[str, str]
+    observables: Mapping[str, Observable]
+    protocols: Protocols
+    measurements: Sequence[Measurement]
+    rows: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Study:
+    """Tables that agree with each other. They have not yet met the models."""
+
+    manifest: Manifest
+    parameters: Parameters
+    measurement_columns: Sequence[str]
+    measurements: Sequence[Measurement]
+    parts: Sequence[Part]
+
+
+def read_study(path: Path) -> Study:
+    """Read the tables that a PEtab YAML file lists."""
+    manifest = read_manifest(path)
+    parameters = read_parameters(manifest)
+    columns: dict[str, None] = {}
+    measurements: list[Measurement] = []
+    parts: list[Part] = []
+    for files in manifest.file_sets:
+        table = read_measurement_table(files.measurements, manifest.version)
+        if not table.rows:
+            raise InputError(f"{files.measurements[0]}: there is no measurement in the table")
+        columns.update(dict.fromkeys(table.columns))
+        parts += _read_parts(files, manifest.version, parameters, table.rows, measurements)
+    return Study(manifest, parameters, list(columns), measurements, parts)
+
+
+def _read_parts(
+    files: FileSet,
+    version: int,
+    parameters: Parameters,
+    rows: Sequence[Row],
+    measurements: list[Measurement],
+) -> list[Part]:
+    """The parts of one set of files. Appends their measurements to those of earlier sets."""
+    aliases = _read_aliases(files)
+    observables = read_observables(files.observables, version, aliases)
+    protocols = read_protocols(files, version, aliases, parameters.rows)
+    names = {*parameters.rows, *protocols.conditions, *protocols.experiments, *files.models}
+    only_model = next(iter(files.models)) if len(files.models) == 1 else ""
+    places: dict[str, list[int]] = {model: [] for model in files.models}
+    for row in rows:
+        setting = read_setting(row, version, names)
+        model = setting.model or only_model
+        if model not in places:
+            message = f"{quoted(model)} is not one of the models: {', '.join(places)}"
+            raise row.error("modelId", message)
+        if setting.model and only_model:
+            setting = setting._replace(model="")
+        observable = row.look_up("observableId", "observable", observables)
+        noise = observable.noise_model
+        measurement = Measurement(row, setting, read_value(row, noise.is_log), noise)
+        _check_time(measurement, protocols)
+        _check_overrides(measurement, observable)
+        places[model].append(len(measurements))
+        measurements.append(measurement)
+    return [
+        Part(
+            files.models[model],
+            aliases,
+            observables,
+            protocols,
+            [measurements[i] for i in own],
+            own,
+        )
+        for model, own in places.items()
+    ]
+
+
+def _read_aliases(files: FileSet) -> dict[str, str]:
+    rows = read_table(files.mappings, _MAPPING).by_identifier("petabEntityId")
+    targets = {name: row.optional("modelEntityId") for name, row in rows.items()}
+    return {name: target for name, target in targets.items() if target and target != name}
+
+
+def _check_time(measurement: Measurement, protocols: Protocols) -> None:
+    start = next(stage.start for stage in protocols.stages(measurement) if stage.start > -math.inf)
+    if (time := measurement.setting.time) < start:
+        raise measurement.row.error(
+            "time", f"{time:g} is before the experiment starts, at {start:g}"
+        )
+
+
+def _check_overrides(measurement: Measurement, observable: Observable) -> None:
+    setting = measurement.setting
+    given = setting.value_overrides, setting.noise_overrides
+    wanted = observable.value_placeholders, observable.noise_placeholders
+    for column, overrides, placeholders in zip(OVERRIDES, given, wanted, strict=True):
+        if len(overrides) != len(placeholders):
+            raise measurement.row.error(
+                column,
+                f"'{setting.observable}' has {len(placeholders)} placeholder(s) to fill, but the "
+                f"cell has {len(overrides)} value(s); separate them with semicolons",
+            )

@@ -1,0 +1,262 @@
+"""Tab-separated tables whose cells know their file, line and column."""
+
+import csv
+import difflib
+import io
+import math
+import re
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from posterity.errors import InputError
+from posterity.petab.formulas import RESERVED, Parsed, parse
+
+MAX_FILE_BYTES = 64 * 2**20
+MAX_ROWS = 500_000
+MAX_COLUMNS = 10_000
+
+_T = TypeVar("_T")
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_NO_VALUE = frozenset({"", "nan", "na", "n/a", "#n/a"})
+_TRUTH = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of one kind of table.
+
+    `foreign` ones belong to the other version of PEtab: ignoring them would change the problem.
+    """
+
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+    foreign: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One row of a table. `cells` holds those that are not empty, stripped of spaces."""
+
+    path: Path
+    line: int
+    cells: Mapping[str, str]
+
+    def error(self, column: str, message: str) -> InputError:
+        """An error about one cell, to be raised."""
+        return InputError(f"{self.path}, line {self.line}, column {column}: {message}")
+
+    def text(self, column: str) -> str:
+        """A cell that must be filled."""
+        if column not in self.cells:
+            raise self.error(column, "the cell is empty")
+        return self.cells[column]
+
+    def optional(self, column: str, names: Container[str] = ()) -> str:
+        """A cell that may be empty. NaN and NA count as empty, unless they are among `names`."""
+        text = self.cells.get(column, "")
+        return "" if text.lower() in _NO_VALUE and text not in names else text
+
+    def identifier(self, column: str) -> str:
+        """A cell that names something new, for use in formulas."""
+        text = self.text(column)
+        if not _IDENTIFIER.fullmatch(text):
+            rule = "use the letters A to Z, digits and _, and start with no digit"
+            raise self.error(column, f"{quoted(text)} is not a valid identifier: {rule}")
+        if text.lower() == "nan" or text in RESERVED:
+            raise self.error(column, f"{quoted(text)} is a reserved word of PEtab")
+        return text
+
+    def choice(self, column: str, choices: Collection[str], default: str | None = None) -> str:
+        """One of `choices`, in any letter case. Without a default the cell must be filled."""
+        text = self.text(column) if default is None else self.optional(column)
+        for choice in choices:
+            if choice.lower() == text.lower():
+                return choice
+        if text or default is None:
+            raise self.error(column, f"{quoted(text)} is not one of {', '.join(choices)}")
+        return default
+
+    def look_up(self, column: str, table: str, known: Mapping[str, _T]) -> _T:
+        """What the cell refers to in another table."""
+        name = self.text(column)
+        if name not in known:
+            message = f"{quoted(name)} is not in the {table} table{suggestion(name, known)}"
+            raise self.error(column, message)
+        return known[name]
+
+    def truth(self, column: str) -> bool:
+        """True or false, in words or as 1 or 0."""
+        text = self.text(column)
+        if text.lower() not in _TRUTH:
+            raise self.error(column, f"{quoted(text)} is not one of 1, 0, true, false")
+        return _TRUTH[text.lower()]
+
+    def number(self, column: str, default: float | None = None) -> float:
+        """A number, which may be infinite. Without a default the cell must hold one."""
+        if default is not None and not self.optional(column):
+            return default
+        return self._to_number(column, self.text(column))
+
+    def numbers(self, column: str) -> list[float]:
+        """Numbers separated by semicolons."""
+        return [self._to_number(column, item) for item in self.items(column)]
+
+    def items(self, column: str, names: Container[str] = ()) -> list[str]:
+        """The parts of a cell between semicolons."""
+        text = self.optional(column, names).removesuffix(";")
+        return [item.strip() for item in text.split(";")] if text else []
+
+    def formula(self, column: str, aliases: Mapping[str, str], text: str | None = None) -> Parsed:
+        """The cell as a formula, or the part `text` of it."""
+        text = self.text(column) if text is None else text
+        try:
+            return parse(text.replace("−", "-"), aliases)
+        except InputError as error:
+            raise self.error(column, f"cannot read {quoted(text)}: {error}") from None
+
+    def _to_number(self, column: str, text: str) -> float:
+        try:
+            value = float(text.replace("−", "-"))
+        except ValueError:
+            value = math.nan
+        if math.isnan(value):
+            hint = "; use a decimal point and no thousands separator" if "," in text else ""
+            raise self.error(column, f"{quoted(text)} is not a number{hint}")
+        return value
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of one or more files of the same kind, with every column that any of them has."""
+
+    columns: Sequence[str]
+    rows: Sequence[Row]
+
+    def by_identifier(self, column: str) -> dict[str, Row]:
+        """The rows by the identifier in `column`, which none may repeat."""
+        found: dict[str, Row] = {}
+        for row in self.rows:
+            name = row.identifier(column)
+            if (first := found.setdefault(name, row)) is not row:
+                raise row.error(column, f"'{name}' is also in {first.path}, line {first.line}")
+        return found
+
+
+def quoted(text: str) -> str:
+    """A user's text, short enough and on one line, for a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, if any is near."""
+    near = difflib.get_close_matches(name[:200], list(known), n=1, cutoff=0.7)
+    return f" (did you mean '{near[0]}'?)" if near else ""
+
+
+def read_bytes(path: Path) -> bytes:
+    """The content of a file of a problem, within the limit on size."""
+    try:
+        if not path.is_file():
+            raise InputError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8 file."""
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_table(paths: Iterable[Path], columns: Columns) -> Table:
+    """Read files of one kind into one table."""
+    names: dict[str, None] = {}
+    rows: list[Row] = []
+    for path in paths:
+        lines = _filled_lines(path)
+        header = _header(path, *next(lines, (1, [])), columns)
+        names.update(dict.fromkeys(filter(None, header)))
+        for line, cells in lines:
+            rows.append(_row(path, line, header, cells, columns))
+            if len(rows) > MAX_ROWS:
+                raise InputError(f"{path}: more rows than the limit of {MAX_ROWS:,}")
+    return Table(list(names), rows)
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Write a table that `read_table` reads back, with every digit of each number."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(
+            file, columns, delimiter="\t", lineterminator="\n", extrasaction="ignore"
+        )
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def _filled_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    text = io.StringIO(read_text(path), newline="")
+    reader = csv.reader(text, delimiter="\t", skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if reader.line_num > line and any("\t" in cell for cell in cells):
+                raise InputError(f"{path}, line {line}: a quotation mark is not closed on its line")
+            if len(cells) > MAX_COLUMNS:
+                raise InputError(f"{path}: more columns than the limit of {MAX_COLUMNS:,}")
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield line, stripped
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}") from None
+
+
+def _header(path: Path, line: int, cells: list[str], columns: Columns) -> list[str]:
+    # Otherwise an optional column in other letter case would be ignored without a word.
+    known = {
+        _folded(name): name for name in (*columns.required, *columns.optional, *columns.foreign)
+    }
+    header = [known.get(_folded(cell), cell) for cell in cells]
+    for name in columns.required:
+        if name not in header:
+            raise InputError(f"{path}, line {line}: {_why_missing(name, header)}")
+    seen: set[str] = set()
+    for name in filter(None, header):
+        if name in seen:
+            raise InputError(f"{path}, line {line}: there are two columns {quoted(name)}")
+        seen.add(name)
+    return header
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def _why_missing(name: str, header: list[str]) -> str:
+    if not header:
+        return "the file is empty"
+    if len(header) == 1 and _folded(name) in _folded(header[0]):
+        for mark, word in {",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}.items():
+            if mark in header[0]:
+                return f"the columns are separated by {word}; save the table with tabs"
+    found = quoted(", ".join(header))
+    return f"the first line must be the header, with a column '{name}'; it has {found}"
+
+
+def _row(path: Path, line: int, header: list[str], cells: list[str], columns: Columns) -> Row:
+    # A first column without a name is the row number that pandas writes.
+    named = [(name, cell) for name, cell in zip(header, cells, strict=False) if cell]
+    if any(cells[len(header) :]) or not all(name for name, _ in named[not header[0] :]):
+        raise InputError(f"{path}, line {line}: a cell has no column name above it; a stray tab?")
+    row = Row(path, line, {name: cell for name, cell in named if name})
+    for name in columns.foreign:
+        if row.optional(name) not in ("", "lin"):
+            raise row.error(name, "this column belongs to the other version of PEtab")
+    return row
