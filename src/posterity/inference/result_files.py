@@ -1,0 +1,84 @@
+"""The files of a finished run. `run.json` comes last, and marks the folder as finished."""
+
+import csv
+import json
+import math
+import platform
+from collections.abc import Iterable, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import posterity
+from posterity.archive import replacing
+from posterity.results import DRAWS, Posterior
+
+RUN_FORMAT = 1
+_LIBRARIES = ("numpy", "scipy", "jax", "llvmlite", "petab")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_results(folder: Path, posterior: Posterior, draws: int = DRAWS) -> None:
+    """draws.tsv, summary.tsv, posterior.nc and run.json, all from the same draws."""
+    seed = posterior.run.get("seed", 0)
+    write_table(folder / "draws.tsv", posterior.names, posterior.sample(draws, seed).tolist())
+    summary = posterior.summary(draws, seed)
+    write_table(folder / "summary.tsv", ["parameter", *summary.columns], summary.itertuples())
+    with replacing(folder / "posterior.nc") as path:
+        posterior.to_arviz(draws, seed).to_netcdf(path, engine="h5netcdf")
+    with replacing(folder / "run.json") as path:
+        path.write_text(json.dumps(run_record(posterior), indent=2) + "\n", encoding="utf-8")
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A tab-separated table in which no text can pass for a spreadsheet formula."""
+
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        writer.writerows(map(as_text, row) for row in (header, *rows))
+
+
+def run_record(posterior: Posterior) -> dict[str, Any]:
+    """What run.json holds."""
+    verdict = posterior.verdict
+    checks = [
+        {
+            "check": finding.check,
+            "status": finding.status,
+            "message": str(finding),
+            "values": {key: value for key, value in finding.values.items() if np.isscalar(value)},
+        }
+        for finding in verdict.findings
+    ]
+    versions = {"posterity": posterity.__version__, "python": platform.python_version()}
+    record = {
+        "format": RUN_FORMAT,
+        "method": posterior.method,
+        "verdict": {
+            "status": verdict.status,
+            "reasons": verdict.reasons,
+            "notes": verdict.notes,
+            "checks": checks,
+        },
+        "log_evidence": posterior.log_evidence,
+        "log_evidence_error": posterior.log_evidence_error,
+        **posterior.run,
+        "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},
+    }
+    return plain(record)
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON allows it: lists for arrays, and null for what is not finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

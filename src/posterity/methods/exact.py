@@ -1,0 +1,32 @@
+"""The posterior from the likelihood itself: the answer, and the referee of the other methods."""
+
+from dataclasses import dataclass
+
+from posterity.archive import storable
+from posterity.errors import InputError
+from posterity.methods.base import Context, Method
+from posterity.results import Fit
+from posterity.samplers.posterior import sample_posterior
+from posterity.simulation import Problem
+
+
+@storable("method.exact")
+@dataclass(frozen=True)
+class Exact(Method):
+    """Tempered SMC from the prior, finished by importance sampling from a learned proposal."""
+
+    name = "exact"
+
+    def default_simulations(self, problem: Problem) -> int:
+        return 20_000_000 if problem.compiled else 2_000_000
+
+    def run(self, context: Context) -> Fit:
+        if not context.problem.has_likelihood:
+            raise InputError("method 'exact' needs a likelihood; this problem has none. Try 'auto'")
+        return sample_posterior(
+            context.problem.prior,
+            context.runner.log_likelihood,
+            rng=context.rng("exact"),
+            evaluations=context.runner.remaining,
+            deadline=context.deadline,
+        )

@@ -1,0 +1,222 @@
+"""The posterior of any batched likelihood: find it by tempering, finish by importance sampling.
+
+Importance weights cannot see a mode that was never found. So searches from the prior are repeated,
+ever more thoroughly, until the latest two agree with the pool of all that any search has found.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.errors import InputError
+from posterity.priors import Prior
+from posterity.results import Finding, Fit, Pool
+from posterity.samplers.agreement import EVIDENCE_TOLERANCE, Run, agreement
+from posterity.samplers.bridge import Sample, bridge, distinct_draws, learn_proposal
+from posterity.samplers.mixture import StudentMixture
+from posterity.samplers.moves import Population
+from posterity.samplers.smc import Stage, temper
+from posterity.samplers.target import Exhausted, RealPrior, Target
+from posterity.samplers.weights import pareto_k
+
+FEWEST_EVALUATIONS = 500
+_POOL = 10_000
+_MOST_SEARCHES = 24
+_FINISHING_SHARE = 0.25
+_ADVICE = "Raise simulations, the limit on likelihood evaluations, or narrow the prior."
+
+
+def sample_posterior(
+    prior: Prior,
+    log_likelihood: Callable[[Floats], Floats],
+    *,
+    rng: np.random.Generator,
+    evaluations: int = 20_000_000,
+    deadline: float | None = None,
+) -> Fit:
+    """Draws, the evidence and their diagnostics, from at most `evaluations` likelihoods.
+
+    `log_likelihood` takes (n, d) linear θ and gives n values, −∞ for a failure.
+    """
+    if evaluations < FEWEST_EVALUATIONS:
+        raise InputError(f"simulations must be at least {FEWEST_EVALUATIONS} for this method")
+    return _Sampler(Target(prior, log_likelihood, evaluations, deadline), rng).run()
+
+
+@dataclass
+class _Sampler:
+    target: Target
+    rng: np.random.Generator
+    searches: list[Sample] = field(default_factory=list)
+    unfinished: Stage | None = None
+
+    def run(self) -> Fit:
+        limit = self.target.limit
+        particles = int(min(np.clip(100 * self.target.prior.dim, 1000, 3000), max(limit / 150, 25)))
+        self.pool_size = int(min(_POOL, limit / 10))
+        final = None
+        for index in range(_MOST_SEARCHES):
+            effort = 2 ** (index // 2 / 2)
+            self.sweeps = int(12 * effort)
+            self.target.limit = (1 - _FINISHING_SHARE) * limit
+            try:
+                self.searches.append(self._search(int(particles * effort)))
+            except Exhausted:
+                break
+            finally:
+                self.target.limit = limit
+            final = self._finish() if self._searches_agree() else None
+            if final and self._agreement(final).status == "passed":
+                break
+        if not self.searches:
+            return self._unfinished_fit()
+        return self._fit(final or self._finish())
+
+    def _search(self, n: int) -> Sample:
+        """One independent run from the prior, with the weights of its modes put right."""
+        source = RealPrior(self.target.prior)
+        start, log_living = self._living_draws(source, n)
+        for stage in temper(source, self.target, start, self.rng, self.sweeps):
+            self.unfinished = stage
+        u, log_weights = stage.particles.u, stage.log_weights
+        before = stage.log_evidence + log_living
+        for _ in range(4):
+            proposal = learn_proposal(u, log_weights, self.rng, components=16)
+            sample = bridge(proposal, self.target, 2 * n, self.sweeps, self.rng)
+            u, log_weights = sample.particles.u, sample.log_weights
+            if abs(sample.log_evidence - before) < EVIDENCE_TOLERANCE / 2:
+                break
+            before = sample.log_evidence
+        return sample
+
+    def _living_draws(self, source: RealPrior, n: int) -> tuple[Population, float]:
+        """Prior draws that have a likelihood, and the log of their share."""
+        u, log_target = np.empty((0, self.target.prior.dim)), np.empty(0)
+        for batches in range(1, 201):  # noqa: B007
+            batch = source.sample(n, self.rng)
+            values = self.target(batch)
+            u = np.concatenate([u, batch[values > -np.inf]])
+            log_target = np.concatenate([log_target, values[values > -np.inf]])
+            if len(u) >= 0.7 * n or self.target.spent + n > self.target.limit:
+                break
+        if len(u) == 0:
+            raise InputError(
+                f"the likelihood is zero, or fails, at all {batches * n:,} prior draws"
+            )
+        kept = np.arange(n) % len(u)
+        living = Population(u, source.log_prob(u), log_target).take(kept)
+        return living, float(np.log(len(u) / (batches * n)))
+
+    def _run_of(self, sample: Sample) -> Run:
+        theta = self.target.prior.from_real(sample.particles.u)
+        return Run(theta, sample.log_weights, None, sample.log_evidence, sample.error)
+
+    def _agreement(self, *others: Sample) -> Finding:
+        latest = self.searches[-2:] if len(self.searches) > 1 else []
+        runs = [self._run_of(sample) for sample in (*latest, *others)]
+        return agreement(runs, self.target.prior.names, _ADVICE)
+
+    def _searches_agree(self) -> bool:
+        best = max(sample.log_evidence for sample in self.searches)
+        found_most = self.searches[-1].log_evidence > best - 2 * EVIDENCE_TOLERANCE
+        return found_most and self._agreement().status == "passed"
+
+    def _finish(self) -> Sample:
+        """Fresh draws from a proposal that covers what every search found."""
+        ranked = sorted(self.searches, key=lambda sample: -sample.log_evidence)
+        masses = np.exp([sample.log_evidence - ranked[0].log_evidence for sample in ranked])
+        masses = masses[masses > 1e-3]
+        pooled = StudentMixture.join([each.proposal for each in ranked[: len(masses)]], masses)
+        sample = ranked[0]
+        try:
+            sample = bridge(pooled, self.target, self.pool_size // 2, self.sweeps, self.rng)
+            refitted = learn_proposal(sample.particles.u, sample.log_weights, self.rng, 32)
+            return bridge(refitted, self.target, self.pool_size, self.sweeps, self.rng)
+        except Exhausted:
+            return sample
+
+    def _fit(self, sample: Sample) -> Fit:
+        prior, log_likelihood = self.target.prior, self.target.log_likelihood
+        u = distinct_draws(sample, self.target, self.pool_size, self.rng)
+        findings = (self._agreement(sample), _weights_finding(sample))
+        error = sample.error
+        if sample.temperatures > 1 or findings[0].status != "passed":
+            # The formula assumes perfect mixing; the scatter between runs does not.
+            evidences = [each.log_evidence for each in (*self.searches[-2:], sample)]
+            error = max(error, float(np.std(evidences, ddof=1)))
+
+        def draw_more(n: int, rng: np.random.Generator) -> Floats:
+            target, batches = Target(prior, log_likelihood), []
+            for _ in range(20 + 10 * n // _POOL):
+                fresh = bridge(sample.proposal, target, _POOL, self.sweeps, rng)
+                batches.append(distinct_draws(fresh, target, _POOL, rng))
+                if sum(map(len, batches)) >= n:
+                    break
+            return prior.from_real(np.concatenate(batches)[:n])
+
+        def density(theta: Floats) -> Floats:
+            values = prior.log_prob(theta)
+            inside = values > -np.inf
+            if inside.any():
+                values[inside] += log_likelihood(theta[inside]) - sample.log_evidence
+            return values
+
+        is_sound = findings[1].status == "passed" and len(u) > self.pool_size / 2
+        more = draw_more if is_sound else _proposal_draws(prior, sample.proposal)
+        details = {
+            "likelihood_evaluations": self.target.spent,
+            "search_log_evidences": [each.log_evidence for each in self.searches],
+            "temperatures_from_proposal": sample.temperatures,
+        }
+        pool = Pool(prior.from_real(u), more, density)
+        return Fit(pool, sample.log_evidence, error, findings, details=details)
+
+    def _unfinished_fit(self) -> Fit:
+        """Whatever the first search had reached, so that the user sees where it was going."""
+        prior, stage = self.target.prior, self.unfinished
+        draw = prior.sample
+        if stage is not None:
+            reached = learn_proposal(stage.particles.u, stage.log_weights, self.rng, 8)
+            draw = _proposal_draws(prior, reached)  # type: ignore[assignment]
+        message = (
+            f"The search stopped after {self.target.spent:,} likelihoods, before it reached the "
+            "posterior. The draws only show where it was."
+        )
+        finding = Finding("agreement", "failed", message, _ADVICE)
+        details = {"likelihood_evaluations": self.target.spent}
+        return Fit(Pool(draw(_POOL, self.rng), draw), findings=(finding,), details=details)
+
+
+def _proposal_draws(
+    prior: Prior, proposal: StudentMixture
+) -> Callable[[int, np.random.Generator], Floats]:
+    """Stand-in draws for a run that did not pass, and that cannot afford better ones."""
+    normal = replace(proposal, df=np.inf)
+
+    def draw(n: int, rng: np.random.Generator) -> Floats:
+        theta = np.empty((0, prior.dim))
+        for _ in range(1000):
+            batch = prior.from_real(normal.sample(n, rng))
+            theta = np.concatenate([theta, batch[prior.log_prob(batch) > -np.inf]])
+            if len(theta) >= n:
+                break
+        return theta[:n]
+
+    return draw
+
+
+def _weights_finding(sample: Sample) -> Finding:
+    k = pareto_k(sample.log_weights)
+    values = {
+        "effective_size": sample.effective,
+        "efficiency": sample.effective / len(sample.log_weights),
+        "pareto_k": k,
+    }
+    facts = f"{sample.effective:,.0f} effective draws, Pareto k {k:.2f}"
+    if sample.effective < 200 or not sample.has_sound_weights:
+        status = "failed" if sample.effective < 50 else "doubtful"
+        message = f"A few draws carry most of the importance weight ({facts})."
+        return Finding("weights", status, message, _ADVICE, values)  # type: ignore[arg-type]
+    return Finding("weights", "passed", f"The importance weights are sound ({facts}).", "", values)
