@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -38,7 +40,7 @@ def mass(prior, scaled=False):
     edges = prior.quantile(
         [1e-10, 1e-6, 1e-3, *LEVELS, 1 - 1e-3, 1 - 1e-6, 1 - 1e-10], scaled=scaled
     )
-    pieces = zip(edges[:-1], edges[1:], strict=True)
+    pieces = itertools.pairwise(edges)
     return sum(integrate.quad(lambda v: prior.pdf(v, scaled=scaled), a, b)[0] for a, b in pieces)
 
 

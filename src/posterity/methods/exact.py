@@ -1,6 +1,6 @@
 """The posterior from the likelihood itself: the answer, and the referee of the other methods."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from posterity.archive import storable
 from posterity.errors import InputError
@@ -23,10 +23,11 @@ class Exact(Method):
     def run(self, context: Context) -> Fit:
         if not context.problem.has_likelihood:
             raise InputError("method 'exact' needs a likelihood; this problem has none. Try 'auto'")
-        return sample_posterior(
+        fit = sample_posterior(
             context.problem.prior,
             context.runner.log_likelihood,
             rng=context.rng("exact"),
             evaluations=context.runner.remaining,
             deadline=context.deadline,
         )
+        return replace(fit, exact=True)

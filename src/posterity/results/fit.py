@@ -23,5 +23,7 @@ class Fit:
     """For a sequential fit, the truncated prior from which test cases must be drawn."""
     simulated: Floats | None = None
     """Some of the simulated datasets that the fit learned from, to hold the observation against."""
+    exact: bool = False
+    """Whether it comes from the true likelihood, so that a misfit is the model's and not ours."""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain numbers and text for run.json."""

@@ -6,24 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.moves import Mover, Population
-from posterity.samplers.smc import fit_guide, temper
-from posterity.samplers.target import Exhausted, Target
+from posterity.samplers.proposals import fit_guide
+from posterity.samplers.smc import temper
+from posterity.samplers.target import Exhausted, Source, Target
 from posterity.samplers.weights import effective_size, log_mean_exp, normalised, pareto_k, resample
 
 PARETO_LIMIT = 0.7
 _LEAST_EFFICIENCY = 0.04
 _HARMLESS_WEIGHT = 0.005
 """If no draw weighs more than this, the tail's shape is too faint to matter."""
-_MOST_FITTED = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Weighted draws of the posterior, and the proposal that led to them."""
 
-    proposal: StudentMixture
+    proposal: Source
     particles: Population
     log_weights: Floats
     log_evidence: float
@@ -42,7 +41,7 @@ class Sample:
 
 
 def bridge(
-    proposal: StudentMixture, target: Target, n: int, sweeps: int, rng: np.random.Generator
+    proposal: Source, target: Target, n: int, sweeps: int, rng: np.random.Generator
 ) -> Sample:
     """About `n` effective draws, or as many as the target's limit leaves room for."""
     first = Population.at(proposal.sample(n, rng), proposal, target)
@@ -66,7 +65,7 @@ def bridge(
     return Sample(proposal, last.particles, last.log_weights, last.log_evidence, error, steps)
 
 
-def _weighted(proposal: StudentMixture, batches: list[Population]) -> Sample:
+def _weighted(proposal: Source, batches: list[Population]) -> Sample:
     columns = zip(*((each.u, each.log_source, each.log_target) for each in batches), strict=True)
     particles = Population(*map(np.concatenate, columns))
     log_weights = particles.log_ratio
@@ -74,25 +73,10 @@ def _weighted(proposal: StudentMixture, batches: list[Population]) -> Sample:
     return Sample(proposal, particles, log_weights, log_mean_exp(log_weights), float(error), 1)
 
 
-def learn_proposal(
-    u: Floats, log_weights: Floats, rng: np.random.Generator, components: int
-) -> StudentMixture:
-    """A close fit to the draws, with a little weight on one broad component as a guard."""
-    if len(u) > _MOST_FITTED:
-        chosen, counts = np.unique(resample(log_weights, _MOST_FITTED, rng), return_counts=True)
-        u, log_weights = u[chosen], np.log(counts)
-    close = fit_guide(u, log_weights, rng, components, iterations=20)
-    whole = fit_mixture(u, rng, log_weights=log_weights, components=1)
-    broad = StudentMixture(whole.weights, whole.means, 1.4 * whole.factors, close.df)
-    return StudentMixture.join([close, broad], np.array([0.95, 0.05]))
-
-
 def distinct_draws(sample: Sample, target: Target, n: int, rng: np.random.Generator) -> Floats:
-    """Up to `n` equally weighted draws of u: resampled, then moved until the repeats have parted."""
+    """Up to `n` equally weighted draws of u: resampled, then moved until repeats have parted."""
     particles = sample.particles.take(resample(sample.log_weights, n, rng))
-    guide = sample.proposal
-    if sample.temperatures > 1:
-        guide = fit_guide(sample.particles.u, sample.log_weights, rng)
+    guide = fit_guide(sample.particles.u, sample.log_weights, rng)
     mover = Mover(sample.proposal, target, rng)
     try:
         for _ in range(20):

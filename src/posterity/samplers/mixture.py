@@ -1,6 +1,5 @@
 """Heavy-tailed mixtures fitted to weighted points: the proposals that samplers learn."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,17 +24,6 @@ class StudentMixture:
     means: Floats
     factors: Floats
     df: float = np.inf
-
-    @classmethod
-    def join(cls, mixtures: Sequence["StudentMixture"], shares: Floats) -> "StudentMixture":
-        """One mixture of several with the same df."""
-        weights = [share * each.weights for share, each in zip(shares, mixtures, strict=True)]
-        return cls(
-            np.concatenate(weights) / np.sum(shares),
-            np.concatenate([each.means for each in mixtures]),
-            np.concatenate([each.factors for each in mixtures]),
-            mixtures[0].df,
-        )
 
     @property
     def dim(self) -> int:

@@ -6,12 +6,14 @@ which follows a ridge. The better the mixture fits, the longer the steps that ar
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posterity.arrays import Floats
 from posterity.samplers.mixture import StudentMixture
+from posterity.samplers.proposals import Guide
 from posterity.samplers.target import Source, Target
 
 _ACCEPTANCE = 0.3
@@ -47,6 +49,21 @@ class Population:
         self.log_target[where] = other.log_target[where]
 
 
+class _Place(NamedTuple):
+    """Where particles stand in a guide. They run along the last axis."""
+
+    w: Floats
+    distances: Floats
+    shares: Floats
+    log_guide: Floats
+
+    @classmethod
+    def of(cls, u: Floats, w: Floats, guide: Guide) -> "_Place":
+        distances = guide.mixture.squared_distances(w)
+        shares, density = guide.mixture.memberships(distances)
+        return cls(w.T, distances, shares, density + guide.chart.log_jacobian(u))
+
+
 @dataclass
 class Mover:
     """Moves particles in place, and carries its tuning from one temperature to the next."""
@@ -58,47 +75,43 @@ class Mover:
     jump_share: float = 0.3
 
     def move(
-        self, particles: Population, guide: StudentMixture, beta: float, most: int, least: int = 1
+        self, particles: Population, guide: Guide, beta: float, most: int, least: int = 1
     ) -> bool:
         """Sweep until the particles forget their start, or `most` times. Says if they forgot."""
         start = np.column_stack([particles.u, particles.log_ratio])
-        distances = guide.squared_distances(particles.u)
-        state = [distances, *guide.memberships(distances)]
+        place = _Place.of(particles.u, guide.chart.forward(particles.u), guide)
         for sweep in range(1, most + 1):
-            self._sweep(particles, guide, beta, state)
+            self._sweep(particles, guide, beta, place)
             now = np.column_stack([particles.u, particles.log_ratio])
             if sweep >= least and _memory(start, now) < _DECORRELATED + 2 / np.sqrt(len(now)):
                 return True
         return False
 
-    def _sweep(
-        self, particles: Population, guide: StudentMixture, beta: float, state: list[Floats]
-    ) -> None:
-        distances, shares, log_guide = state
-        jumps = self.rng.random(len(log_guide)) < self.jump_share
-        u = self._step_within(particles.u, guide, distances, shares)
-        u[jumps] = guide.sample(int(jumps.sum()), self.rng)
-        proposed = Population.at(u, self.source, self.target)
-        distances = guide.squared_distances(u)
-        new_state = [distances, *guide.memberships(distances)]
-        gain = proposed.log_density(beta) - particles.log_density(beta) + log_guide - new_state[2]
-        accepted = -self.rng.exponential(size=len(u)) < gain
+    @np.errstate(invalid="ignore")
+    def _sweep(self, particles: Population, guide: Guide, beta: float, place: _Place) -> None:
+        jumps = self.rng.random(len(particles.u)) < self.jump_share
+        w = self._step_within(guide.mixture, place)
+        w[jumps] = guide.mixture.sample(int(jumps.sum()), self.rng)
+        proposed = Population.at(guide.chart.inverse(w), self.source, self.target)
+        new_place = _Place.of(proposed.u, w, guide)
+        gain = proposed.log_density(beta) - particles.log_density(beta)
+        # A NaN, from a proposal off the chart, compares false and so is rejected.
+        accepted = -self.rng.exponential(size=len(w)) < gain + place.log_guide - new_place.log_guide
         particles.adopt(proposed, accepted)
-        for old, new in zip(state, new_state, strict=True):
+        for old, new in zip(place, new_place, strict=True):
             np.copyto(old, new, where=accepted)
         self._tune(accepted[~jumps], accepted[jumps])
 
-    def _step_within(
-        self, u: Floats, guide: StudentMixture, distances: Floats, shares: Floats
-    ) -> Floats:
-        n = len(u)
+    def _step_within(self, guide: StudentMixture, place: _Place) -> Floats:
+        w, distances, shares = place.w.T, place.distances, place.shares
+        n = len(w)
         own = (np.cumsum(shares[:-1], axis=0) < self.rng.random(n)).sum(axis=0)
         precision = self.rng.chisquare(guide.df + guide.dim, n)
         spread = np.sqrt((guide.df + distances[own, np.arange(n)]) / precision)
         # Steps of many lengths, since no one length suits both a funnel's neck and its mouth.
         step = np.minimum(self.step * np.exp(0.7 * self.rng.standard_normal(n)), 1)
         centre = guide.means[own]
-        kept = np.sqrt(1 - step**2)[:, None] * (u - centre)
+        kept = np.sqrt(1 - step**2)[:, None] * (w - centre)
         return centre + kept + (step * spread)[:, None] * guide.noise(own, self.rng)
 
     def _tune(self, steps_taken: NDArray[np.bool_], jumps_taken: NDArray[np.bool_]) -> None:

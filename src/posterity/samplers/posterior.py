@@ -5,7 +5,7 @@ ever more thoroughly, until the latest two agree with the pool of all that any s
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.results import Finding, Fit, Pool
 from posterity.samplers.agreement import EVIDENCE_TOLERANCE, Run, agreement
-from posterity.samplers.bridge import Sample, bridge, distinct_draws, learn_proposal
-from posterity.samplers.mixture import StudentMixture
+from posterity.samplers.bridge import Sample, bridge, distinct_draws
 from posterity.samplers.moves import Population
+from posterity.samplers.proposals import Blend, learn_proposal
 from posterity.samplers.smc import Stage, temper
-from posterity.samplers.target import Exhausted, RealPrior, Target
+from posterity.samplers.target import Exhausted, RealPrior, Source, Target
 from posterity.samplers.weights import pareto_k
 
 FEWEST_EVALUATIONS = 500
@@ -110,8 +110,9 @@ class _Sampler:
         return living, float(np.log(len(u) / (batches * n)))
 
     def _run_of(self, sample: Sample) -> Run:
-        theta = self.target.prior.from_real(sample.particles.u)
-        return Run(theta, sample.log_weights, None, sample.log_evidence, sample.error)
+        kept = sample.log_weights > -np.inf
+        u, log_weights = sample.particles.u[kept], sample.log_weights[kept]
+        return Run(u, log_weights, None, sample.log_evidence, sample.error)
 
     def _agreement(self, *others: Sample) -> Finding:
         latest = self.searches[-2:] if len(self.searches) > 1 else []
@@ -128,7 +129,9 @@ class _Sampler:
         ranked = sorted(self.searches, key=lambda sample: -sample.log_evidence)
         masses = np.exp([sample.log_evidence - ranked[0].log_evidence for sample in ranked])
         masses = masses[masses > 1e-3]
-        pooled = StudentMixture.join([each.proposal for each in ranked[: len(masses)]], masses)
+        pooled = Blend(
+            tuple(each.proposal for each in ranked[: len(masses)]), masses / masses.sum()
+        )
         sample = ranked[0]
         try:
             sample = bridge(pooled, self.target, self.pool_size // 2, self.sweeps, self.rng)
@@ -189,16 +192,14 @@ class _Sampler:
         return Fit(Pool(draw(_POOL, self.rng), draw), findings=(finding,), details=details)
 
 
-def _proposal_draws(
-    prior: Prior, proposal: StudentMixture
-) -> Callable[[int, np.random.Generator], Floats]:
+def _proposal_draws(prior: Prior, proposal: Source) -> Callable[[int, np.random.Generator], Floats]:
     """Stand-in draws for a run that did not pass, and that cannot afford better ones."""
-    normal = replace(proposal, df=np.inf)
 
     def draw(n: int, rng: np.random.Generator) -> Floats:
         theta = np.empty((0, prior.dim))
         for _ in range(1000):
-            batch = prior.from_real(normal.sample(n, rng))
+            u = proposal.sample(n, rng)
+            batch = prior.from_real(u[np.isfinite(u).all(axis=1)])
             theta = np.concatenate([theta, batch[prior.log_prob(batch) > -np.inf]])
             if len(theta) >= n:
                 break

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.moves import Mover, Population
+from posterity.samplers.proposals import fit_guide
 from posterity.samplers.target import Source, Target
 from posterity.samplers.weights import effective_size, log_mean_exp, resample
 
@@ -50,17 +50,6 @@ def temper(
         guide = fit_guide(particles.u, log_weights, rng)
         particles = particles.take(resample(log_weights, n, rng))
         mover.move(particles, guide, beta, sweeps)
-
-
-def fit_guide(
-    u: Floats, log_weights: Floats, rng: np.random.Generator, most: int = 12, iterations: int = 10
-) -> StudentMixture:
-    """A mixture with as many components as the points can support."""
-    dim = u.shape[1]
-    components = int(np.clip(effective_size(log_weights) / (12 * dim + 20), 1, most))
-    return fit_mixture(
-        u, rng, log_weights=log_weights, components=components, df=4 + dim, iterations=iterations
-    )
 
 
 def _next_rise(log_ratio: Floats, room: float, forced: bool) -> float:

@@ -51,9 +51,10 @@ class Target:
         if late or self.spent + len(u) > self.limit:
             raise Exhausted
         self.spent += len(u)
-        theta = self.prior.from_real(u)
-        density = self.prior.log_prob_real(u)
-        inside = np.isfinite(density) & np.isfinite(theta).all(axis=1)
+        density = np.full(len(u), -np.inf)
+        rows = np.flatnonzero(np.isfinite(u).all(axis=1))
+        theta, log_prior = self.prior.from_real(u[rows]), self.prior.log_prob_real(u[rows])
+        inside = np.isfinite(log_prior) & np.isfinite(theta).all(axis=1)
         if inside.any():
-            density[inside] += self.log_likelihood(theta[inside])
-        return np.where(inside & np.isfinite(density), density, -np.inf)
+            density[rows[inside]] = log_prior[inside] + self.log_likelihood(theta[inside])
+        return np.where(np.isfinite(density), density, -np.inf)

@@ -1,0 +1,148 @@
+"""A learned transport that straightens thin, curved ridges, so that a few ellipsoids can cover them.
+
+It has two steps. The prior's map bends a ridge that is straight between a parameter's bounds, so
+some coordinates first go back to the prior's CDF. Then some have a cubic polynomial of the others
+taken off them, one after another, which is triangular and keeps volume.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from posterity.arrays import Floats
+from posterity.priors.laws import standard_normal_log_pdf
+
+_MOST_SHEARS = 10
+_LEAST_GAIN = 0.1
+"""In nats: what a step must add to the fit of one normal, to be worth its cost."""
+_POINTS_PER_TERM = 8
+_REACH = 8.0
+"""In standard deviations: beyond this, a polynomial goes on as a straight line."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Shear:
+    column: int
+    linear: Floats
+    quadratic: Floats
+    cubic: Floats
+
+    def __call__(self, s: Floats) -> Floats:
+        near = np.clip(s, -_REACH, _REACH)
+        curved = near @ self.quadratic + near * near * self.cubic
+        return s @ self.linear + np.einsum("ni,ni->n", near, curved)
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """An invertible map from u to w. A w that no u maps to comes back as NaN."""
+
+    boxed: NDArray[np.bool_]
+    centre: Floats
+    spread: Floats
+    shears: tuple[_Shear, ...] = ()
+
+    @classmethod
+    def identity(cls, dim: int) -> "Chart":
+        return cls(np.zeros(dim, dtype=bool), np.zeros(dim), np.ones(dim))
+
+    @property
+    def is_linear(self) -> bool:
+        return not (self.shears or self.boxed.any())
+
+    def forward(self, u: Floats) -> Floats:
+        w = u.copy()
+        w[:, self.boxed] = special.ndtr(u[:, self.boxed])
+        w = (w - self.centre) / self.spread
+        for shear in self.shears:
+            w[:, shear.column] -= shear(w)
+        return w
+
+    def inverse(self, w: Floats) -> Floats:
+        u = w.copy()
+        for shear in reversed(self.shears):
+            u[:, shear.column] += shear(u)
+        u = self.centre + self.spread * u
+        u[:, self.boxed] = special.ndtri(u[:, self.boxed])
+        return u
+
+    def log_jacobian(self, u: Floats) -> Floats:
+        """ln |dw/du|."""
+        return standard_normal_log_pdf(u[:, self.boxed]).sum(axis=1) - np.log(self.spread).sum()
+
+
+def fit_chart(u: Floats, weights: Floats) -> Chart:
+    """The chart under which these points, with weights that sum to one, look most like a normal."""
+    n, dim = 1 / np.square(weights).sum(), u.shape[1]
+    if dim == 1 or n < _POINTS_PER_TERM * 3 * dim:
+        return Chart.identity(dim)
+    boxed = _choose_boxed(u, weights)
+    w = np.where(boxed, special.ndtr(u), u)
+    centre = weights @ w
+    spread = np.maximum(np.sqrt(weights @ np.square(w - centre)), 1e-12)
+    return Chart(boxed, centre, spread, _fit_shears((w - centre) / spread, weights, n))
+
+
+def _covariance(columns: Floats, weights: Floats) -> Floats:
+    centred = columns - weights @ columns
+    return (centred.T * weights) @ centred
+
+
+def _choose_boxed(u: Floats, weights: Floats) -> NDArray[np.bool_]:
+    dim = u.shape[1]
+    covariance = _covariance(np.hstack([u, special.ndtr(u)]), weights)
+    # Far out, the CDF has too few digits left to be a coordinate.
+    allowed = np.abs(u).max(axis=0) < 5.5
+    slopes = weights @ standard_normal_log_pdf(u) - _LEAST_GAIN / 4
+
+    def merit(boxed: NDArray[np.bool_]) -> float:
+        chosen = np.arange(dim) + dim * boxed
+        sign, volume = np.linalg.slogdet(covariance[np.ix_(chosen, chosen)])
+        return float(slopes @ boxed - volume / 2) if sign > 0 else -np.inf
+
+    # A ridge is straight only once all of its coordinates are boxed, so start from all.
+    boxed = allowed.copy()
+    for column in [*np.flatnonzero(allowed)] * 2:
+        flipped = boxed ^ (np.arange(dim) == column)
+        boxed = max(boxed, flipped, key=merit)
+    none = np.zeros(dim, dtype=bool)
+    return boxed if merit(boxed) > merit(none) + _LEAST_GAIN else none
+
+
+def _fit_shears(s: Floats, weights: Floats, n: float) -> tuple[_Shear, ...]:
+    """Greedily take out the coordinate that curved terms in the others explain best."""
+    dim = s.shape[1]
+    own = np.arange(dim)
+    with_products = n > _POINTS_PER_TERM * dim * (dim + 5) / 2 and dim <= 24
+    left, right = np.triu_indices(dim) if with_products else (own, own)
+    near = np.clip(s, -_REACH, _REACH)
+    gram = _covariance(np.hstack([s, near[:, left] * near[:, right], near**3]), weights)
+    gram[np.diag_indices_from(gram)] *= 1 + 1e-10
+    gram[np.diag_indices_from(gram)] += 1e-14
+    firsts, seconds = np.concatenate([own, left, own]), np.concatenate([own, right, own])
+
+    def regress(column: int, terms: NDArray[np.intp]) -> tuple[Floats, float]:
+        slopes = np.linalg.solve(gram[np.ix_(terms, terms)], gram[terms, column])
+        return slopes, max(gram[column, column] - slopes @ gram[terms, column], 1e-14)
+
+    def gain(column: int, terms: NDArray[np.intp]) -> float:
+        ratio = regress(column, terms[terms < dim])[1] / regress(column, terms)[1]
+        return float(np.log(ratio) / 2 - 2 * len(terms) / n)
+
+    shears: list[_Shear] = []
+    free, candidates = np.ones(len(gram), dtype=bool), list(range(dim))
+    while candidates and len(shears) < min(_MOST_SHEARS, dim - 1):
+        terms = {k: np.flatnonzero(free & (firsts != k) & (seconds != k)) for k in candidates}
+        gains = {k: gain(k, terms[k]) for k in candidates}
+        column = max(gains, key=gains.__getitem__)
+        if gains[column] < _LEAST_GAIN:
+            break
+        slopes, quadratic = np.zeros(len(gram)), np.zeros((dim, dim))
+        slopes[terms[column]] = regress(column, terms[column])[0]
+        quadratic[left, right] = slopes[dim:-dim]
+        shears.append(_Shear(column, slopes[:dim], quadratic, slopes[-dim:]))
+        free &= (firsts != column) & (seconds != column)
+        candidates = [k for k in candidates if k != column and gains[k] > _LEAST_GAIN]
+    return tuple(shears)
