@@ -1,18 +1,35 @@
 """A prior, a simulator and data: all that a method may know of the user's science."""
 
+import inspect
+import logging
+import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats, Seed, as_floats, as_parameters
+from posterity.archive import storable
+from posterity.arrays import Floats, Seed, as_count, as_floats, as_parameters
 from posterity.errors import InputError, UnsupportedError
-from posterity.priors import Prior
+from posterity.simulation import contents
+from posterity.simulation.jobs import Job
+from posterity.simulation.shapes import as_data
+
+if TYPE_CHECKING:
+    from posterity.priors import Prior
+
+_BATCH_SIZE = 1000
+_COMPILED_BATCH_SIZE = 250
+_MOST_BATCH_VALUES = 2**23
+
+log = logging.getLogger("posterity")
 
 
+@storable("layout")
 @dataclass(frozen=True)
 class Layout:
     """What each value of a flat dataset measures, for plots and for checks by observable."""
@@ -25,24 +42,37 @@ class Layout:
 class Problem:
     """An inference problem.
 
-    `simulator(theta, rng)` returns one dataset, shaped as `observed`, for one θ. With `batched`, θ
-    has shape (n, d) and the result n rows. `log_likelihood(theta)` is called in the same way.
-    `summary(dataset)` reduces one dataset (n of them, if `batched`) before any method sees it.
-    With `replicates`, `observed` has independent rows and the simulator returns one such row.
+    Args:
+        prior: A `posterity.Prior`.
+        simulator: `simulator(theta, rng)` returns one dataset, shaped as `observed`, for one θ. A
+            simulation fails if it raises, returns None, is NaN throughout or holds an infinite
+            value. Pass None if all simulations come from a file.
+        observed: The data. NaN marks a missing value.
+        batched: Whether θ has shape (n, d) and the result n rows, for all three functions.
+        log_likelihood: `log_likelihood(theta)` is ln p(observed | θ), without any randomness.
+        summary: `summary(dataset)` reduces a dataset before any method sees it.
+        data_names: A name for each value of a dataset, for reports and the columns of files.
+        replicates: Whether the rows of `observed` are independent given θ. The simulator returns
+            one such row; of a whole set, only the first row is used. `summary` sees single rows.
+        batch_size: The most rows for one batched call. The default is 1,000.
+        version: Your own label for the state of your code. Stored simulations are then reused for
+            as long as it stays the same, whatever else changes in the functions.
     """
 
     compiled = False
     """Whether the callables are cheap machine code that frees the GIL, and so run on threads."""
+    work: float | None = None
+    """The nominal microseconds that one likelihood takes: the same on every machine."""
     layout: Layout | None = None
-    initial_prior: Prior | None = None
+    initial_prior: "Prior | None" = None
     """Where optimisers should start, if not from the prior. It never enters inference."""
     noise_parameters: tuple[str, ...] = ()
     """The parameters that change only how the hidden dynamics are observed."""
 
     def __init__(
         self,
-        prior: Prior,
-        simulator: Callable[[Floats, np.random.Generator], Any],
+        prior: "Prior",
+        simulator: Callable[[Floats, np.random.Generator], Any] | None,
         observed: ArrayLike,
         *,
         batched: bool = False,
@@ -50,20 +80,25 @@ class Problem:
         summary: Callable[[Floats], Any] | None = None,
         data_names: Sequence[str] | None = None,
         replicates: bool = False,
+        batch_size: int | None = None,
+        version: str | None = None,
     ) -> None:
-        self.prior = prior
-        self.simulator = simulator
-        self.observed = np.atleast_1d(as_floats(observed, "observed"))
-        self.batched = batched
-        self.likelihood = log_likelihood
-        self.summary = summary
-        self.data_names = None if data_names is None else tuple(data_names)
-        self.replicates = replicates
-        if replicates and self.observed.ndim == 1:
-            self.observed = self.observed[:, None]
-        rows = self.summarise(self.observed if replicates else self.observed[None])
-        self.x_observed: Floats = rows if replicates else rows[0]
+        self.prior = _checked_prior(prior)
+        self.simulator = _checked_function(simulator, "simulator", "theta", "rng")
+        self.likelihood = _checked_function(log_likelihood, "log_likelihood", "theta")
+        self.summary = _checked_function(summary, "summary", "data")
+        self.batched = _checked_flag(batched, "batched")
+        self.replicates = _checked_flag(replicates, "replicates")
+        self.observed = _checked_observation(observed, self.replicates)
+        self.data_names = _checked_names(data_names, math.prod(self.data_shape))
+        self.batch_size = self._checked_batch_size(batch_size)
+        self.version = None if version is None else str(version)
+        self.x_observed: Floats = self._summarised_observation()
         """The observation as methods see it: summarised, and with `replicates` one row each."""
+
+    def __repr__(self) -> str:
+        names = ", ".join(self.prior.names)
+        return f"<{type(self).__name__} of {names}, with data of shape {self.observed.shape}>"
 
     @property
     def data_shape(self) -> tuple[int, ...]:
@@ -81,26 +116,18 @@ class Problem:
 
     def summarise(self, data: Floats) -> Floats:
         """The summaries of a batch of datasets."""
-        if self.summary is None:
-            return data
-        x = self.summary(data) if self.batched else [self.summary(row) for row in data]
-        x = as_floats(x, "the summary")
-        return x[:, None] if x.ndim == 1 else x
+        return summarise(self.summary, self.batched, data)
 
     def simulate(self, theta: ArrayLike, seed: Seed = 0, workers: int | None = None) -> Floats:
-        """A noisy dataset for each θ. A failed simulation is NaN throughout."""
-        from posterity.simulation.runner import Runner
+        """A noisy dataset for each θ. A failed simulation is NaN throughout.
 
-        runner = Runner(self, seed=seed, workers=workers)
-        return self._for_rows(runner.simulate_raw, theta)
+        One θ, or `workers=1`, runs in this process, where a debugger can see it.
+        """
+        return self._evaluate("simulate_raw", theta, seed, workers)
 
     def log_likelihood(self, theta: ArrayLike, workers: int | None = None) -> Floats:
         """ln p(observed | θ) for each θ. A failure is −∞."""
-        from posterity.simulation.runner import Runner
-
-        if not self.has_likelihood:
-            raise InputError("this problem has no likelihood")
-        return self._for_rows(Runner(self, workers=workers).log_likelihood, theta)
+        return self._evaluate("log_likelihood", theta, 0, workers)
 
     def predict(self, theta: ArrayLike) -> Floats:
         """The noise-free data for each θ."""
@@ -112,25 +139,164 @@ class Problem:
 
     def observing(self, observed: ArrayLike) -> "Problem":
         """The same design with other data. A likelihood tied to the old data is dropped."""
-        return Problem(
+        other = Problem(
             self.prior,
             self.simulator,
             observed,
             batched=self.batched,
             summary=self.summary,
-            data_names=self.data_names,
             replicates=self.replicates,
+            batch_size=self.batch_size if self.batched else None,
+            version=self.version,
         )
+        if other.data_shape != self.data_shape:
+            raise InputError(
+                f"observed has shape {other.observed.shape}, not {self.observed.shape}"
+            )
+        other.data_names = self.data_names
+        return other
 
     def read_observations(self, path: Path) -> dict[str, Floats]:
         """The named datasets in a file, each shaped as `observed`, with NaN for what is missing."""
-        raise NotImplementedError
+        from posterity.simulation.files import read_observations
+
+        return read_observations(Path(path), self.data_shape, self.data_names, self.replicates)
 
     def fingerprint(self) -> str:
         """A text that changes whenever stored simulations would no longer be this problem's."""
-        raise NotImplementedError
+        code = (self.simulator, self.summary) if self.version is None else (self.version,)
+        draws = [f"{value:.9g}" for value in self.prior.sample(64, seed=0).ravel()]
+        shapes = (self.data_shape, self.x_shape, self.batch_size, self.replicates)
+        return contents.digest(self.prior.names, draws, repr(shapes), *code)
+
+    def simulation_job(self, summarised: bool) -> Job:
+        """The simulator, as workers call it."""
+        if self.simulator is None:
+            raise InputError(
+                "this problem has no simulator, so it needs simulations from a file, and a method "
+                "that learns from the prior alone, such as npe"
+            )
+        return Job(
+            self.simulator,
+            self.data_shape,
+            self.batched,
+            self.compiled,
+            whole_set=len(self.observed) if self.replicates else 0,
+            summary=self.summary if summarised else None,
+            summary_shape=self.x_shape,
+        )
+
+    def likelihood_job(self) -> Job:
+        """The likelihood, as workers call it."""
+        if self.likelihood is None:
+            raise InputError("this problem has no likelihood")
+        return Job(self.likelihood, (), self.batched, self.compiled, is_simulator=False)
+
+    def _evaluate(self, what: str, theta: ArrayLike, seed: Seed, workers: int | None) -> Floats:
+        from posterity.simulation.runner import Runner
+
+        is_many = as_parameters(theta, self.prior.dim).size > self.prior.dim
+        runner = Runner(self, seed=seed, workers=workers, stops_early=False, isolate=is_many)
+        result = self._for_rows(getattr(runner, what), theta)
+        for name, failures in (
+            ("The simulator", runner.failures),
+            ("log_likelihood", runner.likelihood_failures),
+        ):
+            if failures.traceback:
+                log.warning("%s", failures.describe(name, self.prior.names))
+        return result
 
     def _for_rows(self, function: Callable[[Floats], Floats], theta: ArrayLike) -> Floats:
         theta = as_parameters(theta, self.prior.dim)
         result = function(theta.reshape(-1, self.prior.dim))
         return result.reshape(theta.shape[:-1] + result.shape[1:])
+
+    def _checked_batch_size(self, size: int | None) -> int:
+        if size is not None and not self.batched:
+            raise InputError("batch_size is for a simulator with batched=True")
+        if size is not None:
+            return as_count(size, "batch_size")
+        if not self.batched:
+            return 1
+        most = _MOST_BATCH_VALUES // math.prod(self.data_shape)
+        return max(1, min(_COMPILED_BATCH_SIZE if self.compiled else _BATCH_SIZE, most))
+
+    def _summarised_observation(self) -> Floats:
+        rows = self.summarise(self.observed if self.replicates else self.observed[None])
+        if rows.size == 0 or np.isnan(rows).all() or np.isinf(rows).any():
+            raise InputError(
+                "the summary of the observed data is empty, infinite or NaN throughout; "
+                "if values are missing, the summary has to allow for NaN"
+            )
+        return rows if self.replicates else rows[0]
+
+
+def summarise(summary: Callable[[Floats], Any] | None, batched: bool, data: Floats) -> Floats:
+    """The summaries of datasets that no simulator has just made."""
+    if summary is None:
+        return data
+    try:
+        x = summary(data.copy()) if batched else [summary(row) for row in data.copy()]
+    except Exception as error:
+        raise InputError(f"the summary raised {type(error).__name__}: {error}") from error
+    x = as_floats(x, "the summary")
+    if x.shape[:1] != data.shape[:1]:
+        raise InputError(
+            f"with batched=True the summary must return a row for each dataset, but for shape "
+            f"{data.shape} it returned {x.shape}"
+        )
+    return x[:, None] if x.ndim == 1 else x
+
+
+def _checked_prior(prior: Any) -> "Prior":
+    from posterity.priors import Prior  # Workers import this file, and start faster without SciPy.
+
+    if not isinstance(prior, Prior):
+        raise InputError(f"prior must be a posterity.Prior, not {type(prior).__name__}")
+    return prior
+
+
+def _checked_function(function: Any, name: str, *arguments: str) -> Any:
+    if function is None:
+        return None
+    form = f"{name} must be a function of ({', '.join(arguments)})"
+    if not callable(function):
+        raise InputError(f"{form}, not {type(function).__name__}")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # Built-in functions may not state one.
+        return function
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        raise InputError(f"{form}, but it takes {signature}") from None
+    return function
+
+
+def _checked_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _checked_observation(observed: ArrayLike, replicates: bool) -> Floats:
+    values = np.array(as_data(observed, "observed"), ndmin=1)
+    if values.size == 0 or np.isnan(values).all():
+        raise InputError("observed holds no values")
+    if np.isinf(values).any():
+        place = np.argwhere(np.isinf(values))[0].tolist()
+        raise InputError(f"observed{place} is infinite; use NaN for a missing value")
+    return values[:, None] if replicates and values.ndim == 1 else values
+
+
+def _checked_names(names: Sequence[str] | None, count: int) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if isinstance(names, str) or not hasattr(names, "__len__") or len(names) != count:
+        raise InputError(f"data_names must be a list of {count} names, one for each value")
+    if not all(isinstance(name, str) and name for name in names):
+        raise InputError("data_names must be strings that are not empty")
+    name, uses = Counter(names).most_common(1)[0]
+    if uses > 1:
+        raise InputError(f"data_names holds {name!r} {uses} times")
+    return tuple(names)

@@ -1,18 +1,31 @@
 """Runs a problem's simulator and likelihood, seeded and counted."""
 
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posterity.arrays import Floats, Seed, failed_rows, generator
+from posterity.arrays import Floats, Seed, as_count, generator
+from posterity.simulation.chunks import Chunk, Grid
+from posterity.simulation.failures import FailureLog
+from posterity.simulation.jobs import Job
 from posterity.simulation.problem import Problem
+from posterity.simulation.service import Placement, Service
+from posterity.simulation.streams import Key
+
+if TYPE_CHECKING:
+    from posterity.simulation.store import Store
+
+_PRIOR_BLOCK = 4096
+_UNLIMITED = 2**62
 
 
 class Runner:
     """The one way in which methods and checks call the user's code.
 
     Random streams depend only on the seed, the `stream`, the number of the call and the index.
+    With a `store`, what is there already is read rather than run, and still counts as spent.
+    `given` pairs (θ, x) from the prior are served before any new ones.
     """
 
     def __init__(
@@ -25,50 +38,116 @@ class Runner:
         workers: int | None = None,
         timeout: float | None = None,
         client: Any = None,
-        store: Any = None,
+        store: "Store | None" = None,
+        deadline: float | None = None,
+        given: tuple[Floats, Floats] | None = None,
+        stops_early: bool = True,
+        isolate: bool = True,
     ) -> None:
         self.problem = problem
         self.limit = limit
-        self.workers = workers
-        self.spent = 0
-        """Simulations run so far."""
-        self.failed = 0
-        self.evaluations = 0
-        """Likelihoods evaluated so far."""
-        self._rng = generator(seed, stream)
+        self.workers = None if workers is None else as_count(workers, "workers")
+        self.deadline = deadline
+        """The `time.monotonic()` after which `from_prior` returns what it has."""
+        self.failures = FailureLog()
+        """The simulations that failed, with their θ and reason."""
+        self.likelihood_failures = FailureLog()
+        self._placement = Placement(self.workers, timeout, client, isolate)
+        self._stops_early = stops_early
+        self._store, self._given, self._stream = store, given, stream
+        self._seed = int(generator(seed, stream).integers(2**63))
+        self._calls = 0
+        self._drawn = 0
+
+    @property
+    def spent(self) -> int:
+        """Simulations so far."""
+        return self.failures.calls
+
+    @property
+    def failed(self) -> int:
+        return self.failures.failed
+
+    @property
+    def evaluations(self) -> int:
+        """Likelihoods so far."""
+        return self.likelihood_failures.calls
 
     @property
     def remaining(self) -> int:
         """How many more simulations the limit allows. Asking for more is our own fault."""
-        return 2**62 if self.limit is None else self.limit - self.spent
+        return _UNLIMITED if self.limit is None else self.limit - self.spent
 
     def from_prior(self, n: int) -> tuple[Floats, Floats]:
-        """The next `n` pairs (θ, x) from the prior. They are the same for every method."""
-        theta = self.problem.prior.sample(n, self._rng)
-        return theta, self.simulate(theta)
+        """The next `n` pairs (θ, x) from the prior, or fewer if the deadline comes first.
+
+        They are the same for every method, and a larger budget only adds to them.
+        """
+        self._check_budget(n)
+        start = self._drawn
+        request = Chunk(self._key("prior"), self._grid(True), start, self._prior(start, start + n))
+        x = self._simulations.answer(request, None, self.deadline, self._later(n))
+        if n and self.remaining == 0:
+            self._simulations.refuse_if_hopeless(is_last=True)
+        self._drawn += len(x)
+        return request.theta[: len(x)], x
 
     def simulate(self, theta: Floats) -> Floats:
         """Summarised simulations, shaped (n, *problem.x_shape). A failure is NaN throughout."""
-        return self.problem.summarise(self.simulate_raw(theta))
+        return self._propose(self._simulations, theta)
 
     def simulate_raw(self, theta: Floats) -> Floats:
         """Simulations as the simulator gives them, shaped (n, *problem.data_shape)."""
-        if len(theta) > self.remaining:
-            raise RuntimeError("a method asked for more simulations than its budget")
-        run = self.problem.simulator
-        data = run(theta, self._rng) if self.problem.batched else [run(t, self._rng) for t in theta]
-        data = np.asarray(data, dtype=np.float64).reshape(len(theta), *self.problem.data_shape)
-        self.spent += len(theta)
-        self.failed += int(failed_rows(data).sum())
-        return data
+        has_summary = self.problem.summary is not None
+        return self._propose(self._raw_simulations if has_summary else self._simulations, theta)
 
     def log_likelihood(self, theta: Floats) -> Floats:
         """The log likelihood of each row; never NaN."""
-        run: Any = self.problem.likelihood
-        self.evaluations += len(theta)
-        if self.problem.compiled and self.workers != 1 and len(theta) > 64:
-            with ThreadPoolExecutor(2) as pool:
-                values = np.concatenate(list(pool.map(run, np.array_split(theta, 2))))
-        else:
-            values = np.asarray(run(theta) if self.problem.batched else [run(t) for t in theta])
-        return np.where(np.isnan(values), -np.inf, values).reshape(len(theta))
+        grid = Grid() if self.problem.compiled else self._grid()
+        values = self._likelihoods.answer(Chunk((0, 0), grid, 0, np.asarray(theta, np.float64)))
+        values[np.isnan(values)] = -np.inf
+        return values
+
+    def _propose(self, service: Service, theta: Floats) -> Floats:
+        self._check_budget(len(theta))
+        self._calls += 1
+        request = Chunk(self._key("call", self._calls), self._grid(), 0, np.asarray(theta, float))
+        return service.answer(request, None, later=self._later(len(theta)))
+
+    def _check_budget(self, n: int) -> None:
+        if n > self.remaining:
+            raise RuntimeError("a method asked for more simulations than its budget")
+
+    def _later(self, n: int) -> int:
+        return 0 if self.limit is None else self.remaining - n
+
+    def _key(self, *labels: str | int) -> Key:
+        first, second = generator(self._seed, *labels).integers(2**63, size=2).tolist()
+        return first, second
+
+    def _grid(self, ramp: bool = False) -> Grid:
+        return Grid(self.problem.batch_size, ramp)
+
+    def _prior(self, start: int, stop: int) -> Floats:
+        """Rows of an endless table of prior draws."""
+        theta = np.empty((stop - start, self.problem.prior.dim))
+        for first in range(start - start % _PRIOR_BLOCK, stop, _PRIOR_BLOCK):
+            block = self.problem.prior.sample(_PRIOR_BLOCK, generator(self._seed, "theta", first))
+            low, high = max(first, start), min(first + _PRIOR_BLOCK, stop)
+            theta[low - start : high - start] = block[low - first : high - first]
+        return theta
+
+    @functools.cached_property
+    def _simulations(self) -> Service:
+        return self._service(self.problem.simulation_job(summarised=True), self.failures)
+
+    @functools.cached_property
+    def _raw_simulations(self) -> Service:
+        return self._service(self.problem.simulation_job(summarised=False), self.failures)
+
+    @functools.cached_property
+    def _likelihoods(self) -> Service:
+        return self._service(self.problem.likelihood_job(), self.likelihood_failures)
+
+    def _service(self, job: Job, failures: FailureLog) -> Service:
+        return Service(job, self._placement, self.problem.prior.names, failures, self._stops_early)

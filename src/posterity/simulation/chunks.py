@@ -1,0 +1,79 @@
+"""The units of work: rows of θ go to a worker as a chunk, and come back as an outcome."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from posterity.arrays import Floats
+from posterity.simulation.streams import Key
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where rows divide into calls of the user's function. Chunks end only on these edges.
+
+    A `ramp` starts with ten smaller calls, so that small round budgets end on an edge too.
+    """
+
+    size: int = 1
+    ramp: bool = False
+
+    def floor(self, row: int) -> int:
+        """The last edge at or before a row."""
+        return row - row % self._step(row)
+
+    def after(self, row: int) -> int:
+        """The first edge after a row."""
+        return self.floor(row) + self._step(row)
+
+    def ceil(self, row: int) -> int:
+        """The first edge at or after a row."""
+        return self.after(row - 1) if row else 0
+
+    def _step(self, row: int) -> int:
+        is_small = self.ramp and row < self.size and self.size % 10 == 0
+        return self.size // 10 if is_small else self.size
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of one request, of which the first has the number `start`."""
+
+    key: Key
+    grid: Grid
+    start: int
+    theta: Floats
+    fatal: dict[tuple[int, int], str] = field(default_factory=dict)
+    """The calls (start, stop) that are known to hang or end their process, and which they do."""
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.theta)
+
+    def part(self, start: int, stop: int) -> "Chunk":
+        rows = self.theta[start - self.start : stop - self.start]
+        return Chunk(self.key, self.grid, start, rows, self.fatal)
+
+
+@dataclass
+class Outcome:
+    """The values for a chunk. Rows that failed are NaN throughout."""
+
+    start: int
+    values: Floats
+    reasons: dict[int, str] = field(default_factory=dict)
+    """By row number, the failures that did not simply return NaN."""
+    traceback: str = ""
+    """Of the first exception."""
+    seconds: float = 0.0
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.values)
+
+
+def timed(run: Callable[[Chunk], Outcome], chunk: Chunk) -> Outcome:
+    started = time.perf_counter()
+    outcome = run(chunk)
+    outcome.seconds = time.perf_counter() - started
+    return outcome

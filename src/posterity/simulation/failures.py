@@ -1,0 +1,88 @@
+"""The record of failed calls, and when there are too many to go on."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from posterity.arrays import Floats, failed_rows
+from posterity.errors import InputError
+from posterity.simulation.chunks import Outcome
+
+RETURNED_NAN = "returned NaN"
+TIMED_OUT = "ran past the timeout"
+MOST_RECORDS = 10_000
+
+_HOPELESS_SHARE = 0.98
+_FIRST_CALLS = 200
+_FIRST_SLOW_CALLS = 20
+_SLOW_SECONDS = 10.0
+_FIRST_NANS = 1000
+
+
+def timed_out(timeout: float | None) -> str:
+    return f"{TIMED_OUT} of {timeout or 0:g} s"
+
+
+class HopelessError(InputError):
+    """Nearly all of the first calls failed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """A θ at which the user's function failed, and how."""
+
+    theta: Floats
+    reason: str
+
+
+@dataclass
+class FailureLog:
+    """All failures by reason, and the first 10,000 with their θ."""
+
+    calls: int = 0
+    failed: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
+    records: list[Failure] = field(default_factory=list)
+    traceback: str = ""
+    """Of the first exception."""
+    seconds: float = 0.0
+    is_proven: bool = False
+    """Whether enough calls have worked that the run will not be stopped."""
+
+    def add(self, theta: Floats, outcome: Outcome) -> None:
+        rows = np.flatnonzero(failed_rows(outcome.values))
+        self.calls += len(theta)
+        self.failed += len(rows)
+        self.seconds += outcome.seconds
+        self.is_proven |= self.calls - self.failed > (1 - _HOPELESS_SHARE) * _FIRST_CALLS
+        if not len(rows):
+            return
+        self.traceback = self.traceback or outcome.traceback
+        self.reasons.update(outcome.reasons.values())
+        if len(rows) > len(outcome.reasons):
+            self.reasons[RETURNED_NAN] += len(rows) - len(outcome.reasons)
+        for row in rows[: MOST_RECORDS - len(self.records)].tolist():
+            reason = outcome.reasons.get(outcome.start + row, RETURNED_NAN)
+            self.records.append(Failure(theta[row].copy(), reason))
+
+    def is_hopeless(self, is_last: bool = False) -> bool:
+        """A simulator may rightly return NaN on most of a wide prior, so that is judged later."""
+        if self.is_proven:
+            return False
+        none_worked = self.failed == self.calls
+        crashed = self.failed - self.reasons[RETURNED_NAN]
+        is_slow = crashed >= _FIRST_SLOW_CALLS and self.seconds > _SLOW_SECONDS
+        return crashed >= _HOPELESS_SHARE * _FIRST_CALLS or (
+            none_worked and (is_slow or is_last or self.calls >= _FIRST_NANS)
+        )
+
+    def describe(self, name: str, parameters: tuple[str, ...]) -> str:
+        """One example, and the user's own traceback if there is one."""
+        reason = self.reasons.most_common(1)[0][0]
+        example = next((each for each in self.records if each.reason == reason), self.records[0])
+        values = ", ".join(map("{}={:.6g}".format, parameters, example.theta))
+        return (
+            f"{name} failed for {self.failed:,} of {self.calls:,} θ; at {values} it "
+            f"{example.reason}\n{self.traceback}"
+        ).strip()

@@ -1,0 +1,187 @@
+"""Calls the user's simulator or likelihood for the rows of a chunk, wherever that chunk is."""
+
+import errno
+import functools
+import traceback
+from collections.abc import Callable, MutableSequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.simulation import contents
+from posterity.simulation.chunks import Chunk, Outcome
+from posterity.simulation.shapes import conform
+from posterity.simulation.streams import OtherGenerators, Streams
+
+INFINITE = "returned an infinite value"
+_MANY_CALLS = 64
+_LONGEST_REASON = 300
+
+
+@dataclass(eq=False)
+class Job:
+    """A user's function, and all that a worker must know to call it."""
+
+    function: Callable[..., Any]
+    shape: tuple[int, ...]
+    batched: bool
+    compiled: bool
+    is_simulator: bool = True
+    whole_set: int = 0
+    summary: Callable[[Floats], Any] | None = None
+    summary_shape: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return "the simulator" if self.is_simulator else "log_likelihood"
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        return self.shape if self.summary is None else self.summary_shape
+
+    def run(self, chunk: Chunk, marker: MutableSequence[int] | None = None) -> Outcome:
+        """The outcome of a chunk. `marker` always holds the rows of the call in progress."""
+        marker = [0, 0] if marker is None else marker
+        if self.compiled or not self.is_simulator:
+            return _Calls(self, chunk, marker).run()
+        return self._seeding.run(self, chunk, marker)
+
+    @functools.cached_property
+    def _seeding(self) -> "_Seeding":
+        leaves = contents.leaves(self.function, self.summary)
+        own = [leaf for leaf in leaves if isinstance(leaf, contents.GENERATORS)]
+        return _Seeding(OtherGenerators(own))
+
+
+@dataclass
+class _Seeding:
+    """Seeding the other generators takes longer than a fast simulator, so it is done on need."""
+
+    others: OtherGenerators
+    needed: bool | None = None
+
+    def run(self, job: Job, chunk: Chunk, marker: MutableSequence[int]) -> Outcome:
+        with self.others.restored() as states:
+            if self.needed is False and len(chunk.theta) >= _MANY_CALLS * chunk.grid.size:
+                outcome = _Calls(job, chunk, marker).run()
+                if not self.others.have_moved(states):
+                    return outcome
+                self.needed = True
+            outcome = _Calls(job, chunk, marker, self.others).run()
+            if not self.needed:
+                states = self.others.states()
+                self.others.seed(chunk.key, *marker)
+                self.needed = self.others.have_moved(states)
+            return outcome
+
+
+class _Calls:
+    """The calls for one chunk."""
+
+    def __init__(
+        self,
+        job: Job,
+        chunk: Chunk,
+        marker: MutableSequence[int],
+        others: OtherGenerators | None = None,
+    ) -> None:
+        self.job, self.chunk, self.marker, self.others = job, chunk, marker, others
+        self.streams = Streams(chunk.key) if job.is_simulator else None
+        self.outcome = Outcome(chunk.start, np.full((len(chunk.theta), *job.value_shape), np.nan))
+
+    def run(self) -> Outcome:
+        chunk, values = self.chunk, self.outcome.values
+        if not self.job.batched:
+            self._one_by_one()
+        elif self.job.compiled and not self.job.is_simulator:
+            self._batch(chunk.start, chunk.stop)
+        else:
+            start = chunk.start
+            while start < chunk.stop:
+                stop = min(chunk.grid.after(start), chunk.stop)
+                self._batch(start, stop)
+                start = stop
+        infinite = np.isinf(values) if self.job.is_simulator else values == np.inf
+        if infinite.any():
+            rows = np.flatnonzero(infinite.reshape(len(values), -1).any(axis=1))
+            values[rows] = np.nan
+            self.outcome.reasons |= dict.fromkeys((rows + chunk.start).tolist(), INFINITE)
+        return self.outcome
+
+    def _one_by_one(self) -> None:
+        values, first = self.outcome.values, self.chunk.start
+        for row, theta in enumerate(self.chunk.theta.copy(), first):
+            value = self._call(theta, row, row + 1)
+            if value is not None:
+                values[row - first] = value
+
+    def _batch(self, start: int, stop: int) -> None:
+        """A batch that fails as a whole is halved, until only the rows at fault are left."""
+        rows = slice(start - self.chunk.start, stop - self.chunk.start)
+        value = self._call(self.chunk.theta[rows].copy(), start, stop)
+        if value is not None:
+            self.outcome.values[rows] = value
+        elif stop - start > 1:
+            self._batch(start, (start + stop) // 2)
+            self._batch((start + stop) // 2, stop)
+
+    def _call(self, theta: Floats, start: int, stop: int) -> Any:
+        """The value of one call, or None if it failed."""
+        job, fatal = self.job, self.chunk.fatal
+        self.marker[0] = start
+        self.marker[1] = stop
+        if self.others is not None:
+            self.others.seed(self.chunk.key, start, stop)
+        if fatal and (start, stop) in fatal:
+            return self._fail(start, stop, fatal[start, stop])
+        try:
+            if self.streams is None:
+                value = job.function(theta)
+            else:
+                value = job.function(theta, self.streams.at(start, stop))
+        except (Exception, SystemExit) as error:
+            return self._raised(start, stop, error)
+        if job.batched or type(value) is not np.ndarray or not _fits(value, job.shape):
+            if value is None:
+                return self._fail(start, stop, "returned None")
+            rows = stop - start if job.batched else None
+            value = conform(value, job.shape, job.name, rows, job.whole_set)
+        return value if job.summary is None else self._summarised(job.summary, value, start, stop)
+
+    def _summarised(self, summary: Callable[..., Any], data: Any, start: int, stop: int) -> Any:
+        job = self.job
+        data = np.asarray(data, dtype=np.float64)
+        succeeded = ~np.isnan(data).reshape(stop - start, -1).all(axis=1)
+        if not succeeded.any():
+            return np.nan
+        try:
+            x = summary(data[succeeded] if job.batched else data)
+        except Exception as error:
+            return self._raised(start, stop, error)
+        if not job.batched:
+            return conform(x, job.summary_shape, "the summary")
+        values = np.full((stop - start, *job.summary_shape), np.nan)
+        values[succeeded] = conform(x, job.summary_shape, "the summary", int(succeeded.sum()))
+        return values
+
+    def _raised(self, start: int, stop: int, error: BaseException) -> None:
+        # Neither a full disk nor a fault in compiled code says anything about θ.
+        disk_is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if disk_is_full or self.job.compiled:
+            raise error
+        if not self.outcome.traceback:
+            users_frames = error.__traceback__.tb_next if error.__traceback__ else None
+            lines = traceback.format_exception(type(error), error, users_frames)
+            self.outcome.traceback = "".join(lines)
+        message = " ".join(f"raised {type(error).__name__}: {error}".split())
+        self._fail(start, stop, message.removesuffix(":")[:_LONGEST_REASON])
+
+    def _fail(self, start: int, stop: int, reason: str) -> None:
+        if stop - start == 1:
+            self.outcome.reasons[start] = reason
+
+
+def _fits(value: np.ndarray, shape: tuple[int, ...]) -> bool:
+    return value.shape == shape and value.dtype.kind in "fiu"

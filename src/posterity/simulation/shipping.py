@@ -1,0 +1,112 @@
+"""Packs a job so that another process runs it just as this one would."""
+
+import io
+import marshal
+import pickle
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from types import CodeType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from posterity.errors import InputError
+from posterity.simulation.contents import is_users_file, module_file
+from posterity.simulation.jobs import Job
+from posterity.simulation.streams import GLOBAL_GENERATORS
+
+_packing = threading.Lock()
+
+
+class ShippingError(InputError):
+    """The user's function cannot be moved to another process."""
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """A pickled job, in one or two forms of which a worker takes the first that it can load."""
+
+    name: str
+    forms: tuple[bytes, ...]
+    jax_x64: bool
+
+    def open(self) -> Job:
+        for form in self.forms:
+            try:
+                return pickle.loads(form)
+            except Exception as error:
+                problem = error
+        raise _refusal(self.name, problem)
+
+
+def pack(job: Job) -> Shipment:
+    """The user's own files travel by value, so that workers see edits and set variables."""
+    forms: dict[bytes, None] = {}
+    for modules in (_loose_modules(), []):
+        buffer = io.BytesIO()
+        try:
+            with _packing, _by_value(modules):
+                _Pickler(buffer).dump(replace(job))
+            forms[buffer.getvalue()] = None
+        except Exception as error:
+            problem = error
+    if not forms:
+        raise _refusal(job.name, problem)
+    jax_x64 = bool(getattr(getattr(sys.modules.get("jax"), "config", None), "jax_enable_x64", 0))
+    return Shipment(job.name, tuple(forms), jax_x64)
+
+
+def users_modules() -> dict[str, ModuleType]:
+    """The imported modules that are not part of an installed library."""
+    modules = sys.modules.copy().items()
+    return {name: module for name, module in modules if is_users_file(module_file(module))}
+
+
+def is_in_package(name: str) -> bool:
+    """Packages may hold compiled code and data files, so workers import them for themselves."""
+    top = module_file(sys.modules.get(name.partition(".")[0]))
+    return top is not None and top.endswith("__init__.py")
+
+
+def _loose_modules() -> list[ModuleType]:
+    modules = users_modules().items()
+    return [each for name, each in modules if not is_in_package(name) and each.__name__ == name]
+
+
+@contextmanager
+def _by_value(modules: list[ModuleType]) -> Iterator[None]:
+    registered = cloudpickle.list_registry_pickle_by_value()
+    added = [module for module in modules if module.__name__ not in registered]
+    for module in added:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            # cloudpickle would drop the file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
+        # A global generator stays the global one, also inside a frozen SciPy distribution.
+        for position, generator in enumerate(GLOBAL_GENERATORS):
+            if value is generator:
+                return _global_generator, (position,)
+        return super().reducer_override(value)
+
+
+def _global_generator(position: int) -> Any:
+    return GLOBAL_GENERATORS[position]
+
+
+def _refusal(name: str, error: Exception) -> ShippingError:
+    return ShippingError(
+        f"{name} cannot be sent to a worker process ({type(error).__name__}: {error}); create "
+        "such objects inside the function, or use one worker and no timeout"
+    )
