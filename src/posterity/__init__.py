@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from posterity.errors import InputError, UnsupportedError
     from posterity.estimators import Estimator
     from posterity.inference.comparison import compare
+    from posterity.inference.fitting import fit
     from posterity.inference.infer import infer
     from posterity.inference.loading import load, load_estimator, load_posterior
     from posterity.inference.model_choice import compare_models
@@ -34,6 +35,7 @@ _HOMES = {
     "check": "checks",
     "compare": "inference.comparison",
     "compare_models": "inference.model_choice",
+    "fit": "inference.fitting",
     "infer": "inference.infer",
     "load": "inference.loading",
     "load_estimator": "inference.loading",
@@ -54,6 +56,7 @@ __all__ = [
     "compare",
     "compare_models",
     "estimators",
+    "fit",
     "infer",
     "load",
     "load_estimator",

@@ -27,3 +27,4 @@ Dynamics = Annotated[
     Parameter(help="Run a PEtab model as ODEs (the default), or by Gillespie's method."),
 ]
 Json = Annotated[bool, Parameter(negative=(), help="Print JSON in place of the table.")]
+Overwrite = Annotated[bool, Parameter(negative=(), help="Replace results that are there already.")]

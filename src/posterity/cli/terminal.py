@@ -1,5 +1,6 @@
 """Results as the terminal shows them. Users' names go in as `Text`, so they are never markup."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in rows:
         table.add_row(*(Text(f"{c:.4g}" if isinstance(c, float) else str(c)) for c in row))
     Console().print(table)
+
+
+def print_json(record: Any) -> None:
+    """Strict JSON, with null for what is not finite."""
+    from posterity.inference.result_files import plain
+
+    print(json.dumps(plain(record), indent=2))
 
 
 def print_verdict(verdict: "Verdict") -> None:
