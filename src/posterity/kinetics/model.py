@@ -3,7 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from posterity.kinetics.expressions import Expr
+from posterity.kinetics.expressions import Expr, symbol
+
+
+def rate_of(name: str) -> Expr:
+    """The symbol for another symbol's rate of change."""
+    return symbol(f"rateOf({name})")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,56 @@
+"""Arrays kept on disk between runs, under a digest of all that they were made from."""
+
+import hashlib
+import os
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+
+def folder() -> Path:
+    """`$POSTERITY_CACHE`, or else the user's cache folder. It is safe to delete."""
+    return Path(os.environ.get("POSTERITY_CACHE") or platformdirs.user_cache_dir("posterity"))
+
+
+def key(*parts: bytes | str, packages: tuple[str, ...] = ("kinetics", "petab")) -> str:
+    """A digest of the parts, and of the source of the `packages` of ours that process them."""
+    return _digest(*map(_source_digest, packages), *parts)
+
+
+def load(key: str) -> dict[str, np.ndarray] | None:
+    """The arrays stored under the key, or None if they are absent or damaged."""
+    try:
+        with (folder() / f"{key}.npz").open("rb") as file, np.load(file) as stored:
+            return dict(stored)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        return None
+
+
+def store(key: str, arrays: Mapping[str, Any]) -> None:
+    """Store the arrays atomically. A cache that cannot be written costs only time."""
+    with suppress(OSError):
+        folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.TemporaryDirectory(dir=folder()) as scratch:
+            draft = Path(scratch, "draft.npz")
+            np.savez(draft, allow_pickle=False, **arrays)
+            draft.replace(folder() / f"{key}.npz")
+
+
+def _digest(*parts: bytes | str) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+    return digest.hexdigest()
+
+
+@cache
+def _source_digest(package: str) -> str:
+    files = sorted((Path(__file__).parents[1] / package).rglob("*.py"))
+    return _digest(*(file.read_bytes() for file in files))

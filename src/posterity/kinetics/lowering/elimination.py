@@ -1,0 +1,112 @@
+"""Sparse LU factorisation on the diagonal, in an order fixed in advance so that it has no branches."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from posterity.kinetics import limits
+from posterity.kinetics.expressions import Expr
+
+Entry = tuple[int, int]
+
+
+class Step(NamedTuple):
+    """target ← (target − Σ a·b)·scale. A scale of -1 is none; the target itself means 1/(…)."""
+
+    target: int
+    scale: int
+    terms: Sequence[int]  # a, b, a, b, …
+
+
+class Elimination:
+    """The factors of an n by n matrix, whose `entries` include the diagonal and the fill."""
+
+    def __init__(self, n: int, nonzero: Iterable[Entry]) -> None:
+        self._rows: list[set[int]] = [set() for _ in range(n)]
+        self._columns: list[set[int]] = [set() for _ in range(n)]
+        for i, j in nonzero:
+            if i != j:
+                self._rows[i].add(j)
+                self._columns[j].add(i)
+        self._order = self._markowitz_order()
+        rank = {pivot: position for position, pivot in enumerate(self._order)}
+        self._upper = [sorted(row, key=rank.__getitem__) for row in self._rows]
+        self._lower: list[list[int]] = [[] for _ in range(n)]
+        for pivot in self._order:
+            for i in self._columns[pivot]:
+                self._lower[i].append(pivot)
+        self.entries = [(i, j) for i in self._order for j in (*self._lower[i], i, *self._upper[i])]
+
+    def _markowitz_order(self) -> list[int]:
+        """Take the pivot that costs least, each time. Leaves the pattern of the factors behind."""
+        rows, columns = self._rows, self._columns
+
+        def cost(pivot: int) -> tuple[int, int]:
+            return len(rows[pivot]) * len(columns[pivot]), pivot
+
+        queue = sorted(map(cost, range(len(rows))))
+        order: dict[int, None] = {}
+        work = 0
+        while queue:
+            price, pivot = heapq.heappop(queue)
+            if pivot in order or price != cost(pivot)[0]:
+                continue
+            order[pivot] = None
+            work += price
+            limits.require_at_most(work, limits.ELIMINATION_TERMS, "terms in its factorisation")
+            for near, across, others in ((rows, rows, columns), (columns, columns, rows)):
+                for i in others[pivot]:
+                    near[i] |= across[pivot]
+                    near[i] -= {i, pivot}
+            for touched in rows[pivot] | columns[pivot]:
+                heapq.heappush(queue, cost(touched))
+        return list(order)
+
+    def factor_steps(self, slots: Mapping[Entry, int]) -> list[Step]:
+        """Turn the matrix into its factors in place, with inverse pivots on the diagonal."""
+        steps = []
+        for i in self._order:
+            terms: dict[int, list[int]] = defaultdict(list)
+            for k in self._lower[i]:
+                steps.append(Step(slots[i, k], slots[k, k], terms[k]))
+                for j in self._upper[k]:
+                    terms[j] += slots[i, k], slots[k, j]
+            steps.append(Step(slots[i, i], slots[i, i], terms[i]))
+            steps += [Step(slots[i, j], -1, terms[j]) for j in self._upper[i] if terms[j]]
+        return steps
+
+    def solve_steps(self, slots: Mapping[Entry, int], vector: Sequence[int]) -> list[Step]:
+        """Turn a right-hand side into the solution in place."""
+
+        def terms(i: int, columns: Sequence[int]) -> list[int]:
+            return [slot for j in columns for slot in (slots[i, j], vector[j])]
+
+        forward = [Step(vector[i], -1, terms(i, self._lower[i])) for i in self._order]
+        backward = [
+            Step(vector[i], slots[i, i], terms(i, self._upper[i][::-1])) for i in self._order
+        ]
+        return [step for step in forward if step.terms] + backward[::-1]
+
+
+def as_table(steps: Iterable[Step]) -> np.ndarray:
+    """The steps as numbers for a loop: target, scale, the count of terms, and their slots."""
+    words: list[int] = []
+    for target, scale, terms in steps:
+        words += (target, scale, len(terms) // 2, *terms)
+    return np.array(words, np.int32)
+
+
+def written_out(steps: Iterable[Step], contents: Mapping[int, Expr]) -> dict[int, Expr]:
+    """The formula in each slot after the steps, given those before them."""
+    values = dict(contents)
+    for target, scale, terms in steps:
+        value = values[target]
+        for a, b in zip(terms[::2], terms[1::2], strict=True):
+            value = value - values[a] * values[b]
+        values[target] = (
+            value if scale < 0 else 1 / value if scale == target else value * values[scale]
+        )
+    return values

@@ -1,0 +1,73 @@
+"""SBML's rules for simultaneous events, as one round of assignments that is repeated until quiet.
+
+A round looks at all triggers and then executes the one pending event of highest priority. Among
+equals it takes the first in the file.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from posterity.kinetics.expressions import ONE, ZERO, Expr, apply, number, symbol
+from posterity.kinetics.lowering.equations import Equations
+from posterity.kinetics.model import Event
+
+UNSETTLED = symbol("the lane is unsettled")
+_LOGICAL = ("lt", "le", "eq", "not", "and", "or")
+
+
+@dataclass
+class EventRound:
+    """`updates` are the new values; `memory` has the events' own variables, with first values."""
+
+    triggers: list[Expr] = field(default_factory=list)
+    updates: dict[Expr, Expr] = field(default_factory=dict)
+    memory: dict[Expr, Expr] = field(default_factory=dict)
+    fired: Expr = ZERO
+
+
+def event_round(equations: Equations) -> EventRound:
+    """One round for all of a model's events."""
+    result, events = EventRound(), equations.model.events
+    queued = [_queue(equations, event, index, result) for index, event in enumerate(events)]
+    winner, best = number(-1), number(-math.inf)
+    for index, (event, (waiting, _)) in enumerate(zip(events, queued, strict=True)):
+        priority = equations.meaning(-math.inf if event.priority is None else event.priority)
+        ahead = apply("or", apply("lt", winner, 0), apply("lt", best, priority))
+        wins = apply("and", waiting, ahead)
+        winner, best = apply("select", wins, index, winner), apply("select", wins, priority, best)
+    for index, (waiting, values) in enumerate(queued):
+        fires = apply("eq", winner, index)
+        result.updates[_pending(index)] = waiting - fires
+        for variable, value in equations.assignments(values).items():
+            otherwise = result.updates.get(variable, variable)
+            result.updates[variable] = apply("select", fires, value, otherwise)
+    result.fired = apply("le", 0, winner)
+    return result
+
+
+def _pending(index: int) -> Expr:
+    return symbol(f"executions due of event {index}")
+
+
+def _queue(
+    equations: Equations, event: Event, index: int, result: EventRound
+) -> tuple[Expr, dict[str, Expr]]:
+    """How many executions of the event are due, and the values that it would assign."""
+    trigger = equations.meaning(event.trigger)
+    if trigger.op not in _LOGICAL:
+        trigger = apply("not", apply("eq", trigger, 0))
+    was_true = symbol(f"the last trigger of event {index}")
+    is_true = apply("select", UNSETTLED, trigger, was_true)
+    turned = apply("lt", was_true, is_true)
+    result.triggers.append(trigger)
+    result.memory |= {was_true: ONE if event.initially_true else ZERO, _pending(index): ZERO}
+    result.updates[was_true] = is_true
+
+    values = {name: equations.meaning(value) for name, value in event.assignments.items()}
+    if event.values_from_trigger_time:
+        for name, value in values.items():
+            saved = symbol(f"the value for {name} from event {index}")
+            result.memory[saved] = ZERO
+            result.updates[saved] = values[name] = apply("select", turned, value, saved)
+    waiting = _pending(index) + turned
+    return (waiting if event.persistent else waiting * is_true), values

@@ -1,0 +1,112 @@
+"""The two kernels of a Rosenbrock step: factorising its matrix, and one stage."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from posterity.kinetics.expressions import (
+    TIME,
+    ZERO,
+    Expr,
+    apply,
+    depending_on,
+    in_order,
+    substitute,
+    symbol,
+)
+from posterity.kinetics.layout import Field, Register, state_slot
+from posterity.kinetics.lowering.calculus import gradients
+from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, as_table, written_out
+from posterity.kinetics.lowering.hoisting import gather_factors
+from posterity.kinetics.lowering.lane import Lane, register
+from posterity.kinetics.lowering.switches import PARTIAL
+from posterity.kinetics.lowering.system import System
+from posterity.kinetics.program import Dynamics
+from posterity.kinetics.tape import assemble
+
+_MOST_COMPILED_TERMS = 4_000
+_UNDERSHOOT = 100  # in units of the absolute tolerance
+
+
+def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) -> Dynamics:
+    """`steady` says whether some segment waits for a steady state."""
+    lane = Lane(system, fixed, list(system.rates.values()))
+    moving = [TIME, *lane.states]
+    rates = gather_factors(_forgiving_undershoot(lane.rates, lane.states), moving)
+    columns = {variable: column for column, variable in enumerate(moving, -1)}
+    slopes = {
+        (row, columns[variable]): slope if variable is TIME else -slope
+        for row, gradient in enumerate(gradients(rates, moving))
+        for variable, slope in gradient.items()
+    }
+    slopes = dict(zip(slopes, gather_factors(list(slopes.values()), moving), strict=True))
+    lane.hoist([*rates, *slopes.values()], [])
+
+    n = len(lane.states)
+    time_slopes = {row: slopes.pop((row, -1)) for row in range(n) if (row, -1) in slopes}
+    extras = {state_slot(row, Field.TIME_SLOPE): slope for row, slope in time_slopes.items()}
+    if steady:
+        diagonal = (apply("abs", slopes.get((k, k), ZERO)) for k in range(n))
+        extras[Register.FASTEST] = reduce(partial(apply, "max"), diagonal, ZERO)
+    elimination = Elimination(n, slopes)
+    places = {entry: lane.slots.reserve(1) for entry in elimination.entries}
+    factor, factor_table = _factor(lane, elimination, places, slopes, extras)
+    stage, stage_table = _stage(lane, elimination, places, rates)
+    return lane.dynamics(
+        stochastic=False,
+        factor=factor,
+        factor_table=factor_table,
+        stage=stage,
+        stage_table=stage_table,
+    )
+
+
+def _factor(
+    lane: Lane,
+    elimination: Elimination,
+    places: Mapping[Entry, int],
+    negated_jacobian: Mapping[Entry, Expr],
+    extras: Mapping[int, Expr],
+) -> tuple[np.ndarray, np.ndarray]:
+    matrix = {slot: negated_jacobian.get(entry, ZERO) for entry, slot in places.items()}
+    pivots = [places[k, k] for k in range(len(lane.states))]
+    for slot in pivots:
+        matrix[slot] += register(Register.SHIFT)
+    steps = elimination.factor_steps(places)
+    # Taking the squares of the inverse pivots from zero is one more step of the same kind.
+    matrix[Register.INVERSE_PIVOTS] = ZERO
+    steps.append(Step(Register.INVERSE_PIVOTS, -1, [slot for slot in pivots for _ in range(2)]))
+    results, table = _compiled_or_tabled(steps, matrix)
+    return assemble([*results.items(), *extras.items()], lane.slots.places), table
+
+
+def _stage(
+    lane: Lane, elimination: Elimination, places: Mapping[Entry, int], rates: Sequence[Expr]
+) -> tuple[np.ndarray, np.ndarray]:
+    vector = [state_slot(k, Field.SOLVED) for k in range(len(rates))]
+    held = {slot: symbol(f"slot {slot}") for slot in [*places.values(), *vector]}
+    sums = {slot: held[slot] + rate for slot, rate in zip(vector, rates, strict=True)}
+    results, table = _compiled_or_tabled(elimination.solve_steps(places, vector), held | sums)
+    slots = lane.at_stage() | {content: slot for slot, content in held.items()}
+    return assemble([(slot, results[slot]) for slot in vector], slots), table
+
+
+def _compiled_or_tabled(
+    steps: Sequence[Step], contents: Mapping[int, Expr]
+) -> tuple[Mapping[int, Expr], np.ndarray]:
+    if sum(len(step.terms) for step in steps) > 2 * _MOST_COMPILED_TERMS:
+        return contents, as_table(steps)
+    return written_out(steps, contents), as_table([])
+
+
+def _forgiving_undershoot(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
+    """Under roots, logarithms and powers, a state that is negative within tolerance counts as 0."""
+    of_states = depending_on(rates, states)
+    risky = [node for node in in_order(rates) if node.op in PARTIAL and node.args[0] in of_states]
+    floor = register(Register.ATOL) * -_UNDERSHOOT
+    lifted = {}
+    for state in set(states).intersection(in_order(node.args[0] for node in risky)):
+        undershot = apply("and", apply("lt", floor, state), apply("lt", state, 0))
+        lifted[state] = apply("select", undershot, 0, state)
+    return substitute(rates, dict(zip(risky, substitute(risky, lifted), strict=True)))

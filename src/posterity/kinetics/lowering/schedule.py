@@ -1,0 +1,92 @@
+"""Segments and readings into the tables of a `Schedule`."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, groupby
+
+import numpy as np
+
+from posterity.kinetics.design import Design
+from posterity.kinetics.expressions import Expr, in_order
+from posterity.kinetics.lowering.equations import Equations
+from posterity.kinetics.lowering.readout import Readout, group_readings
+from posterity.kinetics.lowering.slots import Slots
+from posterity.kinetics.lowering.system import System
+from posterity.kinetics.lowering.timeline import Segment, Timeline, input_symbol
+from posterity.kinetics.program import Schedule
+from posterity.kinetics.tape import COLUMNS
+
+# Interpolating costs a check, which pays only if a step passes over this many further samples.
+_DENSE_SAMPLES = 2
+
+
+def build_schedule(
+    design: Design, equations: Equations, system: System, formulas: Sequence[Sequence[Expr]]
+) -> tuple[Schedule, dict[Expr, Expr]]:
+    """The schedule, and the variables that it need not load because they are always one number."""
+    timeline = Timeline(equations, system, design)
+    groups = group_readings(design, timeline)
+    segments = timeline.segments
+    fixed = _fixed_variables(system, segments)
+    loaded = [k for k, variable in enumerate(system.variables) if variable not in fixed]
+
+    slots = Slots({}, 0)
+    slots.add(map(input_symbol, design.inputs))
+    slots.add(end for segment in segments for end in segment.ends)
+    levels = [list(level) for _, level in groupby(segments, lambda segment: segment.level)]
+    prepare = [slots.compute(s.values[k] for s in level for k in loaded) for level in levels]
+
+    times = [sorted(segment.times) for segment in segments]
+    moments = [(s, time) for s, own in zip(segments, times, strict=True) for time in own]
+    first_sample = slots.reserve(len(moments) * len(system.sampled))
+    samples = {moment: first_sample + k * len(system.sampled) for k, moment in enumerate(moments)}
+    readout = Readout(design, equations, formulas, timeline.given, system.sampled, samples, slots)
+    readings = [tape for item in groups.items() for tape in readout.tapes(*item)]
+
+    reached = set(in_order(value for segment in segments for value in segment.values))
+    sources = slots.table(segment.values[k] for segment in segments for k in loaded)
+    schedule = Schedule(
+        inputs=np.array(design.inputs, str),
+        dynamic_inputs=np.array([n for n in design.inputs if input_symbol(n) in reached], str),
+        n_slots=slots.count,
+        n_readings=len(design.readings),
+        n_formulas=max(map(len, formulas), default=0),
+        level_segments=_offsets(levels),
+        level_tapes=_offsets(prepare),
+        prepare=_joined(prepare),
+        readout=_joined(readings),
+        starts=np.array([segment.start for segment in segments], float),
+        handovers=np.array([math.inf if s.stop is None else s.stop for s in segments], float),
+        finals=np.array(
+            [max(filter(math.isfinite, own), default=math.inf) for own in times], float
+        ),
+        sources=sources.reshape(len(segments), len(loaded)),
+        ends=np.array([slots[s.ends[0]] if s.ends else -1 for s in segments], np.int32),
+        cursors=_offsets(times),
+        times=np.array([time for _, time in moments], float),
+        horizons=np.array([horizon for own in times for horizon in _horizons(own)], float),
+        first_sample=first_sample,
+    )
+    return schedule, fixed
+
+
+def _fixed_variables(system: System, segments: Sequence[Segment]) -> dict[Expr, Expr]:
+    columns = zip(*(segment.values for segment in segments), strict=True)
+    carried = set(system.carried)
+    return {
+        variable: values[0]
+        for variable, values in zip(system.variables, columns, strict=False)
+        if variable not in carried and values[0].op == "number" and len(set(values)) == 1
+    }
+
+
+def _horizons(times: list[float]) -> list[float]:
+    return (times + [math.inf] * _DENSE_SAMPLES)[_DENSE_SAMPLES:]
+
+
+def _offsets(parts: Sequence[Sequence[object] | np.ndarray]) -> np.ndarray:
+    return np.array([0, *accumulate(map(len, parts))], np.int32)
+
+
+def _joined(tapes: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.zeros((0, COLUMNS), np.int32), *tapes])

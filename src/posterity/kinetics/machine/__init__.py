@@ -1,0 +1,1 @@
+"""Machine code that follows one trajectory in each SIMD lane, traced from Python into LLVM."""

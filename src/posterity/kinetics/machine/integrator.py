@@ -1,0 +1,148 @@
+"""Adaptive steps for ODEs: their size, what is kept of them, and when to give up."""
+
+import math
+
+from posterity.kinetics.layout import FIRST_STATE, RECORD, Field, Register
+from posterity.kinetics.machine import rodas, roots, steady
+from posterity.kinetics.machine.ir import INT, REAL, Value
+from posterity.kinetics.machine.lanes import Lanes
+from posterity.kinetics.status import Status
+
+_FIRST_STEP = 1e-3  # of the way to the first stop
+_SAFETY = 0.9
+_MOST_GROWTH, _MOST_SHRINKAGE = 8.0, 0.1
+_STRETCH = 1.05  # to reach a stop that is just out of reach
+_SMALLEST_PIVOT = 1e-5  # of the shift, which is what a pivot comes to as the step shrinks
+_SMALLEST_STEP = 1e-14  # of the time since the last discontinuity
+_LARGEST_STATE = 1e100
+_RUNAWAY_STATE = 1e9
+
+
+class Integrator:
+    """Steps end on each sample time, except that a step which spans several interpolates them."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self.lanes, self.fn, self.memory = lanes, lanes.fn, lanes.memory
+
+    def start(self, lane: Value, seed: Value) -> None:
+        """Forget the last segment's steps."""
+        own = self.memory.lane(lane)
+        own[Register.STEP] = own[Register.ELAPSED] = 0.0
+        own[Register.GROWTH] = _MOST_GROWTH
+
+    def advance(self) -> None:
+        """Try one step in every lane."""
+        lanes, memory, running = self.lanes, self.memory, self.lanes.running()
+        wanted, h, end = self._choose_step()
+        error = self.fn.variable(self._guarded(rodas.propose(lanes, h)))
+        passed = running & (error.get() <= 1)
+        crossed, fraction = roots.first_crossing(lanes, passed, h, end)
+        end = roots.time_at(lanes, fraction, h, end)
+        interpolating = passed & (crossed | (memory[Register.NEXT] < end))
+        with self.fn.when(interpolating):
+            inside = rodas.interpolation_error(lanes, h).at_least(error.get())
+            error.set(interpolating.where(inside, error.get()))
+        accepted = running & (error.get() <= 1)
+        crossed = crossed & accepted
+
+        self._sample_inside(accepted & (memory[Register.NEXT] < end), h, end)
+        self._cut_short(crossed, fraction)
+        largest = self._keep(accepted)
+        lanes.update(Register.TIME, accepted, end)
+        lanes.update(Register.ELAPSED, accepted, memory[Register.ELAPSED] + h)
+        self._resize(accepted, wanted, h, error.get())
+        self._stop_at_rest(accepted & ~crossed)
+        self._give_up(running, error.get(), largest)
+        broken = crossed | (accepted & (memory[Register.CLOCK] <= end))
+        lanes.update(Register.UNSETTLED, broken, 1.0)
+        lanes.update(Register.ELAPSED, broken, 0.0)
+
+    def _choose_step(self) -> tuple[Value, Value, Value]:
+        """The size that the error allows, the size to take, and the time that it leads to."""
+        memory = self.memory
+        time, step, clock = memory[Register.TIME], memory[Register.STEP], memory[Register.CLOCK]
+        dense = time + step >= memory[Register.HORIZON]
+        stop = dense.where(memory[Register.FINAL], memory[Register.NEXT]).at_most(clock)
+        way = stop - time
+        wanted = (step > 0).where(step, (way < math.inf).where(way, 1.0) * _FIRST_STEP)
+        arrives = way <= wanted * _STRETCH
+        h = arrives.where(way, wanted.at_most(way * 0.5)).at_least(1e-290)
+        return wanted, h, arrives.where(stop, time + h)
+
+    def _guarded(self, error: Value) -> Value:
+        """Pivots are taken in a fixed order, so a step that meets a tiny one is refused."""
+        shift = self.memory[Register.SHIFT]
+        smallness = -self.memory[Register.INVERSE_PIVOTS] * shift * shift
+        return (smallness > _SMALLEST_PIVOT**-2).where(error.at_least(1e3), error)
+
+    def _sample_inside(self, mask: Value, h: Value, end: Value) -> None:
+        fn = self.fn
+        past_states = self.lanes.context.numbers["n_states"] * RECORD + FIRST_STATE
+        for lane in fn.lanes_of(mask):
+            own, size, until = self.memory.lane(lane), h[lane], end[lane]
+            with fn.loop() as (_, done):
+                fn.jump_if(own[Register.NEXT] >= until, done)
+                weights = rodas.weights_at((own[Register.NEXT] - own[Register.TIME]) / size)
+
+                def value_in(slot: Value, own=own, weights=weights) -> Value:  # type: ignore[no-untyped-def]
+                    value = fn.variable(own[slot], wide=False)
+                    with fn.when(slot < past_states):
+                        value.set(rodas.interpolated(own + slot, weights))
+                    return value.get()
+
+                self.lanes.take_sample(lane, value_in)
+
+    def _cut_short(self, crossed: Value, fraction: Value) -> None:
+        with self.fn.when(crossed):
+            weights = rodas.weights_at(fraction)
+            for state in self.lanes.states():
+                at_root = rodas.interpolated(state, weights)
+                state[Field.PROPOSED] = crossed.where(at_root, state[Field.PROPOSED])
+
+    def _keep(self, accepted: Value) -> Value:
+        """Move the states on, and return the size of the largest."""
+        largest = self.fn.variable(0.0)
+        for state in self.lanes.states():
+            value = accepted.where(state[Field.PROPOSED], state[Field.VALUE])
+            state[Field.VALUE] = value
+            largest.set(largest.get().at_least(abs(value)))
+        return largest.get()
+
+    def _resize(self, accepted: Value, wanted: Value, h: Value, error: Value) -> None:
+        memory = self.memory
+        factor = (error < math.inf).where(_rough_power(error, -0.1) * _SAFETY, 0.0)
+        step = h * factor.at_least(_MOST_SHRINKAGE).at_most(memory[Register.GROWTH])
+        # A step that was cut short by a stop says little against the size that was wanted.
+        memory[Register.STEP] = (accepted & (factor > 2)).where(step.at_least(wanted), step)
+        memory[Register.GROWTH] = accepted.where(_MOST_GROWTH, 1.0)
+
+    def _stop_at_rest(self, moved: Value) -> None:
+        memory = self.memory
+        waiting = moved & memory[Register.NEXT].equals(math.inf)
+        waiting = waiting & (memory[Register.CLOCK] > steady.LONGEST_WAIT)
+        with self.fn.when(waiting):
+            arrived = waiting & steady.is_at_rest(self.lanes)
+            self.lanes.update(Register.NEXT, arrived, memory[Register.TIME])
+
+    def _give_up(self, running: Value, error: Value, largest: Value) -> None:
+        memory = self.memory
+        memory[Register.STEPS] = steps = memory[Register.STEPS] + 1
+        elapsed, waiting = memory[Register.ELAPSED], memory[Register.NEXT].equals(math.inf)
+        stalled = memory[Register.STEP] < elapsed * _SMALLEST_STEP + 1e-40
+        stalled = stalled & ~(error <= 1e-3)
+        spent = (steps > memory[Register.STEP_LIMIT]) | (waiting & (elapsed > steady.LONGEST_WAIT))
+        failed = running & (stalled | spent | (largest > _LARGEST_STATE))
+        with self.fn.when(failed):
+            why_stalled = (error < math.inf).where(Status.STEP_TOO_SMALL, Status.NOT_FINITE)
+            why_stalled = (largest > _RUNAWAY_STATE).where(Status.BLOW_UP, why_stalled)
+            why_spent = waiting.where(Status.NO_STEADY_STATE, Status.TOO_MANY_STEPS)
+            why = stalled.where(why_stalled, spent.where(why_spent, Status.BLOW_UP))
+            self.lanes.update(Register.OUTCOME, failed, why)
+
+
+def _rough_power(x: Value, exponent: float) -> Value:
+    """Within 6%: the leading bits of a double are about linear in its logarithm."""
+    one = 1023 << 20
+    leading = (x.cast("bitcast", INT) >> 32).cast("trunc", "i32").cast("sitofp", REAL)
+    scaled = ((leading - one) * exponent + one).cast("fptosi", "i32").cast("sext", INT)
+    return (scaled << 32).cast("bitcast", REAL)

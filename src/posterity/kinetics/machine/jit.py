@@ -1,0 +1,85 @@
+"""LLVM modules into callable machine code for this CPU, by way of the disk cache."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+from posterity.kinetics import cache as disk
+from posterity.kinetics.machine.ir import Module
+
+_LLVM_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Target:
+    """A CPU, by LLVM's names for it and for its features."""
+
+    cpu: str
+    features: str
+
+    @property
+    def register_width(self) -> int:
+        """The number of doubles in a vector register."""
+        present = self.features.split(",")
+        return 8 if "+avx512f" in present else 4 if "+avx" in present else 2
+
+    def machine(self) -> llvm.TargetMachine:
+        """LLVM's code generator for this CPU."""
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        return target.create_target_machine(self.cpu, self.features, opt=2, jit=True)
+
+
+@cache
+def host() -> Target:
+    """The CPU that this process runs on."""
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them.
+        features = ""
+    return Target(llvm.get_host_cpu_name(), features)
+
+
+class Library:
+    """Loaded machine code, which lives as long as this object.
+
+    `write` is called only if the cache has nothing under `identity`, which must determine its result.
+    """
+
+    def __init__(
+        self, target: Target, write: Callable[[], Module], *identity: bytes | str, optimise: bool
+    ) -> None:
+        platform = (llvmlite.__version__, llvm.get_process_triple(), repr(target))
+        key = disk.key(*platform, *identity, packages=("kinetics",))
+        with _LLVM_LOCK:
+            stored = disk.load(key)
+            if stored is None:
+                code = object_code(write(), target.machine(), optimise=optimise)
+                stored = {"code": np.frombuffer(code, np.uint8)}
+                disk.store(key, stored)
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(stored["code"].tobytes()))
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        """Where a function starts."""
+        return self._engine.get_function_address(name)
+
+
+def object_code(module: Module, machine: llvm.TargetMachine, *, optimise: bool) -> bytes:
+    """Compile a module. Straight-line code from a tape has nothing left to optimise."""
+    with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        parsed.verify()
+        if optimise:
+            options = llvm.create_pipeline_tuning_options(speed_level=1)
+            options.loop_unrolling = options.loop_vectorization = False
+            builder = llvm.create_pass_builder(machine, options)
+            builder.getModulePassManager().run(parsed, builder)
+        return machine.emit_object(parsed)

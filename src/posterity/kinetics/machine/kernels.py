@@ -1,0 +1,63 @@
+"""Tapes compiled into straight-line code: the only machine code that is particular to a model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from posterity.kinetics.machine.ir import ADDRESS, REAL, Function, Module, Pointer, Value
+from posterity.kinetics.machine.operations import ON_LANES
+from posterity.kinetics.tape import ARITY, NAMES, number_in
+
+# LLVM's time grows faster than the length of a function, so long tapes are cut into pieces.
+_PIECE = 400
+
+
+def write_kernel(module: Module, name: str, tape: np.ndarray) -> None:
+    """Add a function that runs the tape on the slots at its one argument."""
+    rows = tape.tolist()
+    kept = _kept_in_memory(rows)
+    numbers: dict[int, float] = {}
+    whole = Function(module, name, [ADDRESS])
+    if len(rows) <= _PIECE:
+        _write_piece(whole, rows, kept, numbers)
+        return
+    for start in range(0, len(rows), _PIECE):
+        piece = Function(module, f"{name}_{start}", [ADDRESS])
+        _write_piece(piece, rows[start : start + _PIECE], kept[start : start + _PIECE], numbers)
+        whole.call(piece, *whole.parameters)
+
+
+def _write_piece(
+    fn: Function, rows: Sequence[list[int]], kept: Sequence[bool], numbers: dict[int, float]
+) -> None:
+    memory = Pointer(fn.parameters[0], REAL, wide=True)
+    values: dict[int, Value] = {}
+
+    def read(slot: int) -> Value:
+        if slot in numbers:
+            return fn.coerce(numbers[slot], REAL, True)
+        if slot not in values:
+            values[slot] = memory[slot]
+        return values[slot]
+
+    for (opcode, target, *operands), keep in zip(rows, kept, strict=True):
+        op = NAMES[opcode]
+        if op == "number":
+            numbers[target] = number_in(*operands[:2])
+        else:
+            values[target] = ON_LANES[op](*map(read, operands[: ARITY[op]]))
+            numbers.pop(target, None)
+        if target >= 0 or (keep and op != "number"):
+            memory[target] = read(target)
+
+
+def _kept_in_memory(rows: Sequence[list[int]]) -> list[bool]:
+    """For each instruction, whether a later piece reads its result."""
+    last_reader: dict[int, int] = {}
+    kept = []
+    for index in reversed(range(len(rows))):
+        opcode, target, *operands = rows[index]
+        kept.append(last_reader.pop(target, index) // _PIECE > index // _PIECE)
+        for slot in operands[: ARITY[NAMES[opcode]]]:
+            last_reader.setdefault(slot, index)
+    return kept[::-1]

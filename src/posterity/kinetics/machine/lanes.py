@@ -1,0 +1,86 @@
+"""The lanes as a stepping method sees them: their memory, the model's code, and sampling."""
+
+from collections.abc import Callable, Iterator
+
+from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, Register
+from posterity.kinetics.machine.context import Context
+from posterity.kinetics.machine.interpreter import write_eliminator, write_interpreter
+from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, Function, Operand, Pointer, Value
+from posterity.kinetics.status import Status
+
+
+class Lanes:
+    """Each lane works on one segment for one row of inputs, with a time and step of its own.
+
+    Nothing that a lane computes may depend on its neighbours: code that runs because some lane
+    needs it must leave the other lanes as they were.
+    """
+
+    def __init__(self, fn: Function, context: Value, slots: Value, rows: Value) -> None:
+        self.fn = fn
+        self.context = Context(context)
+        self.memory = Pointer(slots, REAL, wide=True)
+        self.interpreter = write_interpreter(fn.module)
+        self._eliminator = write_eliminator(fn.module)
+        self._rows = Pointer(rows, REAL, wide=True)
+        self.row = fn.variable(0, INT)
+        self.segment = fn.variable(0, INT)
+        self.cursor = fn.variable(0, INT)
+
+    def running(self) -> Value:
+        """Which lanes are under way."""
+        return self.memory[Register.OUTCOME].equals(RUNNING)
+
+    def update(self, slot: int, mask: Value, value: Operand) -> None:
+        """Set a register in some lanes."""
+        self.memory[slot] = mask.where(value, self.memory[slot])
+
+    def states(self) -> Iterator[Pointer]:
+        """Run the body for the record of each state."""
+        for state in self.fn.range(0, self.context.numbers["n_states"]):
+            yield self.memory + (state * RECORD + FIRST_STATE)
+
+    def entries(self, table: str) -> Iterator[tuple[Value, Value]]:
+        """Run the body for each position and entry of a table."""
+        for position in self.fn.range(0, self.context.lengths[table]):
+            yield position, self.context.arrays[table][position]
+
+    def interpret(self, tape: str) -> None:
+        """Run one of the model's tapes."""
+        unused = self.fn.coerce(0, INT, False)
+        start, length = self.context.arrays[tape].address, self.context.lengths[tape]
+        self.fn.call(self.interpreter, self.memory.address, start, length, start, unused, unused)
+
+    def run_kernel(self, name: str) -> None:
+        """Run one of the model's compiled tapes, and then the table that completes it."""
+        kernel = self.context.numbers[f"{name}_kernel"].cast("inttoptr", ADDRESS)
+        self.fn.call(kernel, self.memory.address)
+        table, length = self.context.arrays[f"{name}_table"], self.context.lengths[f"{name}_table"]
+        with self.fn.when(length > 0):
+            self.fn.call(self._eliminator, self.memory.address, table.address, length)
+
+    def row_memory(self, lane: Value) -> Pointer:
+        """The slots of the row of inputs that a lane works for."""
+        row, width = self.row.lane(lane).get(), self.fn.width
+        block = self._rows + row // width * self.context.numbers["block_slots"]
+        return block.lane(row % width)
+
+    def aim_at(self, lane: Value, cursor: Value) -> None:
+        """Make a sample time the lane's next one."""
+        own = self.memory.lane(lane)
+        self.cursor.lane(lane).set(cursor)
+        own[Register.NEXT] = self.context.arrays["times"][cursor]
+        own[Register.HORIZON] = self.context.arrays["horizons"][cursor]
+        own[Register.STEPS] = 0.0
+
+    def take_sample(self, lane: Value, value_in: Callable[[Value], Value]) -> None:
+        """Save a lane's sampled slots, then aim at its next time or finish."""
+        cursor = self.cursor.lane(lane).get()
+        first = self.context.numbers["first_sample"] + cursor * self.context.lengths["sampled"]
+        sample = self.row_memory(lane) + first
+        for position, slot in self.entries("sampled"):
+            sample[position] = value_in(slot)
+        stop = self.context.arrays["cursors"][self.segment.lane(lane).get() + 1]
+        more = cursor + 1 < stop
+        self.memory.lane(lane)[Register.OUTCOME] = more.where(RUNNING, Status.OK)
+        self.aim_at(lane, more.where(cursor + 1, cursor))

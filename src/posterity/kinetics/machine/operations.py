@@ -1,0 +1,115 @@
+"""Each operation of a tape on all lanes at once.
+
+LLVM would call the C library's `exp`, `log` and `pow` once for each lane, so these are written out.
+"""
+
+import math
+import operator
+import struct
+from collections.abc import Callable, Sequence
+
+from posterity.kinetics.machine.ir import INT, INT32, REAL, Operand, Value
+
+_LN2_HIGH = float.fromhex("0x1.62e42feep-1")  # short enough that its multiples are exact
+_LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+
+
+def _bits_of(x: float) -> int:
+    return struct.unpack("q", struct.pack("d", x))[0]
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Horner's rule on the even and the odd terms apart, which halves the wait for each result."""
+    square = x * x
+    halves: list[Operand] = []
+    for terms in (coefficients[0::2], coefficients[1::2]):
+        value: Operand = terms[-1]
+        for coefficient in terms[-2::-1]:
+            value = square * value + coefficient
+        halves.append(value)
+    return x * halves[1] + halves[0]
+
+
+def exp(x: Value) -> Value:
+    """The exponential, to about one unit in the last place."""
+    x = x.at_least(-746.0).at_most(710.0)
+    shifted = x * (1 / math.log(2)) + _ROUNDER
+    doublings = shifted - _ROUNDER
+    rest = x - doublings * _LN2_HIGH - doublings * _LN2_LOW
+    result = 1 + rest * _polynomial(rest, [1 / math.factorial(k) for k in range(1, 14)])
+    # Scaling in two halves reaches both infinity and the subnormal numbers.
+    biased = shifted.cast("bitcast", INT) - (_bits_of(_ROUNDER) - 2 * 1023)
+    half = biased.shifted_down(1)
+    return result * (half << 52).cast("bitcast", REAL) * (biased - half << 52).cast("bitcast", REAL)
+
+
+def log(x: Value) -> Value:
+    """The natural logarithm, to about two units in the last place."""
+    subnormal = x < 2.0**-1022
+    bits = subnormal.where(x * 2.0**54, x).cast("bitcast", INT)
+    exponent = (bits - _bits_of(math.sqrt(0.5))) >> 52
+    mantissa = (bits - (exponent << 52)).cast("bitcast", REAL)
+    doublings = exponent.cast("trunc", INT32).cast("sitofp", REAL) - subnormal.where(54.0, 0.0)
+    s = (mantissa - 1) / (mantissa + 1)
+    series = s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(11)])
+    result = doublings * _LN2_HIGH + (doublings * _LN2_LOW + series)
+    special = x.equals(0).where(-math.inf, (x < 0).where(math.nan, x))
+    return ((x > 0) & (x < math.inf)).where(result, special)
+
+
+def power(x: Value, y: Value) -> Value:
+    """x to the y, with a relative error of about |y ln x| units in the last place."""
+    size = exp(y * log(abs(x)))
+    exact = _is_whole(x) & _is_whole(y) & (y > 0)
+    size = exact.where(size.intrinsic("rint"), size)
+    of_negative = _is_whole(y).where(_is_whole(y * 0.5).where(size, -size), math.nan)
+    return (y.equals(0) | x.equals(1)).where(1.0, (x < 0).where(of_negative, size))
+
+
+def _is_whole(x: Value) -> Value:
+    return x.intrinsic("floor").equals(x)
+
+
+def _true(x: Value) -> Value:
+    return ~x.equals(0)
+
+
+def _from_c(name: str) -> Callable[[Value], Value]:
+    def each_lane(x: Value) -> Value:
+        result = x.fn.variable(x)
+        for lane in x.fn.range(0, x.fn.width):
+            element = result.lane(lane)
+            element.set(x.fn.call_external(name, element.get()))
+        return result.get()
+
+    return each_lane
+
+
+_TRIGONOMETRIC = [a + f + h for a in ("", "a") for f in ("sin", "cos", "tan") for h in ("", "h")]
+
+ON_LANES: dict[str, Callable[..., Value]] = {
+    **{name: _from_c(name) for name in _TRIGONOMETRIC},
+    "gamma": _from_c("tgamma"),
+    "copy": lambda x: x,
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "neg": operator.neg,
+    "abs": abs,
+    "pow": power,
+    "exp": exp,
+    "log": log,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "floor": lambda x: x.intrinsic("floor"),
+    "min": lambda a, b: b.equals(b).where(a.at_most(b), b),
+    "max": lambda a, b: b.equals(b).where(a.at_least(b), b),
+    "lt": lambda a, b: (a < b).where(1.0, 0.0),
+    "le": lambda a, b: (a <= b).where(1.0, 0.0),
+    "eq": lambda a, b: a.equals(b).where(1.0, 0.0),
+    "not": lambda a: _true(a).where(0.0, 1.0),
+    "and": lambda a, b: (_true(a) & _true(b)).where(1.0, 0.0),
+    "or": lambda a, b: (_true(a) | _true(b)).where(1.0, 0.0),
+    "select": lambda condition, yes, no: _true(condition).where(yes, no),
+}

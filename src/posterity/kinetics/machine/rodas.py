@@ -1,0 +1,149 @@
+"""Rodas5P: a stiffly accurate Rosenbrock method of order 5, with an interpolant of order 4.
+
+G. Steinebach, Construction of Rosenbrock–Wanner method Rodas5P and numerical benchmarks within the
+Julia Differential Equations package, BIT Numerical Mathematics 63 (2023). Stage i solves
+
+    (1/(γh) − J) kᵢ = f(t + cᵢh, y + Σ aᵢⱼkⱼ) + Σ Cᵢⱼkⱼ/h + dᵢh ∂f/∂t,
+
+and the last kᵢ estimates the error.
+"""
+
+from collections.abc import Sequence
+
+from posterity.kinetics.layout import Field, Register
+from posterity.kinetics.machine.ir import Operand, Pointer, Value
+from posterity.kinetics.machine.lanes import Lanes
+
+GAMMA = 0.21193756319429014
+# fmt: off
+_NODES = (0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664,
+          1, 1, 1)
+_D = (GAMMA, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069)
+_A = (  # Each later stage adds the newest increment to the argument before it.
+    (),
+    (3.0,),
+    (2.849394379747939, 0.45842242204463923),
+    (-6.954028509809101, 2.489845061869568, -10.358996098473584),
+    (2.8029986275628964, 0.5072464736228206, -0.3988312541770524, -0.04721187230404641),
+    (-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256,
+     0.030198172008377946),
+)
+_C = (
+    (),
+    (-14.155112264123755,),
+    (-17.97296035885952, -2.859693295451294),
+    (147.12150275711716, -1.41221402718213, 71.68940251302358),
+    (165.43517024871676, -0.4592823456491126, 42.90938336958603, -5.961986721573306),
+    (24.854864614690072, -3.0009227002832186, 47.4931110020768, 5.5814197821558125,
+     -0.6610691825249471),
+    (30.91273214028599, -3.1208243349937974, 77.79954646070892, 34.28646028294783,
+     -19.097331116725623, -28.087943162872662),
+    (37.80277123390563, -3.2571969029072276, 112.26918849496327, 66.9347231244047,
+     -40.06618937091002, -54.66780262877968, -9.48861652309627),
+)
+_DENSE = (
+    (*_A[-1], 1.0, 1.0, 1.0),
+    (25.948786856663858, -2.5579724845846235, 10.433815404888879, -2.3679251022685204,
+     0.524948541321073, 1.1241088310450404, 0.4272876194431874, -0.17202221070155493),
+    (-9.91568850695171, -0.9689944594115154, 3.0438037242978453, -24.495224566215796,
+     20.176138334709044, 15.98066361424651, -6.789040303419874, -6.710236069923372),
+    (11.419903575922262, 2.8879645146136994, 72.92137995996029, 80.12511834622643,
+     -52.072871366152654, -59.78993625266729, -0.15582684282751913, 4.883087185713722),
+)
+# fmt: on
+_STAGES = len(_NODES)
+
+
+def propose(lanes: Lanes, h: Value) -> Value:
+    """Take a step into each state's `PROPOSED`. Returns the mean square of error over tolerance."""
+    memory, time, inverse = lanes.memory, lanes.memory[Register.TIME], 1 / h
+    memory[Register.SHIFT] = inverse * (1 / GAMMA)
+    lanes.run_kernel("factor")
+    for stage in range(_STAGES):
+        slope_weight = h * _D[stage] if stage < len(_D) else None
+        for state in lanes.states():
+            _prepare_stage(state, stage, inverse, slope_weight)
+        memory[Register.STAGE_TIME] = time + h * _NODES[stage]
+        lanes.run_kernel("stage")
+    error = _MeanSquare(lanes)
+    for state in lanes.states():
+        last = state[Field.SOLVED]
+        state[Field.INCREMENTS + _STAGES - 1] = last
+        state[Field.PROPOSED] = state[Field.STAGE] + last
+        error.add(state)
+    return error.result()
+
+
+def weights_at(fraction: Operand) -> list[Operand]:
+    """The weight of each increment in the state at this fraction of the step."""
+    rest = 1 - fraction
+    return [
+        fraction * (b + rest * (p + fraction * (q + fraction * r)))
+        for b, p, q, r in zip(*_DENSE, strict=True)
+    ]
+
+
+def interpolated(state: Pointer, weights: Sequence[Operand]) -> Value:
+    """A state inside the step just proposed."""
+    return state[Field.VALUE] + _weighted(_increments(state, _STAGES), weights)
+
+
+def interpolation_error(lanes: Lanes, h: Value) -> Value:
+    """As `propose` returns it, for the middle of the step.
+
+    A stiff state can be right at both ends of a step and wrong between them. The interpolant's
+    defect, passed through the step's own matrix, is about that error.
+    """
+    slopes = [b + q / 4 + r / 4 for b, _, q, r in zip(*_DENSE, strict=True)]
+    inverse = -1 / h
+    for state in lanes.states():
+        state[Field.STAGE] = interpolated(state, weights_at(0.5))
+        state[Field.SOLVED] = _weighted(_increments(state, _STAGES), slopes) * inverse
+    lanes.memory[Register.STAGE_TIME] = lanes.memory[Register.TIME] + h * 0.5
+    lanes.run_kernel("stage")
+    error = _MeanSquare(lanes)
+    for state in lanes.states():
+        error.add(state)
+    return error.result()
+
+
+def _prepare_stage(state: Pointer, stage: int, inverse: Value, slope_weight: Value | None) -> None:
+    source = None if slope_weight is None else state[Field.TIME_SLOPE] * slope_weight
+    if stage == 0:
+        assert source is not None
+        state[Field.STAGE], state[Field.SOLVED] = state[Field.VALUE], source
+        return
+    increments = [*_increments(state, stage - 1), state[Field.SOLVED]]
+    state[Field.INCREMENTS + stage - 1] = increments[-1]
+    if stage < len(_A):
+        state[Field.STAGE] = state[Field.VALUE] + _weighted(increments, _A[stage])
+    else:
+        state[Field.STAGE] = state[Field.STAGE] + increments[-1]
+    coupling = _weighted(increments, _C[stage]) * inverse
+    state[Field.SOLVED] = coupling if source is None else coupling + source
+
+
+def _increments(state: Pointer, count: int) -> list[Value]:
+    return [state[Field.INCREMENTS + stage] for stage in range(count)]
+
+
+def _weighted(values: Sequence[Value], weights: Sequence[Operand]) -> Value:
+    terms = [value * weight for value, weight in zip(values, weights, strict=True)]
+    return sum(terms[1:], terms[0])
+
+
+class _MeanSquare:
+    """Of each state's `SOLVED` over its tolerance."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self._rtol, self._atol = lanes.memory[Register.RTOL], lanes.memory[Register.ATOL]
+        self._count = lanes.context.numbers["n_states"].at_least(1).cast("sitofp", "double")
+        self._sum = lanes.fn.variable(0.0)
+
+    def add(self, state: Pointer) -> None:
+        size = abs(state[Field.PROPOSED]).at_least(abs(state[Field.VALUE]))
+        ratio = state[Field.SOLVED] / (size * self._rtol + self._atol)
+        self._sum.set(self._sum.get() + ratio * ratio)
+
+    def result(self) -> Value:
+        return self._sum.get() * (1 / self._count)

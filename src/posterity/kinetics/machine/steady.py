@@ -1,0 +1,30 @@
+"""When a trajectory counts as being at rest."""
+
+from posterity.kinetics.layout import Field, Register
+from posterity.kinetics.machine.ir import BOOL, Value
+from posterity.kinetics.machine.lanes import Lanes
+
+LONGEST_WAIT = 1e18
+
+# Rounding leaves relative rates of about 1e-16 times the fastest rate constant.
+_ABOVE_ROUNDING = 1e-14
+_STRICTEST_RATE, _LOOSEST_RATE = 1e-15, 1e-9
+# Growth by a power of time has a relative rate that fades too, but not against the time gone by.
+_CHANGE_IN_ELAPSED_TIME = 1e-4
+
+
+def is_at_rest(lanes: Lanes) -> Value:
+    """Whether every state's relative rate was negligible in the step just taken.
+
+    The rates are those of the first stage, in which the fast modes are damped.
+    """
+    memory = lanes.memory
+    rate = (memory[Register.FASTEST] * _ABOVE_ROUNDING).at_least(_STRICTEST_RATE)
+    rate = rate.at_most(_LOOSEST_RATE).at_most(_CHANGE_IN_ELAPSED_TIME / memory[Register.ELAPSED])
+    allowed = rate / memory[Register.SHIFT]
+    floor = memory[Register.ATOL] / memory[Register.RTOL]
+    at_rest = lanes.fn.variable(1, BOOL)
+    for state in lanes.states():
+        slow = abs(state[Field.INCREMENTS]) <= allowed * (abs(state[Field.VALUE]) + floor)
+        at_rest.set(at_rest.get() & slow)
+    return at_rest.get()

@@ -1,0 +1,64 @@
+"""A model with its experiments as plain arrays, the same on every CPU."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from posterity.kinetics.tape import COLUMNS
+
+
+def _empty_tape() -> np.ndarray:
+    return np.zeros((0, COLUMNS), np.int32)
+
+
+def _empty_table() -> np.ndarray:
+    return np.zeros(0, np.int32)
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """What a lane does to follow one trajectory. Slots are those of `layout`."""
+
+    stochastic: bool
+    n_states: int
+    n_slots: int
+    loaded: np.ndarray  # slots filled at the start of a segment
+    sampled: np.ndarray  # slots saved at each sample time
+    carried: np.ndarray  # slots saved at the end, for the next period
+    watched: np.ndarray  # records of the states that `watch` reads
+    fire: np.ndarray  # tape: execute at most one event
+    refresh: np.ndarray  # tape: switches, the clock, and all that is constant during steps
+    watch: np.ndarray  # tape: has a switch been crossed?
+    stage: np.ndarray  # compiled tape: one Rosenbrock stage, or one jump
+    factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: the Jacobian
+    # The parts of `stage` and `factor` that are too long to compile, as elimination tables.
+    stage_table: np.ndarray = field(default_factory=_empty_table)
+    factor_table: np.ndarray = field(default_factory=_empty_table)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The segments to be solved for each vector of inputs, and how results are read from them.
+
+    Slots are those of that vector's own memory, which starts with the inputs. Segments are sorted
+    into levels, each of which needs only the levels before it.
+    """
+
+    inputs: np.ndarray
+    dynamic_inputs: np.ndarray
+    n_slots: int
+    n_readings: int
+    n_formulas: int
+    level_segments: np.ndarray  # where each level starts among the segments
+    level_tapes: np.ndarray  # and in `prepare`
+    prepare: np.ndarray  # tape: the segments' start values
+    readout: np.ndarray  # tape: the readings
+    starts: np.ndarray
+    handovers: np.ndarray
+    finals: np.ndarray
+    sources: np.ndarray  # (segments, loaded) slots of the start values
+    ends: np.ndarray  # the first slot for a segment's carried values, or -1
+    cursors: np.ndarray  # where each segment starts in `times`
+    times: np.ndarray
+    horizons: np.ndarray
+    first_sample: int  # slot; the samples follow in the order of `times`

@@ -1,0 +1,142 @@
+"""The entry point: a model and its experiments, solved for many vectors of inputs at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from posterity.errors import InputError
+from posterity.kinetics.design import Design
+from posterity.kinetics.layout import Register
+from posterity.kinetics.lowering import lower
+from posterity.kinetics.machine.engine import Engine
+from posterity.kinetics.model import Model
+from posterity.kinetics.program import Dynamics, Schedule
+
+RTOL = 1e-6
+ATOL = 1e-10
+
+MOST_STEPS = 100_000
+"""Between two sample times, at the default `rtol`. Tighter tolerances get more in proportion."""
+MOST_JUMPS = 10_000_000
+"""Between two sample times of a stochastic trajectory."""
+
+
+class Solver:
+    """A `Design` compiled for a `Model`.
+
+    The result for a row of inputs is the same, bit for bit, whatever the batch and the number of
+    threads. A pickled solver holds no machine code, and compiles again on the CPU that loads it.
+    """
+
+    def __init__(self, dynamics: Dynamics, schedule: Schedule) -> None:
+        self._dynamics, self._schedule = dynamics, schedule
+
+    @classmethod
+    def build(cls, model: Model, design: Design, dynamics: str = "deterministic") -> Solver:
+        """Prepare ODEs ("deterministic") or Gillespie's method ("stochastic")."""
+        if dynamics not in ("deterministic", "stochastic"):
+            raise InputError(f"dynamics must be 'deterministic' or 'stochastic', not {dynamics!r}")
+        return cls(*lower(model, design, stochastic=dynamics == "stochastic"))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the columns that `run` takes."""
+        return tuple(self._schedule.inputs.tolist())
+
+    @property
+    def dynamic_inputs(self) -> tuple[str, ...]:
+        """The inputs that reach the dynamics. The others enter the outputs alone."""
+        return tuple(self._schedule.dynamic_inputs.tolist())
+
+    @property
+    def n_states(self) -> int:
+        """How many states are solved for. Those that no output depends on are left out."""
+        return self._dynamics.n_states
+
+    def run(
+        self,
+        inputs: np.ndarray,
+        rtol: float | None = None,
+        atol: float | None = None,
+        threads: int = 1,
+        seeds: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Values (rows, readings, formulas) and a `Status` for each row of inputs.
+
+        A row that fails is all NaN. Stochastic dynamics need `seeds`, an integer for each row.
+        """
+        inputs = np.asarray(inputs, np.float64)
+        if inputs.ndim != 2 or inputs.shape[1] != len(self._schedule.inputs):
+            raise InputError(f"inputs must have shape (n, {len(self.inputs)}), not {inputs.shape}")
+        if threads < 1:
+            raise InputError(f"threads must be at least 1, not {threads}")
+        n, engine = len(inputs), self._engine
+        settings, row_seeds = self._settings(rtol, atol), self._seeds(seeds, n)
+        values = np.empty((n, self._schedule.n_readings, self._schedule.n_formulas))
+        status = np.empty(n, np.int64)
+
+        def solve(rows: slice) -> None:
+            status[rows] = engine.solve(inputs[rows], row_seeds[rows], values[rows], settings)
+
+        chunks = _chunks(n, engine.chunk_rows, engine.width, threads)
+        if threads == 1 or len(chunks) < 2:
+            list(map(solve, chunks))
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(solve, chunks))
+        return values, status
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """All of the solver, free of pickle and the same on every CPU."""
+        return {
+            f"{type(part).__name__}.{name}": np.asarray(value)
+            for part in (self._dynamics, self._schedule)
+            for name, value in vars(part).items()
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Solver:
+        """The inverse of `to_arrays`. The arrays are a program: take them from no one else."""
+
+        def restored(part: Any) -> Any:
+            values = (arrays[f"{part.__name__}.{field.name}"] for field in fields(part))
+            return part(*(value if value.ndim else value.item() for value in values))
+
+        return cls(restored(Dynamics), restored(Schedule))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Solver, (self._dynamics, self._schedule)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine(self._dynamics, self._schedule)
+
+    def _settings(self, rtol: float | None, atol: float | None) -> dict[int, float]:
+        rtol, atol = RTOL if rtol is None else rtol, ATOL if atol is None else atol
+        if not 1e-14 <= rtol < 1:
+            raise InputError(f"rtol must be at least 1e-14 and below 1, not {rtol}")
+        if not 0 < atol < math.inf:
+            raise InputError(f"atol must be positive and finite, not {atol}")
+        steps = MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / rtol, 1) ** 0.2
+        return {Register.RTOL: rtol, Register.ATOL: atol, Register.STEP_LIMIT: steps}
+
+    def _seeds(self, seeds: np.ndarray | None, n: int) -> np.ndarray:
+        if seeds is None and not self._dynamics.stochastic:
+            return np.zeros(n, np.uint64)
+        if seeds is None or np.shape(seeds) != (n,):
+            raise InputError(f"seeds must hold an integer for each of the {n} rows")
+        return np.ascontiguousarray(seeds, np.uint64)
+
+
+def _chunks(n: int, most_rows: int, width: int, threads: int) -> list[slice]:
+    """Equal parts, as many for each thread, in whole blocks of lanes."""
+    parts = max(math.ceil(n / (most_rows * threads)), 1) * threads
+    size = max(math.ceil(n / (parts * width)), 1) * width
+    return [slice(start, start + size) for start in range(0, n, size)]

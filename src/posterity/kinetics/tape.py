@@ -1,0 +1,81 @@
+"""Formulas as straight-line programs over slots: the form that is stored, and run or compiled.
+
+A tape is an int32 array with a row (opcode, target, a, b, c) for each instruction. `number` keeps
+its double in the bits of a and b, and `emit` writes slot a to column `target` of the results.
+"""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from posterity.kinetics.expressions import OPERATIONS, Expr, in_order
+
+NAMES = ("number", "copy", "emit", *OPERATIONS)
+OPCODES = {name: code for code, name in enumerate(NAMES)}
+_BINARY = ("add", "sub", "mul", "div", "pow", "min", "max", "lt", "le", "eq", "and", "or")
+ARITY = dict.fromkeys(NAMES, 1) | dict.fromkeys(_BINARY, 2) | {"number": 0, "select": 3}
+COLUMNS = 5
+
+
+def assemble(assignments: Sequence[tuple[int, Expr]], slots: Mapping[Expr, int]) -> np.ndarray:
+    """A tape that writes formulas to slots, as if all at once. It reads the nodes in `slots`."""
+    nodes = in_order((formula for _, formula in assignments), slots)
+    last_use = {arg: index for index, node in enumerate(nodes) for arg in node.args}
+    last_use |= {formula: len(nodes) for _, formula in assignments}
+    busy_until = {slots[node]: index for node, index in last_use.items() if node in slots}
+    targets = defaultdict(list)
+    for slot, formula in assignments:
+        targets[formula].append(slot)
+
+    place = {node: slots[node] for node in last_use if node in slots}
+    temporaries = _Temporaries()
+    rows = []
+    # A value that is only moved could be overwritten before the move.
+    written = {slot for slot, _ in assignments}
+    for node in targets:
+        if node in slots and slots[node] in written:
+            place[node] = temporaries.take()
+            rows.append(_row("copy", place[node], [slots[node]]))
+    for index, node in enumerate(nodes):
+        operands = [place[arg] for arg in node.args]
+        temporaries.release(
+            place[arg] for arg in node.args if last_use[arg] == index and arg not in slots
+        )
+        free = [slot for slot in targets.get(node, ()) if busy_until.get(slot, 0) <= index]
+        place[node] = free[0] if free else temporaries.take()
+        if node.op == "number":
+            operands = list(struct.unpack("ii", struct.pack("d", node.value)))
+        rows.append(_row(node.op, place[node], operands))
+    rows += [_row("copy", slot, [place[f]]) for slot, f in assignments if place[f] != slot]
+    return np.array(rows, np.int32).reshape(-1, COLUMNS)
+
+
+def number_in(low: int, high: int) -> float:
+    """The double that a `number` instruction holds."""
+    return struct.unpack("d", struct.pack("ii", low, high))[0]
+
+
+def temporaries_in(*tapes: np.ndarray) -> int:
+    """How many slots below zero the tapes use."""
+    return max(-int(tape[:, 1].min(initial=0)) for tape in tapes)
+
+
+def _row(op: str, target: int, operands: Sequence[int]) -> tuple[int, ...]:
+    return (OPCODES[op], target, *operands, 0, 0)[:COLUMNS]
+
+
+class _Temporaries:
+    def __init__(self) -> None:
+        self._free: list[int] = []
+        self._lowest = 0
+
+    def take(self) -> int:
+        if self._free:
+            return self._free.pop()
+        self._lowest -= 1
+        return self._lowest
+
+    def release(self, slots: Iterable[int]) -> None:
+        self._free.extend(dict.fromkeys(slots))
