@@ -2,5 +2,7 @@
 
 from posterity.simulation.problem import Layout, Problem
 from posterity.simulation.runner import Runner
+from posterity.simulation.shards import Shards
+from posterity.simulation.store import Store
 
-__all__ = ["Layout", "Problem", "Runner"]
+__all__ = ["Layout", "Problem", "Runner", "Shards", "Store"]

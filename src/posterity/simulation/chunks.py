@@ -4,6 +4,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from posterity.arrays import Floats
 from posterity.simulation.streams import Key
 
@@ -70,6 +73,24 @@ class Outcome:
     @property
     def stop(self) -> int:
         return self.start + len(self.values)
+
+    def part(self, start: int, stop: int) -> "Outcome":
+        reasons = {row: reason for row, reason in self.reasons.items() if start <= row < stop}
+        return Outcome(start, self.values[start - self.start : stop - self.start], reasons)
+
+
+def spans(rows: NDArray[np.bool_], first: int) -> list[tuple[int, int]]:
+    """The (start, stop) of each run of true rows, of which the first has the number `first`."""
+    if rows.all():
+        return [(first, first + len(rows))]
+    edges = np.flatnonzero(np.diff(rows, prepend=False, append=False)) + first
+    return [(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
+
+
+def agree(first: Floats, second: Floats, rtol: float = 1e-7) -> bool:
+    """Whether two runs gave the same values, up to rounding, where neither failed."""
+    scale = np.abs(first[np.isfinite(first)]).max(initial=0)
+    return not (np.abs(first - second) > rtol * (np.abs(first) + 1e-3 * scale)).any()
 
 
 def timed(run: Callable[[Chunk], Outcome], chunk: Chunk) -> Outcome:

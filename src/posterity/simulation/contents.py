@@ -9,6 +9,7 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import itertools
 import random
 import site
 import sys
@@ -95,6 +96,8 @@ def _parts(value: Any, homes: set[str]) -> list[Any]:
             return [value.__name__]
         case type():
             return _class_parts(value, homes)
+        case itertools.count():
+            return [repr(value)]
         case property():
             return [value.fget]
         case functools.partial():

@@ -42,6 +42,8 @@ class FailureLog:
 
     calls: int = 0
     failed: int = 0
+    reused: int = 0
+    """How many of the calls were answered from the store or from a file."""
     reasons: Counter[str] = field(default_factory=Counter)
     records: list[Failure] = field(default_factory=list)
     traceback: str = ""

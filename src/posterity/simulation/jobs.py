@@ -72,7 +72,7 @@ class _Seeding:
             outcome = _Calls(job, chunk, marker, self.others).run()
             if not self.needed:
                 states = self.others.states()
-                self.others.seed(chunk.key, *marker)
+                self.others.seed(chunk.key, marker[0], marker[1])
                 self.needed = self.others.have_moved(states)
             return outcome
 

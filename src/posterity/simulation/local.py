@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 
 from posterity.simulation.chunks import Chunk, Outcome, timed
 from posterity.simulation.jobs import Job
-from posterity.simulation.schedule import SHORTEST_CHUNK, Schedule
+from posterity.simulation.schedule import Schedule
 
 if TYPE_CHECKING:
     from posterity.simulation.workers import Assignment, Worker
 
 _PATIENCE = 1.0
 """Seconds of work after which more processes are worth their start-up."""
-_WORTH_A_THREAD = 0.0004
+_WORTH_A_THREAD = 0.0006
+_WORTH_A_PROCESS = 0.002
 _MOST_THREADS = 1024
 
 log = logging.getLogger("posterity")
@@ -53,7 +54,7 @@ class Local:
 
     def drain(self, schedule: Schedule) -> None:
         request = schedule.request
-        worthwhile = SHORTEST_CHUNK if self._uses_processes else _WORTH_A_THREAD
+        worthwhile = _WORTH_A_PROCESS if self._uses_processes else _WORTH_A_THREAD
         if schedule.seconds > worthwhile and request.grid.after(request.start) < request.stop:
             schedule.lanes = min(self._lanes, schedule.rows)
         workers: list[Worker] = []

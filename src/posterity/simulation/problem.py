@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from posterity.priors import Prior
 
 _BATCH_SIZE = 1000
-_COMPILED_BATCH_SIZE = 250
+_COMPILED_BATCH_SIZE = 500
 _MOST_BATCH_VALUES = 2**23
 
 log = logging.getLogger("posterity")

@@ -1,16 +1,21 @@
 """Runs a problem's simulator and likelihood, seeded and counted."""
 
 import functools
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from posterity.arrays import Floats, Seed, as_count, generator
-from posterity.simulation.chunks import Chunk, Grid
+from posterity.simulation import shards
+from posterity.simulation.chunks import Chunk, Grid, Outcome
+from posterity.simulation.contents import digest
 from posterity.simulation.failures import FailureLog
 from posterity.simulation.jobs import Job
+from posterity.simulation.parquet import short_hash
 from posterity.simulation.problem import Problem
-from posterity.simulation.service import Placement, Service
+from posterity.simulation.service import Filing, Placement, Service
+from posterity.simulation.shards import Shards
 from posterity.simulation.streams import Key
 
 if TYPE_CHECKING:
@@ -18,6 +23,8 @@ if TYPE_CHECKING:
 
 _PRIOR_BLOCK = 4096
 _UNLIMITED = 2**62
+_WORTH_STORING = 100
+"""The nominal microseconds above which a compiled likelihood is stored."""
 
 
 class Runner:
@@ -54,7 +61,9 @@ class Runner:
         self.likelihood_failures = FailureLog()
         self._placement = Placement(self.workers, timeout, client, isolate)
         self._stops_early = stops_early
-        self._store, self._given, self._stream = store, given, stream
+        self._store = store
+        self._shelf = f"{stream}-{'seed' if isinstance(seed, np.random.Generator) else seed}"
+        self._given = given or (np.empty((0, problem.prior.dim)), np.empty((0, *problem.x_shape)))
         self._seed = int(generator(seed, stream).integers(2**63))
         self._calls = 0
         self._drawn = 0
@@ -84,13 +93,27 @@ class Runner:
         They are the same for every method, and a larger budget only adds to them.
         """
         self._check_budget(n)
-        start = self._drawn
-        request = Chunk(self._key("prior"), self._grid(True), start, self._prior(start, start + n))
-        x = self._simulations.answer(request, None, self.deadline, self._later(n))
-        if n and self.remaining == 0:
-            self._simulations.refuse_if_hopeless(is_last=True)
-        self._drawn += len(x)
-        return request.theta[: len(x)], x
+        given = self._take_given(n)
+        theta, x = self._simulate_prior(n - len(given[0])) if len(given[0]) < n else given
+        if 0 < len(given[0]) < n:
+            theta, x = np.concatenate([given[0], theta]), np.concatenate([given[1], x])
+        return theta, x
+
+    def prior_shards(self, n: int) -> Shards:
+        """The pairs of `from_prior(n)`. Past 256 MiB they wait on disk, in parts of 64 MiB."""
+        row_bytes = 8 * (self.problem.prior.dim + math.prod(self.problem.x_shape))
+        on_disk = n * row_bytes > shards.MEMORY_BYTES
+        result = Shards(on_disk, None if self._store is None else self._store.root)
+        count = -(-n * row_bytes // shards.SHARD_BYTES) if on_disk else 1
+        size, first = -(-n // count), self._drawn
+        while result.rows < n:
+            stop = self._grid(True).ceil(first + result.rows + size) - first
+            wanted = min(stop, n) - result.rows
+            theta, x = self.from_prior(wanted)
+            result.append(theta, x)
+            if len(theta) < wanted:
+                break
+        return result
 
     def simulate(self, theta: Floats) -> Floats:
         """Summarised simulations, shaped (n, *problem.x_shape). A failure is NaN throughout."""
@@ -104,7 +127,13 @@ class Runner:
     def log_likelihood(self, theta: Floats) -> Floats:
         """The log likelihood of each row; never NaN."""
         grid = Grid() if self.problem.compiled else self._grid()
-        values = self._likelihoods.answer(Chunk((0, 0), grid, 0, np.asarray(theta, np.float64)))
+        request = Chunk((0, 0), grid, 0, np.asarray(theta, np.float64))
+        filing = None
+        if self._store is not None and (self.problem.work or math.inf) > _WORTH_STORING:
+            name = short_hash(self._likelihood_version, request.theta)
+            filing = Filing(self._store.shelf("likelihoods"), name)
+        later = 0 if self.limit is None else max(self.remaining - self.evaluations, 0)
+        values = self._likelihoods.answer(request, filing, later=later)
         values[np.isnan(values)] = -np.inf
         return values
 
@@ -112,14 +141,36 @@ class Runner:
         self._check_budget(len(theta))
         self._calls += 1
         request = Chunk(self._key("call", self._calls), self._grid(), 0, np.asarray(theta, float))
-        return service.answer(request, None, later=self._later(len(theta)))
+        filing = self._filing("proposed", request.key, request.theta, service.job.summary is None)
+        return service.answer(request, filing, later=self._later(len(theta)))
+
+    def _take_given(self, n: int) -> tuple[Floats, Floats]:
+        theta, x = (array[:n] for array in self._given)
+        self._given = self._given[0][n:], self._given[1][n:]
+        self.failures.add(theta, Outcome(0, x))
+        self.failures.reused += len(theta)
+        return theta.copy(), x.copy()
+
+    def _simulate_prior(self, n: int) -> tuple[Floats, Floats]:
+        start = self._drawn
+        request = Chunk(self._key("prior"), self._grid(True), start, self._prior(start, start + n))
+        filing = self._filing("prior", request.key)
+        x = self._simulations.answer(request, filing, self.deadline, self._later(n))
+        self._simulations.refuse_if_hopeless(is_last=self.remaining == 0)
+        self._drawn += len(x)
+        return request.theta[: len(x)], x
+
+    def _filing(self, proposal: str, *identity: Any) -> Filing | None:
+        if self._store is None:
+            return None
+        return Filing(self._store.shelf(f"{self._shelf}-{proposal}"), short_hash(*identity))
 
     def _check_budget(self, n: int) -> None:
         if n > self.remaining:
             raise RuntimeError("a method asked for more simulations than its budget")
 
     def _later(self, n: int) -> int:
-        return 0 if self.limit is None else self.remaining - n
+        return 0 if self.limit is None else max(self.remaining - n, 0)
 
     def _key(self, *labels: str | int) -> Key:
         first, second = generator(self._seed, *labels).integers(2**63, size=2).tolist()
@@ -136,6 +187,12 @@ class Runner:
             low, high = max(first, start), min(first + _PRIOR_BLOCK, stop)
             theta[low - start : high - start] = block[low - first : high - first]
         return theta
+
+    @functools.cached_property
+    def _likelihood_version(self) -> str:
+        problem = self.problem
+        is_known = problem.compiled or problem.version is not None
+        return digest(problem.observed, None if is_known else problem.likelihood)
 
     @functools.cached_property
     def _simulations(self) -> Service:

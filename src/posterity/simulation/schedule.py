@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 
 from posterity.simulation.chunks import Chunk, Outcome
 
-SHORTEST_CHUNK = 0.002
-"""Seconds below which handing out a chunk costs more than it gains."""
+_SHORTEST_CHUNK = 0.02
 _CHUNK_SECONDS = 0.25
 _LONGEST_CHUNK = 10.0
 _GROWTH = 4
@@ -46,7 +45,7 @@ class Pace:
             # A long run takes longer chunks, and so writes fewer files.
             seconds = min(max(_CHUNK_SECONDS, self.busy / lanes / 100), _LONGEST_CHUNK)
             most = min(most, int(seconds / self.row_seconds))
-        least = int(SHORTEST_CHUNK / self.row_seconds)
+        least = int(_SHORTEST_CHUNK / self.row_seconds)
         even = left if lanes == 1 else min(share, max(least, left // (2 * lanes)))
         return max(1, min(most, even))
 

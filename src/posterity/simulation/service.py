@@ -2,17 +2,19 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posterity.arrays import Floats
+from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
-from posterity.simulation.chunks import Chunk, Outcome
+from posterity.simulation.chunks import Chunk, Outcome, agree, spans
 from posterity.simulation.failures import FailureLog, HopelessError
 from posterity.simulation.jobs import Job
 from posterity.simulation.local import Local
+from posterity.simulation.parquet import Segment
 from posterity.simulation.progress import Bar, announce_total
 from posterity.simulation.schedule import Pace, Schedule
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from posterity.simulation.store import Shelf
 
 _FIRST_COMPILED_ROWS = 512
+_ROWS_TO_CONVICT = 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,14 @@ class Placement:
     """Whether a simulator gets a process of its own even when that gains no time."""
 
 
+@dataclass(frozen=True)
+class Filing:
+    """Where in the store a request belongs, and under which name."""
+
+    shelf: "Shelf"
+    name: str
+
+
 @dataclass
 class Service:
     """One job, with its workers, its pace and its failures."""
@@ -42,10 +53,9 @@ class Service:
     parameters: tuple[str, ...]
     failures: FailureLog
     stops_early: bool = True
-    reused: int = 0
     _backend: Any = None
     _has_announced: bool = False
-    _pace: Pace = field(init=False)
+    _held_back: list[tuple["Shelf", Segment]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         row_values = math.prod(self.job.value_shape) + len(self.parameters)
@@ -54,7 +64,7 @@ class Service:
     def answer(
         self,
         request: Chunk,
-        shelf: "Shelf | None" = None,
+        filing: Filing | None = None,
         deadline: float | None = None,
         later: int = 0,
     ) -> Floats:
@@ -70,49 +80,80 @@ class Service:
             values[rows], missing[rows] = outcome.values, False
             self.failures.add(request.theta[rows], outcome)
 
-        if shelf is not None:
-            for outcome in shelf.read(request, self.job.value_shape, self.placement.timeout):
-                accept(outcome)
-                self.reused += len(outcome.values)
+        def receive(outcome: Outcome) -> None:
+            accept(outcome)
+            if filing is not None:
+                self._keep(filing, request.part(outcome.start, outcome.stop).theta, outcome)
+            self.refuse_if_hopeless()
+
+        if filing is not None:
+            for stored in filing.shelf.read(filing.name, request, self.placement.timeout):
+                self._verify(filing.shelf, request, stored)
+                accept(stored)
+                self.failures.reused += len(stored.values)
         if missing.any():
-            self._compute(request, _gaps(missing, request.start), accept, shelf, deadline, later)
+            gaps = deque(spans(missing, request.start))
+            self._drain_in_view(Schedule(request, gaps, self._pace, receive, deadline), later)
         return values[: np.argmax(missing)] if missing.any() else values
 
     def refuse_if_hopeless(self, is_last: bool = False) -> None:
         if self.stops_early and self.failures.is_hopeless(is_last):
             raise HopelessError(self.failures.describe(self.job.name, self.parameters))
 
-    def _compute(
-        self,
-        request: Chunk,
-        gaps: deque[tuple[int, int]],
-        accept: Any,
-        shelf: "Shelf | None",
-        deadline: float | None,
-        later: int,
-    ) -> None:
+    def _keep(self, filing: Filing, theta: Floats, outcome: Outcome) -> None:
+        """Until something has worked, failures may be the machine's, and are not stored."""
+        kept = theta.copy() if self.job.is_simulator else None
+        self._held_back.append((filing.shelf, Segment(filing.name, kept, outcome)))
+        while self._held_back and self.failures.failed < self.failures.calls:
+            shelf, segment = self._held_back.pop(0)
+            shelf.write(segment)
+
+    def _verify(self, shelf: "Shelf", request: Chunk, stored: Outcome) -> None:
+        """Repeat one stored call: the fingerprint cannot see files and programs that it uses."""
+        store, name = shelf.store, self.job.name
+        if store.is_trusted or name in store.verified or failed_rows(stored.values[:1]).all():
+            return
+        store.verified.add(name)
+
+        def repeat(rows: int) -> Floats:
+            stop = min(request.grid.ceil(stored.start + rows), stored.stop)
+            return self._compute(request.part(stored.start, stop))
+
+        if agree(again := repeat(1), stored.values[: len(again)]):
+            return
+        # A simulator with randomness of its own differs from itself too, which proves nothing.
+        first, second = repeat(_ROWS_TO_CONVICT), repeat(_ROWS_TO_CONVICT)
+        if agree(first, second) and not agree(first, stored.values[: len(first)]):
+            raise InputError(
+                f"{name} no longer gives the values stored in {store.folder}: a file "
+                "or a program that it uses has changed. Delete that folder, or choose another"
+            )
+
+    def _compute(self, request: Chunk) -> Floats:
+        outcomes: list[Outcome] = []
+        gaps = deque([(request.start, request.stop)])
+        self._drain(Schedule(request, gaps, self._pace, outcomes.append))
+        return np.concatenate([each.values for each in sorted(outcomes, key=lambda o: o.start)])
+
+    def _drain_in_view(self, schedule: Schedule, later: int) -> None:
         label = "simulations" if self.job.is_simulator else "likelihoods"
+        bar, pace = Bar(label, schedule.rows), self._pace
+        receive: Callable[[Outcome], None] = schedule.receive
 
-        def receive(outcome: Outcome) -> None:
-            accept(outcome)
-            self.refuse_if_hopeless()
-            if shelf is not None:
-                shelf.write(request.part(outcome.start, outcome.stop), outcome)
+        def receive_and_show(outcome: Outcome) -> None:
+            receive(outcome)
             bar.advance(len(outcome.values))
-            if self.job.is_simulator and not self._has_announced:
-                pace, rows = self._pace, bar.left + later
-                self._has_announced = announce_total(
-                    label, rows, pace.row_seconds, pace.busy, schedule.lanes
-                )
+            self._has_announced = self._has_announced or announce_total(
+                label, bar.left + later, pace.row_seconds, pace.busy, schedule.lanes
+            )
 
-        schedule = Schedule(request, gaps, self._pace, receive, deadline)
-        bar = Bar(label, schedule.rows)
+        schedule.receive = receive_and_show
         try:
-            self.drain(schedule)
+            self._drain(schedule)
         finally:
             bar.close()
 
-    def drain(self, schedule: Schedule) -> None:
+    def _drain(self, schedule: Schedule) -> None:
         self._backend = self._backend or self._new_backend()
         self._backend.drain(schedule)
 
@@ -121,16 +162,6 @@ class Service:
         if where.client is None:
             isolate = where.isolate and self.job.is_simulator
             return Local(self.job, where.workers, where.timeout, isolate)
-        if not hasattr(where.client, "nthreads"):
-            raise InputError(f"client must be a Dask Client, not {type(where.client).__name__}")
         from posterity.simulation.cluster import Cluster
 
         return Cluster(self.job, where.client, where.timeout)
-
-
-def _gaps(missing: Any, first: int) -> deque[tuple[int, int]]:
-    """The runs of missing rows, as (start, stop)."""
-    if missing.all():
-        return deque([(first, first + len(missing))])
-    edges = np.flatnonzero(np.diff(missing, prepend=False, append=False)) + first
-    return deque(map(tuple, edges.reshape(-1, 2).tolist()))

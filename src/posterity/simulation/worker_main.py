@@ -10,16 +10,20 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from posterity.simulation.chunks import Chunk
+from posterity.errors import InputError
+from posterity.simulation.chunks import Chunk, Outcome, agree
+from posterity.simulation.contents import digest
 from posterity.simulation.jobs import Job
+from posterity.simulation.shipping import Shipment
 
 IDLE = -1
 """What the marker holds while none of the user's code is running."""
 _IDLE_SECONDS = 300
+_SOLVER_NOISE = 1e-3
 
 
 def open_marker(path: str) -> Any:
-    """Two shared numbers: the rows of the call in progress. They outlast a killed worker."""
+    """Shared numbers that outlast a killed worker: the rows in progress, and a count of repeats."""
     with open(path, "r+b") as file:
         return memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
 
@@ -34,16 +38,16 @@ def serve(requests: Connection, lifeline: Connection, marker_path: str) -> None:
         os.setsid()
     multiprocessing.current_process().daemon = False  # A simulator may have its own pool.
     threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
-    job: Any = None
+    tenant: Any = None
     with suppress(EOFError, ConnectionError):
         while requests.poll(_IDLE_SECONDS):
             request = requests.recv()
             try:
                 reply: Any = None
                 if isinstance(request, Chunk):
-                    reply = job.run(request, marker)
+                    reply = tenant.run(request, marker)
                 else:
-                    job = _install(*request)
+                    tenant = _Tenant(*request)
             except Exception as error:
                 reply = error
             marker[0] = IDLE
@@ -51,12 +55,46 @@ def serve(requests: Connection, lifeline: Connection, marker_path: str) -> None:
             requests.send(reply)
 
 
-def _install(shipment: Any, folder: str, path: list[str], environment: dict[str, str]) -> Job:
-    os.chdir(folder)
-    sys.path[:] = path
-    os.environ.clear()
-    os.environ.update(environment)
-    return shipment.open()
+class _Tenant:
+    """The job that this worker holds."""
+
+    def __init__(
+        self, shipment: Shipment, folder: str, path: list[str], environment: dict[str, str]
+    ) -> None:
+        os.chdir(folder)
+        sys.path[:] = path
+        os.environ.clear()
+        os.environ.update(environment)
+        self._shipment, self._job = shipment, shipment.open()
+        self._first_state = self._state() if self._job.is_simulator else None
+
+    def run(self, chunk: Chunk, marker: Any) -> Outcome:
+        outcome = self._job.run(chunk, marker)
+        first_state, self._first_state = self._first_state, None
+        if first_state is not None and not self._job.compiled:
+            marker[0] = IDLE
+            if self._state() != first_state:
+                self._refuse_hidden_generator(chunk, outcome, marker)
+        return outcome
+
+    def _state(self) -> str:
+        return digest(self._job.function)
+
+    def _refuse_hidden_generator(self, chunk: Chunk, outcome: Outcome, marker: Any) -> None:
+        """Noise from a counter or a key that we cannot seed would be the same in every worker."""
+        call = chunk.part(chunk.start, min(chunk.grid.after(chunk.start), chunk.stop))
+
+        def repeats(job: Job) -> bool:
+            marker[2] += 1
+            values = job.run(call, marker).values
+            return agree(values, outcome.values[: len(values)], _SOLVER_NOISE)
+
+        if not repeats(self._job) and repeats(self._shipment.open()):
+            raise InputError(
+                "the simulator keeps a random state of its own from call to call, so each worker "
+                "would repeat the same noise. Draw from its rng argument, or seed the state from "
+                "it in each call, or use one worker and no timeout"
+            )
 
 
 def _end_with_parent(lifeline: Connection) -> None:

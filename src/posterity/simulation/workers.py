@@ -168,7 +168,7 @@ class Worker:
     def _start(self, environment: dict[str, str]) -> None:
         handle, self._marker_path = tempfile.mkstemp(prefix="posterity-")
         os.close(handle)
-        Path(self._marker_path).write_bytes(np.array([IDLE, 0], np.int64).tobytes())
+        Path(self._marker_path).write_bytes(np.array([IDLE, 0, 0], np.int64).tobytes())
         self._marker = open_marker(self._marker_path)
         context = get_context("loky")
         self._requests, requests = context.Pipe()
@@ -208,19 +208,19 @@ class Worker:
 
     def _await_reply(self, timeout: float | None) -> None:
         glance = _GLANCE_SECONDS if timeout is None else min(_GLANCE_SECONDS, timeout / 10)
-        rows, since = (IDLE, 0), time.monotonic()
+        seen, since = [IDLE], time.monotonic()
         while not self._requests.poll(glance):
             if self._cancelled:
                 raise InterruptedError
             if not self._process.is_alive():  # Its children can keep the pipe open.
                 raise EOFError
-            if (now := self._rows()) != rows:
-                rows, since = now, time.monotonic()
-            elif timeout is not None and rows[0] != IDLE and time.monotonic() - since > timeout:
-                raise _Lost(rows, timed_out(timeout))
+            if (now := self._marker.tolist()) != seen:
+                seen, since = now, time.monotonic()
+            elif timeout is not None and seen[0] != IDLE and time.monotonic() - since > timeout:
+                raise _Lost((seen[0], seen[1]), timed_out(timeout))
 
     def _rows(self) -> tuple[int, int]:
-        return (IDLE, 0) if self._marker[0] == IDLE else tuple(self._marker)
+        return (IDLE, 0) if self._marker[0] == IDLE else (self._marker[0], self._marker[1])
 
 
 @atexit.register

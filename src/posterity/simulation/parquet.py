@@ -1,0 +1,143 @@
+"""The format of one file of the store. pyarrow loads on first use, as it takes a while."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from posterity.archive import replacing
+from posterity.arrays import Floats, failed_rows
+from posterity.errors import InputError
+from posterity.simulation.chunks import Outcome
+from posterity.simulation.failures import RETURNED_NAN
+
+FORMAT = 1
+_HEADER = b"posterity"
+
+
+class DamagedError(Exception):
+    """A file is not what was written."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive rows of a request. Those of a likelihood leave out their θ."""
+
+    request: str
+    theta: Floats | None
+    outcome: Outcome
+
+    @property
+    def bytes(self) -> int:
+        return self.outcome.values.nbytes + (0 if self.theta is None else self.theta.nbytes)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The values of a file, and by its own row numbers the reasons for failures."""
+
+    values: Floats
+    reasons: dict[int, str]
+
+    def outcome(self, offset: int, start: int, stop: int) -> Outcome:
+        part = Outcome(0, self.values, self.reasons).part(offset, offset + stop - start)
+        reasons = {row - offset + start: reason for row, reason in part.reasons.items()}
+        return Outcome(start, part.values, reasons)
+
+
+def short_hash(*parts: Any) -> str:
+    """A name that follows from texts and arrays."""
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+    return total.hexdigest()[:20]
+
+
+def write(
+    file: Path, segments: Sequence[Segment], parameters: Sequence[str]
+) -> list[tuple[str, int, int]]:
+    """Write the file whole or not at all. Gives the (request, start, stop) of its segments."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    listed = [(each.request, each.outcome.start, each.outcome.stop) for each in segments]
+    values = np.concatenate([each.outcome.values for each in segments])
+    rows = np.concatenate([np.arange(start, stop) for _, start, stop in listed])
+    owner = np.repeat(np.arange(len(listed)), [stop - start for _, start, stop in listed])
+    failed = failed_rows(values)
+    reasons = [
+        segments[owner[at]].outcome.reasons.get(rows[at], RETURNED_NAN)
+        for at in np.flatnonzero(failed)
+    ]
+    columns = {"row": rows, "x": _lists(values)}
+    if segments[0].theta is not None:
+        columns["theta"] = _lists(np.concatenate([each.theta for each in segments]))
+    columns["failure"] = pa.array(reasons, pa.string()).take(
+        pa.array(failed.cumsum() - 1, mask=~failed)
+    )
+    header = {
+        "format": FORMAT,
+        "parameters": list(parameters),
+        "shape": values.shape[1:],
+        "requests": listed,
+    }
+    with replacing(file) as scratch, scratch.open("wb") as sink:
+        pq.write_table(
+            pa.table(columns, metadata={_HEADER: json.dumps(header)}),
+            sink,
+            compression="none",
+            use_dictionary=["failure"],
+            column_encoding={"row": "DELTA_BINARY_PACKED"},
+            write_statistics=False,
+            write_page_checksum=True,
+        )
+    return listed
+
+
+def read_spans(file: Path) -> list[tuple[str, int, int]]:
+    """What `write` gave for this file."""
+    with _opened(file) as (_, header):
+        return [(name, int(start), int(stop)) for name, start, stop in header["requests"]]
+
+
+def read_columns(file: Path) -> Columns:
+    with _opened(file) as (source, header):
+        table = source.read(["x", "failure"], use_threads=False)
+        rows = sum(stop - start for _, start, stop in header["requests"])
+        values = table["x"].combine_chunks().flatten().to_numpy().reshape(rows, *header["shape"])
+        failed = np.flatnonzero(table["failure"].is_valid().to_numpy()).tolist()
+        reasons = zip(failed, table["failure"].drop_null().to_pylist(), strict=True)
+        return Columns(values, {row: reason for row, reason in reasons if reason != RETURNED_NAN})
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with file.open("rb") as handle:
+        try:
+            source = pq.ParquetFile(handle, page_checksum_verification=True)
+            header = json.loads(source.schema_arrow.metadata[_HEADER])
+            if header["format"] > FORMAT:
+                raise InputError(
+                    f"{file} has format {header['format']}, and this release reads up to "
+                    f"{FORMAT}; upgrade Posterity"
+                )
+            yield source, header
+        except InputError:
+            raise
+        except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
+            raise DamagedError(str(error)) from error
+
+
+def _lists(array: Floats) -> Any:
+    import pyarrow as pa
+
+    return pa.FixedSizeListArray.from_arrays(array.ravel(), math.prod(array.shape[1:]))

@@ -1,0 +1,50 @@
+"""More pairs (θ, x) than should be in memory at once."""
+
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from posterity.arrays import Floats
+
+SHARD_BYTES = 2**26
+MEMORY_BYTES = 2**28
+
+
+class Shards:
+    """A sequence of (θ, x) arrays. With `on_disk`, each is read when it is asked for.
+
+    The file has no name, so that not even a killed run leaves it behind.
+    """
+
+    def __init__(self, on_disk: bool = False, folder: Path | None = None) -> None:
+        self.rows = 0
+        """The pairs in all shards together."""
+        self._held: list[tuple[Floats, Floats]] = []
+        self._offsets: list[int] = []
+        self._file = tempfile.TemporaryFile(dir=folder) if on_disk else None  # noqa: SIM115
+        if self._file is not None:
+            weakref.finalize(self, self._file.close)
+
+    def append(self, theta: Floats, x: Floats) -> None:
+        self.rows += len(theta)
+        if self._file is None:
+            self._held.append((theta, x))
+            return
+        self._offsets.append(self._file.seek(0, 2))
+        np.save(self._file, theta)
+        np.save(self._file, x)
+
+    def __len__(self) -> int:
+        return len(self._held) + len(self._offsets)
+
+    def __getitem__(self, index: int) -> tuple[Floats, Floats]:
+        if self._file is None:
+            return self._held[index]
+        self._file.seek(self._offsets[index])
+        return np.load(self._file), np.load(self._file)
+
+    def __iter__(self) -> Iterator[tuple[Floats, Floats]]:
+        return (self[index] for index in range(len(self)))

@@ -1,0 +1,196 @@
+"""Keeps a run's simulations in Parquet files, so that nothing is simulated twice.
+
+A run resumes by starting again: its requests repeat, as they follow from the seed, and the store
+answers those that it knows. A request is known by a hash of its θ and its random stream, so a
+simulation can only ever be reused for the proposal that asked for it.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from posterity.errors import InputError
+from posterity.simulation import parquet
+from posterity.simulation.chunks import Chunk, Outcome, spans
+from posterity.simulation.failures import TIMED_OUT, timed_out
+from posterity.simulation.parquet import Segment
+from posterity.simulation.problem import Problem
+
+_UNSAVED_SECONDS = 0.1
+_UNSAVED_BYTES = 2**24
+_ALWAYS_KEPT_BYTES = 2**28
+_WORTHWHILE_BYTES_A_SECOND = 2e7
+
+log = logging.getLogger("posterity")
+
+
+class Store:
+    """The simulations of one problem in a folder, which it locks until it is closed.
+
+    A folder with another problem's simulations is refused, unless `beside_others`: then both sets
+    stay, apart from each other.
+    """
+
+    def __init__(self, folder: str | Path, problem: Problem, beside_others: bool = False) -> None:
+        from filelock import FileLock, Timeout  # Slow to import, and workers never need it.
+
+        self.problem = problem
+        self.root = Path(folder)
+        self.is_trusted = problem.compiled or problem.version is not None
+        """Whether the fingerprint alone vouches for what is stored."""
+        self.verified: set[str] = set()
+        """The functions that have been seen to give their stored values again."""
+        self._shelves: dict[str, Shelf] = {}
+        self.written = 0
+        self.root.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(self.root / ".lock", thread_local=False)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"{folder}: another run is using this folder") from None
+        try:
+            self.folder = self.root / "simulations" / parquet.short_hash(problem.fingerprint())
+            if not beside_others:
+                self._refuse_other_problems()
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def __enter__(self) -> "Store":
+        return self
+
+    def __exit__(self, kind: type | None, *_: Any) -> None:
+        try:
+            # A full disk must not hide the error that ended the run.
+            with suppress(OSError if kind else ()):  # type: ignore[arg-type]
+                self.flush()
+        finally:
+            self._lock.release()
+
+    def shelf(self, name: str) -> "Shelf":
+        if name not in self._shelves:
+            self._shelves[name] = Shelf(self, self.folder / name)
+        return self._shelves[name]
+
+    def flush(self) -> None:
+        for shelf in self._shelves.values():
+            shelf.flush()
+
+    def flush_if_due(self) -> None:
+        """Quick requests share a file."""
+        waiting = [item for shelf in self._shelves.values() for item in shelf.unsaved]
+        seconds = sum(item.outcome.seconds for item in waiting)
+        if seconds > _UNSAVED_SECONDS or sum(item.bytes for item in waiting) > _UNSAVED_BYTES:
+            self.flush()
+
+    def _refuse_other_problems(self) -> None:
+        others = self.folder.parent.glob("*/*/[0-9]*.parquet")
+        if not self.folder.is_dir() and next(others, None) is not None:
+            raise InputError(
+                f"{self.root} holds simulations of another problem: its prior, simulator, summary "
+                "or the shape of its data differs from this one's. Choose another folder, or pass "
+                "--overwrite (overwrite=True) to simulate afresh; the old simulations stay apart"
+            )
+
+
+class Shelf:
+    """One folder of numbered files, such as a seed's draws from the prior."""
+
+    def __init__(self, store: Store, folder: Path) -> None:
+        self.store, self.folder = store, folder
+        self.unsaved: list[Segment] = []
+        self._places: dict[str, list[_Place]] = defaultdict(list)
+        self._open: tuple[Path | None, parquet.Columns | None] = None, None
+        files = sorted(each for each in folder.glob("*.parquet") if each.stem.isdecimal())
+        self._count = int(files[-1].stem) if files else 0
+        for file in files:
+            try:
+                self._index(file, parquet.read_spans(file))
+            except parquet.DamagedError as error:
+                _set_aside(file, error)
+
+    def read(self, name: str, request: Chunk, timeout: float | None) -> Iterator[Outcome]:
+        """What is stored of a request, each row once, as flat rows."""
+        if any(segment.request == name for segment in self.unsaved):
+            self.flush()
+        wanted = np.ones(len(request.theta), dtype=bool)
+        for place in reversed(self._places.get(name, ())):
+            start, stop = _shared_calls(place, request)
+            if start >= stop or (columns := self._columns(place.file)) is None:
+                continue
+            stored = columns.outcome(place.offset + start - place.start, start, stop)
+            usable = wanted[start - request.start : stop - request.start].copy()
+            for row, reason in stored.reasons.items():
+                if reason.startswith(TIMED_OUT) and reason != timed_out(timeout):
+                    call = max(request.grid.floor(row), start), request.grid.after(row)
+                    usable[call[0] - start : call[1] - start] = False
+            wanted[start - request.start : stop - request.start] &= ~usable
+            yield from (stored.part(*span) for span in spans(usable, start))
+
+    def write(self, segment: Segment) -> None:
+        """Past 256 MiB, leave out what is nearly as quick to simulate again as to read."""
+        is_cheap = segment.bytes > _WORTHWHILE_BYTES_A_SECOND * segment.outcome.seconds
+        if not is_cheap or self.store.written < _ALWAYS_KEPT_BYTES:
+            self.store.written += segment.bytes
+            self.unsaved.append(segment)
+            self.store.flush_if_due()
+
+    def flush(self) -> None:
+        if not self.unsaved:
+            return
+        file = self.folder / f"{self._count + 1:08d}.parquet"
+        try:
+            listed = parquet.write(file, self.unsaved, self.store.problem.prior.names)
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"cannot write {file} ({error}); the same command resumes once there is room",
+            ) from error
+        self._count, self.unsaved = self._count + 1, []
+        self._index(file, listed)
+
+    def _index(self, file: Path, listed: list[tuple[str, int, int]]) -> None:
+        offset = 0
+        for name, start, stop in listed:
+            self._places[name].append(_Place(file, offset, start, stop))
+            offset += stop - start
+
+    def _columns(self, file: Path) -> parquet.Columns | None:
+        if self._open[0] != file:
+            try:
+                self._open = file, parquet.read_columns(file)
+            except parquet.DamagedError as error:
+                self._open = file, None
+                _set_aside(file, error)
+        return self._open[1]
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Rows `start` to `stop` of a request lie in a file, from its row `offset`."""
+
+    file: Path
+    offset: int
+    start: int
+    stop: int
+
+
+def _shared_calls(place: _Place, request: Chunk) -> tuple[int, int]:
+    """A batch that was cut at another row drew other noise, so only whole calls are shared."""
+    start, stop = max(place.start, request.start), min(place.stop, request.stop)
+    return (
+        start if place.start == request.start else request.grid.ceil(start),
+        stop if place.stop == request.stop else request.grid.floor(stop),
+    )
+
+
+def _set_aside(file: Path, error: Exception) -> None:
+    log.warning("%s is damaged (%s), so its simulations are run again.", file, error)
+    with suppress(OSError):
+        file.replace(file.with_name(f".damaged-{file.name}"))
