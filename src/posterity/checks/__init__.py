@@ -1,0 +1,31 @@
+"""Checks for any posterior, ours or another tool's, and the verdict that follows from them."""
+
+from posterity.checks.checking import check
+from posterity.checks.correction import importance_correct
+from posterity.checks.judging import default_check_simulations, judge
+from posterity.checks.local import LocalCalibration, hpd_values, local_calibration, pit_values
+from posterity.checks.recalibration import Recalibrated, recalibrate
+from posterity.checks.surrogates import emulator_calibration, joint_calibration, ratio_calibration
+from posterity.checks.two_sample import LocalTest, c2st, local_c2st
+from posterity.checks.validation import Validation, validate
+
+__all__ = [
+    "LocalCalibration",
+    "LocalTest",
+    "Recalibrated",
+    "Validation",
+    "c2st",
+    "check",
+    "default_check_simulations",
+    "emulator_calibration",
+    "hpd_values",
+    "importance_correct",
+    "joint_calibration",
+    "judge",
+    "local_c2st",
+    "local_calibration",
+    "pit_values",
+    "ratio_calibration",
+    "recalibrate",
+    "validate",
+]

@@ -1,0 +1,118 @@
+"""From an approximate posterior to the exact one, by importance weights."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.arrays import Floats, Seed, as_count, generator
+from posterity.checks.importance import Weighted
+from posterity.checks.judging import default_check_simulations, judge
+from posterity.errors import InputError
+from posterity.priors import Prior
+from posterity.results import DRAWS, Distribution, Finding, Fit, Pool, Posterior, Verdict
+from posterity.samplers.bridge import Sample, bridge, distinct_draws
+from posterity.samplers.target import Exhausted, RealPrior, Target
+from posterity.samplers.weights import pareto_k
+from posterity.simulation import Problem, Runner
+
+_POOL = 5000
+_SWEEPS = 12
+_PRIOR_SHARE = 0.05
+_FEWEST_EFFECTIVE = 400
+_UNSEEN = Finding(
+    "untested", "note", "Importance weights cannot restore a mode in which no draw ever falls."
+)
+
+
+def importance_correct(
+    posterior: Posterior,
+    problem: Problem,
+    *,
+    evaluations: int = 1_000_000,
+    seed: Seed = 0,
+    workers: int | None = None,
+) -> Posterior:
+    """The exact posterior and its evidence, with `posterior` as the proposal (Dax et al. 2023).
+
+    It needs `problem`'s likelihood, of which it spends at most `evaluations`, and a posterior with
+    a density. The finding "weights" holds that posterior's efficiency and Pareto k. Where plain
+    weights are too uneven, tempering bridges the gap. If that fails too, the posterior comes back
+    as it was, with a finding that says so.
+    """
+    if not problem.has_likelihood:
+        raise InputError("importance correction needs a problem that has a likelihood")
+    if len(posterior.names) != problem.prior.dim:
+        raise InputError(f"the posterior is of {posterior.names}, unlike the problem")
+    limit = as_count(evaluations, "evaluations", 4 * _POOL)
+    rng, prior = generator(seed, "correction"), problem.prior
+    runner = Runner(problem, seed=seed, limit=default_check_simulations(problem), workers=workers)
+    values = Weighted.draw(posterior.distribution, runner, DRAWS, rng).diagnostics
+    facts = f"efficiency {values['efficiency']:.1%}, Pareto k {values['pareto_k']:.2f}"
+    proposal = _Proposal(posterior.distribution, prior)
+
+    def corrected(target: Target, rng: np.random.Generator) -> tuple[Sample, Floats]:
+        sample = bridge(proposal, target, _POOL, _SWEEPS, rng)
+        return sample, prior.from_real(distinct_draws(sample, target, _POOL, rng))
+
+    try:
+        sample, theta = corrected(Target(prior, runner.log_likelihood, limit - DRAWS), rng)
+        is_sound = sample.has_sound_weights and sample.effective >= _FEWEST_EFFECTIVE
+    except Exhausted:
+        is_sound = False
+    if not is_sound or len(theta) < DRAWS:
+        message = f"The posterior is too far off to be corrected ({facts}), and is unchanged."
+        failure = Finding("weights", "failed", message, "Use method 'exact'.", values)
+        return dataclasses.replace(
+            posterior, verdict=Verdict((*posterior.verdict.findings, failure))
+        )
+
+    def draw_more(n: int, rng: np.random.Generator) -> Floats:
+        batches = -(-n // DRAWS) + 1
+        targets = (Target(prior, runner.log_likelihood, limit) for _ in range(batches))
+        return np.concatenate([corrected(target, rng)[1] for target in targets])[:n]
+
+    def density(theta: Floats) -> Floats:
+        u, inside = prior.to_real(theta), prior.log_prob(theta) > -np.inf
+        exact = Target(prior, runner.log_likelihood)(u) - sample.log_evidence
+        return np.where(inside, exact + np.nan_to_num(prior.log_jacobian(theta)), -np.inf)
+
+    message = (
+        f"Corrected by the likelihood ({facts}); the result has {sample.effective:,.0f} effective "
+        f"draws and Pareto k {pareto_k(sample.log_weights):.2f}."
+    )
+    findings = (Finding("weights", "passed", message, values=values), _UNSEEN)
+    fit = Fit(Pool(theta, draw_more, density), findings=findings, exact=True)
+    return Posterior(
+        fit.distribution,
+        prior.names,
+        prior,
+        problem.observed,
+        judge(fit, runner, seed),
+        f"{posterior.method}, corrected",
+        sample.log_evidence,
+        sample.error,
+        posterior.run | {"correction": values | {"likelihoods": runner.evaluations}},
+        problem.simulate,
+    )
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    """A posterior in ℝᵈ, with a little of the prior mixed in to bound the weights."""
+
+    distribution: Distribution
+    prior: Prior
+
+    def sample(self, n: int, rng: np.random.Generator) -> Floats:
+        u = self.prior.to_real(self.distribution.sample(n, seed=rng))
+        from_prior = rng.random(n) < _PRIOR_SHARE
+        u[from_prior] = RealPrior(self.prior).sample(int(from_prior.sum()), rng)
+        return u
+
+    def log_prob(self, u: Floats) -> Floats:
+        theta = self.prior.from_real(u)
+        with np.errstate(invalid="ignore"):
+            own = self.distribution.log_prob(theta) - self.prior.log_jacobian(theta)
+        own = np.where(np.isfinite(own), own, -np.inf) + np.log1p(-_PRIOR_SHARE)
+        return np.logaddexp(own, np.log(_PRIOR_SHARE) + self.prior.log_prob_real(u))

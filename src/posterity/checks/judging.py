@@ -1,0 +1,173 @@
+"""One verdict from all the checks that a fit and a budget allow."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.arrays import Floats, Seed, failed_rows, generator
+from posterity.checks.cases import broken_draws, simulate_cases, simulations_per_case, within
+from posterity.checks.features import as_rows
+from posterity.checks.importance import FEWEST_WEIGHTS, Weighted, importance_finding
+from posterity.checks.neighbours import FEWEST_SIMULATIONS, Typicality
+from posterity.checks.parameters import parameter_notes
+from posterity.checks.predictive import FEWEST_DRAWS, REPEATS, predictive_findings, value_names
+from posterity.checks.ranks import DRAWS_PER_CASE
+from posterity.checks.validation import (
+    MOST_CASES,
+    Validation,
+    failed_simulations,
+    supported,
+    validate_on,
+)
+from posterity.errors import InputError, UnsupportedError
+from posterity.results import Finding, Fit, Verdict
+from posterity.simulation import Problem, Runner
+
+JUDGED = frozenset(
+    "calibration data-use local-calibration importance typicality predictive predictive-pattern "
+    "truncation draws power parameters missing-values failed-simulations untested".split()
+)
+"""The names of the findings that `judge` adds to a method's own."""
+
+_CASES, _PREDICTIVE, _WEIGHTS, _DRAWS = 1000, 400, 4000, 1000
+_FEWEST_WORTH_SPENDING = 280
+_MOST_CUT_OFF = 0.02
+
+
+def default_check_simulations(problem: Problem, simulations: int | None = None) -> int:
+    """The budget for checks, likelihoods included.
+
+    It is at most half of the fit's `simulations`, but never too small to pass a posterior.
+    """
+    per_case = simulations_per_case(problem)
+    cases = _CASES if problem.compiled or problem.batched else max(_CASES // per_case, 250)
+    wanted = cases * per_case + _PREDICTIVE + _WEIGHTS * problem.has_likelihood
+    if simulations is None:
+        return wanted
+    return min(wanted, max(simulations // 2, _FEWEST_WORTH_SPENDING * per_case))
+
+
+def judge(fit: Fit, runner: Runner, seed: Seed = 0, draws: int = DRAWS_PER_CASE) -> Verdict:
+    """The verdict on a fit to `runner.problem`, within `runner.remaining` simulations.
+
+    Likelihoods count as simulations here. Whatever could not be tested is said so.
+    """
+    problem, rng = runner.problem, generator(seed, "checks")
+    theta = fit.distribution.sample(_DRAWS, seed=rng)
+    if theta.shape[1] != problem.prior.dim:
+        raise InputError(f"the posterior has {theta.shape[1]} parameters, unlike {problem.prior}")
+    if not np.isfinite(theta).all():
+        return Verdict((*fit.findings, broken_draws("for the observation")))
+    plan = _Plan.of(fit, runner)
+    validation = _with_simulated(_validation(fit, runner, plan.cases, draws, rng), fit, problem)
+    importance = _importance(fit, runner, plan.weights, rng)
+    return Verdict(
+        (
+            *supported((*fit.findings, *validation.findings, *importance)),
+            *_truncation(fit, problem, rng),
+            *validation.at(problem.x_observed[None])[0],
+            *_predictive(fit, runner, theta[: plan.predictive // REPEATS]),
+            *parameter_notes(theta, problem.prior, rng),
+            *failed_simulations(runner),
+            *_limits(fit, importance),
+        )
+    )
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """How the budget is shared."""
+
+    predictive: int
+    cases: int
+    weights: int
+
+    @classmethod
+    def of(cls, fit: Fit, runner: Runner) -> "_Plan":
+        problem, left = runner.problem, runner.remaining
+        calibrates = fit.conditional is not None
+        predictive = min(_PREDICTIVE, left // 4 if calibrates and left < 1400 else left)
+        predictive *= predictive >= REPEATS * FEWEST_DRAWS
+        left -= predictive
+        per_case = simulations_per_case(problem) if calibrates else 0
+        weights = 0
+        if problem.has_likelihood and not fit.exact:
+            weights = min(left - min(_CASES * per_case, max(left // 2, 250 * per_case)), _WEIGHTS)
+            weights *= weights >= FEWEST_WEIGHTS
+        cases = min((left - weights) // per_case, MOST_CASES) if calibrates else 0
+        return cls(predictive, cases, weights)
+
+
+def _validation(
+    fit: Fit, runner: Runner, cases: int, draws: int, rng: np.random.Generator
+) -> Validation:
+    problem = runner.problem
+    source = problem.prior if fit.region is None else fit.region
+    theta, x = simulate_cases(runner, source, cases, rng)
+    # The posterior is tested as it is used: without the values that the observation lacks.
+    x = np.where(np.isnan(problem.x_observed), np.nan, x)
+    names = problem.prior.names
+    return validate_on(fit.conditional, theta, x, names, rng, problem.replicates, fit.region, draws)
+
+
+def _with_simulated(validation: Validation, fit: Fit, problem: Problem) -> Validation:
+    """Typicality is judged by the test cases, or if they are few, by the fit's own simulations."""
+    typicality, simulated = validation.typicality, fit.simulated
+    if simulated is not None and simulated.shape[1:] == problem.x_observed.shape:
+        simulated = simulated[~failed_rows(simulated)]
+        held = 0 if typicality is None else len(typicality.null)
+        if held < _CASES // 2 and len(simulated) >= max(held, FEWEST_SIMULATIONS):
+            simulated = np.where(np.isnan(problem.x_observed), np.nan, simulated[-_CASES:])
+            typicality = Typicality.of(as_rows(simulated, problem.replicates))
+    names = () if problem.replicates else value_names(problem)
+    return dataclasses.replace(validation, typicality=typicality, value_names=names)
+
+
+def _importance(fit: Fit, runner: Runner, n: int, rng: np.random.Generator) -> list[Finding]:
+    if n == 0:
+        return []
+    try:
+        weighted = Weighted.draw(fit.distribution, runner, n, rng)
+    except UnsupportedError:
+        return []
+    finding = importance_finding(weighted, runner.problem.prior.names)
+    if runner.problem.summary is None or finding.status == "passed":
+        return [finding]
+    advice = "The likelihood sees all the data, so the summary may be what loses the information."
+    return [dataclasses.replace(finding, status="note", advice=advice)]
+
+
+def _truncation(fit: Fit, problem: Problem, rng: np.random.Generator) -> list[Finding]:
+    """Whether the region of a sequential fit holds the posterior."""
+    if fit.region is None or fit.conditional is None:
+        return []
+    theta = fit.conditional.sample(problem.x_observed[None], _DRAWS, seed=rng)[0]
+    outside = float(1 - within(fit.region, theta).mean())
+    message = f"{outside:.1%} of the posterior lies outside the region that was simulated."
+    if outside <= _MOST_CUT_OFF:
+        return [Finding("truncation", "passed", message, values={"outside": outside})]
+    return [Finding("truncation", "doubtful", message, "Run more rounds.", {"outside": outside})]
+
+
+def _predictive(fit: Fit, runner: Runner, theta: Floats) -> list[Finding]:
+    if len(theta):
+        x = runner.simulate(np.repeat(theta, REPEATS, axis=0))
+        return predictive_findings(x, runner.problem, fit.exact)
+    message = "Too few check simulations were left to test whether the model reproduces the data."
+    if fit.exact:
+        return [Finding("untested", "note", message)]
+    return [Finding("power", "doubtful", message, "Raise check_simulations.")]
+
+
+def _limits(fit: Fit, importance: list[Finding]) -> list[Finding]:
+    """What a pass does not mean."""
+    if fit.exact or importance:
+        return []
+    message = (
+        "No likelihood was consulted: calibration holds on average over similar datasets, and "
+        "cannot rule out a posterior that is somewhat wider than the data allow."
+    )
+    if fit.conditional is None:
+        message = "This posterior was not calibrated on test cases: each would need a new run."
+    return [Finding("untested", "note", message)]

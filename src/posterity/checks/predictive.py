@@ -1,0 +1,234 @@
+"""Posterior-predictive checks: do the posterior's draws reproduce the data?
+
+Each draw is simulated several times. Under a right posterior and model, the observation is one
+more such repeat (Gelman, Meng and Stern 1996). Comparing within a draw catches a posterior that is
+too wide, which bands pooled over draws cannot do: they only get wider.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from posterity.arrays import Floats, failed_rows
+from posterity.checks.evidence import FALSE_ALARMS, listed
+from posterity.checks.features import column_quantiles, gaps_allowed
+from posterity.results import Finding
+from posterity.simulation import Problem
+
+REPEATS = 4
+FEWEST_DRAWS = 12
+BAND_LEVELS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
+_MOST_GROUPS = 200
+_RARE = 0.005
+_MISFIT, _GROSS, _GROSS_PART = 1.5, 3.0, 10.0
+
+
+def value_names(problem: Problem) -> tuple[str, ...]:
+    """What each value of a flat, summarised simulation belongs to."""
+    size = int(np.prod(problem.x_shape))
+    if problem.summary is None and problem.layout is not None:
+        return problem.layout.observables
+    names = problem.data_names or ()
+    if len(names) == size:
+        return names
+    if problem.summary is None and len(problem.x_shape) > 1 and len(names) == problem.x_shape[-1]:
+        return names * (size // len(names))
+    kind = "value" if problem.summary is None else "summary"
+    return tuple(f"{kind} {index + 1}" for index in range(size))
+
+
+def predictive_findings(x: Floats, problem: Problem, exact: bool) -> list[Finding]:
+    """Judge simulations `x`, which come `REPEATS` in a row for each posterior draw.
+
+    An `exact` posterior is right whatever the model's fit, so only a gross conflict fails it. For
+    any other, a misfit may as well be the posterior's fault, and makes it doubtful.
+    """
+    x = np.where(np.isfinite(x), x, np.nan).reshape(len(x), -1)
+    repeats = x.reshape(-1, REPEATS, x.shape[1])
+    repeats = repeats[(~failed_rows(x)).reshape(-1, REPEATS).sum(axis=1) >= 2]
+    if len(repeats) < FEWEST_DRAWS:
+        message = "Nearly all simulations at the posterior's draws failed."
+        return [Finding("predictive", "doubtful", message, "Look at where the simulator fails.")]
+    observed = problem.x_observed.reshape(-1, x.shape[1])
+    bands = column_quantiles(x, BAND_LEVELS)
+    with gaps_allowed():
+        inside = ((bands[0] <= observed) & (observed <= bands[-1]))[~np.isnan(observed)].mean()
+        fit = _Fit(repeats, observed[np.arange(len(repeats)) % len(observed)], value_names(problem))
+    values: dict[str, Any] = {
+        "p_value": fit.p_value,
+        "residual_ratio": fit.ratios[-1],
+        "inside_95": float(inside),
+        "bands": bands,
+        "observables": fit.names,
+        "p_values": fit.p_values[:-1],
+        "residual_ratios": fit.ratios[:-1],
+    }
+    finding = _impossible(x, observed, problem, values) or _judged(fit, exact, values)
+    return [finding, *_pattern_notes(x, observed, problem, fit, finding)]
+
+
+class _Fit:
+    """Squared residuals of the observation and of the repeats, by observable and in all (last)."""
+
+    def __init__(self, repeats: Floats, observed: Floats, labels: Sequence[str]) -> None:
+        members = np.concatenate([observed[:, None], repeats], axis=1)
+        members = np.where(np.isnan(observed)[:, None], np.nan, members)
+        count = (~np.isnan(members)).sum(axis=1, keepdims=True)
+        others = (np.nansum(members, axis=1, keepdims=True) - members) / (count - 1)
+        self.residuals = (members - others) / _noise(repeats) * np.sqrt(1 - 1 / count)
+        self.names, group = _groups(labels)
+        known = np.isfinite(self.residuals)
+        squares = np.where(known, np.minimum(np.square(self.residuals), 1e12), 0)
+        totals, sizes = _by_group(squares, group), _by_group(known * 1.0, group)
+        self.means = np.where(sizes > 0, totals / np.maximum(sizes, 1), np.nan)
+        self.sizes = sizes[:, 0].max(axis=0)
+        typical = np.nanmean(self.means[:, 1:], axis=1)
+        self.ratios = np.nan_to_num(np.sqrt(_median_ratio(self.means[:, 0], typical)), nan=1.0)
+        self.p_values = _share_as_large(self.means)
+        worst = np.fmax.reduce(self._normal(self.means), axis=2)
+        self.p_value = float(_share_as_large(worst))
+        self.is_rare = bool(self.p_value <= _RARE or not (worst[:, 1:] >= worst[:, :1]).any())
+        self.is_rare &= bool(known.any())
+
+    def _normal(self, means: Floats) -> Floats:
+        """Mean squares as normal scores (Wilson and Hilferty), to compare groups of any size."""
+        variance = 2 / (9 * self.sizes)
+        return (np.cbrt(means) - 1 + variance) / np.sqrt(variance)
+
+    def misfits(self) -> NDArray[np.bool_]:
+        """The groups whose residuals are both large, and beyond chance if the noise is normal."""
+        critical = -special.ndtri(FALSE_ALARMS["predictive"] / len(self.sizes))
+        with gaps_allowed():
+            return (self.ratios > _MISFIT) & (self._normal(self.ratios**2) > critical)
+
+
+def _noise(repeats: Floats) -> Floats:
+    """Each value's typical standard deviation at a draw; NaN where the simulator adds none."""
+    variances = np.nanvar(repeats, axis=1, ddof=1)
+    middle, high = column_quantiles(variances, np.array([0.5, 0.9]))
+    # The mean, trimmed where a few wild draws would hide all others.
+    ceiling = np.where(middle > 0, 3 * high, np.inf)
+    noise = np.sqrt(np.nanmean(np.minimum(variances, ceiling), axis=0))
+    return np.where(noise > 1e-12 * np.abs(np.nanmean(repeats, axis=(0, 1))), noise, np.nan)
+
+
+def _median_ratio(observed: Floats, typical: Floats) -> Floats:
+    """The observation's median mean square, over what is usual for the repeats."""
+    half = np.array([0.5])
+    return column_quantiles(observed, half)[0] / np.maximum(column_quantiles(typical, half)[0], 1)
+
+
+def _share_as_large(statistic: Floats) -> Floats:
+    """The p-value of member 0 against the others, pooled over the draws."""
+    repeats, observed = statistic[:, 1:], statistic[:, :1]
+    compared = (~np.isnan(repeats + observed)).sum(axis=(0, 1))
+    return (1 + (repeats >= observed).sum(axis=(0, 1))) / (1 + compared)
+
+
+def _groups(labels: Sequence[str]) -> tuple[tuple[str, ...], NDArray[np.intp]]:
+    names = tuple(dict.fromkeys(labels))
+    index = {name: position for position, name in enumerate(names)}
+    group = np.array([index[label] for label in labels])
+    if len(names) <= _MOST_GROUPS:
+        return names, group
+    run = -(-len(names) // _MOST_GROUPS)
+    spans = [names[start : start + run] for start in range(0, len(names), run)]
+    return tuple(f"{span[0]} to {span[-1]}" for span in spans), group // run
+
+
+def _by_group(values: Floats, group: NDArray[np.intp]) -> Floats:
+    order = np.argsort(group, kind="stable")
+    starts = np.flatnonzero(np.diff(group[order], prepend=-1))
+    sums = np.add.reduceat(values[..., order], starts, axis=-1)
+    return np.concatenate([sums, sums.sum(axis=-1, keepdims=True)], axis=-1)
+
+
+def _impossible(
+    x: Floats, observed: Floats, problem: Problem, values: dict[str, Any]
+) -> Finding | None:
+    """A failure, if the observation is remote from every simulation in some value."""
+    least, most = column_quantiles(x, np.array([0.0, 1.0]))
+    is_count = (least % 1 == 0) & (most % 1 == 0) & (observed % 1 == 0)
+    margin = 3 * np.maximum(most - least, np.where(is_count, 1, 1e-5 * np.abs(most)))
+    remote = ((observed < least - margin) | (observed > most + margin)).mean(axis=0) > 0.5
+    if not remote.any():
+        return None
+    names = dict.fromkeys(np.array(value_names(problem))[remote].tolist())
+    return _conflict(f"no simulation comes near it in {listed(list(names))}", values)
+
+
+def _conflict(how: str, values: dict[str, Any]) -> Finding:
+    message = f"At the posterior's draws, the simulator cannot produce the observation: {how}."
+    advice = "Check the data's units and order, the model and the prior's bounds."
+    return Finding("predictive", "failed", message, advice, values)
+
+
+def _judged(fit: _Fit, exact: bool, values: dict[str, Any]) -> Finding:
+    misfits = fit.misfits() & fit.is_rare
+    if not misfits.any():
+        message = (
+            f"Simulations from the posterior reproduce the data: {values['inside_95']:.0%} of the "
+            "values lie in their 95% bands."
+        )
+        return Finding("predictive", "passed", message, values=values)
+    worst = [i for i in np.argsort(-fit.ratios[:-1]) if misfits[i]]
+    ratio = fit.ratios[worst[0] if worst else -1]
+    where = f" in {listed([fit.names[i] for i in worst], most=4)}" if worst else ""
+    how = f"the residuals{where} are up to {ratio:.1f} times as large as the noise"
+    if (misfits[-1] and fit.ratios[-1] > _GROSS) or ratio > _GROSS_PART:
+        if exact:
+            return _conflict(how, values)
+        advice = (
+            "Either the posterior is far off, and needs a sequential method or more simulations, "
+            "or the model cannot produce these data."
+        )
+        message = f"Simulations from the posterior are far from the data: {how}."
+        return Finding("predictive", "failed", message, advice, values)
+    if exact:
+        message = f"The model fits imperfectly: {how}. The posterior may overstate its certainty."
+        return Finding("predictive", "note", message, values=values)
+    message = f"Simulations from the posterior fit the data poorly: {how}."
+    advice = "Use a sequential method or more simulations; if that does not help, revise the model."
+    return Finding("predictive", "doubtful", message, advice, values)
+
+
+def _pattern_notes(
+    x: Floats, observed: Floats, problem: Problem, fit: _Fit, main: Finding
+) -> list[Finding]:
+    """Misfit that the size of the residuals does not show."""
+    if main.status == "failed":
+        return []
+    if problem.replicates:
+        names, pattern = _other_spread(x, observed, problem), "are distributed unlike the model's"
+    else:
+        names, pattern = _runs_in_time(problem, fit), "stay on one side of the model for long runs"
+    message = f"The data of {listed(names)} {pattern}, so the model may lack something."
+    return [Finding("predictive-pattern", "note", message)] if names else []
+
+
+def _runs_in_time(problem: Problem, fit: _Fit) -> list[str]:
+    """The observables whose residuals are correlated from one time to the next."""
+    layout = problem.layout
+    if layout is None or problem.summary is not None:
+        return []
+    _, group = _groups(layout.observables)
+    series = group * len(group) + np.unique(layout.conditions, return_inverse=True)[1]
+    order = np.lexsort((layout.times, series))
+    signs = np.sign(np.nan_to_num(fit.residuals[..., order]))
+    agree = signs * np.roll(signs, -1, axis=-1) * np.append(np.diff(series[order]) == 0, False)
+    p_values = _share_as_large(_by_group(agree, group[order]))[:-1]
+    return [name for name, p in zip(fit.names, p_values, strict=True) if p < 0.01]
+
+
+def _other_spread(x: Floats, observed: Floats, problem: Problem) -> list[str]:
+    """The columns in which the replicates' deciles differ from the simulated ones."""
+    deciles = column_quantiles(x, np.linspace(0.1, 0.9, 9))[:, None]
+    known = (~np.isnan(observed)).sum(axis=0), (~np.isnan(x)).sum(axis=0)
+    with gaps_allowed():
+        gaps = (observed <= deciles).sum(axis=1) / known[0] - (x <= deciles).sum(axis=1) / known[1]
+        chance = np.sqrt(np.log(200 * x.shape[1]) / 2 * (1 / known[0] + 2 / known[1]))
+    differing = np.abs(gaps).max(axis=0) > chance
+    return list(dict.fromkeys(np.array(value_names(problem))[differing].tolist()))

@@ -1,0 +1,107 @@
+"""The look that all plots share. Figures are built without pyplot, so no window or state is left."""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+POSTERIOR, PRIOR, DATA, ALERT = "#1f6fb2", "#9aa3ad", "#1c2430", "#c8401f"
+PALETTE = (POSTERIOR, "#e08a1e", "#2f9469", "#a857a8", ALERT, "#56b4e9", "#7a6a3a", "#5f6b7a")
+"""For several posteriors or conditions in one panel."""
+
+_LONGEST_LABEL = 34
+_SETTINGS = {
+    "font.size": 8.5,
+    "axes.titlesize": 9,
+    "axes.titley": 1.0,
+    "axes.titlepad": 4,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#6b7480",
+    "axes.linewidth": 0.7,
+    "axes.formatter.limits": (-3, 5),
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+    "xtick.labelsize": 7.5,
+    "ytick.labelsize": 7.5,
+    "xtick.color": "#4a535e",
+    "ytick.color": "#4a535e",
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "posterity",
+    "text.usetex": False,
+}
+
+
+def styled() -> AbstractContextManager[None]:
+    """Build and save figures inside this block."""
+    return matplotlib.rc_context(_SETTINGS)  # type: ignore[arg-type]
+
+
+class StyledFigure(Figure):
+    """A figure that keeps the style when it is saved later, and shows itself in a notebook."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with styled(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=100)
+        return buffer.getvalue()
+
+
+def grid(
+    panels: int, columns: int | None = None, size: tuple[float, float] = (2.4, 1.8)
+) -> tuple[Figure, list[Axes]]:
+    """A figure of `panels` axes, each `size` inches with its labels, and a line on top for a legend.
+
+    The margins are fixed, as Matplotlib's automatic layout would double the time to draw.
+    """
+    columns = columns or balanced_columns(panels)
+    rows, (width, height) = math.ceil(panels / columns), size
+    total = (columns * width, rows * height + 0.3)
+    figure = StyledFigure(figsize=total)
+    left, right, bottom, top = 0.55, 0.12, 0.42, 0.26
+    axes = []
+    for index in range(panels):
+        row, column = divmod(index, columns)
+        corner = (
+            (column * width + left) / total[0],
+            ((rows - 1 - row) * height + bottom) / total[1],
+        )
+        extent = ((width - left - right) / total[0], (height - bottom - top) / total[1])
+        axes.append(figure.add_axes((*corner, *extent)))
+        axes[-1].locator_params(nbins=4)
+    return figure, axes
+
+
+def legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    """One line of legend, at the top left."""
+    figure.legend(handles, labels, loc="upper left", ncols=len(labels), borderaxespad=0.2)
+
+
+def balanced_columns(panels: int, most: int = 5) -> int:
+    """Columns that leave the last row nearly full."""
+    return math.ceil(panels / math.ceil(panels / most))
+
+
+def plain(text: str, longest: int = _LONGEST_LABEL) -> str:
+    """A user's name as a label: one short line, in which no dollar sign starts a formula."""
+    text = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}…{text[-(longest // 2 - 1) :]}"
+    return text.replace("$", r"\$")
+
+
+def scale_label(name: str, scale: str) -> str:
+    """The label of a parameter on its scale."""
+    return {"lin": "", "log": "ln ", "log10": "log₁₀ "}[scale] + plain(name)
