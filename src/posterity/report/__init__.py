@@ -1,1 +1,17 @@
-"""Plots, and the HTML report."""
+"""Plots, each a function that returns a Matplotlib figure, and the HTML report."""
+
+from posterity.report.calibration_plots import plot_calibration, plot_local, plot_recovery
+from posterity.report.page import write_report, write_verdict
+from posterity.report.posterior_plots import plot_marginals, plot_pairs
+from posterity.report.predictive_plots import plot_predictive
+
+__all__ = [
+    "plot_calibration",
+    "plot_local",
+    "plot_marginals",
+    "plot_pairs",
+    "plot_predictive",
+    "plot_recovery",
+    "write_report",
+    "write_verdict",
+]

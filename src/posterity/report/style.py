@@ -60,7 +60,11 @@ class StyledFigure(Figure):
 
 
 def grid(
-    panels: int, columns: int | None = None, size: tuple[float, float] = (2.4, 1.8)
+    panels: int,
+    columns: int | None = None,
+    size: tuple[float, float] = (2.4, 1.8),
+    left: float = 0.55,
+    bottom: float = 0.42,
 ) -> tuple[Figure, list[Axes]]:
     """A figure of `panels` axes, each `size` inches with its labels, and a line on top for a legend.
 
@@ -70,7 +74,7 @@ def grid(
     rows, (width, height) = math.ceil(panels / columns), size
     total = (columns * width, rows * height + 0.3)
     figure = StyledFigure(figsize=total)
-    left, right, bottom, top = 0.55, 0.12, 0.42, 0.26
+    right, top = 0.12, 0.26
     axes = []
     for index in range(panels):
         row, column = divmod(index, columns)

@@ -1,0 +1,222 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+import base64
+import io
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+import posterity
+from posterity.archive import replacing
+from posterity.arrays import generator
+from posterity.checks.parameters import contraction
+from posterity.priors import Prior
+from posterity.report import calibration_plots, posterior_plots, predictive_plots
+from posterity.report.panels import panels_of
+from posterity.results import DRAWS, Posterior, Verdict
+from posterity.simulation import Problem
+
+_MOST_MARGINALS = 300
+_MOST_PANELS = 160
+_PANELS_A_FIGURE = 20
+_WORST_FIRST = ("failed", "doubtful", "passed", "note")
+_HEADLINES = {
+    "passed": "No check found a reason to distrust this posterior.",
+    "doubtful": "Do not rely on this posterior yet.",
+    "failed": "Do not use this posterior.",
+}
+
+
+@dataclass(frozen=True)
+class _Picture:
+    source: str
+    width: int
+    height: int
+
+    @classmethod
+    def of(cls, figure: Figure) -> "_Picture":
+        """As SVG inside an image element, where text stays text and nothing can run."""
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None})
+        source = "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+        return cls(source, *(round(100 * side) for side in figure.get_size_inches()))
+
+
+@dataclass(frozen=True)
+class _Section:
+    title: str
+    caption: str
+    pictures: list[_Picture]
+
+
+def write_report(
+    path: str | Path,
+    posterior: Posterior,
+    problem: Problem | None = None,
+    *,
+    title: str | None = None,
+    command: str | None = None,
+) -> None:
+    """Write the verdict, the summary and the plots as one page that opens offline.
+
+    With the `problem` it shows the fit to the data, from the checks' simulations: it runs none of
+    its own. `command` is the shell command that repeats the run.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        sections = [
+            *_parameter_sections(posterior),
+            *([] if problem is None else _predictive_sections(posterior, problem)),
+            *_calibration_sections(posterior.verdict, posterior.prior),
+        ]
+    _render(
+        path,
+        posterior.verdict,
+        title=title or "Posterior report",
+        facts=_facts(posterior),
+        rows=_summary_rows(posterior),
+        sections=sections,
+        command=command or _python_call(posterior),
+    )
+
+
+def write_verdict(
+    path: str | Path, verdict: Verdict, prior: Prior | None = None, *, command: str = ""
+) -> None:
+    """The page for a verdict alone, such as that on an estimator or on another tool's draws."""
+    sections = _calibration_sections(verdict, prior)
+    _render(path, verdict, title="Checks", facts=[], rows=[], sections=sections, command=command)
+
+
+def _render(path: str | Path, verdict: Verdict, **content: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("posterity.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html.jinja").render(
+        status=verdict.status,
+        headline=_HEADLINES[verdict.status] if verdict.findings else verdict.reasons[0],
+        findings=sorted(verdict.findings, key=lambda each: _WORST_FIRST.index(each.status)),
+        version=posterity.__version__,
+        **content,
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+
+
+def _facts(posterior: Posterior) -> list[tuple[str, str]]:
+    facts = [("Method", posterior.method), ("Parameters", str(len(posterior.names)))]
+    if posterior.observed is not None:
+        facts.append(("Data values", f"{np.count_nonzero(~np.isnan(posterior.observed)):,}"))
+    counts = posterior.run.get("counts", {})
+    kinds = ("simulations", "likelihoods", "check_simulations")
+    facts += [(k.replace("_", " ").capitalize(), f"{counts[k]:,}") for k in kinds if counts.get(k)]
+    if posterior.log_evidence is not None:
+        error = f" ± {posterior.log_evidence_error:.2g}" if posterior.log_evidence_error else ""
+        facts.append(("Log evidence", f"{posterior.log_evidence:.2f}{error}".replace("-", "−")))
+    if seconds := posterior.run.get("timings", {}).get("fit"):
+        facts.append(("Time to fit", f"{seconds:,.1f} s"))
+    return facts
+
+
+def _python_call(posterior: Posterior) -> str:
+    if "seed" not in posterior.run:
+        return ""
+    options = {"method": posterior.method, "seed": posterior.run["seed"]}
+    options |= posterior.run.get("options", {})
+    given = ", ".join(f"{name}={value!r}" for name, value in options.items() if value is not None)
+    return f"posterity.infer(problem, {given})"
+
+
+def _summary_rows(posterior: Posterior) -> list[dict[str, Any]]:
+    seed, prior = posterior.run.get("seed", 0), posterior.prior
+    summary = posterior.summary(seed=seed)[["median", "2.5%", "97.5%", "mean", "sd"]].to_numpy()
+    learned = np.full(len(summary), np.nan)
+    if prior is not None:
+        learned = contraction(posterior.sample(DRAWS, seed), prior, generator(seed, "report"))
+    remarks = [each.values for each in posterior.verdict.findings if each.check == "parameters"]
+    return [
+        {
+            "name": name,
+            "numbers": _to_enough_digits(numbers),
+            "contraction": None if np.isnan(share) else max(float(share), 0),
+            "remarks": ", ".join(each["kind"] for each in remarks if name in each["names"]),
+        }
+        for name, numbers, share in zip(posterior.names, summary, learned, strict=True)
+    ]
+
+
+def _to_enough_digits(numbers: np.ndarray) -> list[str]:
+    """Three figures, or as many as tell the interval's ends apart."""
+    median, low, high, *_, sd = numbers
+    extra = np.log10(abs(median) / (high - low)) + 0.7 if high > low and median else 0
+    digits = 3 + int(np.clip(np.nan_to_num(extra), 0, 12))
+    texts = [*(f"{value:.{digits}g}" for value in numbers[:-1]), f"{sd:.2g}"]
+    return [text.replace("e+0", "e").replace("e-0", "e-").replace("-", "−") for text in texts]
+
+
+def _parameter_sections(posterior: Posterior) -> list[_Section]:
+    names = posterior.names[:_MOST_MARGINALS]
+    caption = (
+        "Each posterior over its prior, on the parameter's own scale. The strip above a panel is "
+        "the range of the prior, with the posterior's 95% interval marked in it."
+    )
+    if len(names) < len(posterior.names):
+        caption += f" These are the first {len(names)} parameters."
+    marginals = posterior_plots.plot_marginals(posterior, names)
+    sections = [_Section("Marginals", caption, [_Picture.of(marginals)])]
+    if len(names) > 1:
+        caption = "Draws from the posterior. A ridge means that the data fix only a combination."
+        if len(names) > posterior_plots.MOST_PAIRED:
+            caption += " These are the parameters of the most strongly correlated pairs."
+        pairs = posterior_plots.plot_pairs(posterior)
+        sections.append(_Section("Pairs", caption, [_Picture.of(pairs)]))
+    return sections
+
+
+def _predictive_sections(posterior: Posterior, problem: Problem) -> list[_Section]:
+    title, bands = "Fit to the data", predictive_plots.checked_bands(posterior, problem)
+    if bands is None:
+        return [_Section(title, "The checks ran no simulations from the posterior to show.", [])]
+    panels = panels_of(problem)
+    caption = "The data over simulations from the posterior, measurement noise included."
+    if len(panels) > _MOST_PANELS:
+        caption += (
+            f" These are the first {_MOST_PANELS} of {len(panels):,} panels; "
+            "posterity.report.plot_predictive draws any observable."
+        )
+    starts = range(0, min(len(panels), _MOST_PANELS), _PANELS_A_FIGURE)
+    columns = 4 if len(starts) > 1 else None
+    figures = (
+        predictive_plots.draw_panels(
+            panels[i : i + _PANELS_A_FIGURE], {"": bands}, problem, columns
+        )
+        for i in starts
+    )
+    return [_Section(title, caption, [_Picture.of(figure) for figure in figures])]
+
+
+def _calibration_sections(verdict: Verdict, prior: Prior | None) -> list[_Section]:
+    sections = []
+    for finding in calibration_plots.calibrations(verdict):
+        figures = [calibration_plots.plot_calibration(finding)]
+        caption = (
+            f"Over {finding.values['cases']:,} test cases whose truth is known. Right answers keep "
+            "all curves inside the grey band 99 times in 100. A hump means too high, a dip too low, "
+            "a dip then a hump too wide, and the reverse too narrow. A curve may leave the band and "
+            "still pass, if the error is small."
+        )
+        title = f"Calibration ({finding.check})"
+        if finding.check == "calibration":
+            title = "Calibration"
+            figures.append(calibration_plots.plot_recovery(finding, prior))
+        sections.append(_Section(title, caption, [_Picture.of(figure) for figure in figures]))
+    return sections

@@ -1,0 +1,252 @@
+"""Marginals and pairs of one posterior, or of several drawn over each other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from posterity.arrays import Floats
+from posterity.errors import InputError
+from posterity.priors import Prior
+from posterity.priors.scales import to_scale
+from posterity.report import style
+from posterity.results import DRAWS, Posterior
+
+Posteriors: TypeAlias = Posterior | Mapping[str, Posterior]
+MOST_PAIRED = 9
+_BINS = 40
+_POINTS = 1200
+
+
+def labelled(posteriors: Posteriors) -> dict[str, Posterior]:
+    """One posterior or several, by the label that the legend gives each."""
+    found = {"posterior": posteriors} if isinstance(posteriors, Posterior) else posteriors
+    if not isinstance(found, Mapping) or not 0 < len(found) <= len(style.PALETTE):
+        raise InputError(f"give a Posterior, or a dict of up to {len(style.PALETTE)} by label")
+    if len({posterior.names for posterior in found.values()}) > 1:
+        raise InputError("posteriors that are drawn together must have the same parameters")
+    return {style.plain(label): posterior for label, posterior in found.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class _Draws:
+    """The chosen parameters of each posterior, on their own scales."""
+
+    labels: list[str]
+    names: list[str]
+    titles: list[str]
+    prior: Prior | None
+    samples: list[Floats]
+    truth: Floats | None
+
+    @classmethod
+    def of(
+        cls,
+        posteriors: Posteriors,
+        parameters: Sequence[str] | None,
+        truth: Mapping[str, float] | None,
+    ) -> "_Draws":
+        found = labelled(posteriors)
+        first = next(iter(found.values()))
+        names = list(first.names if parameters is None else parameters)
+        if unknown := {*names, *(truth or ())} - set(first.names):
+            raise InputError(f"no parameter is named {min(unknown)!r}")
+        columns = [first.names.index(name) for name in names]
+        scales = first.prior.scales if first.prior else ("lin",) * len(first.names)
+
+        def scaled(theta: Floats) -> Floats:
+            return np.column_stack([to_scale(theta[:, i], scales[i]) for i in columns])
+
+        samples = [scaled(each.sample(DRAWS, each.run.get("seed", 0))) for each in found.values()]
+        known = np.array([[(truth or {}).get(name, np.nan) for name in first.names]])
+        titles = [style.scale_label(first.names[i], scales[i]) for i in columns]
+        marks = scaled(known)[0] if truth else None
+        return cls(list(found), names, titles, first.prior, samples, marks)
+
+    def window(self, column: int) -> tuple[float, float]:
+        """An interval that holds nearly all of every posterior."""
+        values = [each[np.isfinite(each[:, column]), column] for each in self.samples]
+        ends = [np.quantile(each, [0.002, 0.998]) for each in values if len(each)] or [np.zeros(2)]
+        low, high = float(np.min(ends)), float(np.max(ends))
+        if self.truth is not None and np.isfinite(self.truth[column]):
+            low, high = min(low, self.truth[column]), max(high, self.truth[column])
+        margin = max(0.08 * (high - low), 1e-9 * abs(high), 1e-100)
+        return low - margin, high + margin
+
+    def support(self, column: int) -> Floats:
+        if self.prior is None:
+            return np.array([-np.inf, np.inf])
+        index = self.prior.names.index(self.names[column])
+        return to_scale(self.prior.bounds[index], self.prior.scales[index])
+
+    def histograms(self, column: int) -> tuple[Floats, list[Floats]]:
+        """Bins that end on the bounds, and each posterior's density in them."""
+        low, high = np.clip(self.window(column), *self.support(column))
+        edges = np.linspace(*((low, high) if low < high else self.window(column)), _BINS + 1)
+        counts = [np.histogram(each[:, column], edges)[0] for each in self.samples]
+        return edges, [each / DRAWS / (edges[1] - edges[0]) for each in counts]
+
+    def legend(self, figure: Figure, *more: tuple[Line2D | Patch, str]) -> None:
+        pairs = zip(style.PALETTE, self.labels, strict=False)
+        entries = [(Patch(color=colour, alpha=0.6, lw=0), label) for colour, label in pairs]
+        truth = [(Line2D([], [], color=style.DATA, lw=1), "truth")] * (self.truth is not None)
+        handles, labels = zip(*entries, *more, *truth, strict=True)
+        style.legend(figure, handles, labels)
+
+
+def plot_marginals(
+    posteriors: Posteriors,
+    parameters: Sequence[str] | None = None,
+    *,
+    truth: Mapping[str, float] | None = None,
+    columns: int | None = None,
+) -> Figure:
+    """Each parameter's posterior over its prior, on its own scale.
+
+    The strip above a panel is the prior's range, with the posterior's 95% interval marked in it.
+    """
+    draws = _Draws.of(posteriors, parameters, truth)
+    with style.styled():
+        figure, axes = style.grid(len(draws.names), columns, size=(2.1, 1.45), left=0.16)
+        for column, panel in enumerate(axes):
+            _draw_marginal(panel, draws, column)
+        prior = (Line2D([], [], color=style.PRIOR), "prior")
+        draws.legend(figure, *([prior] if draws.prior else []))
+    return figure
+
+
+def _draw_marginal(axes: Axes, draws: _Draws, column: int) -> None:
+    edges, densities = draws.histograms(column)
+    for colour, density in zip(style.PALETTE, densities, strict=False):
+        outline = np.repeat(edges, 2), np.concatenate([[0], np.repeat(density, 2), [0]])
+        axes.fill(*outline, facecolor=(colour, 0.4), edgecolor=colour, lw=0.9)
+    window, top = draws.window(column), 1.25 * max(each.max() for each in densities) or 1
+    if draws.prior is not None:
+        _draw_prior(axes, draws, column, draws.prior)
+    if draws.truth is not None:
+        axes.plot([draws.truth[column]] * 2, [0, 0.85 * top], color=style.DATA, lw=1)
+    axes.set(xlim=window, ylim=(0, top), title=draws.titles[column])
+    axes.yaxis.set_visible(False)
+    axes.spines["left"].set_visible(False)
+
+
+def _draw_prior(axes: Axes, draws: _Draws, column: int, prior: Prior) -> None:
+    name, window = draws.names[column], draws.window(column)
+    if marginal := prior.marginals.get(name):
+        points = np.linspace(*window, 200)
+        density = marginal.pdf(points, scaled=True)
+        usual = marginal.quantile([0.001, 0.999], scaled=True)
+    else:
+        values = prior.sample(20_000)[:, prior.names.index(name)]
+        counts, edges = np.histogram(values, 20, window)
+        points, density = (edges[1:] + edges[:-1]) / 2, counts / len(values) / np.diff(edges)
+        usual = np.quantile(values, [0.001, 0.999])
+    axes.plot(points, density, color=style.PRIOR, lw=1.5, zorder=0.5)
+    spans = [usual, *(np.quantile(each[:, column], [0.025, 0.975]) for each in draws.samples)]
+    with np.errstate(all="ignore"):
+        shares = np.clip((np.array(spans) - usual[0]) / (usual[1] - usual[0]), 0, 1)
+    colours = ["#dde1e6", *style.PALETTE[: len(draws.samples)]]
+    strips = [[(low, 0.94), (high, 0.94)] for low, high in shares]
+    options = {"transform": axes.transAxes, "capstyle": "projecting", "clip_on": False}
+    axes.add_collection(LineCollection(strips, colors=colours, lw=2.5, **options), autolim=False)
+
+
+def plot_pairs(
+    posteriors: Posteriors,
+    parameters: Sequence[str] | None = None,
+    *,
+    truth: Mapping[str, float] | None = None,
+) -> Figure:
+    """Draws of each pair of parameters. Of many, the nine most strongly related are shown."""
+    draws = _Draws.of(posteriors, parameters, truth)
+    shown = list(range(len(draws.names))) if parameters else _most_related(draws.samples[0])
+    n, cell = len(shown), float(np.clip(9 / len(shown), 0.95, 1.7))
+    width, height = n * cell + 1.0, n * cell + 1.0
+    # All cells share one Axes, which is many times quicker to draw than one for each.
+    with style.styled():
+        figure = style.StyledFigure(figsize=(width, height))
+        axes = figure.add_axes((0.6 / width, 0.45 / height, n * cell / width, n * cell / height))
+        axes.set(xlim=(0, n), ylim=(0, n))
+        axes.set_axis_off()
+        cells = _Cells(axes, draws, shown)
+        cells.draw_frames()
+        for index, colour in enumerate(style.PALETTE[: len(draws.samples)]):
+            cells.draw_posterior(index, colour)
+        if draws.truth is not None:
+            axes.plot(*cells.points(draws.truth[None]), "+", color=style.DATA, ms=7, mew=1.2)
+        draws.legend(figure)
+    return figure
+
+
+def _most_related(sample: Floats) -> list[int]:
+    """The parameters of the pairs with the highest rank correlation, in their own order."""
+    if sample.shape[1] <= MOST_PAIRED:
+        return list(range(sample.shape[1]))
+    strength = np.triu(np.abs(np.corrcoef(sample.argsort(axis=0).argsort(axis=0).T)), 1)
+    pairs = np.column_stack(np.unravel_index(np.argsort(-strength, axis=None), strength.shape))
+    return sorted(list(dict.fromkeys(pairs.ravel().tolist()))[:MOST_PAIRED])
+
+
+class _Cells:
+    """The lower triangle of a grid of unit cells."""
+
+    FILL = 0.92
+
+    def __init__(self, axes: Axes, draws: _Draws, shown: list[int]) -> None:
+        self.axes, self.draws, self.shown, self.n = axes, draws, shown, len(shown)
+        self.windows = np.array([draws.window(column) for column in shown])
+
+    def _within(self, values: Floats, place: int) -> Floats:
+        low, high = self.windows[place]
+        share = (values - low) / (high - low)
+        return np.where((share >= 0) & (share <= 1), share * self.FILL, np.nan)
+
+    def points(self, sample: Floats) -> Floats:
+        """(2, points): the sample in every cell below the diagonal."""
+        places = [self._within(sample[:, column], i) for i, column in enumerate(self.shown)]
+        cells = [
+            (j + places[j], self.n - 1 - i + places[i]) for i in range(self.n) for j in range(i)
+        ]
+        return np.concatenate([np.empty((2, 0)), *cells], axis=1)
+
+    def draw_posterior(self, index: int, colour: str) -> None:
+        points = self.points(self.draws.samples[index][:_POINTS])
+        self.axes.plot(*points, ".", color=colour, ms=2.2, mew=0, alpha=0.35, rasterized=True)
+        for place, column in enumerate(self.shown):
+            edges, densities = self.draws.histograms(column)
+            top = max(each.max() for each in densities) or 1
+            heights = np.concatenate([[0], np.repeat(densities[index], 2), [0]]) / top * 0.72
+            x = place + np.repeat(np.linspace(*self._ends(edges, place), len(edges)), 2)
+            self.axes.fill(x, self.n - 1 - place + heights, fc=(colour, 0.4), ec=colour, lw=0.8)
+
+    def _ends(self, edges: Floats, place: int) -> Floats:
+        low, high = self.windows[place]
+        return (edges[[0, -1]] - low) / (high - low) * self.FILL
+
+    def draw_frames(self) -> None:
+        lines, side, text = [], self.FILL, {"size": 7, "color": "#4a535e"}
+        for i, column in enumerate(self.shown):
+            y = self.n - 1 - i
+            lines += [[(j, y + side), (j, y), (j + side, y)] for j in range(i)]
+            lines.append([(i, y), (i + side, y)])
+            self.axes.text(i, y + 0.78, self.draws.titles[column], size=8.5)
+            ticks = np.asarray(MaxNLocator(3).tick_values(*self.windows[i]))
+            digits = int(np.clip(np.log10(np.abs(ticks).max() / (ticks[1] - ticks[0])) + 3, 3, 12))
+            for tick, at in zip(ticks, self._within(ticks, i), strict=True):
+                if not 0.06 < at < side - 0.06:
+                    continue
+                label = f"{tick:.{digits}g}".replace("-", "−")
+                lines.append([(i + at, 0), (i + at, -0.03)])
+                tilt = 30 if len(label) > 5 else 0
+                self.axes.text(i + at, -0.06, label, ha="center", va="top", rotation=tilt, **text)
+                if i:
+                    lines.append([(0, y + at), (-0.03, y + at)])
+                    self.axes.text(-0.06, y + at, label, ha="right", va="center", **text)
+        self.axes.add_collection(LineCollection(lines, colors="#6b7480", lw=0.7, clip_on=False))
