@@ -1,0 +1,235 @@
+"""`compare_models`: which of several models the data favour."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from posterity.arrays import Floats, as_floats, generator
+from posterity.errors import InputError
+from posterity.inference.infer import infer
+from posterity.inference.setup import Options, choose_method
+from posterity.methods import Method
+from posterity.methods.abc.choice import ERROR_DRAWS, Choice, choose_by_abc, choose_by_classifier
+from posterity.results import Finding, Posterior, Verdict
+from posterity.simulation import Problem
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FROM_SIMULATIONS = ("classifier", "abc")
+_METHODS = ("auto", "exact", "jana", *_FROM_SIMULATIONS)
+_CLASSIFIER_DATASETS = 10_000
+_LARGEST_ERROR = 0.1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelComparison:
+    """The posterior probabilities of some models, in the order of their `names`."""
+
+    names: tuple[str, ...]
+    probabilities: Floats
+    errors: Floats
+    """The standard error of each probability, from the computation alone."""
+    method: str
+    verdict: Verdict
+    posteriors: dict[str, Posterior]
+    """Each model's posterior with its log evidence, if the method makes them."""
+
+    def summary(self) -> "pd.DataFrame":
+        """A row for each model: its probability and error, and any log evidence."""
+        import pandas as pd
+
+        columns: dict[str, Any] = {"probability": self.probabilities, "error": self.errors}
+        for name in ("log_evidence", "log_evidence_error") if self.posteriors else ():
+            columns[name] = [getattr(posterior, name) for posterior in self.posteriors.values()]
+        return pd.DataFrame(columns, index=pd.Index(self.names, name="model"))
+
+    def __repr__(self) -> str:
+        rows = zip(self.names, self.probabilities, self.errors, strict=True)
+        listed = ", ".join(f"{name} {value:.3f} ± {error:.3f}" for name, value, error in rows)
+        return f"<Models by {self.method}: {listed}; {self.verdict.status}>"
+
+
+def compare_models(
+    models: Mapping[str, Problem | Posterior] | Sequence[Problem | Posterior],
+    method: Literal["auto", "exact", "jana", "classifier", "abc"] | Method = "auto",
+    *,
+    prior: Mapping[str, float] | ArrayLike | None = None,
+    simulations: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    timeout: float | None = None,
+    max_time: float | None = None,
+    client: Any = None,
+) -> ModelComparison:
+    """The posterior probability of each model for the same data, with its error.
+
+    Args:
+        models: Problems by name, or in a list. A posterior that has a log evidence may stand for
+            its problem.
+        method: "exact" and "jana" infer each model's evidence, as does a method object that gives
+            one. "classifier" learns to name the model behind a dataset, and "abc" counts the models
+            behind the nearest datasets. "auto" is "exact" if every problem has a likelihood, and
+            otherwise "classifier".
+        prior: The models' prior probabilities or odds; equal by default.
+        simulations: The most simulator runs, or likelihoods, to spend on each model.
+
+    The other arguments are those of `infer`; `max_time` is for all the models together.
+    """
+    named = _named(models)
+    odds = _prior_odds(prior, tuple(named))
+    method = _resolved(method, named)
+    options = Options(
+        simulations=simulations,
+        seed=seed,
+        workers=workers,
+        timeout=timeout,
+        max_time=max_time,
+        client=client,
+    )
+    posteriors = {}
+    if isinstance(method, str) and method in _FROM_SIMULATIONS:
+        choice = _from_simulations(named, method, options)
+    else:
+        posteriors = _with_evidence(named, method, options)
+        choice = _from_evidence(posteriors, options.seed)
+    probabilities = _shares(choice.probabilities * odds)
+    errors = _shares(choice.plausible * odds).std(axis=0)
+    used = sorted({posterior.method for posterior in posteriors.values()}) or [str(method)]
+    verdict = Verdict((*choice.findings, _precision(errors)))
+    return ModelComparison(
+        tuple(named), probabilities, errors, ", ".join(used), verdict, posteriors
+    )
+
+
+def _shares(odds: Floats) -> Floats:
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def _named(models: Any) -> dict[str, Any]:
+    if isinstance(models, Sequence) and not isinstance(models, str):
+        models = {f"model {index + 1}": model for index, model in enumerate(models)}
+    if not isinstance(models, Mapping) or len(models) < 2:
+        raise InputError("models must be a dict or a list of at least two problems")
+    (first, reference), *_ = models.items()
+    for name, model in models.items():
+        if not isinstance(model, Problem | Posterior):
+            raise InputError(f"models: {name} is a {type(model).__name__}, not a posterity.Problem")
+        if not _same(model.observed, reference.observed):
+            raise InputError(f"models: {first} and {name} have different observed data")
+    return {str(name): model for name, model in models.items()}
+
+
+def _same(a: Floats | None, b: Floats | None) -> bool:
+    if a is None or b is None:
+        return False
+    return a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-9, atol=0, equal_nan=True)
+
+
+def _prior_odds(prior: Any, names: tuple[str, ...]) -> Floats:
+    if isinstance(prior, Mapping):
+        if set(prior) != set(names):
+            raise InputError(f"prior must name the models {', '.join(names)}, not {list(prior)}")
+        prior = [prior[name] for name in names]
+    odds = np.ones(len(names)) if prior is None else as_floats(prior, "prior")
+    if odds.shape != (len(names),) or not np.all((odds > 0) & np.isfinite(odds)):
+        raise InputError(f"prior must hold a positive number for each of the {len(names)} models")
+    return odds
+
+
+def _resolved(method: Any, models: dict[str, Any]) -> str | Method:
+    if not isinstance(method, Method) and method not in _METHODS:
+        raise InputError(f"method must be one of {', '.join(_METHODS)}, not {method!r}")
+    problems = {name: model for name, model in models.items() if isinstance(model, Problem)}
+    if method == "auto":
+        method = "exact" if all(each.has_likelihood for each in problems.values()) else "classifier"
+    if method in _FROM_SIMULATIONS and len(problems) < len(models):
+        raise InputError(f"models: {method!r} simulates every model, so it cannot take a posterior")
+    if getattr(method, "name", method) == "exact":
+        if lacking := [name for name, each in problems.items() if not each.has_likelihood]:
+            raise InputError(f"method 'exact' needs likelihoods, and {lacking[0]} has none")
+        return method
+    # Evidence for a summary cannot be held against evidence for other numbers.
+    seen = [each.x_observed if name in problems else each.observed for name, each in models.items()]
+    for (name, model), x in zip(models.items(), seen, strict=True):
+        if not _same(x, seen[0]):
+            raise InputError(f"models: all must have the same summary, and that of {name} differs")
+        if method in _FROM_SIMULATIONS and model.x_shape != next(iter(models.values())).x_shape:
+            raise InputError(f"models: all must simulate data of one shape, and {name} does not")
+    return method
+
+
+def _own(options: Options, index: int) -> Options:
+    """Each model has its own random streams, so that their errors are independent."""
+    seed = int(generator(options.seed, "model", index).integers(2**31))
+    return dataclasses.replace(options, seed=seed)
+
+
+def _from_simulations(problems: dict[str, Problem], method: str, options: Options) -> Choice:
+    abc, first = choose_method("abc-rejection"), next(iter(problems.values()))
+    budget = min(abc.default_simulations(problem) for problem in problems.values())
+    if method == "classifier":
+        budget = min(
+            budget, _CLASSIFIER_DATASETS * (len(first.observed) if first.replicates else 1)
+        )
+    options = dataclasses.replace(options, simulations=options.simulations or budget)
+    contexts = [_own(options, i).context(each, abc) for i, each in enumerate(problems.values())]
+    return choose_by_abc(contexts) if method == "abc" else choose_by_classifier(contexts)
+
+
+def _with_evidence(
+    models: dict[str, Any], method: str | Method, options: Options
+) -> dict[str, Posterior]:
+    posteriors, count = {}, sum(isinstance(model, Problem) for model in models.values())
+    for index, (name, model) in enumerate(models.items()):
+        if isinstance(model, Problem):
+            model = infer(
+                model,
+                method,
+                simulations=options.simulations,
+                seed=_own(options, index).seed,
+                workers=options.workers,
+                timeout=options.timeout,
+                max_time=options.max_time and options.max_time / count,
+                client=options.client,
+            )
+        if model.log_evidence is None:
+            raise InputError(f"models: {model.method!r} gave {name} no log evidence")
+        posteriors[name] = model
+    return posteriors
+
+
+def _from_evidence(posteriors: dict[str, Posterior], seed: int) -> Choice:
+    values = np.array([each.log_evidence for each in posteriors.values()], dtype=np.float64)
+    errors = np.array([each.log_evidence_error or 0.0 for each in posteriors.values()])
+    noise = generator(seed, "error").standard_normal((ERROR_DRAWS, len(values)))
+    findings = tuple(
+        dataclasses.replace(finding, message=f"{name}: {finding.message}")
+        for name, posterior in posteriors.items()
+        for finding in posterior.verdict.findings or (_UNCHECKED,)
+        if _bears_on_evidence(finding, posterior)
+    )
+    return Choice(
+        special.softmax(values), special.softmax(values + errors * noise, axis=1), findings
+    )
+
+
+_UNCHECKED = Finding("evidence", "doubtful", "Its log evidence has not been checked.")
+
+
+def _bears_on_evidence(finding: Finding, posterior: Posterior) -> bool:
+    """That a model fits badly is an answer here, and no fault, unless a network must extrapolate."""
+    misfit = ("predictive", "typicality") if posterior.method == "exact" else ("predictive",)
+    return finding.status != "note" and not finding.check.startswith(misfit)
+
+
+def _precision(errors: Floats) -> Finding:
+    message = f"The largest standard error of a probability is {errors.max():.3f}."
+    if errors.max() <= _LARGEST_ERROR:
+        return Finding("precision", "passed", message)
+    return Finding("precision", "doubtful", message, "Raise the number of simulations.")

@@ -1,0 +1,1 @@
+"""What the ABC methods, `bsl` and model choice share."""

@@ -1,0 +1,26 @@
+"""Checks on the options of the ABC methods and `bsl`."""
+
+import math
+from typing import Any
+
+from posterity.arrays import as_count
+from posterity.errors import InputError
+
+
+def check_choice(method: Any, option: str, *choices: Any) -> None:
+    if (value := getattr(method, option)) not in choices:
+        raise InputError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_number(method: Any, option: str, low: float, high: float = math.inf) -> None:
+    value = getattr(method, option)
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not (is_number and math.isfinite(value) and low <= value <= high):
+        span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise InputError(f"{option} must be a number {span}, not {value!r}")
+
+
+def check_count(method: Any, option: str, minimum: int) -> None:
+    """The option is None, for a count that follows from the budget, or a whole number."""
+    if (value := getattr(method, option)) is not None:
+        object.__setattr__(method, option, as_count(value, option, minimum))

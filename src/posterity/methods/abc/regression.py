@@ -1,0 +1,51 @@
+"""Weighted ridge regression, penalised by generalised cross-validation (Golub et al. 1979)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.arrays import Floats
+
+_PENALTIES = np.logspace(-9, 3, 37)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Ridge:
+    """A linear fit for each target, with its own penalty."""
+
+    intercept: Floats
+    slopes: Floats
+    errors: Floats
+    """The mean squared error to expect on new data."""
+    freedom: Floats
+    """The share of the degrees of freedom left in the residuals."""
+
+    def __call__(self, features: Floats) -> Floats:
+        return self.intercept + features @ self.slopes
+
+
+def fit_ridge(features: Floats, targets: Floats, weights: Floats | None = None) -> Ridge:
+    """Slopes that do not help to predict shrink to nothing."""
+    weights = np.ones(len(targets)) if weights is None else weights
+    weights = weights / weights.sum()
+    feature_mean, target_mean = weights @ features, weights @ targets
+    root = np.sqrt(weights)[:, None]
+    x, y = (features - feature_mean) * root, (targets - target_mean) * root
+    gram = x.T @ x
+    scale = np.sqrt(np.diag(gram))
+    scale = np.where(scale > 1e-10 * np.abs(feature_mean), scale, np.inf)
+    spectrum, axes = np.linalg.eigh(gram / np.outer(scale, scale))
+    spectrum = np.maximum(spectrum, 0)
+    along = axes.T @ (x.T @ y / scale[:, None])
+
+    inverse = 1 / (spectrum + _PENALTIES)
+    explained = ((spectrum + 2 * _PENALTIES) * inverse**2) @ along**2
+    left = np.maximum(np.square(y).sum(axis=0) - explained, 1e-14 * np.square(y).sum(axis=0))
+    freedom = 1 - (1 + inverse @ spectrum) * (weights @ weights)
+    # A fit that uses up most of the degrees of freedom cannot judge itself.
+    usable = (freedom > 0.3) | (np.arange(len(freedom)) == len(freedom) - 1)
+    freedom = np.maximum(freedom, 0.3)
+    errors = np.where(usable[:, None], left / freedom[:, None] ** 2, np.inf)
+    best = errors.argmin(axis=0)
+    slopes = axes @ (along * inverse[best].T) / scale[:, None]
+    return Ridge(target_mean - feature_mean @ slopes, slopes, errors.min(axis=0), freedom[best])

@@ -1,0 +1,171 @@
+"""Maps from datasets to the space in which distances are Euclidean.
+
+Each takes the differences that `Datasets` gives, and maps the observation to zero.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posterity.arrays import Floats
+from posterity.methods.abc.regression import fit_ridge
+
+Summary: TypeAlias = Callable[[Floats], Floats]
+
+_MISSING = 2.0
+"""A missing value lies this many standard deviations from an observed one."""
+_KNEE = 4.0
+_MOST_COLUMNS = 256
+_MOST_LAGS = 20
+_ORDER_STATISTICS = 9
+_BLOCK_CHOICES = (("pooled",), ("values",), ("values", "pooled"), ("values", "pooled", "squares"))
+
+
+def location_and_scale(x: Floats) -> tuple[Floats, Floats]:
+    """Each column's median and robust standard deviation, which is zero only for a constant."""
+    if np.isnan(x).any():
+        x = np.where(np.isnan(x).all(axis=0), 0, x)
+    median = np.nanmedian if np.isnan(x).any() else np.median
+    centre = median(x, axis=0)
+    deviations = np.abs(x - centre)
+    scale = 1.4826 * median(deviations, axis=0)
+    return centre, np.where(scale > 0, scale, 1.2533 * np.nanmean(deviations, axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """The columns that vary, each in units of its own spread, and flags for missing values."""
+
+    columns: NDArray[np.intp]
+    scale: Floats
+    gaps: NDArray[np.intp]
+
+    @classmethod
+    def fit(cls, x: Floats) -> "Scaled":
+        scale = location_and_scale(x)[1]
+        columns = np.flatnonzero(scale > 0)
+        return cls(columns, scale[columns], np.flatnonzero(np.isnan(x).any(axis=0)))
+
+    def __call__(self, x: Floats) -> Floats:
+        if not len(self.gaps):
+            return self.complete(x)
+        return np.hstack([np.nan_to_num(self.complete(x)), _MISSING * np.isnan(x[:, self.gaps])])
+
+    def complete(self, x: Floats) -> Floats:
+        """The scaled columns alone, in which what is missing stays NaN."""
+        return x[:, self.columns] / self.scale
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Regressors made from a dataset, with its far tails squashed."""
+
+    scaled: Scaled
+    centre: Floats
+
+    @classmethod
+    def fit(cls, x: Floats) -> "Features":
+        centre, scale = location_and_scale(x)
+        columns = np.flatnonzero(scale > 0)
+        gaps = np.flatnonzero(np.isnan(x).any(axis=0))
+        return cls(Scaled(columns, scale[columns], gaps), centre)
+
+    def __call__(self, x: Floats, blocks: tuple[str, ...]) -> dict[str, Floats]:
+        """The values, their squares, and statistics that pool them as a series or a sample."""
+        made = {}
+        if "values" in blocks:
+            # A missing value stands at the median, and its flag lets the fit move it.
+            values = _squashed(self.scaled.complete(np.where(np.isnan(x), self.centre, x)))
+            made["values"] = np.hstack([_binned(values), _binned(np.isnan(x[:, self.scaled.gaps]))])
+        if "pooled" in blocks:
+            centred = _squashed(np.nan_to_num(self.scaled.complete(x - self.centre)))
+            made["pooled"] = _pooled(centred)
+            if "squares" in blocks:
+                made["squares"] = _binned(centred**2)
+        return made
+
+    def matrix(self, x: Floats, blocks: tuple[str, ...]) -> Floats:
+        made = self(x, blocks)
+        return np.hstack([made[block] for block in blocks])
+
+    def everything(self, x: Floats) -> Floats:
+        return self.matrix(x, _BLOCK_CHOICES[-1])
+
+
+def _squashed(z: Floats) -> Floats:
+    return np.arcsinh(z / _KNEE)
+
+
+def _binned(z: NDArray) -> Floats:
+    """Sums of neighbouring columns, where there are too many to regress on."""
+    if z.shape[1] <= _MOST_COLUMNS:
+        return z
+    starts = np.linspace(0, z.shape[1], _MOST_COLUMNS, endpoint=False).astype(int)
+    return np.add.reduceat(z, starts, axis=1, dtype=np.float64)
+
+
+def _pooled(z: Floats) -> Floats:
+    """The sum, the autocovariances and some order statistics of each row."""
+    size = z.shape[1]
+    lags = range(min(size // 4, _MOST_LAGS) + 1)
+    products = [np.einsum("nt,nt->n", z[:, lag:], z[:, : size - lag]) for lag in lags]
+    ranks = np.linspace(0, size - 1, min(size, _ORDER_STATISTICS)).astype(int)
+    return np.column_stack([z.sum(axis=1), *products, np.sort(z, axis=1)[:, ranks]])
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """Posterior means by linear regression (Fearnhead and Prangle 2012), in units of their error.
+
+    Where symmetry hides a direction's sign, its distance from the median is predicted instead.
+    """
+
+    features: Features
+    blocks: tuple[str, ...]
+    slopes: Floats
+    skill: float
+    """The largest share of any direction's variance that the regression predicts."""
+
+    @classmethod
+    def fit(cls, u: Floats, x: Floats) -> "Learned":
+        features = Features.fit(x)
+        made, targets = features(x, _BLOCK_CHOICES[-1]), _candidate_targets(u)
+        options = []
+        for blocks in _BLOCK_CHOICES:
+            regressors = np.hstack([made[block] for block in blocks])
+            ridge = fit_ridge(regressors, targets.reshape(len(u), -1))
+            errors = np.maximum(ridge.errors, 1e-12)
+            for indices in np.arange(errors.size).reshape(targets.shape[1:]):
+                chosen = np.take_along_axis(indices, errors[indices].argmin(axis=0)[None], 0)[0]
+                options.append((np.log(errors[chosen]).sum(), blocks, ridge, chosen))
+        _, blocks, ridge, chosen = min(options, key=lambda option: option[0])
+        predicted = ridge(np.hstack([made[block] for block in blocks]))
+        residuals = (targets.reshape(len(u), -1) - predicted)[:, chosen]
+        slopes = ridge.slopes[:, chosen] @ whitening(residuals)[0]
+        return cls(features, blocks, slopes, float(1 - ridge.errors[chosen].min()))
+
+    def __call__(self, x: Floats) -> Floats:
+        return self.regressors(x) @ self.slopes
+
+    def regressors(self, x: Floats) -> Floats:
+        """What the summaries are made of, measured from the observation's."""
+        made = self.features.matrix(np.vstack([x, np.zeros(x.shape[1])]), self.blocks)
+        return made[:-1] - made[-1]
+
+
+def whitening(points: Floats) -> tuple[Floats, Floats]:
+    """Two matrices that whiten the points: one keeps near their axes, one takes principal axes."""
+    spectrum, axes = np.linalg.eigh(np.atleast_2d(np.cov(points.T)))
+    principal = axes / np.sqrt(np.maximum(spectrum, 1e-14 * spectrum.max() + 1e-30))
+    return principal @ axes.T, principal
+
+
+def _candidate_targets(u: Floats) -> Floats:
+    """Standardised targets, shaped (n, two sets of axes, signed or folded, d)."""
+    white = np.stack([(u - u.mean(axis=0)) @ matrix for matrix in whitening(u)], axis=1)
+    targets = np.stack([white, np.abs(white - np.median(white, axis=0))], axis=2)
+    spread = targets.std(axis=0)
+    return np.where(spread > 1e-9, targets, white[:, :, None]) / np.where(spread > 1e-9, spread, 1)

@@ -1,0 +1,258 @@
+"""Bayesian synthetic likelihood."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from posterity.archive import storable
+from posterity.arrays import Floats
+from posterity.errors import InputError
+from posterity.methods.abc import findings, synthetic
+from posterity.methods.abc.base import Summarising, root_share
+from posterity.methods.abc.datasets import Datasets
+from posterity.methods.abc.options import check_choice, check_count, check_number
+from posterity.methods.abc.region import Region
+from posterity.methods.abc.smoothing import smooth
+from posterity.methods.abc.summaries import Scaled, Summary
+from posterity.methods.abc_smc import AbcSmc
+from posterity.methods.base import Context
+from posterity.results import Finding, Fit
+from posterity.samplers.metropolis import RUNS, Chains, Particles, fit_guides
+from posterity.simulation import Problem
+
+_FEWEST_DATASETS = 1000
+_WARM_UP_SHARE = 0.2
+_PROBES = 4
+"""How many posterior draws the tuning and the normality check each simulate at."""
+_NOISE = 1.5
+"""The standard deviation to aim for in the log likelihood's estimate."""
+_JUMPS = 0.7
+_FEWEST_STEPS = 4
+_MOST_SWEEPS = 20_000
+_MOST_TOP_UPS = 4
+_JITTER = 1e-5
+
+
+@storable("method.bsl")
+@dataclass(frozen=True, kw_only=True)
+class Bsl(Summarising):
+    """Metropolis–Hastings on a normal fitted to the summaries at each step (Price et al. 2018).
+
+    It is right where the summaries are close to normal. The chains run as one batch, from a short
+    `abc-smc` run. `Summarising` has the options for the summaries.
+
+    Args:
+        unbiased: Whether to use the unbiased estimator of the normal density, or the plain one.
+            By default it is unbiased, unless there is shrinkage.
+        shrinkage: How far to pull the summaries' correlations towards zero, from 0 to 1. It saves
+            simulations, and changes the target unless they are independent.
+        per_step: The datasets simulated for each estimate. By default, the fewest that keep the
+            standard deviation of its logarithm below 1.5.
+        chains: How many; by default, as many as can each take about 100 steps.
+    """
+
+    name = "bsl"
+
+    unbiased: bool | None = None
+    shrinkage: float = 0.0
+    per_step: int | None = None
+    chains: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice(self, "unbiased", None, True, False)
+        check_number(self, "shrinkage", 0, 1)
+        check_count(self, "per_step", 3)
+        check_count(self, "chains", 4 * RUNS)
+        if self.unbiased and self.shrinkage:
+            raise InputError("shrinkage: a shrunken estimate cannot be unbiased")
+
+    def default_simulations(self, problem: Problem) -> int:
+        return super().default_simulations(problem) * int(np.clip(problem.prior.dim // 2, 1, 5))
+
+    def run(self, context: Context) -> Fit:
+        Datasets(context).require(_FEWEST_DATASETS, self.name)
+        datasets, region = self.prepare(context)
+        rng, prior = context.rng(self.name), datasets.prior
+        probe = int(np.clip(datasets.remaining // (25 * _PROBES), 10, 500))
+        start, problem = _warm_up(datasets, region, rng)
+        unbiased = not self.shrinkage if self.unbiased is None else self.unbiased
+        estimate = _Estimate.of(
+            datasets, region.refit(start), start.x, unbiased, self.shrinkage, rng
+        )
+        datasets.reserved = _PROBES * probe
+        chains = None
+        if not context.out_of_time:
+            estimate = self._tuned(estimate, start, probe)
+            chains = self._sample(estimate, start, rng)
+        datasets.reserved = 0
+        if chains is None:
+            found, particles = [problem or _NO_CHAIN], start
+        else:
+            particles = chains.visits()
+            found = [findings.agreement_of_runs(particles, chains.efficiency(), prior)]
+            size = 0 if context.out_of_time else probe
+            found.append(synthetic.normality(estimate.probed(particles, size)))
+        return Fit(
+            smooth(particles, prior, rng),
+            findings=(*found, *self.summary_findings(datasets, region)),
+            simulated=datasets.examples,
+            details={"per_step": estimate.n, "summaries": estimate.width, "states": len(particles)},
+        )
+
+    def _tuned(self, estimate: "_Estimate", start: Particles, probe: int) -> "_Estimate":
+        """The estimate with its number of simulations, chosen by resampling a pilot."""
+        if self.per_step is not None:
+            if self.per_step < estimate.fewest:
+                raise InputError(
+                    f"per_step: {estimate.width} summaries need at least {estimate.fewest}"
+                )
+            return dataclasses.replace(estimate, n=self.per_step)
+        pilot, n = (
+            estimate.probed(start, probe),
+            10 + round(2 * estimate.width * (1 - self.shrinkage)),
+        )
+        most = min(probe, estimate.datasets.remaining // 500)
+        while n < most and estimate.noise(pilot, n) > _NOISE:
+            n = round(1.4 * n)
+        return dataclasses.replace(estimate, n=n)
+
+    def _sample(
+        self, estimate: "_Estimate", start: Particles, rng: np.random.Generator
+    ) -> Chains | None:
+        """Burn in twice, refitting the proposals, then sample. None if no estimate is positive."""
+        datasets = estimate.datasets
+        count = self.chains or int(np.clip(estimate.affordable // 100, 8 * RUNS, 1000))
+        if estimate.affordable < _FEWEST_STEPS * count:
+            raise InputError(
+                f"simulations: {count} chains at {estimate.n * datasets.cost:,} simulations a step "
+                "use up this budget at once; raise it, or use fewer summaries or shrinkage"
+            )
+        guides, states = fit_guides(start, rng), start.resampled(count, rng)
+        values, x = estimate(states.u)
+        states = Particles(states.u, x, states.weight, states.run)
+        log_prior, total = datasets.prior.log_prob_real, estimate.affordable
+        for left in (0.9, 0.8, 0.0):
+            chains = Chains(states, values, guides, log_prior, estimate, jumps=_JUMPS)
+            for _ in range(_MOST_SWEEPS):
+                if estimate.affordable <= left * total or datasets.context.out_of_time:
+                    break
+                chains.step(rng, estimate.affordable)
+            # A chain that is still at zero likelihood restarts from another of its run.
+            alive = np.isfinite(chains.log_likelihood)
+            if not all(alive[states.run == run].any() for run in range(RUNS)):
+                return None
+            rows = np.arange(len(alive))
+            for row in rows[~alive]:
+                rows[row] = rng.choice(np.flatnonzero(alive & (states.run == states.run[row])))
+            states, values = chains.states[rows], chains.log_likelihood[rows]
+            visits = chains.visits()
+            if left and min(run.size for run in visits.by_run()) > 10 * datasets.prior.dim:
+                guides = fit_guides(visits, rng)
+        return chains
+
+
+_NO_CHAIN = Finding(
+    "chains",
+    "failed",
+    "The chains found no positive synthetic likelihood in time, so this is their ABC warm-up.",
+    "Raise the number of simulations, or try 'abc-smc'.",
+)
+
+
+def _warm_up(
+    datasets: Datasets, region: Region, rng: np.random.Generator
+) -> tuple[Particles, Finding | None]:
+    """Adjusted ABC particles, and what is wrong with them. This also fits the summaries."""
+    datasets.reserved = round((1 - _WARM_UP_SHARE) * datasets.remaining)
+    abc = AbcSmc(particles=root_share(datasets, 2))
+    particles = abc.accept(datasets, region, rng).particles
+    far = findings.out_of_reach(particles.x, datasets.observed)
+    region.remember(particles)
+    return abc.corrected(particles, datasets, region, bool(far))[0], far
+
+
+@dataclass(frozen=True, eq=False)
+class _Estimate:
+    """The synthetic likelihood from `n` datasets, times the chance that a dataset succeeds."""
+
+    datasets: Datasets
+    summary: Summary
+    blur: Floats
+    """The width of the uniform noise on each value: 1 turns a count's mass into a density."""
+    unbiased: bool
+    shrinkage: float
+    rng: np.random.Generator
+    n: int = 0
+
+    @classmethod
+    def of(
+        cls,
+        datasets: Datasets,
+        summary: Summary,
+        x: Floats,
+        unbiased: bool,
+        shrinkage: float,
+        rng: np.random.Generator,
+    ) -> "_Estimate":
+        blur = np.zeros(x.shape[1])
+        if isinstance(summary, Scaled):
+            summary = summary.complete
+            blur = np.all(np.nan_to_num(x + datasets.observed) % 1 == 0, axis=0).astype(float)
+        return cls(datasets, summary, blur, unbiased, shrinkage, rng)
+
+    @property
+    def width(self) -> int:
+        return self.summary(np.zeros((1, len(self.blur)))).shape[1]
+
+    @property
+    def fewest(self) -> int:
+        return synthetic.fewest_simulations(self.width, self.unbiased, self.shrinkage)
+
+    @property
+    def affordable(self) -> int:
+        return self.datasets.remaining // self.n
+
+    def __call__(self, u: Floats) -> tuple[Floats, Floats]:
+        s = self._simulate(u, self.n)
+        with np.errstate(divide="ignore"):
+            log_success = np.log(synthetic.complete_rows(s).mean(axis=1))
+        # Where failures leave too few for a covariance, more serve for that alone.
+        for _ in range(_MOST_TOP_UPS):
+            counts = synthetic.complete_rows(s).sum(axis=1)
+            short = np.flatnonzero((counts > 0) & (counts < self.fewest + 2) & (counts < self.n))
+            if not 0 < len(short) <= self.affordable:
+                break
+            more = np.full((len(u), self.n, s.shape[2]), np.nan)
+            more[short] = self._simulate(u[short], self.n)
+            s = np.concatenate([s, more], axis=1)
+        density = synthetic.synthetic_log_likelihood(
+            s, unbiased=self.unbiased, shrinkage=self.shrinkage
+        )
+        return density + log_success, np.empty((len(u), 0))
+
+    def probed(self, particles: Particles, n: int) -> Floats:
+        """`n` summaries at each of a few of the particles."""
+        return self._simulate(particles.resampled(_PROBES, self.rng).u, n)
+
+    def noise(self, pilot: Floats, n: int) -> float:
+        """The standard deviation of the plain log estimate from `n`, at the best probe but one."""
+        picks = self.rng.integers(pilot.shape[1], size=(40, n))
+        with np.errstate(invalid="ignore"):
+            spreads = [
+                synthetic.synthetic_log_likelihood(
+                    s[picks], unbiased=False, shrinkage=self.shrinkage
+                ).std()
+                for s in pilot
+            ]
+        return float(np.sort(np.nan_to_num(spreads, nan=np.inf))[1])
+
+    def _simulate(self, u: Floats, n: int) -> Floats:
+        x = self.datasets.simulate(np.repeat(u, n, axis=0))
+        if self.blur.any():
+            x += self.blur * (self.rng.random(x.shape) - 0.5)
+        s = self.summary(x)
+        s[np.isnan(x).all(axis=1)] = np.nan
+        # The jitter keeps summaries that are constant or collinear from making a singular fit.
+        return (s + _JITTER * self.rng.standard_normal(s.shape)).reshape(len(u), n, s.shape[1])
