@@ -6,7 +6,8 @@ import pkgutil
 import runpy
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,20 +45,31 @@ def load(
     )
 
 
-def _from_script(script: Path, name: str) -> Problem:
+def script_names(script: Path) -> dict[str, Any]:
+    """Run a user's Python file, and return what it defines."""
     if not script.is_file():
         raise InputError(f"{script}: no such file")
     # As when Python runs the script, its neighbours can be imported, by the workers too.
     sys.path.insert(0, str(script.resolve().parent))
+    with _naming_the_line(script):
+        return runpy.run_path(str(script), run_name="posterity_problem")
+
+
+@contextmanager
+def _naming_the_line(script: Path) -> Iterator[None]:
     try:
-        defined = runpy.run_path(str(script), run_name="posterity_problem")
-        problem = defined.get(name)
-        problem = problem() if callable(problem) else problem
+        yield
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(script)]
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         raise InputError(f"{script}{''.join(lines[-1:])}: {kind}{error}") from error
+
+
+def _from_script(script: Path, name: str) -> Problem:
+    defined = script_names(script)
+    with _naming_the_line(script):
+        problem = defined[name]() if callable(defined.get(name)) else defined.get(name)
     if not isinstance(problem, Problem):
         found = [key for key, value in defined.items() if isinstance(value, Problem)]
         hint = f"; try {script}:{found[0]}" if found else ""

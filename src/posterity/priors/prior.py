@@ -71,8 +71,8 @@ class Prior:
     @property
     def scales(self) -> tuple[Scale, ...]:
         """Each parameter's scale."""
-        own = tuple(marginal.parameter_scale for marginal in self.marginals.values())
-        return own or ("lin",) * self.dim
+        own = self.marginals
+        return tuple(own[name].parameter_scale if own else "lin" for name in self.names)
 
     @property
     def map_is_exact(self) -> bool:

@@ -103,10 +103,8 @@ class Posterior:
         return f"<Posterior of {', '.join(self.names)} by {self.method}: {self.verdict.status}>"
 
     def _repr_html_(self) -> str:
-        lines = "".join(f"<li>{escape(line)}</li>" for line in self.verdict.reasons)
-        title = f"Posterior by {escape(self.method)}: <b>{self.verdict.status}</b>"
         table = self.summary().to_html(float_format="{:.4g}".format)
-        return f"<p>{title}</p><ul>{lines}</ul>{table}"
+        return f"<p>Posterior by {escape(self.method)}</p>{self.verdict._repr_html_()}{table}"
 
 
 def _netcdf_name(name: str) -> str:

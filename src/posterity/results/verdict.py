@@ -1,6 +1,7 @@
 """Whether to trust a posterior, and why."""
 
 from dataclasses import dataclass, field
+from html import escape
 from typing import Any, Literal, TypeAlias
 
 from posterity.archive import storable
@@ -26,7 +27,7 @@ class Finding:
 
 
 @storable("verdict")
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Verdict:
     """The worst of the findings. Without any evidence it is "doubtful"."""
 
@@ -52,3 +53,10 @@ class Verdict:
 
     def __str__(self) -> str:
         return "\n".join([self.status, *(f"- {line}" for line in self.reasons + self.notes)])
+
+    def __repr__(self) -> str:
+        return f"<Verdict: {self.status}>"
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<li>{escape(line)}</li>" for line in self.reasons + self.notes)
+        return f"<p>Verdict: <b>{self.status}</b></p><ul>{lines}</ul>"

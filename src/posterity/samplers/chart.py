@@ -1,4 +1,4 @@
-"""A learned transport that straightens thin, curved ridges, so that a few ellipsoids can cover them.
+"""A learned transport that straightens thin, curved ridges, so that a few ellipsoids cover them.
 
 It has two steps. The prior's map bends a ridge that is straight between a parameter's bounds, so
 some coordinates first go back to the prior's CDF. Then some have a cubic polynomial of the others

@@ -32,7 +32,7 @@ class StudentMixture:
     @cached_property
     def _whitening(self) -> tuple[Floats, Floats, Floats]:
         """One matrix and offset that whiten a point for all components, and their log heights."""
-        inverse = np.linalg.inv(self.factors)
+        inverse = np.linalg.inv(self.factors).astype(np.float64)
         offset = np.einsum("kij,kj->ki", inverse, self.means)
         constant = -self.dim / 2 * np.log(2 * np.pi)
         if np.isfinite(self.df):
@@ -143,4 +143,5 @@ def _maximise(u: Floats, weights: Floats, shrink: bool = True) -> StudentMixture
     variances = np.maximum(np.diagonal(covariances, axis1=1, axis2=2), 1e-20)
     covariances *= 1 - doubt[:, None, None]
     covariances[:, np.arange(dim), np.arange(dim)] = variances
-    return StudentMixture(masses[kept] / masses[kept].sum(), means, np.linalg.cholesky(covariances))
+    factors = np.linalg.cholesky(covariances).astype(np.float64)
+    return StudentMixture(masses[kept] / masses[kept].sum(), means, factors)
