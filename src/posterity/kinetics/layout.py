@@ -20,10 +20,12 @@ class Register(IntEnum):
     HORIZON = auto()  # a step that gets this far may pass over samples
     FINAL = auto()  # the last finite time of the segment
     HANDOVER = auto()  # when the next period takes over
-    STEPS = auto()  # since the last sample
+    STEPS = auto()  # in this segment
+    LAST_STEP = auto()  # the count at which to give up on the next sample
 
     UNSETTLED = auto()  # events and switches are to be looked at
     FIRED = auto()
+    TIED = auto()  # among rival events of the highest priority
     CROSSED = auto()  # a watched switch no longer has its held value
     CLOCK = auto()  # the next time at which a clock switch flips
 

@@ -61,4 +61,5 @@ class Schedule:
     cursors: np.ndarray  # where each segment starts in `times`
     times: np.ndarray
     horizons: np.ndarray
+    first_count: int  # slot; each segment leaves its count of steps
     first_sample: int  # slot; the samples follow in the order of `times`

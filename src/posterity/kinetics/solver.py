@@ -27,6 +27,8 @@ MOST_STEPS = 100_000
 MOST_JUMPS = 10_000_000
 """Between two sample times of a stochastic trajectory."""
 
+_OPERATION_MICROSECONDS = 5e-5
+
 
 class Solver:
     """A `Design` compiled for a `Model`.
@@ -72,6 +74,36 @@ class Solver:
 
         A row that fails is all NaN. Stochastic dynamics need `seeds`, an integer for each row.
         """
+        return self._solve(inputs, rtol, atol, threads, seeds)[:2]
+
+    def steps(
+        self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None
+    ) -> np.ndarray:
+        """How many steps or jumps each row of inputs takes, rejected ones included."""
+        return self._solve(inputs, rtol, atol, 1, np.arange(len(inputs)))[2]
+
+    def cost(self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None) -> float:
+        """Nominal microseconds for one row like these, from counts of operations and no clock.
+
+        It is rounded to a power of √2, so that the last bits of a CPU's arithmetic rarely move it.
+        """
+        dynamics, schedule = self._dynamics, self._schedule
+        step = len(dynamics.stage) + len(dynamics.stage_table) + 100
+        if not dynamics.stochastic:
+            step = 8 * (step + 12 * dynamics.n_states - 80) + len(dynamics.factor)
+            step += len(dynamics.factor_table)
+        interpreted = len(schedule.prepare) + len(schedule.readout) + 100 * len(schedule.starts)
+        operations = step * self.steps(inputs, rtol, atol).mean() + 10 * interpreted + 1000
+        return 2 ** (round(2 * math.log2(operations * _OPERATION_MICROSECONDS)) / 2)
+
+    def _solve(
+        self,
+        inputs: np.ndarray,
+        rtol: float | None,
+        atol: float | None,
+        threads: int,
+        seeds: np.ndarray | None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         inputs = np.asarray(inputs, np.float64)
         if inputs.ndim != 2 or inputs.shape[1] != len(self._schedule.inputs):
             raise InputError(f"inputs must have shape (n, {len(self.inputs)}), not {inputs.shape}")
@@ -80,10 +112,11 @@ class Solver:
         n, engine = len(inputs), self._engine
         settings, row_seeds = self._settings(rtol, atol), self._seeds(seeds, n)
         values = np.empty((n, self._schedule.n_readings, self._schedule.n_formulas))
-        status = np.empty(n, np.int64)
+        status, steps = np.empty((2, n), np.int64)
 
         def solve(rows: slice) -> None:
-            status[rows] = engine.solve(inputs[rows], row_seeds[rows], values[rows], settings)
+            outcome = engine.solve(inputs[rows], row_seeds[rows], values[rows], settings)
+            status[rows], steps[rows] = outcome
 
         chunks = _chunks(n, engine.chunk_rows, engine.width, threads)
         if threads == 1 or len(chunks) < 2:
@@ -91,7 +124,7 @@ class Solver:
         else:
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(solve, chunks))
-        return values, status
+        return values, status, steps
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """All of the solver, free of pickle and the same on every CPU."""

@@ -14,6 +14,7 @@ class Status(IntEnum):
     NO_STEADY_STATE = 5
     ENDLESS_EVENTS = 6
     BAD_PROPENSITY = 7
+    RANDOM_EVENT_ORDER = 8
 
     @property
     def reason(self) -> str:
@@ -30,4 +31,5 @@ _REASONS = {
     Status.NO_STEADY_STATE: "no steady state was reached",
     Status.ENDLESS_EVENTS: "events or switches set each other off without end",
     Status.BAD_PROPENSITY: "a propensity was negative, or took a count below zero",
+    Status.RANDOM_EVENT_ORDER: "rival events tied in priority: random order is not supported",
 }

@@ -16,6 +16,7 @@ from posterity.kinetics.expressions import (
     Expr,
     apply,
     depending_on,
+    substitute,
     symbol,
     symbols_in,
 )
@@ -65,6 +66,13 @@ class Equations:
                 value = value * size / self._rescaled[name][1]
             counted = self.stochastic and name in self._fluxes
             result[self.variable(name)] = _rounded(value) if counted else value
+        # Resizing keeps amounts, also where a rate rule makes the concentration the variable.
+        for name in self.model.rates:
+            species = self.model.species.get(name)
+            if species and not species.is_amount and species.compartment in self._resizing:
+                old = self.meaning(species.compartment)
+                if (new := substitute([old], result)[0]) is not old:
+                    result[symbol(name)] = result.get(symbol(name), symbol(name)) * old / new
         return result
 
     def _choose_variable(self, name: str) -> None:

@@ -1,13 +1,15 @@
 """SBML's rules for simultaneous events, as one round of assignments that is repeated until quiet.
 
 A round looks at all triggers and then executes the one pending event of highest priority. Among
-equals it takes the first in the file.
+events without one it takes the first in the file. SBML breaks ties of stated priorities at random;
+here a tie ends the solve, unless the order cannot matter.
 """
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, field
 
-from posterity.kinetics.expressions import ONE, ZERO, Expr, apply, number, symbol
+from posterity.kinetics.expressions import ONE, ZERO, Expr, apply, in_order, number, symbol, total
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.model import Event
 
@@ -23,6 +25,7 @@ class EventRound:
     updates: dict[Expr, Expr] = field(default_factory=dict)
     memory: dict[Expr, Expr] = field(default_factory=dict)
     fired: Expr = ZERO
+    tied: Expr = ZERO
 
 
 def event_round(equations: Equations) -> EventRound:
@@ -42,7 +45,27 @@ def event_round(equations: Equations) -> EventRound:
             otherwise = result.updates.get(variable, variable)
             result.updates[variable] = apply("select", fires, value, otherwise)
     result.fired = apply("le", 0, winner)
+    leaders = (
+        apply("and", queued[index][0], apply("eq", equations.meaning(priority), best))
+        for index, priority in _rivals(equations).items()
+    )
+    result.tied = apply("lt", 1, total(leaders))
     return result
+
+
+def _rivals(equations: Equations) -> dict[int, Expr]:
+    """The stated priorities of events that assign what another such event assigns or reads."""
+    ranked = {k: e for k, e in enumerate(equations.model.events) if e.priority is not None}
+    written: set[Expr] = set()
+    users: dict[Expr, set[int]] = defaultdict(set)
+    for index, event in ranked.items():
+        targets = [equations.variable(name) for name in event.assignments]
+        formulas = [event.trigger, *event.assignments.values()]
+        written.update(targets)
+        for node in in_order([*targets, *map(equations.meaning, formulas)]):
+            users[node].add(index)
+    rivals = {index for variable in written if len(users[variable]) > 1 for index in users[variable]}
+    return {index: ranked[index].priority or ZERO for index in sorted(rivals)}
 
 
 def _pending(index: int) -> Expr:

@@ -27,7 +27,7 @@ class Lane:
         self._system, self._fixed = system, fixed
         self.states = list(system.rates)
         events = system.events
-        self._updates = self._prepared([*events.updates.values(), events.fired])
+        self._updates = self._prepared([*events.updates.values(), events.fired, events.tied])
         rates = self._prepared(rates)
         self.switches = Switches(rates, self._prepared(events.triggers), self.states)
         self.rates = self.switches.frozen(rates)
@@ -59,7 +59,7 @@ class Lane:
         system, slots, switches = self._system, self.slots, self.switches
         hoisted = set(self._constants)
         places = {node: slot for node, slot in slots.places.items() if node not in hoisted}
-        targets = [*slots.table(system.events.updates).tolist(), Register.FIRED]
+        targets = [*slots.table(system.events.updates).tolist(), Register.FIRED, Register.TIED]
         fire = list(zip(targets, self._updates, strict=True)) if system.events.updates else []
         watch = [(Register.CROSSED, switches.crossed())] if switches.watched else []
         watched = set(in_order(switches.watched))

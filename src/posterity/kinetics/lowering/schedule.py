@@ -33,6 +33,7 @@ def build_schedule(
     slots = Slots({}, 0)
     slots.add(map(input_symbol, design.inputs))
     slots.add(end for segment in segments for end in segment.ends)
+    first_count = slots.reserve(len(segments))
     levels = [list(level) for _, level in groupby(segments, lambda segment: segment.level)]
     prepare = [slots.compute(s.values[k] for s in level for k in loaded) for level in levels]
 
@@ -65,6 +66,7 @@ def build_schedule(
         cursors=_offsets(times),
         times=np.array([time for _, time in moments], float),
         horizons=np.array([horizon for own in times for horizon in _horizons(own)], float),
+        first_count=first_count,
         first_sample=first_sample,
     )
     return schedule, fixed

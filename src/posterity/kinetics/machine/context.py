@@ -12,7 +12,7 @@ _ARRAYS = {
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
     **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons"), REAL),
 }
-_NUMBERS = ("n_states", "first_sample", "block_slots", "stage_kernel", "factor_kernel")
+_NUMBERS = ("n_states", "first_sample", "first_count", "block_slots", "stage_kernel", "factor_kernel")
 _DTYPES = {INT32: np.int32, REAL: np.float64}
 
 

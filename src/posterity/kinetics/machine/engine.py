@@ -60,8 +60,8 @@ class Engine:
 
     def solve(
         self, inputs: np.ndarray, seeds: np.ndarray, values: np.ndarray, settings: dict[int, float]
-    ) -> np.ndarray:
-        """Fill `values` for at most `chunk_rows` rows, and return their status."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fill `values` for at most `chunk_rows` rows. Returns their status and count of steps."""
         try:
             lane_memory, row_memory = self._spare_memory.get_nowait()
         except Empty:
@@ -81,9 +81,17 @@ class Engine:
             self._run_tape(schedule.prepare[tapes[level] : tapes[level + 1]], rows, values)
             self._solve(*arrays, n, segments[level], segments[level + 1])
         self._run_tape(schedule.readout, rows, values)
+        steps = self._steps(rows, failures)
         self._spare_memory.put((lane_memory, row_memory))
         values[failures < NO_FAILURE] = np.nan
-        return failures & ((1 << STATUS_BITS) - 1)
+        return failures & ((1 << STATUS_BITS) - 1), steps
+
+    def _steps(self, rows: np.ndarray, failures: np.ndarray) -> np.ndarray:
+        """Up to each row's failure. Whether later segments were begun depends on the batch."""
+        n, first, segments = len(failures), self._schedule.first_count, len(self._schedule.starts)
+        blocks = rows[: math.ceil(n / self.width), first : first + segments]
+        counts = blocks.transpose(0, 2, 1).reshape(len(blocks) * self.width, segments)[:n]
+        return counts.sum(axis=1, where=np.arange(segments) <= failures[:, None] >> STATUS_BITS)
 
     def _slots(self, *shape: int) -> np.ndarray:
         """Zeros with a last axis of lanes, aligned to a cache line."""

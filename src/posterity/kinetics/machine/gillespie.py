@@ -30,8 +30,7 @@ class Gillespie:
             lanes.interpret("watch")
             memory[Register.UNSETTLED] = memory[Register.CROSSED]
         lanes.update(Register.UNSETTLED, memory[Register.CLOCK] <= memory[Register.TIME], 1.0)
-        memory[Register.STEPS] = steps = memory[Register.STEPS] + 1
-        spent = steps > memory[Register.STEP_LIMIT]
+        spent = lanes.count_step()
         failed = running & (spent | (memory[Register.FAULT] > 0))
         why = spent.where(Status.TOO_MANY_STEPS, memory[Register.FAULT])
         lanes.update(Register.OUTCOME, failed, why)

@@ -126,11 +126,10 @@ class Integrator:
 
     def _give_up(self, running: Value, error: Value, largest: Value) -> None:
         memory = self.memory
-        memory[Register.STEPS] = steps = memory[Register.STEPS] + 1
         elapsed, waiting = memory[Register.ELAPSED], memory[Register.NEXT].equals(math.inf)
         stalled = memory[Register.STEP] < elapsed * _SMALLEST_STEP + 1e-40
         stalled = stalled & ~(error <= 1e-3)
-        spent = (steps > memory[Register.STEP_LIMIT]) | (waiting & (elapsed > steady.LONGEST_WAIT))
+        spent = self.lanes.count_step() | (waiting & (elapsed > steady.LONGEST_WAIT))
         failed = running & (stalled | spent | (largest > _LARGEST_STATE))
         with self.fn.when(failed):
             why_stalled = (error < math.inf).where(Status.STEP_TOO_SMALL, Status.NOT_FINITE)

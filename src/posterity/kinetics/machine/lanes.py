@@ -35,6 +35,11 @@ class Lanes:
         """Set a register in some lanes."""
         self.memory[slot] = mask.where(value, self.memory[slot])
 
+    def count_step(self) -> Value:
+        """Count one more step, and say which lanes have had too many since their last sample."""
+        self.memory[Register.STEPS] = steps = self.memory[Register.STEPS] + 1
+        return steps > self.memory[Register.LAST_STEP]
+
     def states(self) -> Iterator[Pointer]:
         """Run the body for the record of each state."""
         for state in self.fn.range(0, self.context.numbers["n_states"]):
@@ -71,7 +76,7 @@ class Lanes:
         self.cursor.lane(lane).set(cursor)
         own[Register.NEXT] = self.context.arrays["times"][cursor]
         own[Register.HORIZON] = self.context.arrays["horizons"][cursor]
-        own[Register.STEPS] = 0.0
+        own[Register.LAST_STEP] = own[Register.STEPS] + own[Register.STEP_LIMIT]
 
     def take_sample(self, lane: Value, value_in: Callable[[Value], Value]) -> None:
         """Save a lane's sampled slots, then aim at its next time or finish."""

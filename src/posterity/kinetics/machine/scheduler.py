@@ -78,6 +78,7 @@ class _Scheduler:
         with self.fn.when(status > Status.OK):
             failure = self.failures + lanes.row.lane(lane).get()
             failure.set(failure.get().at_most(segment << STATUS_BITS | status))
+        lanes.row_memory(lane)[lanes.context.numbers["first_count"] + segment] = own[Register.STEPS]
         first = lanes.context.arrays["ends"][segment]
         with self.fn.when(first >= 0):
             end = lanes.row_memory(lane) + first
@@ -110,7 +111,7 @@ class _Scheduler:
         own[Register.HANDOVER] = arrays["handovers"][segment]
         own[Register.FINAL] = arrays["finals"][segment]
         own[Register.OUTCOME] = RUNNING
-        own[Register.UNSETTLED] = 1.0
+        own[Register.UNSETTLED], own[Register.STEPS] = 1.0, 0.0
         lanes.aim_at(lane, arrays["cursors"][segment])
         self.method.start(lane, self.seeds[row])
 
@@ -122,6 +123,8 @@ class _Scheduler:
                 settled = fn.label()
                 for _ in fn.range(0, _MOST_EVENTS_AT_ONCE):
                     lanes.interpret("fire")
+                    tied = unsettled & (memory[Register.TIED] > 0)
+                    lanes.update(Register.OUTCOME, tied, Status.RANDOM_EVENT_ORDER)
                     fn.jump_if(~(unsettled & (memory[Register.FIRED] > 0)).any(), settled)
                 endless = unsettled & (memory[Register.FIRED] > 0)
                 lanes.update(Register.OUTCOME, endless, Status.ENDLESS_EVENTS)
