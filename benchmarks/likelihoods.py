@@ -8,7 +8,7 @@ Rates are in CPU time on one thread, at default tolerances, on prior draws and n
 values (N(0, 0.05²) on the parameter scale). A load time is the wall time of a fresh Python process
 up to its first likelihood, with an empty cache and then a filled one.
 
-The problems lie in $POSTERITY_SUITES/petab-benchmark. The peers need a C++ compiler and Python 3.12:
+The problems lie in $POSTERITY_SUITES/petab-benchmark. AMICI needs a C++ compiler:
 
     python3.12 -m venv benchmarks/.peers/amici
     benchmarks/.peers/amici/bin/pip install 'amici[petab]==1.2.0' libroadrunner==2.12.0
@@ -158,12 +158,14 @@ def print_summary(rows):
             if ratios := [row[f"× {kind}"] for row in chosen]:
                 mean = np.exp(np.log(ratios).mean())
                 print(
-                    f"{kind}, {len(ratios)} problems ({label}): geometric mean {mean:.1f} × AMICI, least {min(ratios):.1f} ×"
+                    f"{kind}, {len(ratios)} problems ({label}): "
+                    f"geometric mean {mean:.1f} × AMICI, least {min(ratios):.1f} ×"
                 )
         for row in rows:
             if rate := row.get(f"RoadRunner {kind}"):
                 print(
-                    f"{kind}, Boehm: libRoadRunner {shown(rate)} a second, ours {row[kind] / rate:.1f} × that"
+                    f"{kind}, Boehm: libRoadRunner {shown(rate)} a second, "
+                    f"ours {row[kind] / rate:.1f} × that"
                 )
 
 

@@ -1,4 +1,4 @@
-"""Time libRoadRunner on Boehm by its leanest path. `likelihoods.py` runs this in the peers' environment.
+"""Time libRoadRunner on Boehm by its leanest path. `likelihoods.py` runs this beside AMICI.
 
 Arguments: the problem's YAML file, and files of parameter vectors. The observables and the
 likelihood are written out in NumPy, since libRoadRunner does not read PEtab.

@@ -1,7 +1,7 @@
 """The best parameters of a PEtab problem, by multi-start optimisation of PEtab's objective."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from posterity.arrays import Floats, Seed, as_count, generator
 from posterity.errors import InputError
+from posterity.inference.result_files import write_table
 from posterity.petab import PetabProblem
-from posterity.petab.tables import write_table
+from posterity.petab.parameters import Parameters
 from posterity.priors import Prior
 from posterity.samplers.optimise import minimise
 from posterity.simulation import Problem
@@ -29,12 +30,17 @@ class Optima:
     `neg_log_prior` sums the densities of θ, not of its logarithm, over the stated objective priors.
     """
 
-    names: tuple[str, ...]
+    table: Parameters = field(repr=False)
     theta: Floats
     neg_log_likelihood: Floats
     neg_log_prior: Floats
     converged: np.ndarray
     evaluations: int
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The estimated parameters."""
+        return self.table.prior.names
 
     @property
     def objective(self) -> Floats:
@@ -51,7 +57,11 @@ class Optima:
         """How many searches reached the best value. If only one did, there may be a better one."""
         return int(np.sum(self.objective < self.objective[0] + SAME_VALUE))
 
-    def write(self, path: Path) -> None:
+    def write_parameters(self, path: str | Path) -> None:
+        """Write the problem's parameter table, with the best values as the nominal ones."""
+        self.table.write(Path(path), self.theta[0])
+
+    def write_searches(self, path: str | Path) -> None:
         """Write a table with a row for each search."""
         # Spaces keep these columns apart from any parameter's name.
         columns = {
@@ -62,7 +72,7 @@ class Optima:
             **dict(zip(self.names, self.theta.T, strict=True)),
         }
         rows = zip(*(values.tolist() for values in columns.values()), strict=True)
-        write_table(path, list(columns), (dict(zip(columns, row, strict=True)) for row in rows))
+        write_table(Path(path), list(columns), rows)
 
 
 def fit(
@@ -71,13 +81,11 @@ def fit(
     starts: int = STARTS,
     seed: Seed = 0,
     workers: int | None = None,
-    on_finish: Callable[[], object] = lambda: None,
 ) -> Optima:
     """Minimise PEtab's objective from `starts` draws of the initialization priors.
 
     Without objective priors this is maximum likelihood. A draw at which the model cannot be solved
-    is replaced. The reported values come from a last solve at tighter tolerances. `on_finish` is
-    called after each search.
+    is replaced. The reported values come from a last solve at tighter tolerances.
     """
     if not isinstance(problem, PetabProblem) or not problem.has_likelihood:
         raise InputError("fit needs a PEtab problem with deterministic dynamics")
@@ -90,15 +98,20 @@ def fit(
         lambda z: objective(axes.to_theta(z)),
         axes.from_theta(points),
         axes.from_theta(axes.bounds.T).T,
-        on_finish=on_finish,
     )
     theta = axes.to_theta(minima.points)
     neg_log_prior = 0.0 - problem.log_objective_prior(theta)
     tight = -(problem.tightened() or problem).log_likelihood(theta, workers)
     neg_log_likelihood = np.where(np.isfinite(tight), tight, minima.values - neg_log_prior)
     order = np.argsort(neg_log_likelihood + neg_log_prior, kind="stable")
-    columns = theta, neg_log_likelihood, neg_log_prior, minima.converged
-    return Optima(problem.prior.names, *(c[order] for c in columns), minima.evaluations)
+    return Optima(
+        problem.source.parameters,
+        theta[order],
+        neg_log_likelihood[order],
+        neg_log_prior[order],
+        minima.converged[order],
+        minima.evaluations,
+    )
 
 
 def _objective(problem: PetabProblem, workers: int | None, theta: Floats) -> Floats:

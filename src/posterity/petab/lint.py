@@ -19,7 +19,6 @@ from petab.v1.yaml import validate_yaml_syntax
 from posterity.errors import InputError
 from posterity.petab.parameters import INITIAL_PRIOR, OBJECTIVE_PRIOR, Parameters
 from posterity.petab.study import Part, Study
-from posterity.petab.tables import read_text
 from posterity.priors import Marginal
 from posterity.priors.families import PETAB_FAMILIES
 
@@ -27,10 +26,10 @@ from posterity.priors.families import PETAB_FAMILIES
 def lint(study: Study) -> None:
     """Raise `InputError` for whatever the library finds wrong."""
     manifest = study.manifest
-    with _blaming(manifest.path):
-        validate_yaml_syntax(yaml.safe_load(read_text(manifest.path)))
     check: Callable[[Study], None] = _lint_v1 if manifest.version == 1 else _lint_v2
     with _blaming(manifest.path):
+        if manifest.text:
+            validate_yaml_syntax(yaml.safe_load(manifest.text))
         check(study)
 
 

@@ -1,8 +1,10 @@
 """From a YAML file to a compiled problem, through the cache."""
 
-import hashlib
 import math
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +12,12 @@ from posterity.errors import InputError
 from posterity.kinetics import cache
 from posterity.kinetics.solver import ATOL, RTOL, Solver
 from posterity.petab.binding import bind
+from posterity.petab.manifest import Manifest, read_manifest
 from posterity.petab.noise import Noise
 from posterity.petab.problem import PetabProblem, Source
 from posterity.petab.simulator import Simulator
+from posterity.petab.snapshot import digest_of, restore, take
 from posterity.petab.study import Part, Study, read_study
-from posterity.petab.tables import read_bytes
 
 DYNAMICS = ("deterministic", "stochastic")
 
@@ -33,20 +36,34 @@ def load(
     """
     if dynamics not in DYNAMICS:
         raise InputError(f"dynamics must be {' or '.join(DYNAMICS)}, not {dynamics!r}")
-    stochastic = dynamics == "stochastic"
-    if stochastic and (rtol, atol) != (None, None):
+    if dynamics == "stochastic" and (rtol, atol) != (None, None):
         raise InputError("rtol and atol have no effect on stochastic dynamics")
-    tolerances = _tolerance("rtol", rtol, RTOL, 1), _tolerance("atol", atol, ATOL, math.inf)
+    rtol, atol = (
+        _tolerance("rtol", rtol, RTOL, 1e-14, 1),
+        _tolerance("atol", atol, ATOL, 1e-300, math.inf),
+    )
 
-    study = read_study(Path(path))
-    digest = _digest(study)
+    return _problem(read_manifest(Path(path)), rtol, atol, dynamics)
+
+
+def unbundle(bundle: Mapping[str, Any]) -> PetabProblem:
+    """The problem whose `bundle()` this is. It is checked and compiled as any other."""
+    with tempfile.TemporaryDirectory() as folder:
+        manifest = restore(bundle["snapshot"], Path(folder))
+        problem = _problem(manifest, bundle["rtol"], bundle["atol"], bundle["dynamics"])
+    return problem.observing(bundle["observed"])
+
+
+def _problem(manifest: Manifest, rtol: float, atol: float, dynamics: str) -> PetabProblem:
+    snapshot = take(manifest)
+    study = read_study(manifest)
     parts = [part for part in study.parts if part.measurements]
-    solvers = _solvers(study, parts, digest, dynamics)
+    solvers = _solvers(study, len(parts), digest_of(snapshot), dynamics)
     noise = Noise([item.noise_model for item in study.measurements])
-    simulator = Simulator(solvers, [part.rows for part in parts], noise, *tolerances, stochastic)
+    rows = [part.rows for part in parts]
+    simulator = Simulator(solvers, rows, noise, rtol, atol, dynamics == "stochastic")
     source = Source(
-        study.manifest.version,
-        digest,
+        snapshot,
         study.parameters,
         study.measurement_columns,
         study.measurements,
@@ -55,31 +72,26 @@ def load(
     return PetabProblem(source, simulator, np.array([item.value for item in study.measurements]))
 
 
-def _tolerance(name: str, value: float | None, default: float, ceiling: float) -> float:
+def _tolerance(
+    name: str, value: float | None, default: float, least: float, ceiling: float
+) -> float:
     if value is None:
         return default
-    if not isinstance(value, int | float) or not 0 < value < ceiling:
-        raise InputError(f"{name} must be a number above 0 and below {ceiling}, not {value!r}")
+    if not isinstance(value, int | float) or not least <= value < ceiling:
+        raise InputError(f"{name} must be at least {least} and below {ceiling}, not {value!r}")
     return float(value)
 
 
-def _digest(study: Study) -> str:
-    digest = hashlib.sha256()
-    for path in study.manifest.paths:
-        digest.update(hashlib.sha256(read_bytes(path)).digest())
-    return digest.hexdigest()
-
-
-def _solvers(study: Study, parts: list[Part], digest: str, dynamics: str) -> list[Solver]:
-    keys = [cache.key(digest, dynamics, str(index)) for index in range(len(parts))]
+def _solvers(study: Study, count: int, digest: str, dynamics: str) -> list[Solver]:
+    keys = [cache.key(digest, dynamics, str(index)) for index in range(count)]
     stored = [arrays for key in keys if (arrays := cache.load(key)) is not None]
-    if len(stored) == len(keys):
+    if len(stored) == count:
         return [Solver.from_arrays(arrays) for arrays in stored]
     solvers = _built(study, dynamics)
-    # The digest does not cover the files that a composed model draws in.
-    if not any(b"externalModelDefinition" in read_bytes(part.model_path) for part in study.parts):
-        for key, solver in zip(keys, solvers, strict=True):
-            cache.store(key, solver.to_arrays())
+    if digest_of(take(study.manifest)) != digest:
+        raise InputError(f"{study.manifest.path}: a file changed while it was read; load it again")
+    for key, solver in zip(keys, solvers, strict=True):
+        cache.store(key, solver.to_arrays())
     return solvers
 
 

@@ -37,35 +37,33 @@ class FileSet:
 
 @dataclass(frozen=True)
 class Manifest:
-    """Version 2 has one set of files. Version 1 may have several, which share the parameters."""
+    """Version 2 has one set of files. Version 1 may have several, which share the parameters.
+
+    `text` is the YAML, or empty for a problem that was stored without it.
+    """
 
     path: Path
+    text: str
     version: int
     parameters: Sequence[Path]
     file_sets: Sequence[FileSet]
 
-    @property
-    def paths(self) -> list[Path]:
-        """Every file that bears on the problem."""
-        paths = [self.path, *self.parameters]
-        for files in self.file_sets:
-            paths += [*files.models.values(), *files.measurements, *files.observables]
-            paths += [*files.conditions, *files.experiments, *files.mappings]
-        return paths
-
 
 def read_manifest(path: Path) -> Manifest:
     """Read a PEtab YAML file. The files that it names must be local."""
-    top = _Section(path, "the file", _read_yaml(path))
+    text = read_text(path)
+    top = _Section(path, "the file", _parsed(path, text))
     version = top.text("format_version").split(".")[0]
     _refuse_extensions(top)
     if version == "1":
         top.allow(_V1_KEYS)
         file_sets = [_v1_files(problem) for problem in top.sections("problems")]
-        return Manifest(path, 1, top.paths("parameter_file"), file_sets)
+        return Manifest(path, text, 1, top.paths("parameter_file"), file_sets)
     if version == "2":
         top.allow(_V2_KEYS)
-        return Manifest(path, 2, top.paths("parameter_files"), [_tables(top, _v2_models(top))])
+        return Manifest(
+            path, text, 2, top.paths("parameter_files"), [_tables(top, _v2_models(top))]
+        )
     raise UnsupportedError(f"{path}: format_version {quoted(version)} is neither 1 nor 2")
 
 
@@ -89,8 +87,7 @@ class _Loader(yaml.BaseLoader):
         return mapping
 
 
-def _read_yaml(path: Path) -> object:
-    text = read_text(path)
+def _parsed(path: Path, text: str) -> object:
     if len(text) > MAX_YAML_CHARACTERS:
         raise InputError(f"{path}: longer than the limit of {MAX_YAML_CHARACTERS:,} characters")
     try:

@@ -1,10 +1,11 @@
 """The measurement table, and the matching of a new table's rows to it."""
 
 import math
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -95,36 +96,21 @@ def _override(text: str) -> float | str:
         return text
 
 
-def describe_design(version: int, measurements: Sequence[Measurement]) -> dict[str, Any]:
-    """What `read_observation` must know of a problem, as plain values that JSON can hold."""
-    rows = [
-        {
-            **item.setting._asdict(),
-            "time": repr(item.setting.time),
-            "labels": _labels(item.row),
-            "log": item.noise_model.is_log,
-        }
-        for item in measurements
-    ]
-    return {"version": version, "rows": rows}
-
-
-def read_observation(path: str | Path, design: Mapping[str, Any]) -> np.ndarray:
-    """Read a new measurement table into the order of a problem's own, given as `problem.design()`.
+def read_observation(path: Path, version: int, known: Sequence[Measurement]) -> np.ndarray:
+    """Read a new measurement table into the order of the `known` one.
 
     Rows are matched by observable, experiment, time and overrides. Replicates are told apart by
     `datasetId` and `replicateId` where these agree, and otherwise taken in order. A row that is
     absent or has an empty measurement gives NaN. A row that the problem lacks is an error.
     """
-    version, known = design["version"], design["rows"]
     places: dict[Setting, list[int]] = {}
-    for index, entry in enumerate(known):
-        places.setdefault(_stored_setting(entry), []).append(index)
+    for index, item in enumerate(known):
+        places.setdefault(item.setting, []).append(index)
     several_models = any(setting.model for setting in places)
     names = {name for s in places for name in (*s[:3], *s.value_overrides, *s.noise_overrides)}
 
     replicates: dict[Setting, list[Row]] = {}
-    for row in read_measurement_table([Path(path)], version).rows:
+    for row in read_measurement_table([path], version).rows:
         setting = read_setting(row, version, names)
         setting = setting if several_models else setting._replace(model="")
         replicates.setdefault(setting, []).append(row)
@@ -133,20 +119,23 @@ def read_observation(path: str | Path, design: Mapping[str, Any]) -> np.ndarray:
 
     observed = np.full(len(known), np.nan)
     for setting, rows in replicates.items():
-        for index, row in _paired(rows, {i: tuple(known[i]["labels"]) for i in places[setting]}):
-            observed[index] = read_value(row, known[index]["log"], math.nan)
+        for index, row in _paired(rows, {i: _labels(known[i].row) for i in places[setting]}):
+            observed[index] = read_value(row, known[index].noise_model.is_log, math.nan)
     if np.isnan(observed).all():
         raise InputError(f"{path}: there is no measurement in the table")
     return observed
 
 
+def is_measurement_table(path: Path) -> bool:
+    """Whether a file starts as a measurement table does, and not as rows of datasets."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    with path.open("rb") as file:
+        return bool(re.search(rb"(?i)observable.?id", file.read(4096)))
+
+
 def _labels(row: Row) -> tuple[str, ...]:
     return tuple(row.optional(column) for column in _LABELS)
-
-
-def _stored_setting(entry: Mapping[str, Any]) -> Setting:
-    *names, time, values, noises = (entry[field] for field in Setting._fields)
-    return Setting._make((*names, float(time), tuple(values), tuple(noises)))
 
 
 def _paired(rows: list[Row], labels: dict[int, tuple[str, ...]]) -> list[tuple[int, Row]]:

@@ -4,31 +4,33 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 
 from posterity.arrays import Floats, Seed, as_floats, as_parameters, generator
 from posterity.errors import InputError, UnsupportedError
-from posterity.petab.measurements import Measurement, describe_design, read_observation
+from posterity.petab.measurements import Measurement, is_measurement_table, read_observation
 from posterity.petab.parameters import Parameters
 from posterity.petab.simulator import Simulator
+from posterity.petab.snapshot import Snapshot, digest_of
 from posterity.petab.tables import write_table
 from posterity.simulation.problem import Layout, Problem
 
 TIGHTEST_RTOL, TIGHTEST_ATOL = 1e-12, 1e-16
 _TIGHTENING = 100
+_DRAWS_FOR_WORK = 32
 
 
 @dataclass(frozen=True)
 class Source:
-    """What a problem keeps of its files. `digest` is a hash of their content."""
+    """What a problem keeps of its files."""
 
-    version: int
-    digest: str
+    snapshot: Snapshot
     parameters: Parameters
     measurement_columns: Sequence[str]
     measurements: Sequence[Measurement]
@@ -71,9 +73,20 @@ class PetabProblem(Problem):
         """The table's nominal θ, with NaN where it has none. Inference never uses it."""
         return self.source.parameters.nominal.copy()
 
+    @cached_property
+    def work(self) -> float:  # type: ignore[override]
+        """The nominal microseconds for one simulation from the prior, from counts of steps."""
+        return self.simulator.cost(self.prior.sample(_DRAWS_FOR_WORK, seed=0))
+
     def predict(self, theta: ArrayLike) -> Floats:
         """The noise-free value of each measurement. A failed simulation is NaN throughout."""
         return self._for_rows(lambda rows: self._deterministic(rows)[0], theta)
+
+    def quantiles(self, theta: ArrayLike, levels: Sequence[float]) -> Floats:
+        """For one θ, quantiles of each measurement's distribution: a row for each level."""
+        y, sigma = self._deterministic(as_parameters(theta, self.prior.dim).reshape(1, -1))
+        y, sigma, normal = np.broadcast_arrays(y, sigma, ndtri(levels)[:, None])
+        return self.simulator.noise.draw(y, sigma, normal)
 
     def residuals(self, theta: ArrayLike) -> Floats:
         """Each measurement's distance from its prediction, in units of the noise's scale.
@@ -118,13 +131,22 @@ class PetabProblem(Problem):
             raise InputError(f"observed: the noise model of {name} cannot give {values[row]:g}")
         return PetabProblem(self.source, self.simulator, values.copy())
 
-    def design(self) -> dict[str, Any]:
-        """The measurements' identifiers as JSON values, for `posterity.petab.read_observation`."""
-        return describe_design(self.source.version, self.source.measurements)
-
     def read_observations(self, path: Path) -> dict[str, Floats]:
-        """The one dataset in a new measurement table of the same design, named after its file."""
-        return {Path(path).stem: read_observation(path, self.design())}
+        """A new measurement table of the same design, named after its file; or rows of datasets."""
+        path, source = Path(path), self.source
+        if not is_measurement_table(path):
+            return super().read_observations(path)
+        return {path.stem: read_observation(path, source.snapshot["version"], source.measurements)}
+
+    def bundle(self) -> dict[str, Any]:
+        """The files and options as plain values and arrays, for `posterity.petab.unbundle`."""
+        return {
+            "snapshot": self.source.snapshot,
+            "observed": self.observed,
+            "rtol": self.simulator.rtol,
+            "atol": self.simulator.atol,
+            "dynamics": "stochastic" if self.simulator.stochastic else "deterministic",
+        }
 
     def write_measurements(
         self, path: str | Path, values: Iterable[float], column: str = "measurement"
@@ -141,7 +163,7 @@ class PetabProblem(Problem):
     def fingerprint(self) -> str:
         simulator = self.simulator
         dynamics = "stochastic" if simulator.stochastic else f"{simulator.rtol}:{simulator.atol}"
-        return f"petab:{self.source.digest}:{dynamics}"
+        return f"petab:{digest_of(self.source.snapshot)}:{dynamics}"
 
     def _deterministic(self, theta: Floats) -> tuple[Floats, Floats]:
         if self.simulator.stochastic:

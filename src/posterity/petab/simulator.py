@@ -11,9 +11,11 @@ from posterity.kinetics.solver import Solver
 from posterity.kinetics.status import Status
 from posterity.petab.noise import Noise
 
-_VALUES_IN_A_CHUNK = 2**17
-_FEWEST_IN_A_CHUNK = 64  # Fewer would leave lanes idle.
-_MOST_VALUES_IN_A_CHUNK = 2**22
+_READINGS_IN_A_SOLVE = 2**20
+"""Many, so that one slow trajectory leaves the other lanes idle only briefly."""
+_READINGS_IN_A_BLOCK = 2**14
+"""Few, so that the noise model's temporary arrays stay in the processor's cache."""
+_MICROSECONDS_OF_NOISE = 0.005
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,11 @@ class Simulator:
                 left &= ~bad
         return +reasons
 
+    def cost(self, theta: Floats) -> float:
+        """The nominal microseconds for one θ like these."""
+        solving = sum(solver.cost(theta, self.rtol, self.atol) for solver in self.solvers)
+        return solving + _MICROSECONDS_OF_NOISE * self.size
+
     def _seeds(self, n: int, rng: np.random.Generator) -> np.ndarray | None:
         if not self.stochastic:
             return None
@@ -80,12 +87,11 @@ class Simulator:
         self, theta: Floats, seeds: np.ndarray | None
     ) -> Iterator[tuple[slice, Floats, Floats, np.ndarray]]:
         """Observables, noise scales and statuses, in chunks so that memory stays bounded."""
-        fewest = min(_FEWEST_IN_A_CHUNK, _MOST_VALUES_IN_A_CHUNK // self.size)
-        step = max(fewest, _VALUES_IN_A_CHUNK // self.size)
-        for start in range(0, len(theta), step):
-            chunk = slice(start, start + step)
-            values, status = self._run(theta[chunk], None if seeds is None else seeds[chunk])
-            yield chunk, values[..., 0], values[..., 1], status
+        for solve in _slices(len(theta), _READINGS_IN_A_SOLVE // self.size):
+            values, status = self._run(theta[solve], None if seeds is None else seeds[solve])
+            for block in _slices(len(values), _READINGS_IN_A_BLOCK // self.size):
+                rows = slice(solve.start + block.start, solve.start + block.stop)
+                yield rows, values[block, :, 0], values[block, :, 1], status[block]
 
     def _run(self, theta: Floats, seeds: np.ndarray | None) -> tuple[Floats, np.ndarray]:
         runs = [
@@ -100,3 +106,8 @@ class Simulator:
         status = np.max([own for _, own in runs], axis=0)
         values[status != Status.OK] = np.nan
         return values, status
+
+
+def _slices(n: int, size: int) -> Iterator[slice]:
+    size = max(size, 1)
+    return (slice(start, min(start + size, n)) for start in range(0, n, size))

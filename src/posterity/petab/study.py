@@ -45,9 +45,9 @@ class Study:
     parts: Sequence[Part]
 
 
-def read_study(path: Path) -> Study:
+def read_study(source: Path | Manifest) -> Study:
     """Read the tables that a PEtab YAML file lists."""
-    manifest = read_manifest(path)
+    manifest = source if isinstance(source, Manifest) else read_manifest(source)
     parameters = read_parameters(manifest)
     columns: dict[str, None] = {}
     measurements: list[Measurement] = []

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from posterity.archive import replacing
 from posterity.errors import InputError
 from posterity.petab.formulas import RESERVED, Parsed, parse
 
@@ -193,7 +194,7 @@ def read_table(paths: Iterable[Path], columns: Columns) -> Table:
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     """Write a table that `read_table` reads back, with every digit of each number."""
-    with path.open("w", encoding="utf-8", newline="") as file:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(
             file, columns, delimiter="\t", lineterminator="\n", extrasaction="ignore"
         )

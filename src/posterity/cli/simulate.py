@@ -1,0 +1,104 @@
+"""`posterity simulate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from posterity.cli import options
+
+if TYPE_CHECKING:
+    from posterity.inference.previews import Trial
+    from posterity.simulation import Problem
+
+_FILES = ("simulations.tsv", "synthetic_measurements.tsv", "simulation.png", "prior_predictive.png")
+
+
+def simulate(
+    problem: options.ProblemPath,
+    /,
+    *,
+    out: Path = Path("posterity-simulate"),
+    parameters: Path | None = None,
+    settings: Annotated[tuple[str, ...], Parameter(name="--set", negative=())] = (),
+    draws: int | None = None,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
+    dynamics: options.Dynamics = None,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Simulate a problem at its nominal or at given values, and from its prior.
+
+    Args:
+        out: The folder for simulations.tsv, synthetic_measurements.tsv, simulation.png and
+            prior_predictive.png.
+        parameters: A table with parameterId and nominalValue, such as the one that fit writes.
+        settings: name=value, on the linear scale. Repeat it for several parameters.
+        draws: Simulations from the prior; 0 for none. By default up to 1,000, as cost allows.
+    """
+    import posterity as po
+    from posterity.arrays import as_count
+    from posterity.cli import terminal
+    from posterity.cli.new_files import new_files
+    from posterity.inference import previews
+    from posterity.report.simulation_plots import plot_bands
+
+    loaded = po.load(problem, rtol=rtol, atol=atol, dynamics=dynamics)
+    theta = previews.chosen_values(loaded, parameters, settings)
+    draws = previews.default_draws(loaded) if draws is None else as_count(draws, "--draws", 0)
+    if theta is None and not draws:
+        raise po.InputError("nothing to simulate: there are no nominal values, and --draws is 0")
+    paths = new_files(out, _FILES, overwrite)
+    trial = None if theta is None else previews.trial(loaded, theta, draws, seed, workers)
+    prior = previews.prior_predictive(loaded, draws, seed, workers) if draws else None
+
+    for path in paths:
+        path.unlink(missing_ok=True)
+    simulations, synthetic, trial_plot, prior_plot = paths
+    record: dict[str, Any] = {}
+    if trial:
+        record |= {"log_likelihood": trial.log_likelihood, "chi2": trial.chi2}
+        _write_tables(loaded, trial, simulations, synthetic)
+        if trial.bands is not None:
+            where = "given" if parameters or settings else "nominal"
+            plot_bands(loaded, trial.bands, f"At the {where} values").savefig(trial_plot)
+    if prior:
+        record |= {"draws": draws, "failed_share": prior.failed_share, "failures": prior.failures}
+        if prior.bands is not None:
+            caption = f"{draws:,} prior draws, of which {prior.failed_share:.1%} fail"
+            plot_bands(loaded, prior.bands, caption).savefig(prior_plot)
+    record["files"] = [str(path) for path in paths if path.exists()]
+    (terminal.print_json if json else _print)(record)
+
+
+def _write_tables(problem: "Problem", trial: "Trial", simulations: Path, synthetic: Path) -> None:
+    import numpy as np
+
+    from posterity.inference.result_files import write_table
+    from posterity.petab import PetabProblem
+
+    if isinstance(problem, PetabProblem) and trial.noise_free is not None:
+        problem.write_measurements(simulations, trial.noise_free, "simulation")
+        if not np.isnan(trial.synthetic).all():
+            problem.write_measurements(synthetic, trial.synthetic)
+    else:
+        values = trial.synthetic.ravel().tolist()
+        names = problem.data_names or [f"x{index + 1}" for index in range(len(values))]
+        write_table(synthetic, names, [values])
+
+
+def _print(record: dict[str, Any]) -> None:
+    if "log_likelihood" not in record:
+        print("There are no nominal values; choose values with --set name=value.")
+    for key, label in {"log_likelihood": "Log likelihood", "chi2": "Chi-squared"}.items():
+        if record.get(key) is not None:
+            print(f"{label}: {record[key]:.4f}")
+    if "draws" in record:
+        print(f"Prior draws that fail: {record['failed_share']:.1%} of {record['draws']:,}")
+        for reason, count in record["failures"].items():
+            print(f"  {count:,}: {reason}")
+    for path in record["files"]:
+        print(f"Wrote {path}")

@@ -1,0 +1,120 @@
+"""What a problem simulates before any inference: at one θ, or from its prior."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from posterity.arrays import Floats, as_count, failed_rows, generator
+from posterity.checks.features import column_quantiles
+from posterity.checks.predictive import BAND_LEVELS
+from posterity.errors import InputError
+from posterity.petab import PetabProblem
+from posterity.petab.tables import quoted, suggestion
+from posterity.simulation import Problem, Runner
+
+_MOST_DRAWS, _FEWEST_DRAWS, _PYTHON_DRAWS = 1_000, 50, 200
+_NOMINAL_MICROSECONDS = 5e6
+
+
+@dataclass(frozen=True)
+class Predictive:
+    """Quantiles at `BAND_LEVELS` of the simulations that succeeded, and why the others failed."""
+
+    bands: Floats | None
+    draws: int
+    failures: Mapping[str, int]
+
+    @property
+    def failed_share(self) -> float:
+        return sum(self.failures.values()) / self.draws
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One θ. `noise_free` is the prediction, or under stochastic dynamics one trajectory."""
+
+    synthetic: Floats
+    noise_free: Floats | None
+    bands: Floats | None
+    log_likelihood: float | None
+    chi2: float | None
+
+
+def chosen_values(problem: Problem, table: Path | None, settings: Iterable[str]) -> Floats | None:
+    """The nominal θ, changed by a parameter table and then by "name=value" settings.
+
+    None if nothing was asked for and there are no nominal values to use.
+    """
+    names, settings = problem.prior.names, list(settings)
+    if isinstance(problem, PetabProblem):
+        theta = problem.source.parameters.read_values(table) if table else problem.nominal
+    elif table:
+        raise InputError("a parameter table is for PEtab problems; give each value as name=value")
+    else:
+        theta = np.full(len(names), np.nan)
+    for setting in settings:
+        name, _, value = map(str.strip, setting.rpartition("="))
+        if name not in names:
+            why = f"{quoted(name)} is not an estimated parameter{suggestion(name, names)}"
+            raise InputError(f"{quoted(setting)}: {why if name else 'write name=value'}")
+        theta[names.index(name)] = _finite(value, setting)
+    missing = [name for name, value in zip(names, theta, strict=True) if np.isnan(value)]
+    if missing and (table or settings):
+        raise InputError(f"no value is given for {', '.join(missing)}")
+    return None if missing else theta
+
+
+def _finite(text: str, setting: str) -> float:
+    try:
+        if np.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise InputError(f"{quoted(setting)}: {quoted(text)} is not a finite number")
+
+
+def default_draws(problem: Problem) -> int:
+    """Enough for smooth bands, and fewer where a simulation is dear."""
+    if problem.work is None:
+        return _PYTHON_DRAWS
+    return int(np.clip(_NOMINAL_MICROSECONDS / problem.work, _FEWEST_DRAWS, _MOST_DRAWS))
+
+
+def prior_predictive(problem: Problem, draws: int, seed: int, workers: int | None) -> Predictive:
+    """Simulate from the prior."""
+    theta = problem.prior.sample(as_count(draws, "draws"), generator(seed, "prior"))
+    return _predictive(problem, theta, seed, workers)
+
+
+def trial(problem: Problem, theta: Floats, draws: int, seed: int, workers: int | None) -> Trial:
+    """Simulate at θ. Bands come from `draws` runs, unless the noise model gives them exactly."""
+    if not isinstance(problem, PetabProblem):
+        synthetic, noise_free, reasons = problem.simulate(theta, seed), None, []
+    else:
+        # The same stream gives both the same trajectory.
+        synthetic = problem.simulator(theta[None], generator(seed, "trial"))[0]
+        noise_free = problem.simulator.noise_free(theta[None], generator(seed, "trial"))[0][0]
+        reasons = list(problem.failures(theta, generator(seed, "trial")))
+    if np.isnan(synthetic).all() and (noise_free is None or np.isnan(noise_free).all()):
+        raise InputError(": ".join(["the simulation at the given values failed", *reasons]))
+    log_likelihood = float(problem.log_likelihood(theta)) if problem.has_likelihood else None
+    if isinstance(problem, PetabProblem) and problem.has_likelihood:
+        bands, chi2 = problem.quantiles(theta, BAND_LEVELS), np.sum(problem.residuals(theta) ** 2)
+        return Trial(synthetic, noise_free, bands, log_likelihood, float(chi2))
+    repeated = _predictive(problem, np.tile(theta, (draws, 1)), seed, workers) if draws else None
+    return Trial(synthetic, noise_free, repeated.bands if repeated else None, log_likelihood, None)
+
+
+def _predictive(problem: Problem, theta: Floats, seed: int, workers: int | None) -> Predictive:
+    runner = Runner(problem, seed=seed, workers=workers, limit=len(theta))
+    x = runner.simulate(theta).reshape(len(theta), -1)
+    failed, reasons = failed_rows(x), Counter(runner.failures.reasons)
+    if isinstance(problem, PetabProblem) and failed.any():
+        # Its solver knows why. A stochastic failure need not happen a second time.
+        reasons = problem.failures(theta[failed], seed)
+        reasons += {"the simulation failed by chance": int(failed.sum()) - reasons.total()}
+    bands = None if failed.all() else column_quantiles(x[~failed], BAND_LEVELS)
+    return Predictive(bands, len(theta), dict(reasons.most_common()))

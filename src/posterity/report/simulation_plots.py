@@ -1,0 +1,16 @@
+"""The data over what a problem simulates: at given parameters, or from its prior."""
+
+from matplotlib.figure import Figure
+
+from posterity.arrays import Floats
+from posterity.report.panels import panels_of
+from posterity.report.predictive_plots import draw_panels
+from posterity.simulation import Problem
+
+
+def plot_bands(problem: Problem, bands: Floats, caption: str) -> Figure:
+    """`bands` are the quantiles of each value at `checks.predictive.BAND_LEVELS`."""
+    panels = panels_of(problem)
+    figure = draw_panels(panels, {caption: bands}, problem, columns=2 if len(panels) < 5 else None)
+    figure.legends[0].get_texts()[0].set_text(f"{caption}: 50% and 95% bands")
+    return figure
