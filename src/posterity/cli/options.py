@@ -1,5 +1,6 @@
 """Options that several commands share, each described once."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -28,3 +29,9 @@ Dynamics = Annotated[
 ]
 Json = Annotated[bool, Parameter(negative=(), help="Print JSON in place of the table.")]
 Overwrite = Annotated[bool, Parameter(negative=(), help="Replace results that are there already.")]
+Scheduler = Annotated[
+    str | None, Parameter(help="The address of a Dask scheduler whose workers do the simulating.")
+]
+SimulationsFrom = Annotated[
+    Path | None, Parameter(help="A CSV, Parquet or NPZ file of simulations from the prior.")
+]

@@ -2,21 +2,28 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from posterity import checks
-from posterity.inference.result_files import write_results
-from posterity.inference.setup import Options, choose_method
+from posterity.errors import InputError
+from posterity.inference.accounts import CUT_SHORT, accounts, failures_of, run_findings
+from posterity.inference.result_files import (
+    mark_finished,
+    mark_unfinished,
+    refuse_finished,
+    write_failures,
+    write_results,
+)
+from posterity.inference.setup import Options, checked_problem, choose_method
 from posterity.inference.tolerances import tolerance_finding
 from posterity.methods import Context, Method
-from posterity.results import Finding, Fit, Posterior
-from posterity.simulation import Problem
+from posterity.results import Fit, Posterior, Verdict
+from posterity.simulation import Problem, Runner, Store
+from posterity.simulation.failures import Failure
 
 _MOST_TIGHTENINGS = 2
-_CUT_SHORT = Finding(
-    "time", "note", "The time limit cut this run short, so the same seed may not repeat it."
-)
 
 
 def infer(
@@ -32,6 +39,8 @@ def infer(
     timeout: float | None = None,
     max_time: float | None = None,
     client: Any = None,
+    simulations_from: str | Path | None = None,
+    overwrite: bool = False,
 ) -> Posterior:
     """Infer the posterior of `problem`, and check it.
 
@@ -45,10 +54,14 @@ def infer(
         estimator: A `posterity.Estimator` in place of the method's own.
         check_simulations: The most simulator runs to spend on checks, apart from the fit.
         workers: Processes or threads to simulate on; by default, one for each core.
-        out: A folder for the result files.
+        out: A folder for the result files and the simulations. The same call resumes there after
+            an interruption; another budget or method reuses the simulations.
         timeout: Seconds after which one simulation counts as failed.
         max_time: Seconds after which the fit wraps up with what it has.
-        client: A Dask client whose workers run the simulations.
+        client: A Dask client whose workers run the simulations and likelihoods.
+        simulations_from: A CSV, Parquet or NPZ file of simulations from the prior. They count
+            towards `simulations`, which by default is their number.
+        overwrite: Whether to replace finished results in `out`.
     """
     options = Options(
         simulations=simulations,
@@ -59,34 +72,57 @@ def infer(
         max_time=max_time,
         client=client,
     )
-    posterior = run_method(problem, choose_method(method, estimator), options)
+    chosen = choose_method(method, estimator)
+    options, chosen = options.supplying(simulations_from, checked_problem(problem), chosen)
     if out is not None:
-        write_results(Path(out), posterior)
+        return run_in_folder(Path(out), problem, chosen, options, overwrite)
+    if overwrite:
+        raise InputError("overwrite is for the results in a folder, and out names none")
+    return run_method(problem, chosen, options)
+
+
+def run_in_folder(
+    folder: Path,
+    problem: Problem,
+    method: Method,
+    options: Options,
+    overwrite: bool,
+    write_more: Callable[[Posterior], None] = lambda posterior: None,
+) -> Posterior:
+    """`run_method`, with its simulations and results kept in a folder that it holds meanwhile."""
+    with Store(folder, problem, beside_others=overwrite) as store:
+        if not overwrite:
+            refuse_finished(folder)
+        posterior, failures = _run(problem, method, dataclasses.replace(options, store=store))
+        store.flush()
+        mark_unfinished(folder)
+        write_failures(folder, posterior.names, failures)
+        write_more(posterior)
+        write_results(folder, posterior)
+        mark_finished(folder)
     return posterior
 
 
 def run_method(problem: Problem, method: Method, options: Options) -> Posterior:
     """Fit, judge, and gather the record of the run."""
+    return _run(problem, method, options)[0]
+
+
+def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior, list[Failure]]:
     started = time.perf_counter()
     context = options.context(problem, method)
     fit, contexts = _fit_accurately(method, context, options)
     problem, fitted = contexts[-1].problem, time.perf_counter()
-    cut_short = context.out_of_time
-    if cut_short:
-        fit = dataclasses.replace(fit, findings=(*fit.findings, _CUT_SHORT))
-    check_runner = options.check_runner(problem)
-    verdict = checks.judge(fit, check_runner, options.seed)
+    runners = [each.runner for each in contexts]
+    fit = dataclasses.replace(
+        fit, findings=(*fit.findings, *run_findings(context, options.supplied))
+    )
+    cut_short = CUT_SHORT in fit.findings
+    check_runner = options.check_runner(problem, context.runner)
+    verdict = _judge(fit, check_runner, options)
     details = dict(fit.details)
-    counts = {
-        "simulations": sum(each.runner.spent for each in contexts),
-        "failed_simulations": sum(each.runner.failed for each in contexts),
-        "likelihoods": sum(each.runner.evaluations for each in contexts),
-        "check_simulations": check_runner.spent,
-        "failed_check_simulations": check_runner.failed,
-        "check_likelihoods": check_runner.evaluations,
-    }
     timings = {"fit": fitted - started, "checks": time.perf_counter() - fitted}
-    return Posterior(
+    posterior = Posterior(
         fit.distribution,
         problem.prior.names,
         problem.prior,
@@ -97,13 +133,23 @@ def run_method(problem: Problem, method: Method, options: Options) -> Posterior:
         fit.log_evidence_error,
         {
             "seed": options.seed,
-            "counts": counts,
+            "options": options.stated,
+            **accounts(runners, check_runner),
             "timings": timings,
             "cut_short": cut_short,
             "details": details,
         },
-        problem.simulate,
+        None if problem.simulator is None else options.simulator(problem),
     )
+    return posterior, failures_of(*runners, check_runner)
+
+
+def _judge(fit: Fit, runner: Runner, options: Options) -> Verdict:
+    problem = runner.problem
+    if options.supplied is None or problem.simulator is not None:
+        return checks.judge(fit, runner, options.seed)
+    tested = options.supplied.validation(fit.conditional, problem, options.seed, problem.x_observed)
+    return tested.judge(problem.x_observed[None], [fit.findings])[0]
 
 
 def _fit_accurately(

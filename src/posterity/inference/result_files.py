@@ -13,11 +13,51 @@ import numpy as np
 
 import posterity
 from posterity.archive import replacing
+from posterity.errors import InputError
 from posterity.results import DRAWS, Posterior
+from posterity.simulation.failures import Failure
 
 RUN_FORMAT = 1
+_RESULTS = (
+    "run.json",
+    "draws.tsv",
+    "summary.tsv",
+    "posterior.nc",
+    "report.html",
+    "failures.tsv",
+    "verdicts.tsv",
+)
+_UNFINISHED = ".unfinished"
 _LIBRARIES = ("numpy", "scipy", "jax", "llvmlite", "petab")
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def refuse_finished(folder: Path) -> None:
+    """Result files are safe unless a run was interrupted while it wrote them."""
+    found = [name for name in _RESULTS if (folder / name).exists()]
+    if found and (found[0] == "run.json" or not (folder / _UNFINISHED).exists()):
+        raise InputError(
+            f"{folder} holds finished results ({found[0]}). Choose another folder, or pass "
+            "--overwrite (overwrite=True), which still reuses the simulations"
+        )
+
+
+def mark_unfinished(folder: Path) -> None:
+    """Clear the way for new results, so that old and new ones are never found together."""
+    (folder / _UNFINISHED).touch()
+    for name in _RESULTS:
+        (folder / name).unlink(missing_ok=True)
+
+
+def mark_finished(folder: Path) -> None:
+    (folder / _UNFINISHED).unlink()
+
+
+def write_failures(folder: Path, names: Sequence[str], failures: Sequence[Failure]) -> None:
+    """failures.tsv, if there were any."""
+    if failures:
+        rows = ([*failure.theta.tolist(), failure.reason] for failure in failures)
+        write_table(folder / "failures.tsv", [*names, "reason"], rows)
 
 
 def write_results(folder: Path, posterior: Posterior, draws: int = DRAWS) -> None:

@@ -20,6 +20,8 @@ class Context:
     seed: int = 0
     deadline: float | None = None
     """The `time.monotonic()` at which to wrap up with what there is."""
+    missing: bool = False
+    """Whether a trained model must also serve datasets in which any value may be missing."""
 
     @property
     def problem(self) -> Problem:

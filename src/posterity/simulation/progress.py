@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 _BAR_AFTER = 0.5
-_ESTIMATE_AFTER = 3.0
+_SLOW_ROW_SECONDS = 0.001
 _LONG_SECONDS = 60.0
 
 log = logging.getLogger("posterity")
@@ -43,17 +43,15 @@ class Bar:
             self._display.stop()
 
 
-def announce_total(label: str, rows: int, row_seconds: float, busy: float, lanes: int) -> bool:
-    """Say how long the rest will take, if that is long. False while it is too early to tell."""
-    if busy < _ESTIMATE_AFTER:
-        return False
+def announce_total(label: str, rows: int, row_seconds: float, lanes: int) -> None:
+    """Say how long the rest of the budget takes, if the user's function is slow."""
     seconds = rows * row_seconds / lanes
-    if seconds > _LONG_SECONDS:
-        message = "The remaining %s %s will take about %s, at %.3g s each on %d worker%s."
+    if seconds > _LONG_SECONDS and row_seconds > _SLOW_ROW_SECONDS:
+        workers = "one worker" if lanes == 1 else f"{lanes} workers"
         log.warning(
-            message, f"{rows:,}", label, _span(seconds), row_seconds, lanes, "s"[: lanes - 1]
+            f"The {label} take {row_seconds:.3g} s each. On {workers}, the {rows:,} left in the "
+            f"budget will take about {_span(seconds)}."
         )
-    return True
 
 
 def _span(seconds: float) -> str:

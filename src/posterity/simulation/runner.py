@@ -56,6 +56,8 @@ class Runner:
         self.workers = None if workers is None else as_count(workers, "workers")
         self.deadline = deadline
         """The `time.monotonic()` after which `from_prior` returns what it has."""
+        self.cut_short = False
+        """Whether that has happened."""
         self.failures = FailureLog()
         """The simulations that failed, with their θ and reason."""
         self.likelihood_failures = FailureLog()
@@ -81,6 +83,11 @@ class Runner:
     def evaluations(self) -> int:
         """Likelihoods so far."""
         return self.likelihood_failures.calls
+
+    @property
+    def unused(self) -> int:
+        """How many of the given pairs have not been served."""
+        return len(self._given[0])
 
     @property
     def remaining(self) -> int:
@@ -158,6 +165,7 @@ class Runner:
         x = self._simulations.answer(request, filing, self.deadline, self._later(n))
         self._simulations.refuse_if_hopeless(is_last=self.remaining == 0)
         self._drawn += len(x)
+        self.cut_short |= len(x) < n
         return request.theta[: len(x)], x
 
     def _filing(self, proposal: str, *identity: Any) -> Filing | None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _FIRST_COMPILED_ROWS = 512
 _ROWS_TO_CONVICT = 16
+_ESTIMATE_AFTER = 3.0
 
 
 @dataclass(frozen=True)
@@ -143,9 +144,9 @@ class Service:
         def receive_and_show(outcome: Outcome) -> None:
             receive(outcome)
             bar.advance(len(outcome.values))
-            self._has_announced = self._has_announced or announce_total(
-                label, bar.left + later, pace.row_seconds, pace.busy, schedule.lanes
-            )
+            if not self._has_announced and pace.busy > _ESTIMATE_AFTER:
+                self._has_announced = True
+                announce_total(label, bar.left + later, pace.row_seconds, schedule.lanes)
 
         schedule.receive = receive_and_show
         try:

@@ -8,7 +8,7 @@ simulation can only ever be reused for the proposal that asked for it.
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from posterity.errors import InputError
 from posterity.simulation import parquet
 from posterity.simulation.chunks import Chunk, Outcome, spans
 from posterity.simulation.failures import TIMED_OUT, timed_out
+from posterity.simulation.locking import locked
 from posterity.simulation.parquet import Segment
 from posterity.simulation.problem import Problem
 
@@ -38,8 +39,6 @@ class Store:
     """
 
     def __init__(self, folder: str | Path, problem: Problem, beside_others: bool = False) -> None:
-        from filelock import FileLock, Timeout  # Slow to import, and workers never need it.
-
         self.problem = problem
         self.root = Path(folder)
         self.is_trusted = problem.compiled or problem.version is not None
@@ -48,30 +47,23 @@ class Store:
         """The functions that have been seen to give their stored values again."""
         self._shelves: dict[str, Shelf] = {}
         self.written = 0
-        self.root.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(self.root / ".lock", thread_local=False)
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"{folder}: another run is using this folder") from None
-        try:
-            self.folder = self.root / "simulations" / parquet.short_hash(problem.fingerprint())
+        self.folder = self.root / "simulations" / parquet.short_hash(problem.fingerprint())
+        with ExitStack() as stack:
+            stack.enter_context(locked(self.root))
             if not beside_others:
                 self._refuse_other_problems()
-        except BaseException:
-            self._lock.release()
-            raise
+            self._lock = stack.pop_all()
 
     def __enter__(self) -> "Store":
         return self
 
     def __exit__(self, kind: type | None, *_: Any) -> None:
-        try:
-            # A full disk must not hide the error that ended the run.
-            with suppress(OSError if kind else ()):  # type: ignore[arg-type]
+        with self._lock:
+            try:
                 self.flush()
-        finally:
-            self._lock.release()
+            except OSError:
+                if kind is None:  # Otherwise it would hide the error that ended the run.
+                    raise
 
     def shelf(self, name: str) -> "Shelf":
         if name not in self._shelves:

@@ -1,0 +1,75 @@
+"""`posterity apply`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from posterity.cli import options
+
+if TYPE_CHECKING:
+    from posterity.inference.applying import Applied
+
+_MOST_ROWS_SHOWN = 20
+
+
+def apply(
+    file: Path,
+    /,
+    *data: Path,
+    out: Path,
+    draws: int = 4000,
+    correct: bool = True,
+    problem: str | None = None,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> int:
+    """Infer posteriors for new datasets with a trained estimator.
+
+    Exit status: 0 if every dataset passes its checks, 3 if the results are written but some do
+    not pass, 2 for bad input.
+
+    Args:
+        file: What `posterity train` wrote.
+        data: PEtab measurement tables of the same design; or for a Python problem, CSV, TSV,
+            Parquet or NumPy files with a row for each dataset.
+        out: The folder for draws.tsv, summary.tsv, verdicts.tsv and run.json.
+        draws: How many draws to write for each dataset.
+        correct: Make each posterior exact, where the problem has a likelihood for new data.
+        problem: file.py:name, if the estimator uses that problem's own summary or joint prior.
+    """
+    import posterity as po
+    from posterity.cli import terminal
+    from posterity.inference import applying
+
+    trained = applying.load_trained(file, None if problem is None else po.load(problem))
+    results = applying.apply_in_folder(
+        out,
+        trained,
+        applying.read_datasets(trained, data),
+        draws=draws,
+        seed=seed,
+        correct=correct,
+        workers=workers,
+        overwrite=overwrite,
+    )
+    if json:
+        print((out / "run.json").read_text(encoding="utf-8"), end="")
+    else:
+        _print_results(results)
+        print(f"Results: {out}")
+    return terminal.exit_status(applying.worst(results))
+
+
+def _print_results(results: list["Applied"]) -> None:
+    """Datasets that did not pass come first."""
+    from posterity.cli import terminal
+
+    shown = sorted(results, key=lambda each: each.verdict.status == "passed")[:_MOST_ROWS_SHOWN]
+    rows = [(each.name, each.verdict.status, each.method) for each in shown]
+    terminal.print_table(["dataset", "verdict", "method"], rows)
+    counts = Counter(each.verdict.status for each in results)
+    print(f"Datasets: {', '.join(f'{count:,} {status}' for status, count in counts.most_common())}")
+    if shown[0].verdict.status != "passed":
+        print(f"{shown[0].name}: {shown[0].verdict.reasons[0]}")

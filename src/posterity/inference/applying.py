@@ -1,0 +1,212 @@
+"""One trained estimator applied to many datasets, with the results in four files."""
+
+import dataclasses
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from posterity.archive import replacing
+from posterity.arrays import Floats, as_count, generator
+from posterity.errors import InputError, UnsupportedError
+from posterity.inference.loading import load_estimator
+from posterity.inference.result_files import (
+    RUN_FORMAT,
+    mark_finished,
+    mark_unfinished,
+    plain,
+    refuse_finished,
+    write_table,
+)
+from posterity.inference.trained import Trained
+from posterity.results import Finding, Posterior, Verdict
+from posterity.simulation import Problem
+from posterity.simulation.locking import locked
+from posterity.simulation.progress import Bar
+
+_JUDGED_TOGETHER = 100
+_QUANTILES = {"2.5%": 0.025, "25%": 0.25, "median": 0.5, "75%": 0.75, "97.5%": 0.975}
+
+
+@dataclass(frozen=True)
+class Applied:
+    """What became of one dataset."""
+
+    name: str
+    verdict: Verdict
+    method: str
+    log_evidence: float | None = None
+
+    @property
+    def record(self) -> dict[str, Any]:
+        verdict = self.verdict
+        return {
+            "name": self.name,
+            "method": self.method,
+            "verdict": {
+                "status": verdict.status,
+                "reasons": verdict.reasons,
+                "notes": verdict.notes,
+            },
+            "log_evidence": self.log_evidence,
+        }
+
+
+def load_trained(path: Path, problem: Problem | None) -> Trained:
+    """A saved estimator, with the user's own functions in it taken from `problem`."""
+    parts = [] if problem is None else [problem.summary, problem.prior]
+    trained = load_estimator(path, parts=parts)
+    if not isinstance(trained, Trained):
+        raise InputError(f"{path} was saved by Estimator.fit; apply needs a file from train")
+    return trained if problem is None else trained.with_problem(problem)
+
+
+def read_datasets(trained: Trained, paths: Sequence[Path]) -> dict[str, Floats]:
+    """The datasets of all files. Where two files use one name, it takes the file's path too."""
+    if not paths:
+        raise InputError("name at least one file of data")
+    found = [(path, *item) for path in paths for item in trained.read(path).items()]
+    uses = Counter(name for _, name, _ in found)
+    datasets = {}
+    for path, name, x in found:
+        if uses[name] > 1:
+            name = str(path) if name == path.stem else f"{path}:{name}"
+        if name in datasets:
+            raise InputError(f"{path} is given twice")
+        datasets[name] = x
+    return datasets
+
+
+def apply_in_folder(
+    folder: Path,
+    trained: Trained,
+    datasets: dict[str, Floats],
+    *,
+    draws: int,
+    seed: int = 0,
+    correct: bool = True,
+    workers: int | None = None,
+    overwrite: bool = False,
+) -> list[Applied]:
+    """Write draws.tsv, summary.tsv, verdicts.tsv and run.json, each for all the datasets.
+
+    `correct` asks for the exact correction, where the problem has a likelihood for new data.
+    """
+    draws, seed = as_count(draws, "draws", 2), as_count(seed, "seed", 0)
+    correct = correct and trained.can_correct
+    results: list[Applied] = []
+    summary: list[list[Any]] = []
+
+    def rows_of_draws() -> Iterator[list[Any]]:
+        for name, answer in _answers(trained, datasets, seed):
+            # Datasets that shared a stream would have correlated draws.
+            rng = generator(seed, "apply", name)
+            if isinstance(answer, InputError):
+                results.append(_refused(name, answer, trained))
+                continue
+            posterior = _corrected(trained, answer, rng, workers) if correct else answer
+            theta = posterior.sample(draws, rng)
+            results.append(
+                Applied(name, posterior.verdict, posterior.method, posterior.log_evidence)
+            )
+            summary.extend(_summary_rows(name, trained.names, theta))
+            yield from ([name, *row] for row in theta.tolist())
+
+    with locked(folder):
+        if not overwrite:
+            refuse_finished(folder)
+        with replacing(folder / "draws.tsv") as scratch:
+            write_table(scratch, ["dataset", *trained.names], rows_of_draws())
+            mark_unfinished(folder)
+        header = ["dataset", "parameter", "mean", "sd", *_QUANTILES]
+        write_table(folder / "summary.tsv", header, summary)
+        _write_verdicts(folder, results, trained, seed)
+        mark_finished(folder)
+    return results
+
+
+def worst(results: Iterable[Applied]) -> Verdict:
+    return Verdict(tuple(each for result in results for each in result.verdict.findings))
+
+
+def _answers(
+    trained: Trained, datasets: dict[str, Floats], seed: int
+) -> Iterator[tuple[str, Posterior | InputError]]:
+    """A dataset that the estimator refuses does not hold up the others."""
+    bar = Bar("datasets", len(datasets))
+    size = 1 if trained.conditional is None else _JUDGED_TOGETHER
+    try:
+        for _, alike in groupby(datasets, key=lambda name: datasets[name].shape):
+            names = list(alike)
+            for start in range(0, len(names), size):
+                group = {name: datasets[name] for name in names[start : start + size]}
+                for answer in _group_answers(trained, group, seed):
+                    yield answer
+                    bar.advance(1)
+    finally:
+        bar.close()
+
+
+def _group_answers(
+    trained: Trained, group: dict[str, Floats], seed: int
+) -> list[tuple[str, Posterior | InputError]]:
+    try:
+        batch = np.stack(list(group.values()))
+        if trained.conditional is not None:
+            trained.sample(batch, 1)  # A refusal may come only with the first draw.
+        return list(zip(group, trained.posteriors(batch, seed), strict=True))
+    except InputError as error:
+        if len(group) == 1:
+            return [(name, error) for name in group]
+    return [each for name, x in group.items() for each in _group_answers(trained, {name: x}, seed)]
+
+
+def _corrected(
+    trained: Trained, posterior: Posterior, rng: np.random.Generator, workers: int | None
+) -> Posterior:
+    try:
+        return trained.corrected(posterior, rng, workers)
+    except UnsupportedError as error:
+        note = Finding("weights", "note", f"The exact correction was left out: {error}.")
+        return dataclasses.replace(posterior, verdict=Verdict((*posterior.verdict.findings, note)))
+
+
+def _refused(name: str, error: InputError, trained: Trained) -> Applied:
+    finding = Finding("draws", "failed", f"There is no posterior for this dataset: {error}.")
+    return Applied(name, Verdict((finding,)), trained.method.name)
+
+
+def _summary_rows(name: str, parameters: Sequence[str], theta: Floats) -> list[list[Any]]:
+    quantiles = np.quantile(theta, list(_QUANTILES.values()), axis=0)
+    table = np.vstack([theta.mean(axis=0), theta.std(axis=0, ddof=1), quantiles]).T.tolist()
+    return [[name, parameter, *row] for parameter, row in zip(parameters, table, strict=True)]
+
+
+def _write_verdicts(folder: Path, results: list[Applied], trained: Trained, seed: int) -> None:
+    rows = (
+        [
+            each.name,
+            each.verdict.status,
+            each.method,
+            each.log_evidence,
+            " ".join(each.verdict.reasons),
+        ]
+        for each in results
+    )
+    header = ["dataset", "status", "method", "log_evidence", "reasons"]
+    write_table(folder / "verdicts.tsv", header, rows)
+    statuses = Counter(each.verdict.status for each in results)
+    record = {
+        "format": RUN_FORMAT,
+        "method": trained.method.name,
+        "seed": seed,
+        "verdict": {"status": worst(results).status, "counts": statuses},
+        "datasets": [each.record for each in results],
+    }
+    with replacing(folder / "run.json") as path:
+        path.write_text(json.dumps(plain(record), indent=2) + "\n", encoding="utf-8")

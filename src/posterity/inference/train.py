@@ -1,0 +1,119 @@
+"""`train`: simulate, fit and check once, for many datasets."""
+
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+from posterity import checks
+from posterity.errors import InputError
+from posterity.inference.accounts import CUT_SHORT, accounts, failures_of, run_findings
+from posterity.inference.result_files import write_failures
+from posterity.inference.setup import Options, checked_problem, choose_method
+from posterity.inference.trained import Design, Trained
+from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
+from posterity.simulation import Problem, Store
+
+_OF_THE_MODEL = ("emulator", "ratio", "joint-calibration")
+"""The checks by methods that hold whatever the observation."""
+
+
+def train(
+    problem: Problem,
+    method: str | Method = "npe",
+    *,
+    simulations: int | None = None,
+    seed: int = 0,
+    estimator: Any = None,
+    check_simulations: int | None = None,
+    missing: bool = True,
+    workers: int | None = None,
+    out: str | Path | None = None,
+    timeout: float | None = None,
+    max_time: float | None = None,
+    client: Any = None,
+    simulations_from: str | Path | None = None,
+    overwrite: bool = False,
+) -> Trained:
+    """Train an estimator that serves any dataset of `problem`'s design, and check it.
+
+    The problem's own data give only their shape. The other arguments are those of `infer`.
+
+    Args:
+        problem: The prior and the simulator.
+        method: One that learns from the prior alone, such as "npe", "nle" or "nre".
+        missing: Whether to prepare for datasets with missing values. Without that, training is
+            quicker, and a posterior estimator refuses such datasets.
+        out: A file to save the estimator in. The simulations are kept beside it, in a folder of
+            the same name with ".run" added, so that the same call resumes after an interruption.
+    """
+    options = Options(
+        simulations=simulations,
+        check_simulations=check_simulations,
+        seed=seed,
+        workers=workers,
+        timeout=timeout,
+        max_time=max_time,
+        client=client,
+    )
+    chosen = _amortised(choose_method("npe" if method == "auto" else method, estimator))
+    options, _ = options.supplying(simulations_from, checked_problem(problem), chosen)
+    if out is None:
+        if overwrite:
+            raise InputError("overwrite is for a saved estimator, and out names no file")
+        return _train(problem, chosen, options, missing)
+    path = Path(out)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, but out must name the estimator's file")
+    if path.exists() and not overwrite:
+        raise InputError(
+            f"{path} exists. Choose another file, or pass --overwrite (overwrite=True), which "
+            "still reuses the simulations"
+        )
+    with Store(f"{path}.run", problem, beside_others=overwrite) as store:
+        trained = _train(problem, chosen, dataclasses.replace(options, store=store), missing)
+        trained.save(path)
+    return trained
+
+
+def _amortised(method: Method) -> Amortised:
+    if not isinstance(method, Amortised):
+        names = [name for name in CLASS_NAMES if issubclass(method_class(name), Amortised)]
+        raise InputError(
+            f"the method {method.name!r} serves one dataset only; train takes {', '.join(names)}"
+        )
+    return method
+
+
+def _train(problem: Problem, method: Amortised, options: Options, missing: bool) -> Trained:
+    started, seed = time.perf_counter(), options.seed
+    context = dataclasses.replace(options.context(problem, method), missing=missing)
+    model = method.train(context)
+    findings = run_findings(context, options.supplied)
+    example = method.condition(model, problem.x_observed, seed)
+    findings += [each for each in example.findings if each.check in _OF_THE_MODEL]
+    fitted = time.perf_counter()
+    runner = options.check_runner(problem, context.runner)
+    if options.supplied is not None and problem.simulator is None:
+        validation = options.supplied.validation(example.conditional, problem, seed, None)
+    else:
+        validation = checks.validate(example.conditional, runner, seed, gaps=missing)
+    if options.store is not None:
+        write_failures(options.store.root, problem.prior.names, failures_of(context.runner, runner))
+    run = {
+        "seed": seed,
+        **accounts([context.runner], runner),
+        "timings": {"fit": fitted - started, "checks": time.perf_counter() - fitted},
+        "cut_short": CUT_SHORT in findings,
+    }
+    return Trained(
+        method,
+        model,
+        problem.prior,
+        Design.of(problem),
+        validation,
+        example.conditional,
+        tuple(findings),
+        run,
+        problem,
+    )

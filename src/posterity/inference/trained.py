@@ -1,0 +1,225 @@
+"""A method that was trained once, and serves any dataset of the same design."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posterity import archive
+from posterity.arrays import Floats, Seed, as_count, generator
+from posterity.checks import Validation, importance_correct
+from posterity.checks.validation import supported
+from posterity.errors import InputError, UnsupportedError
+from posterity.methods import Amortised
+from posterity.priors import Prior
+from posterity.results import Conditional, Finding, Fit, Posterior, Verdict
+from posterity.simulation import Problem
+from posterity.simulation.files import read_observations
+from posterity.simulation.problem import summarise
+from posterity.simulation.shapes import as_data
+
+
+@archive.storable("trained.design")
+@dataclass(frozen=True, eq=False)
+class Design:
+    """What the datasets of a problem look like, so that new ones can be read without it."""
+
+    shape: tuple[int, ...]
+    """Of one simulation."""
+    names: tuple[str, ...] | None
+    replicates: bool
+    summary: Callable[[Floats], Any] | None
+    batched: bool
+    measurements: dict[str, Any] | None
+    """The rows of a PEtab problem's measurement table."""
+    bundle: dict[str, Any] | None
+    """A PEtab problem's files, from which its likelihood is built again."""
+
+    @classmethod
+    def of(cls, problem: Any) -> "Design":
+        is_petab = hasattr(problem, "bundle")
+        return cls(
+            problem.data_shape,
+            problem.data_names,
+            problem.replicates,
+            problem.summary,
+            problem.batched,
+            problem.design() if is_petab else None,
+            problem.bundle() if is_petab else None,
+        )
+
+    def read(self, path: Path) -> dict[str, Floats]:
+        if self.measurements is None:
+            return read_observations(path, self.shape, self.names, self.replicates)
+        from posterity.petab import read_observation
+
+        return {path.stem: read_observation(path, self.measurements)}
+
+    def datasets(self, x: ArrayLike) -> tuple[Floats, bool]:
+        """x with a leading axis of datasets, and whether it came without one."""
+        data = as_data(x, "x")
+        if np.isinf(data).any():
+            raise InputError("x has an infinite value; use NaN for a missing one")
+        axes = self.replicates + len(self.shape)
+        is_column = data.ndim > self.replicates and data.shape[-1] == 1
+        if math.prod(self.shape) == 1 and not is_column:
+            data = data.reshape(data.shape + self.shape)
+        batch = data[None] if data.ndim == axes else data
+        if batch.ndim != axes + 1 or batch.shape[1 + self.replicates :] != self.shape:
+            one = f"any number of rows of shape {self.shape}" if self.replicates else self.shape
+            raise InputError(f"x has shape {data.shape}, but one dataset has {one}")
+        if batch.size == 0:
+            raise InputError("x holds no values")
+        return batch, data.ndim == axes
+
+    def summaries(self, batch: Floats) -> Floats:
+        """Datasets as the method saw them."""
+        rows = summarise(self.summary, self.batched, batch.reshape(-1, *self.shape))
+        return rows.reshape(*batch.shape[: 1 + self.replicates], *rows.shape[1:])
+
+
+@archive.storable("trained")
+@dataclass(frozen=True, eq=False, repr=False)
+class Trained:
+    """What `posterity.train` returns.
+
+    Datasets are given as the problem's `observed` was: before any summary, and with NaN for a
+    missing value. `model` is the method's own, with whatever else that offers.
+    """
+
+    method: Amortised
+    model: Any
+    prior: Prior
+    design: Design
+    validation: Validation
+    conditional: Conditional | None
+    """q(θ | x) for summarised datasets. Methods that need a sampler for each one have none."""
+    findings: tuple[Finding, ...] = ()
+    """The method's own checks of its model."""
+    run: dict[str, Any] = field(default_factory=dict)
+    """The seed, counts and timings."""
+    source: Problem | None = field(default=None, metadata=archive.TRANSIENT)
+
+    def __repr__(self) -> str:
+        names, status = ", ".join(self.names), self.verdict.status
+        return f"<Trained {self.method.name} estimator of {names}: {status}>"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.prior.names
+
+    @property
+    def verdict(self) -> Verdict:
+        """On the estimator as a whole. Each of its posteriors has a verdict of its own."""
+        return Verdict(supported((*self.findings, *self.validation.findings)))
+
+    @cached_property
+    def problem(self) -> Problem | None:
+        """The problem that it was trained on. A file holds only a PEtab problem."""
+        if self.source is not None or self.design.bundle is None:
+            return self.source
+        from posterity.petab import unbundle
+
+        return unbundle(self.design.bundle)
+
+    @property
+    def can_correct(self) -> bool:
+        """Whether there is a likelihood for new datasets too, as with a PEtab problem."""
+        problem = self.problem
+        return problem is not None and problem.observing(problem.observed).has_likelihood
+
+    def posterior(self, x: ArrayLike, seed: int = 0, correct: bool = False) -> Posterior:
+        """The posterior for one dataset, with its verdict.
+
+        With `correct`, the problem's likelihood makes it the exact posterior; see
+        `posterity.checks.importance_correct`.
+        """
+        batch, _ = self.design.datasets(x)
+        if len(batch) > 1:
+            raise InputError(f"x holds {len(batch)} datasets; a posterior is for one")
+        (posterior,) = self.posteriors(batch, seed)
+        return self.corrected(posterior, seed) if correct else posterior
+
+    def posteriors(self, x: ArrayLike, seed: int = 0) -> list[Posterior]:
+        """A posterior for each of several datasets. They are judged together, which is quicker."""
+        batch, _ = self.design.datasets(x)
+        summaries = self.design.summaries(batch)
+        fits = [self._fit(each, seed) for each in summaries]
+        verdicts = self.validation.judge(summaries, [self._all_findings(fit) for fit in fits])
+        return [
+            Posterior(
+                fit.distribution,
+                self.names,
+                self.prior,
+                observed,
+                verdict,
+                self.method.name,
+                fit.log_evidence,
+                fit.log_evidence_error,
+                {**self.run, "seed": seed},
+                None if self.source is None else self.source.simulate,
+            )
+            for fit, observed, verdict in zip(fits, batch, verdicts, strict=True)
+        ]
+
+    def corrected(
+        self, posterior: Posterior, seed: Seed = 0, workers: int | None = None
+    ) -> Posterior:
+        """One of this estimator's posteriors, made exact by the likelihood."""
+        assert posterior.observed is not None
+        problem = None if self.problem is None else self.problem.observing(posterior.observed)
+        if problem is None or not problem.has_likelihood:
+            raise InputError(
+                "the correction needs a likelihood for these data. A PEtab problem has one; for "
+                "another, call posterity.checks.importance_correct with a Problem of these data"
+            )
+        return importance_correct(posterior, problem, seed=seed, workers=workers)
+
+    def sample(self, x: ArrayLike, n: int, seed: Seed = 0) -> Floats:
+        """(m, n, d) draws for m datasets, or (n, d) for one without a leading axis."""
+        batch, is_single = self.design.datasets(x)
+        summaries, n, rng = self.design.summaries(batch), as_count(n, "n"), generator(seed)
+        if self.conditional is not None:
+            theta = self.conditional.sample(summaries, n, seed=rng)
+        else:
+            fits = (self._fit(each, int(rng.integers(2**32))) for each in summaries)
+            theta = np.stack([fit.distribution.sample(n, seed=rng) for fit in fits])
+        return theta[0] if is_single else theta
+
+    def log_prob(self, theta: ArrayLike, x: ArrayLike) -> Floats:
+        """ln q(θ | x) in the user's units, for paired rows or for many θ and one dataset."""
+        batch, _ = self.design.datasets(x)
+        if self.conditional is not None:
+            return self.conditional.log_prob(theta, self.design.summaries(batch))
+        if len(batch) > 1:
+            raise UnsupportedError(f"{self.method.name} gives a density for one dataset at a time")
+        return self.posterior(batch).log_prob(theta)
+
+    def read(self, path: str | Path) -> dict[str, Floats]:
+        """The named datasets in a measurement table, or in a file with a row for each."""
+        return self.design.read(Path(path))
+
+    def save(self, path: str | Path) -> None:
+        """Write a file for `posterity.load_estimator` and `posterity apply`."""
+        archive.save(path, "estimator", self)
+
+    def with_problem(self, problem: Problem) -> "Trained":
+        """A loaded estimator with its problem at hand again, for predictive draws."""
+        if (problem.prior.names, problem.data_shape) != (self.names, self.design.shape):
+            raise InputError(f"the estimator has other parameters or data than {problem!r}")
+        return dataclasses.replace(self, source=problem)
+
+    def _fit(self, x: Floats, seed: int) -> Fit:
+        if np.isnan(x).all():
+            raise InputError("every value of the dataset is missing")
+        return self.method.condition(self.model, x, seed)
+
+    def _all_findings(self, fit: Fit) -> Sequence[Finding]:
+        repeated = {finding.check for finding in fit.findings}
+        return [*fit.findings, *(each for each in self.findings if each.check not in repeated)]
