@@ -1,0 +1,25 @@
+"""Conditional density estimators: any density, any mapping, any proper score, one training loop."""
+
+from posterity.estimators import densities, mappings, scores
+from posterity.estimators.emulator import Emulator
+from posterity.estimators.estimator import Estimator
+from posterity.estimators.fitted import Fitted
+from posterity.estimators.layers import Fixed
+from posterity.estimators.network import Network, Scored
+from posterity.estimators.schedule import History, Training
+from posterity.estimators.training import train
+
+__all__ = [
+    "Emulator",
+    "Estimator",
+    "Fitted",
+    "Fixed",
+    "History",
+    "Network",
+    "Scored",
+    "Training",
+    "densities",
+    "mappings",
+    "scores",
+    "train",
+]

@@ -1,0 +1,65 @@
+"""Quantiles that cannot cross, with an interpolated CDF."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import special
+
+from posterity.estimators.densities.chain import Chain
+from posterity.estimators.densities.factors import Factor, FactoredLaw
+from posterity.estimators.densities.spline import RationalQuadratic, running_sum
+from posterity.estimators.law import Law
+from posterity.estimators.layers import bounded
+
+
+class Quantile(Chain, name="quantile"):
+    """A chain of quantile regressions at `levels` equally spaced levels (Jia 2024).
+
+    Between the quantiles, the normal score of the CDF is a monotone spline that is nearly flat
+    across a gap between modes. Beyond them the tails are normal, so the support needs no bounds.
+    """
+
+    levels: int = 31
+    default_score = "pinball"
+
+    def __post_init__(self) -> None:
+        self._check_counts(levels=2, width=1, depth=1)
+
+    @property
+    def probabilities(self) -> tuple[float, ...]:
+        return tuple(k / (self.levels + 1) for k in range(1, self.levels + 1))
+
+    @property
+    def _scores(self) -> np.ndarray:
+        return special.ndtri(self.probabilities).astype(np.float32)
+
+    def outputs(self) -> int:
+        return self.levels - 1
+
+    def knots(self, raw: Array) -> Array:
+        """The quantiles, before the chain moves and stretches them."""
+        knots = running_sum(np.diff(self._scores) * jnp.exp(bounded(raw, 6.0)))
+        return knots - knots.mean()
+
+    def factor(self, raw: Array, own: None) -> Factor:
+        knots = self.knots(raw)
+        spreads = jnp.maximum(jnp.diff(knots), 1e-6) / np.diff(self._scores)
+        # The narrower neighbour sets the slope at a knot, which keeps mass out of gaps.
+        narrower = jnp.sqrt((spreads[:-1] ** -2 + spreads[1:] ** -2) / 2)
+        slopes = jnp.concatenate([1 / spreads[:1], narrower, 1 / spreads[-1:]])
+        return RationalQuadratic(knots, jnp.asarray(self._scores), slopes)
+
+    def law(self, p: Any, dim: int) -> Law:
+        law = _QuantileLaw(self, p, dim)
+        law.levels = self.probabilities
+        return law
+
+
+class _QuantileLaw(FactoredLaw):
+    def quantiles(self, z: Array, levels: tuple[float, ...], key: Array) -> Array:
+        if levels != self.levels:
+            return super().quantiles(z, levels, key)
+        factors = self.density.factors(self.p, z)
+        return factors.location[:, None] + jnp.exp(factors.log_scale)[:, None] * factors.base.knots

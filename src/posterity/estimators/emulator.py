@@ -1,0 +1,149 @@
+"""An estimator with θ and x swapped: a learned likelihood, which doubles as a simulator."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posterity import archive
+from posterity.arrays import Floats, Seed, as_floats, as_parameters, failed_rows, generator
+from posterity.errors import InputError
+from posterity.estimators.estimator import Estimator, Prepared
+from posterity.estimators.fitted import Fitted
+from posterity.estimators.inputs import as_pairs
+from posterity.priors import Prior
+
+
+@archive.storable("estimator.emulator")
+@dataclass(frozen=True, eq=False)
+class Emulator:
+    """p(x | θ), given that the simulation succeeds and has a value in every modelled column.
+
+    Columns that never vary, or that the observation lacks, are left out. Counts and other values
+    on a lattice get a mass function. If simulations can fail, multiply by the probability of
+    `complete`, or the posterior will ignore what failure says about θ.
+    """
+
+    fitted: Fitted
+    """The modelled columns given the prior's real coordinates of θ."""
+    prior: Prior
+    columns: np.ndarray
+    """Which entries of a dataset are modelled, in a dataset's shape."""
+    filler: Floats
+    """The constant of each column that is left out, or NaN."""
+
+    @classmethod
+    def fit(
+        cls,
+        estimator: Estimator,
+        theta: ArrayLike,
+        x: ArrayLike,
+        prior: Prior,
+        seed: Seed = 0,
+        *,
+        observed: ArrayLike | None = None,
+        start: "Emulator | None" = None,
+        **options: Any,
+    ) -> "Emulator":
+        """Fit `estimator` to x given θ. `options` are those of `Estimator.fit`.
+
+        `observed` is one dataset, or several; a column that any of them lacks is left out.
+        """
+        layout, swapped = cls._swapped(estimator, theta, x, prior, observed, start, options)
+        return cls(estimator.fit(seed=seed, **swapped), prior, *layout)
+
+    @classmethod
+    def prepare(
+        cls,
+        estimator: Estimator,
+        theta: ArrayLike,
+        x: ArrayLike,
+        prior: Prior,
+        seed: Seed = 0,
+        *,
+        observed: ArrayLike | None = None,
+    ) -> tuple["Emulator", Prepared]:
+        """All of `fit` but the training; see `Estimator.prepare`."""
+        layout, swapped = cls._swapped(estimator, theta, x, prior, observed, None, {})
+        prepared = estimator.prepare(seed=seed, **swapped)
+        return cls(prepared.fitted, prior, *layout), prepared
+
+    @staticmethod
+    def _swapped(
+        estimator: Estimator,
+        theta: ArrayLike,
+        x: Any,
+        prior: Prior,
+        observed: ArrayLike | None,
+        start: "Emulator | None",
+        options: dict[str, Any],
+    ) -> tuple[tuple[np.ndarray, Floats], dict[str, Any]]:
+        theta, x = as_pairs(theta, x, estimator.mapping, prior.dim)
+        columns, filler = _layout(x, observed)
+        if start is not None and not np.array_equal(columns, start.columns):
+            start, options = None, {**options, "rescale": False}
+        complete = np.isfinite(x[:, columns]).all(axis=1)
+        # The estimator leaves out a pair whose data are NaN, along with its weight and extras.
+        real = np.where(complete[:, None], prior.to_real(theta), np.nan)
+        target = np.where(complete[:, None], x[:, columns], 0)
+        names = [f"x{index}" for index in np.flatnonzero(columns)]
+        swapped = {"theta": target, "x": real, "names": names, "start": start and start.fitted}
+        return (columns, filler), {**swapped, **options}
+
+    def complete(self, x: ArrayLike) -> np.ndarray:
+        """Which of a batch of datasets have a finite value in every modelled column."""
+        return np.isfinite(self._modelled(x)).all(axis=1)
+
+    def log_likelihood(self, theta: ArrayLike, x: ArrayLike) -> Floats:
+        """ln p(x | θ) for each θ. Several datasets in x are independent, and their logs add."""
+        theta, values = as_parameters(theta, self.prior.dim), self._modelled(x)
+        real = self.prior.to_real(theta.reshape(-1, self.prior.dim))
+        grid = np.broadcast_to(values, (len(real), *values.shape))
+        return self._log_prob(grid, real).sum(axis=1).reshape(theta.shape[:-1])
+
+    def log_prob(self, x: ArrayLike, theta: ArrayLike) -> Floats:
+        """ln p(x | θ) for paired rows, or for many datasets and one θ."""
+        return self._log_prob(self._modelled(x), self.prior.to_real(theta))
+
+    def simulate(self, theta: ArrayLike, seed: Seed = 0) -> Floats:
+        """One dataset for each θ."""
+        theta = as_parameters(theta, self.prior.dim)
+        real = self.prior.to_real(theta.reshape(-1, self.prior.dim))
+        values = self.fitted.sample(real, 1, generator(seed, "emulator"))[:, 0]
+        x = np.repeat(self.filler[None], len(real), axis=0)
+        x[:, self.columns] = self.fitted.targets.on_lattice(values)
+        return x.reshape(theta.shape[:-1] + self.columns.shape)
+
+    def save(self, path: str | Path) -> None:
+        """Write a file for `posterity.load_estimator`."""
+        archive.save(path, "estimator", self)
+
+    def _modelled(self, x: ArrayLike) -> Floats:
+        return _datasets(x, self.columns.shape, "x")[:, self.columns]
+
+    def _log_prob(self, values: Floats, real: Floats) -> Floats:
+        if np.isnan(values).any():
+            raise InputError("x lacks a value that the emulator models; fit it with observed=x")
+        steps = self.fitted.targets.steps
+        return self.fitted.log_prob(values, real) + np.log(steps[steps > 0]).sum()
+
+
+def _datasets(x: ArrayLike, shape: tuple[int, ...], argument: str) -> Floats:
+    x = as_floats(x, argument)
+    if shape not in (x.shape, x.shape[1:]) and not (shape == (1,) and x.ndim < 2):
+        raise InputError(f"{argument} has shape {x.shape}, but one dataset has shape {shape}")
+    return x.reshape(-1, *shape)
+
+
+def _layout(x: Floats, observed: ArrayLike | None) -> tuple[np.ndarray, Floats]:
+    if failed_rows(x).all():
+        raise InputError("every simulation failed, so there is nothing to emulate")
+    low, high = np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)
+    columns = low < high
+    if observed is not None:
+        columns &= ~np.isnan(_datasets(observed, x.shape[1:], "observed")).any(axis=0)
+    if not columns.any():
+        raise InputError("no column of x both varies and is observed")
+    return columns, np.where(low == high, low, np.nan)

@@ -1,0 +1,270 @@
+"""The three choices, and fitting them to pairs."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
+
+from posterity.archive import storable
+from posterity.arrays import Seed, generator
+from posterity.errors import InputError
+from posterity.estimators.densities import Density
+from posterity.estimators.fitted import Fitted, check_dimension
+from posterity.estimators.inputs import Inputs
+from posterity.estimators.mappings import Mapping
+from posterity.estimators.mappings.own import as_mapping
+from posterity.estimators.network import Network, Scored
+from posterity.estimators.pairs import LEAST_PAIRS, Pairs
+from posterity.estimators.schedule import Training
+from posterity.estimators.scores import Score
+from posterity.estimators.scores.base import as_score
+from posterity.estimators.targets import Targets
+from posterity.estimators.training import STREAM, Loss, Rows, train
+from posterity.priors import Prior
+
+_MOST_EMPTY_BLOCKS = 100
+
+
+class Prepared(NamedTuple):
+    """An estimator before training, and its encoded pairs, for methods that call `train`."""
+
+    fitted: Fitted
+    rows: Rows
+    held_out: Rows
+
+
+@storable("estimator")
+@dataclasses.dataclass(init=False, frozen=True)
+class Estimator:
+    """A conditional density estimator, as three independent choices.
+
+    `density` is how q(θ | x) is represented, `mapping` how x becomes its parameters, and `score`
+    what training minimises. Each is a name or an object with options. The mapping may also be
+    an Equinox module or a summary function. The score may be a dict of weights, and defaults to
+    the density's own: `log` wherever that applies.
+
+    `linear_start` begins from the least-squares linear-Gaussian fit. `missing` also trains on
+    copies of the data with values hidden at random, so that any value of an observation may be NaN.
+    """
+
+    density: Density
+    mapping: Mapping
+    score: Score
+    training: Training
+    linear_start: bool
+    missing: bool
+
+    def __init__(
+        self,
+        density: Density | str = "autoregressive",
+        mapping: Mapping | str | Callable[..., Any] = "mlp",
+        score: Score | str | dict[Any, float] | None = None,
+        *,
+        training: Training | None = None,
+        linear_start: bool = True,
+        missing: bool = False,
+    ) -> None:
+        density = Density.resolve(density)
+        score = as_score(density.default_score if score is None else score)
+        if lacking := score.needs - density.offers:
+            fitting = [
+                name for name in Score.names() if Score.resolve(name).needs <= density.offers
+            ]
+            raise InputError(
+                f"the {' + '.join(term.name for _, term in score.terms)} score needs "
+                f"{' and '.join(sorted(lacking))}, which the {density.name} density does not "
+                f"offer; the scores that fit it are {', '.join(fitting)}"
+            )
+        if not isinstance(training, Training | None):
+            raise InputError(f"training must be a posterity.estimators.Training, not {training!r}")
+        values = density, as_mapping(mapping), score, training or Training(), linear_start, missing
+        for field, value in zip(dataclasses.fields(self), values, strict=True):
+            object.__setattr__(self, field.name, value)
+
+    def fit(
+        self,
+        theta: ArrayLike,
+        x: Any,
+        prior: Prior | None = None,
+        seed: Seed = 0,
+        *,
+        names: Sequence[str] | None = None,
+        weights: ArrayLike | None = None,
+        start: Fitted | None = None,
+        rescale: bool = False,
+        loss: Loss | None = None,
+        extra: dict[str, ArrayLike] | None = None,
+        penalty: Callable[[Network], Array] | None = None,
+        deadline: float | None = None,
+    ) -> Fitted:
+        """Fit q(θ | x) to pairs. A dataset that is all NaN is a failed simulation, and is left out.
+
+        With a `prior`, no draw can leave its support. Without one, `names` may name θ's columns.
+        `weights` weight the pairs. `start` continues an earlier fit: exactly, or with `rescale`
+        after scaling afresh to these pairs. `deadline` is a time by `time.monotonic`.
+
+        `loss(network, batch, key)` takes the score's place, and `penalty(network)` is added; see
+        `train`. The batch has the encoded "theta" and "x", and its rows of the `extra` arrays.
+        """
+        rng = generator(seed, "fit")
+        fitted, rows, held_out = self.prepare(
+            theta,
+            x,
+            prior,
+            rng,
+            names=names,
+            weights=weights,
+            start=start,
+            rescale=rescale,
+            extra=extra,
+        )
+        options: dict[str, Any] = {"seed": rng, "penalty": penalty, "deadline": deadline}
+        loss = loss or Scored(self.score)
+        return fitted.trained(
+            *train(fitted.network, loss, rows, held_out, self.training, **options)
+        )
+
+    def fit_stream(
+        self,
+        blocks: Iterable[tuple[ArrayLike, Any]],
+        prior: Prior | None = None,
+        seed: Seed = 0,
+        *,
+        names: Sequence[str] | None = None,
+        start: Fitted | None = None,
+        loss: Loss | None = None,
+        deadline: float | None = None,
+    ) -> Fitted:
+        """Fit to blocks (θ, x) as they come, using each pair once and holding one block at a time.
+
+        The first block sets the scaling and gives the held-out pairs, so make it typical and large:
+        some 20,000 pairs. Training ends when it stops gaining, at `max_steps`, or when the blocks
+        do. A sequence of blocks, such as files read on indexing, is gone through again and again.
+        """
+        if isinstance(blocks, Sequence) and len(blocks):
+            blocks = itertools.chain.from_iterable(itertools.repeat(blocks))
+        rng, blocks = generator(seed, "fit"), iter(blocks)
+        if (first := next(blocks, None)) is None:
+            raise InputError("blocks is empty")
+        fitted, rows, held_out = self.prepare(
+            *first, prior, rng, names=names, start=start, size=STREAM
+        )
+        stream = itertools.chain([rows], self._encoded_blocks(fitted, blocks, held_out, rng))
+        options: dict[str, Any] = {"seed": rng, "deadline": deadline}
+        loss = loss or Scored(self.score)
+        return fitted.trained(
+            *train(fitted.network, loss, stream, held_out, self.training, **options)
+        )
+
+    def prepare(
+        self,
+        theta: ArrayLike,
+        x: Any,
+        prior: Prior | None = None,
+        seed: Seed = 0,
+        *,
+        names: Sequence[str] | None = None,
+        weights: ArrayLike | None = None,
+        start: Fitted | None = None,
+        rescale: bool = False,
+        extra: dict[str, ArrayLike] | None = None,
+        size: int | None = None,
+    ) -> Prepared:
+        """All of `fit` but the training. The network is made for `size` pairs, if that is given."""
+        if not isinstance(prior, Prior | None):
+            raise InputError(f"prior must be a posterity.Prior or None, not {type(prior).__name__}")
+        rng, prior = generator(seed, "fit"), start.prior if prior is None and start else prior
+        pairs = Pairs.checked(theta, x, self.mapping, prior, weights, extra)
+        if len(pairs) < LEAST_PAIRS:
+            raise InputError(f"only {len(pairs)} pairs have not failed; a fit needs {LEAST_PAIRS}")
+        check_dimension(self.score, pairs.theta.shape[1])
+        names = _names(prior, names or (start.names if start and not prior else None), pairs)
+        self._check_start(start, rescale, names, pairs)
+        salt = start.salt if start else int(rng.integers(2**53))
+        pairs = self._arranged(pairs.split(self.training.held_out, salt), rng)
+        if pairs.held.all() or not pairs.held.any():
+            raise InputError("the mapping leaves nearly every dataset NaN throughout")
+        if start is None or rescale:
+            inputs = Inputs.fit(self.mapping, pairs.shape, pairs.x, start.inputs if start else None)
+            targets = Targets.fit(pairs.theta, prior, names, rng)
+        else:
+            inputs, targets = start.inputs, start.targets
+        every = _encoded(pairs, inputs, targets, rng)
+        rows, held_out = (_part(every, chosen) for chosen in (~pairs.held, pairs.held))
+        if start is not None and not rescale:
+            return Prepared(start, rows, held_out)
+        network = Network.build(
+            self.density, self.mapping, every, self.linear_start, size or len(pairs), rng
+        )
+        if start is not None:
+            network = network.warmed(start.network)
+        return Prepared(Fitted(network, inputs, targets, salt), rows, held_out)
+
+    def _arranged(self, pairs: Pairs, rng: np.random.Generator) -> Pairs:
+        return (pairs.with_gaps(rng) if self.missing else pairs).arranged(self.mapping)
+
+    def _check_start(
+        self, start: Fitted | None, rescale: bool, names: tuple[str, ...], pairs: Pairs
+    ) -> None:
+        if start is None:
+            if rescale:
+                raise InputError("rescale is for a warm start, and there is no start")
+            return
+        if (start.network.density, start.network.mapping) != (self.density, self.mapping):
+            raise InputError(f"start has another density or mapping: {start!r}")
+        free = int(self.mapping.rows)
+        if start.names != names or start.inputs.shape[free:] != pairs.shape[free:]:
+            raise InputError(f"start was fitted to other parameters or data: {start!r}")
+
+    def _encoded_blocks(
+        self,
+        fitted: Fitted,
+        blocks: Iterator[tuple[Any, Any]],
+        held_out: Rows,
+        rng: np.random.Generator,
+    ) -> Iterator[Rows]:
+        reserved, empty = _marks(held_out), 0
+        for theta, x in blocks:
+            pairs = Pairs.checked(theta, x, self.mapping, fitted.prior)
+            empty = 0 if len(pairs) else empty + 1
+            if empty > _MOST_EMPTY_BLOCKS:
+                raise InputError(f"every simulation failed in {empty} blocks in a row")
+            if len(pairs):
+                self._check_start(fitted, False, fitted.names, pairs)
+                rows = _encoded(self._arranged(pairs, rng), fitted.inputs, fitted.targets, rng)
+                yield _part(rows, ~np.isin(_marks(rows), reserved))
+
+
+def _marks(rows: Rows) -> np.ndarray:
+    """A number that tells encoded pairs apart."""
+    theta = rows["theta"].astype(np.float64)
+    return theta @ np.sqrt(2 + np.arange(theta.shape[1]))
+
+
+def _names(prior: Prior | None, names: Sequence[str] | None, pairs: Pairs) -> tuple[str, ...]:
+    dim = pairs.theta.shape[1]
+    if prior is not None and names is not None:
+        raise InputError("names is for a fit without a prior; a prior brings its own")
+    if names is None:
+        return prior.names if prior else tuple(f"theta{index}" for index in range(dim))
+    if isinstance(names, str) or len(set(names)) != dim or len(names) != dim:
+        raise InputError(f"names must be {dim} different names, not {names!r}")
+    return tuple(map(str, names))
+
+
+def _encoded(pairs: Pairs, inputs: Inputs, targets: Targets, rng: np.random.Generator) -> Rows:
+    theta = targets.encode_for_training(pairs.theta, rng)
+    return {"theta": theta, "x": inputs.encode(pairs.x), **pairs.extra}
+
+
+def _part(rows: Rows, chosen: np.ndarray) -> Rows:
+    part = jax.tree.map(lambda values: values[chosen], rows)
+    if "weight" in part:
+        part["weight"] = part["weight"] / part["weight"].max()
+        part["weight"] /= part["weight"].mean()
+    return part

@@ -1,0 +1,259 @@
+"""A fitted estimator: NumPy in and out, in the user's units."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from posterity import archive
+from posterity.arrays import Floats, Seed, as_count, as_floats, failed_rows, generator
+from posterity.errors import InputError, UnsupportedError
+from posterity.estimators import held_out, queries
+from posterity.estimators.compiled import Packed, over_grid
+from posterity.estimators.inputs import Inputs, as_pairs
+from posterity.estimators.law import QUANTILES
+from posterity.estimators.network import Network
+from posterity.estimators.schedule import History
+from posterity.estimators.scores import Log, Score
+from posterity.estimators.scores.base import as_score
+from posterity.estimators.targets import Targets
+from posterity.priors import Prior
+from posterity.results import Conditioned, Posterior
+
+_BLOCK = 512
+_DRAWS_AT_ONCE = 2**17
+_REJECTION_ROUNDS = 200
+_MASS_DRAWS = 2048
+
+
+@archive.storable("estimator.fitted")
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    """q(θ | x), as `Estimator.fit` returns it.
+
+    x is one dataset or a batch of m. Where a method takes θ too, θ has one row for each dataset,
+    shape (m, n, d) for n rows each, or any leading shape if there is one dataset. One θ also goes
+    with every dataset of a batch.
+    """
+
+    network: Network
+    inputs: Inputs
+    targets: Targets
+    salt: int
+    """Decides which pairs are held out. A warm start keeps it, so that they stay held out."""
+    history: History = dataclasses.field(default_factory=History)
+
+    def __repr__(self) -> str:
+        parts = f"{self.network.density.name}, {self.network.mapping.name}"
+        return f"<Fitted estimator of {', '.join(self.names)} ({parts})>"
+
+    @property
+    def prior(self) -> Prior | None:
+        return self.targets.prior
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.targets.names
+
+    def sample(self, x: ArrayLike, n: int, seed: Seed = 0) -> Floats:
+        """(m, n, d) draws for m datasets, or (n, d) for one without a leading axis."""
+        encoded, single = self.inputs.checked(x)
+        n, rng = as_count(n, "n"), generator(seed, "estimator")
+        theta = self._draw(encoded, n, rng)
+        if self._leaks:
+            for index in np.flatnonzero(~self.targets.supports(theta).all(axis=1)):
+                theta[index] = self._within_support(theta[index], encoded[[index]], rng)
+        return theta[0] if single else theta
+
+    def log_prob(self, theta: ArrayLike, x: ArrayLike) -> Floats:
+        """ln q(θ | x) in the user's units; −∞ outside the prior's support."""
+        if not self.network.density.has_log_prob:
+            raise UnsupportedError(f"a {self.network.density.name} gives draws, but no density")
+        grid, encoded, shape = self._paired(theta, x)
+        inside = self.targets.supports(grid)
+        if not inside.all():
+            grid = np.where(inside[..., None], grid, self.targets.decode(np.zeros(grid.shape[-1])))
+        scaled, log_jacobian = self.targets.encode_with_jacobian(grid)
+        values = self._ask(queries.log_prob, encoded, scaled) + log_jacobian
+        if self._leaks:
+            values -= np.log([self._supported_mass(one[None]) for one in encoded])[:, None]
+        return np.where(inside, values, -np.inf).reshape(shape)
+
+    def log_ratio(self, theta: ArrayLike, x: ArrayLike) -> Floats:
+        """ln q(θ | x) − ln π(θ): but for a constant, the log likelihood of success with data x."""
+        if self.prior is None:
+            raise InputError("log_ratio needs an estimator that was fitted with a prior")
+        log_prob = self.log_prob(theta, x)
+        rows = np.reshape(theta, (-1, len(self.names)))
+        log_prior = np.where(log_prob.ravel() > -np.inf, self.prior.log_prob(rows), 0)
+        return log_prob - log_prior.reshape(log_prob.shape)
+
+    def to_normal(self, theta: ArrayLike, x: ArrayLike) -> Floats:
+        """Φ⁻¹ of `cdf`, precise in both tails: a standard normal vector if θ follows q."""
+        self._require_quantiles()
+        grid, encoded, shape = self._paired(theta, x)
+        return self._ask(queries.to_normal, encoded, self.targets.encode(grid)).reshape(*shape, -1)
+
+    def from_normal(self, scores: ArrayLike, x: ArrayLike) -> Floats:
+        """The inverse of `to_normal`."""
+        self._require_quantiles()
+        grid, encoded, shape = self._paired(scores, x, "scores")
+        scaled = self._ask(queries.from_normal, encoded, grid.astype(np.float32))
+        return self.targets.decode(scaled).reshape(*shape, -1)
+
+    def cdf(self, theta: ArrayLike, x: ArrayLike) -> Floats:
+        """The CDF of each parameter given x and the parameters before it, shaped as θ."""
+        return special.ndtr(self.to_normal(theta, x))
+
+    def quantile(self, levels: ArrayLike, x: ArrayLike) -> Floats:
+        """The inverse of `cdf`: the θ whose conditional CDFs are `levels`."""
+        levels = as_floats(levels, "levels")
+        if not np.all((levels > 0) & (levels < 1)):
+            raise InputError("levels must lie strictly between 0 and 1")
+        return self.from_normal(special.ndtri(levels), x)
+
+    def features(self, x: ArrayLike) -> Floats:
+        """The summaries that the mapping has learned, one row for each dataset."""
+        encoded, single = self.inputs.checked(x)
+        found = self._ask(queries.features, encoded, np.zeros((len(encoded), 1, 1), np.float32))
+        return found[0, 0] if single else found[:, 0]
+
+    def accepts(self, x: ArrayLike) -> np.ndarray:
+        """Which datasets it can answer for: not failed ones, nor gaps that training never had."""
+        return ~np.any(list(self.inputs.objections(self.inputs.batch(x)[0]).values()), axis=0)
+
+    def posterior(self, x: ArrayLike) -> Posterior:
+        """The posterior for one dataset. It is unchecked, so its verdict is "doubtful"."""
+        encoded, single = self.inputs.checked(x)
+        if len(encoded) > 1:
+            raise InputError(f"x holds {len(encoded)} datasets; a posterior is for one")
+        observed = np.atleast_1d(as_floats(x, "x"))
+        observed = observed if single else observed[0]
+        return Posterior(Conditioned(self, observed), self.names, self.prior, observed)
+
+    def score(
+        self,
+        theta: ArrayLike,
+        x: ArrayLike,
+        score: Score | str | dict[Any, float] = "log",
+        seed: Seed = 0,
+    ) -> float:
+        """The mean of `scores`. Lower is better."""
+        return float(np.mean(self.scores(theta, x, score, seed)))
+
+    def scores(
+        self,
+        theta: ArrayLike,
+        x: ArrayLike,
+        score: Score | str | dict[Any, float] = "log",
+        seed: Seed = 0,
+    ) -> Floats:
+        """The score of each held-out pair, leaving out failed simulations.
+
+        `log` is in the user's units. The others are in the prior's coordinates in ℝᵈ, or in the
+        user's units if there is no prior, and are estimated from draws. `crps`, `pinball` and
+        `interval` are summed over the marginals.
+        """
+        theta, x = as_pairs(theta, x, self.network.mapping, len(self.names))
+        theta, x = theta[~failed_rows(x)], x[~failed_rows(x)]
+        total, rng = np.zeros(len(theta)), generator(seed, "scores")
+        for weight, term in as_score(score).terms:
+            held_out.check_can_score(self.network.density, term)
+            check_dimension(term, len(self.names))
+            if isinstance(term, Log):
+                total -= weight * self.log_prob(theta, x)
+            else:
+                pairs = self.targets.to_real(theta), self.inputs.checked(x)[0]
+                total += weight * held_out.losses(
+                    self.network, self.targets.scaling, term, *pairs, rng
+                )
+        return total
+
+    def save(self, path: str | Path) -> None:
+        """Write a file for `posterity.load_estimator`."""
+        archive.save(path, "estimator", self)
+
+    def trained(self, network: Network, history: History) -> "Fitted":
+        """This estimator with a network that `train` returned."""
+        return dataclasses.replace(self, network=network, history=history)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @cached_property
+    def _packed(self) -> Packed:
+        return Packed.of(self.network)
+
+    @property
+    def _leaks(self) -> bool:
+        return self.prior is not None and not self.prior.map_is_exact
+
+    def _require_quantiles(self) -> None:
+        if not self.network.density.has_cdf:
+            raise UnsupportedError(f"{self.network.density!r} does not offer {QUANTILES}")
+
+    def _ask(self, query: Callable[..., Any], x: np.ndarray, values: np.ndarray) -> Floats:
+        return over_grid(partial(query, self._packed), x, values, _BLOCK)
+
+    def _paired(
+        self, theta: ArrayLike, x: ArrayLike, argument: str = "theta"
+    ) -> tuple[Floats, np.ndarray, tuple[int, ...]]:
+        """θ as (m, n, d), the encoded datasets, and the leading shape of the answer."""
+        theta, dim = as_floats(theta, argument), len(self.names)
+        if dim == 1 and (theta.ndim == 0 or theta.shape[-1] != 1):
+            theta = theta[..., None]
+        if theta.shape[-1:] != (dim,) or theta.size == 0 or np.isnan(theta).any():
+            raise InputError(
+                f"{argument} must have the {dim} parameters in its last axis, and no NaN; "
+                f"it has shape {theta.shape}"
+            )
+        encoded, _ = self.inputs.checked(x)
+        if len(encoded) > 1 and theta.size == dim:
+            theta = np.broadcast_to(theta.ravel(), (len(encoded), dim))
+        if len(encoded) > 1 and theta.shape[:-1][:1] != (len(encoded),):
+            raise InputError(
+                f"{argument} has shape {theta.shape}, but x has {len(encoded)} datasets"
+            )
+        return theta.reshape(len(encoded), -1, dim), encoded, theta.shape[:-1]
+
+    def _draw(self, x: np.ndarray, n: int, rng: np.random.Generator) -> Floats:
+        density, size = self.network.density, max(1, _DRAWS_AT_ONCE // n)
+        theta = np.empty((len(x), n, len(self.names)))
+        for i in range(0, len(x), size):
+            shape = (
+                len(x[i : i + size]),
+                max(n, density.least_draws),
+                density.noise_size(len(self.names)),
+            )
+            noise = rng.standard_normal(shape, dtype=np.float32)
+            theta[i : i + size] = self.targets.decode(
+                self._ask(queries.sample, x[i : i + size], noise)[:, :n]
+            )
+        return theta
+
+    def _within_support(self, theta: Floats, x: np.ndarray, rng: np.random.Generator) -> Floats:
+        kept = theta[self.targets.supports(theta)]
+        for _ in range(_REJECTION_ROUNDS):
+            more = self._draw(x, max(len(theta), _BLOCK), rng)[0]
+            kept = np.concatenate([kept, more[self.targets.supports(more)]])
+            if len(kept) >= len(theta):
+                return kept[: len(theta)]
+        raise InputError(
+            "nearly all draws for this dataset fall outside the prior's support, so it is probably "
+            "unlike every simulation; giving the prior bounds or its own map avoids rejection"
+        )
+
+    def _supported_mass(self, x: np.ndarray) -> float:
+        inside = self.targets.supports(self._draw(x, _MASS_DRAWS, generator(0, "mass")))
+        return max(inside.mean(), 0.5 / _MASS_DRAWS)
+
+
+def check_dimension(score: Score, dim: int) -> None:
+    for _, term in score.terms:
+        if dim < term.least_dim:
+            raise InputError(f"the {term.name} score needs at least {term.least_dim} parameters")

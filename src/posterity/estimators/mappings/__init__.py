@@ -1,0 +1,19 @@
+"""How a dataset becomes the parameters of q."""
+
+from posterity.estimators.mappings.base import Mapping
+from posterity.estimators.mappings.own import Module, Summary
+from posterity.estimators.mappings.rows import Sequence, Set
+from posterity.estimators.mappings.transformer import Transformer
+from posterity.estimators.mappings.vectors import MLP, Additive, Linear
+
+__all__ = [
+    "MLP",
+    "Additive",
+    "Linear",
+    "Mapping",
+    "Module",
+    "Sequence",
+    "Set",
+    "Summary",
+    "Transformer",
+]

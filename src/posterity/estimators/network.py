@@ -1,0 +1,116 @@
+"""A mapping and a density with their weights: the JAX side of an estimator."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax import Array
+
+from posterity.archive import storable
+from posterity.errors import InputError
+from posterity.estimators.densities import Density, Sizes
+from posterity.estimators.frame import Frame
+from posterity.estimators.law import Law
+from posterity.estimators.layers import Fixed, Weights, is_fixed
+from posterity.estimators.mappings import Mapping
+from posterity.estimators.scores import Score
+from posterity.estimators.training import Rows
+
+
+@storable("estimator.network")
+class Network(eqx.Module):
+    """q(θ | x) for one encoded θ and one encoded x; `jax.vmap` makes batches.
+
+    `weights` has the entries "mapping" and "density". The density models z, which is θ seen
+    from the `frame`.
+    """
+
+    density: Density = eqx.field(static=True)
+    mapping: Mapping = eqx.field(static=True)
+    weights: dict[str, Weights]
+    fixed_frame: Fixed
+
+    @classmethod
+    def build(
+        cls,
+        density: Density,
+        mapping: Mapping,
+        rows: Rows,
+        linear_start: bool,
+        pairs: int,
+        rng: np.random.Generator,
+    ) -> "Network":
+        """An untrained network for encoded `rows`, out of `pairs` in all."""
+        theta, x = rows["theta"], rows["x"]
+        linear = mapping.linear_features(x)
+        if linear_start:
+            frame = Frame.fit(linear, theta, correlated=density.whitens)
+        else:
+            frame = Frame.identity(linear.shape[1], theta.shape[1])
+        weights = mapping.init(rng, x.shape[1:], pairs)
+        features = eqx.filter_eval_shape(lambda w, one: mapping.apply(w, one), weights, x[0])
+        if len(features.shape) != 1:
+            raise InputError(f"a mapping must give a vector for one dataset, not {features.shape}")
+        z = np.asarray(frame.inside(theta, linear))
+        sizes = Sizes(theta.shape[1], features.shape[0], pairs, mapping.interacts, z)
+        both = {"mapping": weights, "density": density.init(rng, sizes)}
+        return cls(density, mapping, both, Fixed(frame))
+
+    def warmed(self, earlier: "Network") -> "Network":
+        """This network with an earlier one's hidden layers, as a start on rescaled pairs.
+
+        Layers that begin at zero stay so: what they held was in the old units.
+        """
+        shapes = [jax.tree.map(np.shape, each.weights) for each in (self, earlier)]
+        if jax.tree.leaves(shapes[0]) != jax.tree.leaves(shapes[1]):
+            return self
+
+        def chosen(new: Any, old: Any) -> Any:
+            return old if eqx.is_array(new) and new.ndim > 1 and np.any(new[..., :-1, :]) else new
+
+        weights = jax.tree.map(chosen, self.weights, earlier.weights, is_leaf=is_fixed)
+        return Network(self.density, self.mapping, weights, self.fixed_frame)
+
+    @property
+    def frame(self) -> Frame:
+        return self.fixed_frame.value
+
+    @property
+    def dim(self) -> int:
+        return len(self.frame.intercept)
+
+    def features(self, x: Array) -> Array:
+        """The mapping's summary of x."""
+        return self.mapping.apply(self.weights["mapping"], x)
+
+    def law(self, x: Array) -> Law:
+        """The distribution of z."""
+        parameters = self.density.condition(self.weights["density"], self.features(x), self.dim)
+        return self.density.law(parameters, self.dim)
+
+    def inside(self, theta: Array, x: Array) -> Array:
+        """z for θ."""
+        return self.frame.inside(theta, self.mapping.linear_features(x[None])[0])
+
+    def outside(self, z: Array, x: Array) -> Array:
+        """θ for z."""
+        return self.frame.outside(z, self.mapping.linear_features(x[None])[0])
+
+    def log_prob(self, theta: Array, x: Array) -> Array:
+        """ln q(θ | x)."""
+        return self.law(x).log_prob(self.inside(theta, x)) + self.frame.log_jacobian()
+
+
+@dataclasses.dataclass(frozen=True)
+class Scored:
+    """A score as a loss for `train`."""
+
+    score: Score
+
+    def __call__(self, network: Network, batch: Rows, key: Array) -> Array:
+        def one(theta: Array, x: Array, key: Array) -> Array:
+            return self.score.loss(network.law(x), network.inside(theta, x), key)
+
+        return jax.vmap(one)(batch["theta"], batch["x"], jax.random.split(key, len(batch["x"])))

@@ -1,0 +1,97 @@
+"""A smooth, invertible map that brings each column near a standard normal, whatever its units."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from scipy import special
+
+from posterity.archive import storable
+from posterity.arrays import Floats
+
+_ORDER_STATISTICS = 400
+_MOST_ROWS = 50_000
+
+
+@storable("estimator.scaling")
+class Scaling(eqx.Module):
+    """v → (g((v − centre) / width) − shift) / spread, where g is asinh if `warped`, else identity.
+
+    asinh is linear near the centre and logarithmic far from it. So it opens up skewed counts and
+    tames heavy tails, and unlike a table of quantiles it adds no kinks for the network to undo.
+    The methods take NumPy or JAX arrays, with the columns in the last axis.
+    """
+
+    centre: Floats
+    width: Floats
+    warped: np.ndarray
+    shift: Floats
+    spread: Floats
+
+    @classmethod
+    def fit(cls, values: Floats, warp: bool = True) -> "Scaling":
+        """Fit to the finite entries of (n, columns) values."""
+        rows = values[:: -(-len(values) // _MOST_ROWS)]
+        columns = [_fit_column(np.sort(column[np.isfinite(column)]), warp) for column in rows.T]
+        return cls(*map(np.array, zip(*columns, strict=True)))
+
+    @np.errstate(over="ignore")
+    def forward(self, values: Any) -> Any:
+        xp, t = values.__array_namespace__(), (values - self.centre) / self.width
+        return (xp.where(self.warped, xp.asinh(t), t) - self.shift) / self.spread
+
+    def inverse(self, scaled: Any) -> Any:
+        xp, t = scaled.__array_namespace__(), scaled * self.spread + self.shift
+        if xp is not np or self.warped.any():
+            t = xp.where(self.warped, xp.sinh(xp.clip(t, -600, 600)), t)
+        return self.centre + self.width * t
+
+    @np.errstate(over="ignore")
+    def log_jacobian(self, values: Any) -> Any:
+        """ln |d scaled / d values|, summed over the columns."""
+        xp, t = values.__array_namespace__(), (values - self.centre) / self.width
+        stretch = xp.where(self.warped, xp.hypot(t, 1.0), 1.0)
+        return -xp.sum(xp.log(stretch) + xp.log(self.width * self.spread), axis=-1)
+
+
+def _fit_column(ordered: Floats, warp: bool) -> tuple[float, float, bool, float, float]:
+    if len(ordered) == 0 or ordered[0] == ordered[-1]:
+        return (ordered[0] if len(ordered) else 0.0), 1.0, False, 0.0, 1.0
+    chosen = _best_warp(ordered) if warp else None
+    median = ordered[len(ordered) // 2]
+    centre, width = chosen or (median, _typical_distance(ordered, median))
+    with np.errstate(over="ignore"):
+        t = np.clip((ordered - centre) / width, -1e150, 1e150)
+    t = np.arcsinh(t) if chosen else t
+    trimmed = np.clip(t, t[len(t) // 200], t[-1 - len(t) // 200])
+    t = trimmed if trimmed[0] < trimmed[-1] else t
+    return centre, width, chosen is not None, t.mean(), t.std()
+
+
+def _typical_distance(ordered: Floats, centre: float) -> float:
+    return float(np.median(np.abs(ordered[ordered != centre] - centre)))
+
+
+def _best_warp(ordered: Floats) -> tuple[float, float] | None:
+    """The centre and width that straighten the normal quantile plot most, if they clearly do."""
+    ranks = np.unique(np.linspace(0, len(ordered) - 1, _ORDER_STATISTICS).round().astype(int))
+    values, normal = ordered[ranks], special.ndtri((np.arange(len(ranks)) + 0.5) / len(ranks))
+    candidates = []
+    for centre in (values[len(values) // 2], 0.0, values[0], values[-1]):
+        distances = np.abs(values[values != centre] - centre)
+        least, most = np.quantile(distances, [0.01, 0.99], method="nearest")
+        candidates += [(centre, width) for width in np.geomspace(most, least, 12)]
+    centres, widths = np.array(candidates).T
+    with np.errstate(over="ignore"):
+        warped = np.arcsinh(np.clip((values - centres[:, None]) / widths[:, None], -1e300, 1e300))
+    misfit = _misfit(warped, normal)
+    plain = _misfit((values / np.abs(values).max())[None], normal)[0]
+    if plain < 0.03 + 4 / len(ordered) or misfit.min() > 0.6 * plain:
+        return None
+    return candidates[int(np.argmin(misfit))]
+
+
+def _misfit(rows: Floats, normal: Floats) -> Floats:
+    """One minus the squared correlation of each row with the normal quantiles."""
+    rows = rows - rows.mean(axis=1, keepdims=True)
+    return 1 - (rows @ normal) ** 2 / np.maximum((rows**2).sum(axis=1) * (normal @ normal), 1e-300)
