@@ -21,7 +21,7 @@ class Register(IntEnum):
     FINAL = auto()  # the last finite time of the segment
     HANDOVER = auto()  # when the next period takes over
     STEPS = auto()  # in this segment
-    LAST_STEP = auto()  # the count at which to give up on the next sample
+    LAST_STEP = auto()  # the count at which to give up
 
     UNSETTLED = auto()  # events and switches are to be looked at
     FIRED = auto()
@@ -54,7 +54,8 @@ class Field(IntEnum):
     SOLVED = 2  # is added to the rates, and then replaced by the linear system's solution
     TIME_SLOPE = 3
     PROPOSED = 4
-    INCREMENTS = 5  # one for each stage
+    SCALE = 5  # what the absolute tolerance is multiplied by
+    INCREMENTS = 6  # one for each stage
 
 
 FIRST_STATE = len(Register)

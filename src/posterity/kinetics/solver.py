@@ -20,12 +20,12 @@ from posterity.kinetics.model import Model
 from posterity.kinetics.program import Dynamics, Schedule
 
 RTOL = 1e-6
-ATOL = 1e-10
+ATOL = 1e-9
 
-MOST_STEPS = 100_000
-"""Between two sample times, at the default `rtol`. Tighter tolerances get more in proportion."""
+MOST_STEPS = 20_000
+"""In one period, at the default `rtol`; tighter ones get more. Each sample time passed adds 5%."""
 MOST_JUMPS = 10_000_000
-"""Between two sample times of a stochastic trajectory."""
+"""The same for a stochastic trajectory."""
 
 _OPERATION_MICROSECONDS = 5e-5
 
@@ -157,7 +157,7 @@ class Solver:
             raise InputError(f"rtol must be at least 1e-14 and below 1, not {rtol}")
         if not 0 < atol < math.inf:
             raise InputError(f"atol must be positive and finite, not {atol}")
-        steps = MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / rtol, 1) ** 0.2
+        steps = MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / rtol, 1) ** 0.25
         return {Register.RTOL: rtol, Register.ATOL: atol, Register.STEP_LIMIT: steps}
 
     def _seeds(self, seeds: np.ndarray | None, n: int) -> np.ndarray:

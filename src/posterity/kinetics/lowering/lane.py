@@ -8,6 +8,7 @@ from posterity.kinetics.expressions import TIME, Expr, apply, in_order, substitu
 from posterity.kinetics.layout import Field, Register, state_slot
 from posterity.kinetics.lowering.events import UNSETTLED
 from posterity.kinetics.lowering.hoisting import constant_parts
+from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.switches import Switches, with_plain_clocks
 from posterity.kinetics.lowering.system import System
@@ -36,6 +37,7 @@ class Lane:
         places: dict[Expr, int] = {register(which): which for which in Register}
         places |= {TIME: Register.TIME, UNSETTLED: Register.UNSETTLED}
         places |= {state: state_slot(k) for k, state in enumerate(self.states)}
+        places |= {scale_of(s): state_slot(k, Field.SCALE) for k, s in enumerate(self.states)}
         self.slots = Slots(places, state_slot(len(self.states)))
         self._loaded = [variable for variable in system.variables if variable not in fixed]
         self.slots.add([*self._loaded, *self.switches.held.values()])

@@ -20,6 +20,7 @@ from posterity.kinetics.lowering.calculus import gradients
 from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, as_table, written_out
 from posterity.kinetics.lowering.hoisting import gather_factors
 from posterity.kinetics.lowering.lane import Lane, register
+from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.switches import PARTIAL
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.program import Dynamics
@@ -107,6 +108,6 @@ def _forgiving_undershoot(rates: Sequence[Expr], states: Sequence[Expr]) -> list
     floor = register(Register.ATOL) * -_UNDERSHOOT
     lifted = {}
     for state in set(states).intersection(in_order(node.args[0] for node in risky)):
-        undershot = apply("and", apply("lt", floor, state), apply("lt", state, 0))
+        undershot = apply("and", apply("lt", floor * scale_of(state), state), apply("lt", state, 0))
         lifted[state] = apply("select", undershot, 0, state)
     return substitute(rates, dict(zip(risky, substitute(risky, lifted), strict=True)))

@@ -10,6 +10,7 @@ from posterity.kinetics.design import Design
 from posterity.kinetics.expressions import Expr, in_order
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.readout import Readout, group_readings
+from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.timeline import Segment, Timeline, input_symbol
@@ -74,11 +75,11 @@ def build_schedule(
 
 def _fixed_variables(system: System, segments: Sequence[Segment]) -> dict[Expr, Expr]:
     columns = zip(*(segment.values for segment in segments), strict=True)
-    carried = set(system.carried)
+    always_loaded = {*system.carried, *map(scale_of, system.rates)}
     return {
         variable: values[0]
         for variable, values in zip(system.variables, columns, strict=False)
-        if variable not in carried and values[0].op == "number" and len(set(values)) == 1
+        if variable not in always_loaded and values[0].op == "number" and len(set(values)) == 1
     }
 
 

@@ -7,6 +7,7 @@ from posterity.kinetics import limits
 from posterity.kinetics.expressions import ZERO, Expr, in_order, symbol
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.events import EventRound, event_round
+from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.switches import waves_in_switches
 
 
@@ -42,6 +43,7 @@ def needed_system(
     carried = list(dict.fromkeys([*rates, *events.updates]))
     used = in_order([*carried, *rates.values(), *event_formulas])
     variables = [node for node in used if node in equations.starts or node in events.memory]
+    variables += [] if equations.stochastic else map(scale_of, rates)
     seen = set(in_order(read))
     return System(rates, events, variables, carried, [v for v in carried if v in seen])
 

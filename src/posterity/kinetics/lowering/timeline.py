@@ -12,6 +12,7 @@ from posterity.errors import InputError
 from posterity.kinetics.design import Design, Period
 from posterity.kinetics.expressions import NAN, TIME, Expr, as_expr, number, substitute, symbol
 from posterity.kinetics.lowering.equations import Equations
+from posterity.kinetics.lowering.scales import scales
 from posterity.kinetics.lowering.scope import Scope
 from posterity.kinetics.lowering.system import System
 
@@ -80,7 +81,8 @@ class Timeline:
         formulas = substitute([as_expr(value) for value in period.changes.values()], self.given)
         changes = dict(zip(map(symbol, period.changes), formulas, strict=True))
         values = self._start_values(self._initial | self.given | changes, period)
-        return values | self._system.events.memory
+        values |= self._system.events.memory
+        return values | scales({state: values[state] for state in self._system.rates})
 
     def _later(self, period: Period, before: Stretch) -> dict[Expr, Expr]:
         ends = dict(zip(self._system.carried, before.segment.ends, strict=True))
@@ -88,7 +90,7 @@ class Timeline:
         meaning = self._equations.meaning
         symbols = {s: old(meaning(period.changes.get(s.name, s))) for s in self._initial}
         memory = {variable: ends[variable] for variable in self._system.events.memory}
-        return self._start_values(symbols, period) | memory
+        return {**before.values, **self._start_values(symbols, period), **memory}
 
     def _start_values(self, symbols: dict[Expr, Expr], period: Period) -> dict[Expr, Expr]:
         scope = Scope(symbols | self._equations.computed | {TIME: number(_clock(period))})

@@ -10,7 +10,7 @@ from posterity.kinetics.status import Status
 
 _FIRST_STEP = 1e-3  # of the way to the first stop
 _SAFETY = 0.9
-_MOST_GROWTH, _MOST_SHRINKAGE = 8.0, 0.1
+_MOST_GROWTH, _MOST_SHRINKAGE = 16.0, 0.1
 _STRETCH = 1.05  # to reach a stop that is just out of reach
 _SMALLEST_PIVOT = 1e-5  # of the shift, which is what a pivot comes to as the step shrinks
 _SMALLEST_STEP = 1e-14  # of the time since the last discontinuity

@@ -8,6 +8,8 @@ from posterity.kinetics.machine.interpreter import write_eliminator, write_inter
 from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, Function, Operand, Pointer, Value
 from posterity.kinetics.status import Status
 
+_EXTRA_STEPS_FOR_A_SAMPLE = 0.05  # of the limit
+
 
 class Lanes:
     """Each lane works on one segment for one row of inputs, with a time and step of its own.
@@ -36,7 +38,7 @@ class Lanes:
         self.memory[slot] = mask.where(value, self.memory[slot])
 
     def count_step(self) -> Value:
-        """Count one more step, and say which lanes have had too many since their last sample."""
+        """Count one more step, and say which lanes have had too many."""
         self.memory[Register.STEPS] = steps = self.memory[Register.STEPS] + 1
         return steps > self.memory[Register.LAST_STEP]
 
@@ -76,7 +78,6 @@ class Lanes:
         self.cursor.lane(lane).set(cursor)
         own[Register.NEXT] = self.context.arrays["times"][cursor]
         own[Register.HORIZON] = self.context.arrays["horizons"][cursor]
-        own[Register.LAST_STEP] = own[Register.STEPS] + own[Register.STEP_LIMIT]
 
     def take_sample(self, lane: Value, value_in: Callable[[Value], Value]) -> None:
         """Save a lane's sampled slots, then aim at its next time or finish."""
@@ -87,5 +88,8 @@ class Lanes:
             sample[position] = value_in(slot)
         stop = self.context.arrays["cursors"][self.segment.lane(lane).get() + 1]
         more = cursor + 1 < stop
-        self.memory.lane(lane)[Register.OUTCOME] = more.where(RUNNING, Status.OK)
+        own = self.memory.lane(lane)
+        own[Register.OUTCOME] = more.where(RUNNING, Status.OK)
+        earned = own[Register.STEP_LIMIT] * _EXTRA_STEPS_FOR_A_SAMPLE
+        own[Register.LAST_STEP] = own[Register.LAST_STEP] + earned
         self.aim_at(lane, more.where(cursor + 1, cursor))

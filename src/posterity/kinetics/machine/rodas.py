@@ -142,7 +142,7 @@ class _MeanSquare:
 
     def add(self, state: Pointer) -> None:
         size = abs(state[Field.PROPOSED]).at_least(abs(state[Field.VALUE]))
-        ratio = state[Field.SOLVED] / (size * self._rtol + self._atol)
+        ratio = state[Field.SOLVED] / (size * self._rtol + state[Field.SCALE] * self._atol)
         self._sum.set(self._sum.get() + ratio * ratio)
 
     def result(self) -> Value:

@@ -112,6 +112,7 @@ class _Scheduler:
         own[Register.FINAL] = arrays["finals"][segment]
         own[Register.OUTCOME] = RUNNING
         own[Register.UNSETTLED], own[Register.STEPS] = 1.0, 0.0
+        own[Register.LAST_STEP] = own[Register.STEP_LIMIT]
         lanes.aim_at(lane, arrays["cursors"][segment])
         self.method.start(lane, self.seeds[row])
 
