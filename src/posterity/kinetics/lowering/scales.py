@@ -1,0 +1,29 @@
+"""Absolute tolerances that follow the model's units.
+
+A tolerance of 1e-9 would ignore a model in mol/L altogether, and would let a stiff step damp away a
+small inoculum that ought to grow. So each state's tolerance shrinks with its initial value, or, if
+that is zero, with the largest initial value. It never grows.
+"""
+
+from collections.abc import Mapping
+from functools import partial, reduce
+
+from posterity.kinetics.expressions import ZERO, Expr, apply, symbol
+
+_SMALLEST = 1e-30
+
+
+def scale_of(state: Expr) -> Expr:
+    """The variable by which a state's absolute tolerance is multiplied."""
+    return symbol(f"the scale of {state.name}")
+
+
+def scales(initial: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
+    """Those variables' values, from the states' values at the start of an experiment."""
+    sizes = {state: apply("min", apply("abs", value), 1) for state, value in initial.items()}
+    largest = reduce(partial(apply, "max"), dict.fromkeys(sizes.values()), ZERO)
+    usual = apply("select", apply("lt", _SMALLEST, largest), largest, 1)
+    return {
+        scale_of(state): apply("select", apply("lt", _SMALLEST, size), size, usual)
+        for state, size in sizes.items()
+    }
