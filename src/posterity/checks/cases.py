@@ -1,21 +1,18 @@
 """Test cases: simulating them, and the findings that their ranks give."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
-from posterity.arrays import Floats, Seed, failed_rows, generator
+from posterity.arrays import Floats, failed_rows
 from posterity.checks.calibration import FEWEST_CASES, calibration_finding, data_use_finding
 from posterity.checks.features import as_rows
 from posterity.checks.ranks import Ranks
-from posterity.errors import UnsupportedError
 from posterity.results import Conditional, Distribution, Finding
 from posterity.simulation import Problem, Runner
 
 _FEWEST_TO_REGRESS = 50
-_ATTEMPTS = 8
 
 
 def simulations_per_case(problem: Problem) -> int:
@@ -39,6 +36,21 @@ def simulate_cases(
     return theta[~failed_rows(x)], x[~failed_rows(x)]
 
 
+def with_gaps(x: Floats, replicates: bool, rng: np.random.Generator) -> Floats:
+    """A third of the datasets lose up to half of their values, or of their replicates."""
+    rates = rng.uniform(0, 0.5, len(x)) * (rng.random(len(x)) < 1 / 3)
+    shape = x.shape[:2] + (1,) * (x.ndim - 2) if replicates else x.shape
+    gapped = np.where(rng.random(shape) < rates.reshape(-1, *[1] * (x.ndim - 1)), np.nan, x)
+    gapped[failed_rows(gapped)] = x[failed_rows(gapped)]
+    return gapped
+
+
+def answerable(conditional: Conditional, x: Floats) -> NDArray[np.intp]:
+    """The cases that did not fail, and that the estimator does not refuse for their gaps."""
+    accepts = getattr(conditional, "accepts", None)
+    return np.flatnonzero(accepts(x) if accepts and len(x) else ~failed_rows(x))
+
+
 def case_findings(
     ranks: Ranks, names: Sequence[str], rng: np.random.Generator, replicates: bool = False
 ) -> list[Finding]:
@@ -49,53 +61,16 @@ def case_findings(
     if len(ranks) >= _FEWEST_TO_REGRESS:
         data_use = data_use_finding(ranks, as_rows(ranks.x, replicates), names, rng)
         findings += [data_use] if len(ranks) >= FEWEST_CASES or data_use.status != "passed" else []
-    if len(ranks) < FEWEST_CASES:
-        findings.append(too_few_cases(len(ranks)))
+    if ranks.unusable:
+        total = len(ranks) + ranks.unusable
+        findings.append(broken_draws(f"for {ranks.unusable:,} of {total:,} test cases"))
+    elif len(ranks) < FEWEST_CASES:
+        message = f"Calibration needs {FEWEST_CASES} usable test cases, and had {len(ranks)}."
+        advice = "Raise check_simulations, or give more held-out pairs."
+        findings.append(Finding("power", "doubtful", message, advice, {"cases": len(ranks)}))
     return findings
-
-
-def too_few_cases(cases: int, advice: str = "") -> Finding:
-    message = f"Calibration needs {FEWEST_CASES} usable test cases, and had {cases}."
-    advice = advice or "Raise check_simulations, or give more held-out pairs."
-    return Finding("power", "doubtful", message, advice, {"cases": cases})
 
 
 def broken_draws(where: str) -> Finding:
     message = f"The posterior gave draws that are not finite {where}."
     return Finding("draws", "failed", message, "Look for extreme or missing values in the data.")
-
-
-@dataclass(frozen=True, eq=False)
-class Restricted:
-    """A conditional within a region. A dataset that has too little mass there gets NaN."""
-
-    conditional: Conditional
-    region: Distribution
-
-    def sample(self, x: ArrayLike, n: int, seed: Seed = 0) -> Floats:
-        x, rng = np.asarray(x), generator(seed)
-        kept, filled = None, np.zeros(len(x), np.intp)
-        for _ in range(_ATTEMPTS):
-            short = np.flatnonzero(filled < n)
-            if len(short) == 0:
-                break
-            batch = self.conditional.sample(x[short], n + n // 4, seed=rng)
-            kept = np.full((len(x), n, batch.shape[2]), np.nan) if kept is None else kept
-            inside = within(self.region, batch.reshape(-1, batch.shape[2])).reshape(len(short), -1)
-            slots = filled[short, None] + inside.cumsum(axis=1) - 1
-            case, draw = np.nonzero(inside & (slots < n))
-            kept[short[case], slots[case, draw]] = batch[case, draw]
-            filled[short] += inside.sum(axis=1)
-        return np.asarray(kept)
-
-    def log_prob(self, theta: ArrayLike, x: ArrayLike) -> Floats:
-        """Up to a factor that depends on x alone."""
-        return self.conditional.log_prob(theta, x)
-
-
-def within(region: Distribution, theta: Floats) -> np.ndarray:
-    """Which rows lie in the region; all, if it cannot say."""
-    try:
-        return region.log_prob(theta) > -np.inf
-    except UnsupportedError:
-        return np.ones(len(theta), bool)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats, Seed, as_count, as_floats, failed_rows, generator
-from posterity.checks.cases import broken_draws, case_findings
+from posterity.arrays import Floats, Seed, as_count, as_floats, generator
+from posterity.checks.cases import answerable, case_findings
 from posterity.checks.judging import JUDGED, default_check_simulations, judge
 from posterity.checks.ranks import DRAWS_PER_CASE, rank_cases
 from posterity.checks.subjects import Saved, as_conditional, as_names, as_pairs
@@ -75,17 +75,21 @@ def _as_fit(posterior: Any, problem: Problem) -> Fit:
     if isinstance(posterior, np.ndarray):
         raise InputError("saved draws need the pairs=(theta, x) that they were drawn for")
     known = getattr(posterior, "names", None)
-    if known is not None and len(known) != problem.prior.dim:
+    if known is not None and _differ(tuple(known), problem.prior.names):
         raise InputError(
             f"the posterior is of {tuple(known)}, the problem of {problem.prior.names}"
         )
+    # What `train` returns keeps its estimator of the summarised data, if it has one.
+    conditional = getattr(posterior, "conditional", posterior)
+    if conditional is None and posterior is not None:
+        posterior = posterior.posterior(problem.observed)
     if not isinstance(posterior, Posterior):
-        conditional = as_conditional(posterior)
+        conditional = as_conditional(conditional)
         return Fit(Conditioned(conditional, problem.x_observed), conditional=conditional)
     distribution, earlier = posterior.distribution, posterior.verdict.findings
     # A sequential fit holds only within its region, which is gone: its calibration is kept.
     is_local = any(finding.check == "truncation" for finding in earlier)
-    kept = {"calibration", "data-use", "local-calibration", "truncation"} if is_local else set()
+    kept = {"calibration", "data-use", "local-calibration"} if is_local else set()
     is_amortised = isinstance(distribution, Conditioned) and not is_local
     return Fit(
         distribution,
@@ -93,6 +97,11 @@ def _as_fit(posterior: Any, problem: Problem) -> Fit:
         conditional=getattr(distribution, "conditional", None) if is_amortised else None,
         exact=posterior.method == "exact",
     )
+
+
+def _differ(known: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    """An estimator that was fitted without a prior has names of no meaning."""
+    return len(known) != len(names) or (known != names and bool({*known} & {*names}))
 
 
 def _check_pairs(
@@ -106,7 +115,7 @@ def _check_pairs(
         raise InputError("pairs must be (theta, x)")
     theta, x = as_pairs(*pairs)
     names = as_names(getattr(posterior, "names", None) if names is None else names, theta.shape[1])
-    cases = np.flatnonzero(~failed_rows(x))
+    cases = answerable(posterior, x)
     if hasattr(posterior, "__array__") or isinstance(posterior, list):
         saved = _saved_draws(posterior, theta, draws)
         ranks = rank_cases(Saved(saved), theta[cases], cases[:, None], rng, draws or saved.shape[1])
@@ -115,10 +124,8 @@ def _check_pairs(
         conditional = as_conditional(posterior)
         ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws or DRAWS_PER_CASE)
     findings = case_findings(ranks, names, rng)
-    if ranks.unusable:
-        findings.append(broken_draws(f"for {ranks.unusable:,} of {len(cases):,} test cases"))
     if failed := len(x) - len(cases):
-        message = f"{failed:,} of the {len(x):,} pairs have no data, and were left out."
+        message = f"{failed:,} of the {len(x):,} pairs lack data, and were left out."
         findings.append(Finding("failed-simulations", "note", message, values={"failed": failed}))
     return Verdict((*findings, _NO_OBSERVATION))
 

@@ -32,8 +32,8 @@ def column_quantiles(rows: Floats, levels: Floats) -> Floats:
 def as_rows(x: Floats, replicates: bool = False) -> Floats:
     """One flat row for each dataset. A set of replicates becomes quantiles of its columns."""
     x = np.where(np.isfinite(x), x, np.nan)
-    if not replicates:
-        return x.reshape(len(x), -1)
+    if not replicates or len(x) == 0:
+        return x.reshape(len(x), int(np.prod(x.shape[1:])))
     by_replicate = np.moveaxis(x, 1, 0).reshape(x.shape[1], -1)
     low, middle, high = column_quantiles(by_replicate, np.array([0.1, 0.5, 0.9]))
     return np.hstack([part.reshape(len(x), -1) for part in (middle, high - low)])

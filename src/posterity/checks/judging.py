@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
-from posterity.checks.cases import broken_draws, simulate_cases, simulations_per_case, within
+from posterity.checks.cases import broken_draws, simulate_cases, simulations_per_case
 from posterity.checks.features import as_rows
 from posterity.checks.importance import FEWEST_WEIGHTS, Weighted, importance_finding
 from posterity.checks.neighbours import FEWEST_SIMULATIONS, Typicality
@@ -25,14 +25,26 @@ from posterity.results import Finding, Fit, Verdict
 from posterity.simulation import Problem, Runner
 
 JUDGED = frozenset(
-    "calibration data-use local-calibration importance typicality predictive predictive-pattern "
-    "truncation draws power parameters missing-values failed-simulations untested".split()
+    [
+        "calibration",
+        "data-use",
+        "local-calibration",
+        "importance",
+        "typicality",
+        "predictive",
+        "predictive-pattern",
+        "draws",
+        "power",
+        "parameters",
+        "missing-values",
+        "failed-simulations",
+        "untested",
+    ]
 )
 """The names of the findings that `judge` adds to a method's own."""
 
 _CASES, _PREDICTIVE, _WEIGHTS, _DRAWS = 1000, 400, 4000, 1000
 _FEWEST_WORTH_SPENDING = 280
-_MOST_CUT_OFF = 0.02
 
 
 def default_check_simulations(problem: Problem, simulations: int | None = None) -> int:
@@ -65,7 +77,6 @@ def judge(fit: Fit, runner: Runner, seed: Seed = 0, draws: int = DRAWS_PER_CASE)
     return Verdict(
         (
             *supported((*fit.findings, *validation.findings, *importance)),
-            *_truncation(fit, problem, rng),
             *validation.at(problem.x_observed[None])[0],
             *_predictive(fit, runner, theta[: plan.predictive // REPEATS]),
             *parameter_notes(theta, problem.prior, rng),
@@ -108,7 +119,7 @@ def _validation(
     # The posterior is tested as it is used: without the values that the observation lacks.
     x = np.where(np.isnan(problem.x_observed), np.nan, x)
     names = problem.prior.names
-    return validate_on(fit.conditional, theta, x, names, rng, problem.replicates, fit.region, draws)
+    return validate_on(fit.conditional, theta, x, names, rng, problem.replicates, draws)
 
 
 def _with_simulated(validation: Validation, fit: Fit, problem: Problem) -> Validation:
@@ -136,18 +147,6 @@ def _importance(fit: Fit, runner: Runner, n: int, rng: np.random.Generator) -> l
         return [finding]
     advice = "The likelihood sees all the data, so the summary may be what loses the information."
     return [dataclasses.replace(finding, status="note", advice=advice)]
-
-
-def _truncation(fit: Fit, problem: Problem, rng: np.random.Generator) -> list[Finding]:
-    """Whether the region of a sequential fit holds the posterior."""
-    if fit.region is None or fit.conditional is None:
-        return []
-    theta = fit.conditional.sample(problem.x_observed[None], _DRAWS, seed=rng)[0]
-    outside = float(1 - within(fit.region, theta).mean())
-    message = f"{outside:.1%} of the posterior lies outside the region that was simulated."
-    if outside <= _MOST_CUT_OFF:
-        return [Finding("truncation", "passed", message, values={"outside": outside})]
-    return [Finding("truncation", "doubtful", message, "Run more rounds.", {"outside": outside})]
 
 
 def _predictive(fit: Fit, runner: Runner, theta: Floats) -> list[Finding]:

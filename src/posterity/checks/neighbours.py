@@ -64,7 +64,7 @@ class Typicality:
         points = self.scale(rows)
         distances = _soft_nearest(squared_distances(points, self.points), self.bandwidth)
         further = len(self.null) - np.searchsorted(self.null, distances)
-        usual = max(self.null[int(0.99 * len(self.null))], np.sqrt(self.bandwidth), 0.5)
+        usual = max(self.null[int(0.99 * len(self.null))], 0.25)
         least, most = column_quantiles(self.points, np.array([0.0, 1.0]))
         margin = _RANGE_MARGIN * np.maximum(most - least, 5)
         beyond = (points < least - margin) | (points > most + margin)

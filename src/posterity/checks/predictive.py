@@ -78,20 +78,18 @@ class _Fit:
         members = np.where(np.isnan(observed)[:, None], np.nan, members)
         count = (~np.isnan(members)).sum(axis=1, keepdims=True)
         others = (np.nansum(members, axis=1, keepdims=True) - members) / (count - 1)
-        self.residuals = (members - others) / _noise(repeats) * np.sqrt(1 - 1 / count)
+        variances = np.nanvar(members[:, 1:], axis=1, ddof=1)
+        noise = _noise(variances, np.nanmean(repeats, axis=(0, 1)))
+        self.residuals = (members - others) / noise * np.sqrt(1 - 1 / count)
         self.names, group = _groups(labels)
-        known = np.isfinite(self.residuals)
-        squares = np.where(known, np.minimum(np.square(self.residuals), 1e12), 0)
-        totals, sizes = _by_group(squares, group), _by_group(known * 1.0, group)
-        self.means = np.where(sizes > 0, totals / np.maximum(sizes, 1), np.nan)
+        self.means, sizes = _group_means(np.square(self.residuals), group)
         self.sizes = sizes[:, 0].max(axis=0)
-        typical = np.nanmean(self.means[:, 1:], axis=1)
+        typical, _ = _group_means(variances / noise**2, group)
         self.ratios = np.nan_to_num(np.sqrt(_median_ratio(self.means[:, 0], typical)), nan=1.0)
         self.p_values = _share_as_large(self.means)
         worst = np.fmax.reduce(self._normal(self.means), axis=2)
         self.p_value = float(_share_as_large(worst))
         self.is_rare = bool(self.p_value <= _RARE or not (worst[:, 1:] >= worst[:, :1]).any())
-        self.is_rare &= bool(known.any())
 
     def _normal(self, means: Floats) -> Floats:
         """Mean squares as normal scores (Wilson and Hilferty), to compare groups of any size."""
@@ -105,14 +103,13 @@ class _Fit:
             return (self.ratios > _MISFIT) & (self._normal(self.ratios**2) > critical)
 
 
-def _noise(repeats: Floats) -> Floats:
+def _noise(variances: Floats, level: Floats) -> Floats:
     """Each value's typical standard deviation at a draw; NaN where the simulator adds none."""
-    variances = np.nanvar(repeats, axis=1, ddof=1)
     middle, high = column_quantiles(variances, np.array([0.5, 0.9]))
     # The mean, trimmed where a few wild draws would hide all others.
     ceiling = np.where(middle > 0, 3 * high, np.inf)
     noise = np.sqrt(np.nanmean(np.minimum(variances, ceiling), axis=0))
-    return np.where(noise > 1e-12 * np.abs(np.nanmean(repeats, axis=(0, 1))), noise, np.nan)
+    return np.where(noise > 1e-12 * np.abs(level), noise, np.nan)
 
 
 def _median_ratio(observed: Floats, typical: Floats) -> Floats:
@@ -144,6 +141,13 @@ def _by_group(values: Floats, group: NDArray[np.intp]) -> Floats:
     starts = np.flatnonzero(np.diff(group[order], prepend=-1))
     sums = np.add.reduceat(values[..., order], starts, axis=-1)
     return np.concatenate([sums, sums.sum(axis=-1, keepdims=True)], axis=-1)
+
+
+def _group_means(squares: Floats, group: NDArray[np.intp]) -> tuple[Floats, Floats]:
+    """The means of the known values, and their numbers."""
+    known = ~np.isnan(squares)
+    sizes = _by_group(known * 1.0, group)
+    return _by_group(np.where(known, np.minimum(squares, 1e24), 0), group) / sizes, sizes
 
 
 def _impossible(
@@ -217,9 +221,11 @@ def _runs_in_time(problem: Problem, fit: _Fit) -> list[str]:
     _, group = _groups(layout.observables)
     series = group * len(group) + np.unique(layout.conditions, return_inverse=True)[1]
     order = np.lexsort((layout.times, series))
-    signs = np.sign(np.nan_to_num(fit.residuals[..., order]))
-    agree = signs * np.roll(signs, -1, axis=-1) * np.append(np.diff(series[order]) == 0, False)
-    p_values = _share_as_large(_by_group(agree, group[order]))[:-1]
+    residuals = np.clip(np.nan_to_num(fit.residuals[..., order]), -1e12, 1e12)
+    follows = np.append(np.diff(series[order]) == 0, False)
+    products = _by_group(residuals * np.roll(residuals, -1, axis=-1) * follows, group[order])
+    with gaps_allowed():
+        p_values = _share_as_large(products / _by_group(residuals**2, group[order]))[:-1]
     return [name for name, p in zip(fit.names, p_values, strict=True) if p < 0.01]
 
 

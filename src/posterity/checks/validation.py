@@ -1,5 +1,6 @@
 """The checks of a trained model, kept so that each new dataset is judged without a simulator."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,21 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
-from posterity.arrays import Floats, Seed, as_floats, generator
+from posterity.arrays import Floats, Seed, as_floats, failed_rows, generator
 from posterity.checks.calibration import FEWEST_CASES
 from posterity.checks.cases import (
-    Restricted,
-    broken_draws,
+    answerable,
     case_findings,
     simulate_cases,
     simulations_per_case,
+    with_gaps,
 )
 from posterity.checks.features import as_rows
 from posterity.checks.neighbours import FEWEST_SIMULATIONS, Neighbours, Typicality
 from posterity.checks.predictive import value_names
 from posterity.checks.ranks import DRAWS_PER_CASE, rank_cases
 from posterity.errors import InputError
-from posterity.results import Conditional, Distribution, Finding, Verdict
+from posterity.results import Conditional, Finding, Verdict
 from posterity.simulation import Runner
 
 MOST_CASES = 100_000
@@ -87,18 +88,24 @@ def validate(
     runner: Runner,
     seed: Seed = 0,
     findings: Sequence[Finding] = (),
+    *,
+    gaps: bool = False,
 ) -> Validation:
     """Test a trained model on what is left of `runner`'s budget, with θ from the prior.
 
-    A model that cannot cheaply draw for any x passes None, and brings its own `findings`.
+    A model that cannot cheaply draw for any x passes None, and brings its own `findings`. With
+    `gaps`, some test cases lack values, as the datasets to come may.
     """
     problem, rng = runner.problem, generator(seed, "checks")
     cases = min(runner.remaining // simulations_per_case(problem), MOST_CASES)
     theta, x = simulate_cases(runner, problem.prior, cases, rng)
-    names = () if problem.replicates else value_names(problem)
+    x = with_gaps(x, problem.replicates, rng) if gaps else x
     tested = validate_on(conditional, theta, x, problem.prior.names, rng, problem.replicates)
-    found = (*findings, *tested.findings, *failed_simulations(runner))
-    return Validation(found, tested.typicality, tested.neighbours, problem.replicates, names)
+    return dataclasses.replace(
+        tested,
+        findings=(*findings, *tested.findings, *failed_simulations(runner)),
+        value_names=() if problem.replicates else value_names(problem),
+    )
 
 
 def validate_on(
@@ -108,23 +115,16 @@ def validate_on(
     names: Sequence[str],
     rng: np.random.Generator,
     replicates: bool = False,
-    region: Distribution | None = None,
     draws: int = DRAWS_PER_CASE,
 ) -> Validation:
-    """Calibrate on pairs (θ, x). If θ comes from a `region` of the prior, so must the draws."""
-    typicality = Typicality.of(as_rows(x, replicates)) if len(x) >= FEWEST_SIMULATIONS else None
+    """Calibrate on pairs (θ, x) that the model has not seen."""
+    rows = as_rows(x[~failed_rows(x)], replicates)
+    typicality = Typicality.of(rows) if len(rows) >= FEWEST_SIMULATIONS else None
     if conditional is None:
         return Validation((), typicality, None, replicates)
-    if region is not None:
-        conditional, draws = Restricted(conditional, region), draws // 2
-    ranks = rank_cases(conditional, theta, x, rng, draws)
-    findings = case_findings(ranks, names, rng, replicates)
-    if ranks.unusable and region is None:
-        findings.append(broken_draws(f"for {ranks.unusable:,} of {len(x):,} test cases"))
-    elif ranks.unusable > len(x) / 2:
-        message = "For most test cases, the posterior lies outside the region they came from."
-        findings.append(Finding("truncation", "doubtful", message, "Run more rounds."))
-    neighbours = None
+    cases = answerable(conditional, x)
+    ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws)
+    findings, neighbours = case_findings(ranks, names, rng, replicates), None
     if len(ranks) >= FEWEST_CASES:
         neighbours = Neighbours.of(as_rows(ranks.x, replicates), ranks.pit, names)
     return Validation(tuple(findings), typicality, neighbours, replicates)

@@ -14,7 +14,7 @@ import numpy as np
 import posterity
 from posterity.archive import replacing
 from posterity.errors import InputError
-from posterity.results import DRAWS, Posterior
+from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation.failures import Failure
 
 RUN_FORMAT = 1
@@ -83,9 +83,8 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]
         writer.writerows(map(as_text, row) for row in (header, *rows))
 
 
-def run_record(posterior: Posterior) -> dict[str, Any]:
-    """What run.json holds."""
-    verdict = posterior.verdict
+def verdict_record(verdict: Verdict) -> dict[str, Any]:
+    """A verdict as plain values."""
     checks = [
         {
             "check": finding.check,
@@ -95,16 +94,17 @@ def run_record(posterior: Posterior) -> dict[str, Any]:
         }
         for finding in verdict.findings
     ]
+    record = {"status": verdict.status, "reasons": verdict.reasons, "notes": verdict.notes}
+    return plain(record | {"checks": checks})
+
+
+def run_record(posterior: Posterior) -> dict[str, Any]:
+    """What run.json holds."""
     versions = {"posterity": posterity.__version__, "python": platform.python_version()}
     record = {
         "format": RUN_FORMAT,
         "method": posterior.method,
-        "verdict": {
-            "status": verdict.status,
-            "reasons": verdict.reasons,
-            "notes": verdict.notes,
-            "checks": checks,
-        },
+        "verdict": verdict_record(posterior.verdict),
         "log_evidence": posterior.log_evidence,
         "log_evidence_error": posterior.log_evidence_error,
         **posterior.run,

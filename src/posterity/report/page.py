@@ -86,11 +86,11 @@ def write_report(
 
 
 def write_verdict(
-    path: str | Path, verdict: Verdict, prior: Prior | None = None, *, command: str = ""
+    path: str | Path, verdict: Verdict, prior: Prior | None = None, *, title: str = "Checks"
 ) -> None:
     """The page for a verdict alone, such as that on an estimator or on another tool's draws."""
     sections = _calibration_sections(verdict, prior)
-    _render(path, verdict, title="Checks", facts=[], rows=[], sections=sections, command=command)
+    _render(path, verdict, title=title, facts=[], rows=[], sections=sections, command="")
 
 
 def _render(path: str | Path, verdict: Verdict, **content: Any) -> None:
@@ -120,8 +120,8 @@ def _facts(posterior: Posterior) -> list[tuple[str, str]]:
     kinds = ("simulations", "likelihoods", "check_simulations")
     facts += [(k.replace("_", " ").capitalize(), f"{counts[k]:,}") for k in kinds if counts.get(k)]
     if posterior.log_evidence is not None:
-        error = f" ± {posterior.log_evidence_error:.2g}" if posterior.log_evidence_error else ""
-        facts.append(("Log evidence", f"{posterior.log_evidence:.2f}{error}".replace("-", "−")))
+        error = f" ± {posterior.log_evidence_error:.3f}" if posterior.log_evidence_error else ""
+        facts.append(("Log evidence", f"{posterior.log_evidence:.3f}{error}".replace("-", "−")))
     if seconds := posterior.run.get("timings", {}).get("fit"):
         facts.append(("Time to fit", f"{seconds:,.1f} s"))
     return facts
@@ -159,8 +159,14 @@ def _to_enough_digits(numbers: np.ndarray) -> list[str]:
     median, low, high, *_, sd = numbers
     extra = np.log10(abs(median) / (high - low)) + 0.7 if high > low and median else 0
     digits = 3 + int(np.clip(np.nan_to_num(extra), 0, 12))
-    texts = [*(f"{value:.{digits}g}" for value in numbers[:-1]), f"{sd:.2g}"]
-    return [text.replace("e+0", "e").replace("e-0", "e-").replace("-", "−") for text in texts]
+    return [*(_rounded(value, digits) for value in numbers[:-1]), _rounded(sd, 2)]
+
+
+def _rounded(value: float, digits: int) -> str:
+    text = f"{value:#.{digits}g}".rstrip(".")
+    if "e+" in text and abs(value) < 1e6:
+        text = f"{float(text):,.0f}"
+    return text.replace("e+0", "e").replace("e-0", "e-").replace("-", "−")
 
 
 def _parameter_sections(posterior: Posterior) -> list[_Section]:
@@ -209,10 +215,10 @@ def _calibration_sections(verdict: Verdict, prior: Prior | None) -> list[_Sectio
     for finding in calibration_plots.calibrations(verdict):
         figures = [calibration_plots.plot_calibration(finding)]
         caption = (
-            f"Over {finding.values['cases']:,} test cases whose truth is known. Right answers keep "
-            "all curves inside the grey band 99 times in 100. A hump means too high, a dip too low, "
-            "a dip then a hump too wide, and the reverse too narrow. A curve may leave the band and "
-            "still pass, if the error is small."
+            f"Over {finding.values['cases']:,} test cases whose truth is known. A right answer "
+            "keeps all curves inside the grey band 99 times in 100. For a parameter, a hump means "
+            "too high, a dip too low, a dip then a hump too wide, and the reverse too narrow. A "
+            "curve may leave the band and still pass, if the error is small."
         )
         title = f"Calibration ({finding.check})"
         if finding.check == "calibration":

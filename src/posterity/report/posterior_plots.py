@@ -168,7 +168,7 @@ def plot_pairs(
     draws = _Draws.of(posteriors, parameters, truth)
     shown = list(range(len(draws.names))) if parameters else _most_related(draws.samples[0])
     n, cell = len(shown), float(np.clip(9 / len(shown), 0.95, 1.7))
-    width, height = n * cell + 1.0, n * cell + 1.0
+    width, height = n * cell + 1.3, n * cell + 0.7
     # All cells share one Axes, which is many times quicker to draw than one for each.
     with style.styled():
         figure = style.StyledFigure(figsize=(width, height))
@@ -240,7 +240,7 @@ class _Cells:
             ticks = np.asarray(MaxNLocator(3).tick_values(*self.windows[i]))
             digits = int(np.clip(np.log10(np.abs(ticks).max() / (ticks[1] - ticks[0])) + 3, 3, 12))
             for tick, at in zip(ticks, self._within(ticks, i), strict=True):
-                if not 0.06 < at < side - 0.06:
+                if not 0.1 < at < side - 0.1:
                     continue
                 label = f"{tick:.{digits}g}".replace("-", "−")
                 lines.append([(i + at, 0), (i + at, -0.03)])

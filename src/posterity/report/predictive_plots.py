@@ -1,6 +1,5 @@
 """Predictive bands over the measurements."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -69,7 +68,7 @@ def draw_panels(
 ) -> Figure:
     observed = problem.x_observed.reshape(-1, int(np.prod(problem.x_shape)))[:_MOST_REPLICATES]
     columns = columns or style.balanced_columns(len(panels), 4)
-    width = 2.6 if columns > 2 else 3.6 if columns == 2 else 5.5
+    width = min(10.4 / columns, 5.5 if columns == 1 else 4.2)
     below = 0.75 if any(panel.categories for panel in panels) else 0.45
     with style.styled(), gaps_allowed():
         size = (width, 1.25 + 0.15 * width + below)
@@ -179,6 +178,7 @@ def _label(axes: Axes, panel: Panel) -> None:
 
 def _without_prefix(labels: Sequence[str]) -> tuple[str, list[str]]:
     """The start that long labels share, up to an underscore, and the rest of each."""
-    shared = os.path.commonprefix(list(labels)) if max(map(len, labels)) > 10 else ""
-    prefix = shared[: shared.rfind("_") + 1] if len(labels) > 1 else ""
+    starts = (labels[0][: at + 1] for at, letter in enumerate(labels[0]) if letter == "_")
+    shared = [start for start in starts if all(label.startswith(start) for label in labels)]
+    prefix = shared[-1] if shared and len(labels) > 1 and max(map(len, labels)) > 10 else ""
     return prefix, [label[len(prefix) :] for label in labels]

@@ -1,4 +1,4 @@
-"""The look that all plots share. Figures are built without pyplot, so no window or state is left."""
+"""The look that all plots share. Figures are built without pyplot, and leave no state behind."""
 
 import io
 import math
@@ -66,7 +66,7 @@ def grid(
     left: float = 0.55,
     bottom: float = 0.42,
 ) -> tuple[Figure, list[Axes]]:
-    """A figure of `panels` axes, each `size` inches with its labels, and a line on top for a legend.
+    """A figure of `panels` axes, each `size` inches with its labels, under a line for a legend.
 
     The margins are fixed, as Matplotlib's automatic layout would double the time to draw.
     """

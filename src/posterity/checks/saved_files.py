@@ -1,0 +1,89 @@
+"""Another tool's draws, and held-out pairs, from NumPy archives or tables."""
+
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from posterity.arrays import Floats, as_floats
+from posterity.checks.evidence import listed
+from posterity.errors import InputError
+from posterity.simulation.tables import read_table
+
+SUFFIXES = (".npz", ".tsv", ".csv", ".tab", ".txt", ".parquet", ".pq")
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Test cases, with or without another tool's draws for them."""
+
+    theta: Floats
+    x: Floats
+    names: Sequence[str] | None = None
+    labels: list[str] | None = None
+    draws: Floats | None = None
+
+
+def read_pairs(path: Path, names: Sequence[str] | None) -> Cases:
+    """An archive with `theta` and `x`, or a table in which all columns but `names` are data."""
+    if _is_archive(path):
+        found = _arrays(path, "theta", "x")
+        return Cases(found["theta"], found["x"], found.get("names", names))
+    if names is None:
+        raise InputError(f"{path}: without parameter names, pairs must be an .npz of theta and x")
+    table = read_table(path, names)
+    header = table.names or []
+    if absent := [name for name in names if name not in header]:
+        raise InputError(f"{path}: no column for {listed(absent)}")
+    if len(header) == len(names):
+        raise InputError(f"{path}: besides the parameters it needs a column for each data value")
+    columns = [header.index(name) for name in names]
+    if not np.isfinite(table.values[:, columns]).all():
+        row, column = np.argwhere(~np.isfinite(table.values[:, columns]))[0]
+        raise InputError(f"{path}: {names[column]} is not a finite number in data row {row + 1}")
+    return Cases(table.values[:, columns], np.delete(table.values, columns, 1), names, table.labels)
+
+
+def read_draws(path: Path, pairs: Path | None) -> Cases:
+    """An archive with `draws`, or a table with a row for each draw and a `dataset` column.
+
+    The cases are in the file `pairs`, or else in the archive itself.
+    """
+    if _is_archive(path):
+        found = _arrays(path, "draws")
+        cases = read_pairs(pairs or path, found.get("names"))
+        return Cases(cases.theta, cases.x, cases.names, draws=found["draws"])
+    if pairs is None:
+        raise InputError(f"{path}: a table of draws needs --pairs, the cases they were drawn for")
+    table = read_table(path)
+    if table.names is None or table.labels is None or len(table.labels) != len(table.values):
+        raise InputError(
+            f"{path}: it needs a header, and a column 'dataset' naming each row's case"
+        )
+    cases, rows = read_pairs(pairs, table.names), {}  # type: ignore[var-annotated]
+    for row, label in enumerate(table.labels):
+        rows.setdefault(label, []).append(row)
+    if cases.labels is None or len(set(cases.labels)) != len(cases.theta):
+        raise InputError(f"{pairs}: it needs a column 'dataset' that names each case once")
+    if odd := sorted(set(rows) ^ set(cases.labels)):
+        raise InputError(f"{path} and {pairs} do not both have the datasets {listed(odd, most=3)}")
+    fewest = min(map(len, rows.values()))
+    draws = table.values[np.array([rows[label][:fewest] for label in cases.labels])]
+    return Cases(cases.theta, cases.x, table.names, draws=draws)
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def _arrays(path: Path, *wanted: str) -> dict:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            if absent := [name for name in wanted if name not in archive]:
+                raise InputError(f"it has no array named {absent[0]}, only {listed(archive.files)}")
+            found: dict = {name: as_floats(archive[name], name) for name in wanted}
+            return found | ({"names": archive["names"].tolist()} if "names" in archive else {})
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,0 +1,260 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from closed_forms import GaussianPosterior, finding, gaussian_problem, judged, statuses
+from scipy import stats
+
+import posterity as po
+from posterity import archive
+from posterity.results import Conditioned, Finding, Pool
+from posterity.simulation import Layout, Runner
+
+AGREED = (Finding("agreement", "passed", "Runs agree."),)
+EXACT = GaussianPosterior()
+
+
+def pool(problem, posterior=EXACT):
+    return Pool(posterior.sample(problem.x_observed[None], 4000)[0])
+
+
+def test_the_exact_posterior_passes_every_check():
+    verdict = judged(gaussian_problem(likelihood=True), EXACT)
+    checks = (
+        "calibration",
+        "data-use",
+        "importance",
+        "typicality",
+        "local-calibration",
+        "predictive",
+    )
+    assert statuses(verdict) == dict.fromkeys(checks, "passed")
+    assert finding(verdict, "importance").values["efficiency"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("budget", [0, 1, 47, 150, 199])
+def test_a_budget_too_small_to_tell_is_doubtful(budget):
+    assert judged(gaussian_problem(likelihood=True), EXACT, budget=budget).status == "doubtful"
+
+
+@pytest.mark.parametrize("likelihood", [False, True])
+@pytest.mark.parametrize("simulations", [100, 1000, 1500, 10**6])
+def test_the_default_budget_is_modest_and_enough(simulations, likelihood):
+    problem = gaussian_problem(likelihood=likelihood)
+    budget = po.checks.default_check_simulations(problem, simulations)
+    assert budget <= max(simulations / 2, 280)
+    assert judged(problem, EXACT, budget=budget).status == "passed"
+
+
+def test_predictive_checks_alone_pass_nothing():
+    problem = gaussian_problem()
+    assert judged(problem, distribution=pool(problem)).status == "doubtful"
+    assert judged(problem, distribution=pool(problem), findings=AGREED).status == "passed"
+
+
+def test_only_an_exact_fit_passes_without_simulations_and_says_so():
+    problem = gaussian_problem()
+    options = {"distribution": pool(problem), "findings": AGREED, "budget": 0}
+    assert judged(problem, **options).status == "doubtful"
+    verdict = judged(problem, exact=True, **options)
+    assert verdict.status == "passed"
+    assert "reproduces the data" in finding(verdict, "untested").message
+
+
+@dataclass(frozen=True)
+class WrongNearby(GaussianPosterior):
+    """Wrong only within `radius` of the dataset (0.5, −1)."""
+
+    radius: float = 0.05
+
+    def moments(self, x):
+        near = np.linalg.norm(np.asarray(x) - [0.5, -1], axis=1, keepdims=True) < self.radius
+        return np.where(near, super().moments(x), EXACT.moments(x))
+
+
+@pytest.mark.parametrize(
+    "error, words",
+    [({"shift": 0.6}, "too high"), ({"width": 1.6}, "too wide"), ({"width": 0.6}, "too narrow")],
+)
+def test_the_likelihood_shows_an_error_at_the_observation_alone(error, words):
+    verdict = judged(gaussian_problem(likelihood=True), WrongNearby(**error))
+    assert statuses(verdict)["calibration"] == "passed"
+    assert words in finding(verdict, "importance").message
+
+
+def test_near_cases_show_an_error_that_the_average_hides():
+    verdict = judged(gaussian_problem(), WrongNearby(shift=1.2, radius=0.75))
+    assert statuses(verdict)["calibration"] == "passed"
+    assert "too high" in finding(verdict, "local-calibration").message
+
+
+def test_without_a_likelihood_a_posterior_far_too_wide_fits_the_data_poorly():
+    problem = gaussian_problem(np.linspace(-1, 1, 10), noise=0.05)
+    wide = pool(problem, GaussianPosterior(width=4, noise=0.05))
+    verdict = judged(problem, distribution=wide, findings=AGREED)
+    assert finding(verdict, "predictive").values["inside_95"] == 1
+    assert statuses(verdict)["predictive"] == "failed"
+
+
+def test_a_sequential_fit_is_tested_on_its_own_region():
+    narrow = po.Prior({name: po.priors.Normal(0, 0.5**0.5) for name in "ab"})
+
+    def under_region(x, n, rng):
+        return x / 3 + rng.normal(0, 3**-0.5, (n, 2))
+
+    problem, conditional = gaussian_problem(), po.checks.subjects.Sampled(under_region)
+    assert judged(problem, conditional, pool(problem), region=narrow).status == "passed"
+    assert judged(problem, conditional, pool(problem)).status != "passed"
+
+
+def box_problem(observed):
+    prior = po.Prior({name: po.priors.Uniform(-1, 1) for name in "ab"})
+    return po.Problem(
+        prior,
+        lambda theta, rng: theta + 0.1 * rng.standard_normal(theta.shape),
+        observed,
+        batched=True,
+    )
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("observed", [(50, 50), (0, 1.8)])
+def test_an_observation_that_the_simulator_cannot_produce_fails(observed, exact):
+    law = stats.truncnorm(
+        (-1 - np.array(observed)) / 0.1, (1 - np.array(observed)) / 0.1, observed, 0.1
+    )
+    draws = Pool(law.rvs((1000, 2), random_state=0))
+    verdict = judged(box_problem(observed), distribution=draws, findings=AGREED, exact=exact)
+    assert verdict.status == "failed"
+    assert "value 2" in verdict.reasons[0]
+
+
+def test_typicality_sees_data_off_the_simulated_curve():
+    def circle(theta, rng):
+        return np.hstack([np.cos(theta), np.sin(theta)]) + rng.normal(0, 0.02, (len(theta), 2))
+
+    problem = po.Problem(po.Prior({"a": po.priors.Uniform(0, 6.28)}), circle, [0, 1], batched=True)
+    validation = po.checks.validate(None, Runner(problem, limit=1000, workers=1), findings=AGREED)
+    on, off = validation.judge([[0.6, 0.8], [0, 0]])
+    assert (on.status, off.status) == ("passed", "failed")
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, n: rng.standard_normal((n, 3)),
+        lambda rng, n: rng.standard_cauchy((n, 20)),
+        lambda rng, n: np.exp(5 * rng.standard_normal((n, 1))),
+        lambda rng, n: rng.poisson([0.002, 0.1, 5], (n, 3)) * 1.0,
+        lambda rng, n: np.column_stack([rng.random(n), np.full(n, 0.087)]),
+        lambda rng, n: np.where(rng.random((n, 6)) < 0.2, np.nan, rng.standard_normal((n, 6))),
+    ],
+)
+def test_typical_data_are_rarely_refused(draw):
+    rng = np.random.default_rng(0)
+    found = po.checks.neighbours.Typicality.of(draw(rng, 1000)).findings(draw(rng, 2000))
+    assert np.mean([each.status in ("doubtful", "failed") for each in found]) < 0.004
+
+
+def decay_problem(bump):
+    times = np.linspace(0, 4, 40)
+
+    def simulate(theta, rng):
+        return np.exp(-theta * times) + rng.normal(0, 0.02, (len(theta), len(times)))
+
+    observed = simulate(np.ones((1, 1)), np.random.default_rng(0))[0]
+    observed[20:] += bump * np.sin(4 * times[20:])
+    prior = po.Prior({"k": po.priors.Uniform(0.1, 3)})
+    problem = po.Problem(prior, simulate, observed, batched=True)
+    problem.layout = Layout(("early",) * 20 + ("late",) * 20, ("c",) * 40, tuple(times))
+    return problem
+
+
+@pytest.mark.parametrize(
+    "bump, exact, status",
+    [(0, False, "passed"), (0.07, True, "note"), (0.07, False, "doubtful"), (0.3, True, "failed")],
+)
+def test_misfit_is_weighed_by_its_size_and_named_by_observable(bump, exact, status):
+    draws = Pool(np.random.default_rng(0).normal(1, 0.012, (1000, 1)))
+    verdict = judged(decay_problem(bump), distribution=draws, findings=AGREED, exact=exact)
+    assert statuses(verdict)["predictive"] == status
+    assert bump == 0 or "in late" in finding(verdict, "predictive").message
+    assert ("predictive-pattern" in statuses(verdict)) == (bump == 0.07)
+
+
+def test_a_missing_value_is_left_out_and_said_so():
+    verdict = judged(gaussian_problem([0.3, np.nan], likelihood=True), EXACT)
+    assert verdict.status == "passed"
+    assert "1 of the 2 observed values" in finding(verdict, "missing-values").message
+    assert finding(verdict, "parameters").values == {"kind": "uninformed", "names": ("b",)}
+
+
+def test_failed_simulations_are_counted_and_break_nothing():
+    def simulate(theta, rng):
+        return np.where(rng.random(theta.shape) < theta, np.nan, rng.standard_normal(theta.shape))
+
+    problem = po.Problem(po.Prior({"p": po.priors.Uniform(0, 1)}), simulate, [0.2], batched=True)
+    right = po.check(lambda x, n, rng: rng.beta(1, 2, n), problem, workers=1)
+    assert right.status == "passed"
+    assert 550 < finding(right, "failed-simulations").values["failed"] < 720
+    assert po.check(lambda x, n, rng: rng.random(n), problem, workers=1).status != "passed"
+
+
+def test_a_constant_column_changes_nothing_unless_it_differs():
+    def simulate(theta, rng):
+        return np.hstack([theta + rng.standard_normal(theta.shape), np.full(theta.shape, 0.087)])
+
+    def verdict(constant):
+        prior = po.Prior({"a": po.priors.Normal(0, 1)})
+        problem = po.Problem(prior, simulate, [1, constant], batched=True)
+        return po.check(lambda x, n, rng: rng.normal(x[0] / 2, 0.5**0.5, n), problem, workers=1)
+
+    assert verdict(np.float32(0.087)).status == "passed"
+    assert verdict(0.2).status == "failed"
+
+
+def test_replicates_are_tested_as_whole_datasets():
+    rows = 0.4 + np.random.default_rng(0).standard_normal((8, 2))
+    problem = gaussian_problem(rows, replicates=True)
+    assert judged(problem, EXACT).status == "passed"
+    one_row = po.checks.subjects.Sampled(lambda x, n, rng: EXACT.sample(x[:1], n, rng)[0])
+    assert statuses(judged(problem, one_row))["data-use"] != "passed"
+
+
+def test_notes_name_bounds_conflicts_and_uninformed_parameters():
+    flat, normal = po.priors.LogUniform(1e-3, 1e3), po.priors.Normal(0, 1)
+    names = {"free": flat, "low": flat, "edge": flat, "fine": normal, "odd": normal}
+    prior, rng = po.Prior(names), np.random.default_rng(0)
+    theta = prior.sample(2000)
+    theta[:, 1] = 10 ** (-3 + rng.exponential(0.4, 2000))
+    theta[:, 2] = 10 ** rng.normal(2.98, 0.002, 2000)
+    theta[:, 3:] = rng.normal([1, 3.5], 0.2, (2000, 2))
+    notes = po.checks.parameters.parameter_notes(theta, prior, rng)
+    assert {note.values["kind"]: note.values["names"] for note in notes} == {
+        "uninformed": ("free",),
+        "at lower bound": ("low",),
+        "conflicts with prior": ("odd",),
+    }
+
+
+def test_a_validation_judges_new_datasets_after_being_saved(tmp_path):
+    runner = Runner(gaussian_problem(), limit=1000, workers=1)
+    archive.save(tmp_path / "v", "estimator", po.checks.validate(EXACT, runner, gaps=True))
+    validation = archive.load(tmp_path / "v", "estimator")
+    assert validation.verdict.status == "passed"
+    verdicts = validation.judge([[0, 1], [np.nan, 1], [0, 60]])
+    assert [each.status for each in verdicts] == ["passed", "passed", "failed"]
+    assert "missing-values" in statuses(verdicts[1])
+
+
+def test_a_validation_without_evidence_passes_nothing():
+    validation = po.checks.validate(None, Runner(gaussian_problem(), limit=300, workers=1))
+    assert validation.judge([[0, 0]])[0].status == "doubtful"
+    assert validation.judge([[0, 0]], [AGREED])[0].status == "passed"
+
+
+def test_an_unchecked_posterior_can_be_checked_later():
+    problem = gaussian_problem()
+    for conditional, status in ((EXACT, "passed"), (GaussianPosterior(shift=1), "failed")):
+        posterior = po.Posterior(Conditioned(conditional, problem.x_observed), ("a", "b"))
+        assert po.check(posterior, problem, workers=1).status == status
