@@ -15,10 +15,10 @@ from posterity.priors import Prior
 from posterity.results import Finding, Fit, Pool
 from posterity.samplers.agreement import EVIDENCE_TOLERANCE, Run, agreement
 from posterity.samplers.bridge import Sample, bridge, distinct_draws
-from posterity.samplers.moves import Population
-from posterity.samplers.proposals import Blend, learn_proposal
-from posterity.samplers.smc import Stage, temper
-from posterity.samplers.target import Exhausted, RealPrior, Source, Target
+from posterity.samplers.proposals import learn_proposal
+from posterity.samplers.search import CLIMB_ITERATIONS, Search, pooled, weighty
+from posterity.samplers.smc import Stage
+from posterity.samplers.target import Exhausted, Source, Target
 from posterity.samplers.weights import pareto_k
 
 FEWEST_EVALUATIONS = 500
@@ -50,19 +50,22 @@ class _Sampler:
     target: Target
     rng: np.random.Generator
     searches: list[Sample] = field(default_factory=list)
-    unfinished: Stage | None = None
 
     def run(self) -> Fit:
         limit = self.target.limit
         particles = int(min(np.clip(100 * self.target.prior.dim, 1000, 3000), max(limit / 150, 25)))
         self.pool_size = int(min(_POOL, limit / 10))
+        climbs = min(24, limit / 8 / (CLIMB_ITERATIONS * (2 * self.target.prior.dim + 1)))
         final = None
         for index in range(_MOST_SEARCHES):
             effort = 2 ** (index // 2 / 2)
             self.sweeps = int(12 * effort)
             self.target.limit = (1 - _FINISHING_SHARE) * limit
+            search = Search(
+                self.target, self.rng, int(particles * effort), self.sweeps, int(climbs * effort**2)
+            )
             try:
-                self.searches.append(self._search(int(particles * effort)))
+                self.searches.append(search.run())
             except Exhausted:
                 break
             finally:
@@ -71,43 +74,8 @@ class _Sampler:
             if final and self._agreement(final).status == "passed":
                 break
         if not self.searches:
-            return self._unfinished_fit()
+            return self._unfinished_fit(search.reached)
         return self._fit(final or self._finish())
-
-    def _search(self, n: int) -> Sample:
-        """One independent run from the prior, with the weights of its modes put right."""
-        source = RealPrior(self.target.prior)
-        start, log_living = self._living_draws(source, n)
-        for stage in temper(source, self.target, start, self.rng, self.sweeps):
-            self.unfinished = stage
-        u, log_weights = stage.particles.u, stage.log_weights
-        before = stage.log_evidence + log_living
-        for _ in range(4):
-            proposal = learn_proposal(u, log_weights, self.rng, components=16)
-            sample = bridge(proposal, self.target, 2 * n, self.sweeps, self.rng)
-            u, log_weights = sample.particles.u, sample.log_weights
-            if abs(sample.log_evidence - before) < EVIDENCE_TOLERANCE / 2:
-                break
-            before = sample.log_evidence
-        return sample
-
-    def _living_draws(self, source: RealPrior, n: int) -> tuple[Population, float]:
-        """Prior draws that have a likelihood, and the log of their share."""
-        u, log_target = np.empty((0, self.target.prior.dim)), np.empty(0)
-        for batches in range(1, 201):  # noqa: B007
-            batch = source.sample(n, self.rng)
-            values = self.target(batch)
-            u = np.concatenate([u, batch[values > -np.inf]])
-            log_target = np.concatenate([log_target, values[values > -np.inf]])
-            if len(u) >= 0.7 * n or self.target.spent + n > self.target.limit:
-                break
-        if len(u) == 0:
-            raise InputError(
-                f"the likelihood is zero, or fails, at all {batches * n:,} prior draws"
-            )
-        kept = np.arange(n) % len(u)
-        living = Population(u, source.log_prob(u), log_target).take(kept)
-        return living, float(np.log(len(u) / (batches * n)))
 
     def _run_of(self, sample: Sample) -> Run:
         kept = sample.log_weights > -np.inf
@@ -126,15 +94,9 @@ class _Sampler:
 
     def _finish(self) -> Sample:
         """Fresh draws from a proposal that covers what every search found."""
-        ranked = sorted(self.searches, key=lambda sample: -sample.log_evidence)
-        masses = np.exp([sample.log_evidence - ranked[0].log_evidence for sample in ranked])
-        masses = masses[masses > 1e-3]
-        pooled = Blend(
-            tuple(each.proposal for each in ranked[: len(masses)]), masses / masses.sum()
-        )
-        sample = ranked[0]
+        sample, proposal = weighty(self.searches)[0], pooled(self.searches)
         try:
-            sample = bridge(pooled, self.target, self.pool_size // 2, self.sweeps, self.rng)
+            sample = bridge(proposal, self.target, self.pool_size // 2, self.sweeps, self.rng)
             refitted = learn_proposal(sample.particles.u, sample.log_weights, self.rng, 32)
             return bridge(refitted, self.target, self.pool_size, self.sweeps, self.rng)
         except Exhausted:
@@ -176,9 +138,9 @@ class _Sampler:
         pool = Pool(prior.from_real(u), more, density)
         return Fit(pool, sample.log_evidence, error, findings, details=details)
 
-    def _unfinished_fit(self) -> Fit:
+    def _unfinished_fit(self, stage: Stage | None) -> Fit:
         """Whatever the first search had reached, so that the user sees where it was going."""
-        prior, stage = self.target.prior, self.unfinished
+        prior = self.target.prior
         draw = prior.sample
         if stage is not None:
             reached = learn_proposal(stage.particles.u, stage.log_weights, self.rng, 8)
