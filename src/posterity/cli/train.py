@@ -39,6 +39,7 @@ def train(
     """
     import posterity as po
     from posterity.cli import terminal
+    from posterity.inference.result_files import verdict_record
     from posterity.simulation.cluster import connected
 
     loaded = po.load(problem, rtol=rtol, atol=atol, dynamics=dynamics)
@@ -60,7 +61,7 @@ def train(
         )
     verdict, run = trained.verdict, trained.run
     if json:
-        judged = {"status": verdict.status, "reasons": verdict.reasons, "notes": verdict.notes}
+        judged = verdict_record(verdict)
         terminal.print_json({"method": trained.method.name, "verdict": judged, **run})
     else:
         cost = f"{run['counts']['simulations']:,} simulations, {run['timings']['fit']:.1f} s"

@@ -28,7 +28,7 @@ from posterity.simulation.shapes import as_data
 @archive.storable("trained.design")
 @dataclass(frozen=True, eq=False)
 class Design:
-    """What the datasets of a problem look like, so that new ones can be read without it."""
+    """What the datasets of a problem look like, so that new ones can be used without it."""
 
     shape: tuple[int, ...]
     """Of one simulation."""
@@ -36,30 +36,19 @@ class Design:
     replicates: bool
     summary: Callable[[Floats], Any] | None
     batched: bool
-    measurements: dict[str, Any] | None
-    """The rows of a PEtab problem's measurement table."""
     bundle: dict[str, Any] | None
     """A PEtab problem's files, from which its likelihood is built again."""
 
     @classmethod
     def of(cls, problem: Any) -> "Design":
-        is_petab = hasattr(problem, "bundle")
         return cls(
             problem.data_shape,
             problem.data_names,
             problem.replicates,
             problem.summary,
             problem.batched,
-            problem.design() if is_petab else None,
-            problem.bundle() if is_petab else None,
+            problem.bundle() if hasattr(problem, "bundle") else None,
         )
-
-    def read(self, path: Path) -> dict[str, Floats]:
-        if self.measurements is None:
-            return read_observations(path, self.shape, self.names, self.replicates)
-        from posterity.petab import read_observation
-
-        return {path.stem: read_observation(path, self.measurements)}
 
     def datasets(self, x: ArrayLike) -> tuple[Floats, bool]:
         """x with a leading axis of datasets, and whether it came without one."""
@@ -203,7 +192,10 @@ class Trained:
 
     def read(self, path: str | Path) -> dict[str, Floats]:
         """The named datasets in a measurement table, or in a file with a row for each."""
-        return self.design.read(Path(path))
+        if self.problem is not None:
+            return self.problem.read_observations(Path(path))
+        design = self.design
+        return read_observations(Path(path), design.shape, design.names, design.replicates)
 
     def save(self, path: str | Path) -> None:
         """Write a file for `posterity.load_estimator` and `posterity apply`."""

@@ -38,7 +38,7 @@ def is_users_file(file: str | None) -> bool:
 @functools.cache
 def _library_folders() -> list[Path]:
     folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    return [Path(folder).resolve() for folder in (*folders, Path(__file__).parents[1])]
+    return [Path(folder).resolve() for folder in (*folders, str(Path(__file__).parents[1]))]
 
 
 def module_file(module: Any) -> str | None:
@@ -60,7 +60,8 @@ def digest(*roots: Any) -> str:
 def leaves(*roots: Any) -> Iterator[Any]:
     """The plain values, arrays and random generators within `roots`, in a repeatable order."""
     homes = {str(getattr(root, "__module__", "")) for root in roots}
-    stack, seen = list(roots), {}
+    stack = list(roots)
+    seen: dict[int, Any] = {}
     while stack and len(seen) < _MOST_OBJECTS:
         value = stack.pop()
         if isinstance(value, _PLAIN):

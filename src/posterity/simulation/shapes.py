@@ -24,7 +24,7 @@ def conform(
     if array.size == 1 and np.isnan(array).all():
         return np.full(wanted, np.nan)
     if whole_set and _long_axes(array.shape) == _long_axes((*batch, whole_set, *shape)):
-        return array.reshape(*batch, whole_set, *shape).take(0, axis=len(batch))
+        return array.reshape(rows or 1, whole_set, -1)[:, 0].reshape(wanted)
     given = "one θ" if rows is None else f"a batch of {rows:,} θ"
     raise InputError(f"{who} returned shape {array.shape} for {given}, but must return {wanted}")
 
@@ -39,7 +39,7 @@ def as_data(value: Any, what: str) -> Floats:
         if np.iscomplexobj(value):
             raise TypeError("give the real and imaginary parts as separate values")
         if isinstance(value, np.ma.MaskedArray):
-            return value.astype(np.float64).filled(np.nan)
+            return np.ma.filled(value.astype(np.float64), np.nan)
         return np.asarray(value, dtype=np.float64)
     except (TypeError, ValueError) as error:
         kind = type(value).__name__
