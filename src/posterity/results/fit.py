@@ -1,5 +1,6 @@
 """What a method hands over to be judged."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,8 @@ class Fit:
     """q(θ | x) for other datasets too, where that is cheap enough to calibrate."""
     region: Distribution | None = None
     """For a sequential fit, the truncated prior from which test cases must be drawn."""
+    near: Callable[[Floats], Any] | None = None
+    """Marks the datasets like those that the fit chose to learn from. Test cases must be so too."""
     simulated: Floats | None = None
     """Some of the simulated datasets that the fit learned from, to hold the observation against."""
     exact: bool = False

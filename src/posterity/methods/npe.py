@@ -1,0 +1,66 @@
+"""Neural posterior estimation (Papamakarios and Murray 2016), in one round from the prior."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from posterity.archive import storable
+from posterity.arrays import Floats
+from posterity.estimators import Estimator, Fitted
+from posterity.methods import pairs
+from posterity.methods.base import Amortised, Context
+from posterity.results import Fit
+
+_BLOCK = 50_000
+_MOST_PASSES = 20
+
+
+@storable("method.npe")
+@dataclass(frozen=True)
+class Npe(Amortised):
+    """Fit q(θ | x) to pairs from the prior (Papamakarios and Murray 2016).
+
+    One fit serves any observation. Where the posterior is a tiny part of the prior, few
+    simulations land near the observation and the answer is too wide: use `snpe` there.
+    """
+
+    estimator: Estimator | None = None
+
+    name = "npe"
+
+    def __post_init__(self) -> None:
+        pairs.check_estimator(self.estimator)
+
+    def train(self, context: Context) -> Fitted:
+        return self._fit(context, None)[0]
+
+    def run(self, context: Context) -> Fit:
+        observed = context.problem.x_observed
+        fitted, simulated = self._fit(context, observed)
+        fit = self.condition(fitted, observed, context.seed)
+        return dataclasses.replace(fit, simulated=simulated)
+
+    def _fit(self, context: Context, observed: Floats | None) -> tuple[Fitted, Floats]:
+        """The estimator and some of its simulations. Only the gaps of `observed` are looked at."""
+        if context.problem.replicates:
+            shards: Sequence[tuple[Floats, Floats]] = [pairs.prior_pairs(context, observed is None)]
+        else:
+            shards = context.runner.prior_shards(pairs.affordable_datasets(context))
+        theta, x = shards[0]
+        pairs.require_survivors(x)
+        hidden = pairs.hidden_values(x, observed)
+        estimator = pairs.posterior_estimator(context, self.estimator)
+        prior, rng, deadline = context.problem.prior, context.rng("npe"), context.deadline
+        if len(shards) == 1:
+            fitted = estimator.fit(theta, pairs.without(x, hidden), prior, rng, deadline=deadline)
+        else:
+            blocks = ((theta, pairs.without(x, hidden)) for theta, x in _blocks(shards))
+            fitted = estimator.fit_stream(blocks, prior, rng, deadline=deadline)
+        return fitted, pairs.for_checks(x)
+
+
+def _blocks(shards: Sequence[tuple[Floats, Floats]]) -> Iterator[tuple[Floats, Floats]]:
+    for _ in range(_MOST_PASSES):
+        for theta, x in shards:
+            for start in range(0, len(x), _BLOCK):
+                yield theta[start : start + _BLOCK], x[start : start + _BLOCK]
