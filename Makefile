@@ -7,7 +7,7 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist 
 .PHONY: demo test test-suites test-slow lint
 
 demo: .venv/.installed
-	$(BIN)/posterity demo
+	$(BIN)/posterity demo --overwrite
 
 test: .venv/.installed-dev
 	$(PYTEST)

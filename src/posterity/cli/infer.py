@@ -2,9 +2,15 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from posterity.cli import options
+
+if TYPE_CHECKING:
+    from posterity.inference.setup import Options
+    from posterity.methods import Method
+    from posterity.results import Posterior
+    from posterity.simulation import Problem
 
 
 def infer(
@@ -40,22 +46,11 @@ def infer(
     """
     import posterity as po
     from posterity.cli import terminal
-    from posterity.inference.infer import run_in_folder
     from posterity.inference.setup import Options, choose_method
     from posterity.simulation.cluster import connected
 
-    loaded = po.load(problem, rtol=rtol, atol=atol, dynamics=dynamics)
-
-    def add_report(posterior: po.Posterior) -> None:
-        from posterity.report import write_report
-
-        stated = {"method": method, "seed": seed, **posterior.run["options"], "out": out}
-        stated |= {"simulations_from": simulations_from, "rtol": rtol, "atol": atol}
-        command = _command(problem, stated | {"dynamics": dynamics})
-        write_report(
-            out / "report.html", posterior, loaded, title=Path(problem).name, command=command
-        )
-
+    solver: dict[str, Any] = {"rtol": rtol, "atol": atol, "dynamics": dynamics}
+    loaded = po.load(problem, **solver)
     with connected(scheduler) as client:
         settings, chosen = Options(
             simulations=simulations,
@@ -66,13 +61,38 @@ def infer(
             max_time=max_time,
             client=client,
         ).supplying(simulations_from, loaded, choose_method(method))
-        posterior = run_in_folder(out, loaded, chosen, settings, overwrite, add_report)
+        stated = {"simulations_from": simulations_from, **solver}
+        posterior = infer_into(out, problem, loaded, chosen, settings, overwrite, **stated)
     if json:
         print((out / "run.json").read_text(encoding="utf-8"), end="")
     else:
         terminal.print_posterior(posterior)
         print(f"Results: {out}")
     return terminal.exit_status(posterior.verdict)
+
+
+def infer_into(
+    out: Path,
+    path: str,
+    problem: "Problem",
+    chosen: "Method",
+    settings: "Options",
+    overwrite: bool,
+    **stated: Any,
+) -> "Posterior":
+    """Run in a folder, and add a report. `stated` are further options for its command line."""
+    from posterity.inference.infer import run_in_folder
+
+    def add_report(posterior: "Posterior") -> None:
+        from posterity.report import write_report
+
+        given = {"method": chosen.name, "seed": settings.seed, **posterior.run["options"], **stated}
+        command = _command(path, given | {"out": out})
+        write_report(
+            out / "report.html", posterior, problem, title=Path(path).name, command=command
+        )
+
+    return run_in_folder(out, problem, chosen, settings, overwrite, add_report)
 
 
 def _command(problem: str, stated: dict[str, Any]) -> str:

@@ -9,6 +9,10 @@ from posterity.results import Fit
 from posterity.samplers.posterior import sample_posterior
 from posterity.simulation import Problem
 
+_WORK = 3e8
+"""What a compiled problem may cost by default, in the nominal microseconds of `Problem.work`."""
+_OVERHEAD = 10.0
+
 
 @storable("method.exact")
 @dataclass(frozen=True)
@@ -18,7 +22,9 @@ class Exact(Method):
     name = "exact"
 
     def default_simulations(self, problem: Problem) -> int:
-        return 20_000_000 if problem.compiled else 2_000_000
+        if problem.work is None:
+            return 2_000_000
+        return int(float(f"{max(_WORK / (problem.work + _OVERHEAD), 100_000):.1g}"))
 
     def run(self, context: Context) -> Fit:
         if not context.problem.has_likelihood:
