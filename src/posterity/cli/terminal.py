@@ -1,6 +1,7 @@
 """Results as the terminal shows them. Users' names go in as `Text`, so they are never markup."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         table.add_column(Text(title), justify="right" if index else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(f"{c:.4g}" if isinstance(c, float) else str(c)) for c in row))
-    Console().print(table)
+    # In a file or a pipe no name or number is folded.
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
 def print_json(record: Any) -> None:
