@@ -277,3 +277,14 @@ def test_the_demo_problem_is_what_its_readme_says():
     ]
     assert problem.predict(problem.nominal) == close(np.ravel(solved))
     assert 0.01 < stats.chi2(28).cdf(np.sum(problem.residuals(problem.nominal) ** 2)) < 0.99
+
+
+def test_a_prior_on_a_log_scale_keeps_its_jacobian_through_inference(tmp_path):
+    path = write_problem(
+        tmp_path,
+        parameters=f"""{PARAMETERS}|objectivePriorType|objectivePriorParameters
+            k|log10|1|100|5|1|uniform|1;100""",
+        observables=f"{OBSERVABLES}\ny|x|1e6",
+    )
+    posterior = po.infer(load(path), method="exact", check_simulations=0, seed=0)
+    assert np.median(posterior.sample(4_000, seed=0)) == pytest.approx(50.5, abs=3)

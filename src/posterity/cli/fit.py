@@ -14,7 +14,7 @@ def fit(
     /,
     *,
     out: Path = Path("posterity-fit"),
-    starts: int = 50,
+    starts: int | None = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     rtol: options.Rtol = None,
@@ -29,7 +29,8 @@ def fit(
 
     Args:
         out: The folder for fitted_parameters.tsv, searches.tsv and waterfall.png.
-        starts: How many searches to start, from draws of the initialization priors.
+        starts: How many searches to start, from draws of the initialization priors. By default
+            200, and down to 20 for a large problem.
     """
     import posterity as po
     from posterity.cli import terminal

@@ -1,6 +1,7 @@
 """The best parameters of a PEtab problem, by multi-start optimisation of PEtab's objective."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,11 +16,12 @@ from posterity.petab.parameters import Parameters
 from posterity.priors import Prior
 from posterity.samplers.optimise import minimise
 from posterity.simulation import Problem
+from posterity.simulation.progress import Bar
 
-STARTS = 50
 SAME_VALUE = 0.01
 """Searches whose objectives differ by less have found the same optimum."""
 
+_FEWEST_STARTS, _MOST_STARTS = 20, 200
 _ROUNDS_OF_STARTS = 100
 
 
@@ -78,12 +80,13 @@ class Optima:
 def fit(
     problem: Problem,
     *,
-    starts: int = STARTS,
+    starts: int | None = None,
     seed: Seed = 0,
     workers: int | None = None,
 ) -> Optima:
     """Minimise PEtab's objective from `starts` draws of the initialization priors.
 
+    By default there are 200 starts, and down to 20 where a search is dear.
     Without objective priors this is maximum likelihood. A draw at which the model cannot be solved
     is replaced. The reported values come from a last solve at tighter tolerances.
     """
@@ -91,14 +94,15 @@ def fit(
         raise InputError("fit needs a PEtab problem with deterministic dynamics")
     objective = partial(_objective, problem, workers)
     axes = _Axes.of(problem.prior)
-    points = _start_points(
-        problem, objective, as_count(starts, "starts"), generator(seed, "starts")
-    )
-    minima = minimise(
-        lambda z: objective(axes.to_theta(z)),
-        axes.from_theta(points),
-        axes.from_theta(axes.bounds.T).T,
-    )
+    starts = _default_starts(problem) if starts is None else as_count(starts, "starts")
+    points = _start_points(problem, objective, starts, generator(seed, "starts"))
+    with closing(Bar("searches", len(points))) as bar:
+        minima = minimise(
+            lambda z: objective(axes.to_theta(z)),
+            axes.from_theta(points),
+            axes.from_theta(axes.bounds.T).T,
+            on_finish=partial(bar.advance, 1),
+        )
     theta = axes.to_theta(minima.points)
     neg_log_prior = 0.0 - problem.log_objective_prior(theta)
     tight = -(problem.tightened() or problem).log_likelihood(theta, workers)
@@ -112,6 +116,11 @@ def fit(
         minima.converged[order],
         minima.evaluations,
     )
+
+
+def _default_starts(problem: PetabProblem) -> int:
+    # A gradient costs about d likelihoods, and a search about d gradients.
+    return int(np.clip(1e6 / (problem.work * problem.prior.dim**2), _FEWEST_STARTS, _MOST_STARTS))
 
 
 def _objective(problem: PetabProblem, workers: int | None, theta: Floats) -> Floats:

@@ -23,10 +23,11 @@ def plot_waterfall(optima: Optima) -> Figure:
             if chosen.any():
                 axis.plot(rank[chosen], excess[chosen], marker, color=colour, label=label)
         axis.set_yscale("symlog", linthresh=1)
+        axis.yaxis.set_major_formatter("{x:g}")
         axis.set(
             xlabel="searches, best first",
             ylabel=f"objective − best ({optima.objective[0]:.2f})",
-            ylim=(-0.2, 2 * max(excess.max(), 0.5)),
+            ylim=(-0.2, max(2 * excess.max(), 11)),
         )
         axis.legend(loc="upper left")
     return figure
