@@ -10,6 +10,8 @@ OPERATIONS = 1_000_000
 """Distinct operations in the formulas, and again in the Jacobian."""
 ELIMINATION_TERMS = 10_000_000
 """Multiplications in one factorisation of the Jacobian."""
+READOUT_OPERATIONS = 50_000_000
+"""In the formulas of all readings together."""
 
 
 def require_at_most(count: int, limit: int, what: str) -> None:

@@ -21,7 +21,7 @@ class Species:
 
 @dataclass(frozen=True)
 class Reaction:
-    """`rate` is in extent for each unit of time; `changes` is the net amount for each unit of it."""
+    """`rate` is in extent over time; `changes` is the net amount for each unit of extent."""
 
     rate: Expr
     changes: Mapping[str, Expr]
@@ -46,8 +46,8 @@ class Model:
     """Equations over named symbols.
 
     A symbol is either computed at all times, by one of the `rules` or as the rate of one of the
-    `reactions`, or it starts at its formula in `initial`. From there it moves by one of the `rates`,
-    by reactions or by events, or else it stays.
+    `reactions`, or it starts at its formula in `initial`. From there it moves by one of the
+    `rates`, by reactions or by events, or else it stays.
     """
 
     initial: Mapping[str, Expr]

@@ -35,6 +35,14 @@ class Dynamics:
     stage_table: np.ndarray = field(default_factory=_empty_table)
     factor_table: np.ndarray = field(default_factory=_empty_table)
 
+    @property
+    def step_operations(self) -> int:
+        """About how many vector operations one step or jump takes."""
+        stage = len(self.stage) + len(self.stage_table)
+        if self.stochastic:
+            return stage + 100
+        return 8 * (stage + 12 * self.n_states + 20) + len(self.factor) + len(self.factor_table)
+
 
 @dataclass(frozen=True)
 class Schedule:

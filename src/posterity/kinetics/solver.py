@@ -82,18 +82,17 @@ class Solver:
         """How many steps or jumps each row of inputs takes, rejected ones included."""
         return self._solve(inputs, rtol, atol, 1, np.arange(len(inputs)))[2]
 
-    def cost(self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None) -> float:
+    def cost(
+        self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None
+    ) -> float:
         """Nominal microseconds for one row like these, from counts of operations and no clock.
 
         It is rounded to a power of √2, so that the last bits of a CPU's arithmetic rarely move it.
         """
-        dynamics, schedule = self._dynamics, self._schedule
-        step = len(dynamics.stage) + len(dynamics.stage_table) + 100
-        if not dynamics.stochastic:
-            step = 8 * (step + 12 * dynamics.n_states - 80) + len(dynamics.factor)
-            step += len(dynamics.factor_table)
+        schedule = self._schedule
+        stepping = self._dynamics.step_operations * self.steps(inputs, rtol, atol).mean()
         interpreted = len(schedule.prepare) + len(schedule.readout) + 100 * len(schedule.starts)
-        operations = step * self.steps(inputs, rtol, atol).mean() + 10 * interpreted + 1000
+        operations = stepping + 10 * interpreted + 1000
         return 2 ** (round(2 * math.log2(operations * _OPERATION_MICROSECONDS)) / 2)
 
     def _solve(
@@ -157,7 +156,9 @@ class Solver:
             raise InputError(f"rtol must be at least 1e-14 and below 1, not {rtol}")
         if not 0 < atol < math.inf:
             raise InputError(f"atol must be positive and finite, not {atol}")
-        steps = MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / rtol, 1) ** 0.25
+        steps = (
+            MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / rtol, 1) ** 0.25
+        )
         return {Register.RTOL: rtol, Register.ATOL: atol, Register.STEP_LIMIT: steps}
 
     def _seeds(self, seeds: np.ndarray | None, n: int) -> np.ndarray:

@@ -30,6 +30,6 @@ _REASONS = {
     Status.TOO_MANY_STEPS: "the limit on steps was reached",
     Status.NO_STEADY_STATE: "no steady state was reached",
     Status.ENDLESS_EVENTS: "events or switches set each other off without end",
-    Status.BAD_PROPENSITY: "a propensity was negative, or took a count below zero",
+    Status.BAD_PROPENSITY: "a propensity was negative",
     Status.RANDOM_EVENT_ORDER: "rival events tied in priority: random order is not supported",
 }

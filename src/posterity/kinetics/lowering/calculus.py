@@ -12,7 +12,7 @@ Gradient = dict[Expr, Expr]
 
 
 def _unless_zero(x: Expr, slope: Expr, at_zero: Expr = ZERO) -> Expr:
-    """An infinite slope would stop the solver; a wrong one at a single point costs it a few steps."""
+    """An infinite slope would stop the solver; a wrong one at one point costs a few steps."""
     return apply("select", x, slope, at_zero)
 
 

@@ -1,4 +1,4 @@
-"""Sparse LU factorisation on the diagonal, in an order fixed in advance so that it has no branches."""
+"""Sparse LU factorisation on the diagonal, in a fixed order, so that it has no branches."""
 
 import heapq
 from collections import defaultdict
@@ -57,10 +57,10 @@ class Elimination:
             order[pivot] = None
             work += price
             limits.require_at_most(work, limits.ELIMINATION_TERMS, "terms in its factorisation")
-            for near, across, others in ((rows, rows, columns), (columns, columns, rows)):
-                for i in others[pivot]:
-                    near[i] |= across[pivot]
-                    near[i] -= {i, pivot}
+            for lines, crossing in ((rows, columns), (columns, rows)):
+                for i in crossing[pivot]:
+                    lines[i] |= lines[pivot]
+                    lines[i] -= {i, pivot}
             for touched in rows[pivot] | columns[pivot]:
                 heapq.heappush(queue, cost(touched))
         return list(order)

@@ -64,7 +64,9 @@ def _rivals(equations: Equations) -> dict[int, Expr]:
         written.update(targets)
         for node in in_order([*targets, *map(equations.meaning, formulas)]):
             users[node].add(index)
-    rivals = {index for variable in written if len(users[variable]) > 1 for index in users[variable]}
+    rivals = {
+        index for variable in written if len(users[variable]) > 1 for index in users[variable]
+    }
     return {index: ranked[index].priority or ZERO for index in sorted(rivals)}
 
 

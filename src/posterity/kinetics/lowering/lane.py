@@ -45,9 +45,9 @@ class Lane:
     def _prepared(self, formulas: Sequence[Expr]) -> list[Expr]:
         return with_plain_clocks(substitute(formulas, self._fixed), self.states)
 
-    def hoist(self, formulas: Sequence[Expr], moving: Sequence[Expr]) -> None:
+    def hoist(self, formulas: Sequence[Expr]) -> None:
         """Have their constant parts computed whenever the lane settles, and not in each step."""
-        parts = constant_parts(formulas, [TIME, *self.states, *moving])
+        parts = constant_parts(formulas, [TIME, *self.states])
         self._constants += [part for part in parts if part.args and part not in self.slots.places]
         self.slots.add(self._constants)
 

@@ -42,7 +42,7 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
         for variable, slope in gradient.items()
     }
     slopes = dict(zip(slopes, gather_factors(list(slopes.values()), moving), strict=True))
-    lane.hoist([*rates, *slopes.values()], [])
+    lane.hoist([*rates, *slopes.values()])
 
     n = len(lane.states)
     time_slopes = {row: slopes.pop((row, -1)) for row in range(n) if (row, -1) in slopes}

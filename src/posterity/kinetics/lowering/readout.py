@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.errors import UnsupportedError
+from posterity.kinetics import limits
 from posterity.kinetics.design import Design, Output, Reading
 from posterity.kinetics.expressions import (
     TIME,
@@ -78,6 +79,7 @@ class Readout:
         self._arguments = {TIME: 0} | self._placeholders | self._offsets
         self.slots.add(self._arguments)
         self._width = max(map(len, self.formulas), default=0)
+        self._operations = 0
         self._first_result = self.slots.reserve(self._width)
 
     def tapes(self, stretch: Stretch, groups: Mapping[int, Sequence[int]]) -> list[np.ndarray]:
@@ -89,7 +91,7 @@ class Readout:
             readings = [self.design.readings[position] for position in positions]
             formulas = [scope(formula) for formula in self.formulas[output]]
             bound = self._bound(readings, scope)
-            shared = [p for p in constant_parts(formulas, self._arguments) if p.op != "number"]
+            shared = constant_parts(formulas, self._arguments)
             tapes.append(self.slots.compute([*shared, *bound.values()]))
             used = [node for node in in_order(formulas) if node in self._arguments]
             loads = [self._load(argument, readings, stretch.segment, bound) for argument in used]
@@ -99,12 +101,12 @@ class Readout:
     def _bound(self, readings: Sequence[Reading], scope: Scope) -> dict[Formula, Expr]:
         """The bindings that are not plain numbers."""
         names = dict.fromkeys(b for r in readings for b in r.bindings if isinstance(b, Expr | str))
-        bound = {name: scope(self.equations.meaning(name)) for name in names}
+        bound: dict[Formula, Expr] = {name: scope(self.equations.meaning(name)) for name in names}
         moving = depending_on(bound.values(), self._arguments)
         for name, formula in bound.items():
             if formula in moving:
                 raise UnsupportedError(f"{name!r} changes in time, so cannot fill a placeholder")
-        return dict(bound.items())
+        return bound
 
     def _load(
         self,
@@ -134,6 +136,8 @@ class Readout:
         results = [places.get(f, self._first_result + k) for k, f in enumerate(formulas)]
         pairs = zip(results, formulas, strict=True)
         body = assemble([(slot, f) for slot, f in pairs if f not in places], places)
+        self._operations += len(positions) * (len(loads) + len(body) + self._width)
+        limits.require_at_most(self._operations, limits.READOUT_OPERATIONS, "operations in outputs")
         emits = np.zeros((len(positions), self._width, COLUMNS), np.int32)
         emits[..., 0], emits[..., 2] = OPCODES["emit"], results
         emits[..., 1] = positions[:, None] * self._width + np.arange(self._width)

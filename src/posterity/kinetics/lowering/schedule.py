@@ -48,7 +48,7 @@ def build_schedule(
     reached = set(in_order(value for segment in segments for value in segment.values))
     sources = slots.table(segment.values[k] for segment in segments for k in loaded)
     schedule = Schedule(
-        inputs=np.array(design.inputs, str),
+        inputs=np.array(list(design.inputs), str),
         dynamic_inputs=np.array([n for n in design.inputs if input_symbol(n) in reached], str),
         n_slots=slots.count,
         n_readings=len(design.readings),

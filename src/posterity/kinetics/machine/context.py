@@ -1,4 +1,4 @@
-"""The arrays and numbers that the lane loop is given, as packed in Python and read in machine code."""
+"""What the lane loop is given, as packed in Python and as read in machine code."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,14 @@ _ARRAYS = {
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
     **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons"), REAL),
 }
-_NUMBERS = ("n_states", "first_sample", "first_count", "block_slots", "stage_kernel", "factor_kernel")
+_NUMBERS = (
+    "n_states",
+    "first_sample",
+    "first_count",
+    "block_slots",
+    "stage_kernel",
+    "factor_kernel",
+)
 _DTYPES = {INT32: np.int32, REAL: np.float64}
 
 

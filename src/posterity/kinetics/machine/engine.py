@@ -7,7 +7,6 @@ from queue import Empty, SimpleQueue
 
 import numpy as np
 
-from posterity.kinetics.layout import Register
 from posterity.kinetics.machine import context, jit
 from posterity.kinetics.machine.gillespie import Gillespie
 from posterity.kinetics.machine.integrator import Integrator
@@ -19,6 +18,8 @@ from posterity.kinetics.tape import temporaries_in
 
 _CHUNK_BYTES = 32 << 20
 _CHUNK_ROWS = 4096
+# For one step in each segment of a chunk. Ctrl-C is not seen until the chunk ends.
+_CHUNK_OPERATIONS = 50_000_000
 # Two registers to a slot hide the latency of each operation, as long as all slots stay in cache.
 _MOST_SLOTS_FOR_TWO_REGISTERS = 300
 
@@ -42,10 +43,12 @@ class Engine:
         )
         self._row_temporaries = temporaries_in(schedule.prepare, schedule.readout)
         self._block_slots = self._row_temporaries + schedule.n_slots
-        rows = min(_CHUNK_ROWS, _CHUNK_BYTES // (8 * max(self._block_slots, 1)))
+        by_memory = _CHUNK_BYTES // (8 * self._block_slots)
+        by_work = _CHUNK_OPERATIONS // (dynamics.step_operations * max(len(schedule.starts), 1))
+        rows = min(_CHUNK_ROWS, by_memory, by_work)
         self.chunk_rows = max(rows // self.width, 1) * self.width
 
-        driver = _driver(target, self.width, dynamics.stochastic)
+        self._driver = driver = _driver(target, self.width, dynamics.stochastic)
         self._solve = _function(driver.address("solve"), 8)
         self._interpret = _function(driver.address("interpret_blocks"), 7)
         self._kernels = _kernels(target, self.width, dynamics)
@@ -68,7 +71,6 @@ class Engine:
             lane_memory = self._slots(self._lane_temporaries + self._dynamics.n_slots)
             row_memory = self._slots(self.chunk_rows // self.width, self._block_slots)
         lanes, rows = lane_memory[self._lane_temporaries :], row_memory[:, self._row_temporaries :]
-        lanes[Register.CLOCK] = math.inf
         for register, setting in settings.items():
             lanes[register] = setting
         self._spread(inputs, rows)

@@ -1,10 +1,11 @@
 """Adaptive steps for ODEs: their size, what is kept of them, and when to give up."""
 
 import math
+from functools import partial
 
 from posterity.kinetics.layout import FIRST_STATE, RECORD, Field, Register
 from posterity.kinetics.machine import rodas, roots, steady
-from posterity.kinetics.machine.ir import INT, REAL, Value
+from posterity.kinetics.machine.ir import INT, INT32, REAL, Operand, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 from posterity.kinetics.status import Status
 
@@ -76,21 +77,18 @@ class Integrator:
         return (smallness > _SMALLEST_PIVOT**-2).where(error.at_least(1e3), error)
 
     def _sample_inside(self, mask: Value, h: Value, end: Value) -> None:
-        fn = self.fn
-        past_states = self.lanes.context.numbers["n_states"] * RECORD + FIRST_STATE
-        for lane in fn.lanes_of(mask):
+        for lane in self.fn.lanes_of(mask):
             own, size, until = self.memory.lane(lane), h[lane], end[lane]
-            with fn.loop() as (_, done):
-                fn.jump_if(own[Register.NEXT] >= until, done)
+            with self.fn.loop() as (_, done):
+                self.fn.jump_if(own[Register.NEXT] >= until, done)
                 weights = rodas.weights_at((own[Register.NEXT] - own[Register.TIME]) / size)
+                self.lanes.take_sample(lane, partial(self._value_inside, own, weights))
 
-                def value_in(slot: Value, own=own, weights=weights) -> Value:  # type: ignore[no-untyped-def]
-                    value = fn.variable(own[slot], wide=False)
-                    with fn.when(slot < past_states):
-                        value.set(rodas.interpolated(own + slot, weights))
-                    return value.get()
-
-                self.lanes.take_sample(lane, value_in)
+    def _value_inside(self, own: Pointer, weights: list[Operand], slot: Value) -> Value:
+        value = self.fn.variable(own[slot], wide=False)
+        with self.fn.when(slot < self.lanes.context.numbers["n_states"] * RECORD + FIRST_STATE):
+            value.set(rodas.interpolated(own + slot, weights))
+        return value.get()
 
     def _cut_short(self, crossed: Value, fraction: Value) -> None:
         with self.fn.when(crossed):
@@ -142,6 +140,6 @@ class Integrator:
 def _rough_power(x: Value, exponent: float) -> Value:
     """Within 6%: the leading bits of a double are about linear in its logarithm."""
     one = 1023 << 20
-    leading = (x.cast("bitcast", INT) >> 32).cast("trunc", "i32").cast("sitofp", REAL)
-    scaled = ((leading - one) * exponent + one).cast("fptosi", "i32").cast("sext", INT)
+    leading = (x.cast("bitcast", INT) >> 32).cast("trunc", INT32).cast("sitofp", REAL)
+    scaled = ((leading - one) * exponent + one).cast("fptosi", INT32).cast("sext", INT)
     return (scaled << 32).cast("bitcast", REAL)

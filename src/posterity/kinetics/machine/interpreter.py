@@ -1,4 +1,4 @@
-"""Loops that run tapes and elimination tables on all lanes, for code too rare or long to compile."""
+"""Loops that run tapes and elimination tables: code that is too rare or too long to compile."""
 
 from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, Function, Module, Pointer
 from posterity.kinetics.machine.operations import ON_LANES

@@ -49,7 +49,7 @@ def host() -> Target:
 class Library:
     """Loaded machine code, which lives as long as this object.
 
-    `write` is called only if the cache has nothing under `identity`, which must determine its result.
+    `write` is called only if the cache lacks `identity`, which must determine its result.
     """
 
     def __init__(

@@ -11,7 +11,7 @@ and the last kᵢ estimates the error.
 from collections.abc import Sequence
 
 from posterity.kinetics.layout import Field, Register
-from posterity.kinetics.machine.ir import Operand, Pointer, Value
+from posterity.kinetics.machine.ir import REAL, Operand, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 
 GAMMA = 0.21193756319429014
@@ -137,7 +137,7 @@ class _MeanSquare:
 
     def __init__(self, lanes: Lanes) -> None:
         self._rtol, self._atol = lanes.memory[Register.RTOL], lanes.memory[Register.ATOL]
-        self._count = lanes.context.numbers["n_states"].at_least(1).cast("sitofp", "double")
+        self._count = lanes.context.numbers["n_states"].at_least(1).cast("sitofp", REAL)
         self._sum = lanes.fn.variable(0.0)
 
     def add(self, state: Pointer) -> None:

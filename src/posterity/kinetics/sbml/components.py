@@ -108,8 +108,7 @@ class _Reader:
 
     def _stoichiometry(self, reference: libsbml.SpeciesReference) -> Expr:
         if reference.isSetStoichiometryMath() and reference.getStoichiometryMath().isSetMath():
-            count = self.math.read(reference.getStoichiometryMath().getMath())
-            return count
+            return self.math.read(reference.getStoichiometryMath().getMath())
         count = ONE
         if reference.isSetStoichiometry():
             count = number(reference.getStoichiometry() / reference.getDenominator())

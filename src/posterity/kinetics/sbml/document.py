@@ -10,6 +10,13 @@ from posterity.errors import InputError, UnsupportedError
 from posterity.kinetics import limits
 
 _READ_PACKAGES = ("comp", "l3v2extendedmath", "layout", "render")
+# The XML parser has dealt with these by XML's own rules.
+_HARMLESS = (
+    libsbml.MissingXMLDecl,
+    libsbml.BadXMLDecl,
+    libsbml.MissingXMLEncoding,
+    libsbml.NotUTF8,
+)
 
 
 def open_document(path: Path) -> libsbml.SBMLDocument:
@@ -60,7 +67,7 @@ class _NestingGauge:
 
 def _raise_first_error(document: libsbml.SBMLDocument) -> None:
     for error in map(document.getError, range(document.getNumErrors())):
-        if error.getSeverity() >= libsbml.LIBSBML_SEV_ERROR:
+        if error.getSeverity() >= libsbml.LIBSBML_SEV_ERROR and error.getErrorId() not in _HARMLESS:
             raise InputError(f"line {error.getLine()}: {' '.join(error.getMessage().split())}")
 
 
