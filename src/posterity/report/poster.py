@@ -24,7 +24,7 @@ def write_poster(path: Path, title: str, figures: Sequence[Figure]) -> None:
         top = sum(image.shape[0] for image in images)
         height = top + _TITLE_PIXELS
         poster = Figure(figsize=(width / _DPI, height / _DPI), dpi=_DPI)
-        poster.suptitle(style.plain(title), y=1 - _TITLE_PIXELS / 2 / height, va="center")
+        poster.suptitle(title, parse_math=False, y=1 - _TITLE_PIXELS / 2 / height, va="center")
         for image in images:
             top -= image.shape[0]
             poster.figimage(image, (width - image.shape[1]) // 2, top)
