@@ -1,0 +1,158 @@
+"""`posterity compare`."""
+
+import itertools
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from posterity.cli import options
+from posterity.cli.new_files import new_files
+from posterity.errors import InputError
+
+if TYPE_CHECKING:
+    from posterity.inference.comparison import Comparison
+
+Names = Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())]
+
+
+def compare(
+    problem: options.ProblemPath,
+    /,
+    *,
+    method: Names = None,
+    density: Names = None,
+    mapping: Names = None,
+    score: Names = None,
+    judge_by: Names = None,
+    rank_by: str | None = None,
+    exact: bool = True,
+    out: Path | None = None,
+    overwrite: options.Overwrite = False,
+    simulations: options.Simulations = None,
+    test_cases: int = 1000,
+    check_simulations: options.CheckSimulations = None,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    max_time: options.MaxTime = None,
+    timeout: options.Timeout = None,
+    rtol: options.Rtol = None,
+    atol: options.Atol = None,
+    dynamics: options.Dynamics = None,
+    json: options.Json = False,
+) -> int:
+    """Rank methods and estimators on the same simulations.
+
+    Every combination of --density, --mapping and --score is a candidate, and so is each --method.
+    With none of them, it compares npe, nqe, transport and flexcode.
+
+    Exit status: 0 if the best candidate passes its checks, 3 if it does not, 2 for bad input.
+
+    Args:
+        method: Methods, such as: npe nqe abc-smc.
+        density: Densities, such as: mixture spline quantile.
+        mapping: Mappings, such as: mlp linear.
+        score: Scores to train by, such as: log crps energy.
+        judge_by: Scores for the held-out pairs; by default log, energy and crps.
+        rank_by: One of those scores, or c2st, coverage_error or seconds.
+        exact: Measure the distance to the exact posterior, where there is a likelihood.
+        out: A folder for comparison.tsv and comparison.png.
+        test_cases: How many fresh pairs to score on.
+    """
+    import posterity as po
+    from posterity.cli import terminal
+    from posterity.inference.comparison import DEFAULT_CANDIDATES, DEFAULT_SCORES
+
+    if overwrite and out is None:
+        raise InputError("--overwrite is for the results in a folder, and --out names none")
+    loaded = po.load(problem, rtol=rtol, atol=atol, dynamics=dynamics)
+    parts = {"density": density, "mapping": mapping, "score": score}
+    candidates = [*_split(method), *_combinations(parts, loaded.replicates)]
+    paths = None if out is None else new_files(out, ["comparison.tsv", "comparison.png"], overwrite)
+    comparison = po.compare(
+        loaded,
+        candidates or DEFAULT_CANDIDATES,
+        simulations=simulations,
+        scores=_split(judge_by) or DEFAULT_SCORES,
+        test_cases=test_cases,
+        exact=exact,
+        rank_by=rank_by,
+        seed=seed,
+        check_simulations=check_simulations,
+        workers=workers,
+        timeout=timeout,
+        max_time=max_time,
+    )
+    if paths:
+        _write(comparison, *paths)
+    if json:
+        terminal.print_json(_record(comparison))
+    else:
+        _print(comparison)
+        print(f"Results: {out}" if out else "Pass --out for the whole table and a plot.")
+    return terminal.exit_status(comparison.posteriors[comparison.table.index[0]].verdict)
+
+
+def _split(names: list[str] | None) -> list[str]:
+    return [name.strip() for each in names or [] for name in each.split(",") if name.strip()]
+
+
+def _combinations(parts: dict[str, list[str] | None], replicates: bool) -> list[Any]:
+    """An estimator for each combination. A score that does not fit a density is left out."""
+    from posterity.estimators import Estimator, densities, mappings, scores
+
+    kinds = {"density": densities.Density, "mapping": mappings.Mapping, "score": scores.Score}
+    chosen = {
+        kind: [kinds[kind].resolve(name) for name in _split(names)]  # type: ignore[attr-defined]
+        for kind, names in parts.items()
+        if _split(names)
+    }
+    if not chosen:
+        return []
+    if replicates:
+        chosen.setdefault("mapping", ["set"])
+    estimators, refusals = [], []
+    for combination in itertools.product(*chosen.values()):
+        try:
+            estimators.append(Estimator(**dict(zip(chosen, combination, strict=True))))
+        except InputError as error:
+            refusals.append(error)
+    if not estimators:
+        raise refusals[0]
+    for refusal in dict.fromkeys(map(str, refusals)):
+        print(f"Left out: {refusal}", file=sys.stderr)
+    return estimators
+
+
+def _write(comparison: "Comparison", table_path: Path, plot_path: Path) -> None:
+    from posterity.inference.result_files import write_table
+    from posterity.report.comparison_plots import plot_comparison
+
+    table = comparison.table
+    write_table(table_path, ["candidate", *table.columns], table.itertuples())
+    plot_comparison(comparison).savefig(plot_path)
+
+
+def _record(comparison: "Comparison") -> dict[str, Any]:
+    return {
+        "ranked_by": comparison.ranked_by,
+        "candidates": comparison.table.reset_index().to_dict("records"),
+        "refused": comparison.refused,
+        "exact_verdict": comparison.exact and comparison.exact.verdict.status,
+        **comparison.run,
+    }
+
+
+def _print(comparison: "Comparison") -> None:
+    from posterity.cli import terminal
+
+    shown = comparison.table[[*comparison.criteria, "verdict"]].round(3).round({"seconds": 1})
+    shown = shown.rename(columns={"coverage_error": "coverage"}).astype(object)
+    terminal.print_table(["", *shown.columns], shown.where(shown.notna(), "-").itertuples())
+    print(f"Ranked by {comparison.ranked_by}, with {comparison.run['simulations']:,} simulations.")
+    print("Lower is better. Coverage is its widest gap to the level; below zero is too narrow.")
+    if comparison.exact is not None and comparison.exact.verdict.status != "passed":
+        print(f"exact did not pass, so doubt c2st: {comparison.exact.verdict.reasons[0]}")
+    for label, reason in comparison.refused.items():
+        print(f"{label}: {reason}")

@@ -1,0 +1,103 @@
+"""From a series' coefficients to a density on a grid: the cut-off, repair, and their tuning."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from posterity.archive import storable
+from posterity.arrays import Floats
+from posterity.estimators.densities.series import basis_values, repaired
+
+_FLOOR = 1e-3
+"""The share of mass that is spread evenly, so that no point has zero density."""
+_BUMPS = (0.0, 0.01, 0.03, 0.06, 0.1, 0.15)
+_SHARPNESSES = (1.0, 0.8, 1.2, 1.5, 2.0)
+_MOST_TUNING_CELLS = 2**21
+
+
+@storable("method.flexcode.series")
+@dataclass(frozen=True)
+class UnitSeries:
+    """Σ βᵢφᵢ on the unit interval, or Σ βᵢⱼφᵢφⱼ on the unit square, with φ₀ = 1."""
+
+    basis: str
+    terms: tuple[int, ...]
+    """For each axis, the highest index that is regressed."""
+    kept: tuple[int, ...]
+    """For each axis, the highest index that the density uses."""
+    bump: float = 0.0
+    """δ: connected stretches with less mass are deleted."""
+    sharpness: float = 1.0
+    """α: the density is raised to this power."""
+
+    @property
+    def cells(self) -> int:
+        """Along each axis of the grid. A power of two, so that wavelets step at its borders."""
+        fineness = 4 if len(self.kept) == 1 else 2
+        return max(64, 1 << (fineness * (max(self.kept) + 1) - 1).bit_length())
+
+    def targets(self, unit: Floats) -> Floats:
+        """The basis at (n, axes) points, flat and without the constant. NumPy or JAX."""
+        values, *others = (self._basis(unit[:, i], terms) for i, terms in enumerate(self.terms))
+        for other in others:
+            values = (values[:, :, None] * other[:, None]).reshape(len(unit), -1)
+        return values[:, 1:]
+
+    def densities(self, coefficients: Floats) -> Floats:
+        """For each row of coefficients, a density on the grid: cells of mean 1."""
+        return self._finished(self._repaired(coefficients))
+
+    def tuned(self, coefficients: Floats, unit: Floats) -> "UnitSeries":
+        """The cut-off, then δ, then α, with the least quadratic loss at held-out points."""
+        gains = (coefficients * (coefficients - 2 * self.targets(unit))).mean(axis=0)
+        losses = np.r_[-1, gains].reshape(np.add(self.terms, 1))
+        for axis in range(losses.ndim):
+            losses = losses.cumsum(axis)
+        best = replace(self, kept=tuple(map(int, np.unravel_index(losses.argmin(), losses.shape))))
+        count = _MOST_TUNING_CELLS // best.cells ** len(self.terms)
+        grids = best._repaired(coefficients[:count])
+        for option, values in (("bump", _BUMPS), ("sharpness", _SHARPNESSES)):
+            trials = [replace(best, **{option: value}) for value in values]  # type: ignore[arg-type]
+            best = min(trials, key=lambda each: quadratic_loss(each._finished(grids), unit[:count]))
+        return best
+
+    def _basis(self, unit: Floats, terms: int) -> Floats:
+        xp = unit.__array_namespace__()
+        return xp.concat(
+            [xp.ones_like(unit)[:, None], basis_values(self.basis, unit, terms)], axis=1
+        )
+
+    def _repaired(self, coefficients: Floats) -> Floats:
+        count, middles = len(coefficients), (np.arange(self.cells) + 0.5) / self.cells
+        values = np.column_stack([np.ones(count), coefficients]).astype(np.float32)
+        values = values.reshape(count, *np.add(self.terms, 1))
+        for kept in self.kept:
+            table = self._basis(middles, kept).astype(np.float32)
+            values = np.tensordot(values[:, : kept + 1], table, axes=(1, 1))
+        return repaired(values.reshape(count, -1)).reshape(values.shape)
+
+    def _finished(self, grids: Floats) -> Floats:
+        if self.bump:
+            grids = without_bumps(grids, self.bump)
+        if self.sharpness != 1:
+            grids = grids**self.sharpness
+        scale = (1 - _FLOOR) / grids.mean(axis=tuple(range(1, grids.ndim)), keepdims=True)
+        return scale * grids + _FLOOR
+
+
+def without_bumps(grids: Floats, least: float) -> Floats:
+    """Each grid without its connected stretches of mass below `least`, but for its largest."""
+    neighbours = np.zeros((3,) * grids.ndim, bool)
+    neighbours[1] = ndimage.generate_binary_structure(grids.ndim - 1, 1)
+    labels, _ = ndimage.label(grids > 1e-9, neighbours)
+    masses = np.bincount(labels.ravel(), grids.ravel()) / grids[0].size
+    mass = masses.astype(grids.dtype)[labels] * (labels > 0)
+    largest = mass.max(axis=tuple(range(1, grids.ndim)), keepdims=True)
+    return grids * (mass >= np.minimum(least, largest))
+
+
+def quadratic_loss(grids: Floats, unit: Floats) -> float:
+    """The mean of ∫q² − 2q(z), for a grid and a point z in each row."""
+    cells = np.minimum(unit * grids.shape[1], grids.shape[1] - 1).astype(np.intp)
+    return float(np.square(grids).mean() - 2 * grids[np.arange(len(grids)), *cells.T].mean())

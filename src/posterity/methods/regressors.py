@@ -1,0 +1,119 @@
+"""scikit-learn regressors that can be saved without pickle.
+
+A file holds the regressor's class name, its settings, its seed and its training arrays. After
+loading, it is fitted again on first use.
+"""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone, is_regressor
+from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
+from sklearn.linear_model import LassoLarsIC, RidgeCV
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import SplineTransformer
+from sklearn.utils import get_tags
+
+from posterity.archive import storable
+from posterity.arrays import Floats
+from posterity.errors import InputError
+from posterity.methods.flexcode_series import UnitSeries
+
+NAMED: dict[str, Callable[[int], BaseEstimator]] = {
+    "forest": lambda n: ExtraTreesRegressor(50, min_samples_leaf=max(5, n // 1000)),
+    "neighbours": lambda n: KNeighborsRegressor(int(np.sqrt(n) / 2) + 1),
+    "boosting": lambda n: HistGradientBoostingRegressor(early_stopping=True, max_iter=50),
+    "lasso": lambda n: LassoLarsIC("aic", noise_variance=1.0),
+    "additive": lambda n: make_pipeline(
+        SplineTransformer(n_knots=12), RidgeCV(np.logspace(-3, 4, 8), alpha_per_target=True)
+    ),
+}
+"""Ready-made regressors, given the number of training pairs."""
+
+
+@storable("method.regressor.recipe")
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """One of scikit-learn's own estimators, as the name of its class and its settings."""
+
+    module: str
+    name: str
+    settings: dict[str, Any]
+
+    def build(self) -> BaseEstimator:
+        is_ours = self.module.startswith("sklearn.") and "__" not in self.module
+        kind = getattr(importlib.import_module(self.module), self.name, None) if is_ours else None
+        if not (isinstance(kind, type) and issubclass(kind, BaseEstimator)):
+            raise InputError(f"{self.module}.{self.name} is not a scikit-learn estimator")
+        # A pipeline's `memory` is a folder of pickles, which a file must not make us read.
+        settings = {key: value for key, value in self.settings.items() if key != "memory"}
+        return kind(**_each(_built, settings))
+
+
+def checked(regressor: Any, also: str) -> Any:
+    """A regressor as a user gave it, in the form that is stored. `also` is one more valid name."""
+    is_named = isinstance(regressor, str) and regressor in (also, *NAMED)
+    is_estimator = isinstance(regressor, BaseEstimator) and is_regressor(regressor)
+    if not (is_named or is_estimator or isinstance(regressor, Recipe)):
+        raise InputError(
+            f"regressor is {regressor!r}; give a scikit-learn regressor, or one of "
+            f"{', '.join([also, *NAMED])}"
+        )
+    return _described(regressor)
+
+
+def _described(value: Any) -> Any:
+    """`value` with scikit-learn's estimators as recipes. Other objects stay as they are."""
+    if not (isinstance(value, BaseEstimator) and type(value).__module__.startswith("sklearn.")):
+        return value
+    settings = _each(_described, value.get_params(deep=False))
+    return Recipe(type(value).__module__, type(value).__name__, settings)
+
+
+def _built(value: Any) -> Any:
+    return value.build() if isinstance(value, Recipe) else value
+
+
+def _each(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _each(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_each(function, item) for item in value)
+    return function(value)
+
+
+@storable("method.regressor")
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A regressor of a series' basis functions, with the data that it learns from."""
+
+    regressor: Any
+    """A name in `NAMED`, a `Recipe`, or the user's own estimator."""
+    features: Floats
+    unit: Floats
+    series: UnitSeries
+    seed: int
+
+    def predict(self, features: Floats) -> Floats:
+        """One row of coefficients for each row of features."""
+        return np.reshape(self._fitted.predict(features), (len(features), -1))
+
+    @cached_property
+    def _fitted(self) -> BaseEstimator:
+        if isinstance(self.regressor, str):
+            model = NAMED[self.regressor](len(self.features))
+        else:
+            model = clone(_built(self.regressor))
+        for key, value in model.get_params().items():
+            if key.rpartition("__")[2] == "random_state" and value is None:
+                model.set_params(**{key: self.seed})
+        last = model[-1] if isinstance(model, Pipeline) else model
+        if not get_tags(last).target_tags.multi_output:
+            model = MultiOutputRegressor(model)
+        return model.fit(self.features, self.series.targets(self.unit))
