@@ -4,10 +4,11 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
-from toy_problems import PRIOR, noisy, toy
+from toy_problems import PRIOR, CompiledToy, noisy, toy
 
 import posterity as po
 from posterity.simulation import Runner, progress, service
@@ -176,3 +177,13 @@ def test_a_slow_simulator_gets_one_estimate_of_the_total(monkeypatch, caplog):
     Runner(problem, limit=100_000, workers=1).from_prior(5)
     (message,) = caplog.messages
     assert "the 99,999 left in the budget will take about" in message
+
+
+def test_a_model_that_can_say_why_it_fails_is_asked():
+    class Model(CompiledToy):
+        def failures(self, theta, seed=0):
+            return Counter({"no steady state": len(theta)})
+
+    problem = Model(PRIOR, lambda theta, rng: theta * np.nan, [0, 0], batched=True)
+    with pytest.raises(po.InputError, match="of the first 20, 20: no steady state"):
+        Runner(problem).from_prior(100_000)

@@ -26,6 +26,7 @@ def observations(tmp_path, text, problem=NAMED, name="data.csv"):
         "y,z\n1.5,-2\n",
         "z,y\n-2,1.5",
         "1.5,-2\n",
+        "Y\tZ\n1.5\t-2\n",
         "\ufeffy,z\r\n1.5,-2\r\n\r\n,\r\n",
         '"y", "z" \n 1.5 , −2\n',
         "# y,z\n1.5e0,-2.0\n",
@@ -47,6 +48,7 @@ def test_rows_are_named_and_gaps_are_missing(tmp_path):
 def test_replicates_are_grouped_by_their_label(tmp_path):
     problem = toy(observed=np.zeros((3, 2)), replicates=True)
     assert observations(tmp_path, "1,2\n3,4\n", problem) == {"data": [[1, 2], [3, 4]]}
+    assert observations(tmp_path, ",y,z\n0,1,2\n1,3,4\n", problem) == {"data": [[1, 2], [3, 4]]}
     found = observations(tmp_path, "dataset,y,z\np,1,2\nq,3,4\np,5,6\n", problem)
     assert found == {"p": [[1, 2], [5, 6]], "q": [[3, 4]]}
 
@@ -59,7 +61,8 @@ def test_replicates_are_grouped_by_their_label(tmp_path):
         ("y,z\n1\n", "line 2: 1 cells"),
         ("y,z\n1,2,3\n", "line 2: 3 cells"),
         ('y,z\n1,"2,5"\n', "line 2, column z: '2,5' is not a number; use a decimal point"),
-        ("y;z\n1;2\n", "semicolons where commas must be"),
+        ("y;z\n1;2\n", "semicolons where commas or tabs must be"),
+        ("1,oops\n3,4\n", "line 1, column 2: 'oops' is not a number"),
         ("y,w\n1,2\n", "'w' is not among the data"),
         ("y,y\n1,2\n", "2 columns are named 'y'"),
         ("0,1\n5,6\n", "may be a header or data"),

@@ -133,9 +133,8 @@ def test_a_larger_batched_budget_only_adds_pairs(size):
     def simulator(theta, rng):
         return np.column_stack([rng.random(len(theta)), rng.random(len(theta))])
 
-    few, many = (
-        Runner(toy(simulator, batched=True), workers=1).from_prior(n) for n in (size, 9000)
-    )
+    problem = toy(simulator, batched=True)
+    few, many = (Runner(problem, workers=1).from_prior(n) for n in (size, 9000))
     assert np.array_equal(np.hstack(few), np.hstack(many)[:size])
 
 
@@ -143,7 +142,8 @@ SCRIPT = """
 import numpy as np, posterity as po, helper
 helper.SHIFT = 100.0
 prior = po.Prior({"a": po.priors.Uniform(0, 1)})
-x = po.Problem(prior, lambda t, rng: helper.simulate(t), [0]).simulate(np.zeros((300, 1)), workers=2)
+problem = po.Problem(prior, lambda t, rng: helper.simulate(t), [0])
+x = problem.simulate(np.zeros((300, 1)), workers=2)
 print(len(np.unique(x)), int(x.min()))
 """
 HELPER = """

@@ -59,6 +59,27 @@ def test_a_simulation_is_reused_only_for_the_proposal_that_asked_for_it(tmp_path
     assert np.array_equal(results[0][0], results[1][0])
 
 
+def test_a_change_of_prior_that_the_fingerprint_misses_mixes_nothing_in(tmp_path):
+    class Truncated:
+        def __init__(self, top):
+            self.top = top
+
+        def sample(self, n, seed):
+            draws = seed.standard_normal((2 * n + 50, 1))
+            return draws[draws[:, 0] < self.top][:n]
+
+        def log_prob(self, theta):
+            return -(theta[:, 0] ** 2) / 2
+
+    wide, narrow = (
+        po.Problem(po.Prior(Truncated(top), names=["a"]), shifted(0), [0]) for top in (9, 2.6)
+    )
+    assert wide.fingerprint() == narrow.fingerprint()
+    run(tmp_path, wide, 2000)
+    _, pairs = run(tmp_path, narrow, 2000)
+    assert np.array_equal(pairs[:, 0], pairs[:, 1])
+
+
 def test_likelihoods_are_stored_for_their_data(tmp_path):
     theta, reused = PRIOR.sample(10), []
     for observed in (0.0, 0.0, 1.0):

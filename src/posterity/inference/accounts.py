@@ -66,6 +66,7 @@ def _failure_findings(runner: Runner) -> list[Finding]:
     ):
         if log.failed and (kind == "simulations" or log.reasons[RETURNED_NAN] < log.failed):
             reasons = "; ".join(f"{n:,} {reason}" for reason, n in log.reasons.most_common(3))
+            reasons += log.diagnosis(runner.problem)
             message = f"{log.failed:,} of the fit's {log.calls:,} {kind} failed: {reasons}."
             advice = "The posterior gives no weight to a θ that always fails."
             if any(reason.startswith(TIMED_OUT) for reason in log.reasons):

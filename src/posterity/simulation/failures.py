@@ -2,12 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posterity.arrays import Floats, failed_rows
-from posterity.errors import InputError
 from posterity.simulation.chunks import Outcome
+
+if TYPE_CHECKING:
+    from posterity.simulation.problem import Problem
 
 RETURNED_NAN = "returned NaN"
 TIMED_OUT = "ran past the timeout"
@@ -18,14 +21,11 @@ _FIRST_CALLS = 200
 _FIRST_SLOW_CALLS = 20
 _SLOW_SECONDS = 10.0
 _FIRST_NANS = 1000
+_DIAGNOSED = 20
 
 
 def timed_out(timeout: float | None) -> str:
     return f"{TIMED_OUT} of {timeout or 0:g} s"
-
-
-class HopelessError(InputError):
-    """Nearly all of the first calls failed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +79,19 @@ class FailureLog:
             none_worked and (is_slow or is_last or self.calls >= _FIRST_NANS)
         )
 
-    def describe(self, name: str, parameters: tuple[str, ...]) -> str:
+    def describe(self, name: str, problem: "Problem") -> str:
         """One example, and the user's own traceback if there is one."""
         reason = self.reasons.most_common(1)[0][0]
         example = next((each for each in self.records if each.reason == reason), self.records[0])
-        values = ", ".join(map("{}={:.6g}".format, parameters, example.theta))
+        values = ", ".join(map("{}={:.6g}".format, problem.prior.names, example.theta))
         return (
             f"{name} failed for {self.failed:,} of {self.calls:,} θ; at {values} it "
-            f"{example.reason}\n{self.traceback}"
+            f"{example.reason}{self.diagnosis(problem)}\n{self.traceback}"
         ).strip()
+
+    def diagnosis(self, problem: "Problem") -> str:
+        """The end of a sentence: what the problem itself can say of the first failures."""
+        theta = np.array([each.theta for each in self.records[:_DIAGNOSED]])
+        causes = problem.failures(theta).most_common(3)
+        listed = "; ".join(f"{count}: {cause}" for cause, count in causes)
+        return f" (of the first {len(theta)}, {listed})" if causes else ""

@@ -23,14 +23,16 @@ _FALSE_ALARMS = 1e-6
 def read_observations(
     path: Path, shape: tuple[int, ...], names: Sequence[str] | None, replicates: bool
 ) -> dict[str, Floats]:
-    """Each row is a dataset. With `replicates`, the rows that share a label are one."""
+    """Each row is a dataset. With `replicates`, the rows of one `dataset` are one."""
     labels = None
     if path.suffix.lower() in (".npy", ".npz"):
         (array,) = _arrays(path, "x")
         rows = _shaped(path, array[None] if array.shape == shape else array, shape)
     else:
         table = read_table(path, names or ())
-        rows, labels = _shaped(path, _data_columns(table, names), shape), table.labels
+        rows = _shaped(path, _data_columns(table, names), shape)
+        # Among replicates, a row number or a subject's id does not start a new dataset.
+        labels = None if replicates and table.label_column.lower() != "dataset" else table.labels
     if np.isinf(rows).any():
         raise InputError(
             f"{path}: row {np.argwhere(np.isinf(rows))[0, 0] + 1} has an infinite value"

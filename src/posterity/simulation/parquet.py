@@ -42,8 +42,14 @@ class Segment:
 class Columns:
     """The values of a file, and by its own row numbers the reasons for failures."""
 
+    theta: Floats | None
     values: Floats
     reasons: dict[int, str]
+
+    def are_at(self, offset: int, theta: Floats) -> bool:
+        """Whether the rows from `offset` were simulated at these θ, up to rounding."""
+        rows = slice(offset, offset + len(theta))
+        return self.theta is None or np.allclose(self.theta[rows], theta, 1e-9, 0, equal_nan=True)
 
     def outcome(self, offset: int, start: int, stop: int) -> Outcome:
         part = Outcome(0, self.values, self.reasons).part(offset, offset + stop - start)
@@ -108,12 +114,14 @@ def read_spans(file: Path) -> list[tuple[str, int, int]]:
 
 def read_columns(file: Path) -> Columns:
     with _opened(file) as (source, header):
-        table = source.read(["x", "failure"], use_threads=False)
+        table = source.read(use_threads=False)
         rows = sum(stop - start for _, start, stop in header["requests"])
-        values = table["x"].combine_chunks().flatten().to_numpy().reshape(rows, *header["shape"])
+        values = _flat(table["x"]).reshape(rows, *header["shape"])
+        theta = _flat(table["theta"]).reshape(rows, -1) if "theta" in table.column_names else None
         failed = np.flatnonzero(table["failure"].is_valid().to_numpy()).tolist()
         reasons = zip(failed, table["failure"].drop_null().to_pylist(), strict=True)
-        return Columns(values, {row: reason for row, reason in reasons if reason != RETURNED_NAN})
+        stated = {row: reason for row, reason in reasons if reason != RETURNED_NAN}
+        return Columns(theta, values, stated)
 
 
 @contextmanager
@@ -135,6 +143,10 @@ def _opened(file: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
             raise
         except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
             raise DamagedError(str(error)) from error
+
+
+def _flat(column: Any) -> Floats:
+    return column.combine_chunks().flatten().to_numpy()
 
 
 def _lists(array: Floats) -> Any:

@@ -133,6 +133,10 @@ class Problem:
         """The noise-free data for each θ."""
         raise UnsupportedError("only a PEtab problem can predict without noise")
 
+    def failures(self, theta: ArrayLike, seed: Seed = 0) -> Counter[str]:
+        """How many simulations at θ fail for each reason, if the model itself can tell why."""
+        return Counter()
+
     def tightened(self) -> "Problem | None":
         """The same problem solved more accurately, if it has tolerances left to tighten."""
         return None
@@ -203,7 +207,7 @@ class Problem:
             ("log_likelihood", runner.likelihood_failures),
         ):
             if failures.traceback:
-                log.warning("%s", failures.describe(name, self.prior.names))
+                log.warning("%s", failures.describe(name, self))
         return result
 
     def _for_rows(self, function: Callable[[Floats], Floats], theta: ArrayLike) -> Floats:

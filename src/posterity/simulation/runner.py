@@ -107,7 +107,7 @@ class Runner:
         return theta, x
 
     def prior_shards(self, n: int) -> Shards:
-        """The pairs of `from_prior(n)`. Past 256 MiB they wait on disk, in parts of 64 MiB."""
+        """The pairs of `from_prior(n)`. Past 128 MiB they wait on disk, in parts of 32 MiB."""
         row_bytes = 8 * (self.problem.prior.dim + math.prod(self.problem.x_shape))
         on_disk = n * row_bytes > shards.MEMORY_BYTES
         result = Shards(on_disk, None if self._store is None else self._store.root)
@@ -215,4 +215,4 @@ class Runner:
         return self._service(self.problem.likelihood_job(), self.likelihood_failures)
 
     def _service(self, job: Job, failures: FailureLog) -> Service:
-        return Service(job, self._placement, self.problem.prior.names, failures, self._stops_early)
+        return Service(job, self._placement, self.problem, failures, self._stops_early)

@@ -11,10 +11,11 @@ import numpy as np
 from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
 from posterity.simulation.chunks import Chunk, Outcome, agree, spans
-from posterity.simulation.failures import FailureLog, HopelessError
+from posterity.simulation.failures import FailureLog
 from posterity.simulation.jobs import Job
 from posterity.simulation.local import Local
 from posterity.simulation.parquet import Segment
+from posterity.simulation.problem import Problem
 from posterity.simulation.progress import Bar, announce_total
 from posterity.simulation.schedule import Pace, Schedule
 
@@ -51,7 +52,7 @@ class Service:
 
     job: Job
     placement: Placement
-    parameters: tuple[str, ...]
+    problem: Problem
     failures: FailureLog
     stops_early: bool = True
     _backend: Any = None
@@ -59,7 +60,7 @@ class Service:
     _held_back: list[tuple["Shelf", Segment]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        row_values = math.prod(self.job.value_shape) + len(self.parameters)
+        row_values = math.prod(self.job.value_shape) + self.problem.prior.dim
         self._pace = Pace(row_values, _FIRST_COMPILED_ROWS if self.job.compiled else 0)
 
     def answer(
@@ -99,7 +100,7 @@ class Service:
 
     def refuse_if_hopeless(self, is_last: bool = False) -> None:
         if self.stops_early and self.failures.is_hopeless(is_last):
-            raise HopelessError(self.failures.describe(self.job.name, self.parameters))
+            raise InputError(self.failures.describe(self.job.name, self.problem))
 
     def _keep(self, filing: Filing, theta: Floats, outcome: Outcome) -> None:
         """Until something has worked, failures may be the machine's, and are not stored."""
@@ -107,7 +108,7 @@ class Service:
         self._held_back.append((filing.shelf, Segment(filing.name, kept, outcome)))
         while self._held_back and self.failures.failed < self.failures.calls:
             shelf, segment = self._held_back.pop(0)
-            shelf.write(segment)
+            shelf.store.keep(shelf, segment)
 
     def _verify(self, shelf: "Shelf", request: Chunk, stored: Outcome) -> None:
         """Repeat one stored call: the fingerprint cannot see files and programs that it uses."""

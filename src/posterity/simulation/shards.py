@@ -9,8 +9,8 @@ import numpy as np
 
 from posterity.arrays import Floats
 
-SHARD_BYTES = 2**26
-MEMORY_BYTES = 2**28
+SHARD_BYTES = 2**25
+MEMORY_BYTES = 2**27
 
 
 class Shards:

@@ -46,7 +46,7 @@ class Store:
         self.verified: set[str] = set()
         """The functions that have been seen to give their stored values again."""
         self._shelves: dict[str, Shelf] = {}
-        self.written = 0
+        self._kept_bytes, self._unsaved_bytes, self._unsaved_seconds = 0, 0, 0.0
         self.folder = self.root / "simulations" / parquet.short_hash(problem.fingerprint())
         with ExitStack() as stack:
             stack.enter_context(locked(self.root))
@@ -71,14 +71,21 @@ class Store:
         return self._shelves[name]
 
     def flush(self) -> None:
+        """Write all that has finished."""
         for shelf in self._shelves.values():
             shelf.flush()
+        self._unsaved_bytes, self._unsaved_seconds = 0, 0.0
 
-    def flush_if_due(self) -> None:
-        """Quick requests share a file."""
-        waiting = [item for shelf in self._shelves.values() for item in shelf.unsaved]
-        seconds = sum(item.outcome.seconds for item in waiting)
-        if seconds > _UNSAVED_SECONDS or sum(item.bytes for item in waiting) > _UNSAVED_BYTES:
+    def keep(self, shelf: "Shelf", segment: Segment) -> None:
+        """Quick requests share a file. Past 256 MiB, what is as quick to simulate is left out."""
+        is_cheap = segment.bytes > _WORTHWHILE_BYTES_A_SECOND * segment.outcome.seconds
+        if is_cheap and self._kept_bytes > _ALWAYS_KEPT_BYTES:
+            return
+        shelf.unsaved.setdefault(segment.request, []).append(segment)
+        self._kept_bytes += segment.bytes
+        self._unsaved_bytes += segment.bytes
+        self._unsaved_seconds += segment.outcome.seconds
+        if self._unsaved_seconds > _UNSAVED_SECONDS or self._unsaved_bytes > _UNSAVED_BYTES:
             self.flush()
 
     def _refuse_other_problems(self) -> None:
@@ -96,7 +103,7 @@ class Shelf:
 
     def __init__(self, store: Store, folder: Path) -> None:
         self.store, self.folder = store, folder
-        self.unsaved: list[Segment] = []
+        self.unsaved: dict[str, list[Segment]] = {}
         self._places: dict[str, list[_Place]] = defaultdict(list)
         self._open: tuple[Path | None, parquet.Columns | None] = None, None
         files = sorted(each for each in folder.glob("*.parquet") if each.stem.isdecimal())
@@ -108,15 +115,18 @@ class Shelf:
                 _set_aside(file, error)
 
     def read(self, name: str, request: Chunk, timeout: float | None) -> Iterator[Outcome]:
-        """What is stored of a request, each row once, as flat rows."""
-        if any(segment.request == name for segment in self.unsaved):
+        """What is stored of a request, each row once."""
+        if name in self.unsaved:
             self.flush()
         wanted = np.ones(len(request.theta), dtype=bool)
         for place in reversed(self._places.get(name, ())):
             start, stop = _shared_calls(place, request)
             if start >= stop or (columns := self._columns(place.file)) is None:
                 continue
-            stored = columns.outcome(place.offset + start - place.start, start, stop)
+            offset = place.offset + start - place.start
+            if not columns.are_at(offset, request.part(start, stop).theta):
+                continue
+            stored = columns.outcome(offset, start, stop)
             usable = wanted[start - request.start : stop - request.start].copy()
             for row, reason in stored.reasons.items():
                 if reason.startswith(TIMED_OUT) and reason != timed_out(timeout):
@@ -125,26 +135,19 @@ class Shelf:
             wanted[start - request.start : stop - request.start] &= ~usable
             yield from (stored.part(*span) for span in spans(usable, start))
 
-    def write(self, segment: Segment) -> None:
-        """Past 256 MiB, leave out what is nearly as quick to simulate again as to read."""
-        is_cheap = segment.bytes > _WORTHWHILE_BYTES_A_SECOND * segment.outcome.seconds
-        if not is_cheap or self.store.written < _ALWAYS_KEPT_BYTES:
-            self.store.written += segment.bytes
-            self.unsaved.append(segment)
-            self.store.flush_if_due()
-
     def flush(self) -> None:
         if not self.unsaved:
             return
         file = self.folder / f"{self._count + 1:08d}.parquet"
+        segments = [each for request in self.unsaved.values() for each in request]
         try:
-            listed = parquet.write(file, self.unsaved, self.store.problem.prior.names)
+            listed = parquet.write(file, segments, self.store.problem.prior.names)
         except OSError as error:
             raise OSError(
                 error.errno,
                 f"cannot write {file} ({error}); the same command resumes once there is room",
             ) from error
-        self._count, self.unsaved = self._count + 1, []
+        self._count, self.unsaved = self._count + 1, {}
         self._index(file, listed)
 
     def _index(self, file: Path, listed: list[tuple[str, int, int]]) -> None:

@@ -4,7 +4,7 @@ import csv
 import math
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -19,7 +19,7 @@ MAX_VALUES = 2**28
 LABEL_COLUMNS = ("dataset", "id", "name", "")
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
-_SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", " ": "spaces"}
+_OTHER_SEPARATORS = {";": "semicolons", "|": "bars", " ": "spaces"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Table:
     values: Floats
     names: list[str] | None = None
     labels: list[str] | None = None
+    label_column: str = ""
 
 
 def read_table(path: Path, expected: Collection[str] = ()) -> Table:
@@ -37,6 +38,7 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
 
     A column named dataset, id or name labels the rows, unless that name is expected.
     """
+    expected = frozenset(expected)
     if not path.is_file():
         raise InputError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
     is_parquet = path.suffix.lower() in (".parquet", ".pq")
@@ -58,12 +60,17 @@ def _is_label(name: str, expected: Collection[str]) -> bool:
     return name not in expected and (name.lower() in LABEL_COLUMNS or name.startswith("__index"))
 
 
+def _best_label(names: Iterable[str]) -> str:
+    order = {name: at for at, name in enumerate(LABEL_COLUMNS)}
+    return min(names, key=lambda name: order.get(name.lower(), len(order)), default="")
+
+
 def _read_parquet(path: Path, expected: Collection[str]) -> Table:
     """A column of lists, such as `x`, becomes the columns x[0], x[1] and so on."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    names, columns, labels, name = [], [np.empty((0, 0))], None, None
+    names, labels, name = [], {}, None
     try:
         file = pq.ParquetFile(path)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -73,7 +80,7 @@ def _read_parquet(path: Path, expected: Collection[str]) -> Table:
         columns = [np.empty((len(table), 0))]
         for name, column in zip(table.column_names, table.columns, strict=True):
             if _is_label(name, expected):
-                labels = labels or [str(label) for label in column.to_pylist()]
+                labels[name] = [str(label) for label in column.to_pylist()]
             elif pa.types.is_nested(column.type):
                 columns.append(np.stack(column.to_numpy()).astype(np.float64))
                 names += [f"{name}[{at}]" for at in range(columns[-1].shape[1])]
@@ -85,7 +92,8 @@ def _read_parquet(path: Path, expected: Collection[str]) -> Table:
     except (pa.ArrowException, OSError, TypeError, ValueError) as error:
         place = "not a Parquet file" if name is None else f"column {name}"
         raise InputError(f"{path}: {place}: {error}") from None
-    return Table(path, np.hstack(columns), names, labels)
+    chosen = _best_label(labels)
+    return Table(path, np.hstack(columns), names, labels.get(chosen), chosen)
 
 
 def _read_text(path: Path, expected: Collection[str]) -> Table:
@@ -95,28 +103,35 @@ def _read_text(path: Path, expected: Collection[str]) -> Table:
     if not _is_header(path, header, expected):
         rows = [_numbers(path, *row, len(first), None) for row in chain([(line, first)], lines)]
         return Table(path, np.array(rows))
+    # Names that differ only in letter case are left as they are.
+    folded = Counter(name.lower() for name in expected)
+    spelling = {name.lower(): name for name in expected if folded[name.lower()] == 1}
+    header = [spelling.get(name.lower(), name) for name in header]
     while not header[-1]:
         header.pop()
     label_at = [at for at, name in enumerate(header) if _is_label(name, expected)]
     if "" in header[1:]:
         raise InputError(f"{path}, line {line}: column {header.index('', 1) + 1} has no name")
+    chosen = _best_label(header[at] for at in label_at)
+    chosen_at = [at for at in label_at if header[at] == chosen][:1]
     values, labels = array("d"), []
     for line, cells in lines:
-        labels += [cells[at] for at in label_at[-1:] if at < len(cells)]
+        labels += [cells[at] for at in chosen_at if at < len(cells)]
         for at in label_at:
             cells[at : at + 1] = ["0"]
         values.extend(_numbers(path, line, cells, len(header), header))
         refuse_too_many(path, len(values))
     table = np.frombuffer(values).reshape(-1, len(header))
     names = [name for at, name in enumerate(header) if at not in label_at]
-    return Table(path, np.delete(table, label_at, axis=1), names, labels or None)
+    return Table(path, np.delete(table, label_at, axis=1), names, labels or None, chosen)
 
 
 def _filled_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    separator = _separator(path)
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
         try:
+            separator = "\t" if "\t" in next((each for each in file if each.strip()), "") else ","
+            file.seek(0)
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
             for cells in reader:
                 if any(stripped := [cell.strip() for cell in cells]):
                     yield reader.line_num, stripped
@@ -126,19 +141,22 @@ def _filled_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
             raise InputError(f"{path}, line {reader.line_num}: {error}") from None
 
 
-def _separator(path: Path) -> str:
-    return "\t" if path.suffix.lower() in (".tsv", ".tab", ".txt") else ","
-
-
 def _is_header(path: Path, cells: list[str], expected: Collection[str]) -> bool:
     if len(cells) == 1 and cells[0] not in expected:
-        for mark, word in _SEPARATORS.items():
+        for mark, word in _OTHER_SEPARATORS.items():
             if mark in cells[0] and (mark != " " or _number(cells[0].split()[0]) is not None):
-                wanted = _SEPARATORS[_separator(path)]
-                raise InputError(f"{path}: the first line has {word} where {wanted} must be")
-    counting = [str(at) for at in range(len(cells))]
-    if any(_number(cell) is None for cell in cells) or (cells and set(cells) <= set(expected)):
+                raise InputError(f"{path}: the first line has {word} where commas or tabs must be")
+    named = [cell for cell in cells if not _is_label(cell, expected)]
+    is_text = [_number(cell) is None or cell in expected for cell in named]
+    # Text among numbers is a slip in the first row of data, unless it is a name that we know.
+    is_known = any(_number(cell) is None and cell in expected for cell in cells)
+    if (
+        (named and all(is_text))
+        or is_known
+        or any(cell and _is_label(cell, expected) for cell in cells)
+    ):
         return True
+    counting = [str(at) for at in range(len(cells))]
     if len(cells) > 1 and cells in (counting, ["", *counting[:-1]]):
         raise InputError(
             f"{path}: the first line counts from 0, so it may be a header or data; "
@@ -158,7 +176,10 @@ def _numbers(
     path: Path, line: int, cells: list[str], width: int, header: list[str] | None
 ) -> list[float]:
     if len(cells) < width or any(cells[width:]):
-        raise InputError(f"{path}, line {line}: {len(cells)} cells, but the first line has {width}")
+        raise InputError(
+            f"{path}, line {line}: {len(cells)} cells, but the first line has {width}; "
+            "only a header may stand above the numbers"
+        )
     try:
         return list(map(float, cells[:width]))
     except ValueError:

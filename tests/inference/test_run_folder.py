@@ -1,0 +1,60 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from toy_problems import Counting, noisy, toy
+
+import posterity as po
+from posterity.inference import infer
+from posterity.simulation import Store
+
+QUICK = {"method": "abc-rejection", "simulations": 2000, "check_simulations": 0, "workers": 1}
+
+
+def test_finished_results_are_replaced_only_when_asked(tmp_path):
+    problem = toy(Counting(), version="1")
+    po.infer(problem, out=tmp_path, **QUICK)
+    before = (tmp_path / "draws.tsv").read_text()
+    with pytest.raises(po.InputError, match="holds finished results"):
+        po.infer(problem, out=tmp_path, **QUICK | {"seed": 1})
+    assert (tmp_path / "draws.tsv").read_text() == before
+
+    larger = po.infer(problem, out=tmp_path, overwrite=True, **QUICK | {"simulations": 3000})
+    assert (problem.simulator.rows, larger.run["counts"]["reused_simulations"]) == (3000, 2000)
+    other = po.infer(problem, out=tmp_path, overwrite=True, **QUICK | {"method": "abc-smc"})
+    assert other.run["counts"]["reused_simulations"] > 0
+
+
+def test_someone_elses_file_is_not_overwritten(tmp_path):
+    (tmp_path / "summary.tsv").write_text("mine")
+    with pytest.raises(po.InputError, match=r"summary\.tsv"):
+        po.infer(toy(), out=tmp_path, **QUICK)
+
+
+def test_a_run_that_ends_while_writing_its_results_resumes(tmp_path, monkeypatch):
+    def write_one_file(folder, posterior):
+        (folder / "draws.tsv").write_text("")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(infer, "write_results", write_one_file)
+        po.infer(toy(), out=tmp_path, **QUICK)
+    assert po.infer(toy(), out=tmp_path, **QUICK).run["counts"]["reused_simulations"] == 2000
+
+
+def test_a_folder_in_use_is_refused(tmp_path):
+    with Store(tmp_path, toy()), pytest.raises(po.InputError, match="another run"):
+        po.infer(toy(), out=tmp_path, overwrite=True, **QUICK)
+
+
+def test_failures_are_listed_with_their_theta(tmp_path):
+    problem = toy(lambda theta, rng: noisy(theta, rng) if theta[0] < 0.9 else 1 / 0)
+    posterior = po.infer(problem, out=tmp_path, **QUICK)
+    failures = pd.read_csv(tmp_path / "failures.tsv", sep="\t")
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert len(failures) == record["counts"]["failed_simulations"] == pytest.approx(200, abs=45)
+    assert np.all(failures.a >= 0.9)
+    assert record["failures"]["reasons"] == failures.reason.value_counts().to_dict()
+    assert "1 / 0" in record["failures"]["traceback"]
+    assert any("raised ZeroDivisionError" in note for note in posterior.verdict.notes)
