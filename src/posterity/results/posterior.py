@@ -76,24 +76,21 @@ class Posterior:
 
     def to_arviz(self, n: int = DRAWS, seed: Seed = 0) -> "xr.DataTree":
         """`n` draws as one chain, with prior draws and the data, in ArviZ's layout."""
-        import xarray as xr
+        from arviz_base import from_dict
 
-        def group(theta: Floats) -> xr.Dataset:
-            variables = zip(map(_netcdf_name, self.names), theta.T[:, None], strict=True)
-            return xr.Dataset(
-                {name: (("chain", "draw"), values) for name, values in variables},
-                coords={"chain": [0], "draw": np.arange(n)},
-                attrs={"inference_library": "posterity", "method": self.method},
-            )
+        def chain(theta: Floats) -> dict[str, Floats]:
+            return dict(zip(map(_netcdf_name, self.names), theta.T[:, None], strict=True))
 
-        groups = {"posterior": group(self.sample(n, seed))}
-        groups["posterior"].attrs["verdict"] = self.verdict.status
+        groups = {"posterior": chain(self.sample(n, seed))}
         if self.prior is not None:
-            groups["prior"] = group(self.prior.sample(n, generator(seed, "prior")))
+            groups["prior"] = chain(self.prior.sample(n, generator(seed, "prior")))
         if self.observed is not None:
-            axes = [f"x_dim_{axis}" for axis in range(self.observed.ndim)]
-            groups["observed_data"] = xr.Dataset({"x": (axes, self.observed)})
-        return xr.DataTree.from_dict(groups)
+            groups["observed_data"] = {"x": self.observed}
+        tree = from_dict(groups, sample_dims=["chain", "draw"])
+        tree["posterior"].attrs.update(
+            inference_library="posterity", method=self.method, verdict=self.verdict.status
+        )
+        return tree
 
     def save(self, path: str | Path) -> None:
         """Write a file for `posterity.load_posterior`."""

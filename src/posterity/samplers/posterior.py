@@ -24,6 +24,8 @@ from posterity.samplers.weights import pareto_k
 FEWEST_EVALUATIONS = 500
 _POOL = 10_000
 _MOST_SEARCHES = 24
+_SEARCHES_IF_HARD = 4
+"""Where no proposal fits the posterior, two searches are too likely to share a blind spot."""
 _FINISHING_SHARE = 0.25
 _ADVICE = "Raise simulations, the limit on likelihood evaluations, or narrow the prior."
 
@@ -90,7 +92,11 @@ class _Sampler:
     def _searches_agree(self) -> bool:
         best = max(sample.log_evidence for sample in self.searches)
         found_most = self.searches[-1].log_evidence > best - 2 * EVIDENCE_TOLERANCE
-        return found_most and self._agreement().status == "passed"
+        return found_most and self._searched_enough() and self._agreement().status == "passed"
+
+    def _searched_enough(self) -> bool:
+        is_hard = any(sample.temperatures > 1 for sample in self.searches)
+        return not is_hard or len(self.searches) >= _SEARCHES_IF_HARD
 
     def _finish(self) -> Sample:
         """Fresh draws from a proposal that covers what every search found."""
@@ -105,7 +111,13 @@ class _Sampler:
     def _fit(self, sample: Sample) -> Fit:
         prior, log_likelihood = self.target.prior, self.target.log_likelihood
         u = distinct_draws(sample, self.target, self.pool_size, self.rng)
-        findings = (self._agreement(sample), _weights_finding(sample))
+        findings = [self._agreement(sample), _weights_finding(sample)]
+        if findings[0].status == "passed" and not self._searched_enough():
+            message = (
+                f"The posterior is hard to explore, and only {len(self.searches)} searches fitted "
+                "within the limit. They agree, but may have missed the same mode."
+            )
+            findings[0] = Finding("agreement", "doubtful", message, _ADVICE, findings[0].values)
         error = sample.error
         if sample.temperatures > 1 or findings[0].status != "passed":
             # The formula assumes perfect mixing; the scatter between runs does not.
@@ -136,7 +148,7 @@ class _Sampler:
             "temperatures_from_proposal": sample.temperatures,
         }
         pool = Pool(prior.from_real(u), more, density)
-        return Fit(pool, sample.log_evidence, error, findings, details=details)
+        return Fit(pool, sample.log_evidence, error, tuple(findings), details=details)
 
     def _unfinished_fit(self, stage: Stage | None) -> Fit:
         """Whatever the first search had reached, so that the user sees where it was going."""
