@@ -1,6 +1,7 @@
 """The Python blocks of each page run in order, in one namespace and an empty folder."""
 
 import re
+import runpy
 import sys
 import types
 from pathlib import Path
@@ -35,3 +36,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", text_of(page), flags=re.DOTALL)
     assert [link for link in LINK.findall(prose) if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_is_up_to_date():
+    builder = runpy.run_path(str(ROOT / "docs" / "build_reference.py"))
+    assert builder["page"]() == text_of(builder["PAGE"]), "run python docs/build_reference.py"
