@@ -81,7 +81,15 @@ def test_a_state_cannot_fill_a_placeholder():
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"rtol": 0}, {"atol": 0}, {"atol": math.nan}, {"threads": 0}, {"inputs": [[1]]}]
+    "arguments",
+    [
+        {"rtol": 0},
+        {"atol": 0},
+        {"atol": math.nan},
+        {"threads": 0},
+        {"max_steps": 0},
+        {"inputs": [[1]]},
+    ],
 )
 def test_bad_arguments_are_named(arguments):
     with pytest.raises(InputError, match=next(iter(arguments))):

@@ -103,3 +103,8 @@ def test_what_is_no_propensity_is_refused(reaction, more, message):
 def test_a_steady_state_is_refused():
     with pytest.raises(UnsupportedError, match="steady state"):
         counts(network({"x": 5}, [DEATH]), [math.inf])
+
+
+def test_a_model_in_moles_is_refused():
+    with pytest.raises(InputError, match=r"no molecules \('x' has 1e-09\)"):
+        counts(network({"x": 1e-9}, [DEATH]), [1])

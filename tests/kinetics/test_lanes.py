@@ -114,13 +114,13 @@ def test_machine_code_is_cached_and_a_damaged_cache_is_rebuilt(solver, monkeypat
 
 def test_memory_does_not_grow_with_the_batch():
     solver = time_course(ode({"x": 1, "k": 1}, x="-k * x"), ["x"], np.arange(10) / 100, ["k"])
-    inputs = np.ones((200_000, 1))
+    inputs = np.ones((400_000, 1))
     solver.run(inputs[:1])
     tracemalloc.start()
-    values, _ = solver.run(inputs)
+    values, status = solver.run(inputs)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < values.nbytes + 30 * len(inputs)
+    assert peak < values.nbytes + status.nbytes + 2e6
 
 
 def test_an_empty_batch(solver):

@@ -152,3 +152,10 @@ def test_steady_state_waits_for_a_later_input():
 def test_no_steady_state(rates):
     periods = [Period(-math.inf), Period(0.0)]
     assert outcome(ode({"x": 1, "y": 0}, **rates), [1], periods) == Status.NO_STEADY_STATE
+
+
+def test_the_limit_on_steps_can_be_raised():
+    solver = time_course(ode({"x": 1, "y": 0}, x="y", y="-x"), ["x"], [20_000])
+    assert solver.run(NO_INPUTS)[1][0] == Status.TOO_MANY_STEPS
+    values, _ = solver.run(NO_INPUTS, max_steps=10**6)
+    assert values.item() == pytest.approx(math.cos(20_000), abs=0.01)

@@ -55,7 +55,7 @@ class Expr:
         return apply("neg", self)
 
     def __repr__(self) -> str:
-        return {"symbol": self.name, "number": repr(self.value)}.get(self.op, f"{self.op}(…)")
+        return {"symbol": self.name, "number": repr(self.value)}.get(self.op, f"{self.op}(...)")
 
 
 Formula: TypeAlias = Expr | float | str

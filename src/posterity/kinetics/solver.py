@@ -69,18 +69,22 @@ class Solver:
         atol: float | None = None,
         threads: int = 1,
         seeds: np.ndarray | None = None,
+        max_steps: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Values (rows, readings, formulas) and a `Status` for each row of inputs.
 
         A row that fails is all NaN. Stochastic dynamics need `seeds`, an integer for each row.
+        `max_steps` replaces `MOST_STEPS` or `MOST_JUMPS`.
         """
-        return self._solve(inputs, rtol, atol, threads, seeds)[:2]
+        return self._solve(inputs, self._settings(rtol, atol, max_steps), threads, seeds)
 
     def steps(
         self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None
     ) -> np.ndarray:
         """How many steps or jumps each row of inputs takes, rejected ones included."""
-        return self._solve(inputs, rtol, atol, 1, np.arange(len(inputs)))[2]
+        counts = np.empty(len(inputs), np.int64)
+        self._solve(inputs, self._settings(rtol, atol, None), 1, np.arange(len(inputs)), counts)
+        return counts
 
     def cost(
         self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None
@@ -98,24 +102,25 @@ class Solver:
     def _solve(
         self,
         inputs: np.ndarray,
-        rtol: float | None,
-        atol: float | None,
+        settings: dict[int, float],
         threads: int,
         seeds: np.ndarray | None,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        counts: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
         inputs = np.asarray(inputs, np.float64)
         if inputs.ndim != 2 or inputs.shape[1] != len(self._schedule.inputs):
             raise InputError(f"inputs must have shape (n, {len(self.inputs)}), not {inputs.shape}")
         if threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
-        n, engine = len(inputs), self._engine
-        settings, row_seeds = self._settings(rtol, atol), self._seeds(seeds, n)
+        n, engine, row_seeds = len(inputs), self._engine, self._seeds(seeds, len(inputs))
         values = np.empty((n, self._schedule.n_readings, self._schedule.n_formulas))
-        status, steps = np.empty((2, n), np.int64)
+        status = np.empty(n, np.int64)
 
         def solve(rows: slice) -> None:
-            outcome = engine.solve(inputs[rows], row_seeds[rows], values[rows], settings)
-            status[rows], steps[rows] = outcome
+            own_seeds = np.ascontiguousarray(row_seeds[rows], np.uint64)
+            status[rows], steps = engine.solve(inputs[rows], own_seeds, values[rows], settings)
+            if counts is not None:
+                counts[rows] = steps
 
         chunks = _chunks(n, engine.chunk_rows, engine.width, threads)
         if threads == 1 or len(chunks) < 2:
@@ -123,7 +128,7 @@ class Solver:
         else:
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(solve, chunks))
-        return values, status, steps
+        return values, status
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """All of the solver, free of pickle and the same on every CPU."""
@@ -150,23 +155,27 @@ class Solver:
     def _engine(self) -> Engine:
         return Engine(self._dynamics, self._schedule)
 
-    def _settings(self, rtol: float | None, atol: float | None) -> dict[int, float]:
+    def _settings(
+        self, rtol: float | None, atol: float | None, max_steps: int | None
+    ) -> dict[int, float]:
         rtol, atol = RTOL if rtol is None else rtol, ATOL if atol is None else atol
         if not 1e-14 <= rtol < 1:
             raise InputError(f"rtol must be at least 1e-14 and below 1, not {rtol}")
         if not 0 < atol < math.inf:
             raise InputError(f"atol must be positive and finite, not {atol}")
-        steps = (
+        if max_steps is not None and not 1 <= max_steps < math.inf:
+            raise InputError(f"max_steps must be at least 1 and finite, not {max_steps}")
+        steps = max_steps or (
             MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / rtol, 1) ** 0.25
         )
         return {Register.RTOL: rtol, Register.ATOL: atol, Register.STEP_LIMIT: steps}
 
     def _seeds(self, seeds: np.ndarray | None, n: int) -> np.ndarray:
         if seeds is None and not self._dynamics.stochastic:
-            return np.zeros(n, np.uint64)
+            return np.broadcast_to(0, n)
         if seeds is None or np.shape(seeds) != (n,):
             raise InputError(f"seeds must hold an integer for each of the {n} rows")
-        return np.ascontiguousarray(seeds, np.uint64)
+        return np.asarray(seeds)
 
 
 def _chunks(n: int, most_rows: int, width: int, threads: int) -> list[slice]:

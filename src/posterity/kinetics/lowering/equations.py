@@ -29,6 +29,7 @@ class Equations:
 
     `starts` goes the other way: each variable by the model's symbols, at the start of a period.
     `computed` defines the symbols that are never set, and `rates` the states' derivatives.
+    `counted` has the amount of each species that is kept as a whole number.
     """
 
     def __init__(self, model: Model, *, stochastic: bool) -> None:
@@ -41,6 +42,7 @@ class Equations:
         self._check_symbols()
 
         self.starts = {symbol(name): symbol(name) for name in model.initial}
+        self.counted: dict[str, Expr] = {}
         self._rescaled: dict[str, tuple[Expr, Expr]] = {}
         for name in model.species:
             self._choose_variable(name)
@@ -64,8 +66,7 @@ class Equations:
             if name in self._rescaled:
                 size = self.meaning(self.model.species[name].compartment)
                 value = value * size / self._rescaled[name][1]
-            counted = self.stochastic and name in self._fluxes
-            result[self.variable(name)] = _rounded(value) if counted else value
+            result[self.variable(name)] = _rounded(value) if name in self.counted else value
         # Resizing keeps amounts, also where a rate rule makes the concentration the variable.
         for name in self.model.rates:
             species = self.model.species.get(name)
@@ -76,19 +77,20 @@ class Equations:
         return result
 
     def _choose_variable(self, name: str) -> None:
-        species = self.model.species[name]
-        counted = self.stochastic and name in self._fluxes
-        if species.is_amount or name in self.model.rules or name in self.model.rates:
-            if counted:
-                self.starts[symbol(name)] = _rounded(symbol(name))
-        elif counted or species.compartment in self._resizing:
-            variable, size = symbol(f"the amount of {name}"), symbol(species.compartment)
-            scale = ONE if counted else symbol(f"the first size of {species.compartment}")
+        species, value = self.model.species[name], symbol(name)
+        variable, size = symbol(f"the amount of {name}"), symbol(species.compartment)
+        is_own_variable = species.is_amount or name in self.model.rules or name in self.model.rates
+        if self.stochastic and name in self._fluxes:
+            self.counted[name] = value if species.is_amount else value * size
+            if not is_own_variable:
+                self._rescaled[name] = (variable, ONE)
+            del self.starts[value]
+            self.starts[self.variable(name)] = _rounded(self.counted[name])
+        elif not is_own_variable and species.compartment in self._resizing:
+            scale = symbol(f"the first size of {species.compartment}")
             self._rescaled[name] = (variable, scale)
-            value = self.starts.pop(symbol(name))
-            self.starts |= (
-                {variable: _rounded(value * size)} if counted else {variable: value, scale: size}
-            )
+            del self.starts[value]
+            self.starts |= {variable: value, scale: size}
 
     def _unit(self, name: str) -> Expr:
         """The amount for which a species' variable is 1."""

@@ -10,7 +10,16 @@ from dataclasses import dataclass, field
 
 from posterity.errors import InputError
 from posterity.kinetics.design import Design, Period
-from posterity.kinetics.expressions import NAN, TIME, Expr, as_expr, number, substitute, symbol
+from posterity.kinetics.expressions import (
+    NAN,
+    TIME,
+    ZERO,
+    Expr,
+    as_expr,
+    number,
+    substitute,
+    symbol,
+)
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.scales import scales
 from posterity.kinetics.lowering.scope import Scope
@@ -80,7 +89,9 @@ class Timeline:
     def _first(self, period: Period) -> dict[Expr, Expr]:
         formulas = substitute([as_expr(value) for value in period.changes.values()], self.given)
         changes = dict(zip(map(symbol, period.changes), formulas, strict=True))
-        values = self._start_values(self._initial | self.given | changes, period)
+        scope = self._scope(self._initial | self.given | changes, period)
+        _require_molecules({name: scope(a) for name, a in self._equations.counted.items()})
+        values = self._start_values(scope)
         values |= self._system.events.memory
         return values | scales({state: values[state] for state in self._system.rates})
 
@@ -90,10 +101,12 @@ class Timeline:
         meaning = self._equations.meaning
         symbols = {s: old(meaning(period.changes.get(s.name, s))) for s in self._initial}
         memory = {variable: ends[variable] for variable in self._system.events.memory}
-        return {**before.values, **self._start_values(symbols, period), **memory}
+        return {**before.values, **self._start_values(self._scope(symbols, period)), **memory}
 
-    def _start_values(self, symbols: dict[Expr, Expr], period: Period) -> dict[Expr, Expr]:
-        scope = Scope(symbols | self._equations.computed | {TIME: number(_clock(period))})
+    def _scope(self, symbols: dict[Expr, Expr], period: Period) -> Scope:
+        return Scope(symbols | self._equations.computed | {TIME: number(_clock(period))})
+
+    def _start_values(self, scope: Scope) -> dict[Expr, Expr]:
         return {variable: scope(start) for variable, start in self._equations.starts.items()}
 
     def _segment(
@@ -109,6 +122,17 @@ class Timeline:
             times = set() if stop is None else {stop}
             self._segments[key] = Segment(level, start, stop, loaded, ends, times)
         return self._segments[key]
+
+
+def _require_molecules(amounts: Mapping[str, Expr]) -> None:
+    """A model in moles would round to nothing, and silently stay there."""
+    present = {name: amount for name, amount in amounts.items() if amount is not ZERO}
+    if present and all(a.op == "number" and a.value < 0.5 for a in present.values()):
+        name = next(iter(present))
+        raise InputError(
+            f"every initial amount rounds to no molecules ('{name}' has {present[name].value:g}): "
+            "stochastic dynamics take one unit of substance as one molecule"
+        )
 
 
 def _clock(period: Period) -> float:
