@@ -139,10 +139,13 @@ def test_a_larger_batched_budget_only_adds_pairs(size):
 
 
 SCRIPT = """
-import numpy as np, posterity as po, helper
+import functools, numpy as np, posterity as po, helper
+@functools.cache
+def zero(depth):
+    return depth and zero(depth - 1)
 helper.SHIFT = 100.0
 prior = po.Prior({"a": po.priors.Uniform(0, 1)})
-problem = po.Problem(prior, lambda t, rng: helper.simulate(t), [0])
+problem = po.Problem(prior, lambda t, rng: helper.simulate(t) + zero(3), [0])
 x = problem.simulate(np.zeros((300, 1)), workers=2)
 print(len(np.unique(x)), int(x.min()))
 """

@@ -1,5 +1,6 @@
 """Packs a job so that another process runs it just as this one would."""
 
+import functools
 import io
 import marshal
 import pickle
@@ -8,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -18,6 +19,7 @@ from posterity.simulation.contents import is_users_file, module_file
 from posterity.simulation.jobs import Job
 from posterity.simulation.streams import GLOBAL_GENERATORS
 
+_CACHED = type(functools.cache(print))
 _packing = threading.Lock()
 
 
@@ -94,11 +96,22 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, CodeType):
             # cloudpickle would drop the file's name, which tracebacks need.
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, _CACHED) and _is_users_function(value.__wrapped__):
+            # By name, a worker could not find one that a script or a notebook defines.
+            return _cached, (value.__wrapped__, value.cache_parameters())
         # A global generator stays the global one, also inside a frozen SciPy distribution.
         for position, generator in enumerate(GLOBAL_GENERATORS):
             if value is generator:
                 return _global_generator, (position,)
         return super().reducer_override(value)
+
+
+def _is_users_function(function: Any) -> bool:
+    return isinstance(function, FunctionType) and is_users_file(function.__code__.co_filename)
+
+
+def _cached(function: Any, options: dict[str, Any]) -> Any:
+    return functools.lru_cache(**options)(function)
 
 
 def _global_generator(position: int) -> Any:
