@@ -23,7 +23,7 @@ class AbcMcmc(Abc):
     the tolerance and the accepted draws that they start from. `Abc` has the other options.
 
     Args:
-        chains: How many; by default, the root of the number of datasets.
+        chains: How many; by default, 1.5 times the root of the number of datasets.
         jumps: The share of proposals drawn from a mixture fitted in the warm-up. The rest are
             random-walk steps, and 0 gives the classic chain.
     """
@@ -39,8 +39,8 @@ class AbcMcmc(Abc):
         check_number(self, "jumps", 0, 1)
 
     def accept(self, datasets: Datasets, region: Region, rng: np.random.Generator) -> Accepted:
-        size = self.chains or root_share(datasets, 1)
+        size = self.chains or root_share(datasets, 1.5)
         datasets.require(3 * size, f"{self.name} with {size:,} chains")
         refill = ResampleMove(datasets, region, size, _WARM_UP_JUMPS, rng, last_jumps=self.jumps)
-        wanted = root_share(datasets, 12)
+        wanted = root_share(datasets, 6)
         return descend(datasets, region, refill, size=size, share=0.5, wanted=wanted)

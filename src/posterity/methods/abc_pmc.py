@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.archive import storable
-from posterity.methods.abc.adjustment import modes
 from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.datasets import Datasets
+from posterity.methods.abc.mixtures import fit_normals, modes
 from posterity.methods.abc.options import check_count, check_number
 from posterity.methods.abc.region import Region
 from posterity.methods.abc.search import Accepted, descend
 from posterity.samplers.metropolis import Particles
-from posterity.samplers.mixture import StudentMixture, fit_mixture
+from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.weights import normalised, resample
 
 _MOST_BATCHES = 20_000
@@ -63,8 +63,7 @@ def _perturbation(run: Particles, spread: float, rng: np.random.Generator) -> St
     """Σⱼ wⱼ k(· | θⱼ): pick an ancestor by weight, and add normal noise."""
     factors = np.empty((len(run), run.u.shape[1], run.u.shape[1]))
     for rows in modes(run.u):
-        mode = fit_mixture(run.u[rows], rng, log_weights=run.log_weights[rows], components=1)
-        factors[rows] = np.sqrt(spread) * mode.factors[0]
+        factors[rows] = np.sqrt(spread) * fit_normals(run[rows], 1, rng).factors[0]
     # Thinning bounds the cost of the weights, which is otherwise quadratic.
     ancestors, copies = np.unique(
         resample(run.log_weights, _MOST_ANCESTORS, rng), return_counts=True

@@ -1,6 +1,7 @@
 """Bayesian synthetic likelihood."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from posterity.errors import InputError
 from posterity.methods.abc import findings, synthetic
 from posterity.methods.abc.base import Summarising, root_share
 from posterity.methods.abc.datasets import Datasets
+from posterity.methods.abc.mixtures import fit_guides
 from posterity.methods.abc.options import check_choice, check_count, check_number
 from posterity.methods.abc.region import Region
 from posterity.methods.abc.smoothing import smooth
@@ -18,7 +20,7 @@ from posterity.methods.abc.summaries import Scaled, Summary
 from posterity.methods.abc_smc import AbcSmc
 from posterity.methods.base import Context
 from posterity.results import Finding, Fit
-from posterity.samplers.metropolis import RUNS, Chains, Particles, fit_guides
+from posterity.samplers.metropolis import RUNS, Chains, Particles
 from posterity.simulation import Problem
 
 _FEWEST_DATASETS = 1000
@@ -27,7 +29,8 @@ _PROBES = 4
 """How many posterior draws the tuning and the normality check each simulate at."""
 _NOISE = 1.5
 """The standard deviation to aim for in the log likelihood's estimate."""
-_JUMPS = 0.7
+_JUMPS = 0.8
+_WIDER = 1.15
 _FEWEST_STEPS = 4
 _MOST_SWEEPS = 20_000
 _MOST_TOP_UPS = 4
@@ -129,7 +132,7 @@ class Bsl(Summarising):
                 f"simulations: {count} chains at {estimate.n * datasets.cost:,} simulations a step "
                 "use up this budget at once; raise it, or use fewer summaries or shrinkage"
             )
-        guides, states = fit_guides(start, rng), start.resampled(count, rng)
+        guides, states = fit_guides(start, _WIDER, rng), start.resampled(count, rng)
         values, x = estimate(states.u)
         states = Particles(states.u, x, states.weight, states.run)
         log_prior, total = datasets.prior.log_prob_real, estimate.affordable
@@ -149,7 +152,7 @@ class Bsl(Summarising):
             states, values = chains.states[rows], chains.log_likelihood[rows]
             visits = chains.visits()
             if left and min(run.size for run in visits.by_run()) > 10 * datasets.prior.dim:
-                guides = fit_guides(visits, rng)
+                guides = fit_guides(visits, _WIDER, rng)
         return chains
 
 
@@ -237,16 +240,13 @@ class _Estimate:
         return self._simulate(particles.resampled(_PROBES, self.rng).u, n)
 
     def noise(self, pilot: Floats, n: int) -> float:
-        """The standard deviation of the plain log estimate from `n`, at the best probe but one."""
-        picks = self.rng.integers(pilot.shape[1], size=(40, n))
-        with np.errstate(invalid="ignore"):
-            spreads = [
-                synthetic.synthetic_log_likelihood(
-                    s[picks], unbiased=False, shrinkage=self.shrinkage
-                ).std()
-                for s in pilot
-            ]
-        return float(np.sort(np.nan_to_num(spreads, nan=np.inf))[1])
+        """The standard deviation of the plain log estimate from `n`, at the likeliest probe."""
+        picks = self.rng.integers(pilot.shape[1], size=(50, n))
+        plain = functools.partial(
+            synthetic.synthetic_log_likelihood, unbiased=False, shrinkage=self.shrinkage
+        )
+        estimates = plain(pilot[plain(pilot).argmax()][picks])
+        return float(estimates.std()) if np.isfinite(estimates).all() else np.inf
 
     def _simulate(self, u: Floats, n: int) -> Floats:
         x = self.datasets.simulate(np.repeat(u, n, axis=0))

@@ -12,13 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posterity.arrays import Floats
-from posterity.samplers.mixture import StudentMixture, fit_mixture
+from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.weights import effective_size, resample
 
 RUNS = 2
 """How many independent groups the particles and chains form, so that they can be compared."""
-_TAILS = 6.0
-_WIDER = 1.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,17 +68,6 @@ class Particles:
         """`n` equally weighted particles, each run's share drawn from that run alone."""
         parts = [run[resample(run.log_weights, n // RUNS, rng)] for run in self.by_run()]
         return Particles.join([part.weighted(np.ones(len(part))) for part in parts])
-
-
-def fit_guides(particles: Particles, rng: np.random.Generator) -> list[StudentMixture]:
-    """For each run, a heavy-tailed mixture with as many components as its particles support."""
-    dim, guides = particles.u.shape[1], []
-    for run in particles.by_run():
-        run = run.distinct()
-        count = int(np.clip(run.size / (dim * (dim + 3) + 4), 1, 8))
-        found = fit_mixture(run.u, rng, log_weights=run.log_weights, components=count, iterations=6)
-        guides.append(StudentMixture(found.weights, found.means, _WIDER * found.factors, _TAILS))
-    return guides
 
 
 class Chains:

@@ -25,7 +25,6 @@ from posterity.simulation import Problem
 FEWEST_DATASETS = 200
 FEWEST_PARTICLES = 4 * RUNS * FEWEST
 _GAUSSIAN_REACH = 4.0
-_LEAST_SKILL = 0.03
 
 
 def root_share(source: Source, factor: float) -> int:
@@ -81,14 +80,14 @@ class Summarising(Method):
         learned = self.summaries == "regression"
         if self.summaries == "auto" and floor is None:
             learned = should_learn(len(datasets.observed), datasets.prior.dim)
-        return datasets, Region(learned, root_share(datasets, 30), floor)
+        return datasets, Region(learned, root_share(datasets, 40), floor)
 
-    def summary_findings(self, datasets: Datasets, region: Region) -> tuple[Finding, ...]:
-        learned = [summary for summary, _ in region.balls if isinstance(summary, Learned)]
-        if not (learned or self.uses_network or datasets.cost > 1):
-            return ()
-        informative = not learned or max(each.skill for each in learned) > _LEAST_SKILL
-        return (findings.summary_finding(informative),)
+    def summary_findings(
+        self, datasets: Datasets, region: Region, missed: float = 0.0
+    ) -> tuple[Finding, ...]:
+        learned = [ball.summary for ball in region.balls if isinstance(ball.summary, Learned)]
+        reduced = learned or self.uses_network or datasets.cost > 1
+        return (findings.summary_finding(learned, missed),) if reduced else ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,10 +134,11 @@ class Abc(Summarising):
         distribution = smooth(particles, prior, rng)
         size = accepted.efficiency * particles.size
         log_density = distribution.mixture.log_prob(particles.u)
+        missed = findings.share_missed(particles, rng) if region.learned else 0.0
         found = (
             far or findings.tolerance_finding(particles, summaries, log_density, size, prior.names),
             findings.agreement_of_runs(particles, accepted.efficiency, prior),
-            *self.summary_findings(datasets, region),
+            *self.summary_findings(datasets, region, missed),
         )
         if floor is not None and not region.is_narrowest:
             found += (findings.tolerance_not_reached(region.tolerance / reach),)
@@ -164,11 +164,11 @@ class Abc(Summarising):
         if self.adjustment == "none" or far:
             return particles, summaries
         spread_too = self.adjustment == "heteroscedastic"
-        summary = region.summary
-        further = summary.regressors(particles.x) if isinstance(summary, Learned) else None
-        u = adjusted(
-            particles.u, summaries, particles.weight, heteroscedastic=spread_too, further=further
-        )
+        covariates = summaries
+        if region.learned:
+            # The last generation's simulations are the most, and the nearest, to learn from.
+            covariates = np.hstack([summaries, region.refit(particles)(particles.x)])
+        u = adjusted(particles.u, covariates, particles.weight, heteroscedastic=spread_too)
         moved = Particles(u, particles.x, particles.weight, particles.run)
         inside = np.isfinite(datasets.prior.log_prob_real(u))
         if min(map(len, moved[inside].by_run())) < FEWEST:
@@ -183,7 +183,7 @@ class Abc(Summarising):
             return particles.weighted(
                 particles.weight * np.exp(-(_GAUSSIAN_REACH**2) / 2 * squared)
             )
-        weighted = particles.weighted(particles.weight * (1 - squared))
+        weighted = particles.weighted(particles.weight * np.maximum(1 - squared, 0))
         # Discrete data can put nearly all the particles on the rim, where this kernel is zero.
         pairs = zip(weighted.by_run(), particles.by_run(), strict=True)
         return weighted if all(new.size > old.size / 5 for new, old in pairs) else particles

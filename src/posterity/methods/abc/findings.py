@@ -7,14 +7,18 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.methods.abc.region import distances
+from posterity.methods.abc.summaries import Learned
 from posterity.priors import Prior
-from posterity.results import Finding
+from posterity.results import Finding, Status
 from posterity.samplers.agreement import Run, agreement
-from posterity.samplers.metropolis import Particles
+from posterity.samplers.metropolis import RUNS, Particles
 
 _LARGE = 0.5
 """A shift in standard deviations, or about the share of the variance, that must not pass."""
 _SMALL = 0.15
+_LEAST_SKILL, _MOST_MISSED = 0.03, 0.2
+_MOST_REGRESSED = 3000
+_MOST_PRODUCTS = 300
 _MORE = "Raise the number of simulations, or use fewer and better summaries."
 
 
@@ -51,12 +55,17 @@ class Extrapolation:
     def of(
         cls, quantities: Floats, summaries: Floats, weights: Floats, size: float
     ) -> "Extrapolation":
-        """Regress on s and ρ², which carry the tolerance's bias to second order."""
+        """Regress on the summaries to second order, which carries most of the tolerance's bias."""
         distance = distances(summaries)
         if not distance.any():
             return cls(*np.zeros((2, quantities.shape[1])))
         weights, top = weights / weights.sum(), distance.max()
-        covariates = np.column_stack([summaries / top, (distance / top) ** 2])
+        s = summaries / top
+        first, second = np.triu_indices(s.shape[1])
+        if len(first) < min(size / 8, _MOST_PRODUCTS):
+            covariates = np.hstack([s, s[:, first] * s[:, second]])
+        else:
+            covariates = np.column_stack([s, (distance / top) ** 2])
         centre = weights @ covariates
         x, y = covariates - centre, quantities - weights @ quantities
         covariance = (x.T * weights) @ x
@@ -90,8 +99,8 @@ def tolerance_finding(
         message = (
             f"ABC's tolerance is too wide: a lower one would change {labels[surely.argmax()]}."
         )
-        status = "failed" if surely.max() > _LARGE else "doubtful"
-        return Finding("tolerance", status, message, _MORE, values)  # type: ignore[arg-type]
+        status: Status = "failed" if surely[:-1].max() > _LARGE else "doubtful"
+        return Finding("tolerance", status, message, _MORE, values)
     possibly = (np.abs(found.changes) + 1.65 * found.errors)[:-1]
     if not possibly.max() < _LARGE:
         message = (
@@ -108,14 +117,27 @@ def tolerance_not_reached(reached: float) -> Finding:
     return Finding("tolerance", "doubtful", message, "Raise the number of simulations.")
 
 
-def summary_finding(informative: bool) -> Finding:
-    """What the user should know when we, not they, chose the summaries."""
-    if not informative:
+def summary_finding(learned: list[Learned], missed: float = 0.0) -> Finding:
+    """What to know when we chose the summaries. They `missed` this share of a variance."""
+    if learned and max(each.skill for each in learned) < _LEAST_SKILL:
         message = "The learned summaries predict nothing of the parameters."
         advice = "Give the problem a summary, or use a neural method."
         return Finding("summaries", "doubtful", message, advice)
+    if missed > _MOST_MISSED:
+        message = (
+            f"The learned summaries lose information: the data still explain {missed:.0%} of the "
+            "posterior's variance in one direction."
+        )
+        return Finding("summaries", "doubtful", message, _MORE)
     message = (
         "The data were reduced to a few summaries. Whatever those miss makes this posterior "
         "wider than the full data would."
     )
     return Finding("summaries", "note", message)
+
+
+def share_missed(particles: Particles, rng: np.random.Generator) -> float:
+    """How much of the particles' variance a fresh regression on their data can still explain."""
+    count = int(np.clip(particles.size, 2 * RUNS, _MOST_REGRESSED))
+    draws = particles.resampled(count, rng).distinct()
+    return Learned.fit(draws.u, draws.x).skill if len(draws) > 2 * draws.u.shape[1] else 0.0

@@ -13,8 +13,18 @@ from posterity.samplers.metropolis import RUNS, Particles
 
 FEWEST = 5
 """A run is never left with fewer particles."""
+_SPARED = 8
 _SCALED_ON = 1000
 _LEARNED_ON = 1000
+
+
+@dataclass(eq=False)
+class Ball:
+    summary: Summary
+    radius: float
+    generation: int
+    last_needed: int
+    """The latest generation in which it rejected a dataset that all newer balls accepted."""
 
 
 @dataclass(eq=False)
@@ -29,16 +39,16 @@ class Region:
     learned: bool
     memory: int
     floor: float | None = None
-    balls: list[tuple[Summary, float]] = field(default_factory=list)
+    balls: list[Ball] = field(default_factory=list)
     _rejected: list[Particles] = field(default_factory=list)
 
     @property
     def summary(self) -> Summary:
-        return self.balls[-1][0]
+        return self.balls[-1].summary
 
     @property
     def tolerance(self) -> float:
-        return self.balls[-1][1] if self.balls else np.inf
+        return self.balls[-1].radius if self.balls else np.inf
 
     @property
     def is_narrowest(self) -> bool:
@@ -53,9 +63,12 @@ class Region:
     def accepts(self, particles: Particles) -> NDArray[np.bool_]:
         """Which particles lie inside. The others are remembered."""
         rows = np.flatnonzero(~failed_rows(particles.x))
-        for summary, tolerance in reversed(self.balls):
-            if len(rows):
-                rows = rows[distances(summary(particles.x[rows])) <= tolerance]
+        for ball in reversed(self.balls):
+            if (
+                len(rows)
+                and not (near := distances(ball.summary(particles.x[rows])) <= ball.radius).all()
+            ):
+                rows, ball.last_needed = rows[near], self.balls[-1].generation
         inside = np.zeros(len(particles), dtype=bool)
         inside[rows] = True
         self.remember(particles[~inside])
@@ -66,9 +79,13 @@ class Region:
         summary = self.refit(particles)
         distance = distances(summary(particles.x))
         tolerance = max(_quantile(distance, particles.run, share), self.floor or 0)
-        if self.balls and summary is self.summary:
-            self.balls.pop()
-        self.balls.append((summary, tolerance))
+        now = self.balls[-1].generation + 1 if self.balls else 0
+        # Testing every ball would cost the square of the generations. Idle ones go, but for a few
+        # that keep out far datasets, which a local summary may take for near ones.
+        self.balls = [
+            b for b in self.balls if now - b.last_needed < 3 or b.generation % _SPARED == 0
+        ]
+        self.balls.append(Ball(summary, tolerance, now, now))
         self.remember(particles[distance > tolerance])
         return particles[distance <= tolerance]
 
@@ -81,7 +98,7 @@ class Region:
             if self.balls:
                 # A linear fit is best where it is local.
                 order = np.argsort(distances(self.summary(seen.x)))
-                seen = seen[order[: max(len(seen) // 3, _LEARNED_ON)]]
+                seen = seen[order[: max(len(seen) // 4, _LEARNED_ON)]]
             return Learned.fit(seen.u, seen.x)
         return Scaled.fit(np.vstack([particles.x[:_SCALED_ON], seen.x[-_SCALED_ON:]]))
 

@@ -8,12 +8,15 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.methods.abc.datasets import Datasets
+from posterity.methods.abc.mixtures import fit_guides
 from posterity.methods.abc.region import FEWEST, Region, dealt, sift
 from posterity.methods.base import Context
-from posterity.samplers.metropolis import RUNS, Chains, Particles, fit_guides
+from posterity.samplers.metropolis import RUNS, Chains, Particles
 
 _MOST_GENERATIONS = 300
 _MOST_SWEEPS = 20_000
+_WIDER = 1.35
+"""The best proposal for ABC is near the root of the posterior, which has twice its variance."""
 _TABLE = 16
 """Rejection holds at most this many times the particles that it will keep."""
 
@@ -43,7 +46,7 @@ class Accepted:
 
 
 Refill = Callable[[Particles, bool], Accepted]
-"""From the survivors of a narrowing to a whole population; if last, with all the budget left."""
+"""From the survivors of a narrowing to a whole population; the last spends all that is left."""
 
 
 def _first_population(source: Source, region: Region, size: int, pilot: int) -> Particles:
@@ -90,21 +93,20 @@ def nearest(source: Source, region: Region, keep: int) -> Particles:
 def descend(
     datasets: Datasets, region: Region, refill: Refill, *, size: int, share: float, wanted: int
 ) -> Accepted:
-    """Narrow and refill, for as long as the last generation can still get `wanted` acceptances."""
+    """Narrow and refill, while that leaves the last refill `wanted` acceptances."""
     start = datasets.spent
-    accepted = Accepted(_first_population(datasets, region, size, size), moves=size)
-    cost = datasets.spent - start
-    for generation in range(1, _MOST_GENERATIONS + 1):
-        # At worst, each narrowing cuts the acceptance rate by `share`.
-        rate = accepted.moves / max(cost, 1)
-        affordable = (datasets.remaining - cost / share) * rate * share**2 >= wanted
-        survivors = region.narrow(accepted.particles, share)
-        last = not affordable or region.is_narrowest or generation == _MOST_GENERATIONS
-        start, accepted = datasets.spent, refill(survivors, last)
-        cost = datasets.spent - start
-        if last or datasets.context.out_of_time:
+    first = _first_population(datasets, region, size, max(size, datasets.remaining // 20))
+    accepted, cost = Accepted(first, moves=len(first)), datasets.spent - start
+    for _ in range(_MOST_GENERATIONS):
+        # At worst, a narrowing cuts the acceptance rate by `share`.
+        rate = share * accepted.moves / max(cost, 1)
+        affordable = (datasets.remaining - cost / share) * rate >= wanted
+        if region.balls and (not affordable or region.is_narrowest or datasets.context.out_of_time):
             break
-    return accepted
+        survivors = region.narrow(accepted.particles, share)
+        start, accepted = datasets.spent, refill(survivors, False)
+        cost = datasets.spent - start
+    return refill(accepted.particles, True)
 
 
 @dataclass(eq=False)
@@ -124,7 +126,7 @@ class ResampleMove:
         chains = Chains(
             start,
             np.zeros(len(start)),
-            fit_guides(survivors, self.rng),
+            fit_guides(survivors, _WIDER, self.rng),
             datasets.prior.log_prob_real,
             self._estimate,
             jumps=self.last_jumps if last and self.last_jumps is not None else self.jumps,

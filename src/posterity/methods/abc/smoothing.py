@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
 from posterity.errors import InputError
-from posterity.methods.abc.adjustment import modes
+from posterity.methods.abc.mixtures import fit_normals, joined, modes
 from posterity.priors import Prior
 from posterity.samplers.metropolis import Particles
-from posterity.samplers.mixture import StudentMixture, fit_mixture
+from posterity.samplers.mixture import StudentMixture
 
 _COUNTS = (1, 2, 3, 5, 8, 12, 18)
 _MOST_PARTICLES = 6000
@@ -59,8 +59,8 @@ def smooth(particles: Particles, prior: Prior, rng: np.random.Generator) -> Smoo
     A kernel density would add its bandwidth to the spread.
     """
     parts = [particles[rows] for rows in modes(particles.u)]
-    masses = np.array([part.weight.sum() for part in parts])
-    mixture = _joined([_smooth_mode(part, rng) for part in parts], masses)
+    masses = [part.weight.sum() for part in parts]
+    mixture = joined([_smooth_mode(part, rng) for part in parts], masses)
     if prior.map_is_exact:
         return Smoothed(mixture, prior)
     inside = np.isfinite(prior.log_prob_real(mixture.sample(_MASS_DRAWS, rng)))
@@ -73,25 +73,10 @@ def _smooth_mode(particles: Particles, rng: np.random.Generator) -> StudentMixtu
     fewer, more = sorted(particles.by_run(), key=len)
     scores = []
     for count in _COUNTS if len(fewer) > 10 else ():
-        held_out = _fit(more, count, rng).log_prob(fewer.u)
+        held_out = fit_normals(more, count, rng).log_prob(fewer.u)
         scores.append(np.average(held_out, weights=fewer.weight))
         if len(scores) - np.argmax(scores) > 2:
             break
     best = _COUNTS[np.argmax(scores)] if scores else 1
     counts = (best, round(1.4 * best), 2 * best)
-    return _joined([_fit(particles, count, rng) for count in counts], np.ones(3))
-
-
-def _fit(particles: Particles, count: int, rng: np.random.Generator) -> StudentMixture:
-    return fit_mixture(
-        particles.u, rng, log_weights=particles.log_weights, components=count, iterations=20
-    )
-
-
-def _joined(mixtures: list[StudentMixture], shares: Floats) -> StudentMixture:
-    weights = [share * each.weights for share, each in zip(shares, mixtures, strict=True)]
-    return StudentMixture(
-        np.concatenate(weights) / shares.sum(),
-        np.concatenate([each.means for each in mixtures]),
-        np.concatenate([each.factors for each in mixtures]),
-    )
+    return joined([fit_normals(particles, count, rng) for count in counts], [1, 1, 1])

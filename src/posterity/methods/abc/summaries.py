@@ -108,12 +108,25 @@ def _binned(z: NDArray) -> Floats:
 
 
 def _pooled(z: Floats) -> Floats:
-    """The sum, the autocovariances and some order statistics of each row."""
+    """Of each row: the sum, some order statistics, and the autocovariances in two forms."""
     size = z.shape[1]
     lags = range(min(size // 4, _MOST_LAGS) + 1)
-    products = [np.einsum("nt,nt->n", z[:, lag:], z[:, : size - lag]) for lag in lags]
+    products = np.array([np.vecdot(z[:, lag:], z[:, : size - lag]) for lag in lags])
     ranks = np.linspace(0, size - 1, min(size, _ORDER_STATISTICS)).astype(int)
-    return np.column_stack([z.sum(axis=1), *products, np.sort(z, axis=1)[:, ranks]])
+    partial = _partial_correlations(products[: len(lags) // 2 + 1])
+    return np.column_stack([z.sum(axis=1), np.sort(z, axis=1)[:, ranks], *products, *partial])
+
+
+def _partial_correlations(autocovariances: Floats) -> list[Floats]:
+    """By Durbin and Levinson's recursion, followed by the log variance of the innovations."""
+    variance, coefficients = autocovariances[0] + 1e-6, autocovariances[:0]
+    found = []
+    for lag in range(1, len(autocovariances)):
+        predicted = np.sum(coefficients * autocovariances[lag - 1 : 0 : -1], axis=0)
+        found.append((autocovariances[lag] - predicted) / variance)
+        coefficients = np.vstack([coefficients - found[-1] * coefficients[::-1], found[-1]])
+        variance = variance * (1 - found[-1] ** 2)
+    return [*found, np.log(variance)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,12 +161,8 @@ class Learned:
         return cls(features, blocks, slopes, float(1 - ridge.errors[chosen].min()))
 
     def __call__(self, x: Floats) -> Floats:
-        return self.regressors(x) @ self.slopes
-
-    def regressors(self, x: Floats) -> Floats:
-        """What the summaries are made of, measured from the observation's."""
         made = self.features.matrix(np.vstack([x, np.zeros(x.shape[1])]), self.blocks)
-        return made[:-1] - made[-1]
+        return (made[:-1] - made[-1]) @ self.slopes
 
 
 def whitening(points: Floats) -> tuple[Floats, Floats]:
