@@ -70,20 +70,25 @@ def our_rate(problem, theta, seconds, workers=1, clock=time.process_time):
     return done / spent, values
 
 
+def run_peer(script, *arguments):
+    """The JSON that a script prints last, run in the peers' environment."""
+    run = subprocess.run(
+        [PEERS / "python", HERE / script, *arguments],
+        env={**os.environ, "PATH": f"{PEERS}{os.pathsep}{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+    )
+    if run.returncode:
+        raise RuntimeError(run.stderr[-2_000:])
+    return json.loads(run.stdout.splitlines()[-1])
+
+
 def peer_rates(script, arguments, sets, n):
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, f"{kind}.npy") for kind in sets]
         for file, theta in zip(files, sets.values(), strict=True):
             np.save(file, theta[:n])
-        run = subprocess.run(
-            [PEERS / "python", HERE / script, *arguments, *files],
-            env={**os.environ, "PATH": f"{PEERS}{os.pathsep}{os.environ['PATH']}"},
-            capture_output=True,
-            text=True,
-        )
-    if run.returncode:
-        raise RuntimeError(run.stderr[-2_000:])
-    return json.loads(run.stdout.splitlines()[-1])
+        return run_peer(script, *arguments, *files)
 
 
 def compared(row, ours, peer, results):

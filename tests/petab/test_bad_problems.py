@@ -22,6 +22,9 @@ V1_FAULTS = {
     "line 2, column objectivePriorParameters: .*takes location;scale": {
         "parameters": f"{PRIORS}\n{K}|normal|1"
     },
+    "no column 'objectivePriorTyp' .did you mean 'objectivePriorType'": {
+        "parameters": f"{PARAMETERS}|objectivePriorTyp\n{K}|normal"
+    },
     "no mass between the bounds": {"parameters": f"{PRIORS}\n{K}|uniform|2;3"},
     "line 2, column lowerBound: the lower bound of 'k', 5, is not below": {
         "parameters": f"{PARAMETERS}\nk|lin|5|1|2|1"
@@ -75,6 +78,10 @@ V1_FAULTS = {
         "model": sbml({"x": 1}, {"k": 1, "u": 0}, rules={"u": "k * x"}),
         "conditions": "conditionId|u\nc|1",
     },
+    "'time' is both a word of PEtab and a name in the model": {
+        "model": sbml({"x": 1}, {"k": 1, "time": 5}),
+        "observables": f"{OBSERVABLES}\ny|x * time|1",
+    },
     "it needs 'offset', which no condition has set": {
         "observables": f"{OBSERVABLES}\ny|x + offset|1",
         "conditions": "conditionId|offset\nc|NaN",
@@ -89,6 +96,11 @@ V2_FAULTS = {
         "observables": f"{OBSERVABLES}|observableTransformation\ny|x|1|log10"
     },
     "'e' is not in the experiment table": {"measurements": IN_EXPERIMENT},
+    "line 3, column conditionId: nothing uses 'A'; is 'a' meant": {
+        "measurements": IN_EXPERIMENT,
+        "conditions": f"{CHANGES}\na|x|1\nA|cell|2",
+        "experiments": f"{PERIODS}\ne|0|a",
+    },
     "'other' is not one of the models": {
         "measurements": "modelId|observableId|time|measurement\nother|y|1|1"
     },

@@ -55,3 +55,8 @@ def test_a_blank_prior_in_version_2_is_linear_and_warned_of(tmp_path):
 def test_a_stated_prior_in_version_2(tmp_path):
     stated = parameters(tmp_path, f"{V2}\nk|1e-5|1e5|true|log-uniform|1e-3;10", 2)
     assert median(stated.prior) == pytest.approx(0.1)
+
+
+def test_equal_bounds_fix_a_parameter(tmp_path):
+    table = parameters(tmp_path, f"{V1}\nk|lin|0|1|1\ns|log10|3|3|1")
+    assert (table.prior.names, table.fixed) == (("k",), {"s": 3})

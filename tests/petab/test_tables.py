@@ -63,14 +63,15 @@ def test_faults_name_the_file_and_the_cause(tmp_path, content, message):
         read(tmp_path, content)
 
 
-def test_limits_on_size(tmp_path, monkeypatch):
+def test_limits_on_size(tmp_path):
     with (tmp_path / "huge.tsv").open("wb") as file:
         file.truncate(tables.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="larger than the limit of 64 MiB"):
         read_table([tmp_path / "huge.tsv"], COLUMNS)
-    monkeypatch.setattr(tables, "MAX_ROWS", 1)
     with pytest.raises(InputError, match="more rows than the limit"):
-        read(tmp_path, CLEAN)
+        read(tmp_path, CLEAN + "a\t1\n" * tables.MAX_ROWS)
+    with pytest.raises(InputError, match="more cells than the limit"):
+        read(tmp_path, CLEAN + "\t" * tables.MAX_CELLS)
 
 
 @pytest.mark.parametrize("text", ["-0.001", "-1E-03", "-.001", "−1e-3", "-1.e-003"])

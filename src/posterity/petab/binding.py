@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.expressions import NAN, Formula
 from posterity.kinetics.model import Model
 from posterity.petab.experiments import Change, Stage
-from posterity.petab.formulas import Parsed
+from posterity.petab.formulas import RESERVED, Parsed
 from posterity.petab.measurements import OVERRIDES, Measurement
 from posterity.petab.observables import Observable
 from posterity.petab.parameters import Parameters
@@ -113,10 +114,20 @@ class _Binder:
                 near = suggestion(name, self.known)
                 raise row.error(column, f"the symbol {quoted(name)} {where}{near}")
 
+    def _refuse_hidden_symbols(self, row: Row) -> None:
+        """`inf` in a formula is infinity, even if the model has a species of that name."""
+        for name in sorted(RESERVED & self.kinds.keys()):
+            is_clock = name == "time" and (name in self.model.rules or name in self.model.rates)
+            for column in ("observableFormula", "noiseFormula"):
+                if re.search(rf"\b{name}\b", row.text(column)) and not is_clock:
+                    message = f"'{name}' is both a word of PEtab and a name in the model"
+                    raise row.error(column, f"{message}; rename it, or alias it in a mapping table")
+
     def _output(self, observable: Observable) -> Output:
         row = observable.row
         if (name := row.text("observableId")) in self.known:
             raise row.error("observableId", f"'{name}' is also a name in the model or a parameter")
+        self._refuse_hidden_symbols(row)
         self._check_names(row, "observableFormula", observable.value.names)
         self._check_names(row, "noiseFormula", observable.noise.names)
         placeholders = (*observable.value_placeholders, *observable.noise_placeholders)

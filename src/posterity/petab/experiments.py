@@ -9,9 +9,7 @@ from posterity.errors import InputError
 from posterity.petab.formulas import Parsed
 from posterity.petab.manifest import FileSet
 from posterity.petab.measurements import Measurement
-from posterity.petab.tables import Columns, Row, quoted, read_table
-
-MAX_CONDITION_CELLS = 1_000_000
+from posterity.petab.tables import MAX_CELLS, Columns, Row, quoted, read_table
 
 _V1_CONDITIONS = Columns(("conditionId",), ("conditionName",), ("targetId", "targetValue"))
 _V2_CONDITIONS = Columns(("conditionId", "targetId", "targetValue"))
@@ -60,13 +58,32 @@ class Protocols:
 
 
 def read_protocols(
-    files: FileSet, version: int, aliases: Mapping[str, str], parameters: Container[str]
+    files: FileSet,
+    version: int,
+    aliases: Mapping[str, str],
+    parameters: Container[str],
+    measurements: Sequence[Row],
 ) -> Protocols:
     """Read the condition and experiment tables."""
     if version == 1:
         return Protocols(1, _v1_conditions(files, aliases, parameters), {})
-    conditions = _v2_conditions(files, aliases)
-    return Protocols(2, conditions, _v2_experiments(files, conditions))
+    condition_rows = read_table(files.conditions, _V2_CONDITIONS).rows
+    experiment_rows = read_table(files.experiments, _EXPERIMENTS).rows
+    _refuse_strays(condition_rows, "conditionId", experiment_rows)
+    _refuse_strays(experiment_rows, "experimentId", measurements)
+    conditions = _v2_conditions(condition_rows, aliases)
+    return Protocols(2, conditions, _v2_experiments(experiment_rows, conditions))
+
+
+def _refuse_strays(rows: Sequence[Row], column: str, users: Sequence[Row]) -> None:
+    """Rows belong together by their identifier, so one in other letter case would drop out."""
+    used = {row.cells.get(column, "") for row in users}
+    meant = {name.lower(): name for name in used & {row.text(column) for row in rows}}
+    for row in rows:
+        if (name := row.text(column)) not in used and name.lower() in meant:
+            raise row.error(
+                column, f"nothing uses {quoted(name)}; is {meant[name.lower()]!r} meant?"
+            )
 
 
 def _v1_conditions(
@@ -74,26 +91,24 @@ def _v1_conditions(
 ) -> dict[str, Condition]:
     table = read_table(files.conditions, _V1_CONDITIONS)
     targets = [name for name in table.columns if name not in ("conditionId", "conditionName")]
-    if len(targets) * len(table.rows) > MAX_CONDITION_CELLS:
-        limit = f"more cells than the limit of {MAX_CONDITION_CELLS:,}"
-        raise InputError(f"{files.conditions[0]}: {limit}")
+    if len(targets) * len(table.rows) > MAX_CELLS:
+        raise InputError(f"{files.conditions[0]}: more cells than the limit of {MAX_CELLS:,}")
+    values: dict[str, Parsed | None] = {"": None}
+
+    def change(row: Row, target: str) -> Change:
+        if (text := row.optional(target, parameters)) not in values:
+            values[text] = row.formula(target, aliases)
+        return Change(values[text], row, target, target)
+
     return {
-        name: {
-            aliases.get(target, target): Change(
-                row.formula(target, aliases) if row.optional(target, parameters) else None,
-                row,
-                target,
-                target,
-            )
-            for target in targets
-        }
+        name: {aliases.get(target, target): change(row, target) for target in targets}
         for name, row in table.by_identifier("conditionId").items()
     }
 
 
-def _v2_conditions(files: FileSet, aliases: Mapping[str, str]) -> dict[str, Condition]:
+def _v2_conditions(rows: Sequence[Row], aliases: Mapping[str, str]) -> dict[str, Condition]:
     conditions: dict[str, Condition] = {}
-    for row in read_table(files.conditions, _V2_CONDITIONS).rows:
+    for row in rows:
         changes = conditions.setdefault(row.identifier("conditionId"), {})
         target = aliases.get(row.text("targetId"), row.text("targetId"))
         if target in changes:
@@ -104,9 +119,11 @@ def _v2_conditions(files: FileSet, aliases: Mapping[str, str]) -> dict[str, Cond
     return conditions
 
 
-def _v2_experiments(files: FileSet, conditions: Mapping[str, Condition]) -> dict[str, list[Stage]]:
+def _v2_experiments(
+    rows: Sequence[Row], conditions: Mapping[str, Condition]
+) -> dict[str, list[Stage]]:
     experiments: dict[str, dict[float, Condition]] = {}
-    for row in read_table(files.experiments, _EXPERIMENTS).rows:
+    for row in rows:
         start = row.number("time")
         if start == math.inf:
             raise row.error("time", "a period starts at a finite time, or at -inf")

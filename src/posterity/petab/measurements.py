@@ -107,7 +107,7 @@ def read_observation(path: Path, version: int, known: Sequence[Measurement]) -> 
     for index, item in enumerate(known):
         places.setdefault(item.setting, []).append(index)
     several_models = any(setting.model for setting in places)
-    names = {name for s in places for name in (*s[:3], *s.value_overrides, *s.noise_overrides)}
+    names = {str(n) for s in places for n in (*s[:3], *s.value_overrides, *s.noise_overrides)}
 
     replicates: dict[Setting, list[Row]] = {}
     for row in read_measurement_table([path], version).rows:

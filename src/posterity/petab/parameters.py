@@ -80,10 +80,10 @@ def read_parameters(manifest: Manifest) -> Parameters:
     version = manifest.version
     table = read_table(manifest.parameters, _COLUMNS[version])
     rows = table.by_identifier("parameterId")
-    free = {name: row for name, row in rows.items() if row.truth("estimate")}
+    fixed = {name: value for name, row in rows.items() if (value := _fixed_value(row)) is not None}
+    free = {name: row for name, row in rows.items() if name not in fixed}
     if not free:
         raise InputError(f"{manifest.parameters[0]}: no parameter is estimated")
-    fixed = {name: row.number("nominalValue") for name, row in rows.items() if name not in free}
     nominal = np.array([row.number("nominalValue", math.nan) for row in free.values()])
     columns = OBJECTIVE_PRIOR[version]
     priors = {name: _marginal(row, version, columns) for name, row in free.items()}
@@ -98,6 +98,13 @@ def read_parameters(manifest: Manifest) -> Parameters:
     )
 
 
+def _fixed_value(row: Row) -> float | None:
+    if not row.truth("estimate"):
+        return row.number("nominalValue")
+    low, high = row.number("lowerBound"), row.number("upperBound")
+    return low if low == high else None
+
+
 def _finite(row: Row, column: str) -> float:
     if math.isinf(value := row.number(column)):
         raise row.error(column, "the value is infinite")
@@ -108,10 +115,9 @@ def _scale_and_bounds(row: Row, version: int) -> tuple[Scale | None, tuple[float
     name = row.text("parameterId")
     scale = cast(Scale, row.choice("parameterScale", SCALES)) if version == 1 else None
     low, high = row.number("lowerBound"), row.number("upperBound")
-    if low >= high:
-        hint = "; to fix the parameter, do not estimate it" if low == high else ""
+    if low > high:
         message = f"the lower bound of '{name}', {low:g}, is not below its upper bound, {high:g}"
-        raise row.error("lowerBound", message + hint)
+        raise row.error("lowerBound", message)
     if scale in ("log", "log10") and low < 0:
         raise row.error(
             "lowerBound", f"'{name}' is on the scale {scale}, but its bound is negative"

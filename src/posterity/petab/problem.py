@@ -82,10 +82,10 @@ class PetabProblem(Problem):
         """The noise-free value of each measurement. A failed simulation is NaN throughout."""
         return self._for_rows(lambda rows: self._deterministic(rows)[0], theta)
 
-    def quantiles(self, theta: ArrayLike, levels: Sequence[float]) -> Floats:
+    def quantiles(self, theta: ArrayLike, levels: ArrayLike) -> Floats:
         """For one θ, quantiles of each measurement's distribution: a row for each level."""
         y, sigma = self._deterministic(as_parameters(theta, self.prior.dim).reshape(1, -1))
-        y, sigma, normal = np.broadcast_arrays(y, sigma, ndtri(levels)[:, None])
+        y, sigma, normal = np.broadcast_arrays(y, sigma, ndtri(np.reshape(levels, (-1, 1))))
         return self.simulator.noise.draw(y, sigma, normal)
 
     def residuals(self, theta: ArrayLike) -> Floats:

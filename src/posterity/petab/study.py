@@ -71,7 +71,7 @@ def _read_parts(
     """The parts of one set of files. Appends their measurements to those of earlier sets."""
     aliases = _read_aliases(files)
     observables = read_observables(files.observables, version, aliases)
-    protocols = read_protocols(files, version, aliases, parameters.rows)
+    protocols = read_protocols(files, version, aliases, parameters.rows, rows)
     names = {*parameters.rows, *protocols.conditions, *protocols.experiments, *files.models}
     only_model = next(iter(files.models)) if len(files.models) == 1 else ""
     places: dict[str, list[int]] = {model: [] for model in files.models}

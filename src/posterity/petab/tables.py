@@ -3,6 +3,7 @@
 import csv
 import difflib
 import io
+import itertools
 import math
 import re
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from posterity.petab.formulas import RESERVED, Parsed, parse
 MAX_FILE_BYTES = 64 * 2**20
 MAX_ROWS = 500_000
 MAX_COLUMNS = 10_000
+MAX_CELLS = 10_000_000
 
 _T = TypeVar("_T")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -150,10 +152,11 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
     """The end of a message about an unknown name: the nearest known one, if any is near."""
-    near = difflib.get_close_matches(name[:200], list(known), n=1, cutoff=0.7)
-    return f" (did you mean '{near[0]}'?)" if near else ""
+    lowered = {other.lower(): other for other in known}
+    near = difflib.get_close_matches(name[:200].lower(), lowered, n=1, cutoff=likeness)
+    return f" (did you mean '{lowered[near[0]]}'?)" if near else ""
 
 
 def read_bytes(path: Path) -> bytes:
@@ -185,10 +188,11 @@ def read_table(paths: Iterable[Path], columns: Columns) -> Table:
         lines = _filled_lines(path)
         header = _header(path, *next(lines, (1, [])), columns)
         names.update(dict.fromkeys(filter(None, header)))
-        for line, cells in lines:
-            rows.append(_row(path, line, header, cells, columns))
-            if len(rows) > MAX_ROWS:
-                raise InputError(f"{path}: more rows than the limit of {MAX_ROWS:,}")
+        own = [_row(path, line, header, cells) for line, cells in lines]
+        _refuse_foreign(own, [name for name in columns.foreign if name in header])
+        rows += own
+        if len(rows) > MAX_ROWS:
+            raise InputError(f"{path}: the files have more rows than the limit of {MAX_ROWS:,}")
     return Table(list(names), rows)
 
 
@@ -203,8 +207,12 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
 
 
 def _filled_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    text = io.StringIO(read_text(path), newline="")
-    reader = csv.reader(text, delimiter="\t", skipinitialspace=True)
+    text = read_text(path)
+    if max(text.count("\n"), text.count("\r")) > MAX_ROWS + 1:
+        raise InputError(f"{path}: more rows than the limit of {MAX_ROWS:,}")
+    if text.count("\t") > MAX_CELLS:
+        raise InputError(f"{path}: more cells than the limit of {MAX_CELLS:,}")
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter="\t", skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
@@ -228,8 +236,11 @@ def _header(path: Path, line: int, cells: list[str], columns: Columns) -> list[s
     for name in columns.required:
         if name not in header:
             raise InputError(f"{path}, line {line}: {_why_missing(name, header)}")
+    absent = [name for name in columns.optional if name not in header]
     seen: set[str] = set()
     for name in filter(None, header):
+        if name not in known.values() and (near := suggestion(name, absent, likeness=0.9)):
+            raise InputError(f"{path}, line {line}: PEtab has no column {quoted(name)}{near}")
         if name in seen:
             raise InputError(f"{path}, line {line}: there are two columns {quoted(name)}")
         seen.add(name)
@@ -251,13 +262,16 @@ def _why_missing(name: str, header: list[str]) -> str:
     return f"the first line must be the header, with a column '{name}'; it has {found}"
 
 
-def _row(path: Path, line: int, header: list[str], cells: list[str], columns: Columns) -> Row:
-    # A first column without a name is the row number that pandas writes.
-    named = [(name, cell) for name, cell in zip(header, cells, strict=False) if cell]
-    if any(cells[len(header) :]) or not all(name for name, _ in named[not header[0] :]):
+def _row(path: Path, line: int, header: list[str], cells: list[str]) -> Row:
+    if not header[0]:
+        cells[0] = ""  # The row number that pandas writes.
+    named = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+    if "" in named or any(cells[len(header) :]):
         raise InputError(f"{path}, line {line}: a cell has no column name above it; a stray tab?")
-    row = Row(path, line, {name: cell for name, cell in named if name})
-    for name in columns.foreign:
-        if row.optional(name) not in ("", "lin"):
-            raise row.error(name, "this column belongs to the other version of PEtab")
-    return row
+    return Row(path, line, named)
+
+
+def _refuse_foreign(rows: Iterable[Row], columns: Iterable[str]) -> None:
+    for column, row in itertools.product(columns, rows):
+        if row.optional(column) not in ("", "lin"):
+            raise row.error(column, "this column belongs to another version of PEtab")
