@@ -122,7 +122,7 @@ def test_ranks_do_not_depend_on_units(unit, offset):
         ((GaussianPosterior(),), {}, "either a problem or pairs"),
         (("model.zip",), {"pairs": gaussian_pairs(9)}, "cannot draw from a str"),
         ((GaussianPosterior(),), {"pairs": (np.ones((3, 2)), np.ones((4, 2)))}, "one row of theta"),
-        ((lambda x, n, rng: np.ones((2, n)),), {"pairs": gaussian_pairs(9)}, r"shape \(2, 199\)"),
+        ((lambda x, n, rng: np.ones((2, n)),), {"pairs": gaussian_pairs(9)}, r"shape \(2, 127\)"),
         ((lambda x, n, rng: np.ones((n, 3)),), {"pairs": gaussian_pairs(9)}, "2 parameters"),
         ((np.ones((9, 2, 50)),), {"pairs": gaussian_pairs(9)}, r"\(9, draws, 2\)"),
         ((np.ones((9, 5, 2)),), {"pairs": gaussian_pairs(9)}, "19 draws"),

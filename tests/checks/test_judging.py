@@ -258,3 +258,31 @@ def test_an_unchecked_posterior_can_be_checked_later():
     for conditional, status in ((EXACT, "passed"), (GaussianPosterior(shift=1), "failed")):
         posterior = po.Posterior(Conditioned(conditional, problem.x_observed), ("a", "b"))
         assert po.check(posterior, problem, workers=1).status == status
+
+
+def test_a_fit_to_nearby_datasets_is_tested_on_those_alone():
+    def near(x):
+        return x[:, 0] > 0
+
+    def half_right(x, n, rng):
+        return EXACT.sample(x[None], n, rng)[0] + 2 * (x[0] <= 0)
+
+    problem, conditional = gaussian_problem(), po.checks.subjects.Sampled(half_right)
+    assert judged(problem, conditional, near=near).status == "passed"
+    assert judged(problem, conditional).status == "failed"
+
+
+def test_a_gap_that_the_simulator_makes_is_data():
+    """The second value is missing exactly when θ is negative."""
+
+    def simulate(theta, rng):
+        return np.hstack([rng.standard_normal(theta.shape), np.where(theta < 0, np.nan, 1)])
+
+    def posterior(x, n, rng):
+        return np.abs(rng.standard_normal(n)) * (-1 if np.isnan(x[1]) else 1)
+
+    problem = po.Problem(
+        po.Prior({"a": po.priors.Normal(0, 1)}), simulate, [0, np.nan], batched=True
+    )
+    assert po.check(posterior, problem, workers=1).status == "passed"
+    assert po.check(lambda x, n, rng: rng.standard_normal(n), problem, workers=1).status != "passed"

@@ -32,8 +32,17 @@ def simulate_cases(
         return np.empty((0, problem.prior.dim)), np.empty((0, *problem.x_observed.shape))
     theta = source.sample(cases, seed=rng)
     x = runner.simulate(np.repeat(theta, simulations_per_case(problem), axis=0))
-    x = x.reshape(cases, *problem.x_observed.shape)
-    return theta[~failed_rows(x)], x[~failed_rows(x)]
+    whole = ~failed_rows(x).reshape(cases, -1).any(axis=1)
+    return theta[whole], x.reshape(cases, *problem.x_observed.shape)[whole]
+
+
+def as_observed(x: Floats, observed: Floats) -> Floats:
+    """Datasets without the values that the observation lacks, as the posterior is used.
+
+    Where the simulator itself leaves a value out, its absence is data, and nothing is hidden.
+    """
+    never_lacking = np.isnan(x).sum(axis=0) <= len(x) / 200
+    return np.where(np.isnan(observed) & never_lacking, np.nan, x)
 
 
 def with_gaps(x: Floats, replicates: bool, rng: np.random.Generator) -> Floats:

@@ -43,7 +43,7 @@ def check(
         pairs: (θ, x) that the posterior has not seen, in place of a problem.
         seed: The same seed gives the same verdict.
         simulations: The most simulator runs and likelihoods to spend on `problem`.
-        draws: Draws for each test case; by default 199, or all that were saved.
+        draws: Draws for each test case; by default 127, or all that were saved.
         names: The parameters' names, for `pairs`.
         workers: Processes or threads to simulate on.
         timeout: Seconds after which one simulation counts as failed.

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from posterity.archive import storable
 from posterity.arrays import Floats
@@ -79,6 +80,8 @@ class Basis:
     """
 
     scale: Scale
+    gaps: NDArray[np.bool_]
+    """The columns that are sometimes missing, which may itself be informative."""
     rotation: Floats
     squared: int
     centres: Floats
@@ -88,8 +91,8 @@ class Basis:
     @classmethod
     def of(cls, rows: Floats, rng: np.random.Generator, terms: int | None = None) -> "Basis":
         terms = terms or min(len(rows) // 5, _MOST_TERMS)
-        scale = Scale.of(rows)
-        scaled = np.nan_to_num(scale(rows))
+        scale, gaps = Scale.of(rows), np.isnan(rows).any(axis=0)
+        scaled = _filled(scale(rows), gaps)
         rotation = _leading_axes(scaled, 2 * terms // 3, rng)
         linear = rotation.shape[1]
         squared = min(linear, (terms - linear) // 2)
@@ -101,11 +104,15 @@ class Basis:
         sizes, axes = np.linalg.eigh(standard.T @ standard)
         kept = sizes > 1e-4 * len(rows)
         whitening = axes[:, kept] / np.sqrt(sizes[kept]) / spread[:, None]
-        return cls(scale, rotation, squared, centres, mean, whitening)
+        return cls(scale, gaps, rotation, squared, centres, mean, whitening)
 
     def __call__(self, rows: Floats) -> Floats:
-        points = np.nan_to_num(self.scale(rows)) @ self.rotation
+        points = _filled(self.scale(rows), self.gaps) @ self.rotation
         return (_terms(points, self.squared, self.centres) - self.mean) @ self.whitening
+
+
+def _filled(rows: Floats, gaps: NDArray[np.bool_]) -> Floats:
+    return np.hstack([np.nan_to_num(rows), np.isnan(rows[:, gaps])])
 
 
 def _leading_axes(rows: Floats, most: int, rng: np.random.Generator) -> Floats:

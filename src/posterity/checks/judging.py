@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
-from posterity.checks.cases import broken_draws, simulate_cases, simulations_per_case
+from posterity.checks.cases import as_observed, broken_draws, simulate_cases, simulations_per_case
 from posterity.checks.features import as_rows
 from posterity.checks.importance import FEWEST_WEIGHTS, Weighted, importance_finding
 from posterity.checks.neighbours import FEWEST_SIMULATIONS, Typicality
@@ -44,7 +44,10 @@ JUDGED = frozenset(
 """The names of the findings that `judge` adds to a method's own."""
 
 _CASES, _PREDICTIVE, _WEIGHTS, _DRAWS = 1000, 400, 4000, 1000
+_SPARE_CASES = 3000
+"""A compiled problem simulates these too if its fit holds only for some of the datasets."""
 _FEWEST_WORTH_SPENDING = 280
+_MOST_PREDICTED_VALUES = 5_000_000
 
 
 def default_check_simulations(problem: Problem, simulations: int | None = None) -> int:
@@ -54,7 +57,8 @@ def default_check_simulations(problem: Problem, simulations: int | None = None) 
     """
     per_case = simulations_per_case(problem)
     cases = _CASES if problem.compiled or problem.batched else max(_CASES // per_case, 250)
-    wanted = cases * per_case + _PREDICTIVE + _WEIGHTS * problem.has_likelihood
+    cases += _SPARE_CASES * problem.compiled
+    wanted = cases * per_case + _predictive_simulations(problem) + _WEIGHTS * problem.has_likelihood
     if simulations is None:
         return wanted
     return min(wanted, max(simulations // 2, _FEWEST_WORTH_SPENDING * per_case))
@@ -98,7 +102,9 @@ class _Plan:
     def of(cls, fit: Fit, runner: Runner) -> "_Plan":
         problem, left = runner.problem, runner.remaining
         calibrates = fit.conditional is not None
-        predictive = min(_PREDICTIVE, left // 4 if calibrates and left < 1400 else left)
+        predictive = min(
+            _predictive_simulations(problem), max(left // 4, left - _CASES) if calibrates else left
+        )
         predictive *= predictive >= REPEATS * FEWEST_DRAWS
         left -= predictive
         per_case = simulations_per_case(problem) if calibrates else 0
@@ -107,7 +113,15 @@ class _Plan:
             weights = min(left - min(_CASES * per_case, max(left // 2, 250 * per_case)), _WEIGHTS)
             weights *= weights >= FEWEST_WEIGHTS
         cases = min((left - weights) // per_case, MOST_CASES) if calibrates else 0
+        if problem.compiled and fit.near is None:
+            cases = max(min(cases, _CASES), cases - _SPARE_CASES)
         return cls(predictive, cases, weights)
+
+
+def _predictive_simulations(problem: Problem) -> int:
+    """More where they are cheap, for smoother bands; fewer where a dataset is very large."""
+    wanted = 1000 if problem.compiled else _PREDICTIVE
+    return max(min(wanted, _MOST_PREDICTED_VALUES // int(np.prod(problem.x_shape))), 100)
 
 
 def _validation(
@@ -116,8 +130,10 @@ def _validation(
     problem = runner.problem
     source = problem.prior if fit.region is None else fit.region
     theta, x = simulate_cases(runner, source, cases, rng)
-    # The posterior is tested as it is used: without the values that the observation lacks.
-    x = np.where(np.isnan(problem.x_observed), np.nan, x)
+    x = as_observed(x, problem.x_observed)
+    if fit.near is not None and len(x):
+        near = np.asarray(fit.near(x), bool)
+        theta, x = theta[near], x[near]
     names = problem.prior.names
     return validate_on(fit.conditional, theta, x, names, rng, problem.replicates, draws)
 
@@ -129,7 +145,7 @@ def _with_simulated(validation: Validation, fit: Fit, problem: Problem) -> Valid
         simulated = simulated[~failed_rows(simulated)]
         held = 0 if typicality is None else len(typicality.null)
         if held < _CASES // 2 and len(simulated) >= max(held, FEWEST_SIMULATIONS):
-            simulated = np.where(np.isnan(problem.x_observed), np.nan, simulated[-_CASES:])
+            simulated = as_observed(simulated[-_CASES:], problem.x_observed)
             typicality = Typicality.of(as_rows(simulated, problem.replicates))
     names = () if problem.replicates else value_names(problem)
     return dataclasses.replace(validation, typicality=typicality, value_names=names)

@@ -16,8 +16,8 @@ from posterity.checks.features import Scale
 from posterity.errors import InputError, UnsupportedError
 from posterity.results import Conditional
 
-DRAWS_PER_CASE = 199
-_DENSITY_DRAWS = 31
+DRAWS_PER_CASE = 127
+_DENSITY_DRAWS = 15
 _CHUNK_VALUES = 1_000_000
 _ONE_SIGMA = (0.16, 0.5, 0.84)
 

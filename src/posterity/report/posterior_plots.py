@@ -133,6 +133,8 @@ def _draw_marginal(axes: Axes, draws: _Draws, column: int) -> None:
     if draws.truth is not None:
         axes.plot([draws.truth[column]] * 2, [0, 0.85 * top], color=style.DATA, lw=1)
     axes.set(xlim=window, ylim=(0, top), title=draws.titles[column])
+    if np.abs(window).max() > 20 * (window[1] - window[0]) or np.abs(window).max() < 0.1:
+        axes.locator_params(nbins=2)
     axes.yaxis.set_visible(False)
     axes.spines["left"].set_visible(False)
 
@@ -244,7 +246,7 @@ class _Cells:
                     continue
                 label = f"{tick:.{digits}g}".replace("-", "−")
                 lines.append([(i + at, 0), (i + at, -0.03)])
-                tilt = 30 if len(label) > 5 else 0
+                tilt = 30 if max(len(f"{each:.{digits}g}") for each in ticks) > 4 else 0
                 self.axes.text(i + at, -0.06, label, ha="center", va="top", rotation=tilt, **text)
                 if i:
                     lines.append([(0, y + at), (-0.03, y + at)])
