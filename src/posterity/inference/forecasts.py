@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from posterity.arrays import Floats
-from posterity.draws import InputError, UnsupportedError
+from posterity.errors import InputError, UnsupportedError
 from posterity.estimators.compiled import Packed, compiled
 from posterity.estimators.law import DRAWS, QUANTILES, Law
 from posterity.estimators.scores import Log, Score
