@@ -8,7 +8,12 @@ import equinox as eqx
 import jax
 import numpy as np
 
-_WISHES = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
+_WISHES = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_backend_optimization_level": 1,
+}
 
 
 @functools.cache

@@ -37,21 +37,23 @@ def affine(weights: Array, x: Array) -> Array:
 
 
 def blocks(rng: np.random.Generator, width: int, depth: int) -> list[np.ndarray]:
-    """The weights of `residual`."""
-    return [matrix(rng, width, 2 * width, gain=0.7) for _ in range(depth)]
+    """The weights of `residual`. They need no bias: the layer before them supplies one."""
+    return [matrix(rng, width - 1, 2 * width, gain=0.7) for _ in range(depth)]
 
 
 def residual(layers: Sequence[Array], h: Array) -> Array:
     """Gated residual layers. Each is quadratic near zero, and grows only linearly far from it."""
     for weights in layers:
-        value, gate = jnp.split(affine(weights, h), 2, axis=-1)
+        value, gate = jnp.split(h @ weights, 2, axis=-1)
         h = h + value * jnp.tanh(gate)
     return h
 
 
 def perceptron(rng: np.random.Generator, inputs: int, width: int, depth: int) -> list[np.ndarray]:
     """The weights of `deep`."""
-    return [matrix(rng, inputs, width), *blocks(rng, width, depth)]
+    first = matrix(rng, inputs, width)
+    first[-1] = 0.7 * rng.standard_normal(width)
+    return [first, *blocks(rng, width, depth)]
 
 
 def deep(layers: Sequence[Array], x: Array) -> Array:

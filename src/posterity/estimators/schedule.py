@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from posterity.archive import storable
 from posterity.arrays import as_count
@@ -17,7 +18,7 @@ class Training:
     that no longer helps, or after `max_steps`. A larger `patience` waits longer each time.
     """
 
-    learning_rate: float = 3e-3
+    learning_rate: float = 6e-3
     weight_decay: float | None = None
     batch_size: int | None = None
     max_steps: int | None = None
@@ -52,30 +53,56 @@ class History:
         return min(self.losses, default=math.inf)
 
 
-class Plateaus:
-    """Follows the held-out loss, and lowers the learning rate each time that it stalls."""
+class Assessment(NamedTuple):
+    """The loss on held-out rows and on some training rows, and the least change that counts."""
 
-    _FACTORS = (1.0, 0.3, 0.08)
+    held_out: float
+    training: float
+    tolerance: float
 
-    def __init__(self, patience: float, least_wait: int) -> None:
-        self._patience, self._least_wait = patience, least_wait
-        self._stage = self._since = 0
-        self._mark = math.inf
+
+class Control:
+    """Steers training by its assessments.
+
+    While only the training rows gain, the network is overfitting and the weight decay is raised.
+    When neither kind gains, the learning rate is lowered. Training ends when that stops helping.
+    """
+
+    _RATES = (1.0, 0.3, 0.08)
+    _RAISE = 2.5
+    _MOST_RAISES = 5
+
+    def __init__(self, training: Training, decay: float, interval: int, first: Assessment) -> None:
+        self.finished = False
+        self.decay = decay if training.weight_decay is None else training.weight_decay
+        self._training, self._interval = training, interval
+        self._stage = self._raises = self._gained_at = self._changed_at = 0
+        self._best = self._latest = first
 
     @property
-    def factor(self) -> float:
-        return self._FACTORS[self._stage]
+    def rate(self) -> float:
+        return self._training.learning_rate * self._RATES[self._stage]
 
-    @property
-    def finished(self) -> bool:
-        return self._stage == len(self._FACTORS)
+    def observe(self, step: int, now: Assessment) -> None:
+        previous, self._latest = self._latest, now
+        if now.held_out < self._best.held_out - now.tolerance:
+            self._best, self._gained_at = now, step
+            return
+        quiet, patience = step - max(self._gained_at, self._changed_at), self._training.patience
+        wait = patience * max(3 * self._interval, 100, 0.15 * step)
+        if self._overfits(previous, now) and quiet >= 0.05 * step:
+            self.decay *= self._RAISE
+            self._raises, self._changed_at = self._raises + 1, step
+            # Nothing has beaten the starting point, and all that is being learned is noise.
+            self.finished = self._gained_at == 0 and self._raises > patience and step >= wait
+        elif quiet >= wait:
+            in_vain = self._stage > 0 and self._gained_at <= self._changed_at
+            self.finished = in_vain or self._stage == len(self._RATES) - 1
+            self._stage, self._changed_at = self._stage + (not self.finished), step
 
-    def stalled(self, step: int, loss: float, tolerance: float) -> bool:
-        """Take note of a loss. Progress is a gain of at least `tolerance`."""
-        if loss < self._mark - tolerance:
-            self._mark, self._since = loss, step
-        wait = max(self._least_wait, 0.2 * step) * (0.5 if self._stage else 1)
-        if step - self._since < self._patience * wait:
+    def _overfits(self, previous: Assessment, now: Assessment) -> bool:
+        if self._training.weight_decay is not None or self._raises == self._MOST_RAISES:
             return False
-        self._stage, self._since = self._stage + 1, step
-        return True
+        gap = (now.held_out - now.training) - (self._best.held_out - self._best.training)
+        diverging = now.training < previous.training and now.held_out >= previous.held_out
+        return diverging and gap > 4 * now.tolerance

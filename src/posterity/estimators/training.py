@@ -17,7 +17,7 @@ from posterity.estimators import optimiser
 from posterity.estimators.compiled import Packed, compiled
 from posterity.estimators.layers import is_fixed
 from posterity.estimators.optimiser import Slot
-from posterity.estimators.schedule import History, Plateaus, Training
+from posterity.estimators.schedule import History, Assessment, Control, Training
 
 Rows: TypeAlias = dict[str, Any]
 """Arrays with one row for each case. The entry "weight", if present, weights the cases."""
@@ -28,6 +28,8 @@ Model = TypeVar("Model")
 _RUN = 20
 """Steps in one call of the compiled loop."""
 _WARM_UP = 40
+_DECAY = 35
+_TOLERANCE = 0.004
 STREAM = 10**7
 """How many rows a stream counts as, where settings depend on the size of the data."""
 
@@ -57,34 +59,32 @@ def train(
     count = _count(rows) if isinstance(rows, dict) else STREAM
     batch = training.batch_size or _batch_size(count, held_out)
     epoch = count / batch
-    limit = training.max_steps or int(np.clip(100 * epoch, 6_000, 40_000))
-    decay = min(1.0, 10 / epoch) if training.weight_decay is None else training.weight_decay
+    limit = training.max_steps or int(np.clip(100 * epoch, 4_000, 40_000))
     runs = (_repeated if isinstance(rows, dict) else _streamed)(rows, batch, rng)  # type: ignore[operator]
-    judge = _Judge(held_out, batch, rng)
-    interval = _RUN * math.ceil(max(len(judge.batches), min(epoch, 200)) / _RUN)
-    plateaus = Plateaus(training.patience, least_wait=max(3 * interval, 100))
+    judge = _Judge(rows if isinstance(rows, dict) else None, held_out, batch, rng)
+    interval = _RUN * math.ceil(max(len(judge.held_out.batches), min(epoch, 200)) / _RUN)
 
     trained, rest = eqx.partition(model, eqx.is_inexact_array, is_leaf=is_fixed)
     leaves, structure = jax.tree.flatten(trained)
     task = Packed.of(_Task(structure, rest, loss, penalty))
     slots = [optimiser.slot(np.asarray(leaf, np.float32)) for leaf in leaves]
     typical_norm, step, stopped = np.float32(0), 0, ""
-    judge.assess(task, slots, step)
+    decay = min(1.0, _DECAY * batch**0.5 / count)
+    control = Control(training, decay, interval, judge.assess(task, slots, step))
     while not stopped:
         batches = next(runs, None)
         if batches is not None:
             steps = min(_RUN, limit - step)
-            rate = training.learning_rate * min(plateaus.factor, (limit - step) / (0.3 * limit))
-            settings = np.float32([step, steps, rate, decay])
+            rate = min(control.rate, training.learning_rate * (limit - step) / (0.3 * limit))
+            settings = np.float32([step, steps, rate, control.decay])
             slots, typical_norm = _run(task, slots, typical_norm, batches, settings, _bits(rng))
             step += steps
             if step <= 5 * _RUN or step % (3 * _RUN) == 0:
                 slots = [optimiser.renewed(state) for state in slots]
         stopped = _outside_reason(batches is None, step >= limit, deadline)
         if stopped or step % interval == 0:
-            found, spread = judge.assess(task, slots, step)
-            if plateaus.stalled(step, found, tolerance=0.003 * spread) and plateaus.finished:
-                stopped = "converged"
+            control.observe(step, judge.assess(task, slots, step))
+            stopped = stopped or ("converged" if control.finished else "")
     if judge.best is None:
         raise InputError("the loss is not finite on the held-out pairs; check your own parts")
     history = History(tuple(judge.steps), tuple(judge.losses), stopped)
@@ -202,29 +202,43 @@ def _evaluate(packed: Packed, leaves: list[Array], batch: Rows, bits: Array) -> 
     return packed.unpack().evaluate(leaves, batch, key)
 
 
-class _Judge:
-    """Scores the averaged weights on held-out rows, always with the same noise. Keeps the best."""
+class _Panel:
+    """Fixed rows with fixed noise, on which weights are scored."""
 
-    def __init__(self, rows: Rows, batch: int, rng: np.random.Generator) -> None:
-        self.count = _count(rows)
-        index = np.resize(rng.permutation(self.count), (math.ceil(self.count / batch), batch))
+    def __init__(self, rows: Rows, batch: int, most: int, rng: np.random.Generator) -> None:
+        chosen = rng.permutation(_count(rows))[:most]
+        index = np.resize(chosen, (math.ceil(len(chosen) / batch), batch))
         self.batches = [(jax.device_put(_taken(rows, each)), _bits(rng)) for each in index]
-        self.weights = _taken(rows, index.ravel()[: self.count])["weight"].astype(np.float64)
+        self._weights = _taken(rows, chosen)["weight"].astype(np.float64)
+
+    def score(self, task: Packed, leaves: list[Array]) -> tuple[float, float]:
+        """The mean loss, and how widely it typically varies between rows."""
+        results = [_evaluate(task, leaves, batch, bits) for batch, bits in self.batches]
+        values = np.concatenate([values for values, _ in results])[: len(self._weights)]
+        if not np.isfinite(values).all():
+            return math.inf, 0.0
+        loss = np.average(values, weights=self._weights) + np.asarray(results[0][1])
+        return float(loss), float(np.ptp(np.quantile(values, [0.16, 0.84])) / 2)
+
+
+class _Judge:
+    """Scores the averaged weights, and keeps those that did best on the held-out rows."""
+
+    def __init__(
+        self, rows: Rows | None, held_out: Rows, batch: int, rng: np.random.Generator
+    ) -> None:
+        self.held_out = _Panel(held_out, batch, _count(held_out), rng)
+        self._seen = None if rows is None else _Panel(rows, batch, 2 * batch, rng)
         self.best: list[np.ndarray] | None = None
         self.steps: list[int] = []
         self.losses: list[float] = []
 
-    def assess(self, task: Packed, slots: list[Slot], step: int) -> tuple[float, float]:
-        """The mean loss, and how widely it typically varies between rows."""
+    def assess(self, task: Packed, slots: list[Slot], step: int) -> Assessment:
         leaves = [state.average for state in slots]
-        results = [_evaluate(task, leaves, batch, bits) for batch, bits in self.batches]
-        values = np.concatenate([values for values, _ in results])[: self.count]
-        loss, spread = math.inf, 0.0
-        if np.isfinite(values).all():
-            loss = float(np.mean(self.weights * values) + np.asarray(results[0][1]))
-            spread = float(np.ptp(np.quantile(values, [0.16, 0.84])) / 2)
+        loss, spread = self.held_out.score(task, leaves)
         if loss < min(self.losses, default=math.inf):
             self.best = [np.asarray(leaf) for leaf in leaves]
         self.steps.append(step)
         self.losses.append(loss)
-        return loss, spread
+        seen = loss if self._seen is None else self._seen.score(task, leaves)[0]
+        return Assessment(loss, seen, _TOLERANCE * spread)

@@ -30,7 +30,7 @@ class Chain(Factored):
     """
 
     _: KW_ONLY
-    width: int = 64
+    width: int | None = None
     depth: int = 1
 
     located: ClassVar[bool] = True
@@ -59,21 +59,22 @@ class Chain(Factored):
         dim, size = sizes.dim, 2 * self.located + self.outputs()
         mixed = dim > 1 and sizes.interacts
         direct = 2 * self.located if mixed else size
+        width = self.width or (64 if dim <= 3 or sizes.pairs >= 60_000 else 32)
         weights = {"own": self.own_weights(sizes)}
         if direct:
             weights["direct"] = matrix(rng, sizes.features, dim * direct, gain=0)
         if mixed:
-            weights["context"] = matrix(rng, sizes.features, self.width, gain=0.5)
+            weights["context"] = matrix(rng, sizes.features, width, gain=0.5)
         if dim > 1:
-            earlier = matrix(rng, 2 * dim - 1, self.width, gain=np.sqrt(2))
+            earlier = matrix(rng, 2 * dim - 1, width, gain=np.sqrt(2))
             earlier[dim:] *= np.sqrt(dim / 4)
             weights["earlier"] = earlier
-            weights["blocks"] = blocks(rng, self.width, self.depth)
-            weights["out"] = np.zeros((dim, self.width + 1, size), np.float32)
+            weights["blocks"] = blocks(rng, width, self.depth)
+            weights["out"] = np.zeros((dim, width + 1, size), np.float32)
         return weights
 
     def condition(self, weights: Weights, features: Array, dim: int) -> _Context:
-        direct, hidden = jnp.zeros((dim, 0)), jnp.zeros(self.width)
+        direct, hidden = jnp.zeros((dim, 0)), jnp.zeros(())
         if "direct" in weights:
             direct = affine(weights["direct"], features).reshape(dim, -1)
         if "context" in weights:

@@ -104,7 +104,7 @@ class Spline(Density, name="spline"):
 
     bins: int = 10
     layers: int = 1
-    width: int = 64
+    width: int | None = None
     depth: int = 1
 
     def __post_init__(self) -> None:
