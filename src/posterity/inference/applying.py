@@ -1,6 +1,7 @@
 """One trained estimator applied to many datasets, with the results in four files."""
 
 import dataclasses
+import io
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import csv
 
 from posterity.archive import replacing
 from posterity.arrays import Floats, as_count, generator
@@ -21,6 +24,8 @@ from posterity.inference.result_files import (
     mark_unfinished,
     plain,
     refuse_finished,
+    table_lines,
+    verdict_record,
     write_table,
 )
 from posterity.inference.trained import Trained
@@ -44,15 +49,10 @@ class Applied:
 
     @property
     def record(self) -> dict[str, Any]:
-        verdict = self.verdict
         return {
             "name": self.name,
             "method": self.method,
-            "verdict": {
-                "status": verdict.status,
-                "reasons": verdict.reasons,
-                "notes": verdict.notes,
-            },
+            "verdict": verdict_record(self.verdict),
             "log_evidence": self.log_evidence,
         }
 
@@ -98,30 +98,32 @@ def apply_in_folder(
     `correct` asks for the exact correction, where the problem has a likelihood for new data.
     """
     draws, seed = as_count(draws, "draws", 2), as_count(seed, "seed", 0)
+    workers = None if workers is None else as_count(workers, "workers")
     correct = correct and trained.can_correct
     results: list[Applied] = []
     summary: list[list[Any]] = []
 
-    def rows_of_draws() -> Iterator[list[Any]]:
-        for name, answer in _answers(trained, datasets, seed):
-            # Datasets that shared a stream would have correlated draws.
-            rng = generator(seed, "apply", name)
-            if isinstance(answer, InputError):
-                results.append(_refused(name, answer, trained))
-                continue
-            posterior = _corrected(trained, answer, rng, workers) if correct else answer
-            theta = posterior.sample(draws, rng)
-            results.append(
-                Applied(name, posterior.verdict, posterior.method, posterior.log_evidence)
-            )
-            summary.extend(_summary_rows(name, trained.names, theta))
-            yield from ([name, *row] for row in theta.tolist())
+    def finish(name: str, posterior: Posterior) -> bytes:
+        # Datasets that shared a stream would have correlated draws.
+        rng = generator(seed, "apply", name)
+        posterior = _corrected(trained, posterior, rng, workers) if correct else posterior
+        theta = posterior.sample(draws, rng)
+        results.append(Applied(name, posterior.verdict, posterior.method, posterior.log_evidence))
+        summary.extend(_summary_rows(name, trained.names, theta))
+        return _draw_lines(name, theta)
 
     with locked(folder):
         if not overwrite:
             refuse_finished(folder)
-        with replacing(folder / "draws.tsv") as scratch:
-            write_table(scratch, ["dataset", *trained.names], rows_of_draws())
+        with replacing(folder / "draws.tsv") as scratch, scratch.open("wb") as file:
+            file.write(table_lines([["dataset", *trained.names]]))
+            for name, answer in _answers(trained, datasets, seed):
+                try:
+                    if isinstance(answer, InputError):
+                        raise answer
+                    file.write(finish(name, answer))
+                except InputError as error:
+                    results.append(_refused(name, error, trained))
             mark_unfinished(folder)
         header = ["dataset", "parameter", "mean", "sd", *_QUANTILES]
         write_table(folder / "summary.tsv", header, summary)
@@ -157,8 +159,6 @@ def _group_answers(
 ) -> list[tuple[str, Posterior | InputError]]:
     try:
         batch = np.stack(list(group.values()))
-        if trained.conditional is not None:
-            trained.sample(batch, 1)  # A refusal may come only with the first draw.
         return list(zip(group, trained.posteriors(batch, seed), strict=True))
     except InputError as error:
         if len(group) == 1:
@@ -179,6 +179,14 @@ def _corrected(
 def _refused(name: str, error: InputError, trained: Trained) -> Applied:
     finding = Finding("draws", "failed", f"There is no posterior for this dataset: {error}.")
     return Applied(name, Verdict((finding,)), trained.method.name)
+
+
+def _draw_lines(name: str, theta: Floats) -> bytes:
+    """Python's own printing of floats would take longer than drawing them."""
+    numbers, label = io.BytesIO(), table_lines([[name, ""]]).removesuffix(b"\n")
+    table = pa.table({str(at): column for at, column in enumerate(theta.T)})
+    csv.write_csv(table, numbers, csv.WriteOptions(include_header=False, delimiter="\t"))
+    return label + label.join(numbers.getvalue().splitlines(keepends=True))
 
 
 def _summary_rows(name: str, parameters: Sequence[str], theta: Floats) -> list[list[Any]]:

@@ -1,6 +1,7 @@
 """The files of a finished run. `run.json` comes last, and marks the folder as finished."""
 
 import csv
+import io
 import json
 import math
 import platform
@@ -73,14 +74,20 @@ def write_results(folder: Path, posterior: Posterior, draws: int = DRAWS) -> Non
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """A tab-separated table in which no text can pass for a spreadsheet formula."""
+    with replacing(path) as scratch:
+        scratch.write_bytes(table_lines([header, *rows]))
+
+
+def table_lines(rows: Iterable[Sequence[Any]]) -> bytes:
+    """Tab-separated lines in which no text can pass for a spreadsheet formula."""
 
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-        writer.writerows(map(as_text, row) for row in (header, *rows))
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    writer.writerows(map(as_text, row) for row in rows)
+    return text.getvalue().encode()
 
 
 def verdict_record(verdict: Verdict) -> dict[str, Any]:
