@@ -5,6 +5,7 @@ outweighs all else in the end. Gradients lead there regardless.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from posterity.arrays import Floats
 from posterity.samplers.bridge import Sample
 from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.optimise import minimise
-from posterity.samplers.target import Target
+from posterity.samplers.target import Exhausted, Target
 
 _NEGLIGIBLE = 8.0
 """In nats: a peak that seems this much lighter than what is known is left alone."""
@@ -31,9 +32,17 @@ class Peaks:
 
     @classmethod
     def climb(cls, target: Target, starts: Floats, iterations: int) -> "Peaks":
+        """Climb from every start, and then much further from the highest that are still rising."""
         minima = minimise(lambda u: -target(u), starts, iterations=iterations)
-        found = np.isfinite(minima.values)
-        return cls(minima.points[found], -minima.values[found])
+        u, heights = minima.points, -minima.values
+        best = np.arange(max(len(u) // 8, 1))
+        rising = best[~minima.converged[best] & np.isfinite(heights[best])]
+        if len(rising):
+            with suppress(Exhausted):
+                further = minimise(lambda u: -target(u), u[rising], iterations=6 * iterations)
+                u[rising], heights[rising] = further.points, -further.values
+        order = np.argsort(-heights)[: np.isfinite(heights).sum()]
+        return cls(u[order], heights[order])
 
     def overlooked(self, target: Target, known: list[Sample]) -> Iterator[StudentMixture]:
         """A proposal for each weighty peak that `known`, which may grow meanwhile, leaves out."""

@@ -67,11 +67,14 @@ class _Sampler:
                 self.target, self.rng, int(particles * effort), self.sweeps, int(climbs * effort**2)
             )
             try:
-                self.searches.append(search.run())
+                found = search.run()
             except Exhausted:
                 break
             finally:
                 self.target.limit = limit
+            if self.target.refusals and len(self.searches) > 1 and not self._is_new(found):
+                break  # A search that was cut short says nothing against the finished ones.
+            self.searches.append(found)
             final = self._finish() if self._searches_agree() else None
             if final and self._agreement(final).status == "passed":
                 break
@@ -93,6 +96,10 @@ class _Sampler:
         best = max(sample.log_evidence for sample in self.searches)
         found_most = self.searches[-1].log_evidence > best - 2 * EVIDENCE_TOLERANCE
         return found_most and self._searched_enough() and self._agreement().status == "passed"
+
+    def _is_new(self, sample: Sample) -> bool:
+        best = weighty(self.searches)[0].log_evidence
+        return sample.log_evidence > best + EVIDENCE_TOLERANCE
 
     def _searched_enough(self) -> bool:
         is_hard = any(sample.temperatures > 1 for sample in self.searches)

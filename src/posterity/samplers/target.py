@@ -44,11 +44,13 @@ class Target:
     limit: float = np.inf
     deadline: float | None = None
     spent: int = 0
+    refusals: int = 0
 
     def __call__(self, u: Floats) -> Floats:
         """The unnormalised log density of u; never NaN."""
         late = self.deadline is not None and time.monotonic() > self.deadline
         if late or self.spent + len(u) > self.limit:
+            self.refusals += 1
             raise Exhausted
         self.spent += len(u)
         density = np.full(len(u), -np.inf)
