@@ -29,10 +29,8 @@ TASKS = ("two_moons", "gaussian_linear", "gaussian_mixture", "slcp", "sir", "ber
 
 
 def on_one_core(*command):
-    def pin():
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-
-    subprocess.run(command, check=True, preexec_fn=pin, cwd=command[-1])
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    subprocess.run(command, check=True, cwd=command[-1])
 
 
 def speed(peer):

@@ -286,3 +286,77 @@ def test_a_gap_that_the_simulator_makes_is_data():
     )
     assert po.check(posterior, problem, workers=1).status == "passed"
     assert po.check(lambda x, n, rng: rng.standard_normal(n), problem, workers=1).status != "passed"
+
+
+@dataclass(frozen=True)
+class RightNearby(GaussianPosterior):
+    """Right only at the dataset (0.5, −1)."""
+
+    def moments(self, x):
+        here = (np.asarray(x) == [0.5, -1]).all(axis=1, keepdims=True)
+        return np.where(here, EXACT.moments(x), super().moments(x))
+
+
+def test_the_likelihood_overrules_a_mild_error_on_other_datasets_only():
+    problem = gaussian_problem(likelihood=True)
+    verdict = judged(problem, RightNearby(shift=0.35))
+    assert (verdict.status, statuses(verdict)["calibration"]) == ("passed", "note")
+    for wrong in (GaussianPosterior(shift=0.35), GaussianPosterior(width=0.72), RightNearby(1.0)):
+        assert judged(problem, wrong).status != "passed"
+
+
+def test_a_dropped_minor_mode_is_not_overruled_by_the_weights():
+    """The simulator shows |θ|, and an eighth of the prior lies around −5."""
+
+    class Lumpy:
+        def sample(self, n, seed):
+            return (5 + seed.standard_normal((n, 1))) * seed.choice(
+                [1, -1], (n, 1), p=[7 / 8, 1 / 8]
+            )
+
+        def log_prob(self, theta):
+            return stats.norm.logpdf(np.abs(theta[:, 0]), 5) + np.log(
+                np.where(theta[:, 0] > 0, 7, 1) / 8
+            )
+
+    class Positive(GaussianPosterior):
+        def moments(self, x):
+            mean, sd = super().moments(np.asarray(x) - 5)
+            return mean + 5, sd
+
+    problem = po.Problem(
+        po.Prior(Lumpy(), names=["a"]),
+        lambda theta, rng: rng.normal(np.abs(theta), 1),
+        [5.5],
+        batched=True,
+        log_likelihood=lambda theta: stats.norm.logpdf(5.5, np.abs(theta[:, 0])),
+    )
+    verdict = judged(problem, Positive())
+    assert statuses(verdict)["importance"] == "passed"
+    assert verdict.status != "passed"
+
+
+def test_the_likelihood_shows_a_dropped_correlation():
+    covariance = np.array([[1, 0.8], [0.8, 1]])
+    problem = po.Problem(
+        po.Prior({name: po.priors.Uniform(-9, 9) for name in "ab"}),
+        lambda theta, rng: theta + rng.multivariate_normal([0, 0], covariance, len(theta)),
+        [0, 0],
+        batched=True,
+        log_likelihood=stats.multivariate_normal([0, 0], covariance).logpdf,
+    )
+    verdict = judged(problem, distribution=gaussian_problem().prior)
+    assert "correlation of a and b is too low" in finding(verdict, "importance").message
+
+
+def test_heavy_tailed_noise_is_rarely_taken_for_a_conflict():
+    def simulate(theta, rng):
+        return theta + rng.standard_cauchy((len(theta), 40))
+
+    rng, prior = np.random.default_rng(0), po.Prior({"a": po.priors.Normal(0, 0.01)})
+    failures = 0
+    for observed in simulate(prior.sample(200), rng):
+        problem = po.Problem(prior, simulate, observed, batched=True)
+        x = simulate(np.repeat(prior.sample(100, rng), 4, axis=0), rng)
+        failures += po.checks.predictive.predictive_findings(x, problem, True)[0].status == "failed"
+    assert failures <= 2

@@ -1,8 +1,9 @@
 """Checks for any posterior, ours or another tool's, and the verdict that follows from them."""
 
+from posterity.checks.budget import default_check_simulations
 from posterity.checks.checking import check
 from posterity.checks.correction import importance_correct
-from posterity.checks.judging import default_check_simulations, judge
+from posterity.checks.judging import judge
 from posterity.checks.local import LocalCalibration, hpd_values, local_calibration, pit_values
 from posterity.checks.recalibration import Recalibrated, recalibrate
 from posterity.checks.surrogates import emulator_calibration, joint_calibration, ratio_calibration

@@ -13,6 +13,7 @@ from posterity.checks.evidence import (
     LOG_WIDTH,
     SHIFT,
     Error,
+    correlation_errors,
     counted,
     finding_of,
     shift_errors,
@@ -27,7 +28,6 @@ FEWEST_CASES = 200
 """With these, a shift of half a standard deviation or a width 30% too small is rarely missed."""
 ADVICE = "Train on more simulations, or use a sequential method or a more flexible estimator."
 _CDF_GAP = 0.1
-_CORRELATION = 0.3
 _VARYING_ERROR = 0.4
 _FAMILIES = 7
 
@@ -44,7 +44,9 @@ def calibration_finding(
     errors = shift_errors(*mean_test(z), names, level) + width_errors(*width_test(z), names, level)
     # These also react to the errors above, whose description is the more useful.
     errors = errors or _shape_errors(ranks.pit, names, level)
-    errors = errors or _correlation_errors(ranks, names, level)
+    # Products have long tails, so their noise is taken to be at least that of independent scores.
+    noise = np.maximum(ranks.correlation_noise, len(ranks) ** -0.5)
+    errors = errors or correlation_errors(ranks.correlation_error, noise, names, level)
     errors = errors or _residual_errors(ranks, names, level) + _coverage_errors(ranks, level)
     values = _record(ranks, names)
     if errors:
@@ -118,22 +120,7 @@ def _shape_errors(pit: Floats, names: Sequence[str], level: float) -> list[Error
     outside = ((curves < low[:, None]) | (curves > high[:, None])).any(axis=0)
     return [
         Error(gaps[i] / _CDF_GAP, f"{names[i]} has the wrong shape (CDF off by {gaps[i]:.2f})")
-        for i in np.flatnonzero(outside & (gaps > _CDF_GAP))
-    ]
-
-
-def _correlation_errors(ranks: Ranks, names: Sequence[str], level: float) -> list[Error]:
-    first, second = np.triu_indices(len(names), 1)
-    sizes = ranks.correlation_error[first, second]
-    # Products have long tails, so the noise is taken to be at least that of independent scores.
-    noise = np.maximum(ranks.correlation_noise[first, second], 1 / np.sqrt(len(ranks)))
-    return [
-        Error(
-            abs(sizes[i]) / _CORRELATION,
-            f"the correlation of {names[first[i]]} and {names[second[i]]} is too "
-            f"{'low' if sizes[i] > 0 else 'high'} by {min(abs(sizes[i]), 2):.2f}",
-        )
-        for i in counted(two_sided(sizes / noise), np.abs(sizes) / _CORRELATION, level)
+        for i in np.flatnonzero(outside & (gaps > _CDF_GAP)).tolist()
     ]
 
 
@@ -162,6 +149,7 @@ def _coverage_errors(ranks: Ranks, level: float) -> list[Error]:
 
 def _record(ranks: Ranks, names: Sequence[str]) -> dict[str, Any]:
     coverage = (np.abs(ranks.pit - 0.5) < 0.45).mean(axis=0)
+    outer = (np.abs(ranks.pit - 0.5) > 0.49).mean(axis=0)
     recovery, contraction = np.transpose(
         [_recovery(ranks.theta[:, i], ranks.quantiles[:, i]) for i in range(len(names))]
     )
@@ -169,6 +157,7 @@ def _record(ranks: Ranks, names: Sequence[str]) -> dict[str, Any]:
         "cases": len(ranks),
         "least_coverage": float(coverage.min()),
         "most_coverage": float(coverage.max()),
+        "missed": float(max(outer.max(), *(np.mean(each > 0.98) for each in ranks.joint.values()))),
         "names": tuple(names),
         "pit": ranks.pit,
         "joint": ranks.joint,

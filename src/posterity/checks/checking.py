@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.arrays import Floats, Seed, as_count, as_floats, generator
+from posterity.checks.budget import default_check_simulations
 from posterity.checks.cases import answerable, case_findings
-from posterity.checks.judging import JUDGED, default_check_simulations, judge
+from posterity.checks.judging import JUDGED, judge
 from posterity.checks.ranks import DRAWS_PER_CASE, rank_cases
 from posterity.checks.subjects import Saved, as_conditional, as_names, as_pairs
 from posterity.errors import InputError
@@ -118,7 +119,8 @@ def _check_pairs(
     cases = answerable(posterior, x)
     if hasattr(posterior, "__array__") or isinstance(posterior, list):
         saved = _saved_draws(posterior, theta, draws)
-        ranks = rank_cases(Saved(saved), theta[cases], cases[:, None], rng, draws or saved.shape[1])
+        numbers = cases[:, None].astype(np.float64)
+        ranks = rank_cases(Saved(saved), theta[cases], numbers, rng, draws or saved.shape[1])
         ranks = dataclasses.replace(ranks, x=x[ranks.x[:, 0].astype(np.intp)])
     else:
         conditional = as_conditional(posterior)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats, Seed, as_count, generator
+from posterity.checks.budget import default_check_simulations
 from posterity.checks.importance import Weighted
-from posterity.checks.judging import default_check_simulations, judge
+from posterity.checks.judging import judge
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.results import DRAWS, Distribution, Finding, Fit, Pool, Posterior, Verdict

@@ -24,6 +24,7 @@ SHIFT = 0.25
 """The largest error of location that passes, in posterior standard deviations."""
 LOG_WIDTH = 0.18
 """The largest error of width that passes, as a log ratio: from 16% narrow to 20% wide."""
+CORRELATION = 0.3
 _NAMED = 3
 
 
@@ -73,12 +74,28 @@ def width_errors(
     ratios = np.clip(ratios, 1e-3, 1e3)
     severities = np.abs(np.log(ratios)) / tolerance
     return [
-        Error(severities[i], f"{names[i]} is {describe_width(ratios[i])}")
+        Error(severities[i], f"{names[i]} is {_describe_width(ratios[i])}")
         for i in counted(p_values, severities, level)
     ]
 
 
-def describe_width(ratio: float) -> str:
+def correlation_errors(
+    sizes: Floats, noise: Floats, names: Sequence[str], level: float, tolerance: float = CORRELATION
+) -> list[Error]:
+    """`sizes` are the (d, d) true correlations less the estimate's, with their standard errors."""
+    first, second = np.triu_indices(len(names), 1)
+    sizes, noise = sizes[first, second], noise[first, second]
+    return [
+        Error(
+            abs(sizes[i]) / tolerance,
+            f"the correlation of {names[first[i]]} and {names[second[i]]} is too "
+            f"{'low' if sizes[i] > 0 else 'high'} by {min(abs(sizes[i]), 2):.2f}",
+        )
+        for i in counted(two_sided(sizes / noise), np.abs(sizes) / tolerance, level)
+    ]
+
+
+def _describe_width(ratio: float) -> str:
     if ratio > 2:
         return f"{ratio:.1f} times too wide"
     return f"{abs(ratio - 1):.0%} too {'wide' if ratio > 1 else 'narrow'}"

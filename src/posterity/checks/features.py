@@ -80,7 +80,7 @@ class Basis:
     """
 
     scale: Scale
-    gaps: NDArray[np.bool_]
+    gaps: NDArray[np.intp]
     """The columns that are sometimes missing, which may itself be informative."""
     rotation: Floats
     squared: int
@@ -91,7 +91,7 @@ class Basis:
     @classmethod
     def of(cls, rows: Floats, rng: np.random.Generator, terms: int | None = None) -> "Basis":
         terms = terms or min(len(rows) // 5, _MOST_TERMS)
-        scale, gaps = Scale.of(rows), np.isnan(rows).any(axis=0)
+        scale, gaps = Scale.of(rows), np.flatnonzero(np.isnan(rows).any(axis=0))
         scaled = _filled(scale(rows), gaps)
         rotation = _leading_axes(scaled, 2 * terms // 3, rng)
         linear = rotation.shape[1]
@@ -111,7 +111,7 @@ class Basis:
         return (_terms(points, self.squared, self.centres) - self.mean) @ self.whitening
 
 
-def _filled(rows: Floats, gaps: NDArray[np.bool_]) -> Floats:
+def _filled(rows: Floats, gaps: NDArray[np.intp]) -> Floats:
     return np.hstack([np.nan_to_num(rows), np.isnan(rows[:, gaps])])
 
 

@@ -1,20 +1,19 @@
 """One verdict from all the checks that a fit and a budget allow."""
 
 import dataclasses
-from dataclasses import dataclass
 
 import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
-from posterity.checks.cases import as_observed, broken_draws, simulate_cases, simulations_per_case
+from posterity.checks.budget import CASES, Plan
+from posterity.checks.cases import as_observed, broken_draws, simulate_cases
 from posterity.checks.features import as_rows
-from posterity.checks.importance import FEWEST_WEIGHTS, Weighted, importance_finding
+from posterity.checks.importance import Weighted, importance_finding, overruled
 from posterity.checks.neighbours import FEWEST_SIMULATIONS, Typicality
 from posterity.checks.parameters import parameter_notes
-from posterity.checks.predictive import FEWEST_DRAWS, REPEATS, predictive_findings, value_names
+from posterity.checks.predictive import REPEATS, predictive_findings, value_names
 from posterity.checks.ranks import DRAWS_PER_CASE
 from posterity.checks.validation import (
-    MOST_CASES,
     Validation,
     failed_simulations,
     supported,
@@ -43,25 +42,7 @@ JUDGED = frozenset(
 )
 """The names of the findings that `judge` adds to a method's own."""
 
-_CASES, _PREDICTIVE, _WEIGHTS, _DRAWS = 1000, 400, 4000, 1000
-_SPARE_CASES = 3000
-"""A compiled problem simulates these too if its fit holds only for some of the datasets."""
-_FEWEST_WORTH_SPENDING = 280
-_MOST_PREDICTED_VALUES = 5_000_000
-
-
-def default_check_simulations(problem: Problem, simulations: int | None = None) -> int:
-    """The budget for checks, likelihoods included.
-
-    It is at most half of the fit's `simulations`, but never too small to pass a posterior.
-    """
-    per_case = simulations_per_case(problem)
-    cases = _CASES if problem.compiled or problem.batched else max(_CASES // per_case, 250)
-    cases += _SPARE_CASES * problem.compiled
-    wanted = cases * per_case + _predictive_simulations(problem) + _WEIGHTS * problem.has_likelihood
-    if simulations is None:
-        return wanted
-    return min(wanted, max(simulations // 2, _FEWEST_WORTH_SPENDING * per_case))
+_DRAWS = 1000
 
 
 def judge(fit: Fit, runner: Runner, seed: Seed = 0, draws: int = DRAWS_PER_CASE) -> Verdict:
@@ -75,53 +56,19 @@ def judge(fit: Fit, runner: Runner, seed: Seed = 0, draws: int = DRAWS_PER_CASE)
         raise InputError(f"the posterior has {theta.shape[1]} parameters, unlike {problem.prior}")
     if not np.isfinite(theta).all():
         return Verdict((*fit.findings, broken_draws("for the observation")))
-    plan = _Plan.of(fit, runner)
+    plan = Plan.of(fit, runner)
     validation = _with_simulated(_validation(fit, runner, plan.cases, draws, rng), fit, problem)
     importance = _importance(fit, runner, plan.weights, rng)
+    evidence = supported((*fit.findings, *validation.findings, *importance))
     return Verdict(
         (
-            *supported((*fit.findings, *validation.findings, *importance)),
-            *validation.at(problem.x_observed[None])[0],
+            *overruled([*evidence, *validation.at(problem.x_observed[None])[0]], importance),
             *_predictive(fit, runner, theta[: plan.predictive // REPEATS]),
             *parameter_notes(theta, problem.prior, rng),
             *failed_simulations(runner),
             *_limits(fit, importance),
         )
     )
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """How the budget is shared."""
-
-    predictive: int
-    cases: int
-    weights: int
-
-    @classmethod
-    def of(cls, fit: Fit, runner: Runner) -> "_Plan":
-        problem, left = runner.problem, runner.remaining
-        calibrates = fit.conditional is not None
-        predictive = min(
-            _predictive_simulations(problem), max(left // 4, left - _CASES) if calibrates else left
-        )
-        predictive *= predictive >= REPEATS * FEWEST_DRAWS
-        left -= predictive
-        per_case = simulations_per_case(problem) if calibrates else 0
-        weights = 0
-        if problem.has_likelihood and not fit.exact:
-            weights = min(left - min(_CASES * per_case, max(left // 2, 250 * per_case)), _WEIGHTS)
-            weights *= weights >= FEWEST_WEIGHTS
-        cases = min((left - weights) // per_case, MOST_CASES) if calibrates else 0
-        if problem.compiled and fit.near is None:
-            cases = max(min(cases, _CASES), cases - _SPARE_CASES)
-        return cls(predictive, cases, weights)
-
-
-def _predictive_simulations(problem: Problem) -> int:
-    """More where they are cheap, for smoother bands; fewer where a dataset is very large."""
-    wanted = 1000 if problem.compiled else _PREDICTIVE
-    return max(min(wanted, _MOST_PREDICTED_VALUES // int(np.prod(problem.x_shape))), 100)
 
 
 def _validation(
@@ -144,8 +91,8 @@ def _with_simulated(validation: Validation, fit: Fit, problem: Problem) -> Valid
     if simulated is not None and simulated.shape[1:] == problem.x_observed.shape:
         simulated = simulated[~failed_rows(simulated)]
         held = 0 if typicality is None else len(typicality.null)
-        if held < _CASES // 2 and len(simulated) >= max(held, FEWEST_SIMULATIONS):
-            simulated = as_observed(simulated[-_CASES:], problem.x_observed)
+        if held < CASES // 2 and len(simulated) >= max(held, FEWEST_SIMULATIONS):
+            simulated = as_observed(simulated[-CASES:], problem.x_observed)
             typicality = Typicality.of(as_rows(simulated, problem.replicates))
     names = () if problem.replicates else value_names(problem)
     return dataclasses.replace(validation, typicality=typicality, value_names=names)

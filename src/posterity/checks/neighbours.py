@@ -19,7 +19,7 @@ from posterity.checks.evidence import (
 )
 from posterity.checks.features import Scale, column_quantiles, squared_distances
 from posterity.checks.ranks import normal_scores
-from posterity.results import Finding
+from posterity.results import Finding, Status
 
 FEWEST_SIMULATIONS = 50
 _MOST_SIMULATIONS = 1500
@@ -70,7 +70,7 @@ class Typicality:
         beyond = (points < least - margin) | (points > most + margin)
         names = names or [f"value {index + 1}" for index in range(rows.shape[1])]
         return [
-            self._finding(count, ratio, [names[i] for i in np.flatnonzero(columns)])
+            self._finding(count, ratio, [names[i] for i in np.flatnonzero(columns).tolist()])
             for count, ratio, columns in zip(further, distances / usual, beyond, strict=True)
         ]
 
@@ -87,8 +87,8 @@ class Typicality:
                 f"The observation is unlike all {count}: it lies {ratio:.1f} times as far from "
                 "them as the oddest 1% do."
             )
-            status = "failed" if ratio > 1.5 * _FAR else "doubtful"
-            return Finding("typicality", status, message, _CONFLICT_ADVICE, values)  # type: ignore[arg-type]
+            status: Status = "failed" if ratio > 1.5 * _FAR else "doubtful"
+            return Finding("typicality", status, message, _CONFLICT_ADVICE, values)
         if p_value < 0.01:
             message = f"The observation is at the edge of the {count} (p = {p_value:.3f})."
             return Finding("typicality", "note", message, values=values)

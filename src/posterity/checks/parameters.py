@@ -1,6 +1,7 @@
 """For each parameter: did the data inform it, does it pile up at a bound, or fight its prior?"""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from posterity.arrays import Floats
@@ -53,7 +54,7 @@ def _prior_scores(theta: Floats, prior: Prior, rng: np.random.Generator) -> Floa
     return np.column_stack([np.interp(column, known, scores) for column, known in pairs])
 
 
-def _piled(scaled: Floats, z: Floats, prior: Prior) -> tuple[Floats, Floats]:
+def _piled(scaled: Floats, z: Floats, prior: Prior) -> tuple[NDArray[np.bool_], ...]:
     """Whether the density stays high up to each bound, and the data push the mass that way."""
     lower, upper = prior.to_scale(prior.bounds.T)
     q05, q25, q75, q95 = np.quantile(scaled, [0.05, 0.25, 0.75, 0.95], axis=0)
@@ -65,7 +66,7 @@ def _piled(scaled: Floats, z: Floats, prior: Prior) -> tuple[Floats, Floats]:
     )
 
 
-def _in_prior_tail(theta: Floats, z: Floats, prior: Prior) -> Floats:
+def _in_prior_tail(theta: Floats, z: Floats, prior: Prior) -> NDArray[np.bool_]:
     """Whether the median lies in the prior's outer 1%, and the prior is thin there."""
     remote = np.abs(np.median(z, axis=0)) > special.ndtri(0.995)
     medians = np.median(theta, axis=0)

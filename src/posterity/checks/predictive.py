@@ -22,7 +22,7 @@ REPEATS = 4
 FEWEST_DRAWS = 12
 BAND_LEVELS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
 _MOST_GROUPS = 200
-_RARE = 0.005
+_RARE = 0.0025
 _MISFIT, _GROSS, _GROSS_PART = 1.5, 3.0, 10.0
 
 
@@ -154,9 +154,11 @@ def _impossible(
     x: Floats, observed: Floats, problem: Problem, values: dict[str, Any]
 ) -> Finding | None:
     """A failure, if the observation is remote from every simulation in some value."""
-    least, most = column_quantiles(x, np.array([0.0, 1.0]))
+    least, low, high, most = column_quantiles(x, np.array([0, 0.25, 0.75, 1]))
     is_count = (least % 1 == 0) & (most % 1 == 0) & (observed % 1 == 0)
     margin = 3 * np.maximum(most - least, np.where(is_count, 1, 1e-5 * np.abs(most)))
+    # The heavier the tails, the further beyond the simulations an honest value can lie.
+    margin = margin * np.maximum((most - least) / np.where(high > low, 4 * (high - low), np.inf), 1)
     remote = ((observed < least - margin) | (observed > most + margin)).mean(axis=0) > 0.5
     if not remote.any():
         return None
@@ -220,7 +222,7 @@ def _runs_in_time(problem: Problem, fit: _Fit) -> list[str]:
         return []
     _, group = _groups(layout.observables)
     series = group * len(group) + np.unique(layout.conditions, return_inverse=True)[1]
-    order = np.lexsort((layout.times, series))
+    order = np.lexsort((np.array(layout.times), series))
     residuals = np.clip(np.nan_to_num(fit.residuals[..., order]), -1e12, 1e12)
     follows = np.append(np.diff(series[order]) == 0, False)
     products = _by_group(residuals * np.roll(residuals, -1, axis=-1) * follows, group[order])

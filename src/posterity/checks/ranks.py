@@ -73,7 +73,7 @@ def rank_cases(
         parts.append(part | _density_rank(conditional, pool, x[rows][fine]))
     if not parts:
         none = np.empty((0, d))
-        return Ranks(theta[:0], x[:0], none, none, {}, np.empty((0, d, 3)), *sums, unusable=m)
+        return Ranks(theta[:0], x[:0], none, none, {}, np.empty((0, d, 3)), sums[0], sums[1], m)
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     pit, residual, quantiles = (joined.pop(name) for name in ("pit", "residual", "quantiles"))
     mean, square = sums / len(pit)

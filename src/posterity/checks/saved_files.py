@@ -62,7 +62,8 @@ def read_draws(path: Path, pairs: Path | None) -> Cases:
         raise InputError(
             f"{path}: it needs a header, and a column 'dataset' naming each row's case"
         )
-    cases, rows = read_pairs(pairs, table.names), {}  # type: ignore[var-annotated]
+    cases = read_pairs(pairs, table.names)
+    rows: dict[str, list[int]] = {}
     for row, label in enumerate(table.labels):
         rows.setdefault(label, []).append(row)
     if cases.labels is None or len(set(cases.labels)) != len(cases.theta):

@@ -45,7 +45,8 @@ class Saved:
         spaced = np.linspace(0, self.draws.shape[1] - 1, n).astype(np.intp)
         return self.draws[np.asarray(x, np.intp).reshape(-1, 1), spaced]
 
-    log_prob = Sampled.log_prob
+    def log_prob(self, theta: ArrayLike, x: ArrayLike) -> Floats:
+        raise UnsupportedError("saved draws have no density")
 
 
 def as_conditional(posterior: Any) -> Conditional:

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_floats, failed_rows, generator
+from posterity.checks.budget import cases_without_observation
 from posterity.checks.calibration import FEWEST_CASES
 from posterity.checks.cases import (
     answerable,
     case_findings,
     simulate_cases,
-    simulations_per_case,
     with_gaps,
 )
 from posterity.checks.features import as_rows
@@ -25,7 +25,7 @@ from posterity.errors import InputError
 from posterity.results import Conditional, Finding, Verdict
 from posterity.simulation import Runner
 
-MOST_CASES = 100_000
+_MOST_NEIGHBOUR_VALUES = 10_000_000
 _BATCH = 500
 _NO_SIMULATOR = Finding(
     "untested", "note", "No simulator was run for this dataset, so its fit was not checked."
@@ -97,8 +97,7 @@ def validate(
     `gaps`, some test cases lack values, as the datasets to come may.
     """
     problem, rng = runner.problem, generator(seed, "checks")
-    cases = min(runner.remaining // simulations_per_case(problem), MOST_CASES)
-    theta, x = simulate_cases(runner, problem.prior, cases, rng)
+    theta, x = simulate_cases(runner, problem.prior, cases_without_observation(runner), rng)
     x = with_gaps(x, problem.replicates, rng) if gaps else x
     tested = validate_on(conditional, theta, x, problem.prior.names, rng, problem.replicates)
     return dataclasses.replace(
@@ -125,7 +124,7 @@ def validate_on(
     cases = answerable(conditional, x)
     ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws)
     findings, neighbours = case_findings(ranks, names, rng, replicates), None
-    if len(ranks) >= FEWEST_CASES:
+    if len(ranks) >= FEWEST_CASES and rows.size <= _MOST_NEIGHBOUR_VALUES:
         neighbours = Neighbours.of(as_rows(ranks.x, replicates), ranks.pit, names)
     return Validation(tuple(findings), typicality, neighbours, replicates)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.priors import Prior
-from posterity.priors.scales import to_scale
+from posterity.priors.scales import Scale, to_scale
 from posterity.report import style
 from posterity.results import DRAWS, Posterior
 
@@ -59,7 +59,8 @@ class _Draws:
         if unknown := {*names, *(truth or ())} - set(first.names):
             raise InputError(f"no parameter is named {min(unknown)!r}")
         columns = [first.names.index(name) for name in names]
-        scales = first.prior.scales if first.prior else ("lin",) * len(first.names)
+        linear: Scale = "lin"
+        scales = first.prior.scales if first.prior else (linear,) * len(first.names)
 
         def scaled(theta: Floats) -> Floats:
             return np.column_stack([to_scale(theta[:, i], scales[i]) for i in columns])
@@ -89,13 +90,13 @@ class _Draws:
     def histograms(self, column: int) -> tuple[Floats, list[Floats]]:
         """Bins that end on the bounds, and each posterior's density in them."""
         low, high = np.clip(self.window(column), *self.support(column))
-        edges = np.linspace(*((low, high) if low < high else self.window(column)), _BINS + 1)
+        low, high = (low, high) if low < high else self.window(column)
+        edges = np.linspace(low, high, _BINS + 1)
         counts = [np.histogram(each[:, column], edges)[0] for each in self.samples]
         return edges, [each / DRAWS / (edges[1] - edges[0]) for each in counts]
 
     def legend(self, figure: Figure, *more: tuple[Line2D | Patch, str]) -> None:
-        pairs = zip(style.PALETTE, self.labels, strict=False)
-        entries = [(Patch(color=colour, alpha=0.6, lw=0), label) for colour, label in pairs]
+        entries = [(Patch(**style.area(i)), label) for i, label in enumerate(self.labels)]
         truth = [(Line2D([], [], color=style.DATA, lw=1), "truth")] * (self.truth is not None)
         handles, labels = zip(*entries, *more, *truth, strict=True)
         style.legend(figure, handles, labels)
@@ -113,8 +114,10 @@ def plot_marginals(
     The strip above a panel is the prior's range, with the posterior's 95% interval marked in it.
     """
     draws = _Draws.of(posteriors, parameters, truth)
+    columns = columns or style.balanced_columns(len(draws.names))
+    width = min(style.PAGE_WIDTH / columns, 3.4)
     with style.styled():
-        figure, axes = style.grid(len(draws.names), columns, size=(2.1, 1.45), left=0.16)
+        figure, axes = style.grid(len(draws.names), columns, (width, 0.4 + width / 2), left=0.16)
         for column, panel in enumerate(axes):
             _draw_marginal(panel, draws, column)
         prior = (Line2D([], [], color=style.PRIOR), "prior")
@@ -124,9 +127,9 @@ def plot_marginals(
 
 def _draw_marginal(axes: Axes, draws: _Draws, column: int) -> None:
     edges, densities = draws.histograms(column)
-    for colour, density in zip(style.PALETTE, densities, strict=False):
+    for index, density in enumerate(densities):
         outline = np.repeat(edges, 2), np.concatenate([[0], np.repeat(density, 2), [0]])
-        axes.fill(*outline, facecolor=(colour, 0.4), edgecolor=colour, lw=0.9)
+        axes.fill(*outline, **style.area(index))
     window, top = draws.window(column), 1.25 * max(each.max() for each in densities) or 1
     if draws.prior is not None:
         _draw_prior(axes, draws, column, draws.prior)
@@ -155,8 +158,13 @@ def _draw_prior(axes: Axes, draws: _Draws, column: int, prior: Prior) -> None:
     with np.errstate(all="ignore"):
         shares = np.clip((np.array(spans) - usual[0]) / (usual[1] - usual[0]), 0, 1)
     colours = ["#dde1e6", *style.PALETTE[: len(draws.samples)]]
-    strips = [[(low, 0.94), (high, 0.94)] for low, high in shares]
-    options = {"transform": axes.transAxes, "capstyle": "projecting", "clip_on": False}
+    heights = 0.96 - 0.04 * np.maximum(np.arange(len(shares)) - 1, 0)
+    strips = [[(low, at), (high, at)] for (low, high), at in zip(shares, heights, strict=True)]
+    options: dict[str, Any] = {
+        "transform": axes.transAxes,
+        "capstyle": "projecting",
+        "clip_on": False,
+    }
     axes.add_collection(LineCollection(strips, colors=colours, lw=2.5, **options), autolim=False)
 
 
@@ -205,10 +213,13 @@ class _Cells:
         self.axes, self.draws, self.shown, self.n = axes, draws, shown, len(shown)
         self.windows = np.array([draws.window(column) for column in shown])
 
-    def _within(self, values: Floats, place: int) -> Floats:
+    def _across(self, values: Floats, place: int) -> Floats:
         low, high = self.windows[place]
-        share = (values - low) / (high - low)
-        return np.where((share >= 0) & (share <= 1), share * self.FILL, np.nan)
+        return (values - low) / (high - low) * self.FILL
+
+    def _within(self, values: Floats, place: int) -> Floats:
+        across = self._across(values, place)
+        return np.where((across >= 0) & (across <= self.FILL), across, np.nan)
 
     def points(self, sample: Floats) -> Floats:
         """(2, points): the sample in every cell below the diagonal."""
@@ -225,15 +236,12 @@ class _Cells:
             edges, densities = self.draws.histograms(column)
             top = max(each.max() for each in densities) or 1
             heights = np.concatenate([[0], np.repeat(densities[index], 2), [0]]) / top * 0.72
-            x = place + np.repeat(np.linspace(*self._ends(edges, place), len(edges)), 2)
-            self.axes.fill(x, self.n - 1 - place + heights, fc=(colour, 0.4), ec=colour, lw=0.8)
-
-    def _ends(self, edges: Floats, place: int) -> Floats:
-        low, high = self.windows[place]
-        return (edges[[0, -1]] - low) / (high - low) * self.FILL
+            x = place + np.repeat(self._across(edges, place), 2)
+            self.axes.fill(x, self.n - 1 - place + heights, **style.area(index))
 
     def draw_frames(self) -> None:
-        lines, side, text = [], self.FILL, {"size": 7, "color": "#4a535e"}
+        lines, side = [], self.FILL
+        text: dict[str, Any] = {"size": 7, "color": "#4a535e"}
         for i, column in enumerate(self.shown):
             y = self.n - 1 - i
             lines += [[(j, y + side), (j, y), (j + side, y)] for j in range(i)]

@@ -29,7 +29,7 @@ _CORNER: dict[str, Any] = {"size": 6.5, "va": "top", "color": "#4a535e"}
 def checked_bands(posterior: Posterior, problem: Problem) -> Floats | None:
     """The predictive quantiles that the checks left behind, if they are of this problem's shape."""
     shape = (len(BAND_LEVELS), int(np.prod(problem.x_shape)))
-    found = (finding.values.get("bands") for finding in posterior.verdict.findings)
+    found = (finding.values.get("bands", ()) for finding in posterior.verdict.findings)
     return next((bands for bands in found if np.shape(bands) == shape), None)
 
 
@@ -68,14 +68,14 @@ def draw_panels(
 ) -> Figure:
     observed = problem.x_observed.reshape(-1, int(np.prod(problem.x_shape)))[:_MOST_REPLICATES]
     columns = columns or style.balanced_columns(len(panels), 4)
-    width = min(10.4 / columns, 5.5 if columns == 1 else 4.2)
+    width = min(style.PAGE_WIDTH / columns, 5.5 if columns == 1 else 4.2)
     below = 0.75 if any(panel.categories for panel in panels) else 0.45
     with style.styled(), gaps_allowed():
         size = (width, 1.25 + 0.15 * width + below)
         figure, axes = style.grid(len(panels), columns, size, bottom=below)
         for panel, each in zip(panels, axes, strict=True):
             _draw_panel(each, panel, list(bands.values()), observed)
-        handles = [Patch(color=colour, alpha=0.4, lw=0) for colour in style.PALETTE[: len(bands)]]
+        handles = [Patch(**style.area(index)) for index in range(len(bands))]
         labels = list(bands) if len(bands) > 1 else ["50% and 95% predictive bands"]
         data = Line2D([], [], color=style.DATA, marker="o", ms=3, ls="")
         style.legend(figure, [*handles, data], [*labels, "data"])
@@ -95,8 +95,12 @@ def _draw_panel(axes: Axes, panel: Panel, bands: list[Floats], observed: Floats)
             colour = own if overlaid else style.PALETTE[index]
             if panel.categories:
                 _draw_bars(axes, series, each, colour, (index + 0.5) / len(bands), len(bands))
+            elif index:
+                times, merged = _merged(series, each)
+                axes.plot(times, merged[[0, 4]].T, color=colour, lw=1)
+                axes.plot(times, merged[2], color=colour, lw=1.1, ls=(0, (3, 3)))
             else:
-                _draw_course(axes, series, each, colour, faint=overlaid or len(bands) > 1)
+                _draw_course(axes, series, each, colour, faint=overlaid)
         _draw_data(axes, series, observed, own if overlaid else style.DATA)
     _label(axes, panel)
     shown = np.concatenate([each[:, columns].ravel() for each in (*bands, observed)])
@@ -142,7 +146,7 @@ def _draw_bars(
     corners = np.column_stack([left, left, left + 0.7 / slots, left + 0.7 / slots])
     for lower, upper in ((least, most), (low, high)):
         heights = np.column_stack([lower, upper, upper, lower])
-        bars = PolyCollection(np.stack([corners, heights], axis=2), fc=(colour, 0.3), lw=0)
+        bars = PolyCollection(list(np.stack([corners, heights], axis=2)), fc=(colour, 0.3), lw=0)
         axes.add_collection(bars)
 
 
@@ -160,7 +164,12 @@ def _label(axes: Axes, panel: Panel) -> None:
         upright = (
             sum(map(len, labels)) > 12 * axes.get_position().width * axes.figure.bbox.width / 100
         )
-        turned = {"rotation": 45, "ha": "right", "rotation_mode": "anchor", "size": 6.5}
+        turned: dict[str, Any] = {
+            "rotation": 45,
+            "ha": "right",
+            "rotation_mode": "anchor",
+            "size": 6.5,
+        }
         labels = [style.plain(label, 14) for label in labels]
         axes.set_xticks(range(len(labels)), labels, **(turned if upright else {}))
         axes.set_xlim(-0.6, len(labels) - 0.4)
@@ -172,8 +181,14 @@ def _label(axes: Axes, panel: Panel) -> None:
     axes.xaxis.set_label_coords(0.5, -0.17)
     if len(panel.series) > 1:
         for row, (series, colour) in enumerate(zip(panel.series, style.PALETTE, strict=False)):
-            place, options = (0.02, 0.98 - 0.085 * row), _CORNER | {"color": colour}
-            axes.text(*place, style.plain(series.label, 30), transform=axes.transAxes, **options)
+            options: dict[str, Any] = _CORNER | {"color": colour}
+            axes.text(
+                0.02,
+                0.98 - 0.085 * row,
+                style.plain(series.label, 30),
+                transform=axes.transAxes,
+                **options,
+            )
 
 
 def _without_prefix(labels: Sequence[str]) -> tuple[str, list[str]]:

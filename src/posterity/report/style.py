@@ -11,10 +11,14 @@ import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 POSTERIOR, PRIOR, DATA, ALERT = "#1f6fb2", "#9aa3ad", "#1c2430", "#c8401f"
 PALETTE = (POSTERIOR, "#e08a1e", "#2f9469", "#a857a8", ALERT, "#56b4e9", "#7a6a3a", "#5f6b7a")
 """For several posteriors or conditions in one panel."""
+
+PAGE_WIDTH = 10.4
+"""In inches: what the report shows without shrinking."""
 
 _LONGEST_LABEL = 34
 _SETTINGS = {
@@ -28,7 +32,7 @@ _SETTINGS = {
     "axes.linewidth": 0.7,
     "axes.formatter.limits": (-4, 6),
     "axes.formatter.useoffset": False,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "xtick.labelsize": 7.5,
     "ytick.labelsize": 7.5,
     "xtick.color": "#4a535e",
@@ -87,6 +91,12 @@ def grid(
         axes.append(figure.add_axes((*corner, *extent)))
         axes[-1].locator_params(nbins=4)
     return figure, axes
+
+
+def area(index: int) -> dict[str, Any]:
+    """How the posterior of this index is drawn: the first filled, and others as outlines on it."""
+    opacity, width = (0, 1.2) if index else (0.35, 0.8)
+    return {"facecolor": (PALETTE[index], opacity), "edgecolor": PALETTE[index], "lw": width}
 
 
 def legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
