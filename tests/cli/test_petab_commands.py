@@ -111,6 +111,13 @@ def test_fit_writes_a_table_that_simulate_and_load_take(run, tmp_path):
     assert po.load(path).nominal.tolist() == [record["parameters"]["k"]]
 
 
+def test_simulate_says_why_the_likelihood_is_nil(run, tmp_path):
+    observables = f"{OBSERVABLES}|observableTransformation\ny|x - 0.5|0.1|log"
+    status, text = run("simulate", write_problem(tmp_path, observables=observables), "--draws", 0)
+    assert (status, "logarithmic noise was not positive" in text) == (0, True)
+    assert not (tmp_path / "out" / "synthetic_measurements.tsv").exists()
+
+
 def test_results_are_replaced_only_when_asked(run, tmp_path):
     path = write_problem(tmp_path)
     assert run("simulate", path, "--draws", 0, "--set", "k=1")[0] == 0

@@ -207,6 +207,12 @@ def test_tightening_gains_accuracy_and_ends(tmp_path):
     assert errors[0] > 10 * errors[1] > 1e4 * errors[-1]
 
 
+def test_the_limit_on_steps_can_be_set(tmp_path):
+    problem = load(write_problem(tmp_path), max_steps=2)
+    assert problem.failures([1]) == {"the limit on steps was reached": 1}
+    assert unbundle(problem.bundle()).log_likelihood([1]) == -np.inf
+
+
 def test_a_problem_travels_to_a_worker(decay):
     assert pickle.loads(pickle.dumps(decay)).log_likelihood([1]) == decay.log_likelihood([1])
 

@@ -52,7 +52,7 @@ def test_tables_as_people_save_them(tmp_path, content):
         (CLEAN.replace("noteText", "value"), "two columns 'value'"),
         (CLEAN.replace("a\t1.5", "a\t\t1.5"), "line 2: a cell has no column name"),
         (CLEAN.replace("café", '"5 inch'), "line 2: a quotation mark is not closed"),
-        (CLEAN.replace("noteText", "oldColumn"), "line 2, column oldColumn: .* other version"),
+        (CLEAN.replace("noteText", "oldColumn"), "line 2, column oldColumn: .*another version"),
         (CLEAN.replace("café", "x" * 200_000), "line 2: field larger than field limit"),
         ("id\tvalue" + "\t" * 10_000, "more columns than the limit"),
     ],

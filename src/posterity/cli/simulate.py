@@ -60,7 +60,11 @@ def simulate(
     simulations, synthetic, trial_plot, prior_plot = paths
     record: dict[str, Any] = {}
     if trial:
-        record |= {"log_likelihood": trial.log_likelihood, "chi2": trial.chi2}
+        record |= {
+            "log_likelihood": trial.log_likelihood,
+            "chi2": trial.chi2,
+            "faults": trial.faults,
+        }
         _write_tables(loaded, trial, simulations, synthetic)
         if trial.bands is not None:
             where = "given" if parameters or settings else "nominal"
@@ -96,6 +100,8 @@ def _print(record: dict[str, Any]) -> None:
     for key, label in {"log_likelihood": "Log likelihood", "chi2": "Chi-squared"}.items():
         if record.get(key) is not None:
             print(f"{label}: {record[key]:.4f}")
+    for fault in record.get("faults", ()):
+        print(f"At these values {fault}.")
     if "draws" in record:
         print(f"Prior draws that fail: {record['failed_share']:.1%} of {record['draws']:,}")
         for reason, count in record["failures"].items():

@@ -1,7 +1,7 @@
 """What a problem simulates before any inference: at one θ, or from its prior."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,13 +34,17 @@ class Predictive:
 
 @dataclass(frozen=True)
 class Trial:
-    """One θ. `noise_free` is the prediction, or under stochastic dynamics one trajectory."""
+    """One θ. `noise_free` is the prediction, or under stochastic dynamics one trajectory.
+
+    `faults` says why the noise model does not apply to it, if it does not.
+    """
 
     synthetic: Floats
     noise_free: Floats | None
     bands: Floats | None
     log_likelihood: float | None
     chi2: float | None
+    faults: Sequence[str]
 
 
 def chosen_values(problem: Problem, table: Path | None, settings: Iterable[str]) -> Floats | None:
@@ -103,9 +107,10 @@ def trial(problem: Problem, theta: Floats, draws: int, seed: int, workers: int |
     log_likelihood = float(problem.log_likelihood(theta)) if problem.has_likelihood else None
     if isinstance(problem, PetabProblem) and problem.has_likelihood:
         bands, chi2 = problem.quantiles(theta, BAND_LEVELS), np.sum(problem.residuals(theta) ** 2)
-        return Trial(synthetic, noise_free, bands, log_likelihood, float(chi2))
+        return Trial(synthetic, noise_free, bands, log_likelihood, float(chi2), reasons)
     repeated = _predictive(problem, np.tile(theta, (draws, 1)), seed, workers) if draws else None
-    return Trial(synthetic, noise_free, repeated.bands if repeated else None, log_likelihood, None)
+    bands = repeated.bands if repeated else None
+    return Trial(synthetic, noise_free, bands, log_likelihood, None, reasons)
 
 
 def _predictive(problem: Problem, theta: Floats, seed: int, workers: int | None) -> Predictive:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from posterity.arrays import as_count
 from posterity.errors import InputError
 from posterity.kinetics import cache
 from posterity.kinetics.solver import ATOL, RTOL, Solver
@@ -15,7 +16,7 @@ from posterity.petab.binding import bind
 from posterity.petab.manifest import Manifest, read_manifest
 from posterity.petab.noise import Noise
 from posterity.petab.problem import PetabProblem, Source
-from posterity.petab.simulator import Simulator
+from posterity.petab.simulator import Simulator, SolverOptions
 from posterity.petab.snapshot import digest_of, restore, take
 from posterity.petab.study import Part, Study, read_study
 
@@ -28,40 +29,43 @@ def load(
     rtol: float | None = None,
     atol: float | None = None,
     dynamics: str = "deterministic",
+    max_steps: int | None = None,
 ) -> PetabProblem:
     """Read and compile the PEtab problem (version 1 or 2) that a YAML file describes.
 
     `rtol` and `atol` are the ODE solver's tolerances. With `dynamics="stochastic"` the reactions
-    fire by Gillespie's method, and the problem has no likelihood.
+    fire by Gillespie's method, and the problem has no likelihood. `max_steps` replaces the solver's
+    limit on steps, or on reactions fired, in one period.
     """
     if dynamics not in DYNAMICS:
         raise InputError(f"dynamics must be {' or '.join(DYNAMICS)}, not {dynamics!r}")
     if dynamics == "stochastic" and (rtol, atol) != (None, None):
         raise InputError("rtol and atol have no effect on stochastic dynamics")
-    rtol, atol = (
+    options = SolverOptions(
+        dynamics,
         _tolerance("rtol", rtol, RTOL, 1e-14, 1),
         _tolerance("atol", atol, ATOL, 1e-300, math.inf),
+        None if max_steps is None else as_count(max_steps, "max_steps"),
     )
-
-    return _problem(read_manifest(Path(path)), rtol, atol, dynamics)
+    return _problem(read_manifest(Path(path)), options)
 
 
 def unbundle(bundle: Mapping[str, Any]) -> PetabProblem:
     """The problem whose `bundle()` this is. It is checked and compiled as any other."""
+    options = SolverOptions._make(map(bundle.get, SolverOptions._fields))
     with tempfile.TemporaryDirectory() as folder:
-        manifest = restore(bundle["snapshot"], Path(folder))
-        problem = _problem(manifest, bundle["rtol"], bundle["atol"], bundle["dynamics"])
+        problem = _problem(restore(bundle["snapshot"], Path(folder)), options)
     return problem.observing(bundle["observed"])
 
 
-def _problem(manifest: Manifest, rtol: float, atol: float, dynamics: str) -> PetabProblem:
+def _problem(manifest: Manifest, options: SolverOptions) -> PetabProblem:
     snapshot = take(manifest)
     study = read_study(manifest)
     parts = [part for part in study.parts if part.measurements]
-    solvers = _solvers(study, len(parts), digest_of(snapshot), dynamics)
+    solvers = _solvers(study, len(parts), digest_of(snapshot), options.dynamics)
     noise = Noise([item.noise_model for item in study.measurements])
     rows = [part.rows for part in parts]
-    simulator = Simulator(solvers, rows, noise, rtol, atol, dynamics == "stochastic")
+    simulator = Simulator(solvers, rows, noise, options)
     source = Source(
         snapshot,
         study.parameters,

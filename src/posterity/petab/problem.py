@@ -111,12 +111,12 @@ class PetabProblem(Problem):
 
     def tightened(self) -> "PetabProblem | None":
         """The problem with both tolerances 100 times smaller, down to 1e-12 and 1e-16."""
-        old = self.simulator
+        old = self.simulator.options
         rtol = min(old.rtol, max(old.rtol / _TIGHTENING, TIGHTEST_RTOL))
         atol = min(old.atol, max(old.atol / _TIGHTENING, TIGHTEST_ATOL))
-        if old.stochastic or np.allclose((rtol, atol), (old.rtol, old.atol), atol=0):
+        if self.simulator.stochastic or np.allclose((rtol, atol), (old.rtol, old.atol), atol=0):
             return None
-        tighter = dataclasses.replace(old, rtol=rtol, atol=atol)
+        tighter = dataclasses.replace(self.simulator, options=old._replace(rtol=rtol, atol=atol))
         return PetabProblem(self.source, tighter, self.observed)
 
     def observing(self, observed: ArrayLike) -> "PetabProblem":
@@ -143,9 +143,7 @@ class PetabProblem(Problem):
         return {
             "snapshot": self.source.snapshot,
             "observed": self.observed,
-            "rtol": self.simulator.rtol,
-            "atol": self.simulator.atol,
-            "dynamics": "stochastic" if self.simulator.stochastic else "deterministic",
+            **self.simulator.options._asdict(),
         }
 
     def write_measurements(
@@ -161,9 +159,8 @@ class PetabProblem(Problem):
         write_table(Path(path), columns, ({**m.row.cells, column: float(v)} for m, v in pairs))
 
     def fingerprint(self) -> str:
-        simulator = self.simulator
-        dynamics = "stochastic" if simulator.stochastic else f"{simulator.rtol}:{simulator.atol}"
-        return f"petab:{digest_of(self.source.snapshot)}:{dynamics}"
+        parts = "petab", digest_of(self.source.snapshot), *self.simulator.options
+        return ":".join(map(str, parts))
 
     def _deterministic(self, theta: Floats) -> tuple[Floats, Floats]:
         if self.simulator.stochastic:

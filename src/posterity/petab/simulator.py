@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,15 @@ _READINGS_IN_A_BLOCK = 2**14
 _MICROSECONDS_OF_NOISE = 0.005
 
 
+class SolverOptions(NamedTuple):
+    """The options of `load`."""
+
+    dynamics: str
+    rtol: float
+    atol: float
+    max_steps: int | None
+
+
 @dataclass(frozen=True)
 class Simulator:
     """`rows` has, for each of the `solvers`, its readings' places in the measurement table."""
@@ -25,9 +35,11 @@ class Simulator:
     solvers: Sequence[Solver]
     rows: Sequence[Sequence[int]]
     noise: Noise
-    rtol: float
-    atol: float
-    stochastic: bool
+    options: SolverOptions
+
+    @property
+    def stochastic(self) -> bool:
+        return self.options.dynamics == "stochastic"
 
     @property
     def size(self) -> int:
@@ -73,7 +85,8 @@ class Simulator:
 
     def cost(self, theta: Floats) -> float:
         """The nominal microseconds for one θ like these."""
-        solving = sum(solver.cost(theta, self.rtol, self.atol) for solver in self.solvers)
+        _, rtol, atol, _ = self.options
+        solving = sum(solver.cost(theta, rtol, atol) for solver in self.solvers)
         return solving + _MICROSECONDS_OF_NOISE * self.size
 
     def _seeds(self, n: int, rng: np.random.Generator) -> np.ndarray | None:
@@ -94,8 +107,15 @@ class Simulator:
                 yield rows, values[block, :, 0], values[block, :, 1], status[block]
 
     def _run(self, theta: Floats, seeds: np.ndarray | None) -> tuple[Floats, np.ndarray]:
+        _, rtol, atol, max_steps = self.options
         runs = [
-            solver.run(theta, self.rtol, self.atol, seeds=None if seeds is None else seeds[:, part])
+            solver.run(
+                theta,
+                rtol,
+                atol,
+                max_steps=max_steps,
+                seeds=None if seeds is None else seeds[:, part],
+            )
             for part, solver in enumerate(self.solvers)
         ]
         if len(runs) == 1:
