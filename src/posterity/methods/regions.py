@@ -8,6 +8,7 @@ on ℝᵈ, so drawing from it is exact and free however little of the prior it h
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,9 +20,9 @@ from posterity.results import Distribution, Finding
 from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.weights import log_mean_exp, normalised
 
-_GUARD_SHARE, _GUARD_POWER = 0.1, 0.25
-"""A tenth of a region is twice as wide again, so that a wrong step can be undone."""
-_COMPONENTS = 8
+_GUARD_SHARE, _GUARD_POWER = 0.1, 0.35
+"""A tenth of a region is wider still, so that a wrong step can be undone."""
+_COMPONENTS = (1, 2, 4, 8)
 _TRIAL_DRAWS = 4000
 _CAPPED_SHARE = 0.002
 _LEAST_ACCEPTANCE = 0.02
@@ -48,9 +49,10 @@ class Region:
 
         `halved` draws count the likelihood twice, as those of a posterior under its own region do.
         """
-        rng = generator(seed)
-        close = fit_mixture(prior.to_real(theta), rng, components=_COMPONENTS, iterations=20)
-        normal = _nearest_normal(prior, rng)
+        rng, u = generator(seed), prior.to_real(theta)
+        if not (np.abs(u) < 1e100).all():
+            return cls(prior)
+        close, normal = _simplest_mixture(u, rng), _nearest_normal(prior, rng)
         if halved:
             close = _tempered(close, *normal, 0.5)
         # Tempering also pulls the means to the prior's, and so off a posterior in its tail.
@@ -59,10 +61,12 @@ class Region:
             for factor in (1, _GUARD_POWER)
         ]
         mixture = _joined(parts, np.array([1 - _GUARD_SHARE, _GUARD_SHARE]))
-        if prior.map_is_exact:
-            return cls(prior, mixture, 0.0)
-        inside = np.isfinite(prior.log_prob_real(mixture.sample(10 * _TRIAL_DRAWS, rng))).mean()
-        return cls(prior, mixture, 0.0, float(inside)) if inside > 1e-3 else cls(prior)
+        trial = _supported(prior, mixture, 5 * _TRIAL_DRAWS, rng)
+        distinct = min(len(np.unique(column)) for column in trial.T)
+        if distinct < max(0.99 * len(trial), 20):
+            # It lies outside the support, or so close to a bound that its draws coincide.
+            return cls(prior)
+        return cls(prior, mixture, 0.0, len(trial) / (5 * _TRIAL_DRAWS))
 
     @classmethod
     def join(cls, regions: Sequence["Region"], counts: Sequence[int]) -> "Region":
@@ -84,13 +88,10 @@ class Region:
         rng, mixture = generator(seed), self.mixture
         if mixture is None:
             return self.prior.sample(n, rng)
-
-        def supported(size: int) -> Floats:
-            theta = self.prior.from_real(mixture.sample(size, rng))
-            return theta if self.prior.map_is_exact else theta[self.prior.log_prob(theta) > -np.inf]
-
         plain = self.prior.sample(rng.binomial(n, self.prior_share), rng)
-        tapered = _accepted(supported, n - len(plain), self.inside)
+        tapered = _accepted(
+            partial(_supported, self.prior, mixture, rng=rng), n - len(plain), self.inside
+        )
         return rng.permutation(np.concatenate([plain, tapered]))
 
     def log_prob(self, theta: ArrayLike) -> Floats:
@@ -179,6 +180,21 @@ def _accepted(draw: Callable[[int], Floats], n: int, acceptance: float) -> Float
         if missing <= 0:
             return np.concatenate(batches)[:n]
     raise RuntimeError("rejection sampling kept far fewer draws than its trial did")
+
+
+def _supported(prior: Prior, mixture: StudentMixture, n: int, rng: np.random.Generator) -> Floats:
+    """Those of `n` draws of the mixture that lie in the prior's support."""
+    theta = prior.from_real(mixture.sample(n, rng))
+    theta = theta[np.isfinite(theta).all(axis=1)]
+    return theta if prior.map_is_exact else theta[prior.log_prob(theta) > -np.inf]
+
+
+def _simplest_mixture(u: Floats, rng: np.random.Generator) -> StudentMixture:
+    """By Schwarz's criterion: tempering is exact only for components that do not share a bump."""
+    count, dim = u.shape
+    price = (dim + 1) * (dim + 2) / 4 * np.log(count)
+    fits = [fit_mixture(u, rng, components=each, iterations=25) for each in _COMPONENTS]
+    return max(fits, key=lambda fit: fit.log_prob(u).sum() - price * len(fit.weights))
 
 
 def _nearest_normal(prior: Prior, rng: np.random.Generator) -> tuple[Floats, Floats]:

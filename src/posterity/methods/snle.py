@@ -43,10 +43,7 @@ class Snle(Method):
 
     def run(self, context: Context) -> Fit:
         learner = LikelihoodLearner(context, self.estimator)
-        batch = learner.focus(context.runner.remaining, self.rounds)
-        observed = context.problem.x_observed
-        model = learned_and_tested(context, self.estimator, batch.theta, batch.x, observed)
-        fit = likelihood_fit(context, model, batch)
+        fit = learner.fit(learner.focus(context.runner.remaining, self.rounds))
         return dataclasses.replace(fit, details=fit.details | learner.rounds.details)
 
 
@@ -65,6 +62,13 @@ class LikelihoodLearner:
         region = self.rounds.search(self._search_round, _POWER, simulations, count)
         return self.rounds.simulate(region, end - runner.spent)
 
+    def fit(self, batch: Batch) -> Fit:
+        """The posterior of a likelihood that is learned afresh from this batch."""
+        context, observed = self._context, self._context.problem.x_observed
+        model = learned_and_tested(context, self._own, batch.theta, batch.x, observed)
+        fit = model.posterior(batch.region, observed, context.seed, context.deadline)
+        return dataclasses.replace(fit, simulated=pairs.for_checks(batch.x))
+
     def _search_round(self, batch: Batch) -> Floats:
         estimator = rounds.hurried(likelihood_estimator(self._own, batch.x))
         observed = self._context.problem.x_observed
@@ -73,9 +77,3 @@ class LikelihoodLearner:
         )
         log_likelihood = partial(self._model.log_likelihood, x=observed)
         return rough_draws(batch.region, log_likelihood, rounds.DRAWS, self._rng)
-
-
-def likelihood_fit(context: Context, model: Likelihood, batch: Batch) -> Fit:
-    """The posterior of a likelihood that was learned from this batch."""
-    fit = model.posterior(batch.region, context.problem.x_observed, context.seed, context.deadline)
-    return dataclasses.replace(fit, simulated=pairs.for_checks(batch.x))
