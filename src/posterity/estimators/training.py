@@ -72,9 +72,9 @@ def train(
     decay = min(1.0, _DECAY * batch**0.5 / count)
     control = Control(training, decay, interval, judge.assess(task, slots, step))
     while not stopped:
-        batches = next(runs, None)
+        batches, steps = next(runs, (None, 0))
         if batches is not None:
-            steps = min(_RUN, limit - step)
+            steps = min(steps, limit - step)
             rate = min(control.rate, training.learning_rate * (limit - step) / (0.3 * limit))
             settings = np.float32([step, steps, rate, control.decay])
             slots, typical_norm = _run(task, slots, typical_norm, batches, settings, _bits(rng))
@@ -124,27 +124,36 @@ def _taken(rows: Rows, index: np.ndarray) -> Rows:
     }
 
 
-def _repeated(rows: Rows, batch: int, rng: np.random.Generator) -> Iterator[Rows]:
+def _repeated(rows: Rows, batch: int, rng: np.random.Generator) -> Iterator[tuple[Rows, int]]:
     count, size = _count(rows), _RUN * batch
     order = np.empty(0, np.intp)
     while True:
         while len(order) < size:
             order = np.concatenate([order, rng.permutation(count)])
-        yield _taken(rows, order[:size].reshape(_RUN, batch))
+        yield _taken(rows, order[:size].reshape(_RUN, batch)), _RUN
         order = order[size:]
 
 
-def _streamed(blocks: Iterable[Rows], batch: int, rng: np.random.Generator) -> Iterator[Rows]:
+def _streamed(
+    blocks: Iterable[Rows], batch: int, rng: np.random.Generator
+) -> Iterator[tuple[Rows, int]]:
     size, waiting = _RUN * batch, []
     for block in blocks:
         waiting.append(block)
         if sum(map(_count, waiting)) < size:
             continue
-        rows = {name: np.concatenate([each[name] for each in waiting]) for name in block}
+        rows = _joined(waiting)
         *full, left = np.split(rng.permutation(_count(rows)), range(size, _count(rows) + 1, size))
         waiting = [{name: values[left] for name, values in rows.items()}]
         for index in full:
-            yield _taken(rows, index.reshape(_RUN, batch))
+            yield _taken(rows, index.reshape(_RUN, batch)), _RUN
+    if left_over := sum(map(_count, waiting)):
+        index = np.resize(rng.permutation(left_over), (_RUN, batch))
+        yield _taken(_joined(waiting), index), math.ceil(left_over / batch)
+
+
+def _joined(blocks: list[Rows]) -> Rows:
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
 class _Task(eqx.Module):

@@ -87,7 +87,7 @@ class Bins(Factor):
         return jnp.exp((beta - 1) * self.log_prob(z)), each @ shapes
 
     def moments(self) -> tuple[Array, Array]:
-        borders, scales, ends = self.borders, self._tail_scales, np.array([0, -1])
+        borders, scales, ends = jnp.asarray(self.borders), self._tail_scales, np.array([0, -1])
         tails = (
             jnp.stack([borders[1], borders[-2]]) + scales * np.float32([-1, 1]) * (2 / np.pi) ** 0.5
         )
