@@ -94,8 +94,8 @@ def importance_finding(weighted: Weighted, names: tuple[str, ...]) -> Finding:
         lead = "Against the posterior that the likelihood gives"
         return finding_of("importance", errors, lead, _ADVICE, values)
     message = (
-        f"Reweighting by the likelihood moves no parameter by more than {np.abs(mean).max():.2f} "
-        f"standard deviations ({facts})."
+        f"Reweighting by the likelihood moves no mean by more than {np.abs(mean).max():.2f} sd, "
+        f"and no width by more than {np.abs(variance**0.5 - 1).max():.0%} ({facts})."
     )
     return Finding("importance", "passed", message, values=values)
 

@@ -254,7 +254,7 @@ class _Cells:
                     continue
                 label = f"{tick:.{digits}g}".replace("-", "−")
                 lines.append([(i + at, 0), (i + at, -0.03)])
-                tilt = 30 if max(len(f"{each:.{digits}g}") for each in ticks) > 4 else 0
+                tilt = 30 if max(len(f"{each:.{digits}g}") for each in ticks) * self.n > 36 else 0
                 self.axes.text(i + at, -0.06, label, ha="center", va="top", rotation=tilt, **text)
                 if i:
                     lines.append([(0, y + at), (-0.03, y + at)])
