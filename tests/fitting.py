@@ -12,7 +12,7 @@ def fit(problem, name, simulations, seed=0, **options):
 
 
 def statuses(fitted):
-    """The status of each check; where one appears twice, the later."""
+    """The status of each check."""
     return {finding.check: finding.status for finding in fitted.findings}
 
 

@@ -1,6 +1,7 @@
 """The ABC methods against closed forms, and `bsl` wherever the same must hold for it."""
 
 import time
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from scipy import stats
 
 import posterity as po
 from posterity.methods import Context, method_class
+from posterity.methods.abc.adjustment import adjusted
 from posterity.simulation import Runner
 
 ABC = ["abc-rejection", "abc-mcmc", "abc-pmc", "abc-smc"]
@@ -56,8 +58,6 @@ def test_adjustment_is_exact_at_any_tolerance(adjustment, tolerance):
 
 def test_only_the_heteroscedastic_adjustment_corrects_the_spread():
     # θ | x is normal with standard deviation exp(x/2), and x is standard normal.
-    from posterity.methods.abc.adjustment import adjusted
-
     rng = np.random.default_rng(0)
     x = rng.standard_normal((5000, 1))
     u = x + np.exp(x / 2) * rng.standard_normal((5000, 1))
@@ -180,6 +180,12 @@ def test_a_tolerance_that_widens_the_posterior_does_not_pass(dim):
     assert statuses(fitted)["tolerance"] != "passed"
 
 
+def test_a_plateau_beside_the_observation_does_not_pass():
+    """All θ < 0 give nearly zero, which no distance can tell from the observed one."""
+    problem = batched(square(1), lambda t, rng: np.exp(600 * t + rng.normal(size=t.shape)), [1.0])
+    assert statuses(fit(problem, "abc-rejection", 5000))["tolerance"] != "passed"
+
+
 @pytest.mark.parametrize("name", ABC)
 def test_too_few_simulations_to_tell_are_doubtful(name):
     assert "doubtful" in statuses(fit(gaussian(), name, 300)).values()
@@ -210,9 +216,9 @@ def test_the_deadline_ends_the_run_with_what_there_is(name):
 
 @pytest.mark.parametrize("name", ALL)
 def test_hopeless_runs_are_refused_by_name(name):
-    with pytest.raises(po.InputError, match="simulations: .* needs at least"):
+    with pytest.raises(po.InputError, match=r"simulations: .* needs at least"):
         fit(gaussian(), name, 50)
-    with pytest.raises(po.InputError, match="succeeded|fail"):
+    with pytest.raises(po.InputError, match=r"succeeded|fail"):
         fit(batched(square(1), lambda t, rng: np.full_like(t, np.nan), [0.0]), name, 2000)
 
 
@@ -235,10 +241,8 @@ def test_bad_options_are_named(name, options, message):
 
 @pytest.mark.parametrize("name", ["abc-smc", "bsl"])
 def test_a_petab_problem_agrees_with_its_exact_posterior(name):
-    from importlib.resources import files
-
     problem = po.load(files("posterity.cli") / "demo_problem" / "problem.yaml")
-    exact = problem.prior.to_scale(fit(problem, "exact", 300_000).distribution.sample(4000))
-    theta = problem.prior.to_scale(fit(problem, name, 200_000).distribution.sample(4000))
+    exact = problem.prior.to_scale(fit(problem, "exact", 100_000).distribution.sample(4000))
+    theta = problem.prior.to_scale(fit(problem, name, 60_000).distribution.sample(4000))
     np.testing.assert_allclose((theta.mean(0) - exact.mean(0)) / exact.std(0), 0, atol=0.5)
     np.testing.assert_allclose(theta.std(0) / exact.std(0), 1, atol=0.5)

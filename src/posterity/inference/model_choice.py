@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,7 +57,7 @@ class ModelComparison:
 
 def compare_models(
     models: Mapping[str, Problem | Posterior] | Sequence[Problem | Posterior],
-    method: Literal["auto", "exact", "jana", "classifier", "abc"] | Method = "auto",
+    method: str | Method = "auto",
     *,
     prior: Mapping[str, float] | ArrayLike | None = None,
     simulations: int | None = None,
@@ -223,7 +223,7 @@ _UNCHECKED = Finding("evidence", "doubtful", "Its log evidence has not been chec
 
 
 def _bears_on_evidence(finding: Finding, posterior: Posterior) -> bool:
-    """That a model fits badly is an answer here, and no fault, unless a network must extrapolate."""
+    """That a model fits badly is an answer here, unless it makes a network extrapolate."""
     misfit = ("predictive", "typicality") if posterior.method == "exact" else ("predictive",)
     return finding.status != "note" and not finding.check.startswith(misfit)
 

@@ -1,22 +1,20 @@
 """Bayesian synthetic likelihood."""
 
 import dataclasses
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from posterity.archive import storable
-from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.methods.abc import findings, synthetic
 from posterity.methods.abc.base import Summarising, root_share
 from posterity.methods.abc.datasets import Datasets
+from posterity.methods.abc.likelihood import PROBES, SyntheticLikelihood
 from posterity.methods.abc.mixtures import fit_guides
 from posterity.methods.abc.options import check_choice, check_count, check_number
 from posterity.methods.abc.region import Region
 from posterity.methods.abc.smoothing import smooth
-from posterity.methods.abc.summaries import Scaled, Summary
 from posterity.methods.abc_smc import AbcSmc
 from posterity.methods.base import Context
 from posterity.results import Finding, Fit
@@ -25,16 +23,12 @@ from posterity.simulation import Problem
 
 _FEWEST_DATASETS = 1000
 _WARM_UP_SHARE = 0.2
-_PROBES = 4
-"""How many posterior draws the tuning and the normality check each simulate at."""
 _NOISE = 1.5
 """The standard deviation to aim for in the log likelihood's estimate."""
 _JUMPS = 0.8
 _WIDER = 1.15
 _FEWEST_STEPS = 4
 _MOST_SWEEPS = 20_000
-_MOST_TOP_UPS = 4
-_JITTER = 1e-5
 
 
 @storable("method.bsl")
@@ -78,20 +72,20 @@ class Bsl(Summarising):
         Datasets(context).require(_FEWEST_DATASETS, self.name)
         datasets, region = self.prepare(context)
         rng, prior = context.rng(self.name), datasets.prior
-        probe = int(np.clip(datasets.remaining // (25 * _PROBES), 10, 500))
-        start, problem = _warm_up(datasets, region, rng)
+        probe = int(np.clip(datasets.remaining // (25 * PROBES), 10, 500))
+        start, far = _warm_up(datasets, region, rng)
         unbiased = not self.shrinkage if self.unbiased is None else self.unbiased
-        estimate = _Estimate.of(
+        estimate = SyntheticLikelihood.of(
             datasets, region.refit(start), start.x, unbiased, self.shrinkage, rng
         )
-        datasets.reserved = _PROBES * probe
+        datasets.reserved = PROBES * probe
         chains = None
         if not context.out_of_time:
             estimate = self._tuned(estimate, start, probe)
             chains = self._sample(estimate, start, rng)
         datasets.reserved = 0
         if chains is None:
-            found, particles = [problem or _NO_CHAIN], start
+            found, particles = [far or _NO_CHAIN], start
         else:
             particles = chains.visits()
             found = [findings.agreement_of_runs(particles, chains.efficiency(), prior)]
@@ -104,7 +98,9 @@ class Bsl(Summarising):
             details={"per_step": estimate.n, "summaries": estimate.width, "states": len(particles)},
         )
 
-    def _tuned(self, estimate: "_Estimate", start: Particles, probe: int) -> "_Estimate":
+    def _tuned(
+        self, estimate: SyntheticLikelihood, start: Particles, probe: int
+    ) -> SyntheticLikelihood:
         """The estimate with its number of simulations, chosen by resampling a pilot."""
         if self.per_step is not None:
             if self.per_step < estimate.fewest:
@@ -122,7 +118,7 @@ class Bsl(Summarising):
         return dataclasses.replace(estimate, n=n)
 
     def _sample(
-        self, estimate: "_Estimate", start: Particles, rng: np.random.Generator
+        self, estimate: SyntheticLikelihood, start: Particles, rng: np.random.Generator
     ) -> Chains | None:
         """Burn in twice, refitting the proposals, then sample. None if no estimate is positive."""
         datasets = estimate.datasets
@@ -142,13 +138,8 @@ class Bsl(Summarising):
                 if estimate.affordable <= left * total or datasets.context.out_of_time:
                     break
                 chains.step(rng, estimate.affordable)
-            # A chain that is still at zero likelihood restarts from another of its run.
-            alive = np.isfinite(chains.log_likelihood)
-            if not all(alive[states.run == run].any() for run in range(RUNS)):
+            if (rows := _living(chains, rng)) is None:
                 return None
-            rows = np.arange(len(alive))
-            for row in rows[~alive]:
-                rows[row] = rng.choice(np.flatnonzero(alive & (states.run == states.run[row])))
             states, values = chains.states[rows], chains.log_likelihood[rows]
             visits = chains.visits()
             if left and min(run.size for run in visits.by_run()) > 10 * datasets.prior.dim:
@@ -164,6 +155,17 @@ _NO_CHAIN = Finding(
 )
 
 
+def _living(chains: Chains, rng: np.random.Generator) -> np.ndarray | None:
+    """Where each chain goes on from: if it is still at zero likelihood, another of its run."""
+    alive, run = np.isfinite(chains.log_likelihood), chains.states.run
+    if len(np.unique(run[alive])) < RUNS:
+        return None
+    rows = np.arange(len(alive))
+    for row in rows[~alive]:
+        rows[row] = rng.choice(np.flatnonzero(alive & (run == run[row])))
+    return rows
+
+
 def _warm_up(
     datasets: Datasets, region: Region, rng: np.random.Generator
 ) -> tuple[Particles, Finding | None]:
@@ -174,85 +176,3 @@ def _warm_up(
     far = findings.out_of_reach(particles.x, datasets.observed)
     region.remember(particles)
     return abc.corrected(particles, datasets, region, bool(far))[0], far
-
-
-@dataclass(frozen=True, eq=False)
-class _Estimate:
-    """The synthetic likelihood from `n` datasets, times the chance that a dataset succeeds."""
-
-    datasets: Datasets
-    summary: Summary
-    blur: Floats
-    """The width of the uniform noise on each value: 1 turns a count's mass into a density."""
-    unbiased: bool
-    shrinkage: float
-    rng: np.random.Generator
-    n: int = 0
-
-    @classmethod
-    def of(
-        cls,
-        datasets: Datasets,
-        summary: Summary,
-        x: Floats,
-        unbiased: bool,
-        shrinkage: float,
-        rng: np.random.Generator,
-    ) -> "_Estimate":
-        blur = np.zeros(x.shape[1])
-        if isinstance(summary, Scaled):
-            summary = summary.complete
-            blur = np.all(np.nan_to_num(x + datasets.observed) % 1 == 0, axis=0).astype(float)
-        return cls(datasets, summary, blur, unbiased, shrinkage, rng)
-
-    @property
-    def width(self) -> int:
-        return self.summary(np.zeros((1, len(self.blur)))).shape[1]
-
-    @property
-    def fewest(self) -> int:
-        return synthetic.fewest_simulations(self.width, self.unbiased, self.shrinkage)
-
-    @property
-    def affordable(self) -> int:
-        return self.datasets.remaining // self.n
-
-    def __call__(self, u: Floats) -> tuple[Floats, Floats]:
-        s = self._simulate(u, self.n)
-        with np.errstate(divide="ignore"):
-            log_success = np.log(synthetic.complete_rows(s).mean(axis=1))
-        # Where failures leave too few for a covariance, more serve for that alone.
-        for _ in range(_MOST_TOP_UPS):
-            counts = synthetic.complete_rows(s).sum(axis=1)
-            short = np.flatnonzero((counts > 0) & (counts < self.fewest + 2) & (counts < self.n))
-            if not 0 < len(short) <= self.affordable:
-                break
-            more = np.full((len(u), self.n, s.shape[2]), np.nan)
-            more[short] = self._simulate(u[short], self.n)
-            s = np.concatenate([s, more], axis=1)
-        density = synthetic.synthetic_log_likelihood(
-            s, unbiased=self.unbiased, shrinkage=self.shrinkage
-        )
-        return density + log_success, np.empty((len(u), 0))
-
-    def probed(self, particles: Particles, n: int) -> Floats:
-        """`n` summaries at each of a few of the particles."""
-        return self._simulate(particles.resampled(_PROBES, self.rng).u, n)
-
-    def noise(self, pilot: Floats, n: int) -> float:
-        """The standard deviation of the plain log estimate from `n`, at the likeliest probe."""
-        picks = self.rng.integers(pilot.shape[1], size=(50, n))
-        plain = functools.partial(
-            synthetic.synthetic_log_likelihood, unbiased=False, shrinkage=self.shrinkage
-        )
-        estimates = plain(pilot[plain(pilot).argmax()][picks])
-        return float(estimates.std()) if np.isfinite(estimates).all() else np.inf
-
-    def _simulate(self, u: Floats, n: int) -> Floats:
-        x = self.datasets.simulate(np.repeat(u, n, axis=0))
-        if self.blur.any():
-            x += self.blur * (self.rng.random(x.shape) - 0.5)
-        s = self.summary(x)
-        s[np.isnan(x).all(axis=1)] = np.nan
-        # The jitter keeps summaries that are constant or collinear from making a singular fit.
-        return (s + _JITTER * self.rng.standard_normal(s.shape)).reshape(len(u), n, s.shape[1])

@@ -62,7 +62,7 @@ class Particles:
     def distinct(self) -> "Particles":
         """The copies of each particle merged, and their weights added."""
         _, first, copy_of = np.unique(self.u, axis=0, return_index=True, return_inverse=True)
-        return self[first].weighted(np.bincount(copy_of, self.weight))
+        return self[first].weighted(np.bincount(copy_of, self.weight).astype(float))
 
     def resampled(self, n: int, rng: np.random.Generator) -> "Particles":
         """`n` equally weighted particles, each run's share drawn from that run alone."""

@@ -16,6 +16,7 @@ from posterity.samplers.metropolis import RUNS, Particles
 _LARGE = 0.5
 """A shift in standard deviations, or about the share of the variance, that must not pass."""
 _SMALL = 0.15
+_FEWEST_BEYOND = 0.05
 _LEAST_SKILL, _MOST_MISSED = 0.03, 0.2
 _MOST_REGRESSED = 3000
 _MOST_PRODUCTS = 300
@@ -85,6 +86,13 @@ def tolerance_finding(
     if summaries.shape[1] > size / 2:
         message = "There are too many summaries to tell whether ABC's tolerance matters."
         return Finding("tolerance", "doubtful", message, _MORE)
+    sides = [
+        np.average(sign * summaries >= 0, axis=0, weights=particles.weight) for sign in (1, -1)
+    ]
+    if np.min(sides) < _FEWEST_BEYOND:
+        message = "Nearly all the accepted simulations lie to one side of the observation."
+        advice = "Raise the number of simulations, or take logarithms of data that span decades."
+        return Finding("tolerance", "doubtful", message, advice)
     centred = particles.u - np.average(particles.u, axis=0, weights=particles.weight)
     z = centred / np.sqrt(np.average(centred**2, axis=0, weights=particles.weight) + 1e-300)
     # Scaled so that a posterior half as wide again as the truth changes each by 0.5.
@@ -114,7 +122,7 @@ def tolerance_finding(
 
 def tolerance_not_reached(reached: float) -> Finding:
     message = f"The budget reached a tolerance of {reached:.3g}, not the one asked for."
-    return Finding("tolerance", "doubtful", message, "Raise the number of simulations.")
+    return Finding("budget", "doubtful", message, "Raise the number of simulations.")
 
 
 def summary_finding(learned: list[Learned], missed: float = 0.0) -> Finding:

@@ -16,7 +16,7 @@ def learn_summaries(datasets: Datasets, estimator: Estimator | None) -> None:
     """Spend a part of the budget on training, and make `datasets` give posterior means."""
     context, prior = datasets.context, datasets.prior
     rng = context.rng("summaries")
-    estimator = estimator or posterior_estimator(context.problem, density="gaussian")
+    estimator = posterior_estimator(context, estimator, density="gaussian")
 
     def as_observed(data: Floats) -> Floats:
         return data if context.problem.replicates else data[:, 0]

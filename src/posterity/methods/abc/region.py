@@ -64,10 +64,10 @@ class Region:
         """Which particles lie inside. The others are remembered."""
         rows = np.flatnonzero(~failed_rows(particles.x))
         for ball in reversed(self.balls):
-            if (
-                len(rows)
-                and not (near := distances(ball.summary(particles.x[rows])) <= ball.radius).all()
-            ):
+            if not len(rows):
+                break
+            near = distances(ball.summary(particles.x[rows])) <= ball.radius
+            if not near.all():
                 rows, ball.last_needed = rows[near], self.balls[-1].generation
         inside = np.zeros(len(particles), dtype=bool)
         inside[rows] = True

@@ -45,7 +45,7 @@ def synthetic_log_likelihood(s: Floats, *, unbiased: bool, shrinkage: float = 0.
 
 
 def complete_rows(s: Floats) -> np.ndarray:
-    return ~np.isnan(s).any(axis=-1)
+    return np.asarray(~np.isnan(s).any(axis=-1))
 
 
 def _centred(s: Floats) -> tuple[Floats, Floats, Floats]:
