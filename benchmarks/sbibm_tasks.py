@@ -189,7 +189,7 @@ class Task:
         return self._read(number, "reference_posterior_samples.csv.bz2")
 
     def c2st(self, draws, number, classifier="mlp", seed=0):
-        """How well a classifier, "mlp" as in the paper or "forest", tells draws from the reference."""
+        """How well "mlp", as in the paper, or "forest" tells the draws from the reference."""
         reference = self.reference(number)[: len(draws)]
         return po.checks.c2st(reference, draws, classifier=classifier, seed=seed)
 

@@ -80,7 +80,7 @@ def load(path: str | Path, kind: str, parts: Iterable[Any] = ()) -> Any:
                 )
             if header["kind"] != kind:
                 raise InputError(f"it holds a saved {header['kind']}, not the {kind} asked for")
-            return _Reader(file, dict(_own_parts(parts))).decode(header["value"])
+            return _Reader(file, _by_label(parts)).decode(header["value"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -97,7 +97,14 @@ def _stored_fields(value: Any) -> list[str]:
 
 
 def _label(part: Any) -> str:
-    return str(getattr(part, "__qualname__", type(part).__qualname__))
+    label, home = (
+        getattr(part, "__qualname__", type(part).__qualname__),
+        getattr(part, "__module__", ""),
+    )
+    # Equinox's layers hold lambdas of their own, which must not pass for the user's.
+    return (
+        f"{home}.{label}" if label.endswith("<lambda>") and home.startswith("equinox.") else label
+    )
 
 
 def _reference(part: Any) -> dict[str, str]:
@@ -135,6 +142,14 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         fields = {name: _encode(getattr(value, name), arrays) for name in _stored_fields(value)}
         return {**_reference(type(value)), "fields": fields}
     return _reference(value)
+
+
+def _by_label(parts: Iterable[Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for label, part in _own_parts(parts):
+        if found.setdefault(label, part) is not part and label.endswith("<lambda>"):
+            raise InputError("parts holds two lambdas, which a file cannot tell apart; use def")
+    return found
 
 
 def _own_parts(parts: Iterable[Any]) -> Iterator[tuple[str, Any]]:

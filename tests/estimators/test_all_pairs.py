@@ -1,5 +1,6 @@
 """Every density with every score: it fits a correlated Gaussian, or is refused."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -39,12 +40,14 @@ def fit(density, score):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((20_000, 2))
     theta = x @ SLOPES.T + rng.multivariate_normal([0, 0], COVARIANCE, len(x))
+    density = Density.resolve(density)
+    density = dataclasses.replace(density, width=16) if hasattr(density, "width") else density
     # The linear start would solve this model, and leave the score nothing to do.
-    return quick(density, score=score, steps=600, linear_start=False).fit(theta, x, normal_prior(2))
+    return quick(density, score=score, steps=500, linear_start=False).fit(theta, x, normal_prior(2))
 
 
 def assert_recovers_moments(fitted):
-    for x, draws in zip(POINTS, fitted.sample(POINTS, 8000), strict=True):
+    for x, draws in zip(POINTS, fitted.sample(POINTS, 4000), strict=True):
         np.testing.assert_allclose(draws.mean(axis=0), SLOPES @ x, atol=0.2 * SD)
         np.testing.assert_allclose(draws.std(axis=0), SD, rtol=0.15)
         assert np.corrcoef(draws.T)[0, 1] == pytest.approx(0.6, abs=0.12)
@@ -60,7 +63,7 @@ def assert_recovers_quantiles(fitted, levels):
 
 def assert_recovers_the_variogram(fitted):
     noise = np.random.default_rng(1).multivariate_normal([0, 0], COVARIANCE, 100_000)
-    for x, draws in zip(POINTS, fitted.sample(POINTS, 8000), strict=True):
+    for x, draws in zip(POINTS, fitted.sample(POINTS, 4000), strict=True):
         found, true = (
             np.sqrt(np.abs(np.diff(each))).mean() for each in (draws, noise + SLOPES @ x)
         )

@@ -57,7 +57,9 @@ def test_density_integrates_to_one_and_draws_follow_it(name):
     draws = PRIOR.to_real(fitted.sample(X, 6000))
     # Quasi-random points, since a grid would beat against bins and knots.
     cover = stats.t(8, draws.mean(axis=0), 1.3 * draws.std(axis=0))
-    points = cover.ppf(stats.qmc.Sobol(2, seed=0).random(2 ** (13 if name == "flow-matching" else 17)))
+    points = cover.ppf(
+        stats.qmc.Sobol(2, seed=0).random(2 ** (13 if name == "flow-matching" else 17))
+    )
     theta = PRIOR.from_real(points)
     log_prob = fitted.log_prob(theta, X) - PRIOR.log_jacobian(theta)
     weights = np.exp(log_prob - cover.logpdf(points).sum(axis=1))

@@ -122,7 +122,9 @@ def test_a_transformer_looks_up_one_row_by_another():
 
 
 def test_an_equinox_module_is_trained_and_saved(tmp_path):
-    module = eqx.nn.MLP(1, 4, 8, 1, activation=jax.nn.silu, key=jax.random.key(0))
+    module = eqx.nn.MLP(
+        1, 4, 8, 1, activation=lambda h: h * jax.nn.sigmoid(h), key=jax.random.key(0)
+    )
     fitted = quick(mapping=module).fit(*model_g(4000), normal_prior(1))
     assert means(fitted, [[-1.0], [2.0]]) == pytest.approx([-0.5, 1], abs=0.1)
     fitted.save(tmp_path / "own")

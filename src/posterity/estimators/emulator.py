@@ -94,7 +94,7 @@ class Emulator:
 
     def complete(self, x: ArrayLike) -> np.ndarray:
         """Which of a batch of datasets have a finite value in every modelled column."""
-        return np.isfinite(self._modelled(x)).all(axis=1)
+        return np.asarray(np.isfinite(self._modelled(x)).all(axis=1))
 
     def log_likelihood(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """ln p(x | θ) for each θ. Several datasets in x are independent, and their logs add."""

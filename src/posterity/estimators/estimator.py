@@ -237,7 +237,13 @@ class Estimator:
             if len(pairs):
                 self._check_start(fitted, False, fitted.names, pairs)
                 rows = _encoded(self._arranged(pairs, rng), fitted.inputs, fitted.targets, rng)
-                yield _part(rows, ~np.isin(_marks(rows), reserved))
+                kept = ~np.isin(_marks(rows), reserved)
+                if self.mapping.rows:
+                    # Leaving out sets longer than the first block's is a choice by x alone.
+                    most = fitted.inputs.lengths[1]
+                    kept &= ~rows["x"][:, most:, -1].any(axis=1)
+                    rows["x"] = rows["x"][:, :most]
+                yield _part(rows, kept)
 
 
 def _marks(rows: Rows) -> np.ndarray:

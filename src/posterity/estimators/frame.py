@@ -41,7 +41,7 @@ class Frame(eqx.Module):
         return cls._of(slopes, theta.mean(axis=0) - features.mean(axis=0) @ slopes, colour)
 
     @classmethod
-    def _of(cls, slopes: Floats, intercept: Floats, colour: Floats) -> "Frame":
+    def _of(cls, slopes: Floats, intercept: Floats, colour: np.ndarray) -> "Frame":
         arrays = (slopes, intercept, np.tril(np.linalg.inv(colour)), colour)
         return cls(*(array.astype(np.float32) for array in arrays))
 
@@ -56,7 +56,7 @@ class Frame(eqx.Module):
 
 
 def _ridge(features: Floats, target: Floats) -> tuple[Floats, Floats]:
-    """Slopes and degrees of freedom, with a penalty for each column by generalised cross-validation."""
+    """Slopes and degrees of freedom, with each penalty set by generalised cross-validation."""
     count = len(target)
     left, singular, right = np.linalg.svd(features, full_matrices=False)
     along = left.T @ target

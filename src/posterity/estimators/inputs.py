@@ -72,7 +72,7 @@ class Inputs:
             values, lengths = x[present], (int(present.sum(axis=1).min()), x.shape[1])
         varies = np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)
         scaling = Scaling.fit(values, warp=mapping.warps)
-        gaps = np.isnan(values).any(axis=0) if like is None else like.gaps
+        gaps: Any = np.isnan(values).any(axis=0) if like is None else like.gaps
         return cls(mapping, shape, scaling, varies, gaps, lengths)
 
     def batch(self, x: Any) -> tuple[Floats, bool]:
@@ -92,7 +92,7 @@ class Inputs:
 
     def objections(self, x: Floats) -> dict[str, np.ndarray]:
         """For each reason not to answer, the arranged datasets that it applies to."""
-        missing = np.isnan(x)
+        missing: Any = np.isnan(x)
         found = {"is NaN throughout, as a failed simulation is": missing.reshape(len(x), -1).all(1)}
         if self.mapping.rows:
             present, (fewest, most) = ~missing.all(axis=2), self.lengths
@@ -133,7 +133,7 @@ class Inputs:
             scaled[far] = np.sign(scaled[far]) * (_LINEAR_RANGE + excess)
         if not (rows or self.mapping.flat):
             return scaled.reshape(x.shape).astype(np.float32)
-        channels = [scaled, missing[..., self.gaps]]
+        channels: list[Any] = [scaled, missing[..., self.gaps]]
         if rows:
             channels.append(~missing.all(axis=2, keepdims=True))
         return np.concatenate(channels, axis=-1, dtype=np.float32)

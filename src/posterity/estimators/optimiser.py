@@ -3,11 +3,13 @@
 The compiled step only rotates. The bases are renewed between runs of steps, with NumPy.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+
+Array: TypeAlias = Any
+"""JAX's inside the compiled step, and NumPy's outside it."""
 
 _MOMENTUM = 0.9
 _MEMORY = 0.99
@@ -33,7 +35,7 @@ def slot(weights: np.ndarray) -> Slot:
         if 1 < size <= _LARGEST_ROTATED
     }
     zeros = np.zeros_like(weights)
-    return Slot(weights, weights, zeros, zeros, {a: 0 * eye for a, eye in eyes.items()}, eyes)  # type: ignore[arg-type]
+    return Slot(weights, weights, zeros, zeros, {a: 0 * eye for a, eye in eyes.items()}, eyes)
 
 
 def _rotated(values: Array, bases: dict[int, Array]) -> Array:
@@ -71,6 +73,6 @@ def renewed(state: Slot) -> Slot:
         for axis, covariance in state.covariances.items()
     }
     turns = {axis: np.asarray(state.bases[axis]).T @ basis for axis, basis in bases.items()}
-    first = _rotated(np.asarray(state.first), turns)  # type: ignore[arg-type]
-    second = _rotated(np.asarray(state.second), {axis: turn**2 for axis, turn in turns.items()})  # type: ignore[arg-type]
+    first = _rotated(np.asarray(state.first), turns)
+    second = _rotated(np.asarray(state.second), {axis: turn**2 for axis, turn in turns.items()})
     return state._replace(first=first, second=second, bases=bases)

@@ -72,16 +72,22 @@ class Control:
     _RAISE = 2.5
     _MOST_RAISES = 5
 
-    def __init__(self, training: Training, decay: float, interval: int, first: Assessment) -> None:
+    def __init__(
+        self, training: Training, count: int, batch: int, interval: int, first: Assessment
+    ) -> None:
         self.finished = False
+        self.limit = training.max_steps or min(max(100 * count // batch, 4_000), 40_000)
+        # This scaling makes the decay act as one fixed prior on the weights.
+        decay = min(1.0, 35 * batch**0.5 / count)
         self.decay = decay if training.weight_decay is None else training.weight_decay
         self._training, self._interval = training, interval
         self._stage = self._raises = self._gained_at = self._changed_at = 0
         self._best = self._latest = first
 
-    @property
-    def rate(self) -> float:
-        return self._training.learning_rate * self._RATES[self._stage]
+    def rate(self, step: int) -> float:
+        """The learning rate, which also falls to zero over the last part of the limit."""
+        ending = (self.limit - step) / (0.3 * self.limit)
+        return self._training.learning_rate * min(self._RATES[self._stage], ending)
 
     def observe(self, step: int, now: Assessment) -> None:
         previous, self._latest = self._latest, now

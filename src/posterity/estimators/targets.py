@@ -51,7 +51,7 @@ class Targets:
         return real if self.prior is None else self.prior.from_real(real)
 
     def supports(self, theta: Floats) -> np.ndarray:
-        finite = np.isfinite(theta).all(axis=-1)
+        finite = np.asarray(np.isfinite(theta).all(axis=-1))
         return finite if self.prior is None else finite & (self.prior.log_prob(theta) > -np.inf)
 
     def encode_with_jacobian(self, theta: Floats) -> tuple[np.ndarray, Floats]:

@@ -3,33 +3,21 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from posterity.arrays import Seed, generator
 from posterity.errors import InputError
-from posterity.estimators import optimiser
-from posterity.estimators.compiled import Packed, compiled
-from posterity.estimators.layers import is_fixed
-from posterity.estimators.optimiser import Slot
-from posterity.estimators.schedule import History, Assessment, Control, Training
+from posterity.estimators.descent import RUN, Descent, Loss, Rows
+from posterity.estimators.schedule import Assessment, Control, History, Training
 
-Rows: TypeAlias = dict[str, Any]
-"""Arrays with one row for each case. The entry "weight", if present, weights the cases."""
-Loss: TypeAlias = Callable[[Any, Rows, Array], Array]
-"""`loss(model, batch, key)` gives one value for each row of the batch."""
 Model = TypeVar("Model")
 
-_RUN = 20
-"""Steps in one call of the compiled loop."""
-_WARM_UP = 40
-_DECAY = 35
 _TOLERANCE = 0.004
+"""The least change in a loss that counts, as a share of its spread between rows."""
 STREAM = 10**7
 """How many rows a stream counts as, where settings depend on the size of the data."""
 
@@ -56,39 +44,26 @@ def train(
     frozen dataclasses, or Equinox modules, whose arrays may change freely; not new closures.
     """
     training, rng = training or Training(), generator(seed, "training")
-    count = _count(rows) if isinstance(rows, dict) else STREAM
+    table = rows if isinstance(rows, dict) else None
+    count = STREAM if table is None else _count(table)
     batch = training.batch_size or _batch_size(count, held_out)
-    epoch = count / batch
-    limit = training.max_steps or int(np.clip(100 * epoch, 4_000, 40_000))
-    runs = (_repeated if isinstance(rows, dict) else _streamed)(rows, batch, rng)  # type: ignore[operator]
-    judge = _Judge(rows if isinstance(rows, dict) else None, held_out, batch, rng)
-    interval = _RUN * math.ceil(max(len(judge.held_out.batches), min(epoch, 200)) / _RUN)
-
-    trained, rest = eqx.partition(model, eqx.is_inexact_array, is_leaf=is_fixed)
-    leaves, structure = jax.tree.flatten(trained)
-    task = Packed.of(_Task(structure, rest, loss, penalty))
-    slots = [optimiser.slot(np.asarray(leaf, np.float32)) for leaf in leaves]
-    typical_norm, step, stopped = np.float32(0), 0, ""
-    decay = min(1.0, _DECAY * batch**0.5 / count)
-    control = Control(training, decay, interval, judge.assess(task, slots, step))
+    runs = _repeated(rows, batch, rng) if isinstance(rows, dict) else _streamed(rows, batch, rng)
+    descent, judge = Descent(model, loss, penalty), _Judge(table, held_out, batch, rng)
+    interval = RUN * math.ceil(max(len(judge.held_out.batches), min(count / batch, 200)) / RUN)
+    control = Control(training, count, batch, interval, judge.assess(descent))
+    stopped = ""
     while not stopped:
         batches, steps = next(runs, (None, 0))
         if batches is not None:
-            steps = min(steps, limit - step)
-            rate = min(control.rate, training.learning_rate * (limit - step) / (0.3 * limit))
-            settings = np.float32([step, steps, rate, control.decay])
-            slots, typical_norm = _run(task, slots, typical_norm, batches, settings, _bits(rng))
-            step += steps
-            if step <= 5 * _RUN or step % (3 * _RUN) == 0:
-                slots = [optimiser.renewed(state) for state in slots]
-        stopped = _outside_reason(batches is None, step >= limit, deadline)
-        if stopped or step % interval == 0:
-            control.observe(step, judge.assess(task, slots, step))
+            steps = min(steps, control.limit - descent.step)
+            descent.run(batches, steps, control.rate(descent.step), control.decay, _bits(rng))
+        stopped = _outside_reason(batches is None, descent.step >= control.limit, deadline)
+        if stopped or descent.step % interval == 0:
+            control.observe(descent.step, judge.assess(descent))
             stopped = stopped or ("converged" if control.finished else "")
     if judge.best is None:
         raise InputError("the loss is not finite on the held-out pairs; check your own parts")
-    history = History(tuple(judge.steps), tuple(judge.losses), stopped)
-    return eqx.combine(structure.unflatten(judge.best), rest, is_leaf=is_fixed), history
+    return descent.model(judge.best), History(tuple(judge.steps), tuple(judge.losses), stopped)
 
 
 def _outside_reason(exhausted: bool, at_limit: bool, deadline: float | None) -> str:
@@ -125,19 +100,19 @@ def _taken(rows: Rows, index: np.ndarray) -> Rows:
 
 
 def _repeated(rows: Rows, batch: int, rng: np.random.Generator) -> Iterator[tuple[Rows, int]]:
-    count, size = _count(rows), _RUN * batch
+    count, size = _count(rows), RUN * batch
     order = np.empty(0, np.intp)
     while True:
         while len(order) < size:
             order = np.concatenate([order, rng.permutation(count)])
-        yield _taken(rows, order[:size].reshape(_RUN, batch)), _RUN
+        yield _taken(rows, order[:size].reshape(RUN, batch)), RUN
         order = order[size:]
 
 
 def _streamed(
     blocks: Iterable[Rows], batch: int, rng: np.random.Generator
 ) -> Iterator[tuple[Rows, int]]:
-    size, waiting = _RUN * batch, []
+    size, waiting = RUN * batch, []
     for block in blocks:
         waiting.append(block)
         if sum(map(_count, waiting)) < size:
@@ -146,69 +121,14 @@ def _streamed(
         *full, left = np.split(rng.permutation(_count(rows)), range(size, _count(rows) + 1, size))
         waiting = [{name: values[left] for name, values in rows.items()}]
         for index in full:
-            yield _taken(rows, index.reshape(_RUN, batch)), _RUN
+            yield _taken(rows, index.reshape(RUN, batch)), RUN
     if left_over := sum(map(_count, waiting)):
-        index = np.resize(rng.permutation(left_over), (_RUN, batch))
+        index = np.resize(rng.permutation(left_over), (RUN, batch))
         yield _taken(_joined(waiting), index), math.ceil(left_over / batch)
 
 
 def _joined(blocks: list[Rows]) -> Rows:
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
-
-
-class _Task(eqx.Module):
-    """All that the compiled functions need besides the trained weights."""
-
-    structure: Any = eqx.field(static=True)
-    rest: Any
-    loss: Loss
-    penalty: Callable[[Any], Array] | None
-
-    def evaluate(self, leaves: list[Array], batch: Rows, key: Array) -> tuple[Array, Array]:
-        model = eqx.combine(self.structure.unflatten(leaves), self.rest, is_leaf=is_fixed)
-        values = self.loss(model, batch, key)
-        return values, jnp.zeros(()) if self.penalty is None else self.penalty(model)
-
-
-@compiled
-def _run(
-    packed: Packed, slots: list[Slot], norm: Array, batches: Rows, settings: Array, bits: Array
-) -> tuple[list[Slot], Array]:
-    task, (done, steps, rate, decay) = packed.unpack(), settings
-
-    def objective(leaves: list[Array], index: Array) -> Array:
-        batch = {name: values[index] for name, values in batches.items()}
-        key = jax.random.wrap_key_data(bits + index.astype(bits.dtype), impl="threefry2x32")
-        values, penalty = task.evaluate(leaves, batch, key)
-        return jnp.mean(batch["weight"] * values) + penalty
-
-    def one_step(index: Array, state: tuple[list[Slot], Array]) -> tuple[list[Slot], Array]:
-        slots, typical = state
-        count = done + index + 1
-        gradients, typical = _clipped(
-            jax.grad(objective)([s.weights for s in slots], index), typical
-        )
-        warm, share = rate * jnp.minimum(1, count / _WARM_UP), 10 / (count + 9)
-        pairs = zip(slots, gradients, strict=True)
-        return [optimiser.step(s, g, count, warm, decay, share) for s, g in pairs], typical
-
-    return jax.lax.fori_loop(0, steps.astype(jnp.int32), one_step, (slots, norm))
-
-
-def _clipped(gradients: list[Array], typical: Array) -> tuple[list[Array], Array]:
-    """Gradients cut to a few times their typical norm, or to zero if they are not finite."""
-    norm = jnp.sqrt(sum(jnp.sum(gradient**2) for gradient in gradients))
-    usable = jnp.isfinite(norm) & (norm > 0)
-    typical = jnp.where(usable & (typical == 0), norm, typical)
-    kept = jnp.where(usable, jnp.minimum(norm, 3 * typical), typical)
-    clipped = [jnp.where(usable, gradient * (kept / norm), 0) for gradient in gradients]
-    return clipped, 0.95 * typical + 0.05 * kept
-
-
-@compiled
-def _evaluate(packed: Packed, leaves: list[Array], batch: Rows, bits: Array) -> tuple[Array, Array]:
-    key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-    return packed.unpack().evaluate(leaves, batch, key)
 
 
 class _Panel:
@@ -220,9 +140,9 @@ class _Panel:
         self.batches = [(jax.device_put(_taken(rows, each)), _bits(rng)) for each in index]
         self._weights = _taken(rows, chosen)["weight"].astype(np.float64)
 
-    def score(self, task: Packed, leaves: list[Array]) -> tuple[float, float]:
+    def score(self, descent: Descent) -> tuple[float, float]:
         """The mean loss, and how widely it typically varies between rows."""
-        results = [_evaluate(task, leaves, batch, bits) for batch, bits in self.batches]
+        results = [descent.evaluate(batch, bits) for batch, bits in self.batches]
         values = np.concatenate([values for values, _ in results])[: len(self._weights)]
         if not np.isfinite(values).all():
             return math.inf, 0.0
@@ -242,12 +162,11 @@ class _Judge:
         self.steps: list[int] = []
         self.losses: list[float] = []
 
-    def assess(self, task: Packed, slots: list[Slot], step: int) -> Assessment:
-        leaves = [state.average for state in slots]
-        loss, spread = self.held_out.score(task, leaves)
+    def assess(self, descent: Descent) -> Assessment:
+        loss, spread = self.held_out.score(descent)
         if loss < min(self.losses, default=math.inf):
-            self.best = [np.asarray(leaf) for leaf in leaves]
-        self.steps.append(step)
+            self.best = [np.asarray(leaf) for leaf in descent.averages]
+        self.steps.append(descent.step)
         self.losses.append(loss)
-        seen = loss if self._seen is None else self._seen.score(task, leaves)[0]
+        seen = loss if self._seen is None else self._seen.score(descent)[0]
         return Assessment(loss, seen, _TOLERANCE * spread)

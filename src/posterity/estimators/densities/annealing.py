@@ -43,7 +43,7 @@ def annealed(log_prob: Callable[[Array], Array], start: Array, key: Array) -> Ar
         return (z, gain, beta, size), None
 
     zero = jnp.zeros((), start.dtype)
-    state = (start, log_prob(start) - base(start), zero, zero + dim**-0.5)
+    state: tuple[Array, ...] = (start, log_prob(start) - base(start), zero, zero + dim**-0.5)
     z = jax.lax.scan(move, state, (jnp.arange(_MOVES), jax.random.split(key, _MOVES)))[0][0]
     # Resampling leaves relatives side by side, and a caller may keep only the first few.
     return z[np.random.default_rng(0).permutation(count)]

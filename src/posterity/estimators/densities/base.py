@@ -44,7 +44,7 @@ class Density(Part):
 
     @property
     def offers(self) -> frozenset[str]:
-        """The capabilities that scores can ask for; they are named in `posterity.estimators.law`."""
+        """The capabilities that scores can ask for, as named in `posterity.estimators.law`."""
         return frozenset({LOG_DENSITY, UNNORMALISED, DRAWS})
 
     @property

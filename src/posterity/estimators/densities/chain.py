@@ -44,7 +44,7 @@ class Chain(Factored):
         raise NotImplementedError
 
     def factor(self, raw: Array, own: Any) -> Factor:
-        """The factor for those numbers, which start at zero. `own` is its slice of `own_weights`."""
+        """The factor for those numbers, which start at zero. `own` is its row of `own_weights`."""
         raise NotImplementedError
 
     def own_weights(self, sizes: Sizes) -> Weights:

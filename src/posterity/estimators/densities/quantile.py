@@ -40,7 +40,7 @@ class Quantile(Chain, name="quantile"):
 
     def knots(self, raw: Array) -> Array:
         """The quantiles, before the chain moves and stretches them."""
-        knots = running_sum(np.diff(self._scores) * jnp.exp(bounded(raw, 6.0)))
+        knots = running_sum(jnp.exp(bounded(raw, 6.0)) * np.diff(self._scores))
         return knots - knots.mean()
 
     def factor(self, raw: Array, own: None) -> Factor:

@@ -89,7 +89,7 @@ class Bins(Factor):
     def moments(self) -> tuple[Array, Array]:
         borders, scales, ends = jnp.asarray(self.borders), self._tail_scales, np.array([0, -1])
         tails = (
-            jnp.stack([borders[1], borders[-2]]) + scales * np.float32([-1, 1]) * (2 / np.pi) ** 0.5
+            jnp.stack([borders[1], borders[-2]]) + scales * jnp.array([-1, 1]) * (2 / np.pi) ** 0.5
         )
         means = ((borders[:-1] + borders[1:]) / 2).at[ends].set(tails)
         variances = (jnp.diff(borders) ** 2 / 12).at[ends].set(scales**2 * (1 - 2 / np.pi))

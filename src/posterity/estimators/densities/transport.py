@@ -88,6 +88,6 @@ class Transport(Chain, name="transport"):
         heights, centres, widths = jnp.split(bounded(shape, 6.0), 3)
         spacing = 6 / self.terms
         grid = spacing * (np.arange(self.terms, dtype=np.float32) - (self.terms - 1) / 2)
-        steps = 0.35 * spacing * jnp.exp(heights), grid + centres, 1.3 * spacing * jnp.exp(widths)
+        steps = 0.35 * spacing * jnp.exp(heights), centres + grid, 1.3 * spacing * jnp.exp(widths)
         factor = Monotone(shift, jnp.asarray(0.3), *steps)
         return Located(factor, jnp.zeros(()), bounded(5 * own[0])) if self.separable else factor

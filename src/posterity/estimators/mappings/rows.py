@@ -41,7 +41,7 @@ class Pooled(Mapping):
         return deep(head, jnp.concatenate([means, *more, jnp.log(count)[None] - 2]))
 
 
-def _ordered(x: Floats, rank: np.ndarray) -> Floats:
+def _ordered(x: Floats, rank: Any) -> Floats:
     """Rows by `rank`, which must put absent ones last, without those that every dataset lacks."""
     if (np.diff(rank.astype(float), axis=1) < 0).any():
         x = np.take_along_axis(x, np.argsort(rank, axis=1, kind="stable")[..., None], axis=1)
