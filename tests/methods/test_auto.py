@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 
@@ -46,9 +47,9 @@ def test_without_one_it_stops_at_a_quarter_of_its_default_limit_if_that_passes()
 def test_it_simulates_more_only_if_that_may_mend_the_verdict(monkeypatch, check, status, goes_on):
     verdict = Verdict((Finding(check, status, "Planted."),))
     monkeypatch.setattr(likelihood_free.checks, "judge", lambda *_: verdict)
-    runner = Runner(gaussian(1.0), limit=1000, workers=1)
+    runner = Runner(gaussian(1.0), limit=1300, workers=1)
     likelihood_free.likelihood_free_fit(Context(runner), first=300)
-    assert runner.spent == (1000 if goes_on else 300)
+    assert runner.spent == (1300 if goes_on else 300)
 
 
 def birth_death(folder):
@@ -70,7 +71,7 @@ def log_transitions(theta):
     """From one count to the next: binomial survivors, and Poisson newcomers."""
     birth, death = theta.T[:, :, None]
     alive, total = np.exp(-death), 0
-    for before, after in zip(COUNTS, COUNTS[1:], strict=False):
+    for before, after in itertools.pairwise(COUNTS):
         kept = np.arange(min(before, after) + 1)
         born = stats.poisson.pmf(after - kept, birth / death * (1 - alive))
         total += np.log((stats.binom.pmf(kept, before, alive) * born).sum(axis=1))
@@ -80,11 +81,11 @@ def log_transitions(theta):
 def test_a_stochastic_petab_problem_matches_its_exact_transition_probabilities(tmp_path):
     problem = birth_death(tmp_path)
     posterior = po.infer(problem, workers=1)
-    grid = problem.prior.sample(40_000)
-    weights = np.exp(log_transitions(grid))
-    exact = np.log(
-        grid[np.random.default_rng(0).choice(len(grid), 8000, p=weights / weights.sum())]
-    )
+    (low, high), rng = np.log(problem.prior.bounds.T), np.random.default_rng(0)
+    cells = np.indices((150, 150)).reshape(2, -1).T
+    grid = low + (high - low) * (cells + rng.random(cells.shape)) / 150
+    weights = np.exp(log_transitions(np.exp(grid)))
+    exact = grid[rng.choice(len(grid), 20_000, p=weights / weights.sum())]
     found = np.log(posterior.sample(8000))
     for direction in ([1, 0], [0, 1], [1, -1]):
         assert stats.ks_2samp(found @ direction, exact @ direction).statistic < 0.06

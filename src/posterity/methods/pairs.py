@@ -13,7 +13,7 @@ from posterity.methods.base import Context
 from posterity.simulation import Problem, Runner
 
 FEWEST_PAIRS = 20
-_FEWEST_GAPS = 10
+_RARE_GAPS = 1 / 200
 _PIECES = 10
 _KEPT_FOR_CHECKS = 1000
 
@@ -85,7 +85,7 @@ def hidden_values(x: Floats, observed: Floats | None) -> np.ndarray:
     """
     if observed is None or not np.isnan(observed).any():
         return np.zeros(x.shape[1:], bool)
-    return np.isnan(observed) & (np.isnan(x[~failed_rows(x)]).sum(axis=0) < _FEWEST_GAPS)
+    return np.isnan(observed) & (np.isnan(x[~failed_rows(x)]).mean(axis=0) <= _RARE_GAPS)
 
 
 def without(x: Floats, hidden: np.ndarray) -> Floats:

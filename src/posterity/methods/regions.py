@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
+from posterity.methods.abc.mixtures import joined
 from posterity.priors import Prior
 from posterity.results import Distribution, Finding
 from posterity.samplers.mixture import StudentMixture, fit_mixture
@@ -60,7 +61,7 @@ class Region:
             replace(_tempered(close, *normal, power * factor), means=close.means)
             for factor in (1, _GUARD_POWER)
         ]
-        mixture = _joined(parts, np.array([1 - _GUARD_SHARE, _GUARD_SHARE]))
+        mixture = joined(parts, [1 - _GUARD_SHARE, _GUARD_SHARE])
         trial = _supported(prior, mixture, 5 * _TRIAL_DRAWS, rng)
         distinct = min(len(np.unique(column)) for column in trial.T)
         if distinct < max(0.99 * len(trial), 20):
@@ -81,8 +82,8 @@ class Region:
         mixtures, masses, insides = zip(*tapered, strict=True)
         drawn = np.divide(masses, insides)
         prior_share = float(shares @ [each.prior_share for each in regions])
-        joined = _joined(mixtures, drawn)
-        return cls(prior, joined, prior_share, float(sum(masses) / drawn.sum()))
+        mixture = joined(list(mixtures), list(drawn))
+        return cls(prior, mixture, prior_share, float(sum(masses) / drawn.sum()))
 
     def sample(self, n: int, seed: Seed = 0) -> Floats:
         rng, mixture = generator(seed), self.mixture
@@ -223,12 +224,3 @@ def _tempered(
     upper = np.linalg.qr(np.swapaxes(factor @ (axes * wider[:, None]), 1, 2), mode="r")
     signs = np.sign(np.diagonal(upper, axis1=1, axis2=2))
     return StudentMixture(weights, means, np.swapaxes(upper, 1, 2) * signs[:, None])
-
-
-def _joined(mixtures: Sequence[StudentMixture], shares: Floats) -> StudentMixture:
-    weights = [share * each.weights for share, each in zip(shares, mixtures, strict=True)]
-    return StudentMixture(
-        np.concatenate(weights) / shares.sum(),
-        np.concatenate([each.means for each in mixtures]),
-        np.concatenate([each.factors for each in mixtures]),
-    )

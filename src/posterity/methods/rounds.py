@@ -36,8 +36,8 @@ def default_simulations(problem: Problem) -> int:
     """A compiled model gets what a fit in its dimension can use, if that is soon simulated."""
     if not problem.compiled:
         return 10_000
-    affordable = _SIMULATING_MICROSECONDS / (problem.work or 1)
-    return int(max(min(20_000 * problem.prior.dim**2, 1_600_000, affordable), 20_000))
+    useful = np.clip(20_000 * problem.prior.dim**2, 320_000, 1_600_000)
+    return int(max(min(useful, _SIMULATING_MICROSECONDS / (problem.work or 1)), 20_000))
 
 
 def check_rounds(rounds: int | None) -> None:

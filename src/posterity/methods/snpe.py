@@ -17,7 +17,7 @@ from posterity.methods.rounds import Batch, Rounds
 from posterity.results import Conditioned, Fit
 from posterity.simulation import Problem
 
-_PLENTY = 80_000
+_PLENTY = 200_000
 _NEAREST = 0.25
 
 
@@ -76,7 +76,7 @@ class PosteriorLearner:
         region = self.rounds.search(self._search_round, power, simulations, count, share)
         if self._plenty and count is None and not self.rounds.is_late:
             batch = self.rounds.simulate(region, (end - runner.spent) // 3, share)
-            self._fit(self._thorough(len(batch.x)), batch.theta, batch.x)
+            self._fit(self._thorough(len(batch.x) // 2), batch.theta, batch.x)
             found = posterior_fit(self._context, self._latest, batch).distribution
             region = Region.around(
                 prior, found.sample(2 * rounds.DRAWS, self._rng), power, self._rng
@@ -102,7 +102,7 @@ class PosteriorLearner:
     def _thorough(self, count: int) -> Estimator:
         if self._own is not None or not self._plenty:
             return self._estimator
-        steps = int(np.clip(count / 40, 600, 6000))
+        steps = int(np.clip(count / 25, 600, 9000))
         training = Training(learning_rate=5e-3, batch_size=256, max_steps=steps)
         return dataclasses.replace(self._estimator, training=training)
 
