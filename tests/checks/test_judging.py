@@ -360,3 +360,13 @@ def test_heavy_tailed_noise_is_rarely_taken_for_a_conflict():
         x = simulate(np.repeat(prior.sample(100, rng), 4, axis=0), rng)
         failures += po.checks.predictive.predictive_findings(x, problem, True)[0].status == "failed"
     assert failures <= 2
+
+
+@pytest.mark.parametrize("factor, status", [(1, "passed"), (1e-4, "failed")])
+def test_a_value_far_too_small_for_multiplicative_noise_is_a_conflict(factor, status):
+    def simulate(theta, rng):
+        return np.exp(theta + rng.standard_normal((len(theta), 3)))
+
+    prior = po.Prior({"a": po.priors.Normal(0, 0.01)})
+    problem = po.Problem(prior, simulate, factor * np.array([0.5, 1, 2]), batched=True)
+    assert judged(problem, distribution=prior, findings=AGREED, exact=True).status == status

@@ -56,7 +56,8 @@ def predictive_findings(x: Floats, problem: Problem, exact: bool) -> list[Findin
     bands = column_quantiles(x, BAND_LEVELS)
     with gaps_allowed():
         inside = ((bands[0] <= observed) & (observed <= bands[-1]))[~np.isnan(observed)].mean()
-        fit = _Fit(repeats, observed[np.arange(len(repeats)) % len(observed)], value_names(problem))
+        paired = observed[np.arange(len(repeats)) % len(observed)]
+        fit = _Fit(*_logged_where_skewed(repeats, paired, bands), value_names(problem))
     values: dict[str, Any] = {
         "p_value": fit.p_value,
         "residual_ratio": fit.ratios[-1],
@@ -68,6 +69,15 @@ def predictive_findings(x: Floats, problem: Problem, exact: bool) -> list[Findin
     }
     finding = _impossible(x, observed, problem, values) or _judged(fit, exact, values)
     return [finding, *_pattern_notes(x, observed, problem, fit, finding)]
+
+
+def _logged_where_skewed(repeats: Floats, observed: Floats, bands: Floats) -> tuple[Floats, Floats]:
+    """Positive values that span decades are compared as logs, or none could ever be too small."""
+    least = np.nanmin(repeats, axis=(0, 1))
+    logged = (least > 0) & (bands[-1] > 5 * bands[0]) & (least % 1 > 0)
+    logged &= bands[-1] - bands[2] > 1.5 * (bands[2] - bands[0])
+    observed = np.where(logged & (observed <= 0), least / 10, observed)
+    return np.where(logged, np.log(repeats), repeats), np.where(logged, np.log(observed), observed)
 
 
 class _Fit:
@@ -176,8 +186,8 @@ def _judged(fit: _Fit, exact: bool, values: dict[str, Any]) -> Finding:
     misfits = fit.misfits() & fit.is_rare
     if not misfits.any():
         message = (
-            f"Simulations from the posterior reproduce the data: {values['inside_95']:.0%} of the "
-            "values lie in their 95% bands."
+            "The data are consistent with simulations from the posterior: "
+            f"{values['inside_95']:.0%} of the values lie in their 95% bands."
         )
         return Finding("predictive", "passed", message, values=values)
     worst = [i for i in np.argsort(-fit.ratios[:-1]) if misfits[i]]

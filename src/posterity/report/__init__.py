@@ -1,12 +1,14 @@
 """Plots, each a function that returns a Matplotlib figure, and the HTML report."""
 
 from posterity.report.calibration_plots import plot_calibration, plot_local, plot_recovery
+from posterity.report.comparison_plots import plot_comparison
 from posterity.report.page import write_report, write_verdict
 from posterity.report.posterior_plots import plot_marginals, plot_pairs
 from posterity.report.predictive_plots import plot_predictive
 
 __all__ = [
     "plot_calibration",
+    "plot_comparison",
     "plot_local",
     "plot_marginals",
     "plot_pairs",

@@ -105,7 +105,7 @@ def _draw_panel(axes: Axes, panel: Panel, bands: list[Floats], observed: Floats)
     _label(axes, panel)
     shown = np.concatenate([each[:, columns].ravel() for each in (*bands, observed)])
     middles = bands[0][2, columns]
-    if np.nanmin(shown) > 0 and np.nanmax(middles) > 50 * np.nanmin(middles):
+    if np.nanmin(shown) > 0 and np.nanmax(shown) > 80 * np.nanmin(middles):
         axes.set_yscale("log")
         axes.yaxis.set(major_locator=LogLocator(numticks=5), minor_locator=NullLocator())
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _short_number(value)))
