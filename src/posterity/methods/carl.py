@@ -26,16 +26,17 @@ from posterity.arrays import (
     generator,
 )
 from posterity.errors import InputError
-from posterity.estimators import Fitted
+from posterity.estimators import Estimator
 from posterity.methods import pairs
 from posterity.methods.abc.options import check_choice, check_number
 from posterity.methods.base import Context
 from posterity.methods.nre import LearnedRatio, Nre
 from posterity.methods.profile_likelihood import ProfileLikelihood
 from posterity.methods.ratio_calibration import NEIGHBOURHOODS, Calibration, calibrate
+from posterity.methods.ratio_classifier import RatioClassifier, check_classifier, with_last_axis
 from posterity.methods.surrogates import held_out_count
 from posterity.priors import Prior
-from posterity.results import Fit
+from posterity.results import Finding, Fit
 from posterity.simulation import Problem, Runner
 
 _CONTRASTS = 8
@@ -43,6 +44,7 @@ _MOST_FOR_CALIBRATION = 20_000
 _PAIRS_AT_ONCE = 2**18
 _REACH = 20_000
 _MOST_PROFILED = 5
+_UNTESTED = Finding("ratio", "doubtful", "The likelihood ratio has not been tested.")
 
 
 @storable("method.carl")
@@ -51,7 +53,7 @@ class Carl(Nre):
     """A calibrated likelihood ratio, with its maximum, its intervals and its posterior.
 
     Args:
-        estimator: The classifier, as for `nre`.
+        estimator: The classifier: one with the density "ratio" and the score "logistic".
         calibration: How the score's two densities are compared: "kernel", "histogram" or
             "isotonic".
         fresh: The share of the simulations that is kept from the classifier, to calibrate it.
@@ -63,39 +65,34 @@ class Carl(Nre):
     name = "carl"
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        check_classifier(self.estimator)
         check_choice(self, "calibration", *NEIGHBOURHOODS)
         check_number(self, "fresh", 0.01, 0.9)
 
     def _learn(self, context: Context, theta: Floats, x: Floats) -> "CalibratedRatio":
-        prior, rng = context.problem.prior, context.rng("carl")
-        count = int(np.clip(self.fresh * len(x), 2 * _CONTRASTS, _MOST_FOR_CALIBRATION))
-        learned = super()._learn(context, theta[count:], x[count:])
-        own, data = theta[:count], _answerable(learned.fitted, x[:count])
+        prior, rng, cut = context.problem.prior, context.rng("carl"), len(x) - held_out_count(x)
+        count = int(np.clip(self.fresh * cut, _CONTRASTS + 1, _MOST_FOR_CALIBRATION))
+        estimator = pairs.posterior_estimator(context, self.estimator or Estimator("ratio"))
+        classifier = RatioClassifier.fit(
+            context, estimator, theta[count:cut], x[count:cut], rng, masked=False
+        )
+        own, data = theta[:count], classifier.answerable(x[:count])
         if failed_rows(data).all():
             raise InputError("every simulation kept for calibration failed; raise simulations")
         shifts = [0, *rng.choice(np.arange(1, count), _CONTRASTS, replace=False)]
-        scores = np.column_stack(
-            [_scores(learned.fitted, own, np.roll(data, shift, axis=0)) for shift in shifts]
-        )
+        scores = np.column_stack([_scores(classifier, own, np.roll(data, by, 0)) for by in shifts])
         curves = calibrate(self.calibration, scores[:, :1], scores[:, 1:], prior.to_real(own))
-        model = CalibratedRatio(learned.fitted, learned.finding, curves, self.calibration)
-        held = held_out_count(x[count:])
-        tests = theta[-held:], _answerable(learned.fitted, x[-held:])
+        model = CalibratedRatio(classifier, _UNTESTED, curves, self.calibration)
+        tests = theta[cut:], classifier.answerable(x[cut:])
         finding = checks.ratio_calibration(model.log_ratio, *tests, rng, prior.names)
         return dataclasses.replace(model, finding=finding)
 
 
-def _answerable(fitted: Fitted, x: Floats) -> Floats:
-    """Simulations with gaps that training never saw count as failed."""
-    return np.where(fitted.accepts(x).reshape(-1, *[1] * (x.ndim - 1)), x, np.nan)
-
-
-def _scores(fitted: Fitted, theta: Floats, x: Floats) -> Floats:
+def _scores(classifier: RatioClassifier, theta: Floats, x: Floats) -> Floats:
     """The classifier's logit for paired rows, and NaN where the simulation failed."""
     scores, living = np.full(len(x), np.nan), ~failed_rows(x)
     if living.any():
-        scores[living] = fitted.log_ratio(theta[living], x[living])
+        scores[living] = classifier.log_ratio(theta[living], x[living])
     return scores
 
 
@@ -108,17 +105,17 @@ class CalibratedRatio(LearnedRatio):
     error adds up over the rows, so more of them need more simulations.
     """
 
+    fitted: RatioClassifier  # type: ignore[assignment]
     curves: Calibration
     kind: str
 
     @property
     def prior(self) -> Prior:
-        assert self.fitted.prior is not None
         return self.fitted.prior
 
     def log_ratio(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """ln p(x | θ) − ln p(x), calibrated, for paired rows."""
-        theta = as_parameters(theta, self.prior.dim).reshape(-1, self.prior.dim)
+        theta = with_last_axis(theta, self.prior.dim).reshape(-1, self.prior.dim)
         scores = self.fitted.log_ratio(theta, x)
         return self._calibrated(
             scores[:, None], np.broadcast_to(theta, (len(scores), theta.shape[1]))
@@ -127,7 +124,7 @@ class CalibratedRatio(LearnedRatio):
     def log_likelihood(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """The sum of `log_ratio` over the rows of x, for each row of θ."""
         theta, rows = (
-            as_parameters(theta, self.prior.dim).reshape(-1, self.prior.dim),
+            with_last_axis(theta, self.prior.dim).reshape(-1, self.prior.dim),
             self._data(x),
         )
         total = np.zeros(len(theta))
@@ -143,8 +140,8 @@ class CalibratedRatio(LearnedRatio):
         return self._profile(x).estimate
 
     def statistic(self, theta: ArrayLike, x: ArrayLike) -> Floats:
-        """2[ℓ(estimate) − ℓ(θ)] for each row of θ: at the truth, asymptotically χ² with d degrees."""
-        return self._profile(x).statistic(as_parameters(theta, self.prior.dim))
+        """2[ℓ(estimate) − ℓ(θ)] for each row of θ. At the truth it tends to χ² of d degrees."""
+        return self._profile(x).statistic(with_last_axis(theta, self.prior.dim))
 
     def intervals(
         self, x: ArrayLike, level: float | None = None, *, thresholds: ArrayLike | None = None
@@ -220,7 +217,7 @@ class CalibratedRatio(LearnedRatio):
             )
             return (top - bottom)[:, None]
 
-        classes = np.split(scores(_answerable(self.fitted, fresh)), 2)
+        classes = np.split(scores(self.fitted.answerable(fresh)), 2)
         curve = calibrate(self.kind, classes[0], classes[1], np.zeros((count, 1)))
         found = scores(self._data(x))
         return curve(found, np.zeros_like(found))[:, 0]

@@ -19,8 +19,8 @@ from posterity.estimators import Estimator, Fitted, Fixed, Network, Scored
 from posterity.estimators.compiled import Packed, compiled, over_grid
 from posterity.estimators.densities import Factor, Quantile
 from posterity.estimators.densities.factors import normal_cdf
-from posterity.estimators.law import Law
-from posterity.estimators.scores import Pinball, Score
+from posterity.estimators.law import Law, pinball
+from posterity.estimators.scores import Log, Pinball, Score
 from posterity.estimators.training import Rows
 from posterity.methods import pairs
 from posterity.methods.abc.options import check_choice, check_number
@@ -28,10 +28,10 @@ from posterity.methods.base import Context
 from posterity.methods.from_pairs import FromPairs, fields_of, fit_keeping_rows
 from posterity.results import Fit
 
-_LEVELS = np.array([0.1, 0.5, 0.9])
+_LEVELS = np.array([0.5, 0.7, 0.9])
 _FACTORS = 1.02 ** np.arange(71)
 _MOST_CASES = 2048
-_DEPTH_OF_A_GAP = 3.0
+_DEPTH_OF_A_GAP = 5.0
 """How much denser than the stretch between them two modes must be."""
 
 
@@ -43,14 +43,16 @@ class Nqe(FromPairs):
     Args:
         estimator: One with a `quantile` density.
         broaden: Whether to stretch each mode about its median, by the least factor at which the
-            10%, 50% and 90% credible regions hold as many held-out pairs, to a standard error.
+            50%, 70% and 90% credible regions hold as many held-out pairs, to a standard error.
         smoothing: The weight of the penalty on bins that are much denser than their neighbours.
-            It multiplies the pinball loss; the paper uses 0.1.
+        log_weight: The weight of a log score beside the pinball loss, which alone barely sees the
+            shape within a narrow mode, or the tails. The paper has none.
     """
 
     estimator: Estimator | None = None
     broaden: bool = True
-    smoothing: float = 0.0
+    smoothing: float = 0.1
+    log_weight: float = 0.2
 
     name = "nqe"
 
@@ -58,16 +60,20 @@ class Nqe(FromPairs):
         pairs.check_estimator(self.estimator)
         check_choice(self, "broaden", True, False)
         check_number(self, "smoothing", 0)
+        check_number(self, "log_weight", 0)
         if self.estimator is None:
             return
         if type(self.estimator.density) is not Quantile:
             raise InputError("estimator: nqe needs the density 'quantile'; npe takes any")
-        if self.smoothing and not isinstance(self.estimator.score, Pinball):
-            raise InputError("smoothing is for the pinball score, and the estimator has another")
+        is_tuned = (self.smoothing, self.log_weight) != (Nqe.smoothing, Nqe.log_weight)
+        if is_tuned and self.estimator.score != Pinball():
+            raise InputError("smoothing and log_weight are for an estimator with the pinball score")
 
     def fit_pairs(self, context: Context, theta: Floats, x: Floats) -> "QuantileModel":
         estimator = pairs.posterior_estimator(context, self.estimator, density="quantile")
-        loss = Scored(_Smoothed(estimator.score, self.smoothing)) if self.smoothing else None
+        score: Score = _RelativePinball(self.smoothing)
+        score = score + self.log_weight * Log() if self.log_weight else score
+        loss = Scored(score) if estimator.score == Pinball() else None
         rng = context.rng("nqe")
         fitted, _, held_out = fit_keeping_rows(context, estimator, theta, x, rng, loss)
         factor = least_broadening(fitted.network, held_out) if self.broaden else 1.0
@@ -98,14 +104,16 @@ class QuantileModel(Fitted):
 
 
 def least_broadening(network: Network, held_out: Rows) -> float:
-    """The least factor that brings the coverage of encoded pairs up to nominal, up to 4."""
+    """The least factor that brings the coverage of encoded pairs up to nominal, or else nearest."""
     theta, x = (held_out[name][:_MOST_CASES] for name in ("theta", "x"))
     wanted = _LEVELS - np.sqrt(_LEVELS * (1 - _LEVELS) / len(x))
+    shortfalls = []
     for factor in _FACTORS:
         levels = _levels(broadened(network, factor), x, theta[:, None])
-        if np.all((levels <= _LEVELS).mean(axis=0) >= wanted):
+        shortfalls.append((wanted - (levels <= _LEVELS).mean(axis=0)).max())
+        if shortfalls[-1] <= 0:
             break
-    return float(factor)
+    return float(_FACTORS[np.argmin(shortfalls)])
 
 
 def broadened(network: Network, factor: float) -> Network:
@@ -134,10 +142,11 @@ class _Broadened(Quantile):
 
 def _gaps(knots: Array) -> Array:
     """Which bins between quantiles separate two modes."""
-    widths = jnp.diff(knots)
-    beside = jnp.pad(widths, 1, constant_values=jnp.inf)
-    peaks = jnp.maximum(jax.lax.cummin(widths), jax.lax.cummin(widths, reverse=True))
-    return (widths > beside[:-2]) & (widths >= beside[2:]) & (widths > _DEPTH_OF_A_GAP * peaks)
+    # A mode's density is judged over three bins, as one alone may be narrow by chance.
+    runs = (knots[3:] - knots[:-3]) / 3
+    before = jnp.pad(jax.lax.cummin(runs), (3, 0), constant_values=jnp.inf)[:-1]
+    after = jnp.pad(jax.lax.cummin(runs, reverse=True), (0, 3), constant_values=jnp.inf)[1:]
+    return jnp.diff(knots) > _DEPTH_OF_A_GAP * jnp.maximum(before, after)
 
 
 def _levels(network: Network, x: np.ndarray, theta: np.ndarray) -> Floats:
@@ -167,15 +176,28 @@ def _within_modes(packed: Packed, x: Array, theta: Array) -> Array:
     return jax.vmap(of_dataset)(x, theta)
 
 
-class _Smoothed(Score):
-    """A score times 1 + weight · Σ (ln of each bin's density over what its neighbours allow)₊²."""
+class _RelativePinball(Score):
+    """Each factor's pinball loss in units of its own spread, so that a narrow one counts as much.
 
-    score: Score
-    weight: float
+    No gradient passes through the spread, so the minimum is the plain pinball loss's. Its logarithm
+    is added so that held-out losses compare fairly between steps.
+    """
+
+    smoothing: float
 
     def loss(self, q: Law, z: Array, key: Array) -> Array:
-        densities = 1 / (jnp.diff(q.quantiles(z, q.levels, key)) + 1e-7)  # type: ignore[arg-type]
-        before, after = densities[:, :-2], densities[:, 2:]
-        allowed = jnp.maximum(0.55 * (before + after), 0.8 * jnp.maximum(before, after))
-        excess = jax.nn.relu(jnp.log(densities[:, 1:-1] / allowed))
-        return self.score.loss(q, z, key) * (1 + self.weight * (excess**2).sum() / len(z))
+        levels = np.float32(q.levels)
+        quantiles = q.quantiles(z, q.levels, key)  # type: ignore[arg-type]
+        losses = pinball(levels, quantiles, z[:, None]).mean(axis=1)
+        if self.smoothing:
+            losses *= 1 + self.smoothing * _roughness(quantiles)
+        expected = jax.lax.stop_gradient(quantiles @ (levels - 0.5) / len(levels)) + 1e-6
+        return (losses / expected + jnp.log(expected)).sum()
+
+
+def _roughness(quantiles: Array) -> Array:
+    """Σ (ln of each bin's density over what its neighbours allow)₊², for each factor."""
+    densities = 1 / (jnp.diff(quantiles) + 1e-7)
+    before, after = densities[:, :-2], densities[:, 2:]
+    allowed = jnp.maximum(0.55 * (before + after), 0.8 * jnp.maximum(before, after))
+    return (jax.nn.relu(jnp.log(densities[:, 1:-1] / allowed)) ** 2).sum(axis=1)

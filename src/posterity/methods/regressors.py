@@ -27,7 +27,7 @@ from posterity.methods.flexcode_series import UnitSeries
 
 NAMED: dict[str, Callable[[int], BaseEstimator]] = {
     "forest": lambda n: ExtraTreesRegressor(50, min_samples_leaf=max(5, n // 1000)),
-    "neighbours": lambda n: KNeighborsRegressor(int(np.sqrt(n) / 2) + 1),
+    "neighbours": lambda n: KNeighborsRegressor(int(np.sqrt(n)) + 1),
     "boosting": lambda n: HistGradientBoostingRegressor(early_stopping=True, max_iter=50),
     "lasso": lambda n: LassoLarsIC("aic", noise_variance=1.0),
     "additive": lambda n: make_pipeline(
