@@ -39,6 +39,7 @@ def compare(
     timeout: options.Timeout = None,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
+    max_steps: options.MaxSteps = None,
     dynamics: options.Dynamics = None,
     json: options.Json = False,
 ) -> int:
@@ -66,7 +67,7 @@ def compare(
 
     if overwrite and out is None:
         raise InputError("--overwrite is for the results in a folder, and --out names none")
-    loaded = po.load(problem, rtol=rtol, atol=atol, dynamics=dynamics)
+    loaded = po.load(problem, rtol=rtol, atol=atol, max_steps=max_steps, dynamics=dynamics)
     parts = {"density": density, "mapping": mapping, "score": score}
     candidates = [*_split(method), *_combinations(parts, loaded.replicates)]
     paths = None if out is None else new_files(out, ["comparison.tsv", "comparison.png"], overwrite)

@@ -19,6 +19,7 @@ def fit(
     workers: options.Workers = None,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
+    max_steps: options.MaxSteps = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -37,7 +38,7 @@ def fit(
     from posterity.cli.new_files import new_files
 
     names = ("fitted_parameters.tsv", "searches.tsv", "waterfall.png")
-    loaded = po.load(problem, rtol=rtol, atol=atol)
+    loaded = po.load(problem, rtol=rtol, atol=atol, max_steps=max_steps)
     parameters, searches, waterfall = new_files(out, names, overwrite)
     optima = po.fit(loaded, starts=starts, seed=seed, workers=workers)
     optima.write_parameters(parameters)

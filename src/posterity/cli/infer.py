@@ -29,6 +29,7 @@ def infer(
     simulations_from: options.SimulationsFrom = None,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
+    max_steps: options.MaxSteps = None,
     dynamics: options.Dynamics = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
@@ -49,7 +50,12 @@ def infer(
     from posterity.inference.setup import Options, choose_method
     from posterity.simulation.cluster import connected
 
-    solver: dict[str, Any] = {"rtol": rtol, "atol": atol, "dynamics": dynamics}
+    solver: dict[str, Any] = {
+        "rtol": rtol,
+        "atol": atol,
+        "max_steps": max_steps,
+        "dynamics": dynamics,
+    }
     loaded = po.load(problem, **solver)
     with connected(scheduler) as client:
         settings, chosen = Options(

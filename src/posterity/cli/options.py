@@ -23,6 +23,7 @@ Timeout = Annotated[
 ]
 Rtol = Annotated[float | None, Parameter(help="The ODE solver's relative tolerance.")]
 Atol = Annotated[float | None, Parameter(help="The ODE solver's absolute tolerance.")]
+MaxSteps = Annotated[int | None, Parameter(help="The most solver steps in one period.")]
 Dynamics = Annotated[
     Literal["deterministic", "stochastic"] | None,
     Parameter(help="Run a PEtab model as ODEs (the default), or by Gillespie's method."),

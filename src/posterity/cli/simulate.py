@@ -26,6 +26,7 @@ def simulate(
     workers: options.Workers = None,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
+    max_steps: options.MaxSteps = None,
     dynamics: options.Dynamics = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
@@ -46,7 +47,7 @@ def simulate(
     from posterity.inference import previews
     from posterity.report.simulation_plots import plot_bands
 
-    loaded = po.load(problem, rtol=rtol, atol=atol, dynamics=dynamics)
+    loaded = po.load(problem, rtol=rtol, atol=atol, max_steps=max_steps, dynamics=dynamics)
     theta = previews.chosen_values(loaded, parameters, settings)
     draws = previews.default_draws(loaded) if draws is None else as_count(draws, "--draws", 0)
     if theta is None and not draws:

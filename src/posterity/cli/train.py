@@ -22,6 +22,7 @@ def train(
     simulations_from: options.SimulationsFrom = None,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
+    max_steps: options.MaxSteps = None,
     dynamics: options.Dynamics = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
@@ -42,7 +43,7 @@ def train(
     from posterity.inference.result_files import verdict_record
     from posterity.simulation.cluster import connected
 
-    loaded = po.load(problem, rtol=rtol, atol=atol, dynamics=dynamics)
+    loaded = po.load(problem, rtol=rtol, atol=atol, max_steps=max_steps, dynamics=dynamics)
     with connected(scheduler) as client:
         trained = po.train(
             loaded,

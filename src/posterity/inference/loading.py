@@ -23,13 +23,19 @@ def load(
     rtol: float | None = None,
     atol: float | None = None,
     dynamics: str | None = None,
+    max_steps: int | None = None,
 ) -> Problem:
     """The problem in a PEtab YAML file (v1 or v2), or the one that `file.py:name` defines.
 
     `rtol` and `atol` are the ODE solver's tolerances. `dynamics` is "deterministic" or
-    "stochastic". All three are for PEtab problems only.
+    "stochastic". `max_steps` bounds the solver's steps in a period. All are for PEtab problems only.
     """
-    options: dict[str, Any] = {"rtol": rtol, "atol": atol, "dynamics": dynamics}
+    options: dict[str, Any] = {
+        "rtol": rtol,
+        "atol": atol,
+        "dynamics": dynamics,
+        "max_steps": max_steps,
+    }
     options = {name: value for name, value in options.items() if value is not None}
     script, separator, name = str(path).rpartition(".py:")
     if not separator and not name.endswith(".py"):

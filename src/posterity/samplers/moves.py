@@ -30,7 +30,12 @@ class Population:
 
     @classmethod
     def at(cls, u: Floats, source: Source, target: Target) -> "Population":
-        return cls(u, source.log_prob(u), target(u))
+        """The source is asked only where the target lives, so never about rows of NaN."""
+        log_target, log_source = target(u), np.full(len(u), -np.inf)
+        alive = log_target > -np.inf
+        if alive.any():
+            log_source[alive] = source.log_prob(u[alive])
+        return cls(u, log_source, log_target)
 
     @property
     def log_ratio(self) -> Floats:
