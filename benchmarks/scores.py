@@ -16,8 +16,8 @@ from sbibm_tasks import SUITES, Task
 import posterity as po
 
 TASKS = ("two_moons", "two_moons+outliers", "slcp", "perelson")
-SCORES = ("log", "power", "quadratic", "spherical", "crps", "energy", "hyvarinen")
-TEST_PAIRS = 2000
+SCORES = ("log", "power", "quadratic", "crps", "energy", "hyvarinen")
+TEST_PAIRS = 1000
 OUTLIERS = 0.05
 
 
@@ -38,8 +38,8 @@ def source(name):
 def judged(fitted, theta, x):
     """The log score in the prior's standard normal coordinates, the CRPS and the coverage."""
     log_score = np.mean(fitted.prior.log_jacobian(theta) - fitted.log_prob(theta, x))
-    ranks = (fitted.sample(x, 199) < theta[:, None]).sum(axis=1)
-    return log_score, fitted.score(theta, x, "crps"), 100 * np.mean((ranks >= 10) & (ranks < 190))
+    ranks = (fitted.sample(x, 99) < theta[:, None]).sum(axis=1)
+    return log_score, fitted.score(theta, x, "crps"), 100 * np.mean((ranks >= 5) & (ranks < 95))
 
 
 def study(name, arguments):

@@ -58,7 +58,14 @@ class Packed:
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.jit` with our compiler options, put off until the first call."""
-    jitted = functools.cache(lambda: jax.jit(function, compiler_options=_options()))
+
+    @functools.wraps(function)
+    def in_full_precision(*arguments: Any) -> Any:
+        # A GPU would otherwise multiply with 10-bit mantissas, too few for a narrow posterior.
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    jitted = functools.cache(lambda: jax.jit(in_full_precision, compiler_options=_options()))
     return functools.wraps(function)(lambda *arguments: jitted()(*arguments))
 
 

@@ -76,7 +76,7 @@ class Control:
         self, training: Training, count: int, batch: int, interval: int, first: Assessment
     ) -> None:
         self.finished = False
-        self.limit = training.max_steps or min(max(100 * count // batch, 4_000), 40_000)
+        self.limit = training.max_steps or min(max(round(20 * count**0.5), 4_000), 20_000)
         # This scaling makes the decay act as one fixed prior on the weights.
         decay = min(1.0, 35 * batch**0.5 / count)
         self.decay = decay if training.weight_decay is None else training.weight_decay
