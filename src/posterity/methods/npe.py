@@ -4,15 +4,18 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from posterity.archive import storable
 from posterity.arrays import Floats
-from posterity.estimators import Estimator, Fitted
+from posterity.estimators import Estimator, Fitted, Training
 from posterity.methods import pairs
 from posterity.methods.base import Amortised, Context
 from posterity.results import Fit
 
 _BLOCK = 50_000
 _MOST_PASSES = 20
+_PAIRS_A_STEP, _STEPS = 50, (6000, 40_000)
 
 
 @storable("method.npe")
@@ -49,7 +52,10 @@ class Npe(Amortised):
         theta, x = shards[0]
         pairs.require_survivors(x)
         hidden = pairs.hidden_values(x, observed)
-        estimator = pairs.posterior_estimator(context, self.estimator)
+        steps = int(np.clip(context.runner.spent / _PAIRS_A_STEP, *_STEPS))
+        estimator = pairs.posterior_estimator(
+            context, self.estimator, training=Training(max_steps=steps)
+        )
         prior, rng, deadline = context.problem.prior, context.rng("npe"), context.deadline
         if len(shards) == 1:
             fitted = estimator.fit(theta, pairs.without(x, hidden), prior, rng, deadline=deadline)

@@ -20,7 +20,7 @@ _KEPT_FOR_CHECKS = 1000
 
 def simulations_per_dataset(problem: Problem) -> int:
     """With `replicates`, a dataset takes one simulation for each observed row."""
-    return len(problem.x_observed) if problem.replicates else 1
+    return int((~failed_rows(problem.x_observed)).sum()) if problem.replicates else 1
 
 
 def affordable_datasets(context: Context, each: int | None = None) -> int:
@@ -59,7 +59,7 @@ def prior_pairs(context: Context, any_size: bool = False) -> tuple[Floats, Float
     problem, runner, count = context.problem, context.runner, affordable_datasets(context)
     if not problem.replicates:
         return runner.from_prior(count)
-    rng, most = context.rng("sets"), len(problem.x_observed)
+    rng, most = context.rng("sets"), simulations_per_dataset(problem)
     sizes = np.full(count, most)
     if any_size:
         sizes = rng.integers(1, most + 1, 2 * count)
@@ -72,8 +72,11 @@ def prior_pairs(context: Context, any_size: bool = False) -> tuple[Floats, Float
 
 def _sets(runner: Runner, theta: Floats, sizes: np.ndarray) -> Floats:
     rows = runner.simulate(np.repeat(theta, sizes, axis=0))
-    x = np.full((len(theta), *runner.problem.x_observed.shape), np.nan)
-    x[np.arange(x.shape[1]) < sizes[:, None]] = rows
+    observed = runner.problem.x_observed
+    x = np.full((len(theta), *observed.shape), np.nan)
+    # Rows that the observation lacks altogether are the last to be filled.
+    turns = failed_rows(observed).argsort(kind="stable").argsort()
+    x[turns < sizes[:, None]] = rows
     x[np.repeat(np.arange(len(theta)), sizes)[failed_rows(rows)]] = np.nan
     return x
 

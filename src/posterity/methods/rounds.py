@@ -75,7 +75,7 @@ class Rounds:
     def __post_init__(self) -> None:
         problem = self.context.problem
         self._sets = self.whole and problem.replicates
-        self._each = len(problem.x_observed) if self._sets else 1
+        self._each = pairs.simulations_per_dataset(problem) if self._sets else 1
         self._rng = self.context.rng("rounds")
         self._region, self._batches = Region(problem.prior), list[Batch]()
         pairs.affordable_datasets(self.context, self._each)

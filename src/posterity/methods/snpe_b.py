@@ -15,6 +15,7 @@ from posterity.estimators import Estimator, Fitted, Scored, Training, train
 from posterity.estimators.densities import Mixture
 from posterity.estimators.mappings import MLP, Sequence
 from posterity.methods import pairs
+from posterity.methods.abc.options import check_choice
 from posterity.methods.base import Context, Method
 from posterity.methods.regions import Region
 from posterity.methods.survival import Survival
@@ -26,6 +27,9 @@ _LEAST_SURVIVAL = 0.1
 """Thinning keeps this share even where failure seems certain, which bounds the weights."""
 _FEWEST_EFFECTIVE = 100
 _CANDIDATES = 4
+_MOST_FREE_WEIGHTS = 200
+"""A larger network has its divergence scaled down, or it would rather ignore the data than pay for
+its weights. The variances shrink in step, so the pull towards the round before is unchanged."""
 
 
 @storable("method.snpe-b")
@@ -62,6 +66,8 @@ class SnpeB(Method):
     def __post_init__(self) -> None:
         pairs.check_estimator(self.estimator)
         object.__setattr__(self, "rounds", as_count(self.rounds, "rounds"))
+        check_choice(self, "avoid_failures", True, False)
+        check_choice(self, "recurrent", True, False)
         limits = {"prior_share": 1.0, "bandwidth": math.inf, "weight_sd": math.inf}
         for option, limit in limits.items():
             value = getattr(self, option)
@@ -113,7 +119,9 @@ class _Run:
     def add_round(self, size: int) -> None:
         problem = self.context.problem
         theta, log_weights = self._proposals(size)
-        sizes = np.full(size, len(problem.x_observed)) if problem.replicates else None
+        sizes = (
+            np.full(size, pairs.simulations_per_dataset(problem)) if problem.replicates else None
+        )
         x = pairs.simulate_in_time(self.context.runner, theta, sizes)
         pairs.require_survivors(x)
         theta, x = theta[: len(x)], pairs.as_observed(x, problem.x_observed)
@@ -166,9 +174,10 @@ class _Run:
             network, history = train(fitted.network, loss, rows, held_out, training, **options)
         else:
             model = self.model or WeightPosterior.around(fitted.network)
-            options["penalty"] = Divergence.from_zero(model, sd, weights.sum())
+            count = weights.sum() * max(1, model.means.size / _MOST_FREE_WEIGHTS)
+            options["penalty"] = Divergence.from_zero(model, sd, count)
             if self.model is not None:
-                options["penalty"] = Divergence.from_earlier(model, weights.sum())
+                options["penalty"] = Divergence.from_earlier(model, count)
             training = dataclasses.replace(training, weight_decay=training.weight_decay or 0.0)
             self.model, history = train(model, Sampled(loss), rows, held_out, training, **options)
             network = self.model.mean
