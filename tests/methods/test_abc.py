@@ -155,6 +155,18 @@ def test_regression_finds_one_signal_among_distractors_and_a_hidden_sign():
     np.testing.assert_allclose(np.abs(theta).std(axis=0), 0.05, rtol=0.2)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("replicates", [False, True])
+def test_a_network_learns_the_mean_of_eight_values(replicates):
+    def simulator(theta, rng):
+        return theta + rng.standard_normal((len(theta), 1 if replicates else 8))
+
+    observed = np.random.default_rng(0).normal(1, 1, 8)
+    problem = batched({"mu": po.priors.Normal(0, 1)}, simulator, observed, replicates=replicates)
+    fitted = fit(problem, "abc-smc", 10_000 * (8 if replicates else 1), summaries="network")
+    assert_moments(fitted, observed.sum() / 9, 1 / 3, shift=0.25)
+
+
 def test_summaries_that_learn_nothing_do_not_pass():
     problem = batched(square(1), lambda t, rng: rng.standard_normal((len(t), 10)), np.zeros(10))
     assert statuses(fit(problem, "abc-rejection", 20_000))["summaries"] == "doubtful"

@@ -12,7 +12,6 @@ from known_problems import add_noise, failing
 from scipy import stats
 
 import posterity as po
-from posterity.estimators import Training
 from posterity.methods import CLASS_NAMES, method_class
 
 every_method = pytest.mark.parametrize("name", CLASS_NAMES)
@@ -131,15 +130,12 @@ OTHER_VALUES = {
     "unbiased": False,
     "shrinkage": 0.5,
     "per_step": 11,
-    "rounds": 1,
+    "rounds": 2,
     "prior_share": 0.5,
     "bandwidth": None,
     "weight_sd": None,
     "avoid_failures": False,
     "recurrent": True,
-    "mapping": "linear",
-    "contrasts": 2,
-    "training": Training(max_steps=50),
     "calibration": "isotonic",
     "fresh": 0.4,
     "mmd": 0.0,
@@ -148,6 +144,7 @@ OTHER_VALUES = {
     "regressor": "neighbours",
     "terms": 3,
     "smoothing": 0.5,
+    "log_weight": 0.5,
     "composite": False,
     "estimator": po.Estimator(density="gaussian", mapping="linear"),
     "emulator": po.Estimator(density="gaussian", mapping="linear"),
@@ -155,6 +152,7 @@ OTHER_VALUES = {
     ("nqe", "estimator"): po.Estimator(density="quantile", mapping="linear"),
     ("transport", "estimator"): po.Estimator(density="transport", mapping="linear"),
     ("nre", "estimator"): po.Estimator(density="ratio", mapping="linear"),
+    ("amnre", "estimator"): po.Estimator(density="ratio", mapping="linear"),
     ("carl", "estimator"): po.Estimator(density="ratio", mapping="linear"),
 }
 SWITCHES = ("tensor", "broaden")

@@ -7,8 +7,6 @@ import pytest
 from fitting import assert_moments, fit
 from known_problems import autocovariances, ma2, ma2_bands, ma2_moments, simulate_ma2
 
-import posterity as po
-
 METHODS = ["abc-rejection", "abc-mcmc", "abc-pmc", "abc-smc", "bsl"]
 
 
@@ -35,10 +33,3 @@ def test_learned_summaries_find_the_exact_means(name):
 def test_two_autocovariances_are_not_sufficient():
     theta = fit(ma2(summary=autocovariances), "abc-smc", 20_000).distribution.sample(4000)
     assert theta.std(axis=0)[1] > 1.4 * exact()[1][1]
-
-
-@pytest.mark.slow
-def test_a_sequence_network_finds_the_exact_means():
-    estimator = po.Estimator(density="gaussian", mapping="sequence")
-    fitted = fit(ma2(), "abc-smc", 100_000, estimator=estimator)
-    assert_moments(fitted, *exact(), shift=0.25, width=0.35)
