@@ -31,7 +31,8 @@ def priors(
     prior, initial, blank = _read(problem)
     rows = _described(prior, initial, blank, seed)
     if not json:
-        terminal.print_table(list(rows[0]), [list(row.values()) for row in rows])
+        shown = [column for column in rows[0] if not column.endswith("%")]  # To fit a terminal.
+        terminal.print_table(shown, [[row[column] for column in shown] for row in rows])
     out.mkdir(parents=True, exist_ok=True)
     for stale in out.glob("priors-*.png"):
         if stale.stem.removeprefix("priors-").isdecimal():

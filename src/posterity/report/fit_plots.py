@@ -29,5 +29,5 @@ def plot_waterfall(optima: Optima) -> Figure:
             ylabel=f"objective − best ({optima.objective[0]:.2f})",
             ylim=(-0.2, max(2 * excess.max(), 11)),
         )
-        axis.legend(loc="upper left")
+        axis.legend(loc="lower right")
     return figure
