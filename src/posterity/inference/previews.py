@@ -106,8 +106,8 @@ def trial(problem: Problem, theta: Floats, draws: int, seed: int, workers: int |
         raise InputError(": ".join(["the simulation at the given values failed", *reasons]))
     log_likelihood = float(problem.log_likelihood(theta)) if problem.has_likelihood else None
     if isinstance(problem, PetabProblem) and problem.has_likelihood:
-        bands, chi2 = problem.quantiles(theta, BAND_LEVELS), np.sum(problem.residuals(theta) ** 2)
-        return Trial(synthetic, noise_free, bands, log_likelihood, float(chi2), reasons)
+        exact, chi2 = problem.quantiles(theta, BAND_LEVELS), np.sum(problem.residuals(theta) ** 2)
+        return Trial(synthetic, noise_free, exact, log_likelihood, float(chi2), reasons)
     repeated = _predictive(problem, np.tile(theta, (draws, 1)), seed, workers) if draws else None
     bands = repeated.bands if repeated else None
     return Trial(synthetic, noise_free, bands, log_likelihood, None, reasons)
