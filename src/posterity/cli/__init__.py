@@ -7,6 +7,7 @@ from posterity.errors import InputError
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+CLOSED_PIPE = 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,6 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return app(arguments, exit_on_error=False, result_action="return_value") or 0
     except CycloptsError:
         return BAD_INPUT
+    except BrokenPipeError:
+        return CLOSED_PIPE
     except (InputError, OSError) as error:
         print(f"posterity: {error}", file=sys.stderr)
         return BAD_INPUT

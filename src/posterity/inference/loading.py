@@ -28,7 +28,7 @@ def load(
     """The problem in a PEtab YAML file (v1 or v2), or the one that `file.py:name` defines.
 
     `rtol` and `atol` are the ODE solver's tolerances. `dynamics` is "deterministic" or
-    "stochastic". `max_steps` bounds the solver's steps in a period. All are for PEtab problems only.
+    "stochastic". `max_steps` bounds the solver's steps in a period. All are for PEtab only.
     """
     options: dict[str, Any] = {
         "rtol": rtol,
