@@ -17,7 +17,7 @@ from posterity.methods.regressors import NAMED, Recipe
 
 
 def folded(dim=1):
-    """x = |θ₁| + noise, and any other parameter is seen with noise: two modes, linear in nothing."""
+    """x = |θ₁| + noise, which gives two modes. Any other parameter is seen with noise."""
 
     def simulator(theta, rng):
         return (

@@ -81,7 +81,7 @@ class MarginalRatios:
     def log_prob(
         self, theta: ArrayLike, x: ArrayLike, names: Sequence[str] | None = None
     ) -> Floats:
-        """The ratio times the marginal prior: a density, as nearly normalised as the fit is good."""
+        """The ratio times the marginal prior: a density, as near normalised as the fit allows."""
         prior = self._marginal_prior(self._columns(names))
         if prior is None:
             raise UnsupportedError("a joint prior's marginal density is unknown; use marginal()")

@@ -108,11 +108,13 @@ def _drawn(
             raise InputError("tasks must return two arrays: the inputs and the outputs")
         table = _table(*drawn, "tasks")
         columns = columns or table.shape[1]
-        if table.shape != (points, columns) or not np.isfinite(table).all():
+        if table.shape != (points, columns):
             raise InputError(
-                f"tasks must give {points} finite points with the same features each time; it "
-                f"gave {len(table)} with {table.shape[1] - 1}, {np.isfinite(table).mean():.0%} finite"
+                f"tasks gave {len(table)} points of {table.shape[1] - 1} features, and must give "
+                f"{points} of {columns - 1}"
             )
+        if not np.isfinite(table).all():
+            raise InputError("tasks gave a value that is not finite")
         tables.append(table[rng.permutation(points)])
     return np.array(tables)
 

@@ -160,7 +160,7 @@ def _log_ratios(packed: Packed, mask: Array, x: Array, theta: Array) -> Array:
 
 
 class _CrossEntropy(eqx.Module):
-    """Each true θ stands against `contrasts` prior draws that together weigh `odds` times as much."""
+    """Each true θ stands against prior draws that together weigh `odds` times as much."""
 
     prior_draws: np.ndarray
     contrasts: int = eqx.field(static=True)
