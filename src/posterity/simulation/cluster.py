@@ -18,6 +18,7 @@ from posterity.simulation.workers import Assignment, Worker
 _CENSUS_SECONDS = 1.0
 _CONNECT_SECONDS = 10
 _MOST_LOSSES = 5
+_SLOW_ROW_SECONDS = 2.0
 
 log = logging.getLogger("posterity")
 
@@ -41,7 +42,7 @@ def connected(address: str | None) -> Iterator[Any]:
 
 
 class Cluster:
-    """Keeps one chunk going for each thread of the cluster, as workers come and go."""
+    """Keeps each thread of the cluster busy, as workers come and go."""
 
     def __init__(self, job: Job, client: Any, timeout: float | None) -> None:
         self._client = client
@@ -65,7 +66,9 @@ class Cluster:
         try:
             while running or not schedule.over.is_set():
                 schedule.lanes = self._census()
-                while len(running) < schedule.lanes and (chunk := schedule.take()):
+                # A second chunk for each thread hides the round trip, where that is noticeable.
+                depth = 2 if schedule.pace.row_seconds < _SLOW_ROW_SECONDS else 1
+                while len(running) < depth * schedule.lanes and (chunk := schedule.take()):
                     submit(chunk)
                 for future, outcome in self._collect(finished) if running else ():
                     chunk = running.pop(future)

@@ -33,9 +33,9 @@ def serve(requests: Connection, lifeline: Connection, marker_path: str) -> None:
     marker = open_marker(marker_path)
     with suppress(OSError):
         os.unlink(marker_path)
-    if hasattr(os, "setsid"):
+    if hasattr(os, "setpgrp"):
         # In a group of its own, the worker can be ended with the programs that it has started.
-        os.setsid()
+        os.setpgrp()
     multiprocessing.current_process().daemon = False  # A simulator may have its own pool.
     threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
     tenant: Any = None
