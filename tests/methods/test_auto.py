@@ -52,6 +52,23 @@ def test_it_simulates_more_only_if_that_may_mend_the_verdict(monkeypatch, check,
     assert runner.spent == (1300 if goes_on else 300)
 
 
+@pytest.mark.slow
+def test_many_replicates_give_their_mean_and_their_spread():
+    def simulator(theta, rng):
+        return rng.normal(theta[:, :1], theta[:, 1:])
+
+    prior = po.Prior({"mu": po.priors.Uniform(-50, 50), "sd": po.priors.LogUniform(0.01, 100)})
+    rows = np.random.default_rng(0).normal(3, 0.5, 50)
+    posterior = po.infer(
+        po.Problem(prior, simulator, rows, batched=True, replicates=True), workers=1
+    )
+    mu, sd = posterior.sample(4000).T
+    error = rows.std(ddof=1) / 50**0.5
+    assert posterior.method == "snle"
+    assert stats.kstest(mu, stats.t(49, rows.mean(), error).cdf).statistic < 0.12
+    assert stats.kstest(49 * rows.var(ddof=1) / sd**2, stats.chi2(49).cdf).statistic < 0.12
+
+
 def birth_death(folder):
     """Births at the rate b and deaths at d·x, with x counted exactly at the times 1 to 10."""
     rows = "".join(f"\ny|c|{time}|{count}" for time, count in enumerate(COUNTS) if time)

@@ -24,7 +24,7 @@ def likelihood_free_fit(context: Context, first: int) -> Fit:
     else:
         learner = PosteriorLearner(context, None, first)
         conclude = partial(best_fit, context, learner)
-    statuses, simulations = [], first
+    statuses, simulations = list[str](), first
     checking = checks.default_check_simulations(problem, first)
     while True:
         fit = conclude(learner.focus(simulations))

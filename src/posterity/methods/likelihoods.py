@@ -83,9 +83,16 @@ class Likelihood:
                     "which is too few to learn a likelihood from; use 'npe' or 'snpe'"
                 )
             earlier = None if start is None else start.parts[index].emulator
-            options = {"start": earlier, "rescale": earlier is not None, "deadline": deadline}
+            options = {"rescale": earlier is not None, "deadline": deadline}
             emulator = Emulator.fit(
-                estimator, theta[matches], x[matches], prior, rng, observed=like, **options
+                estimator,
+                theta[matches],
+                x[matches],
+                prior,
+                rng,
+                observed=like,
+                start=earlier,
+                **options,
             )
             survival = Survival.fit(prior, theta, matches, rng, deadline)
             parts.append(_Part(lacking, emulator, survival))

@@ -1,7 +1,7 @@
 """Neural posterior estimation (Papamakarios and Murray 2016), in one round from the prior."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from posterity.estimators import Estimator, Fitted, Training
 from posterity.methods import pairs
 from posterity.methods.base import Amortised, Context
 from posterity.results import Fit
+from posterity.simulation import Shards
 
 _BLOCK = 50_000
 _MOST_PASSES = 20
@@ -46,7 +47,8 @@ class Npe(Amortised):
     def _fit(self, context: Context, observed: Floats | None) -> tuple[Fitted, Floats]:
         """The estimator and some of its simulations. Only the gaps of `observed` are looked at."""
         if context.problem.replicates:
-            shards: Sequence[tuple[Floats, Floats]] = [pairs.prior_pairs(context, observed is None)]
+            shards = Shards()
+            shards.append(*pairs.prior_pairs(context, any_size=observed is None))
         else:
             shards = context.runner.prior_shards(pairs.affordable_datasets(context))
         theta, x = shards[0]
@@ -65,7 +67,7 @@ class Npe(Amortised):
         return fitted, pairs.for_checks(x)
 
 
-def _blocks(shards: Sequence[tuple[Floats, Floats]]) -> Iterator[tuple[Floats, Floats]]:
+def _blocks(shards: Shards) -> Iterator[tuple[Floats, Floats]]:
     for _ in range(_MOST_PASSES):
         for theta, x in shards:
             for start in range(0, len(x), _BLOCK):

@@ -41,7 +41,7 @@ def simulate_in_time(runner: Runner, theta: Floats, sizes: np.ndarray | None = N
     With `sizes`, each is a set of that many replicates, padded with NaN to the observation's
     shape. A set fails if any of its replicates does.
     """
-    pieces = []
+    pieces: list[Floats] = []
     for rows in np.array_split(np.arange(len(theta)), int(np.clip(len(theta) // 50, 1, _PIECES))):
         if pieces and runner.deadline is not None and time.monotonic() > runner.deadline:
             break
@@ -115,7 +115,9 @@ def posterior_estimator(
 ) -> Estimator:
     """The user's `own` estimator, or one with these options that suits the problem's datasets."""
     if own is None:
-        own = Estimator(**options | ({"mapping": "set"} if context.problem.replicates else {}))
+        if context.problem.replicates:
+            options["mapping"] = "set"
+        own = Estimator(**options)
     return dataclasses.replace(own, missing=True) if context.missing else own
 
 

@@ -27,6 +27,7 @@ DRAWS = 3000
 _MOST_ROUNDS = 30
 _SEARCH_SHARE = 0.5
 _SEARCH_STEPS = 400
+_FEW_REPLICATES = 4
 _POOLED_OVERLAP, _SETTLED_OVERLAP = 0.15, 0.3
 _MOST_VALUES, _FEWEST_HELD = 20_000_000, 10_000
 _SIMULATING_MICROSECONDS = 60e6
@@ -102,16 +103,14 @@ class Rounds:
         `learn` gives draws of the posterior under a batch's region. The search takes all but one
         of the `rounds`, or by default ends when it has settled. A second one goes on from there.
         """
-        prior, started, theta = self.context.problem.prior, time.monotonic(), None
+        started, theta = time.monotonic(), None
         size, most = self._plan(simulations // self._each, rounds)
         for _ in range(most):
             theta = learn(self.simulate(self._region, size * self._each, share))
-            before, self._region = self._region, Region.around(prior, theta, 1, self._rng, True)
+            before, self._region = self._region, self._around(theta, 1)
             if self._has_used(_SEARCH_SHARE, started) or (not rounds and self._settled(before)):
                 break
-        return (
-            self._region if theta is None else Region.around(prior, theta, power, self._rng, True)
-        )
+        return self._region if theta is None else self._around(theta, power)
 
     def simulate(self, region: Region, simulations: int, share: float = 1.0) -> Batch:
         """A round from `region`, of which the `share` nearest to the observation is kept.
@@ -129,6 +128,12 @@ class Rounds:
             self._batches = [*close, Batch(region, *self._pairs(region, min(count, self._room)))]
         self.log_volumes.append(region.log_volume(rng))
         return self._pooled()
+
+    def _around(self, theta: Floats, power: float) -> Region:
+        """Across the posterior of many replicates, single ones vary too little to learn from."""
+        problem = self.context.problem
+        power *= min(1, _FEW_REPLICATES * self._each / pairs.simulations_per_dataset(problem))
+        return Region.around(problem.prior, theta, power, self._rng, halved=True)
 
     def _plan(self, datasets: int, rounds: int | None) -> tuple[int, int]:
         """The size of a search round, and the most of them."""

@@ -111,8 +111,10 @@ class PosteriorLearner:
         problem, start = self._context.problem, self._fitted
         pairs.require_survivors(x)
         x, rescale = pairs.as_observed(x, problem.x_observed), rescale and start is not None
-        options = {"start": start, "rescale": rescale, "deadline": self._context.deadline}
-        self._fitted = estimator.fit(theta, x, problem.prior, self._rng, **options)
+        deadline = self._context.deadline
+        self._fitted = estimator.fit(
+            theta, x, problem.prior, self._rng, start=start, rescale=rescale, deadline=deadline
+        )
 
 
 def posterior_fit(context: Context, fitted: Fitted, batch: Batch) -> Fit:

@@ -42,7 +42,7 @@ class WeightPosterior(eqx.Module):
         noise = jnp.exp(self.log_sds) * jax.random.normal(key, self.log_sds.shape)
         parts = jnp.split(noise, np.cumsum([leaf.size for leaf in leaves])[:-1])
         noisy = [leaf + part.reshape(leaf.shape) for leaf, part in zip(leaves, parts, strict=True)]
-        return eqx.combine(structure.unflatten(noisy), rest, is_leaf=is_fixed)
+        return eqx.combine(jax.tree.unflatten(structure, noisy), rest, is_leaf=is_fixed)
 
 
 class Sampled(eqx.Module):
