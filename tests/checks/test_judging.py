@@ -370,3 +370,12 @@ def test_a_value_far_too_small_for_multiplicative_noise_is_a_conflict(factor, st
     prior = po.Prior({"a": po.priors.Normal(0, 0.01)})
     problem = po.Problem(prior, simulate, factor * np.array([0.5, 1, 2]), batched=True)
     assert judged(problem, distribution=prior, findings=AGREED, exact=True).status == status
+
+
+def test_a_few_good_draws_do_not_excuse_a_posterior_whose_others_misfit():
+    problem = gaussian_problem(np.linspace(-1, 1, 10), noise=0.05)
+    theta = pool(problem, GaussianPosterior(width=6, noise=0.05)).theta
+    theta[::8] = pool(problem, GaussianPosterior(noise=0.05)).theta[::8]
+    found = finding(judged(problem, distribution=Pool(theta), findings=AGREED), "predictive")
+    assert found.values["p_value"] > 0.02
+    assert found.status != "passed"

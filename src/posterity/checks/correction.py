@@ -113,7 +113,10 @@ class _Proposal:
 
     def log_prob(self, u: Floats) -> Floats:
         theta = self.prior.from_real(u)
-        with np.errstate(invalid="ignore"):
-            own = self.distribution.log_prob(theta) - self.prior.log_jacobian(theta)
+        own, usable = np.full(len(u), -np.inf), np.isfinite(theta).all(axis=1)
+        if usable.any():
+            theta = theta[usable]
+            with np.errstate(invalid="ignore"):
+                own[usable] = self.distribution.log_prob(theta) - self.prior.log_jacobian(theta)
         own = np.where(np.isfinite(own), own, -np.inf) + np.log1p(-_PRIOR_SHARE)
         return np.logaddexp(own, np.log(_PRIOR_SHARE) + self.prior.log_prob_real(u))

@@ -60,6 +60,7 @@ def predictive_findings(x: Floats, problem: Problem, exact: bool) -> list[Findin
         fit = _Fit(*_logged_where_skewed(repeats, paired, bands), value_names(problem))
     values: dict[str, Any] = {
         "p_value": fit.p_value,
+        "misfitting_draws": fit.misfitting,
         "residual_ratio": fit.ratios[-1],
         "inside_95": float(inside),
         "bands": bands,
@@ -99,7 +100,9 @@ class _Fit:
         self.p_values = _share_as_large(self.means)
         worst = np.fmax.reduce(self._normal(self.means), axis=2)
         self.p_value = float(_share_as_large(worst))
-        self.is_rare = bool(self.p_value <= _RARE or not (worst[:, 1:] >= worst[:, :1]).any())
+        self.misfitting = _share_misfitting(members / noise, group)
+        is_never_matched = not (worst[:, 1:] >= worst[:, :1]).any()
+        self.is_rare = self.p_value <= _RARE or is_never_matched or self.misfitting > 0.5
 
     def _normal(self, means: Floats) -> Floats:
         """Mean squares as normal scores (Wilson and Hilferty), to compare groups of any size."""
@@ -111,6 +114,26 @@ class _Fit:
         critical = -special.ndtri(FALSE_ALARMS["predictive"] / len(self.sizes))
         with gaps_allowed():
             return (self.ratios > _MISFIT) & (self._normal(self.ratios**2) > critical)
+
+
+def _share_misfitting(members: Floats, group: NDArray[np.intp]) -> float:
+    """The share of draws that fit the observation worse than 199 in 200 fit their own repeats.
+
+    A posterior that is far too wide still has a few good draws, which keep the p-value up.
+    """
+
+    def surprise(one: Floats, others: Floats) -> Floats:
+        count = (~np.isnan(others)).sum(axis=1)
+        variances = np.where(np.isnan(one), np.nan, np.nanvar(others, axis=1, ddof=1))
+        squares = np.square(one - np.nanmean(others, axis=1)) / (1 + 1 / count) + 0 * variances
+        (means, sizes), (noise, _) = _group_means(squares, group), _group_means(variances, group)
+        ratios = means / np.where(noise > 0, noise, 1)
+        return -np.fmin.reduce(special.fdtrc(sizes, sizes * (others.shape[1] - 1), ratios), axis=1)
+
+    repeats = members[:, 1:]
+    null = [surprise(repeats[:, i], np.delete(repeats, i, axis=1)) for i in range(REPEATS)]
+    limit = column_quantiles(np.reshape(null, (-1, 1)), np.array([0.995]))
+    return float(np.mean(surprise(members[:, 0], repeats) > limit))
 
 
 def _noise(variances: Floats, level: Floats) -> Floats:

@@ -20,6 +20,7 @@ from posterity.results import Finding, Verdict
 MOST_RECOVERED = 15
 _BAND = "#e6e9ed"
 _NAMED = 5
+_POINTS = 300
 
 
 def calibrations(verdict: Verdict) -> list[Finding]:
@@ -77,12 +78,11 @@ def plot_recovery(verdict: Verdict | Finding, prior: Prior | None = None) -> Fig
         figure, axes = style.grid(len(names), size=(2.1, 1.95))
         for i, (panel, name) in enumerate(zip(axes, names, strict=True)):
             scale = scales.get(name, "lin")
-            truth = to_scale(values["truth"][:500, i], scale)
-            median = to_scale(values["quantiles"][:500, i, 1], scale)
+            truth = to_scale(values["truth"][:_POINTS, i], scale)
+            median = to_scale(values["quantiles"][:_POINTS, i, 1], scale)
             ends = np.quantile(truth, [0.002, 0.998])
             panel.plot(ends, ends, color=style.PRIOR, lw=0.8)
             panel.plot(truth, median, ".", ms=2.5, mew=0, alpha=0.5, color=style.POSTERIOR)
-            panel.lines[-1].set_rasterized(True)
             facts = f"r {values['recovery'][i]:.2f}, contraction {values['contraction'][i]:.2f}"
             panel.set_title(style.scale_label(name, scale))
             panel.set_xlabel(facts.replace("-", "−"), size=7.5)
