@@ -81,7 +81,8 @@ class Fitted:
         scaled, log_jacobian = self.targets.encode_with_jacobian(grid)
         values = self._ask(queries.log_prob, encoded, scaled) + log_jacobian
         if self._leaks:
-            values -= np.log([self._supported_mass(one[None]) for one in encoded])[:, None]
+            distinct, back = np.unique(encoded, axis=0, return_inverse=True)
+            values -= np.log([self._supported_mass(one[None]) for one in distinct])[back, None]
         return np.where(inside, values, -np.inf).reshape(shape)
 
     def log_ratio(self, theta: ArrayLike, x: ArrayLike) -> Floats:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from posterity.archive import storable
 from posterity.arrays import as_count
 from posterity.errors import InputError
@@ -80,7 +82,9 @@ class Control:
         # This scaling makes the decay act as one fixed prior on the weights.
         decay = min(1.0, 35 * batch**0.5 / count)
         self.decay = decay if training.weight_decay is None else training.weight_decay
-        self._training, self._interval = training, interval
+        self._training = training
+        # Small batches are noisier, and take more steps to show a gain.
+        self._least_wait = max(3 * interval, 100 * np.clip(256 / batch, 1, 4))
         self._stage = self._raises = self._gained_at = self._changed_at = 0
         self._best = self._latest = first
 
@@ -95,7 +99,7 @@ class Control:
             self._best, self._gained_at = now, step
             return
         quiet, patience = step - max(self._gained_at, self._changed_at), self._training.patience
-        wait = patience * max(3 * self._interval, 100, 0.15 * step)
+        wait = patience * max(self._least_wait, 0.15 * step)
         if self._overfits(previous, now) and quiet >= 0.05 * step:
             self.decay *= self._RAISE
             self._raises, self._changed_at = self._raises + 1, step

@@ -111,10 +111,14 @@ class Riemann(Chain, name="riemann"):
         self._check_counts(bins=3, width=1, depth=1)
 
     def outputs(self) -> int:
-        return self.bins
+        return self.bins + 2
 
     def own_weights(self, sizes: Sizes) -> Fixed:
         return Fixed(equal_mass_borders(sizes.z, self.bins))
 
     def factor(self, raw: Array, own: Array) -> Factor:
-        return Bins(jax.nn.log_softmax(bounded(raw, 15.0)), own)
+        if len(raw) > self.bins:
+            # Two numbers move and narrow the whole histogram, which free logits learn only slowly.
+            middles, narrowing = (own[1:] + own[:-1]) / 2, jnp.expm1(bounded(raw[1], 4.0))
+            raw = raw[0] * middles - narrowing * middles**2 / 2 + 0.3 * raw[2:]
+        return Bins(jax.nn.log_softmax(bounded(raw - raw.max(), 30.0)), own)
