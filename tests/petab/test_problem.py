@@ -197,6 +197,23 @@ def test_the_cache_serves_the_same_files_and_notices_a_change(tmp_path, monkeypa
     assert changed.fingerprint() != first.fingerprint()
 
 
+def test_the_cache_keeps_models_apart_when_the_yaml_file_reorders_them(tmp_path):
+    models = {name: sbml({"x": level}, {"k": 1}) for name, level in {"a": 1, "b": 5}.items()}
+    table = "modelId|observableId|time|measurement\na|y|1|1\nb|y|1|1"
+    path = write_problem(tmp_path, 2, models, measurements=table)
+    assert load(path).predict([1]) == close([1, 5])
+    content = yaml.safe_load(path.read_text())
+    content["model_files"] = dict(reversed(content["model_files"].items()))
+    path.write_text(yaml.safe_dump(content, sort_keys=False))
+    assert load(path).predict([1]) == close([1, 5])
+
+
+def test_sodium_in_a_condition_is_not_a_missing_value(tmp_path):
+    model = sbml({"x": 1}, {"k": 1, "Na": 3})
+    problem = load(write_problem(tmp_path, model=model, conditions="conditionId|x\nc|Na"))
+    assert problem.predict([1]) == close([3, 3])
+
+
 def test_tightening_gains_accuracy_and_ends(tmp_path):
     problem = load(write_problem(tmp_path), rtol=1e-3, atol=1e-3)
     errors = []

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable
 from dataclasses import asdict
 from itertools import count
@@ -48,7 +47,7 @@ def restore(snapshot: Snapshot, folder: Path) -> Manifest:
 
 def _content(path: Path) -> np.ndarray:
     content = read_bytes(path)
-    if re.search(rb"<\w+:externalModelDefinition", content):
+    if b"externalModelDefinition" in content:
         content = _flattened(path)
     return np.frombuffer(content, np.uint8)
 

@@ -74,7 +74,8 @@ def _read_parts(
     protocols = read_protocols(files, version, aliases, parameters.rows, rows)
     names = {*parameters.rows, *protocols.conditions, *protocols.experiments, *files.models}
     only_model = next(iter(files.models)) if len(files.models) == 1 else ""
-    places: dict[str, list[int]] = {model: [] for model in files.models}
+    # Sorted, for the cache numbers the parts and knows nothing of their order in the YAML file.
+    places: dict[str, list[int]] = {model: [] for model in sorted(files.models)}
     for row in rows:
         setting = read_setting(row, version, names)
         model = setting.model or only_model

@@ -59,7 +59,8 @@ class Row:
     def optional(self, column: str, names: Container[str] = ()) -> str:
         """A cell that may be empty. NaN and NA count as empty, unless they are among `names`."""
         text = self.cells.get(column, "")
-        return "" if text.lower() in _NO_VALUE and text not in names else text
+        is_sodium = text == "Na"
+        return "" if text.lower() in _NO_VALUE and not is_sodium and text not in names else text
 
     def identifier(self, column: str) -> str:
         """A cell that names something new, for use in formulas."""
