@@ -1,6 +1,7 @@
 """Results do not depend on where they were computed."""
 
 import math
+import os
 import pickle
 import platform
 import tracemalloc
@@ -87,6 +88,19 @@ def test_the_lane_loop_compiles_for_arm(method):
 def test_a_solver_survives_the_disk(solver, expected):
     cache.store(key := cache.key("a test"), solver.to_arrays())
     np.testing.assert_array_equal(Solver.from_arrays(cache.load(key)).run(INPUTS)[0], expected[0])
+
+
+def test_a_full_cache_loses_the_entries_that_went_unused_the_longest(monkeypatch, tmp_path):
+    monkeypatch.setenv("POSTERITY_CACHE", str(tmp_path))
+    keys = [cache.key(name) for name in ("used", "unused", "recent")]
+    names = ["not-ours.npz", *(f"{key}.npz" for key in keys)]
+    for age, name in enumerate(names):
+        np.savez(tmp_path / name, a=np.zeros(1000))
+        os.utime(tmp_path / name, (age, age))
+    monkeypatch.setattr(cache, "MOST_BYTES", 20_000)
+    cache.load(keys[0])
+    cache.store(cache.key("new"), {"a": np.zeros(1)})
+    assert [(tmp_path / name).exists() for name in names] == [True, True, False, True]
 
 
 def test_machine_code_is_cached_and_a_damaged_cache_is_rebuilt(solver, monkeypatch, tmp_path):

@@ -13,6 +13,9 @@ from typing import Any
 import numpy as np
 import platformdirs
 
+MOST_BYTES = 512 * 2**20
+_ENTRIES = "[0-9a-f]" * 64 + ".npz"
+
 
 def folder() -> Path:
     """`$POSTERITY_CACHE`, or else the user's cache folder. It is safe to delete."""
@@ -26,8 +29,11 @@ def key(*parts: bytes | str, packages: tuple[str, ...] = ("kinetics", "petab")) 
 
 def load(key: str) -> dict[str, np.ndarray] | None:
     """The arrays stored under the key, or None if they are absent or damaged."""
+    path = folder() / f"{key}.npz"
+    with suppress(OSError):
+        os.utime(path)
     try:
-        with (folder() / f"{key}.npz").open("rb") as file, np.load(file) as stored:
+        with path.open("rb") as file, np.load(file) as stored:
             return dict(stored)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile):
         return None
@@ -37,10 +43,23 @@ def store(key: str, arrays: Mapping[str, Any]) -> None:
     """Store the arrays atomically. A cache that cannot be written costs only time."""
     with suppress(OSError):
         folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+        _prune(folder())
         with tempfile.TemporaryDirectory(dir=folder()) as scratch:
             draft = Path(scratch, "draft.npz")
             np.savez(draft, allow_pickle=False, **arrays)
             draft.replace(folder() / f"{key}.npz")
+
+
+@cache
+def _prune(place: Path) -> None:
+    """Once in a process, remove the entries past `MOST_BYTES` that have gone unused the longest."""
+    with suppress(OSError):
+        entries = {path: path.stat() for path in place.glob(_ENTRIES)}
+        total = 0
+        for path in sorted(entries, key=lambda path: -entries[path].st_mtime):
+            total += entries[path].st_size
+            if total > MOST_BYTES:
+                path.unlink(missing_ok=True)
 
 
 def _digest(*parts: bytes | str) -> str:
