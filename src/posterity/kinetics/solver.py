@@ -47,6 +47,11 @@ class Solver:
             raise InputError(f"dynamics must be 'deterministic' or 'stochastic', not {dynamics!r}")
         return cls(*lower(model, design, stochastic=dynamics == "stochastic"))
 
+    def compile(self) -> Solver:
+        """Make the machine code now, and not at the first run. Returns this solver."""
+        _ = self._engine
+        return self
+
     @property
     def inputs(self) -> tuple[str, ...]:
         """The names of the columns that `run` takes."""

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -103,11 +104,15 @@ def _built(study: Study, dynamics: str) -> list[Solver]:
     from posterity.kinetics.sbml import read_sbml
 
     bound = bind(study, [read_sbml(part.model_path) for part in study.parts])
+    solvers = [Solver.build(model, plan, dynamics) for model, plan in bound if plan.readings]
+    # The library takes seconds to import. Meanwhile LLVM, which frees the GIL, can do its work.
+    with ThreadPoolExecutor(1) as pool:
+        compiled = pool.map(Solver.compile, solvers)
 
-    from posterity.petab.lint import lint
+        from posterity.petab.lint import lint
 
-    lint(study)
-    return [Solver.build(model, plan, dynamics=dynamics) for model, plan in bound if plan.readings]
+        lint(study)
+        return list(compiled)
 
 
 def _outside_the_dynamics(
