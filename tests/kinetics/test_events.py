@@ -18,11 +18,33 @@ from posterity.kinetics.status import Status
         ("time^2 < 2", math.sqrt(2)),
         ("x < 0.25", 0.25),
         ("time == 3", 0),
+        ("abs(time - 530) < 0.5", 1),
+        ("(time - 530) * (531 - time) > 0", 1),
+        ("abs(rem(time, 100) - 53) < 0.5", 10),
     ],
 )
 def test_an_input_is_on_for_exactly_its_time(condition, duration):
     model = ode({"x": 0}, x=f"piecewise(1, {condition}, 0)")
     assert solved(model, ["x"], [1000])[0, 0] == pytest.approx(duration, rel=1e-6, abs=1e-12)
+
+
+@pytest.mark.parametrize("rtol", [1e-6, 1e-10])
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [
+        ("exp(-((time - 53) / 0.5)^2)", 0.5 * math.sqrt(math.pi)),
+        ("exp(-((time - 24 * floor(time / 24) - 12) / 0.2)^2)", 0.8 * math.sqrt(math.pi)),
+        ("1e6 * max(0, 1 - abs(time - 53))", 1e6),
+        ("2 * min(time, 54) - min(time, 53) - min(time, 55)", 1),
+        ("tanh(20 * (time - 53)) - tanh(20 * (time - 54))", 2),
+        ("1 - 1 / (1 + exp(time - 60))", 40),
+        ("1 / (1 + exp(-50 * (time - 53))) / (1 + exp(50 * (time - 54)))", 1),
+        ("max(0, sin(time) - 0.99)", 32 * (math.sqrt(1 - 0.99**2) - 0.99 * math.acos(0.99))),
+    ],
+)
+def test_no_step_jumps_over_a_pulse(pulse, area, rtol):
+    values = solved(ode({"x": 0}, x=pulse), ["x"], [100], rtol=rtol, atol=rtol / 1e3)
+    assert values[0, 0] == pytest.approx(area, rel=100 * rtol)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,11 @@ def test_death_is_binomial_in_the_rounded_amount():
     assert_follows(sample[:, 1], stats.binom(30, math.exp(-0.5)))
 
 
+def test_a_species_that_would_round_away_is_refused():
+    with pytest.raises(InputError, match=r"'x', 0\.1, rounds to no molecules"):
+        counts(network({"x": 0.1, "y": 10}, [("x * y", {"x": -1, "y": -1})]), [1])
+
+
 def test_immigration_in_a_window_is_poisson():
     model = network({"x": 0}, [("piecewise(8, time > 1 && time < 2, 0)", {"x": 1}), DEATH])
     sample = counts(model, [1, 3])
@@ -106,5 +111,5 @@ def test_a_steady_state_is_refused():
 
 
 def test_a_model_in_moles_is_refused():
-    with pytest.raises(InputError, match=r"no molecules \('x' has 1e-09\)"):
+    with pytest.raises(InputError, match=r"'x', 1e-09, rounds to no molecules"):
         counts(network({"x": 1e-9}, [DEATH]), [1])

@@ -90,6 +90,16 @@ def test_accuracy_does_not_depend_on_the_unit(unit):
     np.testing.assert_allclose(values[0] / unit, expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("unit", [1, 1e-9, 1e-15])
+def test_nor_does_it_in_a_model_that_starts_empty(unit):
+    filling = ode({"x": 0, "v": 0}, x="v", v=f"{unit} - x")
+    assert solved(filling, "x", [30]).item() / unit == pytest.approx(1 - math.cos(30), rel=1e-5)
+    saturating = ode({"x": 0}, x=f"{unit} - x^2 / {unit}")
+    assert solved(saturating, "x", [math.inf]).item() / unit == pytest.approx(1, rel=1e-6)
+    dosed = solved(ode({"x": 0}, x="-x"), "x", [6], [Period(0.0), Period(1.0, {"x": unit})])
+    assert dosed.item() / unit == pytest.approx(math.exp(-5), rel=1e-5)
+
+
 def test_an_inoculum_below_the_absolute_tolerance_grows():
     values = solved(ode({"x": 1e-14, "y": 5}, x="50 * x * (1 - x / y)"), ["x"], [1000])
     assert values[0, 0] == pytest.approx(5)
@@ -139,9 +149,20 @@ def test_steady_state_waits_for_a_slow_mode_behind_a_fast_one():
     np.testing.assert_allclose(solved(model, "xy", [math.inf]), [[2, 2]], rtol=1e-4)
 
 
-def test_steady_state_waits_for_a_later_input():
-    model = ode({"x": 0}, x="piecewise(1, time > 50, 0) - x")
+@pytest.mark.parametrize(
+    "supply",
+    ["piecewise(1, time > 50, 0)", "1 / (1 + exp(100 - time))", "time^4 / (50^4 + time^4)"],
+)
+def test_steady_state_waits_for_a_later_input(supply):
+    model = ode({"x": 0}, x=f"{supply} - x")
     assert solved(model, ["x"], [math.inf])[0, 0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("wave", ["sin(time)", "max(0, sin(time))", "exp(-rem(time, 24))"])
+def test_a_periodic_input_that_is_off_lets_a_model_rest(wave):
+    model = ode({"x": 0, "on": 0}, x=f"1 + on * {wave} - x")
+    periods = [Period(-math.inf), Period(0.0, {"on": 1})]
+    assert solved(model, ["x"], [0], periods)[0, 0] == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ class Register(IntEnum):
     STEP = auto()  # the size to try next, or 0 at the start
     GROWTH = auto()  # the most by which it may grow
     ELAPSED = auto()  # since the last discontinuity
+    PEAK = auto()  # the largest size that a state has had in this segment
     SHIFT = auto()  # what the step adds to the diagonal of minus the Jacobian
     INVERSE_PIVOTS = auto()  # minus the sum of their squares
     FASTEST = auto()  # the largest size on the Jacobian's diagonal

@@ -29,7 +29,8 @@ _PARTIALS: dict[str, Callable[..., tuple[Expr, ...]]] = {
     "neg": lambda y, x: (-ONE,),
     "abs": lambda y, x: (call("sign", x),),
     "sqrt": lambda y, x: (_unless_zero(x, 0.5 / y),),
-    "exp": lambda y, x: (y,),
+    # Finite, or the flat side of a steep 1 / (1 + exp(x)) would have the slope 0 · ∞.
+    "exp": lambda y, x: (apply("min", y, 1e200),),
     "log": lambda y, x: (_unless_zero(x, 1 / x),),
     "sin": lambda y, x: (apply("cos", x),),
     "cos": lambda y, x: (-apply("sin", x),),

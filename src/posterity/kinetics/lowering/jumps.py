@@ -17,7 +17,8 @@ from posterity.kinetics.expressions import (
 from posterity.kinetics.layout import Register
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.hoisting import gather_factors
-from posterity.kinetics.lowering.lane import Lane, register
+from posterity.kinetics.lowering.lane import Lane
+from posterity.kinetics.lowering.slots import register
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.program import Dynamics
 from posterity.kinetics.status import Status

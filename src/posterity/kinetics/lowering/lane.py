@@ -4,21 +4,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from posterity.kinetics.expressions import TIME, Expr, apply, in_order, substitute, symbol
+from posterity.kinetics.expressions import TIME, Expr, apply, in_order, substitute
 from posterity.kinetics.layout import Field, Register, state_slot
 from posterity.kinetics.lowering.events import UNSETTLED
 from posterity.kinetics.lowering.hoisting import constant_parts
 from posterity.kinetics.lowering.scales import scale_of
-from posterity.kinetics.lowering.slots import Slots
+from posterity.kinetics.lowering.slots import Slots, register
 from posterity.kinetics.lowering.switches import Switches, with_plain_clocks
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.program import Dynamics
 from posterity.kinetics.tape import assemble
-
-
-def register(which: Register) -> Expr:
-    """The symbol for a register."""
-    return symbol(f"the register {which.name}")
 
 
 class Lane:
@@ -32,6 +27,7 @@ class Lane:
         rates = self._prepared(rates)
         self.switches = Switches(rates, self._prepared(events.triggers), self.states)
         self.rates = self.switches.frozen(rates)
+        self.resets: dict[Expr, Expr] = {}  # registers to set whenever the lane settles
         self._constants: list[Expr] = []
 
         places: dict[Expr, int] = {register(which): which for which in Register}
@@ -80,7 +76,7 @@ class Lane:
         )
 
     def _refreshed(self) -> list[tuple[int, Expr]]:
-        live = {held: node for node, held in self.switches.held.items()}
+        live = {held: node for node, held in self.switches.held.items()} | self.resets
         live[register(Register.CLOCK)] = self.switches.next_clock()
         new = {old: apply("select", UNSETTLED, value, old) for old, value in live.items()}
         new |= zip(self._constants, substitute(self._constants, new), strict=True)

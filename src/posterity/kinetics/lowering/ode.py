@@ -6,6 +6,7 @@ from functools import partial, reduce
 import numpy as np
 
 from posterity.kinetics.expressions import (
+    ONE,
     TIME,
     ZERO,
     Expr,
@@ -19,8 +20,9 @@ from posterity.kinetics.layout import Field, Register, state_slot
 from posterity.kinetics.lowering.calculus import gradients
 from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, as_table, written_out
 from posterity.kinetics.lowering.hoisting import gather_factors
-from posterity.kinetics.lowering.lane import Lane, register
-from posterity.kinetics.lowering.scales import scale_of
+from posterity.kinetics.lowering.lane import Lane
+from posterity.kinetics.lowering.scales import has_cancelling_tail, scale_of
+from posterity.kinetics.lowering.slots import register
 from posterity.kinetics.lowering.switches import PARTIAL
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.program import Dynamics
@@ -33,6 +35,10 @@ _UNDERSHOOT = 100  # in units of the absolute tolerance
 def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) -> Dynamics:
     """`steady` says whether some segment waits for a steady state."""
     lane = Lane(system, fixed, list(system.rates.values()))
+    if steady:
+        lane.switches.outlast_smooth_inputs(lane.rates)
+    if has_cancelling_tail(lane.rates, lane.states):
+        lane.resets[register(Register.PEAK)] = ONE
     moving = [TIME, *lane.states]
     rates = gather_factors(_forgiving_undershoot(lane.rates, lane.states), moving)
     columns = {variable: column for column, variable in enumerate(moving, -1)}

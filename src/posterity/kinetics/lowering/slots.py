@@ -4,8 +4,14 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from posterity.kinetics.expressions import Expr
+from posterity.kinetics.expressions import Expr, symbol
+from posterity.kinetics.layout import Register
 from posterity.kinetics.tape import assemble
+
+
+def register(which: Register) -> Expr:
+    """The symbol for a register."""
+    return symbol(f"the register {which.name}")
 
 
 class Slots:

@@ -2,10 +2,13 @@
 
 A clock is a comparison that is linear in time and free of states, so its moment is known ahead.
 Any other switch is watched, and located inside the step.
+
+An input that is flat at both ends of a step can hide a pulse between them. Steps therefore also end
+at landmarks: the moments at which something linear in time is zero inside a curved function.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 
 from posterity.kinetics.expressions import (
@@ -19,27 +22,39 @@ from posterity.kinetics.expressions import (
     substitute,
     symbol,
 )
+from posterity.kinetics.layout import Register
 from posterity.kinetics.lowering.calculus import gradients
+from posterity.kinetics.lowering.slots import register
 
 _COMPARISONS = ("lt", "le", "eq")
 _DISCONTINUOUS = (*_COMPARISONS, "floor")
+_CORNERS = ("min", "max", "abs")
+_WITHOUT_LANDMARK = (*_DISCONTINUOUS, "select", "not", "and", "or")
+_EARLIEST_REST = 1e6
 PARTIAL = ("sqrt", "log", "pow")
 
 
 def with_plain_clocks(roots: Sequence[Expr], states: Iterable[Expr]) -> list[Expr]:
     """Rewrite each clock to compare time itself with a moment, so that it flips exactly there."""
-    timed, of_states = depending_on(roots, [TIME]), depending_on(roots, states)
-    curved: set[Expr] = set()
-    plain = {}
+    linear = _linear_in_time(roots, states)
+    comparisons = (node for node in in_order(roots) if node.op in _COMPARISONS)
+    clocks = (node for node in comparisons if _is_clock(node, linear))
+    return substitute(roots, {node: _plain_clock(node) for node in clocks})
+
+
+def _linear_in_time(roots: Sequence[Expr], states: Iterable[Expr]) -> dict[Expr, bool]:
+    """For each node that moves, whether it is linear in time and free of states."""
+    timed = depending_on(roots, [TIME])
+    linear = dict.fromkeys(depending_on(roots, states), False)
     for node in in_order(roots):
-        if node not in timed or node in of_states:
-            continue
-        straight_operands = curved.isdisjoint(node.args)
-        if node.op in _COMPARISONS and straight_operands:
-            plain[node] = _plain_clock(node)
-        if not (straight_operands and _keeps_linear(node, timed)):
-            curved.add(node)
-    return substitute(roots, plain)
+        if node in timed and node not in linear:
+            straight = all(linear.get(arg, True) for arg in node.args)
+            linear[node] = straight and _keeps_linear(node, timed)
+    return linear
+
+
+def _is_clock(node: Expr, linear: Mapping[Expr, bool]) -> bool:
+    return node in linear and all(linear.get(arg, True) for arg in node.args)
 
 
 def _keeps_linear(node: Expr, timed: set[Expr]) -> bool:
@@ -51,12 +66,30 @@ def _keeps_linear(node: Expr, timed: set[Expr]) -> bool:
 
 
 def _plain_clock(comparison: Expr) -> Expr:
-    op, gap = comparison.op, comparison.args[0] - comparison.args[1]
-    slope = gradients([gap], [TIME])[0].get(TIME, ZERO)
-    offset = substitute([gap], {TIME: ZERO})[0]
+    op = comparison.op
+    slope, offset = _line(comparison.args[0] - comparison.args[1])
     moment = -offset / slope
     timed = apply("select", apply("lt", 0, slope), apply(op, TIME, moment), apply(op, moment, TIME))
     return apply("select", slope, timed, apply(op, offset, 0))
+
+
+def _line(linear: Expr) -> tuple[Expr, Expr]:
+    """The slope in time, and the value at time 0."""
+    return gradients([linear], [TIME])[0].get(TIME, ZERO), substitute([linear], {TIME: ZERO})[0]
+
+
+def _landmarks(roots: Sequence[Expr], states: Sequence[Expr]) -> Iterator[Expr]:
+    """Such as the centre of exp(−(t − μ)²), the rise of tanh(t − μ), or the corner of min(t, μ)."""
+    linear, timed = _linear_in_time(roots, states), depending_on(roots, [TIME])
+    lines: list[Expr] = []
+    for node in in_order(roots):
+        if node.op in ("min", "max"):
+            lines += [node.args[0] - node.args[1]] if _is_clock(node, linear) else []
+        elif node.op not in _WITHOUT_LANDMARK and not _keeps_linear(node, timed):
+            lines += filter(linear.get, node.args)
+    for slope, offset in map(_line, dict.fromkeys(lines)):
+        if offset is not ZERO:
+            yield -offset / slope
 
 
 class Switches:
@@ -78,14 +111,23 @@ class Switches:
             if node.op in _COMPARISONS and [arg for arg in node.args if arg in moving] == [TIME]
         }
         self.watched = [node for node in found if node not in self._moments]
+        # With its `floor` held, the time of day is linear too, and has its landmarks each day.
+        held = self.frozen([*rates, *(arg for node in self.watched for arg in node.args)])
+        live = {name: node for node, name in self.held.items()}
+        self._stops = [*self._moments.values(), *substitute([*_landmarks(held, states)], live)]
+
+    def outlast_smooth_inputs(self, frozen_rates: Sequence[Expr]) -> None:
+        """Put off a steady state, for an input such as t⁴/(K⁴ + t⁴) starts as flat as it ends."""
+        if TIME in in_order(frozen_rates) and TIME not in in_order(self.watched):
+            self._stops.append(number(_EARLIEST_REST))
 
     def frozen(self, formulas: Sequence[Expr]) -> list[Expr]:
         """The formulas with each switch at its held value."""
         return substitute(formulas, self._frozen)
 
     def next_clock(self) -> Expr:
-        """The first moment of a clock that is not past."""
-        moments = dict.fromkeys(self._moments.values())
+        """The first moment of a clock or landmark that is not past."""
+        moments = dict.fromkeys(self._stops)
         ahead = [apply("select", apply("le", TIME, at), at, math.inf) for at in moments]
         return reduce(partial(apply, "min"), ahead) if ahead else number(math.inf)
 
@@ -96,9 +138,16 @@ class Switches:
 
 
 def waves_in_switches(roots: Sequence[Expr]) -> list[Expr]:
-    """Periodic functions of time that decide a switch. Steps must be short enough to see them."""
+    """Periodic functions of time that decide a switch or a corner. Steps must resolve them."""
+    switching, cornering = _waves_under(roots, _DISCONTINUOUS), _waves_under(roots, _CORNERS)
+    # A wave never rests, so it must not hold up a pre-equilibration in which its input is off.
+    ends = apply("lt", register(Register.FINAL), math.inf)
+    return switching + [apply("select", ends, w, 0) for w in cornering if w not in switching]
+
+
+def _waves_under(roots: Sequence[Expr], ops: Sequence[str]) -> list[Expr]:
     timed = depending_on(roots, [TIME])
-    deciding = in_order(node for node in in_order(roots) if node.op in _DISCONTINUOUS)
+    deciding = in_order(node for node in in_order(roots) if node.op in ops)
     return [node for node in deciding if node.op in ("sin", "cos") and node in timed]
 
 

@@ -13,7 +13,6 @@ from posterity.kinetics.design import Design, Period
 from posterity.kinetics.expressions import (
     NAN,
     TIME,
-    ZERO,
     Expr,
     as_expr,
     number,
@@ -125,14 +124,13 @@ class Timeline:
 
 
 def _require_molecules(amounts: Mapping[str, Expr]) -> None:
-    """A model in moles would round to nothing, and silently stay there."""
-    present = {name: amount for name, amount in amounts.items() if amount is not ZERO}
-    if present and all(a.op == "number" and a.value < 0.5 for a in present.values()):
-        name = next(iter(present))
-        raise InputError(
-            f"every initial amount rounds to no molecules ('{name}' has {present[name].value:g}): "
-            "stochastic dynamics take one unit of substance as one molecule"
-        )
+    """A species in moles would round to nothing, and silently stay there."""
+    for name, amount in amounts.items():
+        if amount.op == "number" and 0 < amount.value < 0.5:
+            raise InputError(
+                f"the initial amount of '{name}', {amount.value:g}, rounds to no molecules: "
+                "stochastic dynamics take one unit of substance as one molecule"
+            )
 
 
 def _clock(period: Period) -> float:

@@ -17,6 +17,8 @@ _SMALLEST_PIVOT = 1e-5  # of the shift, which is what a pivot comes to as the st
 _SMALLEST_STEP = 1e-14  # of the time since the last discontinuity
 _LARGEST_STATE = 1e100
 _RUNAWAY_STATE = 1e9
+_SMALLEST_PEAK = 1e-15
+_CRAMPED_STEP = 1e-10  # of the time since the last discontinuity
 
 
 class Integrator:
@@ -30,6 +32,7 @@ class Integrator:
         own = self.memory.lane(lane)
         own[Register.STEP] = own[Register.ELAPSED] = 0.0
         own[Register.GROWTH] = _MOST_GROWTH
+        own[Register.PEAK] = _SMALLEST_PEAK
 
     def advance(self) -> None:
         """Try one step in every lane."""
@@ -53,6 +56,9 @@ class Integrator:
         lanes.update(Register.ELAPSED, accepted, memory[Register.ELAPSED] + h)
         self._resize(accepted, wanted, h, error.get())
         self._stop_at_rest(accepted & ~crossed)
+        # Only a step without a crossing can show rest, so leave room for one before the next.
+        waiting = crossed & memory[Register.NEXT].equals(math.inf)
+        lanes.update(Register.STEP, waiting, memory[Register.STEP].at_most(h * 0.1))
         self._give_up(running, error.get(), largest)
         broken = crossed | (accepted & (memory[Register.CLOCK] <= end))
         lanes.update(Register.UNSETTLED, broken, 1.0)
@@ -113,6 +119,9 @@ class Integrator:
         # A step that was cut short by a stop says little against the size that was wanted.
         memory[Register.STEP] = (accepted & (factor > 2)).where(step.at_least(wanted), step)
         memory[Register.GROWTH] = accepted.where(_MOST_GROWTH, 1.0)
+        # At a corner of its input, a model that is still empty could be held to any tolerance.
+        cramped = ~accepted & (h < memory[Register.ELAPSED] * _CRAMPED_STEP)
+        self.lanes.update(Register.PEAK, cramped, memory[Register.PEAK] * 1e3)
 
     def _stop_at_rest(self, moved: Value) -> None:
         memory = self.memory

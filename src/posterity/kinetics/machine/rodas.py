@@ -58,6 +58,7 @@ def propose(lanes: Lanes, h: Value) -> Value:
     """Take a step into each state's `PROPOSED`. Returns the mean square of error over tolerance."""
     memory, time, inverse = lanes.memory, lanes.memory[Register.TIME], 1 / h
     memory[Register.SHIFT] = inverse * (1 / GAMMA)
+    lanes.note_peak()
     lanes.run_kernel("factor")
     for stage in range(_STAGES):
         slope_weight = h * _D[stage] if stage < len(_D) else None
@@ -137,12 +138,13 @@ class _MeanSquare:
 
     def __init__(self, lanes: Lanes) -> None:
         self._rtol, self._atol = lanes.memory[Register.RTOL], lanes.memory[Register.ATOL]
+        self._scale = lanes.scale
         self._count = lanes.context.numbers["n_states"].at_least(1).cast("sitofp", REAL)
         self._sum = lanes.fn.variable(0.0)
 
     def add(self, state: Pointer) -> None:
         size = abs(state[Field.PROPOSED]).at_least(abs(state[Field.VALUE]))
-        ratio = state[Field.SOLVED] / (size * self._rtol + state[Field.SCALE] * self._atol)
+        ratio = state[Field.SOLVED] / (size * self._rtol + self._scale(state) * self._atol)
         self._sum.set(self._sum.get() + ratio * ratio)
 
     def result(self) -> Value:

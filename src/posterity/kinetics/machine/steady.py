@@ -25,6 +25,6 @@ def is_at_rest(lanes: Lanes) -> Value:
     floor = memory[Register.ATOL] / memory[Register.RTOL]
     at_rest = lanes.fn.variable(1, BOOL)
     for state in lanes.states():
-        size = abs(state[Field.VALUE]) + floor * state[Field.SCALE]
+        size = abs(state[Field.VALUE]) + floor * lanes.scale(state)
         at_rest.set(at_rest.get() & (abs(state[Field.INCREMENTS]) <= allowed * size))
     return at_rest.get()
