@@ -251,10 +251,13 @@ def test_bad_options_are_named(name, options, message):
         method_class(name)(**options)
 
 
-@pytest.mark.parametrize("name", ["abc-smc", "bsl"])
-def test_a_petab_problem_agrees_with_its_exact_posterior(name):
+@pytest.mark.parametrize(
+    ("name", "simulations"),
+    [("bsl", 60_000), pytest.param("abc-smc", 200_000, marks=pytest.mark.slow)],
+)
+def test_a_petab_problem_agrees_with_its_exact_posterior(name, simulations):
     problem = po.load(files("posterity.cli") / "demo_problem" / "problem.yaml")
     exact = problem.prior.to_scale(fit(problem, "exact", 100_000).distribution.sample(4000))
-    theta = problem.prior.to_scale(fit(problem, name, 60_000).distribution.sample(4000))
+    theta = problem.prior.to_scale(fit(problem, name, simulations).distribution.sample(4000))
     np.testing.assert_allclose((theta.mean(0) - exact.mean(0)) / exact.std(0), 0, atol=0.5)
     np.testing.assert_allclose(theta.std(0) / exact.std(0), 1, atol=0.5)

@@ -75,14 +75,12 @@ class Bsl(Summarising):
         probe = int(np.clip(datasets.remaining // (25 * PROBES), 10, 500))
         start, far = _warm_up(datasets, region, rng)
         unbiased = not self.shrinkage if self.unbiased is None else self.unbiased
-        estimate = SyntheticLikelihood.of(
-            datasets, region.refit(start), start.x, unbiased, self.shrinkage, rng
-        )
+        estimate = SyntheticLikelihood.of(datasets, region, start, unbiased, self.shrinkage, rng)
         datasets.reserved = PROBES * probe
         chains = None
         if not context.out_of_time:
             estimate = self._tuned(estimate, start, probe)
-            chains = self._sample(estimate, start, rng)
+            chains, estimate = self._sample(estimate, start, rng)
         datasets.reserved = 0
         if chains is None:
             found, particles = [far or _NO_CHAIN], start
@@ -119,8 +117,11 @@ class Bsl(Summarising):
 
     def _sample(
         self, estimate: SyntheticLikelihood, start: Particles, rng: np.random.Generator
-    ) -> Chains | None:
-        """Burn in twice, refitting the proposals, then sample. None if no estimate is positive."""
+    ) -> tuple[Chains | None, SyntheticLikelihood]:
+        """Burn in twice, refitting proposals and summaries, then sample.
+
+        There are no chains if a run never finds a positive estimate.
+        """
         datasets = estimate.datasets
         count = self.chains or int(np.clip(estimate.affordable // 100, 8 * RUNS, 1000))
         if estimate.affordable < _FEWEST_STEPS * count:
@@ -139,12 +140,15 @@ class Bsl(Summarising):
                     break
                 chains.step(rng, estimate.affordable)
             if (rows := _living(chains, rng)) is None:
-                return None
+                return None, estimate
             states, values = chains.states[rows], chains.log_likelihood[rows]
             visits = chains.visits()
             if left and min(run.size for run in visits.by_run()) > 10 * datasets.prior.dim:
                 guides = fit_guides(visits, _WIDER, rng)
-        return chains
+            if left and estimate.affordable > _FEWEST_STEPS * count and estimate.region.learned:
+                estimate = estimate.relearned(start)
+                values = estimate(states.u)[0]
+        return chains, estimate
 
 
 _NO_CHAIN = Finding(

@@ -1,5 +1,6 @@
 """A problem's synthetic likelihood, estimated by simulating."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 
@@ -8,7 +9,8 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.methods.abc import synthetic
 from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.summaries import Scaled, Summary
+from posterity.methods.abc.region import Region
+from posterity.methods.abc.summaries import Learned, Scaled, Summary
 from posterity.samplers.metropolis import Particles
 
 PROBES = 4
@@ -22,6 +24,8 @@ class SyntheticLikelihood:
     """The synthetic likelihood from `n` datasets, times the chance that a dataset succeeds."""
 
     datasets: Datasets
+    region: Region
+    """Remembers the simulations, from which learned summaries are refitted."""
     summary: Summary
     blur: Floats
     """The width of the uniform noise on each value: 1 turns a count's mass into a density."""
@@ -34,17 +38,18 @@ class SyntheticLikelihood:
     def of(
         cls,
         datasets: Datasets,
-        summary: Summary,
-        x: Floats,
+        region: Region,
+        start: Particles,
         unbiased: bool,
         shrinkage: float,
         rng: np.random.Generator,
     ) -> "SyntheticLikelihood":
+        summary, x = region.refit(start), start.x
         blur = np.zeros(x.shape[1])
         if isinstance(summary, Scaled):
             summary = summary.complete
             blur = np.all(np.nan_to_num(x + datasets.observed) % 1 == 0, axis=0).astype(float)
-        return cls(datasets, summary, blur, unbiased, shrinkage, rng)
+        return cls(datasets, region, summary, blur, unbiased, shrinkage, rng)
 
     @property
     def width(self) -> int:
@@ -76,6 +81,12 @@ class SyntheticLikelihood:
         )
         return density + log_success, np.empty((len(u), 0))
 
+    def relearned(self, start: Particles) -> "SyntheticLikelihood":
+        """With any learned summaries refitted to the chains' simulations."""
+        if not isinstance(self.summary, Learned):
+            return self
+        return dataclasses.replace(self, summary=self.region.refit(start))
+
     def probed(self, particles: Particles, n: int) -> Floats:
         """`n` summaries at each of a few of the particles."""
         return self._simulate(particles.resampled(PROBES, self.rng).u, n)
@@ -90,7 +101,10 @@ class SyntheticLikelihood:
         return float(estimates.std()) if np.isfinite(estimates).all() else np.inf
 
     def _simulate(self, u: Floats, n: int) -> Floats:
-        x = self.datasets.simulate(np.repeat(u, n, axis=0))
+        repeated = np.repeat(u, n, axis=0)
+        x = self.datasets.simulate(repeated)
+        if self.region.learned:
+            self.region.remember(Particles.independent(repeated, x))
         if self.blur.any():
             x += self.blur * (self.rng.random(x.shape) - 0.5)
         s = self.summary(x)
