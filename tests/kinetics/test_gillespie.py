@@ -39,6 +39,12 @@ def test_a_species_that_would_round_away_is_refused():
         counts(network({"x": 0.1, "y": 10}, [("x * y", {"x": -1, "y": -1})]), [1])
 
 
+def test_so_is_a_later_dose_that_would():
+    periods = [Period(0.0), Period(1.0, {"x": 1e-6})]
+    with pytest.raises(InputError, match="rounds to no molecules"):
+        time_course(network({"x": 0}, [DEATH]), ["x"], [2], (), periods, "stochastic")
+
+
 def test_immigration_in_a_window_is_poisson():
     model = network({"x": 0}, [("piecewise(8, time > 1 && time < 2, 0)", {"x": 1}), DEATH])
     sample = counts(model, [1, 3])

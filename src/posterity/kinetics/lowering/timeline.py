@@ -89,7 +89,6 @@ class Timeline:
         formulas = substitute([as_expr(value) for value in period.changes.values()], self.given)
         changes = dict(zip(map(symbol, period.changes), formulas, strict=True))
         scope = self._scope(self._initial | self.given | changes, period)
-        _require_molecules({name: scope(a) for name, a in self._equations.counted.items()})
         values = self._start_values(scope)
         values |= self._system.events.memory
         return values | scales({state: values[state] for state in self._system.rates})
@@ -106,6 +105,7 @@ class Timeline:
         return Scope(symbols | self._equations.computed | {TIME: number(_clock(period))})
 
     def _start_values(self, scope: Scope) -> dict[Expr, Expr]:
+        _require_molecules({name: scope(a) for name, a in self._equations.counted.items()})
         return {variable: scope(start) for variable, start in self._equations.starts.items()}
 
     def _segment(
