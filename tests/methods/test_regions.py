@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from known_problems import Triangle
+from known_problems import Triangle, gaussian
 from scipy import stats
 
 import posterity as po
 from posterity.methods.nearness import Nearness
 from posterity.methods.regions import Region, Untapered, truncation_finding
-from posterity.methods.surrogates import surrogate_fit
+from posterity.methods.surrogates import learned_from, surrogate_fit
+from posterity.results import Fit
 from posterity.samplers.mixture import StudentMixture
 
 
@@ -101,6 +102,13 @@ def test_a_surrogate_is_not_believed_outside_its_region():
     assert po.Verdict(fit.findings).status == "passed"
     pressing = surrogate_fit(normal_region(1, 0.2), lambda theta: 20 * theta[:, 0], seed=0)
     assert {f.check: f.status for f in pressing.findings}["truncation"] == "doubtful"
+
+
+@pytest.mark.parametrize(("rows", "doubts"), [(1, []), (10, []), (50, ["replicates"])])
+def test_a_surrogate_is_doubted_when_replicates_outrun_its_simulations(rows, doubts):
+    problem = gaussian(np.zeros(rows), replicates=True)
+    fit = learned_from(Fit(problem.prior), np.zeros((5000, 1)), problem)
+    assert [finding.check for finding in fit.findings] == doubts
 
 
 @given(st.floats(0.1, 0.9), st.integers(-100, 100))

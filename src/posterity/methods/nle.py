@@ -1,6 +1,5 @@
 """Neural likelihood estimation, in one round from the prior."""
 
-import dataclasses
 from dataclasses import dataclass
 
 from posterity.archive import storable
@@ -10,6 +9,7 @@ from posterity.methods import pairs
 from posterity.methods.base import Amortised, Context
 from posterity.methods.likelihoods import Likelihood, learned_and_tested
 from posterity.methods.regions import Region
+from posterity.methods.surrogates import learned_from
 from posterity.results import Fit
 
 
@@ -37,13 +37,13 @@ class Nle(Amortised):
 
     def run(self, context: Context) -> Fit:
         problem = context.problem
-        model, simulated = self._learn(context, problem.x_observed)
+        model, x = self._learn(context, problem.x_observed)
         fit = model.posterior(
             Region(problem.prior), problem.x_observed, context.seed, context.deadline
         )
-        return dataclasses.replace(fit, simulated=simulated)
+        return learned_from(fit, x, problem)
 
     def _learn(self, context: Context, observed: Floats | None) -> tuple[Likelihood, Floats]:
         theta, x = context.runner.from_prior(pairs.affordable_datasets(context, each=1))
         model = learned_and_tested(context, self.estimator, theta, x, observed)
-        return model, pairs.for_checks(x)
+        return model, x

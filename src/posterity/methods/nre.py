@@ -1,6 +1,5 @@
 """Neural ratio estimation, in one round from the prior."""
 
-import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,7 @@ from posterity.estimators import Estimator, Fitted
 from posterity.methods import pairs
 from posterity.methods.base import Amortised, Context
 from posterity.methods.regions import Region
-from posterity.methods.surrogates import held_out_count, surrogate_fit
+from posterity.methods.surrogates import held_out_count, learned_from, surrogate_fit
 from posterity.results import Finding, Fit
 
 _PAIRS_AT_ONCE = 2**18
@@ -86,7 +85,7 @@ class Nre(Amortised):
         often_missing = ~pairs.hidden_values(x, np.full(x.shape[1:], np.nan))
         x = pairs.without(x, lacking[turn] & ~often_missing)
         fit = self._learn(context, theta, x).posterior(observed, context.seed, context.deadline)
-        return dataclasses.replace(fit, simulated=pairs.for_checks(x))
+        return learned_from(fit, x, context.problem)
 
     def _learn(self, context: Context, theta: Floats, x: Floats) -> LearnedRatio:
         prior, rng, cut = context.problem.prior, context.rng("nre"), len(x) - held_out_count(x)

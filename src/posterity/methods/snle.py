@@ -11,7 +11,7 @@ from posterity.methods import pairs, rounds
 from posterity.methods.base import Context, Method
 from posterity.methods.likelihoods import Likelihood, learned_and_tested, likelihood_estimator
 from posterity.methods.rounds import Batch, Rounds
-from posterity.methods.surrogates import rough_draws
+from posterity.methods.surrogates import learned_from, rough_draws
 from posterity.results import Fit
 from posterity.simulation import Problem
 
@@ -67,7 +67,7 @@ class LikelihoodLearner:
         context, observed = self._context, self._context.problem.x_observed
         model = learned_and_tested(context, self._own, batch.theta, batch.x, observed)
         fit = model.posterior(batch.region, observed, context.seed, context.deadline)
-        return dataclasses.replace(fit, simulated=pairs.for_checks(batch.x))
+        return learned_from(fit, batch.x, context.problem)
 
     def _search_round(self, batch: Batch) -> Floats:
         estimator = rounds.hurried(likelihood_estimator(self._own, batch.x))

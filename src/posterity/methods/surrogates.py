@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
+from posterity.methods import pairs
 from posterity.methods.regions import Region, truncation_finding
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
@@ -17,6 +18,7 @@ from posterity.samplers.posterior import sample_posterior
 from posterity.samplers.smc import temper
 from posterity.samplers.target import RealPrior, Target
 from posterity.samplers.weights import resample
+from posterity.simulation import Problem
 
 LogLikelihood = Callable[[Floats], Floats]
 
@@ -24,6 +26,8 @@ _MOST_ROWS, _FEWEST_EVALUATIONS = 1_500_000, 100_000
 _LEAST_SECONDS = 5.0
 _CUT_OFF, _EDGE = 0.001, 0.01
 """The outermost shares of a region: where a surrogate is not believed, and where barely."""
+_PER_REPLICATE = 400
+"""The error goes as √(replicates / simulations); this keeps it near a quarter of an sd."""
 _PARTICLES, _SWEEPS = 1500, 6
 
 
@@ -66,6 +70,23 @@ def surrogate_fit(
         found.append(truncation_finding(float(at_edge.mean())))
     details = {"surrogate_evaluations": fit.details["likelihood_evaluations"]}
     return Fit(fit.distribution, findings=tuple(found), details=details)
+
+
+def learned_from(fit: Fit, x: Floats, problem: Problem) -> Fit:
+    """The fit, with what the checks need to know of the single simulations x behind it.
+
+    Calibration tests one simulation at a time, so it cannot see an error that replicates add up.
+    """
+    findings, rows = fit.findings, pairs.simulations_per_dataset(problem)
+    survivors, needed = int((~failed_rows(x)).sum()), _PER_REPLICATE * rows
+    if rows > 1 and survivors < needed:
+        message = (
+            f"The fit's error adds up over the {rows:,} replicates, and {survivors:,} simulations "
+            "are too few to keep it small."
+        )
+        advice = f"Raise simulations until the last fit learns from {needed:,}."
+        findings += (Finding("replicates", "doubtful", message, advice),)
+    return dataclasses.replace(fit, findings=findings, simulated=pairs.for_checks(x))
 
 
 def rough_draws(region: Region, log_likelihood: LogLikelihood, n: int, seed: Seed) -> Floats:
