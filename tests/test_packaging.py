@@ -1,4 +1,4 @@
-"""Installs outside the checkout. These need uv, which also finds each Python."""
+"""Installs outside the checkout. These need uv, and both versions of Python on the path."""
 
 import json
 import os
@@ -27,14 +27,12 @@ def wheel(tmp_path_factory):
 @pytest.mark.parametrize("python", ["3.11", "3.13"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_the_demo_without_a_compiler(python, source, wheel, tmp_path):
-    run("uv", "venv", "--python", python, tmp_path / "env")
+    run("uv", "venv", "--no-python-downloads", "--python", python, tmp_path / "env")
     scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
     requirement = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
-    only_wheels = (
-        ("--only-binary", ":all:", "--no-binary", "posterity")
-        if source == "git"
-        else ("--no-build",)
-    )
+    # Only these, which are pure Python, may be built from source.
+    from_source = ["petab", "sbmlmath", *(["posterity"] if source == "git" else [])]
+    only_wheels = ["--only-binary=:all:", *(f"--no-binary={name}" for name in from_source)]
     run("uv", "pip", "install", "--python", scripts / "python", *only_wheels, requirement)
 
     # With nothing else on the path, no compiler can be found.
