@@ -25,7 +25,12 @@ def main():
     )
     started = time.process_time()
     trained = po.train(
-        problem, "carl", simulations=options.simulations, seed=options.seed, workers=1
+        problem,
+        "carl",
+        simulations=options.simulations,
+        seed=options.seed,
+        missing=False,
+        workers=1,
     )
     training = time.process_time() - started
     truths = rng.uniform(-1.5, 1.5, options.repeats)

@@ -6,14 +6,10 @@ posterior predictive at new inputs, for any prior over regression tasks.
 
 from dataclasses import dataclass
 
-import jax.numpy as jnp
-from jax import Array
-
 from posterity.archive import storable
 from posterity.arrays import Floats
-from posterity.estimators import Estimator, Fitted, Training
-from posterity.estimators.densities import Factor, Riemann
-from posterity.estimators.layers import bounded
+from posterity.estimators import Estimator, Fitted
+from posterity.estimators.densities import Riemann
 from posterity.estimators.mappings import MLP, Transformer
 from posterity.methods import pairs
 from posterity.methods.base import Context
@@ -61,21 +57,5 @@ class Pfn(FromPairs):
 
 
 def _estimator(problem: Problem) -> Estimator:
-    if problem.x_observed.ndim == 1:
-        return Estimator(_Tilted(), MLP())
-    # A transformer gains little in its first few hundred steps.
-    transformer = Transformer(ordered=not problem.replicates)
-    return Estimator(_Tilted(), transformer, training=Training(patience=4))
-
-
-@storable("method.pfn.density")
-class _Tilted(Riemann):
-    """Two more outputs move and narrow the whole histogram, which free logits learn slowly."""
-
-    def outputs(self) -> int:
-        return self.bins + 2
-
-    def factor(self, raw: Array, own: Array) -> Factor:
-        middles = (own[1:] + own[:-1]) / 2
-        logits = raw[0] * middles - jnp.expm1(bounded(raw[1], 4.0)) * middles**2 / 2 + 0.3 * raw[2:]
-        return super().factor(logits - logits.max(), own)
+    has_rows = problem.x_observed.ndim > 1
+    return Estimator(Riemann(), Transformer(ordered=not problem.replicates) if has_rows else MLP())

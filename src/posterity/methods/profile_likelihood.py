@@ -11,11 +11,16 @@ from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.samplers.optimise import minimise
 
-_SCAN_FOR_EACH_PARAMETER = 256
+_SCAN = 64
 _MOST_STARTS = 8
 _STRETCH = 10.0
 """The optimiser's finite differences would otherwise drown in a float32 network's rounding."""
 _FAR = 1e6
+
+
+def _iterations(dim: int) -> int:
+    """A search would otherwise go on chasing the network's rounding errors."""
+    return 15 * dim
 
 
 class ProfileLikelihood:
@@ -31,7 +36,7 @@ class ProfileLikelihood:
         self.unit = _STRETCH * reach.std(axis=0)
         points = reach / self.unit
         self.box = np.column_stack([points.min(axis=0), points.max(axis=0)])
-        self.scan = points[: _SCAN_FOR_EACH_PARAMETER * prior.dim]
+        self.scan = points[: _SCAN * prior.dim**2]
 
     @property
     def estimate(self) -> Floats:
@@ -67,7 +72,7 @@ class ProfileLikelihood:
         if not np.isfinite(values).any():
             raise InputError("these data have no likelihood anywhere in the prior")
         starts = self.scan[np.argsort(values)[: min(2 * self.prior.dim, _MOST_STARTS)]]
-        optima = minimise(self._objective, starts, self.box, iterations=200)
+        optima = minimise(self._objective, starts, self.box, iterations=_iterations(self.prior.dim))
         return np.concatenate([self.scan, optima.points]), np.concatenate([values, optima.values])
 
     def _theta(self, points: Floats) -> Floats:
@@ -109,5 +114,6 @@ class ProfileLikelihood:
         others = np.delete(start, index)[None]
         if self.prior.dim == 1:
             return np.array([value]), float(objective(others)[0])
-        best = minimise(objective, others, np.delete(self.box, index, axis=0), iterations=200)
+        box = np.delete(self.box, index, axis=0)
+        best = minimise(objective, others, box, iterations=_iterations(len(box)))
         return np.insert(best.points[0], index, value), float(best.values[0])

@@ -32,6 +32,7 @@ from posterity.methods.base import Context
 from posterity.priors import Prior
 
 _CONTRAST_POOL = 32_768
+_SMALL_BLOCK = 64
 
 
 def check_classifier(estimator: Any) -> None:
@@ -99,7 +100,12 @@ class RatioClassifier:
         grid, encoded, shape = self.fitted._paired(self.prior.to_scale(whole), x)
         mask = np.isin(np.arange(self.prior.dim), columns).astype(np.float32)
         ask = partial(_log_ratios, self._packed, mask)
-        found = over_grid(ask, encoded, self.fitted.targets.encode(grid), 512).reshape(shape)
+        grid, block = self.fitted.targets.encode(grid), 512
+        if grid[..., 0].size <= 2 * _SMALL_BLOCK:
+            # An optimiser asks for a few points at a time, and would mostly pay for padding.
+            encoded, block = np.repeat(encoded, grid.shape[1], axis=0), _SMALL_BLOCK
+            grid = grid.reshape(len(encoded), 1, -1)
+        found = over_grid(ask, encoded, grid, block).reshape(shape)
         return np.where(outside, -np.inf, found)
 
     @cached_property
