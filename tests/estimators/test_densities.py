@@ -36,11 +36,12 @@ def those(holds):
 
 
 @functools.cache
-def arbitrary(name):
+def arbitrary(name, size=None):
     rng = np.random.default_rng(0)
     theta = PRIOR.sample(2000, rng)
     x = PRIOR.to_real(theta) @ [[1, 0.5], [0.5, 1]] + 0.5 * rng.standard_normal((2000, 2))
-    size = 0.01 if "series" in EVERY[name].name else 0.04
+    # Series, and splines of splines, soon get too jagged to integrate.
+    size = size or (0.01 if EVERY[name].name == "series" or name == "two layers" else 0.04)
     return shaken(quick(EVERY[name]).prepare(theta, x, PRIOR).fitted, size)
 
 
@@ -105,6 +106,20 @@ def test_a_factor_knows_its_integrals(name):
     mean = q @ grid * step
     expected = [q @ q, (q**1.5).sum(), crps, q @ grid, q @ (grid - mean) ** 2]
     np.testing.assert_allclose(claimed, step * np.array(expected), rtol=0.02, atol=0.005)
+
+
+def test_a_jagged_flow_has_the_density_of_its_jacobian():
+    network = arbitrary("two layers", 0.04).network
+
+    def both(noise):
+        law = network.law(X.astype(np.float32))
+        draw = functools.partial(law.density.draw, law.p)
+        return law.log_prob(draw(noise)), jax.jacfwd(draw)(noise)
+
+    noise = np.random.default_rng(0).standard_normal((200, 2), dtype=np.float32)
+    log_prob, jacobians = jax.jit(jax.vmap(both))(noise)
+    expected = stats.norm.logpdf(noise).sum(axis=1) - np.linalg.slogdet(jacobians)[1]
+    np.testing.assert_allclose(log_prob, expected, atol=0.02)
 
 
 def test_what_a_density_lacks_is_refused():

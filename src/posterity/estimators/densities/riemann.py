@@ -117,8 +117,7 @@ class Riemann(Chain, name="riemann"):
         return Fixed(equal_mass_borders(sizes.z, self.bins))
 
     def factor(self, raw: Array, own: Array) -> Factor:
-        if len(raw) > self.bins:
-            # Two numbers move and narrow the whole histogram, which free logits learn only slowly.
-            middles, narrowing = (own[1:] + own[:-1]) / 2, jnp.expm1(bounded(raw[1], 4.0))
-            raw = raw[0] * middles - narrowing * middles**2 / 2 + 0.3 * raw[2:]
-        return Bins(jax.nn.log_softmax(bounded(raw - raw.max(), 30.0)), own)
+        # Two numbers move and narrow the whole histogram, which free logits learn only slowly.
+        middles, narrowing = (own[1:] + own[:-1]) / 2, jnp.expm1(bounded(raw[1], 4.0))
+        logits = raw[0] * middles - narrowing * middles**2 / 2 + 0.3 * raw[2:]
+        return Bins(jax.nn.log_softmax(bounded(logits - logits.max(), 30.0)), own)
