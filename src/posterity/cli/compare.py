@@ -104,7 +104,7 @@ def _combinations(parts: dict[str, list[str] | None], replicates: bool) -> list[
     from posterity.estimators import Estimator, densities, mappings, scores
 
     kinds = {"density": densities.Density, "mapping": mappings.Mapping, "score": scores.Score}
-    chosen = {
+    chosen: dict[str, list[Any]] = {
         kind: [kinds[kind].resolve(name) for name in _split(names)]  # type: ignore[attr-defined]
         for kind, names in parts.items()
         if _split(names)

@@ -63,7 +63,9 @@ class Forecasts:
                 if isinstance(score, Log):
                     parts["log"].append(_log_losses(conditional, theta[rows], x[rows]))
                 else:
-                    parts[score.name].append(np.float64(_losses(Packed.of(score), *real, bits)))
+                    parts[score.name].append(
+                        np.asarray(_losses(Packed.of(score), *real, bits), float)
+                    )
         levels = np.abs(2 * np.concatenate(ranks) / (Law.count + 1) - 1)
         gaps = ((levels[..., None] <= _LEVELS).mean(axis=0) - _LEVELS).ravel()
         joined = {name: np.concatenate(each) for name, each in parts.items()}

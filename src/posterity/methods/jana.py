@@ -139,7 +139,7 @@ class _Joint:
         pairs.require_survivors(first.datasets)
         self.hidden = pairs.hidden_values(first.datasets, observed)
         gaps = np.isnan(np.zeros(self.problem.x_shape) if observed is None else observed)
-        self.lacking = gaps.reshape(-1, *self.problem.x_shape).all(axis=0)
+        self.lacking = np.asarray(gaps.reshape(-1, *self.problem.x_shape).all(axis=0))
         self.like = np.where(self.lacking, np.nan, 0.0)
         self.ignored = pairs.hidden_values(first.rows[first.was_run], self.like)
         own = pairs.posterior_estimator(context, method.estimator)

@@ -77,7 +77,8 @@ class Nqe(FromPairs):
         rng = context.rng("nqe")
         fitted, _, held_out = fit_keeping_rows(context, estimator, theta, x, rng, loss)
         factor = least_broadening(fitted.network, held_out) if self.broaden else 1.0
-        return QuantileModel(**fields_of(fitted) | {"network": broadened(fitted.network, factor)})
+        fitted = fitted.trained(broadened(fitted.network, factor), fitted.history)
+        return QuantileModel(**fields_of(fitted))
 
     def condition(self, model: "QuantileModel", x: Floats, seed: int) -> Fit:
         fit = super().condition(model, x, seed)
@@ -159,7 +160,7 @@ def _levels(network: Network, x: np.ndarray, theta: np.ndarray) -> Floats:
 def _within_modes(packed: Packed, x: Array, theta: Array) -> Array:
     """Each conditional CDF value, rescaled to run from 0 to 1 across its mode."""
     network = packed.unpack()
-    levels = np.float32(network.density.probabilities)
+    levels = np.array(network.density.probabilities, np.float32)
     middles = (levels[1:] + levels[:-1]) / 2
 
     def of_factor(factor: Any, z: Array) -> Array:
@@ -186,7 +187,7 @@ class _RelativePinball(Score):
     smoothing: float
 
     def loss(self, q: Law, z: Array, key: Array) -> Array:
-        levels = np.float32(q.levels)
+        levels = jnp.asarray(q.levels)
         quantiles = q.quantiles(z, q.levels, key)  # type: ignore[arg-type]
         losses = pinball(levels, quantiles, z[:, None]).mean(axis=1)
         if self.smoothing:

@@ -50,12 +50,15 @@ class Pfn(FromPairs):
 
     def fit_pairs(self, context: Context, theta: Floats, x: Floats) -> Fitted:
         estimator = pairs.posterior_estimator(
-            context, self.estimator or _estimator(context.problem)
+            context, self.estimator or _estimator(context.problem, len(x))
         )
         prior, rng = context.problem.prior, context.rng("pfn")
         return estimator.fit(theta, x, prior, rng, deadline=context.deadline)
 
 
-def _estimator(problem: Problem) -> Estimator:
-    has_rows = problem.x_observed.ndim > 1
-    return Estimator(Riemann(), Transformer(ordered=not problem.replicates) if has_rows else MLP())
+def _estimator(problem: Problem, datasets: int) -> Estimator:
+    if problem.x_observed.ndim == 1:
+        return Estimator(Riemann(), MLP())
+    # Sets are few for their cost, and the noise of many bins would hide what there is to learn.
+    bins = min(max(int(datasets**0.5 / 4), 16), Riemann.bins)
+    return Estimator(Riemann(bins), Transformer(ordered=not problem.replicates))
