@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -23,7 +24,7 @@ def plot_priors(prior: Prior, initial: Prior | None = None, seed: Seed = 0) -> I
         page = range(first, min(first + PARAMETERS_ON_A_PAGE, prior.dim))
         with styled():
             figure, axes = grid(2 * len(page), columns=2 if len(page) < 3 else 4)
-            for index, pair in zip(page, np.reshape(axes, (-1, 2)), strict=True):
+            for index, pair in zip(page, zip(axes[::2], axes[1::2], strict=True), strict=True):
                 name, bounds = prior.names[index], prior.bounds[index]
                 own = prior.scales[index]
                 scales: tuple[Scale, Scale] = ("lin", "log10" if own == "lin" else own)
@@ -44,7 +45,7 @@ def _draws_and_bounds(axis: Axes, draws: Floats, bounds: Floats) -> Floats:
     """Returns points that span the panel: the bulk of the draws, and any bound near it."""
     ends = np.quantile(draws, [0.002, 0.998])
     ends = np.where(np.abs(bounds - ends) <= np.ptp(ends), bounds, ends)
-    counts, edges = np.histogram(draws, np.linspace(*ends, 41))
+    counts, edges = np.histogram(draws, np.linspace(ends[0], ends[1], 41))
     heights = counts / (len(draws) * np.diff(edges))
     axis.stairs(heights, edges, fill=True, color=PRIOR, alpha=0.6, label="draws")
     for bound in ends[ends == bounds]:
@@ -67,7 +68,7 @@ def _densities(
 
 
 def _legend(figure: Figure) -> None:
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axis in figure.axes:
         handles, labels = axis.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))

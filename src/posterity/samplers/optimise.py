@@ -123,7 +123,8 @@ class _Search(Thread):
 def _advance_together(
     objective: Objective, searches: list[_Search], box: Floats, on_finish: Callable[[], object]
 ) -> int:
-    waiting, running, evaluations = searches[::-1], [], 0
+    waiting, evaluations = searches[::-1], 0
+    running: list[_Search] = []
     try:
         while waiting or running:
             while waiting and len(running) < _SEARCHES_IN_STEP:
