@@ -95,6 +95,7 @@ def log_transitions(theta):
     return total
 
 
+@pytest.mark.suite
 def test_a_stochastic_petab_problem_matches_its_exact_transition_probabilities(tmp_path):
     problem = birth_death(tmp_path)
     posterior = po.infer(problem, workers=1)

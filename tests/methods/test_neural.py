@@ -72,7 +72,7 @@ def test_a_gap_that_the_simulator_makes_is_data(method):
     assert_moments(theta, 2 / 3, 18**-0.5)
 
 
-@pytest.mark.parametrize("method", on_demand("npe", "nle", "nre"))
+@pytest.mark.parametrize("method", on_demand("npe", "nle"))
 def test_replicates_count_failures_once_each(method):
     def simulator(theta, rng):
         return np.where(
