@@ -3,12 +3,15 @@
 import dataclasses
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted, Training
 from posterity.estimators.densities import Autoregressive
+from posterity.estimators.layers import Weights
 from posterity.estimators.mappings import MLP
 from posterity.methods import pairs, rounds
 from posterity.methods.base import Context, Method
@@ -52,6 +55,20 @@ class Snpe(Method):
         return dataclasses.replace(fit, details=learner.rounds.details)
 
 
+@storable("mapping.mlp-with-sizes")
+class _WithSizes(MLP):
+    """An MLP that also sees each value's smoothed size.
+
+    A noise scale rests on a sum of squares, which a plain network learns last and least exactly.
+    """
+
+    def init(self, rng: np.random.Generator, shape: tuple[int, ...], pairs: int) -> Weights:
+        return super().init(rng, (2 * shape[0],), pairs)
+
+    def apply(self, weights: Weights, x: Array) -> Array:
+        return super().apply(weights, jnp.concatenate([x, jnp.sqrt(4 + x * x) * 2 - 4.5]))
+
+
 class PosteriorLearner:
     """The rounds and their fits, for a budget of `simulations`.
 
@@ -64,7 +81,11 @@ class PosteriorLearner:
         self._context, self._own, self._rng = context, own, context.rng("snpe")
         self._fitted: Fitted | None = None
         self._plenty = context.problem.compiled and simulations >= _PLENTY
-        light = {"density": Autoregressive(4, width=32), "mapping": MLP(64)} if self._plenty else {}
+        light = (
+            {"density": Autoregressive(4, width=32), "mapping": _WithSizes(64)}
+            if self._plenty
+            else {}
+        )
         self._estimator = pairs.posterior_estimator(context, own, **light)
 
     def focus(self, simulations: int, count: int | None = None) -> Batch:
