@@ -12,8 +12,8 @@ import time
 import numpy as np
 from scipy import stats
 
-from posterity.methods.pfn_predictor import train_predictor
-from posterity.methods.pfn_tasks import GaussianProcessTasks
+from posterity.methods.models.pfn_predictor import train_predictor
+from posterity.methods.models.pfn_tasks import GaussianProcessTasks
 
 QUERIES = 10
 

@@ -8,7 +8,7 @@ from trained_models import model_of, reloaded
 
 import posterity as po
 from posterity.methods import Amnre
-from posterity.methods.ratio_classifier import random_masks
+from posterity.methods.learning.ratio_classifier import random_masks
 
 NAMES = ("a", "b", "alone", "unused")
 DESIGN = np.array([[2.0, 2, 0, 0], [0.6, 0, 0, 0], [0, 0, 1, 0]])

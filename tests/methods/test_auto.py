@@ -9,7 +9,8 @@ from petab_files import DEMO, sbml, write_problem
 from scipy import stats
 
 import posterity as po
-from posterity.methods import Context, likelihood_free
+from posterity.methods import Context
+from posterity.methods.sequential import likelihood_free
 from posterity.results import Finding, Verdict
 from posterity.simulation import Runner
 

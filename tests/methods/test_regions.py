@@ -8,9 +8,9 @@ from known_problems import Triangle, gaussian
 from scipy import stats
 
 import posterity as po
-from posterity.methods.nearness import Nearness
-from posterity.methods.regions import Region, Untapered, truncation_finding
-from posterity.methods.surrogates import learned_from, surrogate_fit
+from posterity.methods.learning.surrogates import learned_from, surrogate_fit
+from posterity.methods.sequential.nearness import Nearness
+from posterity.methods.sequential.regions import Region, Untapered, truncation_finding
 from posterity.results import Fit
 from posterity.samplers.mixture import StudentMixture
 

@@ -5,8 +5,8 @@ from scipy import stats
 
 import posterity as po
 from posterity.methods import Context, SnpeB
+from posterity.methods.sequential.weight_posterior import Divergence, WeightPosterior
 from posterity.methods.snpe_b import log_kernel
-from posterity.methods.weight_posterior import Divergence, WeightPosterior
 from posterity.simulation import Runner
 
 

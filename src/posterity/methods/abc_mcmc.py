@@ -7,9 +7,9 @@ import numpy as np
 from posterity.archive import storable
 from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.options import check_count, check_number
 from posterity.methods.abc.region import Region
 from posterity.methods.abc.search import Accepted, ResampleMove, descend
+from posterity.methods.options import check_count, check_number
 
 _WARM_UP_JUMPS = 0.9
 

@@ -8,9 +8,9 @@ from posterity.archive import storable
 from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.datasets import Datasets
 from posterity.methods.abc.mixtures import fit_normals, modes
-from posterity.methods.abc.options import check_count, check_number
 from posterity.methods.abc.region import Region
 from posterity.methods.abc.search import Accepted, descend
+from posterity.methods.options import check_count, check_number
 from posterity.samplers.metropolis import Particles
 from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.weights import normalised, resample

@@ -8,9 +8,9 @@ from posterity.archive import storable
 from posterity.errors import InputError
 from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.options import check_count
 from posterity.methods.abc.region import Region
 from posterity.methods.abc.search import Accepted, nearest
+from posterity.methods.options import check_count
 
 
 @storable("method.abc-rejection")

@@ -16,12 +16,16 @@ from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_floats, generator
 from posterity.errors import InputError, UnsupportedError
 from posterity.estimators import Estimator
-from posterity.methods import pairs
 from posterity.methods.base import Context
-from posterity.methods.from_pairs import FromPairs
-from posterity.methods.ratio_classifier import RatioClassifier, check_classifier, with_last_axis
-from posterity.methods.regions import Region
-from posterity.methods.surrogates import held_out_count, surrogate_fit
+from posterity.methods.learning import pairs
+from posterity.methods.learning.from_pairs import FromPairs
+from posterity.methods.learning.ratio_classifier import (
+    RatioClassifier,
+    check_classifier,
+    with_last_axis,
+)
+from posterity.methods.learning.surrogates import held_out_count, surrogate_fit
+from posterity.methods.sequential.regions import Region
 from posterity.priors import Prior
 from posterity.results import Distribution, Finding, Fit, Pool, Posterior, Verdict
 

@@ -28,7 +28,7 @@ class Auto(Method):
     def default_simulations(self, problem: Problem) -> int:
         if problem.has_likelihood:
             return Exact().default_simulations(problem)
-        from posterity.methods import rounds  # Only this path needs JAX.
+        from posterity.methods.sequential import rounds  # Only this path needs JAX.
 
         return _HEADROOM * rounds.default_simulations(problem)
 
@@ -36,7 +36,7 @@ class Auto(Method):
         if context.problem.has_likelihood:
             fit = Exact().run(context)
             return dataclasses.replace(fit, details={"method": Exact.name, **fit.details})
-        from posterity.methods.likelihood_free import likelihood_free_fit
+        from posterity.methods.sequential.likelihood_free import likelihood_free_fit
 
         budget = context.runner.remaining
         is_default = budget == self.default_simulations(context.problem)

@@ -27,14 +27,18 @@ from posterity.arrays import (
 )
 from posterity.errors import InputError
 from posterity.estimators import Estimator
-from posterity.methods import pairs
-from posterity.methods.abc.options import check_choice, check_number
 from posterity.methods.base import Context
+from posterity.methods.learning import pairs
+from posterity.methods.learning.profile_likelihood import ProfileLikelihood
+from posterity.methods.learning.ratio_calibration import NEIGHBOURHOODS, Calibration, calibrate
+from posterity.methods.learning.ratio_classifier import (
+    RatioClassifier,
+    check_classifier,
+    with_last_axis,
+)
+from posterity.methods.learning.surrogates import held_out_count
 from posterity.methods.nre import LearnedRatio, Nre
-from posterity.methods.profile_likelihood import ProfileLikelihood
-from posterity.methods.ratio_calibration import NEIGHBOURHOODS, Calibration, calibrate
-from posterity.methods.ratio_classifier import RatioClassifier, check_classifier, with_last_axis
-from posterity.methods.surrogates import held_out_count
+from posterity.methods.options import check_choice, check_number
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
 from posterity.simulation import Problem, Runner

@@ -20,19 +20,20 @@ from posterity.errors import InputError
 from posterity.estimators import Estimator, Fitted
 from posterity.estimators.densities.series import BASES
 from posterity.estimators.training import Rows
-from posterity.methods import pairs, regressors
-from posterity.methods.abc.options import check_choice, check_count
 from posterity.methods.base import Context
-from posterity.methods.flexcode_model import (
+from posterity.methods.learning import pairs
+from posterity.methods.learning.from_pairs import FromPairs, fields_of
+from posterity.methods.models import regressors
+from posterity.methods.models.flexcode_model import (
     Columns,
     FlexCodeModel,
     Link,
     Moments,
     regression_features,
 )
-from posterity.methods.flexcode_network import NetworkRegression
-from posterity.methods.flexcode_series import UnitSeries
-from posterity.methods.from_pairs import FromPairs, fields_of
+from posterity.methods.models.flexcode_network import NetworkRegression
+from posterity.methods.models.flexcode_series import UnitSeries
+from posterity.methods.options import check_choice, check_count
 from posterity.results import Fit
 
 _MOST_TERMS, _MOST_TENSOR_TERMS = 511, 63

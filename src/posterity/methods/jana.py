@@ -15,14 +15,14 @@ from posterity.arrays import Floats, Seed, failed_rows
 from posterity.errors import InputError
 from posterity.estimators import Emulator, Estimator, Fitted, Scored, Training, train
 from posterity.estimators.training import STREAM, Rows
-from posterity.methods import pairs
-from posterity.methods.abc.options import check_choice, check_count, check_number
 from posterity.methods.base import Amortised, Context
-from posterity.methods.from_pairs import fields_of
-from posterity.methods.jana_model import JanaModel
-from posterity.methods.jana_networks import JointLoss, Summarising
-from posterity.methods.likelihoods import Likelihood, _Part, likelihood_estimator
-from posterity.methods.survival import Survival
+from posterity.methods.learning import pairs
+from posterity.methods.learning.from_pairs import fields_of
+from posterity.methods.learning.likelihoods import Likelihood, _Part, likelihood_estimator
+from posterity.methods.learning.survival import Survival
+from posterity.methods.models.jana_model import JanaModel
+from posterity.methods.models.jana_networks import JointLoss, Summarising
+from posterity.methods.options import check_choice, check_count, check_number
 from posterity.results import Finding, Fit
 from posterity.simulation import Problem
 

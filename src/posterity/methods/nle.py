@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.estimators import Estimator
-from posterity.methods import pairs
 from posterity.methods.base import Amortised, Context
-from posterity.methods.likelihoods import Likelihood, learned_and_tested
-from posterity.methods.regions import Region
-from posterity.methods.surrogates import learned_from
+from posterity.methods.learning import pairs
+from posterity.methods.learning.likelihoods import Likelihood, learned_and_tested
+from posterity.methods.learning.surrogates import learned_from
+from posterity.methods.sequential.regions import Region
 from posterity.results import Fit
 
 

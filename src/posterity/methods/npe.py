@@ -9,8 +9,8 @@ import numpy as np
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted, Training
-from posterity.methods import pairs
 from posterity.methods.base import Amortised, Context
+from posterity.methods.learning import pairs
 from posterity.results import Fit
 from posterity.simulation import Shards
 

@@ -22,10 +22,10 @@ from posterity.estimators.densities.factors import normal_cdf
 from posterity.estimators.law import Law, pinball
 from posterity.estimators.scores import Log, Pinball, Score
 from posterity.estimators.training import Rows
-from posterity.methods import pairs
-from posterity.methods.abc.options import check_choice, check_number
 from posterity.methods.base import Context
-from posterity.methods.from_pairs import FromPairs, fields_of, fit_keeping_rows
+from posterity.methods.learning import pairs
+from posterity.methods.learning.from_pairs import FromPairs, fields_of, fit_keeping_rows
+from posterity.methods.options import check_choice, check_number
 from posterity.results import Fit
 
 _LEVELS = np.array([0.5, 0.7, 0.9])

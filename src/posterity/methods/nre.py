@@ -8,10 +8,10 @@ from posterity import checks
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, failed_rows
 from posterity.estimators import Estimator, Fitted
-from posterity.methods import pairs
 from posterity.methods.base import Amortised, Context
-from posterity.methods.regions import Region
-from posterity.methods.surrogates import held_out_count, learned_from, surrogate_fit
+from posterity.methods.learning import pairs
+from posterity.methods.learning.surrogates import held_out_count, learned_from, surrogate_fit
+from posterity.methods.sequential.regions import Region
 from posterity.results import Finding, Fit
 
 _PAIRS_AT_ONCE = 2**18

@@ -11,11 +11,11 @@ from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted
 from posterity.estimators.densities import Riemann
 from posterity.estimators.mappings import MLP, Transformer
-from posterity.methods import pairs
 from posterity.methods.base import Context
-from posterity.methods.from_pairs import FromPairs
-from posterity.methods.pfn_predictor import Prediction, Predictor, train_predictor
-from posterity.methods.pfn_tasks import GaussianProcessTasks, NeuralNetworkTasks
+from posterity.methods.learning import pairs
+from posterity.methods.learning.from_pairs import FromPairs
+from posterity.methods.models.pfn_predictor import Prediction, Predictor, train_predictor
+from posterity.methods.models.pfn_tasks import GaussianProcessTasks, NeuralNetworkTasks
 from posterity.simulation import Problem
 
 __all__ = [

@@ -7,11 +7,16 @@ from functools import partial
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.estimators import Estimator
-from posterity.methods import pairs, rounds
 from posterity.methods.base import Context, Method
-from posterity.methods.likelihoods import Likelihood, learned_and_tested, likelihood_estimator
-from posterity.methods.rounds import Batch, Rounds
-from posterity.methods.surrogates import learned_from, rough_draws
+from posterity.methods.learning import pairs
+from posterity.methods.learning.likelihoods import (
+    Likelihood,
+    learned_and_tested,
+    likelihood_estimator,
+)
+from posterity.methods.learning.surrogates import learned_from, rough_draws
+from posterity.methods.sequential import rounds
+from posterity.methods.sequential.rounds import Batch, Rounds
 from posterity.results import Fit
 from posterity.simulation import Problem
 

@@ -13,10 +13,11 @@ from posterity.estimators import Estimator, Fitted, Training
 from posterity.estimators.densities import Autoregressive
 from posterity.estimators.layers import Weights
 from posterity.estimators.mappings import MLP
-from posterity.methods import pairs, rounds
 from posterity.methods.base import Context, Method
-from posterity.methods.regions import Region, Untapered, truncation_finding
-from posterity.methods.rounds import Batch, Rounds
+from posterity.methods.learning import pairs
+from posterity.methods.sequential import rounds
+from posterity.methods.sequential.regions import Region, Untapered, truncation_finding
+from posterity.methods.sequential.rounds import Batch, Rounds
 from posterity.results import Conditioned, Fit
 from posterity.simulation import Problem
 

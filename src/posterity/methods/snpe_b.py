@@ -14,12 +14,12 @@ from posterity.errors import InputError
 from posterity.estimators import Estimator, Fitted, Scored, Training, train
 from posterity.estimators.densities import Mixture
 from posterity.estimators.mappings import MLP, Sequence
-from posterity.methods import pairs
-from posterity.methods.abc.options import check_choice
 from posterity.methods.base import Context, Method
-from posterity.methods.regions import Region
-from posterity.methods.survival import Survival
-from posterity.methods.weight_posterior import Divergence, Sampled, WeightPosterior
+from posterity.methods.learning import pairs
+from posterity.methods.learning.survival import Survival
+from posterity.methods.options import check_choice
+from posterity.methods.sequential.regions import Region
+from posterity.methods.sequential.weight_posterior import Divergence, Sampled, WeightPosterior
 from posterity.results import Conditioned, Finding, Fit
 from posterity.samplers.weights import effective_size, resample
 

@@ -18,10 +18,10 @@ from posterity.estimators.layers import normal_log_pdf
 from posterity.estimators.scores import Log
 from posterity.estimators.scores.base import as_score
 from posterity.estimators.training import Rows
-from posterity.methods import pairs
-from posterity.methods.abc.options import check_choice
 from posterity.methods.base import Context
-from posterity.methods.from_pairs import FromPairs, fields_of, fit_keeping_rows
+from posterity.methods.learning import pairs
+from posterity.methods.learning.from_pairs import FromPairs, fields_of, fit_keeping_rows
+from posterity.methods.options import check_choice
 from posterity.samplers.mixture import StudentMixture, fit_mixture
 
 _MOST_LATENTS = 20_000

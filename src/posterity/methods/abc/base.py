@@ -12,12 +12,12 @@ from posterity.errors import InputError
 from posterity.methods.abc import findings
 from posterity.methods.abc.adjustment import adjusted
 from posterity.methods.abc.datasets import Datasets, default_budget
-from posterity.methods.abc.options import check_choice, check_number
 from posterity.methods.abc.region import FEWEST, Region, distances
 from posterity.methods.abc.search import Accepted, Source
 from posterity.methods.abc.smoothing import smooth
 from posterity.methods.abc.summaries import Learned, Scaled
 from posterity.methods.base import Context, Method
+from posterity.methods.options import check_choice, check_number
 from posterity.results import Finding, Fit
 from posterity.samplers.metropolis import RUNS, Particles
 from posterity.simulation import Problem
@@ -56,7 +56,7 @@ class Summarising(Method):
     def __post_init__(self) -> None:
         check_choice(self, "summaries", "auto", "given", "regression", "network")
         if self.estimator is not None:
-            from posterity.methods.pairs import check_estimator
+            from posterity.methods.learning.pairs import check_estimator
 
             check_estimator(self.estimator)
             if self.summaries not in ("auto", "network"):

@@ -5,7 +5,7 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.estimators import Estimator
 from posterity.methods.abc.datasets import Datasets
-from posterity.methods.pairs import posterior_estimator, require_survivors
+from posterity.methods.learning.pairs import posterior_estimator, require_survivors
 
 _TRAINING_SHARE = 0.3
 _MOST_PAIRS = 50_000

@@ -27,8 +27,8 @@ from posterity.estimators.inputs import Inputs
 from posterity.estimators.layers import Fixed, Weights
 from posterity.estimators.scores import Logistic
 from posterity.estimators.training import Rows
-from posterity.methods import pairs
 from posterity.methods.base import Context
+from posterity.methods.learning import pairs
 from posterity.priors import Prior
 
 _CONTRAST_POOL = 32_768

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
-from posterity.methods import pairs
-from posterity.methods.regions import Region, truncation_finding
+from posterity.methods.learning import pairs
+from posterity.methods.sequential.regions import Region, truncation_finding
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
 from posterity.samplers.moves import Population

@@ -9,8 +9,8 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted, Scored, train
 from posterity.estimators.training import Loss, Rows
-from posterity.methods import pairs
 from posterity.methods.base import Amortised, Context
+from posterity.methods.learning import pairs
 from posterity.results import Fit
 
 

@@ -16,10 +16,10 @@ import numpy as np
 from posterity.arrays import Floats, as_count
 from posterity.errors import InputError
 from posterity.estimators import Estimator
-from posterity.methods import pairs
 from posterity.methods.base import Context
-from posterity.methods.nearness import Nearness
-from posterity.methods.regions import Region
+from posterity.methods.learning import pairs
+from posterity.methods.sequential.nearness import Nearness
+from posterity.methods.sequential.regions import Region
 from posterity.simulation import Problem
 
 DRAWS = 3000

@@ -7,7 +7,7 @@ from functools import partial
 
 from posterity import checks
 from posterity.methods.base import Context
-from posterity.methods.contest import best_fit
+from posterity.methods.sequential.contest import best_fit
 from posterity.methods.snle import LikelihoodLearner
 from posterity.methods.snpe import PosteriorLearner
 from posterity.results import Fit, Verdict

@@ -12,7 +12,7 @@ from posterity.estimators import train
 from posterity.estimators.compiled import Packed, compiled, over_grid
 from posterity.estimators.layers import Weights, affine, deep, matrix, perceptron
 from posterity.estimators.training import Rows
-from posterity.methods.flexcode_series import UnitSeries
+from posterity.methods.models.flexcode_series import UnitSeries
 
 _WIDTH, _DEPTH = 64, 4
 

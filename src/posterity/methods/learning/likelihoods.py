@@ -12,11 +12,11 @@ from posterity.arrays import Floats, Seed, failed_rows
 from posterity.errors import InputError
 from posterity.estimators import Emulator, Estimator, Training
 from posterity.estimators.densities import Autoregressive
-from posterity.methods import pairs
 from posterity.methods.base import Context
-from posterity.methods.regions import Region
-from posterity.methods.surrogates import held_out_count, surrogate_fit
-from posterity.methods.survival import Survival
+from posterity.methods.learning import pairs
+from posterity.methods.learning.surrogates import held_out_count, surrogate_fit
+from posterity.methods.learning.survival import Survival
+from posterity.methods.sequential.regions import Region
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
 

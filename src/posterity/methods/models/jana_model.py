@@ -10,8 +10,8 @@ from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_count, as_floats, as_parameters, generator
 from posterity.errors import InputError
 from posterity.estimators import Emulator, Fitted
-from posterity.methods.jana_networks import kernel, summaries_of
-from posterity.methods.likelihoods import Likelihood
+from posterity.methods.learning.likelihoods import Likelihood
+from posterity.methods.models.jana_networks import kernel, summaries_of
 from posterity.results import Finding
 from posterity.samplers.weights import log_mean_exp
 

@@ -12,12 +12,12 @@ from scipy import special
 
 from posterity.arrays import Floats
 from posterity.estimators import Fitted
-from posterity.methods import pairs
 from posterity.methods.base import Context
-from posterity.methods.likelihoods import Likelihood, learned_and_tested
-from posterity.methods.rounds import Batch
+from posterity.methods.learning import pairs
+from posterity.methods.learning.likelihoods import Likelihood, learned_and_tested
+from posterity.methods.learning.surrogates import held_out_count, surrogate_fit
+from posterity.methods.sequential.rounds import Batch
 from posterity.methods.snpe import PosteriorLearner, posterior_fit
-from posterity.methods.surrogates import held_out_count, surrogate_fit
 from posterity.results import Fit
 
 _MOST_COLUMNS = 32

@@ -22,8 +22,8 @@ from posterity.estimators.compiled import Packed, compiled, over_grid, padded
 from posterity.estimators.densities.riemann import Bins, equal_mass_borders
 from posterity.estimators.scaling import Scaling
 from posterity.estimators.training import Rows
-from posterity.methods.pfn_network import GROUPS, InContext, query_loss
-from posterity.methods.pfn_tasks import Tasks
+from posterity.methods.models.pfn_network import GROUPS, InContext, query_loss
+from posterity.methods.models.pfn_tasks import Tasks
 
 _BATCH = 16
 _HELD_OUT = 512

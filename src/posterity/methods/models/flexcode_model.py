@@ -19,9 +19,9 @@ from posterity.estimators.mappings.rows import Pooled
 from posterity.estimators.scores import Log
 from posterity.estimators.scores.base import as_score
 from posterity.estimators.training import Rows
-from posterity.methods import regressors
-from posterity.methods.flexcode_network import NetworkRegression
-from posterity.methods.flexcode_series import UnitSeries
+from posterity.methods.models import regressors
+from posterity.methods.models.flexcode_network import NetworkRegression
+from posterity.methods.models.flexcode_series import UnitSeries
 
 _POINTS_AT_ONCE = 2048
 _EDGE = 1e-12

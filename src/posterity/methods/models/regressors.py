@@ -23,7 +23,7 @@ from sklearn.utils import get_tags
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.errors import InputError
-from posterity.methods.flexcode_series import UnitSeries
+from posterity.methods.models.flexcode_series import UnitSeries
 
 NAMED: dict[str, Callable[[int], BaseEstimator]] = {
     "forest": lambda n: ExtraTreesRegressor(50, min_samples_leaf=max(5, n // 1000)),

@@ -1,0 +1,1 @@
+"""What the neural methods share: their training pairs, and learned likelihoods and ratios."""

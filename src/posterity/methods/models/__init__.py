@@ -1,0 +1,1 @@
+"""The models that `flexcode`, `jana` and `pfn` train."""
