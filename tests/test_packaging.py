@@ -31,7 +31,7 @@ def test_an_install_runs_the_demo_without_a_compiler(python, source, wheel, tmp_
     scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
     requirement = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
     # Only these, which are pure Python, may be built from source.
-    from_source = ["petab", "sbmlmath", *(["posterity"] if source == "git" else [])]
+    from_source = ["petab", *(["posterity"] if source == "git" else [])]
     only_wheels = ["--only-binary=:all:", *(f"--no-binary={name}" for name in from_source)]
     run("uv", "pip", "install", "--python", scripts / "python", *only_wheels, requirement)
 

@@ -55,7 +55,11 @@ def run(folder, arguments, signal_after=None, sent=signal.SIGKILL):
     (folder / "problem.py").write_text(PROBLEM)
     due, deadline = len(calls(folder)) + (signal_after or np.inf), time.monotonic() + 300
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, *arguments], cwd=folder, **pipes) as process:
+    # A shell's background job ignores Ctrl-C, and would hand that down; a handler is not inherited.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen([sys.executable, *arguments], cwd=folder, **pipes)
+    signal.signal(signal.SIGINT, before)
+    with process:
         while signal_after and process.poll() is None and time.monotonic() < deadline:
             if len(calls(folder)) >= due:
                 process.send_signal(sent)
