@@ -52,13 +52,13 @@ def parameter_sets(problem):
     return {"prior": problem.prior.sample(BATCH, rng), "near": problem.prior.from_scale(z)}
 
 
-def our_rate(problem, theta, seconds, workers=1, clock=time.process_time):
+def our_rate(problem, theta, seconds):
     """The rate on the largest batch that fits the time, and that batch's values."""
 
     def timed(n):
-        start = clock()
-        values = problem.log_likelihood(theta[:n], workers=workers)
-        return clock() - start, values
+        start = time.process_time()
+        values = problem.log_likelihood(theta[:n], workers=1)
+        return time.process_time() - start, values
 
     problem.log_likelihood(theta[:1])
     taken, values = timed(32)
@@ -68,6 +68,18 @@ def our_rate(problem, theta, seconds, workers=1, clock=time.process_time):
         taken, values = timed(n)
         spent, done = spent + taken, done + n
     return done / spent, values
+
+
+def thread_gain(problem, theta, rate):
+    """The median over seven turns, as the machine's speed drifts; each is 0.3 s on one thread."""
+    theta = np.resize(theta, (max(int(0.3 * rate), 128), theta.shape[1]))
+
+    def seconds(workers):
+        start = time.perf_counter()
+        problem.log_likelihood(theta, workers=workers)
+        return time.perf_counter() - start
+
+    return np.median([seconds(1) / seconds(2) for _ in range(7)])
 
 
 def run_peer(script, *arguments):
@@ -129,11 +141,7 @@ def measure(path, options, recorded):
         row[kind], values[kind] = our_rate(problem, theta, options.seconds)
     row["failed %"] = 100 * np.isinf(values["prior"]).mean()
     if options.threads:
-        one, two = (
-            our_rate(problem, sets["near"], options.seconds, workers, time.perf_counter)[0]
-            for workers in (1, 2)
-        )
-        row["2 threads ×"] = two / one
+        row["2 threads ×"] = thread_gain(problem, sets["near"], row["near"])
     row["AMICI"] = "beside" if options.peers and name in BESIDE_AMICI else "recorded"
     row.update({f"AMICI {kind}": recorded.loc[name, kind] for kind in sets})
     if row["AMICI"] == "beside":

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from threadpoolctl import threadpool_limits
+
 from posterity.archive import storable
 from posterity.errors import InputError
 from posterity.methods.base import Context, Method
@@ -29,11 +31,13 @@ class Exact(Method):
     def run(self, context: Context) -> Fit:
         if not context.problem.has_likelihood:
             raise InputError("method 'exact' needs a likelihood; this problem has none. Try 'auto'")
-        fit = sample_posterior(
-            context.problem.prior,
-            context.runner.log_likelihood,
-            rng=context.rng("exact"),
-            evaluations=context.runner.remaining,
-            deadline=context.deadline,
-        )
+        # Idle BLAS threads spin, on the cores that a compiled model's own threads need.
+        with threadpool_limits(1 if context.problem.compiled else None, "blas"):
+            fit = sample_posterior(
+                context.problem.prior,
+                context.runner.log_likelihood,
+                rng=context.rng("exact"),
+                evaluations=context.runner.remaining,
+                deadline=context.deadline,
+            )
         return replace(fit, exact=True)

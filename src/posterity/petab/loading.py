@@ -1,9 +1,11 @@
 """From a YAML file to a compiled problem, through the cache."""
 
+import gc
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +61,19 @@ def unbundle(bundle: Mapping[str, Any]) -> PetabProblem:
     return problem.observing(bundle["observed"])
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Loading makes very many lasting objects, which the collector would walk again and again."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+@_without_collecting()
 def _problem(manifest: Manifest, options: SolverOptions) -> PetabProblem:
     snapshot = take(manifest)
     study = read_study(manifest)

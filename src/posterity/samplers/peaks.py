@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from posterity.arrays import Floats
 from posterity.samplers.bridge import Sample
@@ -31,12 +32,13 @@ class Peaks:
     heights: Floats
 
     @classmethod
-    def climb(cls, target: Target, starts: Floats, iterations: int) -> "Peaks":
-        """Climb from every start, and then much further from the highest that are still rising."""
+    def climb(cls, target: Target, starts: Floats, iterations: int, known: list[Sample]) -> "Peaks":
+        """Climb from every start, and then much further from the highest that lead somewhere new."""
         minima = minimise(lambda u: -target(u), starts, iterations=iterations)
         u, heights = minima.points, -minima.values
         best = np.arange(max(len(u) // 8, 1))
         rising = best[~minima.converged[best] & np.isfinite(heights[best])]
+        rising = rising[~_covered(u[rising], heights[rising], known)] if len(rising) else rising
         if len(rising):
             with suppress(Exhausted):
                 further = minimise(lambda u: -target(u), u[rising], iterations=6 * iterations)
@@ -53,14 +55,18 @@ class Peaks:
             enough = max((each.log_evidence for each in known), default=-np.inf) - _NEGLIGIBLE
             if height + widest < enough or len(measured) == _MOST_MEASURED:
                 return
-            covered = (each.proposal.log_prob(u)[0] + each.log_evidence for each in known)
-            if any(height - level < _UNCOVERED for level in covered):
+            if _covered(u, height, known).item():
                 continue
             if any(each.squared_distances(u).item() < u.size for each in measured):
                 continue
             measured.append(laplace(target, u[0], height))
             if height - measured[-1].log_prob(u)[0] > enough:
                 yield measured[-1]
+
+
+def _covered(u: Floats, heights: Floats, known: list[Sample]) -> NDArray[np.bool_]:
+    levels = [each.proposal.log_prob(u) + each.log_evidence for each in known]
+    return heights - np.max(levels, axis=0) < _UNCOVERED
 
 
 def laplace(target: Target, peak: Floats, height: float) -> StudentMixture:

@@ -39,7 +39,7 @@ class Search:
         found = [self._settle(self._learn(self.reached), self.reached.log_evidence)]
         with suppress(Exhausted):
             if self.climbs:
-                peaks = Peaks.climb(self.target, starts, CLIMB_ITERATIONS)
+                peaks = Peaks.climb(self.target, starts, CLIMB_ITERATIONS, found)
                 for proposal in peaks.overlooked(self.target, found):
                     found.append(self._settle(proposal))
             if len(weighty(found)) > 1:
