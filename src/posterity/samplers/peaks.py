@@ -33,7 +33,7 @@ class Peaks:
 
     @classmethod
     def climb(cls, target: Target, starts: Floats, iterations: int, known: list[Sample]) -> "Peaks":
-        """Climb from every start, and then much further from the highest that lead somewhere new."""
+        """Climb from every start, and much further from the highest that lead somewhere new."""
         minima = minimise(lambda u: -target(u), starts, iterations=iterations)
         u, heights = minima.points, -minima.values
         best = np.arange(max(len(u) // 8, 1))
