@@ -68,6 +68,25 @@ def test_closed_form_value_of_the_variogram():
     assert expected_loss("variogram", 2)(np.zeros(5)) == pytest.approx(VARIOGRAM, abs=0.006)
 
 
+@pytest.mark.parametrize("score", [scores.GeneralizedKL(), scores.Logistic(odds=1000.0)])
+def test_twice_the_truth_costs_one_minus_ln_2(score):
+    class Scaled:
+        def __init__(self, factor):
+            self.factor = factor
+
+        def log_prob(self, z):
+            return np.log(self.factor) + jax.scipy.stats.norm.logpdf(z).sum(axis=-1)
+
+        def draws_for(self, count):
+            return count
+
+        def reference(self, key, count):
+            return jax.random.normal(key, (count, 1)), Scaled(1).log_prob
+
+    twice, once = (score.loss(Scaled(k), jnp.ones(1), jax.random.key(0)) for k in (2, 1))
+    assert twice - once == pytest.approx(1 - np.log(2), abs=0.002)
+
+
 def errors(least, most):
     return st.floats(least, most) | st.floats(-most, -least)
 
