@@ -36,15 +36,6 @@ def simulate_cases(
     return theta[whole], x.reshape(cases, *problem.x_observed.shape)[whole]
 
 
-def as_observed(x: Floats, observed: Floats) -> Floats:
-    """Datasets without the values that the observation lacks, as the posterior is used.
-
-    Where the simulator itself leaves a value out, its absence is data, and nothing is hidden.
-    """
-    never_lacking = np.isnan(x).sum(axis=0) <= len(x) / 200
-    return np.where(np.isnan(observed) & never_lacking, np.nan, x)
-
-
 def with_gaps(x: Floats, replicates: bool, rng: np.random.Generator) -> Floats:
     """A third of the datasets lose up to half of their values, or of their replicates."""
     rates = rng.uniform(0, 0.5, len(x)) * (rng.random(len(x)) < 1 / 3)

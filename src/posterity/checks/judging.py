@@ -6,7 +6,7 @@ import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.checks.budget import CASES, Plan
-from posterity.checks.cases import as_observed, broken_draws, simulate_cases
+from posterity.checks.cases import broken_draws, simulate_cases
 from posterity.checks.features import as_rows
 from posterity.checks.importance import Weighted, importance_finding, overruled
 from posterity.checks.neighbours import FEWEST_SIMULATIONS, Typicality
@@ -22,6 +22,7 @@ from posterity.checks.validation import (
 from posterity.errors import InputError, UnsupportedError
 from posterity.results import Finding, Fit, Verdict
 from posterity.simulation import Problem, Runner
+from posterity.simulation.gaps import as_observed
 
 JUDGED = frozenset(
     [

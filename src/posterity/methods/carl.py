@@ -42,6 +42,7 @@ from posterity.methods.options import check_choice, check_number
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
 from posterity.simulation import Problem, Runner
+from posterity.simulation.gaps import as_observed
 
 _CONTRASTS = 8
 _MOST_FOR_CALIBRATION = 20_000
@@ -188,7 +189,7 @@ class CalibratedRatio(LearnedRatio):
         x = Runner(problem, seed=seed, workers=workers).simulate(
             np.tile(theta, (repeats * rows, 1))
         )
-        x = pairs.as_observed(x.reshape(repeats, *problem.x_observed.shape), problem.x_observed)
+        x = as_observed(x.reshape(repeats, *problem.x_observed.shape), problem.x_observed)
         pairs.require_survivors(x)
         profiles = map(self._profile, x[~failed_rows(x)])
         return np.quantile([each.profile_statistics(theta) for each in profiles], level, axis=0)

@@ -25,6 +25,7 @@ from posterity.methods.models.jana_networks import JointLoss, Summarising
 from posterity.methods.options import check_choice, check_count, check_number
 from posterity.results import Finding, Fit
 from posterity.simulation import Problem
+from posterity.simulation.gaps import hidden_values, without
 
 _ONLINE_SIMULATIONS, _ONLINE_BLOCK = 1_000_000, 20_000
 _MOST_TESTS = 1000
@@ -137,11 +138,11 @@ class _Joint:
         pairs.affordable_datasets(context)
         self.first = first = self._simulate()
         pairs.require_survivors(first.datasets)
-        self.hidden = pairs.hidden_values(first.datasets, observed)
+        self.hidden = hidden_values(first.datasets, observed)
         gaps = np.isnan(np.zeros(self.problem.x_shape) if observed is None else observed)
         self.lacking = np.asarray(gaps.reshape(-1, *self.problem.x_shape).all(axis=0))
         self.like = np.where(self.lacking, np.nan, 0.0)
-        self.ignored = pairs.hidden_values(first.rows[first.was_run], self.like)
+        self.ignored = hidden_values(first.rows[first.was_run], self.like)
         own = pairs.posterior_estimator(context, method.estimator)
         size = method.summaries or min(2 * self.problem.prior.dim, self.problem.x_observed.size)
         self.estimator = dataclasses.replace(own, mapping=Summarising(own.mapping, size))
@@ -219,7 +220,7 @@ class _Joint:
         prior, (count, most) = self.problem.prior, block.was_run.shape
         fitted, *parts = self.estimator.prepare(
             block.theta,
-            pairs.without(block.datasets, self.hidden),
+            without(block.datasets, self.hidden),
             prior,
             self.rng,
             start=start,
@@ -244,7 +245,7 @@ class _Joint:
         """With its findings and its reference summaries, from held-out groups."""
         theta, rows = self.first.theta[chosen], self.first.rows[chosen]
         x, usable = (
-            pairs.without(self.first.datasets[chosen], self.hidden),
+            without(self.first.datasets[chosen], self.hidden),
             self._usable(rows[:, 0]),
         )
         of_emulator = model.likelihood.tested(theta[usable], rows[usable, 0], self.rng).findings

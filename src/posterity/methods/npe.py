@@ -13,6 +13,7 @@ from posterity.methods.base import Amortised, Context
 from posterity.methods.learning import pairs
 from posterity.results import Fit
 from posterity.simulation import Shards
+from posterity.simulation.gaps import hidden_values, without
 
 _BLOCK = 50_000
 _MOST_PASSES = 20
@@ -53,16 +54,16 @@ class Npe(Amortised):
             shards = context.runner.prior_shards(pairs.affordable_datasets(context))
         theta, x = shards[0]
         pairs.require_survivors(x)
-        hidden = pairs.hidden_values(x, observed)
+        hidden = hidden_values(x, observed)
         steps = int(np.clip(context.runner.spent / _PAIRS_A_STEP, *_STEPS))
         estimator = pairs.posterior_estimator(
             context, self.estimator, training=Training(max_steps=steps)
         )
         prior, rng, deadline = context.problem.prior, context.rng("npe"), context.deadline
         if len(shards) == 1:
-            fitted = estimator.fit(theta, pairs.without(x, hidden), prior, rng, deadline=deadline)
+            fitted = estimator.fit(theta, without(x, hidden), prior, rng, deadline=deadline)
         else:
-            blocks = ((theta, pairs.without(x, hidden)) for theta, x in _blocks(shards))
+            blocks = ((theta, without(x, hidden)) for theta, x in _blocks(shards))
             fitted = estimator.fit_stream(blocks, prior, rng, deadline=deadline)
         return fitted, pairs.for_checks(x)
 

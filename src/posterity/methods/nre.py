@@ -13,6 +13,7 @@ from posterity.methods.learning import pairs
 from posterity.methods.learning.surrogates import held_out_count, learned_from, surrogate_fit
 from posterity.methods.sequential.regions import Region
 from posterity.results import Finding, Fit
+from posterity.simulation.gaps import hidden_values, without
 
 _PAIRS_AT_ONCE = 2**18
 
@@ -82,8 +83,8 @@ class Nre(Amortised):
         lacking = lacking[~lacking.reshape(len(lacking), -1).all(axis=1)]
         # Each simulation stands for one of the observed rows, and lacks what that row lacks.
         turn = context.rng("gaps").integers(len(lacking), size=len(x))
-        often_missing = ~pairs.hidden_values(x, np.full(x.shape[1:], np.nan))
-        x = pairs.without(x, lacking[turn] & ~often_missing)
+        often_missing = ~hidden_values(x, np.full(x.shape[1:], np.nan))
+        x = without(x, lacking[turn] & ~often_missing)
         fit = self._learn(context, theta, x).posterior(observed, context.seed, context.deadline)
         return learned_from(fit, x, context.problem)
 
@@ -92,7 +93,7 @@ class Nre(Amortised):
         pairs.require_survivors(x[:cut])
         estimator = pairs.posterior_estimator(context, self.estimator or Estimator("ratio"))
         fitted = estimator.fit(theta[:cut], x[:cut], prior, rng, deadline=context.deadline)
-        held_out = pairs.without(x[cut:], _rowwise(~fitted.accepts(x[cut:]), x))
+        held_out = without(x[cut:], _rowwise(~fitted.accepts(x[cut:]), x))
         finding = checks.ratio_calibration(
             fitted.log_ratio, theta[cut:], held_out, rng, prior.names
         )

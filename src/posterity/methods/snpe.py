@@ -21,6 +21,7 @@ from posterity.methods.sequential.regions import Region, Untapered, truncation_f
 from posterity.methods.sequential.rounds import Batch, Rounds
 from posterity.results import Conditioned, Fit
 from posterity.simulation import Problem
+from posterity.simulation.gaps import as_observed
 
 _PLENTY = 200_000
 _NEAREST = 0.25
@@ -146,7 +147,7 @@ class PosteriorLearner:
         """Each fit starts from the one before."""
         problem, start = self._context.problem, self._fitted
         pairs.require_survivors(x)
-        x, rescale = pairs.as_observed(x, problem.x_observed), rescale and start is not None
+        x, rescale = as_observed(x, problem.x_observed), rescale and start is not None
         deadline = self._context.deadline
         self._fitted = estimator.fit(
             theta, x, problem.prior, self._rng, start=start, rescale=rescale, deadline=deadline

@@ -22,6 +22,7 @@ from posterity.methods.sequential.regions import Region
 from posterity.methods.sequential.weight_posterior import Divergence, Sampled, WeightPosterior
 from posterity.results import Conditioned, Finding, Fit
 from posterity.samplers.weights import effective_size, resample
+from posterity.simulation.gaps import as_observed
 
 _LEAST_SURVIVAL = 0.1
 """Thinning keeps this share even where failure seems certain, which bounds the weights."""
@@ -124,7 +125,7 @@ class _Run:
         )
         x = pairs.simulate_in_time(self.context.runner, theta, sizes)
         pairs.require_survivors(x)
-        theta, x = theta[: len(x)], pairs.as_observed(x, problem.x_observed)
+        theta, x = theta[: len(x)], as_observed(x, problem.x_observed)
         log_weights = np.where(failed_rows(x), -np.inf, log_weights[: len(x)])
         if self.rounds and self.options.bandwidth is not None:
             log_weights += log_kernel(x, problem.x_observed, self.options.bandwidth)

@@ -12,6 +12,7 @@ from posterity.estimators.training import Loss, Rows
 from posterity.methods.base import Amortised, Context
 from posterity.methods.learning import pairs
 from posterity.results import Fit
+from posterity.simulation.gaps import as_observed
 
 
 class FromPairs(Amortised):
@@ -30,7 +31,7 @@ class FromPairs(Amortised):
         observed = context.problem.x_observed
         theta, x = pairs.prior_pairs(context)
         pairs.require_survivors(x)
-        model = self.fit_pairs(context, theta, pairs.as_observed(x, observed))
+        model = self.fit_pairs(context, theta, as_observed(x, observed))
         fit = self.condition(model, observed, context.seed)
         return dataclasses.replace(fit, simulated=pairs.for_checks(x))
 

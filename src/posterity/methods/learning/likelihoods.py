@@ -19,6 +19,7 @@ from posterity.methods.learning.survival import Survival
 from posterity.methods.sequential.regions import Region
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
+from posterity.simulation.gaps import as_observed
 
 _MOST_PATTERNS = 8
 _TRAINING_VALUES = 40_000_000
@@ -75,7 +76,7 @@ class Likelihood:
         prior, deadline, parts = context.problem.prior, context.deadline, []
         for index, lacking in enumerate(_patterns(observed, x.shape[1:])):
             like = np.where(lacking, np.nan, 0.0)
-            shown = pairs.as_observed(x, like)
+            shown = as_observed(x, like)
             matches = (np.isnan(shown) == lacking).reshape(len(x), -1).all(axis=1)
             if matches.sum() < pairs.FEWEST_PAIRS:
                 raise InputError(

@@ -13,7 +13,6 @@ from posterity.methods.base import Context
 from posterity.simulation import Problem, Runner
 
 FEWEST_PAIRS = 20
-_RARE_GAPS = 1 / 200
 _PIECES = 10
 _KEPT_FOR_CHECKS = 1000
 
@@ -79,25 +78,6 @@ def _sets(runner: Runner, theta: Floats, sizes: np.ndarray) -> Floats:
     x[turns < sizes[:, None]] = rows
     x[np.repeat(np.arange(len(theta)), sizes)[failed_rows(rows)]] = np.nan
     return x
-
-
-def hidden_values(x: Floats, observed: Floats | None) -> np.ndarray:
-    """Which values of a dataset a fit must not use, because the observation lacks them.
-
-    A value that the simulator itself often leaves out is not one: its absence is then data.
-    """
-    if observed is None or not np.isnan(observed).any():
-        return np.zeros(x.shape[1:], bool)
-    return np.isnan(observed) & (np.isnan(x[~failed_rows(x)]).mean(axis=0) <= _RARE_GAPS)
-
-
-def without(x: Floats, hidden: np.ndarray) -> Floats:
-    return np.where(hidden, np.nan, x) if hidden.any() else x
-
-
-def as_observed(x: Floats, observed: Floats) -> Floats:
-    """Datasets without their `hidden_values`."""
-    return without(x, hidden_values(x, observed))
 
 
 def require_survivors(x: Floats) -> None:

@@ -19,6 +19,7 @@ from posterity.methods.learning.surrogates import held_out_count, surrogate_fit
 from posterity.methods.sequential.rounds import Batch
 from posterity.methods.snpe import PosteriorLearner, posterior_fit
 from posterity.results import Fit
+from posterity.simulation.gaps import as_observed, without
 
 _MOST_COLUMNS = 32
 _FEWEST_CASES, _MOST_CASES, _CONTRASTS = 100, 400, 511
@@ -31,7 +32,7 @@ _SHARES = {"snpe": 0.0, "snpe+snle": 0.5, "snle": 1.0}
 def best_fit(context: Context, learner: PosteriorLearner, batch: Batch) -> Fit:
     """The winner's posterior. Where an emulator would cost too much, there is no contest."""
     observed, cut = context.problem.x_observed, len(batch.x) - held_out_count(batch.x)
-    x = pairs.as_observed(batch.x, observed)
+    x = as_observed(batch.x, observed)
     alike = (np.isnan(x) == np.isnan(observed)).reshape(len(x), -1).all(axis=1)
     cases = cut + np.flatnonzero(alike[cut:])[:_MOST_CASES]
     if batch.near is None and len(cases) >= _FEWEST_CASES and not context.out_of_time:
@@ -39,8 +40,8 @@ def best_fit(context: Context, learner: PosteriorLearner, batch: Batch) -> Fit:
         ignored = ~responsive_values(batch.theta[:cut][alike[:cut]], x[:cut][alike[:cut]])
         if 0 < (~ignored).sum() <= _MOST_COLUMNS:
             fitted = learner.final(batch.theta[:cut], batch.x[:cut])
-            shown = pairs.without(observed, ignored)
-            model = learned_and_tested(context, None, batch.theta, pairs.without(x, ignored), shown)
+            shown = without(observed, ignored)
+            model = learned_and_tested(context, None, batch.theta, without(x, ignored), shown)
             contest = _Contest(fitted, model, ignored, batch)
             return contest.winner(context, contest.scores(x, cases))
     fit = posterior_fit(context, learner.final(batch.theta, batch.x), batch)
@@ -72,7 +73,7 @@ class _Contest:
     def log_likelihoods(self, theta: Floats, x: Floats) -> Floats:
         """What each of the two estimators takes the log likelihood to be, up to a constant."""
         implied = self.fitted.log_ratio(theta, x[None]) - self.batch.region.log_taper(theta)
-        return np.stack([implied, self.model.log_likelihood(theta, pairs.without(x, self.ignored))])
+        return np.stack([implied, self.model.log_likelihood(theta, without(x, self.ignored))])
 
     def scores(self, x: Floats, cases: np.ndarray) -> dict[str, float]:
         """The mean log chance that each gives a dataset's true θ, among many from the region."""
@@ -90,9 +91,7 @@ class _Contest:
         if name == "snpe":
             fit = posterior_fit(context, self.fitted, self.batch)
         elif name == "snle":
-            fit = self.model.posterior(
-                region, pairs.without(observed, self.ignored), seed, deadline
-            )
+            fit = self.model.posterior(region, without(observed, self.ignored), seed, deadline)
         else:
 
             def mean(theta: Floats) -> Floats:
