@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity import archive
-from posterity.arrays import Floats, Seed, as_floats, as_parameters, failed_rows, generator
+from posterity.arrays import Floats, Seed, as_parameters, failed_rows, generator
 from posterity.errors import InputError
 from posterity.estimators.estimator import Estimator, Prepared
 from posterity.estimators.fitted import Fitted
-from posterity.estimators.inputs import as_pairs
+from posterity.estimators.inputs import as_pairs, as_simulations
 from posterity.priors import Prior
 
 
@@ -121,7 +121,7 @@ class Emulator:
         archive.save(path, "estimator", self)
 
     def _modelled(self, x: ArrayLike) -> Floats:
-        return _datasets(x, self.columns.shape, "x")[:, self.columns]
+        return as_simulations(x, self.columns.shape, "x")[:, self.columns]
 
     def _log_prob(self, values: Floats, real: Floats) -> Floats:
         if np.isnan(values).any():
@@ -130,20 +130,13 @@ class Emulator:
         return self.fitted.log_prob(values, real) + np.log(steps[steps > 0]).sum()
 
 
-def _datasets(x: ArrayLike, shape: tuple[int, ...], argument: str) -> Floats:
-    x = as_floats(x, argument)
-    if shape not in (x.shape, x.shape[1:]) and not (shape == (1,) and x.ndim < 2):
-        raise InputError(f"{argument} has shape {x.shape}, but one dataset has shape {shape}")
-    return x.reshape(-1, *shape)
-
-
 def _layout(x: Floats, observed: ArrayLike | None) -> tuple[np.ndarray, Floats]:
     if failed_rows(x).all():
         raise InputError("every simulation failed, so there is nothing to emulate")
     low, high = np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)
     columns = low < high
     if observed is not None:
-        columns &= ~np.isnan(_datasets(observed, x.shape[1:], "observed")).any(axis=0)
+        columns &= ~np.isnan(as_simulations(observed, x.shape[1:], "observed")).any(axis=0)
     if not columns.any():
         raise InputError("no column of x both varies and is observed")
     return columns, np.where(low == high, low, np.nan)

@@ -64,8 +64,8 @@ class Fitted:
         """(m, n, d) draws for m datasets, or (n, d) for one without a leading axis."""
         encoded, single = self.inputs.checked(x)
         n, rng = as_count(n, "n"), generator(seed, "estimator")
-        theta = self._draw(encoded, n, rng)
-        if self._leaks:
+        theta = self.draw(encoded, n, rng)
+        if self.leaks:
             for index in np.flatnonzero(~self.targets.supports(theta).all(axis=1)):
                 theta[index] = self._within_support(theta[index], encoded[[index]], rng)
         return theta[0] if single else theta
@@ -74,13 +74,13 @@ class Fitted:
         """ln q(θ | x) in the user's units; −∞ outside the prior's support."""
         if not self.network.density.has_log_prob:
             raise UnsupportedError(f"a {self.network.density.name} gives draws, but no density")
-        grid, encoded, shape = self._paired(theta, x)
+        grid, encoded, shape = self.paired(theta, x)
         inside = self.targets.supports(grid)
         if not inside.all():
             grid = np.where(inside[..., None], grid, self.targets.decode(np.zeros(grid.shape[-1])))
         scaled, log_jacobian = self.targets.encode_with_jacobian(grid)
-        values = self._ask(queries.log_prob, encoded, scaled) + log_jacobian
-        if self._leaks:
+        values = self.ask(queries.log_prob, encoded, scaled) + log_jacobian
+        if self.leaks:
             distinct, back = np.unique(encoded, axis=0, return_inverse=True)
             values -= np.log([self._supported_mass(one[None]) for one in distinct])[back, None]
         return np.where(inside, values, -np.inf).reshape(shape)
@@ -97,14 +97,14 @@ class Fitted:
     def to_normal(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """Φ⁻¹ of `cdf`, precise in both tails: a standard normal vector if θ follows q."""
         self._require_quantiles()
-        grid, encoded, shape = self._paired(theta, x)
-        return self._ask(queries.to_normal, encoded, self.targets.encode(grid)).reshape(*shape, -1)
+        grid, encoded, shape = self.paired(theta, x)
+        return self.ask(queries.to_normal, encoded, self.targets.encode(grid)).reshape(*shape, -1)
 
     def from_normal(self, scores: ArrayLike, x: ArrayLike) -> Floats:
         """The inverse of `to_normal`."""
         self._require_quantiles()
-        grid, encoded, shape = self._paired(scores, x, "scores")
-        scaled = self._ask(queries.from_normal, encoded, grid.astype(np.float32))
+        grid, encoded, shape = self.paired(scores, x, "scores")
+        scaled = self.ask(queries.from_normal, encoded, grid.astype(np.float32))
         return self.targets.decode(scaled).reshape(*shape, -1)
 
     def cdf(self, theta: ArrayLike, x: ArrayLike) -> Floats:
@@ -121,7 +121,7 @@ class Fitted:
     def features(self, x: ArrayLike) -> Floats:
         """The summaries that the mapping has learned, one row for each dataset."""
         encoded, single = self.inputs.checked(x)
-        found = self._ask(queries.features, encoded, np.zeros((len(encoded), 1, 1), np.float32))
+        found = self.ask(queries.features, encoded, np.zeros((len(encoded), 1, 1), np.float32))
         return found[0, 0] if single else found[:, 0]
 
     def accepts(self, x: ArrayLike) -> np.ndarray:
@@ -183,28 +183,19 @@ class Fitted:
         """This estimator with a network that `train` returned."""
         return dataclasses.replace(self, network=network, history=history)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    @cached_property
-    def _packed(self) -> Packed:
-        return Packed.of(self.network)
-
     @property
-    def _leaks(self) -> bool:
+    def leaks(self) -> bool:
+        """Whether `draw` can leave the prior's support, for want of an exact map to ℝᵈ."""
         return self.prior is not None and not self.prior.map_is_exact
 
-    def _require_quantiles(self) -> None:
-        if not self.network.density.has_cdf:
-            raise UnsupportedError(f"{self.network.density!r} does not offer {QUANTILES}")
-
-    def _ask(self, query: Callable[..., Any], x: np.ndarray, values: np.ndarray) -> Floats:
+    def ask(self, query: Callable[..., Any], x: np.ndarray, values: np.ndarray) -> Floats:
+        """For subclasses: one of `queries`, for m encoded datasets and (m, n, ·) values."""
         return over_grid(partial(query, self._packed), x, values, _BLOCK)
 
-    def _paired(
+    def paired(
         self, theta: ArrayLike, x: ArrayLike, argument: str = "theta"
     ) -> tuple[Floats, np.ndarray, tuple[int, ...]]:
-        """θ as (m, n, d), the encoded datasets, and the leading shape of the answer."""
+        """For subclasses: θ as (m, n, d), the encoded datasets, and the answer's leading shape."""
         theta, dim = as_floats(theta, argument), len(self.names)
         if dim == 1 and (theta.ndim == 0 or theta.shape[-1] != 1):
             theta = theta[..., None]
@@ -222,7 +213,8 @@ class Fitted:
             )
         return theta.reshape(len(encoded), -1, dim), encoded, theta.shape[:-1]
 
-    def _draw(self, x: np.ndarray, n: int, rng: np.random.Generator) -> Floats:
+    def draw(self, x: np.ndarray, n: int, rng: np.random.Generator) -> Floats:
+        """For subclasses: (m, n, d) draws for m encoded datasets, before any rejection."""
         density, size = self.network.density, max(1, _DRAWS_AT_ONCE // n)
         theta = np.empty((len(x), n, len(self.names)))
         for i in range(0, len(x), size):
@@ -233,14 +225,25 @@ class Fitted:
             )
             noise = rng.standard_normal(shape, dtype=np.float32)
             theta[i : i + size] = self.targets.decode(
-                self._ask(queries.sample, x[i : i + size], noise)[:, :n]
+                self.ask(queries.sample, x[i : i + size], noise)[:, :n]
             )
         return theta
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @cached_property
+    def _packed(self) -> Packed:
+        return Packed.of(self.network)
+
+    def _require_quantiles(self) -> None:
+        if not self.network.density.has_cdf:
+            raise UnsupportedError(f"{self.network.density!r} does not offer {QUANTILES}")
 
     def _within_support(self, theta: Floats, x: np.ndarray, rng: np.random.Generator) -> Floats:
         kept = theta[self.targets.supports(theta)]
         for _ in range(_REJECTION_ROUNDS):
-            more = self._draw(x, max(len(theta), _BLOCK), rng)[0]
+            more = self.draw(x, max(len(theta), _BLOCK), rng)[0]
             kept = np.concatenate([kept, more[self.targets.supports(more)]])
             if len(kept) >= len(theta):
                 return kept[: len(theta)]
@@ -250,7 +253,7 @@ class Fitted:
         )
 
     def _supported_mass(self, x: np.ndarray) -> float:
-        inside = self.targets.supports(self._draw(x, _MASS_DRAWS, generator(0, "mass")))
+        inside = self.targets.supports(self.draw(x, _MASS_DRAWS, generator(0, "mass")))
         return max(inside.mean(), 0.5 / _MASS_DRAWS)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posterity.archive import storable
 from posterity.arrays import Floats, as_floats
@@ -37,6 +38,14 @@ def as_pairs(theta: Any, x: Any, mapping: Mapping, dim: int | None) -> tuple[Flo
     if x.ndim == 0 or len(x) != len(theta) or x.size == 0:
         raise InputError(f"theta has {len(theta)} rows, but x has shape {x.shape}")
     return theta, x
+
+
+def as_simulations(x: ArrayLike, shape: tuple[int, ...], argument: str) -> Floats:
+    """One simulation of this shape, or several, as a batch."""
+    x = as_floats(x, argument)
+    if shape not in (x.shape, x.shape[1:]) and not (shape == (1,) and x.ndim < 2):
+        raise InputError(f"{argument} has shape {x.shape}, but one dataset has shape {shape}")
+    return x.reshape(-1, *shape)
 
 
 def _lengthened(x: Floats, length: int) -> Floats:
