@@ -14,6 +14,9 @@ _CHUNK_SECONDS = 0.25
 _LONGEST_CHUNK = 10.0
 _GROWTH = 4
 _MOST_VALUES = 2**20
+_FIRST_COMPILED_ROWS = 2048
+_FEWEST_COMPILED_ROWS = 256
+"""Compiled code solves rows side by side, and idles at the end of each chunk for its slowest."""
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Pace:
 
     row_values: int
     """How many numbers one row holds."""
+    compiled: bool = False
     largest: int = 0
     """The most rows that one chunk has had."""
     busy: float = 0.0
@@ -38,21 +42,26 @@ class Pace:
         self._rows = 0.8 * self._rows + len(outcome.values)
         self._seconds = 0.8 * self._seconds + outcome.seconds
 
-    def chunk_rows(self, left: int, share: int, lanes: int) -> int:
-        """Chunks shrink towards the end, so that workers finish together."""
-        most = min(_GROWTH * self.largest, _MOST_VALUES // self.row_values)
-        if self._rows:
-            # A long run takes longer chunks, and so writes fewer files.
-            seconds = min(max(_CHUNK_SECONDS, self.busy / lanes / 100), _LONGEST_CHUNK)
-            most = min(most, int(seconds / self.row_seconds))
-        least = int(_SHORTEST_CHUNK / self.row_seconds)
-        even = left if lanes == 1 else min(share, max(least, left // (2 * lanes)))
-        return max(1, min(most, even))
+    def chunk_rows(self, left: int, lanes: int) -> int:
+        """For the next round. It takes half of what is left, or all if that would be too little."""
+        fewest = _FEWEST_COMPILED_ROWS if self.compiled else 1
+        # A long run takes longer chunks, and so writes fewer files.
+        seconds = min(max(_CHUNK_SECONDS, self.busy / lanes / 100), _LONGEST_CHUNK)
+        most = max(min(_GROWTH * self.largest, seconds / self.row_seconds), fewest)
+        least = max(_SHORTEST_CHUNK / self.row_seconds, fewest)
+        if self.compiled and not self._rows:
+            most = least = _FIRST_COMPILED_ROWS
+        share = left / lanes
+        rounds = math.ceil(share / min(most, max(_MOST_VALUES // self.row_values, 1)))
+        return math.ceil(share / max(rounds, 2 if lanes > 1 and share > 2 * least else 1))
 
 
 @dataclass
 class Schedule:
-    """The rows of a request that are still to run. Workers on any thread take chunks from it."""
+    """The rows of a request that are still to run. Workers on any thread take chunks from it.
+
+    Chunks come in rounds of one for each worker, all of one size, so that they finish together.
+    """
 
     request: Chunk
     gaps: deque[tuple[int, int]]
@@ -63,6 +72,7 @@ class Schedule:
     """How many workers are taking chunks."""
     over: threading.Event = field(default_factory=threading.Event)
     """Set once no more chunks will be handed out."""
+    _round: list[int] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
@@ -82,8 +92,9 @@ class Schedule:
             if self.over.is_set():
                 return None
             start, end = self.gaps.popleft()
-            rows = self.pace.chunk_rows(self._left, -(-self.rows // self.lanes), self.lanes)
-            stop = min(self.request.grid.ceil(start + rows), end)
+            if not self._round:
+                self._round = [self.pace.chunk_rows(self._left, self.lanes)] * self.lanes
+            stop = min(self.request.grid.ceil(start + self._round.pop()), end)
             if stop < end:
                 self.gaps.appendleft((stop, end))
             self._left -= stop - start

@@ -22,7 +22,6 @@ from posterity.simulation.schedule import Pace, Schedule
 if TYPE_CHECKING:
     from posterity.simulation.store import Shelf
 
-_FIRST_COMPILED_ROWS = 512
 _ROWS_TO_CONVICT = 16
 _ESTIMATE_AFTER = 3.0
 
@@ -61,7 +60,7 @@ class Service:
 
     def __post_init__(self) -> None:
         row_values = math.prod(self.job.value_shape) + self.problem.prior.dim
-        self._pace = Pace(row_values, _FIRST_COMPILED_ROWS if self.job.compiled else 0)
+        self._pace = Pace(row_values, self.job.compiled)
 
     def answer(
         self,

@@ -23,7 +23,7 @@ from posterity.simulation.locking import locked
 from posterity.simulation.parquet import Segment
 from posterity.simulation.problem import Problem
 
-_UNSAVED_SECONDS = 0.1
+_UNSAVED_SECONDS, _MOST_UNSAVED_SECONDS = 0.1, 5.0
 _UNSAVED_BYTES = 2**24
 _ALWAYS_KEPT_BYTES = 2**28
 _WORTHWHILE_BYTES_A_SECOND = 2e7
@@ -46,7 +46,8 @@ class Store:
         self.verified: set[str] = set()
         """The functions that have been seen to give their stored values again."""
         self._shelves: dict[str, Shelf] = {}
-        self._kept_bytes, self._unsaved_bytes, self._unsaved_seconds = 0, 0, 0.0
+        self._kept_bytes, self._kept_seconds = 0, 0.0
+        self._unsaved_bytes, self._unsaved_seconds = 0, 0.0
         self.folder = self.root / "simulations" / parquet.short_hash(problem.fingerprint())
         with ExitStack() as stack:
             stack.enter_context(locked(self.root))
@@ -83,9 +84,12 @@ class Store:
             return
         shelf.unsaved.setdefault(segment.request, []).append(segment)
         self._kept_bytes += segment.bytes
+        self._kept_seconds += segment.outcome.seconds
         self._unsaved_bytes += segment.bytes
         self._unsaved_seconds += segment.outcome.seconds
-        if self._unsaved_seconds > _UNSAVED_SECONDS or self._unsaved_bytes > _UNSAVED_BYTES:
+        # Writing holds up the workers, so a long run does it less often.
+        patience = min(max(_UNSAVED_SECONDS, self._kept_seconds / 100), _MOST_UNSAVED_SECONDS)
+        if self._unsaved_seconds > patience or self._unsaved_bytes > _UNSAVED_BYTES:
             self.flush()
 
     def _refuse_other_problems(self) -> None:
