@@ -100,7 +100,7 @@ class QuantileModel(Fitted):
 
         It is the χ² CDF of θ's squared normal scores, each taken within its own mode.
         """
-        grid, encoded, shape = self._paired(theta, x)
+        grid, encoded, shape = self.paired(theta, x)
         return _levels(self.network, encoded, self.targets.encode(grid)).reshape(shape)
 
 

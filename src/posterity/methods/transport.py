@@ -89,31 +89,31 @@ class TransportModel(Fitted):
     def latents_of(self, rows: Rows, rng: np.random.Generator) -> Floats:
         """S for encoded pairs, in random order."""
         chosen = rng.permutation(len(rows["x"]))[:_MOST_LATENTS]
-        return self._ask(queries.to_normal, rows["x"][chosen], rows["theta"][chosen, None])[:, 0]
+        return self.ask(queries.to_normal, rows["x"][chosen], rows["theta"][chosen, None])[:, 0]
 
     def scores(self, theta: ArrayLike, x: ArrayLike, score: Any = "log", seed: Any = 0) -> Floats:
         if self.latents is not None and not isinstance(as_score(score), Log):
             raise UnsupportedError("a composite map has only the log score; use posterity.compare")
         return super().scores(theta, x, score, seed)
 
-    def _ask(self, query: Any, x: np.ndarray, values: np.ndarray) -> Floats:
-        answer = super()._ask(query, x, values)
+    def ask(self, query: Any, x: np.ndarray, values: np.ndarray) -> Floats:
+        answer = super().ask(query, x, values)
         if query is not queries.log_prob or self.latent_law is None:
             return answer
-        z = super()._ask(queries.to_normal, x, values).reshape(-1, values.shape[-1])
+        z = super().ask(queries.to_normal, x, values).reshape(-1, values.shape[-1])
         change = self.latent_law.log_prob(z) - normal_log_pdf(z).sum(axis=1)  # type: ignore[arg-type]
         return answer + change.reshape(answer.shape)
 
-    def _draw(self, x: np.ndarray, n: int, rng: np.random.Generator) -> Floats:
+    def draw(self, x: np.ndarray, n: int, rng: np.random.Generator) -> Floats:
         if self.latents is None or self.latent_law is None:
-            return super()._draw(x, n, rng)
+            return super().draw(x, n, rng)
         # Rejection asks again and again, and would meet the same pairs twice.
-        if n > len(self.latents) or self._leaks:
+        if n > len(self.latents) or self.leaks:
             z = self.latent_law.sample(len(x) * n, rng).reshape(len(x), n, -1)
         else:
             first = rng.integers(len(self.latents), size=(len(x), 1))
             z = self.latents[(first + np.arange(n)) % len(self.latents)]
-        return self.targets.decode(self._ask(queries.from_normal, x, z.astype(np.float32)))
+        return self.targets.decode(self.ask(queries.from_normal, x, z.astype(np.float32)))
 
 
 def _latent_law(latents: Floats, fresh: Floats, rng: np.random.Generator) -> StudentMixture:

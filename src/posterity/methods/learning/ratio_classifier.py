@@ -97,7 +97,7 @@ class RatioClassifier:
         outside = ((theta < low) | (theta > high)).any(axis=-1)
         whole = np.tile(self._filler, (*theta.shape[:-1], 1))
         whole[..., columns] = np.where(outside[..., None], self._filler[columns], theta)
-        grid, encoded, shape = self.fitted._paired(self.prior.to_scale(whole), x)
+        grid, encoded, shape = self.fitted.paired(self.prior.to_scale(whole), x)
         mask = np.isin(np.arange(self.prior.dim), columns).astype(np.float32)
         ask = partial(_log_ratios, self._packed, mask)
         grid, block = self.fitted.targets.encode(grid), 512

@@ -57,16 +57,16 @@ class FlexCodeModel(Fitted):
 
     def mean_log_prob(self, rows: Rows) -> float:
         """Of encoded pairs."""
-        return float(self._ask(queries.log_prob, rows["x"], rows["theta"][:, None]).mean())
+        return float(self.ask(queries.log_prob, rows["x"], rows["theta"][:, None]).mean())
 
     def scores(self, theta: ArrayLike, x: ArrayLike, score: Any = "log", seed: Seed = 0) -> Floats:
         if not isinstance(as_score(score), Log):
             raise UnsupportedError("flexcode has only the log score here; use posterity.compare")
         return super().scores(theta, x, score, seed)
 
-    def _ask(self, query: Any, x: np.ndarray, values: np.ndarray) -> Floats:
+    def ask(self, query: Any, x: np.ndarray, values: np.ndarray) -> Floats:
         if query is queries.features:
-            return super()._ask(query, x, values)
+            return super().ask(query, x, values)
         summaries, (m, n) = self.network.mapping.linear_features(x), values.shape[:2]
         down = max(1, _POINTS_AT_ONCE // max(n, self.links[0].series.cells // 16))
         answer = np.empty((m, n) if query is queries.log_prob else values.shape)

@@ -100,7 +100,7 @@ class JanaModel(Fitted):
     def summaries(self, x: ArrayLike) -> Floats:
         """h(x) for each dataset. Training pulls them towards a standard normal."""
         encoded, _ = self.inputs.checked(x)
-        return self._ask(summaries_of, encoded, np.zeros((len(encoded), 1, 1), np.float32))[:, 0]
+        return self.ask(summaries_of, encoded, np.zeros((len(encoded), 1, 1), np.float32))[:, 0]
 
     def misspecification(self, x: ArrayLike, seed: Seed = 0) -> Misspecification:
         """Test whether the simulator could have made one dataset, or a batch (Schmitt et al. 2023).
