@@ -22,6 +22,8 @@ class Context:
     """The `time.monotonic()` at which to wrap up with what there is."""
     missing: bool = False
     """Whether a trained model must also serve datasets in which any value may be missing."""
+    stated_budget: bool = True
+    """Whether the runner's limit is the user's own, and not `Method.default_simulations`."""
 
     @property
     def problem(self) -> Problem:
