@@ -21,7 +21,7 @@ from posterity.petab.noise import Noise
 from posterity.petab.problem import PetabProblem, Source
 from posterity.petab.simulator import Simulator, SolverOptions
 from posterity.petab.snapshot import digest_of, restore, take
-from posterity.petab.study import Part, Study, read_study
+from posterity.petab.study import Study, read_study
 
 DYNAMICS = ("deterministic", "stochastic")
 
@@ -82,13 +82,7 @@ def _problem(manifest: Manifest, options: SolverOptions) -> PetabProblem:
     noise = Noise([item.noise_model for item in study.measurements])
     rows = [part.rows for part in parts]
     simulator = Simulator(solvers, rows, noise, options)
-    source = Source(
-        snapshot,
-        study.parameters,
-        study.measurement_columns,
-        study.measurements,
-        _outside_the_dynamics(study, parts, solvers),
-    )
+    source = Source(snapshot, study.parameters, study.measurement_columns, study.measurements)
     return PetabProblem(source, simulator, np.array([item.value for item in study.measurements]))
 
 
@@ -128,16 +122,3 @@ def _built(study: Study, dynamics: str) -> list[Solver]:
 
         lint(study)
         return list(compiled)
-
-
-def _outside_the_dynamics(
-    study: Study, parts: list[Part], solvers: list[Solver]
-) -> tuple[str, ...]:
-    return tuple(
-        name
-        for name in study.parameters.prior.names
-        if not any(
-            part.aliases.get(name, name) in solver.dynamic_inputs
-            for part, solver in zip(parts, solvers, strict=True)
-        )
-    )

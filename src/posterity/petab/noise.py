@@ -18,6 +18,8 @@ class _Distribution(NamedTuple):
     penalty: Callable[[np.ndarray], np.ndarray]
     log_normaliser: float
     from_normal: Callable[[np.ndarray], np.ndarray]
+    squarable: Callable[[np.ndarray], np.ndarray]
+    """A smooth function of e, half of whose square is about the penalty."""
 
 
 def _half_square(e: np.ndarray) -> np.ndarray:
@@ -32,9 +34,13 @@ def _laplace_from_normal(u: np.ndarray) -> np.ndarray:
     return np.copysign(math.log(2) + log_ndtr(-np.abs(u)), u)
 
 
+def _soft_root(e: np.ndarray) -> np.ndarray:
+    return e / np.sqrt(np.hypot(1, e / 2))
+
+
 DISTRIBUTIONS = {
-    "normal": _Distribution(_half_square, 0.5 * math.log(2 * math.pi), np.asarray),
-    "laplace": _Distribution(_absolute, math.log(2), _laplace_from_normal),
+    "normal": _Distribution(_half_square, 0.5 * math.log(2 * math.pi), np.asarray, np.asarray),
+    "laplace": _Distribution(_absolute, math.log(2), _laplace_from_normal, _soft_root),
 }
 TRANSFORMATIONS = {"lin": None, "log": 1.0, "log10": math.log(10)}
 """For a logarithm, how many natural-log units make one of its own."""
@@ -91,6 +97,16 @@ class Noise:
             for rows, _, unit in self._groups:
                 e[:, rows] = _residuals(measured[rows], y[:, rows], sigma[:, rows], unit)
         return e
+
+    def least_squares(self, measured: np.ndarray, y: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+        """Residuals r and then ln σ, such that the log density is about −Σ(r²/2 + ln σ) + const."""
+        terms = np.zeros((len(y), 2, y.shape[1]))
+        with np.errstate(all="ignore"):
+            for rows, distribution, unit in self._groups:
+                e = _residuals(measured[rows], y[:, rows], sigma[:, rows], unit)
+                terms[:, 0, rows] = distribution.squarable(e)
+                terms[:, 1, rows] = np.log(sigma[:, rows])
+        return terms.reshape(len(y), -1)
 
     def log_density(self, measured: np.ndarray, y: np.ndarray, sigma: np.ndarray) -> np.ndarray:
         """The log density of the measurements on the linear scale; NaN where there is none."""

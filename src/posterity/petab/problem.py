@@ -1,6 +1,7 @@
 """A PEtab problem as a `Problem`."""
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,15 +15,19 @@ from scipy.special import ndtri
 
 from posterity.arrays import Floats, Seed, as_floats, as_parameters, generator
 from posterity.errors import InputError, UnsupportedError
+from posterity.kinetics.solver import MOST_STEPS
 from posterity.petab.measurements import Measurement, is_measurement_table, read_observation
 from posterity.petab.parameters import Parameters
 from posterity.petab.simulator import Simulator
 from posterity.petab.snapshot import Snapshot, digest_of
 from posterity.petab.tables import write_table
+from posterity.simulation.jobs import Job
 from posterity.simulation.problem import Layout, Problem
 
 TIGHTEST_RTOL, TIGHTEST_ATOL = 1e-12, 1e-16
 _TIGHTENING = 100
+_ROUGH_SHARE_OF_STEPS = 0.05
+_ROUGHEST_RTOL = 1e-4
 _DRAWS_FOR_WORK = 32
 
 
@@ -34,7 +39,6 @@ class Source:
     parameters: Parameters
     measurement_columns: Sequence[str]
     measurements: Sequence[Measurement]
-    noise_parameters: tuple[str, ...]
 
 
 class PetabProblem(Problem):
@@ -60,7 +64,6 @@ class PetabProblem(Problem):
         )
         self.source = source
         self.initial_prior = source.parameters.initial_prior
-        self.noise_parameters = source.noise_parameters
         settings = [item.setting for item in source.measurements]
         self.layout = Layout(
             observables=tuple(setting.observable for setting in settings),
@@ -118,6 +121,17 @@ class PetabProblem(Problem):
             return None
         tighter = dataclasses.replace(self.simulator, options=old._replace(rtol=rtol, atol=atol))
         return PetabProblem(self.source, tighter, self.observed)
+
+    def misfit_job(self) -> Job | None:
+        if not self.has_likelihood:
+            return None
+        old = self.simulator.options
+        rough = old._replace(
+            rtol=max(old.rtol, min(old.rtol * _TIGHTENING, _ROUGHEST_RTOL)),
+            max_steps=math.ceil(_ROUGH_SHARE_OF_STEPS * (old.max_steps or MOST_STEPS)),
+        )
+        misfit = partial(dataclasses.replace(self.simulator, options=rough).misfit, self.observed)
+        return Job(misfit, (1 + 2 * self.simulator.size,), True, True, is_simulator=False)
 
     def observing(self, observed: ArrayLike) -> "PetabProblem":
         """The same design with other measurements and their likelihood. NaN marks a gap."""

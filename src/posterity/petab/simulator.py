@@ -17,6 +17,8 @@ _READINGS_IN_A_SOLVE = 2**20
 _READINGS_IN_A_BLOCK = 2**14
 """Few, so that the noise model's temporary arrays stay in the processor's cache."""
 _MICROSECONDS_OF_NOISE = 0.005
+_HOPELESS = 1e100
+"""A misfit whose slopes could not be squared."""
 
 
 class SolverOptions(NamedTuple):
@@ -65,12 +67,20 @@ class Simulator:
 
     def log_likelihood(self, measured: Floats, theta: Floats) -> Floats:
         """The log density of the measurements that are not NaN. A failure is −∞."""
-        present = np.flatnonzero(~np.isnan(measured))
-        noise = self.noise if len(present) == self.size else self.noise.restricted(present)
-        total = np.empty(len(theta))
+        noise, total = self._noise_of(measured), np.empty(len(theta))
         for chunk, y, sigma, _ in self._solved(theta, None):
             total[chunk] = noise.log_density(measured, y, sigma)
         return np.where(np.isfinite(total), total, -np.inf)
+
+    def misfit(self, measured: Floats, theta: Floats) -> Floats:
+        """The log likelihood, and then its `Noise.least_squares`. A failure is −∞ and zeros."""
+        noise, terms = self._noise_of(measured), np.empty((len(theta), 1 + 2 * self.size))
+        for chunk, y, sigma, _ in self._solved(theta, None):
+            terms[chunk, 0] = noise.log_density(measured, y, sigma)
+            terms[chunk, 1:] = noise.least_squares(measured, y, sigma)
+        failed = ~(np.abs(terms[:, 0]) < _HOPELESS)
+        terms[failed], terms[failed, 0] = 0, -np.inf
+        return terms
 
     def failures(self, theta: Floats, rng: np.random.Generator) -> Counter[str]:
         """How many of the simulations fail, for each reason."""
@@ -88,6 +98,10 @@ class Simulator:
         _, rtol, atol, _ = self.options
         solving = sum(solver.cost(theta, rtol, atol) for solver in self.solvers)
         return solving + _MICROSECONDS_OF_NOISE * self.size
+
+    def _noise_of(self, measured: Floats) -> Noise:
+        present = np.flatnonzero(~np.isnan(measured))
+        return self.noise if len(present) == self.size else self.noise.restricted(present)
 
     def _seeds(self, n: int, rng: np.random.Generator) -> np.ndarray | None:
         if not self.stochastic:

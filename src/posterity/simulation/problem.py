@@ -66,8 +66,6 @@ class Problem:
     layout: Layout | None = None
     initial_prior: "Prior | None" = None
     """Where optimisers should start, if not from the prior. It never enters inference."""
-    noise_parameters: tuple[str, ...] = ()
-    """The parameters that change only how the hidden dynamics are observed."""
 
     def __init__(
         self,
@@ -195,6 +193,14 @@ class Problem:
         if self.likelihood is None:
             raise InputError("this problem has no likelihood")
         return Job(self.likelihood, (), self.batched, self.compiled, is_simulator=False)
+
+    def misfit_job(self) -> Job | None:
+        """If the likelihood is made of residuals, a quick, rough form of it to guide a search.
+
+        A row holds the log likelihood, the residuals r and as many log scales s, such that the
+        first is about −Σ(r²/2 + s) plus a constant. A failure is −∞ and then zeros.
+        """
+        return None
 
     def _evaluate(self, what: str, theta: ArrayLike, seed: Seed, workers: int | None) -> Floats:
         from posterity.simulation.runner import Runner

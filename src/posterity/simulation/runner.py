@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posterity.arrays import Floats, Seed, as_count, generator
+from posterity.arrays import Floats, Seed, as_count, as_seconds, generator
+from posterity.errors import InputError
 from posterity.simulation import shards
 from posterity.simulation.chunks import Chunk, Grid, Outcome
 from posterity.simulation.contents import digest
@@ -25,6 +26,15 @@ _PRIOR_BLOCK = 4096
 _UNLIMITED = 2**62
 _WORTH_STORING = 100
 """The nominal microseconds above which a compiled likelihood is stored."""
+
+
+def checked_problem(problem: Any) -> Problem:
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"problem must be a posterity.Problem, not {type(problem).__name__}; "
+            "posterity.load reads one from a file"
+        )
+    return problem
 
 
 class Runner:
@@ -61,7 +71,7 @@ class Runner:
         self.failures = FailureLog()
         """The simulations that failed, with their θ and reason."""
         self.likelihood_failures = FailureLog()
-        self._placement = Placement(self.workers, timeout, client, isolate)
+        self._placement = Placement(self.workers, as_seconds(timeout, "timeout"), client, isolate)
         self._stops_early = stops_early
         self._store = store
         self._shelf = f"{stream}-{'seed' if isinstance(seed, np.random.Generator) else seed}"
@@ -144,6 +154,10 @@ class Runner:
         values[np.isnan(values)] = -np.inf
         return values
 
+    def misfit(self, theta: Floats) -> Floats:
+        """The rows of `Problem.misfit_job`. They count as likelihoods, and are never stored."""
+        return self._misfits.answer(Chunk((0, 0), Grid(), 0, np.asarray(theta, np.float64)))
+
     def _propose(self, service: Service, theta: Floats) -> Floats:
         self._check_budget(len(theta))
         self._calls += 1
@@ -213,6 +227,12 @@ class Runner:
     @functools.cached_property
     def _likelihoods(self) -> Service:
         return self._service(self.problem.likelihood_job(), self.likelihood_failures)
+
+    @functools.cached_property
+    def _misfits(self) -> Service:
+        job = self.problem.misfit_job()
+        assert job is not None
+        return self._service(job, self.likelihood_failures)
 
     def _service(self, job: Job, failures: FailureLog) -> Service:
         return Service(job, self._placement, self.problem, failures, self._stops_early)
