@@ -38,12 +38,26 @@ def as_count(value: Any, argument: str, minimum: int = 1) -> int:
     return int(value)
 
 
+def as_seconds(value: Any, argument: str) -> float | None:
+    """A positive length of time, or None for no limit."""
+    if value is not None and not (isinstance(value, int | float) and 0 < value < np.inf):
+        raise InputError(f"{argument} must be a positive number of seconds, not {value!r}")
+    return value
+
+
 def generator(seed: Seed, *labels: str | int) -> np.random.Generator:
     """The random stream of a seed. Other labels give an independent one; a generator is kept."""
     if isinstance(seed, np.random.Generator):
         return seed
     key = [zlib.crc32(label.encode()) if isinstance(label, str) else label for label in labels]
     return np.random.default_rng(np.random.SeedSequence(as_count(seed, "seed", 0), spawn_key=key))
+
+
+def same_data(a: Floats | None, b: Floats | None) -> bool:
+    """Whether two datasets are known, and equal up to rounding."""
+    if a is None or b is None:
+        return False
+    return a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-9, atol=0, equal_nan=True)
 
 
 def failed_rows(x: NDArray[Any]) -> NDArray[np.bool_]:

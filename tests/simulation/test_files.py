@@ -32,6 +32,10 @@ def observations(tmp_path, text, problem=NAMED, name="data.csv"):
         "# y,z\n1.5e0,-2.0\n",
         "y,z,\n1.5,-2,\n",
         "dataset,y,z\ndata,1.5,-2\n",
+        "y;z\n1,5;-2\n",
+        "y;z\n1.5;-2\n",
+        ",y,z\n,1.5,-2\n",
+        "count\n1.5\n-2\n",
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, text):
@@ -53,6 +57,18 @@ def test_replicates_are_grouped_by_their_label(tmp_path):
     assert found == {"p": [[1, 2], [5, 6]], "q": [[3, 4]]}
 
 
+def test_the_replicates_of_several_subjects_are_not_pooled_unasked(tmp_path):
+    problem = toy(observed=np.zeros((3, 2)), replicates=True)
+    with pytest.raises(po.InputError, match="the column 'id' groups the rows"):
+        observations(tmp_path, "id,y,z\np,1,2\nq,3,4\np,5,6\n", problem)
+
+
+def test_a_table_in_the_shape_of_the_data_is_one_dataset(tmp_path):
+    found = observations(tmp_path, "hare,lynx\n1,2\n3,4\n5,6\n", toy(observed=np.zeros((3, 2))))
+    assert found == {"data": [[1, 2], [3, 4], [5, 6]]}
+    assert list(observations(tmp_path, "z\n1\n2\n")) == ["data-1", "data-2"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -61,12 +77,14 @@ def test_replicates_are_grouped_by_their_label(tmp_path):
         ("y,z\n1\n", "line 2: 1 cells"),
         ("y,z\n1,2,3\n", "line 2: 3 cells"),
         ('y,z\n1,"2,5"\n', "line 2, column z: '2,5' is not a number; use a decimal point"),
-        ("y;z\n1;2\n", "semicolons where commas or tabs must be"),
+        ("y|z\n1|2\n", "bars where commas or tabs must be"),
+        ("y;z\n1.234;2\n", "line 2: among semicolons, the point in 1.234 may mark thousands"),
+        ("school,y,z\nSt Anne,1,2\n", "call the column 'dataset'"),
         ("1,oops\n3,4\n", "line 1, column 2: 'oops' is not a number"),
         ("y,w\n1,2\n", "'w' is not among the data"),
         ("y,y\n1,2\n", "2 columns are named 'y'"),
         ("0,1\n5,6\n", "may be a header or data"),
-        ("1,2,3\n", r"each row must be \(2,\)"),
+        ("1,2,3\n", r"1 rows of 3 numbers, but a dataset has shape \(2,\)"),
         ("y,z\n1,inf\n", "row 1 has an infinite value"),
         ("id,y,z\np,1,2\np,3,4\n", "rows 1 and 2 are both 'p'"),
         ("y,z\n1,2\n".encode("utf-16"), "not UTF-8"),

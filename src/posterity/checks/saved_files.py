@@ -1,15 +1,15 @@
 """Another tool's draws, and held-out pairs, from NumPy archives or tables."""
 
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from posterity.arrays import Floats, as_floats
+from posterity.arrays import Floats
 from posterity.checks.evidence import listed
 from posterity.errors import InputError
+from posterity.simulation.files import read_arrays
 from posterity.simulation.tables import read_table
 
 SUFFIXES = (".npz", ".tsv", ".csv", ".tab", ".txt", ".parquet", ".pq")
@@ -29,7 +29,7 @@ class Cases:
 def read_pairs(path: Path, names: Sequence[str] | None) -> Cases:
     """An archive with `theta` and `x`, or a table in which all columns but `names` are data."""
     if _is_archive(path):
-        found = _arrays(path, "theta", "x")
+        found = read_arrays(path, "theta", "x")
         return Cases(found["theta"], found["x"], found.get("names", names))
     if names is None:
         raise InputError(f"{path}: without parameter names, pairs must be an .npz of theta and x")
@@ -52,7 +52,7 @@ def read_draws(path: Path, pairs: Path | None) -> Cases:
     The cases are in the file `pairs`, or else in the archive itself.
     """
     if _is_archive(path):
-        found = _arrays(path, "draws")
+        found = read_arrays(path, "draws")
         cases = read_pairs(pairs or path, found.get("names"))
         return Cases(cases.theta, cases.x, cases.names, draws=found["draws"])
     if pairs is None:
@@ -77,14 +77,3 @@ def read_draws(path: Path, pairs: Path | None) -> Cases:
 
 def _is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
-
-
-def _arrays(path: Path, *wanted: str) -> dict:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            if absent := [name for name in wanted if name not in archive]:
-                raise InputError(f"it has no array named {absent[0]}, only {listed(archive.files)}")
-            found: dict = {name: as_floats(archive[name], name) for name in wanted}
-            return found | ({"names": archive["names"].tolist()} if "names" in archive else {})
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path}: {error}") from None

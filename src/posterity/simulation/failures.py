@@ -22,6 +22,7 @@ _FIRST_SLOW_CALLS = 20
 _SLOW_SECONDS = 10.0
 _FIRST_NANS = 1000
 _DIAGNOSED = 20
+_MISREAD_THETA = ("raised IndexError: only integers", "raised AttributeError: 'numpy.ndarray'")
 
 
 def timed_out(timeout: float | None) -> str:
@@ -84,9 +85,11 @@ class FailureLog:
         reason = self.reasons.most_common(1)[0][0]
         example = next((each for each in self.records if each.reason == reason), self.records[0])
         values = ", ".join(map("{}={:.6g}".format, problem.prior.names, example.theta))
+        is_misread = self.failed == self.calls and reason.startswith(_MISREAD_THETA)
+        hint = "θ is a plain array, with the parameters in the prior's order.\n" * is_misread
         return (
             f"{name} failed for {self.failed:,} of {self.calls:,} θ; at {values} it "
-            f"{example.reason}{self.diagnosis(problem)}\n{self.traceback}"
+            f"{example.reason}{self.diagnosis(problem)}\n{hint}{self.traceback}"
         ).strip()
 
     def diagnosis(self, problem: "Problem") -> str:

@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,16 +24,21 @@ _FALSE_ALARMS = 1e-6
 def read_observations(
     path: Path, shape: tuple[int, ...], names: Sequence[str] | None, replicates: bool
 ) -> dict[str, Floats]:
-    """Each row is a dataset. With `replicates`, the rows of one `dataset` are one."""
+    """Each row is a dataset, unless the file has the shape of one.
+
+    With `replicates`, the rows of one `dataset` are one.
+    """
     labels = None
     if path.suffix.lower() in (".npy", ".npz"):
-        (array,) = _arrays(path, "x")
+        array = read_arrays(path, "x")["x"]
         rows = _shaped(path, array[None] if array.shape == shape else array, shape)
     else:
         table = read_table(path, names or ())
-        rows = _shaped(path, _data_columns(table, names), shape)
-        # Among replicates, a row number or a subject's id does not start a new dataset.
-        labels = None if replicates and table.label_column.lower() != "dataset" else table.labels
+        if not replicates and _is_one_dataset(table, shape, names):
+            rows = table.values.reshape(1, *shape)
+        else:
+            rows = _dataset_rows(path, _data_columns(table, names), shape)
+            labels = _replicate_labels(table) if replicates else table.labels
     if np.isinf(rows).any():
         raise InputError(
             f"{path}: row {np.argwhere(np.isinf(rows))[0, 0] + 1} has an infinite value"
@@ -50,10 +56,41 @@ def read_observations(
     return {label: rows[at if replicates else at[0]] for label, at in groups.items()}
 
 
+def _is_one_dataset(table: Table, shape: tuple[int, ...], names: Sequence[str] | None) -> bool:
+    """Whether it holds one series down a column, or several side by side."""
+    is_by_name = not {*(names or ())}.isdisjoint([*(table.names or ()), *(table.labels or ())])
+    is_plain = not (table.label_column or is_by_name)
+    return is_plain and table.values.shape in (shape, (*shape, 1))
+
+
+def _dataset_rows(path: Path, values: Floats, shape: tuple[int, ...]) -> Floats:
+    if values.shape[1] != math.prod(shape):
+        raise InputError(
+            f"{path}: it has {len(values):,} rows of {values.shape[1]:,} numbers, but a dataset "
+            f"has shape {shape}. Give a row of {math.prod(shape):,} for each dataset, or one "
+            "dataset in that shape, without columns such as the time"
+        )
+    return values.reshape(len(values), *shape)
+
+
+def _replicate_labels(table: Table) -> list[str] | None:
+    """Among replicates, an id that differs in every row only numbers them."""
+    if table.labels is None or table.label_column.lower() == "dataset":
+        return table.labels
+    if 1 < len(set(table.labels)) < len(table.labels):
+        raise InputError(
+            f"{table.path}: the column {table.label_column!r} groups the rows. Call it 'dataset' "
+            "for a posterior of each group, or remove it for one posterior of all"
+        )
+    return None
+
+
 def read_simulations(path: Path, problem: Problem) -> tuple[Floats, Floats]:
     """Pairs (θ, x) as methods see them. θ must have been drawn from the problem's prior."""
-    is_npz = path.suffix.lower() == ".npz"
-    theta, data = _arrays(path, "theta", "x") if is_npz else _pair_columns(path, problem)
+    if path.suffix.lower() == ".npz":
+        theta, data = map(read_arrays(path, "theta", "x").__getitem__, ("theta", "x"))
+    else:
+        theta, data = _pair_columns(path, problem)
     theta = _shaped(path, theta, (problem.prior.dim,), "theta")
     if len(theta) != len(np.atleast_1d(data)):
         raise InputError(f"{path}: theta has {len(theta):,} rows, and x has shape {data.shape}")
@@ -71,19 +108,21 @@ def read_simulations(path: Path, problem: Problem) -> tuple[Floats, Floats]:
     return theta, x
 
 
-def _arrays(path: Path, *names: str) -> list[Floats]:
+def read_arrays(path: Path, *names: str) -> dict[str, Any]:
+    """These arrays of an .npz file, and its list `names` if it has one. An .npy file holds x."""
     try:
         if path.suffix.lower() == ".npy":
             mapped = np.load(path, mmap_mode="r")
             refuse_too_many(path, mapped.size)
-            return [np.array(as_data(mapped, str(path)))]
+            return {"x": np.array(as_data(mapped, str(path)))}
         with zipfile.ZipFile(path) as listing:
             refuse_too_many(path, sum(entry.file_size for entry in listing.infolist()) // 8)
         with np.load(path) as file:
             if not set(names) <= set(file):
                 found = ", ".join(file) or "none"
                 raise InputError(f"{path}: needs the arrays {', '.join(names)}, and has {found}")
-            return [as_data(file[name], f"{path}: {name}") for name in names]
+            arrays = {name: as_data(file[name], f"{path}: {name}") for name in names}
+            return arrays | ({"names": file["names"].tolist()} if "names" in file else {})
     except InputError:
         raise
     except OSError as error:

@@ -22,6 +22,6 @@ def without(x: Floats, hidden: np.ndarray) -> Floats:
     return np.where(hidden, np.nan, x) if hidden.any() else x
 
 
-def as_observed(x: Floats, observed: Floats) -> Floats:
+def as_observed(x: Floats, observed: Floats | None) -> Floats:
     """Datasets without their `hidden_values`."""
     return without(x, hidden_values(x, observed))

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -19,7 +20,9 @@ MAX_VALUES = 2**28
 LABEL_COLUMNS = ("dataset", "id", "name", "")
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
-_OTHER_SEPARATORS = {";": "semicolons", "|": "bars", " ": "spaces"}
+_OTHER_SEPARATORS = {"|": "bars", " ": "spaces"}
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -123,22 +126,38 @@ def _read_text(path: Path, expected: Collection[str]) -> Table:
         refuse_too_many(path, len(values))
     table = np.frombuffer(values).reshape(-1, len(header))
     names = [name for at, name in enumerate(header) if at not in label_at]
-    return Table(path, np.delete(table, label_at, axis=1), names, labels or None, chosen)
+    return Table(
+        path, np.delete(table, label_at, axis=1), names, labels if any(labels) else None, chosen
+    )
 
 
 def _filled_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         try:
-            separator = "\t" if "\t" in next((each for each in file if each.strip()), "") else ","
+            first = next((each for each in file if each.strip()), "")
+            separator = next((mark for mark in "\t;" if mark in re.sub('".*?"', "", first)), ",")
             file.seek(0)
             reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
             for cells in reader:
-                if any(stripped := [cell.strip() for cell in cells]):
-                    yield reader.line_num, stripped
+                cells = [cell.strip() for cell in cells]
+                if separator == ";":
+                    cells = [_with_decimal_point(path, reader.line_num, cell) for cell in cells]
+                if any(cells):
+                    yield reader.line_num, cells
         except UnicodeDecodeError:
             raise InputError(f"{path}: not UTF-8 text; save it as CSV in UTF-8") from None
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}") from None
+
+
+def _with_decimal_point(path: Path, line: int, cell: str) -> str:
+    """Where spreadsheets separate by semicolons, they write one and a half as 1,5."""
+    if _GROUPED.fullmatch(cell):
+        raise InputError(
+            f"{path}, line {line}: among semicolons, the point in {cell} may mark thousands; "
+            "use decimal commas, or save the file with commas or tabs between the cells"
+        )
+    return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
 
 
 def _is_header(path: Path, cells: list[str], expected: Collection[str]) -> bool:
@@ -187,6 +206,8 @@ def _numbers(
     if None in numbers:
         at = numbers.index(None)
         hint = "; use a decimal point and no thousands separator" if "," in cells[at] else ""
+        if header is not None and cells[at][:1].isalpha():
+            hint = "; call the column 'dataset' if it names the rows, and remove other text"
         column = at + 1 if header is None else header[at]
         raise InputError(
             f"{path}, line {line}, column {column}: {cells[at][:60]!r} is not a number{hint}"
