@@ -198,7 +198,10 @@ class _Reader:
             case {"library": library, "name": name} if library in _LIBRARIES:
                 return vars(importlib.import_module(library))[name]
             case {"own": label} if label not in self.own:
-                raise InputError(f"it uses your own {label}; pass that again in parts=[...]")
+                raise InputError(
+                    f"it uses your own {label}; pass that again in parts=[...], or on the command "
+                    "line name the problem that has it"
+                )
         return self.own[node["own"]]
 
     def _record(self, cls: type, stored: dict[str, Any]) -> Any:

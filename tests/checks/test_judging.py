@@ -134,8 +134,8 @@ def test_typicality_sees_data_off_the_simulated_curve():
         return np.hstack([np.cos(theta), np.sin(theta)]) + rng.normal(0, 0.02, (len(theta), 2))
 
     problem = po.Problem(po.Prior({"a": po.priors.Uniform(0, 6.28)}), circle, [0, 1], batched=True)
-    validation = po.checks.validate(None, Runner(problem, limit=1000, workers=1), findings=AGREED)
-    on, off = validation.judge([[0.6, 0.8], [0, 0]])
+    validation = po.checks.validate(None, Runner(problem, limit=1000, workers=1))
+    on, off = validation.judge([[0.6, 0.8], [0, 0]], [AGREED] * 2)
     assert (on.status, off.status) == ("passed", "failed")
 
 
@@ -241,15 +241,67 @@ def test_a_validation_judges_new_datasets_after_being_saved(tmp_path):
     runner = Runner(gaussian_problem(), limit=1000, workers=1)
     archive.save(tmp_path / "v", "estimator", po.checks.validate(EXACT, runner, gaps=True))
     validation = archive.load(tmp_path / "v", "estimator")
-    assert validation.verdict.status == "passed"
-    verdicts = validation.judge([[0, 1], [np.nan, 1], [0, 60]])
+    verdicts = validation.judge([[0, 1], [np.nan, 1], [0, 60]], [()] * 3, EXACT)
     assert [each.status for each in verdicts] == ["passed", "passed", "failed"]
     assert "missing-values" in statuses(verdicts[1])
 
 
+class WrongForOneGap(GaussianPosterior):
+    """Right, unless the first value or the last replicates are missing while nothing else is."""
+
+    def moments(self, x):
+        mean, sd = super().moments(x)
+        lacking = np.isnan(x).reshape(len(x), -1)
+        pattern = np.arange(8) == 0 if np.ndim(x) == 2 else np.arange(8) >= 2
+        return mean + 1.5 * sd * (lacking == pattern).all(axis=1, keepdims=True), sd
+
+
+@pytest.mark.parametrize(
+    ("observed", "served", "missed"),
+    [
+        (np.zeros(8), [0, np.nan, *[0] * 6], [np.nan, *[0] * 7]),
+        (np.zeros((8, 1)), [[-1], [0], [1]], [[-0.5], [0.5]]),
+    ],
+)
+def test_a_new_dataset_is_judged_by_cases_with_its_own_gaps(observed, served, missed):
+    problem, wrong = gaussian_problem(observed, replicates=observed.ndim > 1), WrongForOneGap()
+    validation = po.checks.validate(wrong, Runner(problem, limit=8000, workers=1), gaps=True)
+    assert validation.judge([served], [()], wrong)[0].status == "passed"
+    (verdict,) = validation.judge([missed], [()], wrong)
+    assert statuses(verdict)["local-calibration"] == "failed"
+
+
+def test_a_posterior_is_not_checked_against_other_data():
+    draws = Pool(EXACT.sample([[0.5, -1.0]], 4000)[0])
+    posterior = po.Posterior(
+        draws, ("a", "b"), observed=np.array([0.5, -1.0]), verdict=po.Verdict(AGREED)
+    )
+    assert po.check(posterior, gaussian_problem(), workers=1).status == "passed"
+    with pytest.raises(po.InputError, match="other observed data"):
+        po.check(posterior, gaussian_problem([1.5, -1.0]), workers=1)
+
+
+def test_sorted_replicates_fit_as_well_as_shuffled_ones():
+    observed = np.sort(np.random.default_rng(0).normal(0, 1, (3000, 1)), axis=0)
+    draws = Pool(EXACT.sample(observed[None], 4000)[0])
+    problem = gaussian_problem(observed, replicates=True)
+    verdict = judged(problem, distribution=draws, findings=AGREED)
+    assert verdict.status == "passed"
+    assert finding(verdict, "predictive").values["residual_ratio"] < 1.1
+
+
+@pytest.mark.parametrize(("exact", "status"), [(False, "doubtful"), (True, "note")])
+def test_replicates_that_lie_to_one_side_are_a_misfit(exact, status):
+    observed = np.random.default_rng(0).normal(0, 1, (300, 1))
+    draws = Pool(EXACT.sample(observed[None] + 1, 4000)[0])
+    problem = gaussian_problem(observed, replicates=True)
+    verdict = judged(problem, distribution=draws, findings=AGREED, exact=exact)
+    assert statuses(verdict)["predictive-pattern"] == status
+
+
 def test_a_validation_without_evidence_passes_nothing():
     validation = po.checks.validate(None, Runner(gaussian_problem(), limit=300, workers=1))
-    assert validation.judge([[0, 0]])[0].status == "doubtful"
+    assert validation.judge([[0, 0]], [()])[0].status == "doubtful"
     assert validation.judge([[0, 0]], [AGREED])[0].status == "passed"
 
 

@@ -7,6 +7,7 @@ import xarray as xr
 from matplotlib.image import imread
 from petab_files import DEMO, write_problem
 
+import posterity as po
 from posterity.cli import main
 
 SCRIPT = """
@@ -58,7 +59,20 @@ def test_the_files_agree_with_each_other_and_the_closed_form(infer, tmp_path):
     assert (record["format"], record["method"], record["seed"]) == (1, "exact", 3)
     assert record["verdict"]["status"] == "passed"
     assert record["log_evidence"] == pytest.approx(-1.5155, abs=0.01)
-    assert (out / "report.html").stat().st_size
+    assert "--method auto --seed 3 --out out" in (out / "report.html").read_text()
+
+    loaded = po.load_posterior(out, problem=po.load("model.py"))
+    np.testing.assert_allclose(loaded.sample(4000, seed=3), draws)
+    assert (loaded.verdict.status, loaded.predictive(1).shape) == ("passed", (1, 1))
+    assert main(["check", "out", "model.py", "--workers", "1"]) == 0
+
+
+def test_a_files_only_problem_needs_no_name(tmp_path):
+    (tmp_path / "flu.py").write_text(SCRIPT.replace("problem =", "flu ="))
+    with pytest.raises(po.InputError, match=r"try .*flu\.py:flu or .*flu\.py:misshapen"):
+        po.load(tmp_path / "flu.py")
+    (tmp_path / "flu.py").write_text(SCRIPT.replace("problem =", "flu =") + "del misshapen")
+    assert po.load(tmp_path / "flu.py").has_likelihood
 
 
 def test_a_run_that_does_not_pass_is_written_and_exits_with_3(infer, tmp_path):
@@ -74,6 +88,8 @@ def test_a_run_that_does_not_pass_is_written_and_exits_with_3(infer, tmp_path):
         ("gone.yaml", [], "gone.yaml"),
         ("gone.py:problem", [], "gone.py: no such file"),
         ("model.py:absent", [], "try model.py:problem"),
+        ("model.py:likelihood", [], "try model.py:problem"),
+        ("cases.csv", [], "a problem is a PEtab YAML file, or file.py:name"),
         ("model.py:broken", [], "model.py, line 14: ZeroDivisionError"),
         ("model.py:misshapen", ["--workers", "1"], "(3,)"),
         ("model.py:problem", ["--method", "snpee"], "did you mean 'snpe'"),

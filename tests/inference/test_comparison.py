@@ -130,14 +130,14 @@ def test_bad_options_are_refused_before_any_simulation(options, message):
     assert not calls
 
 
-def test_the_command_writes_a_table_and_a_plot(tmp_path, capsys):
+def test_the_command_writes_a_table_and_a_plot(tmp_path, capsys, caplog):
     (tmp_path / "model.py").write_text(SCRIPT)
     command = ["compare", f"{tmp_path}/model.py", "--out", str(tmp_path / "out"), "--workers", "1"]
     command += ["--density", "gaussian", "--mapping", "linear", "--score", "log,velocity"]
     command += ["--method", "abc-rejection", "--simulations", "3000", "--judge-by", "log"]
     assert main([*command, "--json"]) == 0
     printed = capsys.readouterr()
-    assert "Left out: the velocity score" in printed.err
+    assert "Left out: the velocity score" in caplog.text
     best, other = json.loads(printed.out)["candidates"]
     assert (best["candidate"], other["log"]) == ("gaussian/linear/log", None)
     assert best["log"] == pytest.approx(1.4189 + np.log(SD), abs=0.07)

@@ -7,6 +7,7 @@ from toy_problems import Counting, noisy, toy
 
 import posterity as po
 from posterity.inference import infer
+from posterity.inference.setup import Options, choose_method
 from posterity.simulation import Store
 
 QUICK = {"method": "abc-rejection", "simulations": 2000, "check_simulations": 0, "workers": 1}
@@ -41,6 +42,20 @@ def test_a_run_that_ends_while_writing_its_results_resumes(tmp_path, monkeypatch
         patch.setattr(infer, "write_results", write_one_file)
         po.infer(toy(), out=tmp_path, **QUICK)
     assert po.infer(toy(), out=tmp_path, **QUICK).run["counts"]["reused_simulations"] == 2000
+
+
+def test_a_report_that_fails_loses_no_draws(tmp_path):
+    method, options = choose_method("abc-rejection"), Options(2000, 0, workers=1)
+    with pytest.raises(ZeroDivisionError):
+        infer.run_in_folder(tmp_path, toy(), method, options, False, lambda posterior: 1 / 0)
+    assert len(pd.read_csv(tmp_path / "draws.tsv", sep="\t")) == 4000
+    assert po.load_posterior(tmp_path).method == "abc-rejection"
+    assert not (tmp_path / "run.json").exists()
+
+
+def test_theta_taken_for_a_dict_is_explained():
+    with pytest.raises(po.InputError, match="θ is a plain array"):
+        po.infer(toy(lambda theta, rng: theta["a"]), **QUICK)
 
 
 def test_a_folder_in_use_is_refused(tmp_path):

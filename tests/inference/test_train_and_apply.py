@@ -17,6 +17,7 @@ from posterity.archive import storable
 from posterity.cli import main
 from posterity.estimators import Training
 from posterity.methods import Amortised
+from posterity.results import Conditioned, Fit
 
 
 @storable("test.line")
@@ -142,6 +143,31 @@ def test_simulations_from_a_file_need_no_simulator(tmp_path):
         po.infer(problem, simulations=6000, **options)
     with pytest.raises(po.InputError, match="'exact' has no use for them"):
         po.infer(problem, **options | {"method": "exact"})
+
+
+def test_a_file_of_single_replicates_is_no_test_of_a_set(tmp_path):
+    @dataclass(frozen=True)
+    class FirstRow(LeastSquares):
+        def condition(self, model, x, seed):
+            return Fit(Conditioned(model, x[0]))
+
+    theta = gaussian().prior.sample(1000)
+    np.savez(tmp_path / "s.npz", theta=theta, x=gaussian().simulate(theta, workers=1))
+    problem = po.Problem(gaussian().prior, None, [2.0, 1.0, 0.0], replicates=True)
+    posterior = po.infer(problem, FirstRow(), simulations_from=tmp_path / "s.npz")
+    assert posterior.verdict.status == "doubtful"
+
+
+def test_check_takes_an_estimators_summary_from_the_problem(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "model.py").write_text(
+        "from known_problems import gaussian\n"
+        "def same(data): return data\n"
+        "problem = gaussian(summary=same)"
+    )
+    po.train(po.load("model.py"), LeastSquares(), workers=1, out="file")
+    assert main(["check", "file", "model.py", "--workers=1"]) == 0
 
 
 def test_apply_judges_each_row_and_one_bad_row_holds_up_no_other(line, tmp_path, capsys):

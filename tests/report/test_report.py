@@ -26,7 +26,7 @@ def checked(problem, conditional=None):
     conditional = conditional or GaussianPosterior()
     verdict = po.check(conditional, problem, simulations=400, workers=1)
     distribution = Conditioned(conditional, problem.x_observed)
-    prior, run = problem.prior, {"seed": 7}
+    prior, run = problem.prior, {"seed": 7, "options": {"method": "auto"}}
     return po.Posterior(distribution, prior.names, prior, problem.observed, verdict, "npe", run=run)
 
 
@@ -57,7 +57,7 @@ def test_the_verdict_comes_first_and_the_way_to_repeat_last(page):
         "Calibration",
         "Repeat this run",
     ]
-    assert "seed=7" in text
+    assert "method=&#39;auto&#39;, seed=7" in text
 
 
 def test_names_stay_text(page):

@@ -55,9 +55,10 @@ def calibration_finding(
     if len(ranks) < FEWEST_CASES:
         message = f"The {len(ranks)} test cases show no miscalibration, but are too few to tell."
         return Finding(check, "note", message, values=values)
+    shares = dict.fromkeys(f"{values[end]:.0%}" for end in ("least_coverage", "most_coverage"))
     message = (
         f"The {subject} is calibrated over {len(ranks):,} test cases: 90% intervals hold the truth "
-        f"{values['least_coverage']:.0%} to {values['most_coverage']:.0%} of the time."
+        f"{' to '.join(shares)} of the time."
     )
     return Finding(check, "passed", message, values=values)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats, Seed, as_count, as_floats, generator
+from posterity.arrays import Floats, Seed, as_count, as_floats, generator, same_data
 from posterity.checks.budget import default_check_simulations
 from posterity.checks.cases import answerable, case_findings
 from posterity.checks.judging import JUDGED, judge
@@ -16,6 +16,7 @@ from posterity.checks.subjects import Saved, as_conditional, as_names, as_pairs
 from posterity.errors import InputError
 from posterity.results import Conditioned, Finding, Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner
+from posterity.simulation.runner import checked_problem
 
 FEWEST_DRAWS = 19
 _NO_OBSERVATION = Finding(
@@ -56,8 +57,7 @@ def check(
         if (simulations, workers, timeout) != (None, None, None):
             raise InputError("simulations, workers and timeout need a problem; pairs use none")
         return _check_pairs(posterior, pairs, draws, names, generator(seed, "checks"))
-    if not isinstance(problem, Problem):
-        raise InputError(f"problem must be a posterity.Problem, not {type(problem).__name__}")
+    problem = checked_problem(problem)
     if names is not None:
         raise InputError("names are for pairs; a problem's prior brings its own")
     limit = default_check_simulations(problem) if simulations is None else simulations
@@ -87,6 +87,10 @@ def _as_fit(posterior: Any, problem: Problem) -> Fit:
     if not isinstance(posterior, Posterior):
         conditional = as_conditional(conditional)
         return Fit(Conditioned(conditional, problem.x_observed), conditional=conditional)
+    if posterior.observed is not None and not any(
+        same_data(posterior.observed, data) for data in (problem.observed, problem.x_observed)
+    ):
+        raise InputError("the posterior is for other observed data than the problem's")
     distribution, earlier = posterior.distribution, posterior.verdict.findings
     # A sequential fit holds only within its region, which is gone: its calibration is kept.
     is_local = any(finding.check == "truncation" for finding in earlier)

@@ -11,7 +11,7 @@ from posterity.checks.features import as_rows
 from posterity.checks.importance import Weighted, importance_finding, overruled
 from posterity.checks.neighbours import FEWEST_SIMULATIONS, Typicality
 from posterity.checks.parameters import parameter_notes
-from posterity.checks.predictive import REPEATS, predictive_findings, value_names
+from posterity.checks.predictive import REPEATS, predictive_findings
 from posterity.checks.ranks import DRAWS_PER_CASE
 from posterity.checks.validation import (
     Validation,
@@ -82,8 +82,7 @@ def _validation(
     if fit.near is not None and len(x):
         near = np.asarray(fit.near(x), bool)
         theta, x = theta[near], x[near]
-    names = problem.prior.names
-    return validate_on(fit.conditional, theta, x, names, rng, problem.replicates, draws)
+    return validate_on(fit.conditional, theta, x, problem, rng, draws=draws)
 
 
 def _with_simulated(validation: Validation, fit: Fit, problem: Problem) -> Validation:
@@ -95,8 +94,7 @@ def _with_simulated(validation: Validation, fit: Fit, problem: Problem) -> Valid
         if held < CASES // 2 and len(simulated) >= max(held, FEWEST_SIMULATIONS):
             simulated = as_observed(simulated[-CASES:], problem.x_observed)
             typicality = Typicality.of(as_rows(simulated, problem.replicates))
-    names = () if problem.replicates else value_names(problem)
-    return dataclasses.replace(validation, typicality=typicality, value_names=names)
+    return dataclasses.replace(validation, typicality=typicality)
 
 
 def _importance(fit: Fit, runner: Runner, n: int, rng: np.random.Generator) -> list[Finding]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from posterity.archive import storable
 from posterity.arrays import Floats
@@ -122,12 +123,16 @@ class Neighbours:
 
     def findings(self, rows: Floats) -> list[Finding]:
         """One finding for each observed row."""
-        count = max(len(self.z) // 10, 50)
-        distances = squared_distances(self.scale(rows), self.points)
-        nearest = np.argpartition(distances, count, axis=1)[:, :count]
-        return [self._finding(self.z[cases]) for cases in nearest]
+        return [self.finding(self.z[cases]) for cases in self.nearest(rows, self.points)]
 
-    def _finding(self, z: Floats) -> Finding:
+    def nearest(self, rows: Floats, points: Floats) -> NDArray[np.intp]:
+        """For each observed row, the cases to judge it by, of those at these scaled `points`."""
+        count = max(len(points) // 10, 50)
+        distances = squared_distances(self.scale(rows), points)
+        return np.argpartition(distances, count, axis=1)[:, :count]
+
+    def finding(self, z: Floats) -> Finding:
+        """On the normal scores of some cases' ranks."""
         level = FALSE_ALARMS["local-calibration"] / 2
         errors = shift_errors(*mean_test(z), self.names, level, 2 * SHIFT)
         errors += width_errors(*width_test(z), self.names, level, 2 * LOG_WIDTH)

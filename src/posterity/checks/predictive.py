@@ -24,6 +24,10 @@ BAND_LEVELS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
 _MOST_GROUPS = 200
 _RARE = 0.0025
 _MISFIT, _GROSS, _GROSS_PART = 1.5, 3.0, 10.0
+_CDF_GAP = 0.1
+_MISFIT_ADVICE = (
+    "Use a sequential method or more simulations; if that does not help, revise the model."
+)
 
 
 def value_names(problem: Problem) -> tuple[str, ...]:
@@ -31,11 +35,8 @@ def value_names(problem: Problem) -> tuple[str, ...]:
     size = int(np.prod(problem.x_shape))
     if problem.summary is None and problem.layout is not None:
         return problem.layout.observables
-    names = problem.data_names or ()
-    if len(names) == size:
-        return names
-    if problem.summary is None and len(problem.x_shape) > 1 and len(names) == problem.x_shape[-1]:
-        return names * (size // len(names))
+    if problem.summary is None and problem.data_names is not None:
+        return problem.data_names
     kind = "value" if problem.summary is None else "summary"
     return tuple(f"{kind} {index + 1}" for index in range(size))
 
@@ -56,7 +57,8 @@ def predictive_findings(x: Floats, problem: Problem, exact: bool) -> list[Findin
     bands = column_quantiles(x, BAND_LEVELS)
     with gaps_allowed():
         inside = ((bands[0] <= observed) & (observed <= bands[-1]))[~np.isnan(observed)].mean()
-        paired = observed[np.arange(len(repeats)) % len(observed)]
+        # Spread over all the replicates, which may be sorted.
+        paired = observed[(2 * np.arange(len(repeats)) + 1) * len(observed) // (2 * len(repeats))]
         fit = _Fit(*_logged_where_skewed(repeats, paired, bands), value_names(problem))
     values: dict[str, Any] = {
         "p_value": fit.p_value,
@@ -69,7 +71,11 @@ def predictive_findings(x: Floats, problem: Problem, exact: bool) -> list[Findin
         "residual_ratios": fit.ratios[:-1],
     }
     finding = _impossible(x, observed, problem, values) or _judged(fit, exact, values)
-    return [finding, *_pattern_notes(x, observed, problem, fit, finding)]
+    if finding.status == "failed":
+        return [finding]
+    if problem.replicates:
+        return [finding, *_other_spread(x, observed, problem, exact)]
+    return [finding, *_runs_in_time(problem, fit)]
 
 
 def _logged_where_skewed(repeats: Floats, observed: Floats, bands: Floats) -> tuple[Floats, Floats]:
@@ -230,26 +236,11 @@ def _judged(fit: _Fit, exact: bool, values: dict[str, Any]) -> Finding:
         message = f"The model fits imperfectly: {how}. The posterior may overstate its certainty."
         return Finding("predictive", "note", message, values=values)
     message = f"Simulations from the posterior fit the data poorly: {how}."
-    advice = "Use a sequential method or more simulations; if that does not help, revise the model."
-    return Finding("predictive", "doubtful", message, advice, values)
+    return Finding("predictive", "doubtful", message, _MISFIT_ADVICE, values)
 
 
-def _pattern_notes(
-    x: Floats, observed: Floats, problem: Problem, fit: _Fit, main: Finding
-) -> list[Finding]:
-    """Misfit that the size of the residuals does not show."""
-    if main.status == "failed":
-        return []
-    if problem.replicates:
-        names, pattern = _other_spread(x, observed, problem), "are distributed unlike the model's"
-    else:
-        names, pattern = _runs_in_time(problem, fit), "stay on one side of the model for long runs"
-    message = f"The data of {listed(names)} {pattern}, so the model may lack something."
-    return [Finding("predictive-pattern", "note", message)] if names else []
-
-
-def _runs_in_time(problem: Problem, fit: _Fit) -> list[str]:
-    """The observables whose residuals are correlated from one time to the next."""
+def _runs_in_time(problem: Problem, fit: _Fit) -> list[Finding]:
+    """A note on the observables whose residuals are correlated from one time to the next."""
     layout = problem.layout
     if layout is None or problem.summary is not None:
         return []
@@ -261,15 +252,28 @@ def _runs_in_time(problem: Problem, fit: _Fit) -> list[str]:
     products = _by_group(residuals * np.roll(residuals, -1, axis=-1) * follows, group[order])
     with gaps_allowed():
         p_values = _share_as_large(products / _by_group(residuals**2, group[order]))[:-1]
-    return [name for name, p in zip(fit.names, p_values, strict=True) if p < 0.01]
+    names = [name for name, p in zip(fit.names, p_values, strict=True) if p < 0.01]
+    message = (
+        f"The data of {listed(names)} stay on one side of the model for long runs, so the model "
+        "may lack something."
+    )
+    return [Finding("predictive-pattern", "note", message)] if names else []
 
 
-def _other_spread(x: Floats, observed: Floats, problem: Problem) -> list[str]:
-    """The columns in which the replicates' deciles differ from the simulated ones."""
+def _other_spread(x: Floats, observed: Floats, problem: Problem, exact: bool) -> list[Finding]:
+    """Whether the replicates' deciles differ from the simulated ones.
+
+    One replicate at a time cannot show a misfit that is plain in all of them together.
+    """
     deciles = column_quantiles(x, np.linspace(0.1, 0.9, 9))[:, None]
     known = (~np.isnan(observed)).sum(axis=0), (~np.isnan(x)).sum(axis=0)
     with gaps_allowed():
         gaps = (observed <= deciles).sum(axis=1) / known[0] - (x <= deciles).sum(axis=1) / known[1]
         chance = np.sqrt(np.log(200 * x.shape[1]) / 2 * (1 / known[0] + 2 / known[1]))
-    differing = np.abs(gaps).max(axis=0) > chance
-    return list(dict.fromkeys(np.array(value_names(problem))[differing].tolist()))
+        excess = np.nan_to_num(np.abs(gaps).max(axis=0) - chance)
+    names = list(dict.fromkeys(np.array(value_names(problem))[excess > 0].tolist()))
+    message = f"The replicates of {listed(names)} are distributed unlike the simulated ones"
+    if excess.max() > _CDF_GAP and not exact:
+        return [Finding("predictive-pattern", "doubtful", f"{message}.", _MISFIT_ADVICE)]
+    message += ", so the model may lack something."
+    return [Finding("predictive-pattern", "note", message)] if names else []

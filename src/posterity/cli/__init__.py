@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that help is quick."""
 
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +17,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     from posterity.cli.app import app
 
+    log = logging.getLogger("posterity")
+    if sys.stderr.isatty() and not log.handlers:  # Someone is waiting, and wonders for what.
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.INFO)
     try:
         return app(arguments, exit_on_error=False, result_action="return_value") or 0
     except CycloptsError:

@@ -16,7 +16,7 @@ def apply(
     file: Path,
     /,
     *data: Path,
-    out: Path,
+    out: Path = Path("posterity-apply"),
     draws: int = 4000,
     correct: bool = True,
     problem: str | None = None,
@@ -33,7 +33,7 @@ def apply(
     Args:
         file: What `posterity train` wrote.
         data: PEtab measurement tables of the same design; or for a Python problem, CSV, TSV,
-            Parquet or NumPy files with a row for each dataset.
+            Parquet or NumPy files with one dataset, or with a row for each.
         out: The folder for draws.tsv, summary.tsv, verdicts.tsv and run.json.
         draws: How many draws to write for each dataset.
         correct: Make each posterior exact, where the problem has a likelihood for new data.
@@ -55,10 +55,10 @@ def apply(
         overwrite=overwrite,
     )
     if json:
-        print((out / "run.json").read_text(encoding="utf-8"), end="")
+        terminal.print_run_file(out)
     else:
         _print_results(results)
-        print(f"Results: {out}")
+        print(f"Results: {out} (the estimates are in {out / 'summary.tsv'})")
     return terminal.exit_status(applying.worst(results))
 
 

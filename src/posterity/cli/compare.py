@@ -1,7 +1,5 @@
 """`posterity compare`."""
 
-import itertools
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -30,17 +28,9 @@ def compare(
     exact: bool = True,
     out: Path | None = None,
     overwrite: options.Overwrite = False,
-    simulations: options.Simulations = None,
+    run: options.Run = options.RUN,
     test_cases: int = 1000,
-    check_simulations: options.CheckSimulations = None,
-    seed: options.Seed = 0,
-    workers: options.Workers = None,
-    max_time: options.MaxTime = None,
-    timeout: options.Timeout = None,
-    rtol: options.Rtol = None,
-    atol: options.Atol = None,
-    max_steps: options.MaxSteps = None,
-    dynamics: options.Dynamics = None,
+    solver: options.Solver = options.SOLVER,
     json: options.Json = False,
 ) -> int:
     """Rank methods and estimators on the same simulations.
@@ -63,27 +53,23 @@ def compare(
     """
     import posterity as po
     from posterity.cli import terminal
+    from posterity.inference.candidates import combinations
     from posterity.inference.comparison import DEFAULT_CANDIDATES, DEFAULT_SCORES
 
     if overwrite and out is None:
         raise InputError("--overwrite is for the results in a folder, and --out names none")
-    loaded = po.load(problem, rtol=rtol, atol=atol, max_steps=max_steps, dynamics=dynamics)
-    parts = {"density": density, "mapping": mapping, "score": score}
-    candidates = [*_split(method), *_combinations(parts, loaded.replicates)]
+    loaded = solver.load(problem)
+    parts = {"density": _split(density), "mapping": _split(mapping), "score": _split(score)}
+    candidates = [*_split(method), *combinations(loaded.replicates, **parts)]
     paths = None if out is None else new_files(out, ["comparison.tsv", "comparison.png"], overwrite)
     comparison = po.compare(
         loaded,
         candidates or DEFAULT_CANDIDATES,
-        simulations=simulations,
         scores=_split(judge_by) or DEFAULT_SCORES,
         test_cases=test_cases,
         exact=exact,
         rank_by=rank_by,
-        seed=seed,
-        check_simulations=check_simulations,
-        workers=workers,
-        timeout=timeout,
-        max_time=max_time,
+        **vars(run),
     )
     if paths:
         _write(comparison, *paths)
@@ -97,33 +83,6 @@ def compare(
 
 def _split(names: list[str] | None) -> list[str]:
     return [name.strip() for each in names or [] for name in each.split(",") if name.strip()]
-
-
-def _combinations(parts: dict[str, list[str] | None], replicates: bool) -> list[Any]:
-    """An estimator for each combination. A score that does not fit a density is left out."""
-    from posterity.estimators import Estimator, densities, mappings, scores
-
-    kinds = {"density": densities.Density, "mapping": mappings.Mapping, "score": scores.Score}
-    chosen: dict[str, list[Any]] = {
-        kind: [kinds[kind].resolve(name) for name in _split(names)]  # type: ignore[attr-defined]
-        for kind, names in parts.items()
-        if _split(names)
-    }
-    if not chosen:
-        return []
-    if replicates:
-        chosen.setdefault("mapping", ["set"])
-    estimators, refusals = [], []
-    for combination in itertools.product(*chosen.values()):
-        try:
-            estimators.append(Estimator(**dict(zip(chosen, combination, strict=True))))
-        except InputError as error:
-            refusals.append(error)
-    if not estimators:
-        raise refusals[0]
-    for refusal in dict.fromkeys(map(str, refusals)):
-        print(f"Left out: {refusal}", file=sys.stderr)
-    return estimators
 
 
 def _write(comparison: "Comparison", table_path: Path, plot_path: Path) -> None:
@@ -153,6 +112,8 @@ def _print(comparison: "Comparison") -> None:
     terminal.print_table(["", *shown.columns], shown.where(shown.notna(), "-").itertuples())
     print(f"Ranked by {comparison.ranked_by}, with {comparison.run['simulations']:,} simulations.")
     print("Lower is better. Coverage is its widest gap to the level; below zero is too narrow.")
+    if comparison.table[comparison.criteria].isna().any(axis=None):
+        print("A dash: the method needs a new run for each dataset, or has no density to score.")
     if comparison.exact is not None and comparison.exact.verdict.status != "passed":
         print(f"exact did not pass, so doubt c2st: {comparison.exact.verdict.reasons[0]}")
     for label, reason in comparison.refused.items():

@@ -18,7 +18,7 @@ def demo(
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
 ) -> int:
-    """Infer a small kinetic problem from simulations alone, then exactly, and draw both.
+    """Infer a small kinetic problem from simulations alone, then exactly.
 
     Args:
         out: The folder for the problem's files, each method's results and comparison.png.

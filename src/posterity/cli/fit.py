@@ -17,9 +17,7 @@ def fit(
     starts: int | None = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
-    rtol: options.Rtol = None,
-    atol: options.Atol = None,
-    max_steps: options.MaxSteps = None,
+    solver: options.Solver = options.SOLVER,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -38,7 +36,7 @@ def fit(
     from posterity.cli.new_files import new_files
 
     names = ("fitted_parameters.tsv", "searches.tsv", "waterfall.png")
-    loaded = po.load(problem, rtol=rtol, atol=atol, max_steps=max_steps)
+    loaded = solver.load(problem)
     parameters, searches, waterfall = new_files(out, names, overwrite)
     optima = po.fit(loaded, starts=starts, seed=seed, workers=workers)
     optima.write_parameters(parameters)

@@ -17,20 +17,12 @@ def infer(
     problem: options.ProblemPath,
     /,
     *,
-    out: Path,
+    out: Path = Path("posterity-results"),
     method: str = "auto",
-    simulations: options.Simulations = None,
-    check_simulations: options.CheckSimulations = None,
-    seed: options.Seed = 0,
-    workers: options.Workers = None,
-    max_time: options.MaxTime = None,
-    timeout: options.Timeout = None,
+    run: options.Run = options.RUN,
     scheduler: options.Scheduler = None,
     simulations_from: options.SimulationsFrom = None,
-    rtol: options.Rtol = None,
-    atol: options.Atol = None,
-    max_steps: options.MaxSteps = None,
-    dynamics: options.Dynamics = None,
+    solver: options.Solver = options.SOLVER,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> int:
@@ -40,40 +32,26 @@ def infer(
     2 for bad input.
 
     Args:
-        out: The folder for draws.tsv, summary.tsv, posterior.nc, report.html and run.json.
-            It also keeps the simulations, so that the same command resumes after an interruption.
+        out: The folder for report.html, draws.tsv and the other results. It also keeps the
+            simulations, so that the same command resumes after an interruption.
         method: auto, exact, npe, snpe, snpe-b, nle, snle, nre, amnre, carl, jana, flexcode, nqe,
             transport, pfn, bsl, abc-rejection, abc-mcmc, abc-pmc or abc-smc.
     """
-    import posterity as po
     from posterity.cli import terminal
     from posterity.inference.setup import Options, choose_method
     from posterity.simulation.cluster import connected
 
-    solver: dict[str, Any] = {
-        "rtol": rtol,
-        "atol": atol,
-        "max_steps": max_steps,
-        "dynamics": dynamics,
-    }
-    loaded = po.load(problem, **solver)
+    chosen, loaded = choose_method(method), solver.load(problem)
     with connected(scheduler) as client:
-        settings, chosen = Options(
-            simulations=simulations,
-            check_simulations=check_simulations,
-            seed=seed,
-            workers=workers,
-            timeout=timeout,
-            max_time=max_time,
-            client=client,
-        ).supplying(simulations_from, loaded, choose_method(method))
-        stated = {"simulations_from": simulations_from, **solver}
+        settings = Options(**vars(run), client=client)
+        settings, chosen = settings.supplying(simulations_from, loaded, chosen)
+        stated = {"simulations_from": simulations_from, **vars(solver)}
         posterior = infer_into(out, problem, loaded, chosen, settings, overwrite, **stated)
     if json:
-        print((out / "run.json").read_text(encoding="utf-8"), end="")
+        terminal.print_run_file(out)
     else:
         terminal.print_posterior(posterior)
-        print(f"Results: {out}")
+        print(f"Results: {out} (open {out / 'report.html'} for the plots)")
     return terminal.exit_status(posterior.verdict)
 
 
@@ -92,18 +70,11 @@ def infer_into(
     def add_report(posterior: "Posterior") -> None:
         from posterity.report import write_report
 
-        given = {"method": chosen.name, "seed": settings.seed, **posterior.run["options"], **stated}
-        command = _command(path, given | {"out": out})
-        write_report(
-            out / "report.html", posterior, problem, title=Path(path).name, command=command
-        )
+        words = ["posterity", "infer", path]
+        given = {**posterior.run["options"], "seed": settings.seed, **stated, "out": out}
+        for name, value in given.items():
+            words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
+        title, command = Path(path).name, shlex.join(words)
+        write_report(out / "report.html", posterior, problem, title=title, command=command)
 
     return run_in_folder(out, problem, chosen, settings, overwrite, add_report)
-
-
-def _command(problem: str, stated: dict[str, Any]) -> str:
-    """The shell command that repeats a run."""
-    words = ["posterity", "infer", problem]
-    for name, value in stated.items():
-        words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
-    return shlex.join(words)

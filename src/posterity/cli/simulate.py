@@ -1,15 +1,11 @@
 """`posterity simulate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from posterity.cli import options
-
-if TYPE_CHECKING:
-    from posterity.inference.previews import Trial
-    from posterity.simulation import Problem
 
 _FILES = ("simulations.tsv", "synthetic_measurements.tsv", "simulation.png", "prior_predictive.png")
 
@@ -24,10 +20,7 @@ def simulate(
     draws: int | None = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
-    rtol: options.Rtol = None,
-    atol: options.Atol = None,
-    max_steps: options.MaxSteps = None,
-    dynamics: options.Dynamics = None,
+    solver: options.Solver = options.SOLVER,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -47,7 +40,7 @@ def simulate(
     from posterity.inference import previews
     from posterity.report.simulation_plots import plot_bands
 
-    loaded = po.load(problem, rtol=rtol, atol=atol, max_steps=max_steps, dynamics=dynamics)
+    loaded = solver.load(problem)
     theta = previews.chosen_values(loaded, parameters, settings)
     draws = previews.default_draws(loaded) if draws is None else as_count(draws, "--draws", 0)
     if theta is None and not draws:
@@ -66,7 +59,7 @@ def simulate(
             "chi2": trial.chi2,
             "faults": trial.faults,
         }
-        _write_tables(loaded, trial, simulations, synthetic)
+        trial.write(loaded, simulations, synthetic)
         if trial.bands is not None:
             where = "given" if parameters or settings else "nominal"
             plot_bands(loaded, trial.bands, f"At the {where} values").savefig(trial_plot)
@@ -77,22 +70,6 @@ def simulate(
             plot_bands(loaded, prior.bands, caption).savefig(prior_plot)
     record["files"] = [str(path) for path in paths if path.exists()]
     (terminal.print_json if json else _print)(record)
-
-
-def _write_tables(problem: "Problem", trial: "Trial", simulations: Path, synthetic: Path) -> None:
-    import numpy as np
-
-    from posterity.inference.result_files import write_table
-    from posterity.petab import PetabProblem
-
-    if isinstance(problem, PetabProblem) and trial.noise_free is not None:
-        problem.write_measurements(simulations, trial.noise_free, "simulation")
-        if not np.isnan(trial.synthetic).all():
-            problem.write_measurements(synthetic, trial.synthetic)
-    else:
-        values = trial.synthetic.ravel().tolist()
-        names = problem.data_names or [f"x{index + 1}" for index in range(len(values))]
-        write_table(synthetic, names, [values])
 
 
 def _print(record: dict[str, Any]) -> None:

@@ -9,25 +9,17 @@ def train(
     problem: options.ProblemPath,
     /,
     *,
-    out: Path,
+    out: Path = Path("estimator.posterity"),
     method: str = "npe",
-    simulations: options.Simulations = None,
-    check_simulations: options.CheckSimulations = None,
+    run: options.Run = options.RUN,
     missing: bool = True,
-    seed: options.Seed = 0,
-    workers: options.Workers = None,
-    max_time: options.MaxTime = None,
-    timeout: options.Timeout = None,
     scheduler: options.Scheduler = None,
     simulations_from: options.SimulationsFrom = None,
-    rtol: options.Rtol = None,
-    atol: options.Atol = None,
-    max_steps: options.MaxSteps = None,
-    dynamics: options.Dynamics = None,
+    solver: options.Solver = options.SOLVER,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> int:
-    """Train an estimator once, for many datasets. `posterity apply` then uses it.
+    """Train an estimator once, for apply to use on many datasets.
 
     Exit status: 0 if the checks pass, 3 if the file is written but the checks do not pass, 2 for
     bad input.
@@ -43,30 +35,23 @@ def train(
     from posterity.inference.result_files import verdict_record
     from posterity.simulation.cluster import connected
 
-    loaded = po.load(problem, rtol=rtol, atol=atol, max_steps=max_steps, dynamics=dynamics)
+    loaded = solver.load(problem)
     with connected(scheduler) as client:
         trained = po.train(
             loaded,
             method,
-            simulations=simulations,
-            check_simulations=check_simulations,
             missing=missing,
-            seed=seed,
-            workers=workers,
             out=out,
-            timeout=timeout,
-            max_time=max_time,
             client=client,
             simulations_from=simulations_from,
             overwrite=overwrite,
+            **vars(run),
         )
-    verdict, run = trained.verdict, trained.run
     if json:
-        judged = verdict_record(verdict)
-        terminal.print_json({"method": trained.method.name, "verdict": judged, **run})
+        judged = verdict_record(trained.verdict)
+        terminal.print_json({"method": trained.method.name, "verdict": judged, **trained.run})
     else:
-        cost = f"{run['counts']['simulations']:,} simulations, {run['timings']['fit']:.1f} s"
-        print(f"Method: {trained.method.name} ({cost})")
-        terminal.print_verdict(verdict)
+        terminal.print_cost(trained.method.name, trained.run)
+        terminal.print_verdict(trained.verdict)
         print(f"Estimator: {out}")
-    return terminal.exit_status(verdict)
+    return terminal.exit_status(trained.verdict)

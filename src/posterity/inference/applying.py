@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,12 +16,10 @@ from pyarrow import csv
 from posterity.archive import replacing
 from posterity.arrays import Floats, as_count, generator
 from posterity.errors import InputError, UnsupportedError
-from posterity.inference.loading import load_estimator
+from posterity.inference.loading import load_estimator, own_parts
 from posterity.inference.result_files import (
-    RUN_FORMAT,
     mark_finished,
     mark_unfinished,
-    plain,
     refuse_finished,
     table_lines,
     verdict_record,
@@ -30,12 +27,13 @@ from posterity.inference.result_files import (
 )
 from posterity.inference.trained import Trained
 from posterity.results import Finding, Posterior, Verdict
+from posterity.results.posterior import STATISTICS, statistics
 from posterity.simulation import Problem
 from posterity.simulation.locking import locked
 from posterity.simulation.progress import Bar
 
 _JUDGED_TOGETHER = 100
-_QUANTILES = {"2.5%": 0.025, "25%": 0.25, "median": 0.5, "75%": 0.75, "97.5%": 0.975}
+_VERDICT_COLUMNS = ("dataset", "status", "method", "log_evidence", "reasons")
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,11 @@ class Applied:
     verdict: Verdict
     method: str
     log_evidence: float | None = None
+
+    @property
+    def row(self) -> list[Any]:
+        reasons = " ".join(self.verdict.reasons)
+        return [self.name, self.verdict.status, self.method, self.log_evidence, reasons]
 
     @property
     def record(self) -> dict[str, Any]:
@@ -59,8 +62,7 @@ class Applied:
 
 def load_trained(path: Path, problem: Problem | None) -> Trained:
     """A saved estimator, with the user's own functions in it taken from `problem`."""
-    parts = [] if problem is None else [problem.summary, problem.prior]
-    trained = load_estimator(path, parts=parts)
+    trained = load_estimator(path, parts=own_parts(problem))
     if not isinstance(trained, Trained):
         raise InputError(f"{path} was saved by Estimator.fit; apply needs a file from train")
     return trained if problem is None else trained.with_problem(problem)
@@ -109,7 +111,8 @@ def apply_in_folder(
         posterior = _corrected(trained, posterior, rng, workers) if correct else posterior
         theta = posterior.sample(draws, rng)
         results.append(Applied(name, posterior.verdict, posterior.method, posterior.log_evidence))
-        summary.extend(_summary_rows(name, trained.names, theta))
+        rows = zip(trained.names, statistics(theta).tolist(), strict=True)
+        summary.extend([name, parameter, *row] for parameter, row in rows)
         return _draw_lines(name, theta)
 
     with locked(folder):
@@ -125,10 +128,9 @@ def apply_in_folder(
                 except InputError as error:
                     results.append(_refused(name, error, trained))
             mark_unfinished(folder)
-        header = ["dataset", "parameter", "mean", "sd", *_QUANTILES]
-        write_table(folder / "summary.tsv", header, summary)
-        _write_verdicts(folder, results, trained, seed)
-        mark_finished(folder)
+        write_table(folder / "summary.tsv", ["dataset", "parameter", *STATISTICS], summary)
+        write_table(folder / "verdicts.tsv", _VERDICT_COLUMNS, (each.row for each in results))
+        mark_finished(folder, _run_record(results, trained, seed))
     return results
 
 
@@ -189,32 +191,11 @@ def _draw_lines(name: str, theta: Floats) -> bytes:
     return label + label.join(numbers.getvalue().splitlines(keepends=True))
 
 
-def _summary_rows(name: str, parameters: Sequence[str], theta: Floats) -> list[list[Any]]:
-    quantiles = np.quantile(theta, list(_QUANTILES.values()), axis=0)
-    table = np.vstack([theta.mean(axis=0), theta.std(axis=0, ddof=1), quantiles]).T.tolist()
-    return [[name, parameter, *row] for parameter, row in zip(parameters, table, strict=True)]
-
-
-def _write_verdicts(folder: Path, results: list[Applied], trained: Trained, seed: int) -> None:
-    rows = (
-        [
-            each.name,
-            each.verdict.status,
-            each.method,
-            each.log_evidence,
-            " ".join(each.verdict.reasons),
-        ]
-        for each in results
-    )
-    header = ["dataset", "status", "method", "log_evidence", "reasons"]
-    write_table(folder / "verdicts.tsv", header, rows)
+def _run_record(results: list[Applied], trained: Trained, seed: int) -> dict[str, Any]:
     statuses = Counter(each.verdict.status for each in results)
-    record = {
-        "format": RUN_FORMAT,
+    return {
         "method": trained.method.name,
         "seed": seed,
         "verdict": {"status": worst(results).status, "counts": statuses},
         "datasets": [each.record for each in results],
     }
-    with replacing(folder / "run.json") as path:
-        path.write_text(json.dumps(plain(record), indent=2) + "\n", encoding="utf-8")

@@ -16,14 +16,16 @@ from posterity import checks
 from posterity.arrays import Floats, as_count, generator
 from posterity.checks.cases import simulate_cases, simulations_per_case
 from posterity.errors import InputError
-from posterity.estimators import Estimator
 from posterity.estimators.scores import Score
+from posterity.inference.candidates import as_list, labelled
 from posterity.inference.forecasts import Forecasts, comparable_score
 from posterity.inference.infer import run_method
-from posterity.inference.setup import Options, checked_problem, choose_method
+from posterity.inference.setup import Options, choose_method
 from posterity.methods import Amortised, Method
 from posterity.results import Conditioned, Posterior
 from posterity.simulation import Problem, Runner, Store
+from posterity.simulation.gaps import as_observed
+from posterity.simulation.runner import checked_problem
 
 DEFAULT_CANDIDATES = ("npe", "nqe", "transport", "flexcode")
 DEFAULT_SCORES = ("log", "energy", "crps")
@@ -107,22 +109,15 @@ def compare(
         rank_by: The column that orders the table. By default it is the first score that every
             candidate has, or else `c2st`.
     """
-    methods = _labelled(candidates)
-    chosen = tuple(dict.fromkeys(map(comparable_score, _listed(scores))))
+    methods = labelled(candidates)
+    chosen = tuple(dict.fromkeys(map(comparable_score, as_list(scores))))
     names = tuple(score.name for score in chosen)
-    has_referee = exact and checked_problem(problem).has_likelihood
+    has_referee = checked_problem(problem).has_likelihood and exact
     _check_criteria(problem, chosen, rank_by, has_referee)
     test_cases = as_count(test_cases, "test_cases", _FEWEST_CASES)
     if simulations is None:
-        simulations = choose_method("npe").default_simulations(checked_problem(problem))
-    options = Options(
-        simulations=simulations,
-        check_simulations=check_simulations,
-        seed=seed,
-        workers=workers,
-        timeout=timeout,
-        max_time=max_time,
-    )
+        simulations = choose_method("npe").default_simulations(problem)
+    options = Options(simulations, check_simulations, seed, workers, timeout, max_time)
     with tempfile.TemporaryDirectory() as folder, Store(folder, problem) as store:
         contest = _Contest(problem, dataclasses.replace(options, store=store), chosen)
         if any(isinstance(method, Amortised) for method in methods.values()):
@@ -133,44 +128,13 @@ def compare(
         raise InputError("; ".join(f"{label}: {why}" for label, why in contest.refused.items()))
     referee = None
     if has_referee:
-        log.info("Running exact, to measure the others against")
+        log.info("The others are measured against exact.")
         unlimited = dataclasses.replace(options, simulations=None, check_simulations=None)
         referee = run_method(problem, choose_method("exact"), unlimited)
     table, ranked_by = _ranked(contest.table(referee), names, rank_by)
     return Comparison(
         table, ranked_by, names, contest.posteriors, referee, contest.refused, contest.record
     )
-
-
-def _listed(items: Any) -> list[Any]:
-    return [items] if isinstance(items, str | Method | Estimator | Score) else list(items)
-
-
-def _labelled(candidates: Sequence[Any] | Mapping[str, Any]) -> dict[str, Method]:
-    given = list(candidates.values()) if isinstance(candidates, Mapping) else _listed(candidates)
-    if not given:
-        raise InputError("candidates is empty")
-    methods = [
-        choose_method("npe", each) if isinstance(each, Estimator) else choose_method(each)
-        for each in given
-    ]
-    if isinstance(candidates, Mapping):
-        return dict(zip(map(str, candidates), methods, strict=True))
-    labels = [
-        _label(each) if isinstance(each, Estimator) else method.name
-        for each, method in zip(given, methods, strict=True)
-    ]
-    return {
-        f"{label} ({labels[: index + 1].count(label)})"
-        if labels.count(label) > 1
-        else label: method
-        for index, (label, method) in enumerate(zip(labels, methods, strict=True))
-    }
-
-
-def _label(estimator: Estimator) -> str:
-    score = "+".join(term.name for _, term in estimator.score.terms)
-    return f"{estimator.density.name}/{estimator.mapping.name}/{score}"
 
 
 def _criteria(scores: Sequence[str]) -> list[str]:
@@ -184,7 +148,7 @@ def _check_criteria(
     if len(set(names)) < len(names):
         raise InputError(f"scores names one score twice: {', '.join(names)}")
     for score in scores:
-        if score.least_dim > checked_problem(problem).prior.dim:
+        if score.least_dim > problem.prior.dim:
             raise InputError(f"the {score.name} score needs at least {score.least_dim} parameters")
     allowed = [name for name in _criteria(names) if has_referee or name != "c2st"]
     if rank_by not in (None, *allowed):
@@ -252,10 +216,10 @@ class _Contest:
             stops_early=False,
         )
         theta, x = simulate_cases(runner, problem.prior, test_cases, self._rng("cases"))
-        self.cases = theta, np.where(np.isnan(problem.x_observed), np.nan, x)
+        self.cases = theta, as_observed(x, problem.x_observed)
 
     def enter(self, label: str, method: Method) -> None:
-        log.info("Fitting %s", label)
+        log.info("Candidate: %s", label)
         try:
             posterior = self.posteriors[label] = run_method(self.problem, method, self.options)
             found = posterior.distribution

@@ -1,6 +1,7 @@
 """`infer`: from a problem to a checked posterior."""
 
 import dataclasses
+import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,17 +14,21 @@ from posterity.inference.result_files import (
     mark_finished,
     mark_unfinished,
     refuse_finished,
+    run_record,
     write_failures,
     write_results,
 )
-from posterity.inference.setup import Options, checked_problem, choose_method
+from posterity.inference.setup import Options, choose_method
 from posterity.inference.tolerances import tolerance_finding
 from posterity.methods import Context, Method
 from posterity.results import Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner, Store
 from posterity.simulation.failures import Failure
+from posterity.simulation.runner import checked_problem
 
 _MOST_TIGHTENINGS = 2
+
+log = logging.getLogger("posterity")
 
 
 def infer(
@@ -63,15 +68,7 @@ def infer(
             towards `simulations`, which by default is their number.
         overwrite: Whether to replace finished results in `out`.
     """
-    options = Options(
-        simulations=simulations,
-        check_simulations=check_simulations,
-        seed=seed,
-        workers=workers,
-        timeout=timeout,
-        max_time=max_time,
-        client=client,
-    )
+    options = Options(simulations, check_simulations, seed, workers, timeout, max_time, client)
     chosen = choose_method(method, estimator)
     options, chosen = options.supplying(simulations_from, checked_problem(problem), chosen)
     if out is not None:
@@ -97,9 +94,9 @@ def run_in_folder(
         store.flush()
         mark_unfinished(folder)
         write_failures(folder, posterior.names, failures)
-        write_more(posterior)
         write_results(folder, posterior)
-        mark_finished(folder)
+        write_more(posterior)
+        mark_finished(folder, run_record(posterior))
     return posterior
 
 
@@ -111,6 +108,7 @@ def run_method(problem: Problem, method: Method, options: Options) -> Posterior:
 def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior, list[Failure]]:
     started = time.perf_counter()
     context = options.context(problem, method)
+    log.info("Fitting by %s, with a budget of %s.", method.name, f"{context.runner.limit:,}")
     fit, contexts = _fit_accurately(method, context, options)
     problem, fitted = contexts[-1].problem, time.perf_counter()
     runners = [each.runner for each in contexts]
@@ -119,6 +117,7 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     )
     cut_short = CUT_SHORT in fit.findings
     check_runner = options.check_runner(problem, context.runner)
+    log.info("Checking the posterior.")
     verdict = _judge(fit, check_runner, options)
     details = dict(fit.details)
     timings = {"fit": fitted - started, "checks": time.perf_counter() - fitted}
@@ -133,7 +132,7 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
         fit.log_evidence_error,
         {
             "seed": options.seed,
-            "options": options.stated,
+            "options": {"method": method.name, **options.stated},
             **accounts(runners, check_runner),
             "timings": timings,
             "cut_short": cut_short,

@@ -3,18 +3,18 @@
 import dataclasses
 import importlib
 import pkgutil
-import runpy
-import sys
-import traceback
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from posterity import archive
 from posterity.errors import InputError
+from posterity.inference.result_files import SAVED_POSTERIOR
+from posterity.inference.scripts import problem_in, script_and_name
 from posterity.results import Posterior
 from posterity.simulation import Problem
+
+_NOT_PROBLEMS = (".csv", ".xlsx", ".npy", ".npz", ".parquet", ".ipynb")
 
 
 def load(
@@ -37,62 +37,29 @@ def load(
         "max_steps": max_steps,
     }
     options = {name: value for name, value in options.items() if value is not None}
-    script, separator, name = str(path).rpartition(".py:")
-    if not separator and not name.endswith(".py"):
-        from posterity import petab
+    if (named := script_and_name(path)) is not None:
+        if options:
+            raise InputError(f"{', '.join(options)}: for PEtab problems only, and {path} is Python")
+        return problem_in(*named)
+    if Path(path).suffix.lower() in _NOT_PROBLEMS:
+        raise InputError(f"{path}: a problem is a PEtab YAML file, or file.py:name in Python")
+    from posterity import petab
 
-        return petab.load(path, **options)
-    if options:
-        raise InputError(f"{', '.join(options)}: for PEtab problems only, and {path} is Python")
-    return (
-        _from_script(Path(f"{script}.py"), name)
-        if separator
-        else _from_script(Path(name), "problem")
-    )
-
-
-def script_names(script: Path) -> dict[str, Any]:
-    """Run a user's Python file, and return what it defines."""
-    if not script.is_file():
-        raise InputError(f"{script}: no such file")
-    # As when Python runs the script, its neighbours can be imported, by the workers too.
-    sys.path.insert(0, str(script.resolve().parent))
-    with _naming_the_line(script):
-        return runpy.run_path(str(script), run_name="posterity_problem")
-
-
-@contextmanager
-def _naming_the_line(script: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(script)]
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        raise InputError(f"{script}{''.join(lines[-1:])}: {kind}{error}") from error
-
-
-def _from_script(script: Path, name: str) -> Problem:
-    defined = script_names(script)
-    with _naming_the_line(script):
-        problem = defined[name]() if callable(defined.get(name)) else defined.get(name)
-    if not isinstance(problem, Problem):
-        found = [key for key, value in defined.items() if isinstance(value, Problem)]
-        hint = f"; try {script}:{found[0]}" if found else ""
-        raise InputError(f"{script} defines no posterity.Problem named {name!r}{hint}")
-    return problem
+    return petab.load(path, **options)
 
 
 def load_posterior(
     path: str | Path, *, problem: Problem | None = None, parts: Iterable[Any] = ()
 ) -> Posterior:
-    """A posterior that `Posterior.save` wrote.
+    """The posterior in a folder of results, or in a file that `Posterior.save` wrote.
 
     With its `problem` it can draw predictive datasets again. `parts` are your own classes,
     functions or joint prior that it uses: a file holds no code.
     """
     _register_stored_classes()
-    posterior: Posterior = archive.load(path, "posterior", parts)
+    path = Path(path, SAVED_POSTERIOR) if Path(path).is_dir() else path
+    own = [] if problem is None else [problem.prior]
+    posterior: Posterior = archive.load(path, "posterior", [*own, *parts])
     if problem is None:
         return posterior
     if problem.prior.names != posterior.names:
@@ -106,8 +73,15 @@ def load_estimator(path: str | Path, *, parts: Iterable[Any] = ()) -> Any:
     `parts` are your own densities, mappings, scores, summary function or joint prior that it uses:
     a file holds no code.
     """
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder, and an estimator is the file that train writes")
     _register_stored_classes()
     return archive.load(path, "estimator", parts)
+
+
+def own_parts(problem: Problem | None) -> list[Any]:
+    """What a saved estimator may need of a problem's code."""
+    return [] if problem is None else [problem.summary, problem.prior]
 
 
 def _register_stored_classes() -> None:

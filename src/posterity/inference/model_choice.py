@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from posterity.arrays import Floats, as_floats, generator
+from posterity.arrays import Floats, as_floats, generator, same_data
 from posterity.errors import InputError
-from posterity.inference.infer import infer
+from posterity.inference.infer import run_method
 from posterity.inference.setup import Options, choose_method
 from posterity.methods import Method
 from posterity.methods.abc.choice import ERROR_DRAWS, Choice, choose_by_abc, choose_by_classifier
@@ -84,14 +84,7 @@ def compare_models(
     named = _named(models)
     odds = _prior_odds(prior, tuple(named))
     method = _resolved(method, named)
-    options = Options(
-        simulations=simulations,
-        seed=seed,
-        workers=workers,
-        timeout=timeout,
-        max_time=max_time,
-        client=client,
-    )
+    options = Options(simulations, None, seed, workers, timeout, max_time, client)
     posteriors = {}
     if isinstance(method, str) and method in _FROM_SIMULATIONS:
         choice = _from_simulations(named, method, options)
@@ -120,15 +113,9 @@ def _named(models: Any) -> dict[str, Any]:
     for name, model in models.items():
         if not isinstance(model, Problem | Posterior):
             raise InputError(f"models: {name} is a {type(model).__name__}, not a posterity.Problem")
-        if not _same(model.observed, reference.observed):
+        if not same_data(model.observed, reference.observed):
             raise InputError(f"models: {first} and {name} have different observed data")
     return {str(name): model for name, model in models.items()}
-
-
-def _same(a: Floats | None, b: Floats | None) -> bool:
-    if a is None or b is None:
-        return False
-    return a.size == b.size and np.allclose(a.ravel(), b.ravel(), rtol=1e-9, atol=0, equal_nan=True)
 
 
 def _prior_odds(prior: Any, names: tuple[str, ...]) -> Floats:
@@ -157,7 +144,7 @@ def _resolved(method: Any, models: dict[str, Any]) -> str | Method:
     # Evidence for a summary cannot be held against evidence for other numbers.
     seen = [each.x_observed if name in problems else each.observed for name, each in models.items()]
     for (name, model), x in zip(models.items(), seen, strict=True):
-        if not _same(x, seen[0]):
+        if not same_data(x, seen[0]):
             raise InputError(f"models: all must have the same summary, and that of {name} differs")
         if method in _FROM_SIMULATIONS and model.x_shape != next(iter(models.values())).x_shape:
             raise InputError(f"models: all must simulate data of one shape, and {name} does not")
@@ -188,16 +175,9 @@ def _with_evidence(
     posteriors, count = {}, sum(isinstance(model, Problem) for model in models.values())
     for index, (name, model) in enumerate(models.items()):
         if isinstance(model, Problem):
-            model = infer(
-                model,
-                method,
-                simulations=options.simulations,
-                seed=_own(options, index).seed,
-                workers=options.workers,
-                timeout=options.timeout,
-                max_time=options.max_time and options.max_time / count,
-                client=options.client,
-            )
+            seconds = options.max_time and options.max_time / count
+            own = dataclasses.replace(_own(options, index), max_time=seconds)
+            model = run_method(model, choose_method(method), own)
         if model.log_evidence is None:
             raise InputError(f"models: {model.method!r} gave {name} no log evidence")
         posteriors[name] = model

@@ -11,6 +11,7 @@ from posterity.arrays import Floats, as_count, failed_rows, generator
 from posterity.checks.features import column_quantiles
 from posterity.checks.predictive import BAND_LEVELS
 from posterity.errors import InputError
+from posterity.inference.result_files import write_table
 from posterity.petab import PetabProblem
 from posterity.petab.tables import quoted, suggestion
 from posterity.simulation import Problem, Runner
@@ -45,6 +46,17 @@ class Trial:
     log_likelihood: float | None
     chi2: float | None
     faults: Sequence[str]
+
+    def write(self, problem: Problem, simulations: Path, synthetic: Path) -> None:
+        """Tables of the noise-free values, if there are any, and of the noisy ones."""
+        if isinstance(problem, PetabProblem) and self.noise_free is not None:
+            problem.write_measurements(simulations, self.noise_free, "simulation")
+            if not np.isnan(self.synthetic).all():
+                problem.write_measurements(synthetic, self.synthetic)
+        else:
+            values = self.synthetic.ravel().tolist()
+            names = problem.data_names or [f"x{index + 1}" for index in range(len(values))]
+            write_table(synthetic, names, [values])
 
 
 def chosen_values(problem: Problem, table: Path | None, settings: Iterable[str]) -> Floats | None:

@@ -19,11 +19,13 @@ from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation.failures import Failure
 
 RUN_FORMAT = 1
+SAVED_POSTERIOR = "posterior.zip"
 _RESULTS = (
     "run.json",
     "draws.tsv",
     "summary.tsv",
     "posterior.nc",
+    SAVED_POSTERIOR,
     "report.html",
     "failures.tsv",
     "verdicts.tsv",
@@ -39,7 +41,7 @@ def refuse_finished(folder: Path) -> None:
     if found and (found[0] == "run.json" or not (folder / _UNFINISHED).exists()):
         raise InputError(
             f"{folder} holds finished results ({found[0]}). Choose another folder, or pass "
-            "--overwrite (overwrite=True), which still reuses the simulations"
+            "--overwrite (overwrite=True), which keeps any simulations for reuse"
         )
 
 
@@ -50,7 +52,10 @@ def mark_unfinished(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def mark_finished(folder: Path) -> None:
+def mark_finished(folder: Path, record: dict[str, Any]) -> None:
+    """Write run.json."""
+    with replacing(folder / "run.json") as path:
+        path.write_text(json_text({"format": RUN_FORMAT, **record}), encoding="utf-8")
     (folder / _UNFINISHED).unlink()
 
 
@@ -61,16 +66,15 @@ def write_failures(folder: Path, names: Sequence[str], failures: Sequence[Failur
         write_table(folder / "failures.tsv", [*names, "reason"], rows)
 
 
-def write_results(folder: Path, posterior: Posterior, draws: int = DRAWS) -> None:
-    """draws.tsv, summary.tsv, posterior.nc and run.json, all from the same draws."""
-    seed = posterior.run.get("seed", 0)
-    write_table(folder / "draws.tsv", posterior.names, posterior.sample(draws, seed).tolist())
-    summary = posterior.summary(draws, seed)
+def write_results(folder: Path, posterior: Posterior) -> None:
+    """draws.tsv, summary.tsv and posterior.nc, all from the same draws, and the posterior."""
+    seed = posterior.run["seed"]
+    write_table(folder / "draws.tsv", posterior.names, posterior.sample(DRAWS, seed).tolist())
+    summary = posterior.summary(seed=seed)
     write_table(folder / "summary.tsv", ["parameter", *summary.columns], summary.itertuples())
     with replacing(folder / "posterior.nc") as path:
-        posterior.to_arviz(draws, seed).to_netcdf(path, engine="h5netcdf")
-    with replacing(folder / "run.json") as path:
-        path.write_text(json.dumps(run_record(posterior), indent=2) + "\n", encoding="utf-8")
+        posterior.to_arviz(seed=seed).to_netcdf(path, engine="h5netcdf")
+    posterior.save(folder / SAVED_POSTERIOR)
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -102,14 +106,13 @@ def verdict_record(verdict: Verdict) -> dict[str, Any]:
         for finding in verdict.findings
     ]
     record = {"status": verdict.status, "reasons": verdict.reasons, "notes": verdict.notes}
-    return plain(record | {"checks": checks})
+    return record | {"checks": checks}
 
 
 def run_record(posterior: Posterior) -> dict[str, Any]:
     """What run.json holds."""
     versions = {"posterity": posterity.__version__, "python": platform.python_version()}
-    record = {
-        "format": RUN_FORMAT,
+    return {
         "method": posterior.method,
         "verdict": verdict_record(posterior.verdict),
         "log_evidence": posterior.log_evidence,
@@ -117,15 +120,18 @@ def run_record(posterior: Posterior) -> dict[str, Any]:
         **posterior.run,
         "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},
     }
-    return plain(record)
 
 
-def plain(value: Any) -> Any:
-    """`value` as strict JSON allows it: lists for arrays, and null for what is not finite."""
+def json_text(record: dict[str, Any]) -> str:
+    """Strict JSON: lists for arrays, and null for what is not finite."""
+    return json.dumps(_plain(record), indent=2) + "\n"
+
+
+def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

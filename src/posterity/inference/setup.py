@@ -1,7 +1,6 @@
 """From a user's options to a method and its runners, for `infer` and `train` alike."""
 
 import dataclasses
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from posterity import checks
-from posterity.arrays import Floats, Seed, as_count
+from posterity.arrays import Floats, Seed, as_count, as_seconds
 from posterity.errors import InputError
 from posterity.inference.supplied import Supplied
 from posterity.methods import Context, Method, method_class
@@ -29,7 +28,7 @@ def choose_method(method: str | Method, estimator: Any = None) -> Method:
     return dataclasses.replace(chosen, estimator=estimator)  # type: ignore[type-var]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Options:
     """The options that every method shares. `infer` describes them."""
 
@@ -49,10 +48,7 @@ class Options:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_count(getattr(self, name), name, minimum))
         for name in ("timeout", "max_time"):
-            seconds = getattr(self, name)
-            is_number = isinstance(seconds, int | float)
-            if seconds is not None and not (is_number and 0 < seconds < math.inf):
-                raise InputError(f"{name} must be a positive number of seconds, not {seconds!r}")
+            as_seconds(getattr(self, name), name)
         if self.client is not None and not hasattr(self.client, "nthreads"):
             raise InputError(f"client must be a Dask Client, not {type(self.client).__name__}")
         if self.client is not None and self.workers is not None:
@@ -77,14 +73,14 @@ class Options:
 
     def context(self, problem: Problem, method: Method) -> Context:
         """What the method runs in. Its clock starts now."""
-        limit = self.simulations or method.default_simulations(checked_problem(problem))
+        limit = self.simulations or method.default_simulations(problem)
         given = None if self.supplied is None else self.supplied.for_fit
         runner = self._runner(problem, stream="fit", limit=limit, given=given)
-        if self.max_time is None:
-            return Context(runner, self.seed)
-        deadline = time.monotonic() + self.max_time
-        runner.deadline = deadline - min(_TRAINING_SHARE * self.max_time, _TRAINING_SECONDS)
-        return Context(runner, self.seed, deadline)
+        deadline = None
+        if self.max_time is not None:
+            deadline = time.monotonic() + self.max_time
+            runner.deadline = deadline - min(_TRAINING_SHARE * self.max_time, _TRAINING_SECONDS)
+        return Context(runner, self.seed, deadline, stated_budget=self.simulations is not None)
 
     def check_runner(self, problem: Problem, fit: Runner | None = None) -> Runner:
         """The checks' own simulations, apart from the `fit`'s in their stream and their count."""
@@ -106,7 +102,7 @@ class Options:
 
     def _runner(self, problem: Problem, **particulars: Any) -> Runner:
         return Runner(
-            checked_problem(problem),
+            problem,
             seed=self.seed,
             workers=self.workers,
             timeout=self.timeout,
@@ -114,12 +110,3 @@ class Options:
             store=self.store if self.store and self.store.problem is problem else None,
             **particulars,
         )
-
-
-def checked_problem(problem: Any) -> Problem:
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"problem must be a posterity.Problem, not {type(problem).__name__}; "
-            "posterity.load reads one from a file"
-        )
-    return problem

@@ -1,6 +1,5 @@
 """Simulations that were run elsewhere, in place of a run's own."""
 
-import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from posterity.methods import Amortised, Method, method_class
 from posterity.results import Conditional
 from posterity.simulation import Problem
 from posterity.simulation.files import read_simulations
+from posterity.simulation.gaps import as_observed
 
 _TEST_CASES = 1000
 _MOST_TEST_SHARE = 0.2
@@ -55,13 +55,17 @@ class Supplied:
         return method
 
     def validation(
-        self, conditional: Conditional | None, problem: Problem, seed: int, x_like: Floats | None
+        self,
+        conditional: Conditional | None,
+        problem: Problem,
+        seed: int,
+        observed: Floats | None = None,
+        gaps: bool = False,
     ) -> Validation:
-        """Test a model on the held-out pairs, with the gaps of the dataset `x_like` if given."""
+        """Test a model on the held-out pairs, with the gaps of `observed` or with random `gaps`."""
         theta, x = self.for_checks
-        theta, x = theta[~failed_rows(x)], x[~failed_rows(x)]
-        if x_like is not None:
-            x = x + 0 * x_like
-        found = validate_on(conditional, theta, x, problem.prior.names, generator(seed, "checks"))
-        names = problem.data_names if problem.summary is None else None
-        return dataclasses.replace(found, value_names=names or ())
+        # Single replicates make no test case for a whole set of them.
+        usable = ~failed_rows(x) & (not problem.replicates)
+        x = x[usable].reshape(-1, *problem.x_observed.shape)
+        x, rng = as_observed(x, observed), generator(seed, "checks")
+        return validate_on(conditional, theta[usable], x, problem, rng, gaps=gaps)

@@ -1,6 +1,7 @@
 """`train`: simulate, fit and check once, for many datasets."""
 
 import dataclasses
+import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,16 @@ from posterity import checks
 from posterity.errors import InputError
 from posterity.inference.accounts import CUT_SHORT, accounts, failures_of, run_findings
 from posterity.inference.result_files import write_failures
-from posterity.inference.setup import Options, checked_problem, choose_method
+from posterity.inference.setup import Options, choose_method
 from posterity.inference.trained import Design, Trained
 from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
 from posterity.simulation import Problem, Store
+from posterity.simulation.runner import checked_problem
 
 _OF_THE_MODEL = ("emulator", "ratio", "joint-calibration")
 """The checks by methods that hold whatever the observation."""
+
+log = logging.getLogger("posterity")
 
 
 def train(
@@ -47,15 +51,7 @@ def train(
         out: A file to save the estimator in. The simulations are kept beside it, in a folder of
             the same name with ".run" added, so that the same call resumes after an interruption.
     """
-    options = Options(
-        simulations=simulations,
-        check_simulations=check_simulations,
-        seed=seed,
-        workers=workers,
-        timeout=timeout,
-        max_time=max_time,
-        client=client,
-    )
+    options = Options(simulations, check_simulations, seed, workers, timeout, max_time, client)
     chosen = _amortised(choose_method("npe" if method == "auto" else method, estimator))
     options, _ = options.supplying(simulations_from, checked_problem(problem), chosen)
     if out is None:
@@ -88,14 +84,16 @@ def _amortised(method: Method) -> Amortised:
 def _train(problem: Problem, method: Amortised, options: Options, missing: bool) -> Trained:
     started, seed = time.perf_counter(), options.seed
     context = dataclasses.replace(options.context(problem, method), missing=missing)
+    log.info("Training %s, with a budget of %s.", method.name, f"{context.runner.limit:,}")
     model = method.train(context)
     findings = run_findings(context, options.supplied)
     example = method.condition(model, problem.x_observed, seed)
     findings += [each for each in example.findings if each.check in _OF_THE_MODEL]
     fitted = time.perf_counter()
+    log.info("Checking the estimator.")
     runner = options.check_runner(problem, context.runner)
     if options.supplied is not None and problem.simulator is None:
-        validation = options.supplied.validation(example.conditional, problem, seed, None)
+        validation = options.supplied.validation(example.conditional, problem, seed, gaps=missing)
     else:
         validation = checks.validate(example.conditional, runner, seed, gaps=missing)
     if options.store is not None:

@@ -140,7 +140,8 @@ class Trained:
         batch, _ = self.design.datasets(x)
         summaries = self.design.summaries(batch)
         fits = [self._fit(each, seed) for each in summaries]
-        verdicts = self.validation.judge(summaries, [self._all_findings(fit) for fit in fits])
+        findings = [self._all_findings(fit) for fit in fits]
+        verdicts = self.validation.judge(summaries, findings, self.conditional, seed)
         return [
             Posterior(
                 fit.distribution,

@@ -44,7 +44,7 @@ def plot_calibration(verdict: Verdict | Finding) -> Figure:
     with style.styled():
         figure, (marginal, joint) = style.grid(2, 2, size=(4.8, 2.7), left=0.7, bottom=0.5)
         _draw_differences(marginal, values["pit"], values["names"])
-        marginal.set(title="Rank of the truth, by parameter", xlabel="rank", ylabel="CDF − rank")
+        marginal.set(title="Rank of each true value", xlabel="rank", ylabel="CDF − rank")
         _draw_differences(joint, np.column_stack(list(values["joint"].values())), values["joint"])
         joint.set(title="Joint regions", xlabel="credible level", ylabel="coverage − level")
     return figure

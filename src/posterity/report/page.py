@@ -2,7 +2,6 @@
 
 import base64
 import io
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,13 +66,11 @@ def write_report(
     With the `problem` it shows the fit to the data, from the checks' simulations: it runs none of
     its own. `command` is the shell command that repeats the run.
     """
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        sections = [
-            *_parameter_sections(posterior),
-            *([] if problem is None else _predictive_sections(posterior, problem)),
-            *_calibration_sections(posterior.verdict, posterior.prior),
-        ]
+    sections = [
+        *_parameter_sections(posterior),
+        *([] if problem is None else _predictive_sections(posterior, problem)),
+        *_calibration_sections(posterior.verdict, posterior.prior),
+    ]
     _render(
         path,
         posterior.verdict,
@@ -128,11 +125,10 @@ def _facts(posterior: Posterior) -> list[tuple[str, str]]:
 
 
 def _python_call(posterior: Posterior) -> str:
-    if "seed" not in posterior.run:
+    if "options" not in posterior.run or "correction" in posterior.run:
         return ""
-    options = {"method": posterior.method, "seed": posterior.run["seed"]}
-    options |= posterior.run.get("options", {})
-    given = ", ".join(f"{name}={value!r}" for name, value in options.items() if value is not None)
+    options = posterior.run["options"] | {"seed": posterior.run["seed"]}
+    given = ", ".join(f"{name}={value!r}" for name, value in options.items())
     return f"posterity.infer(problem, {given})"
 
 
@@ -223,6 +219,11 @@ def _calibration_sections(verdict: Verdict, prior: Prior | None) -> list[_Sectio
         title = f"Calibration ({finding.check})"
         if finding.check == "calibration":
             title = "Calibration"
+            if any(each.check == "truncation" for each in verdict.findings):
+                caption += (
+                    " The truths come from the last region that was simulated, so contraction is "
+                    "measured against that region here, and not against the prior."
+                )
             figures.append(calibration_plots.plot_recovery(finding, prior))
         sections.append(_Section(title, caption, [_Picture.of(figure) for figure in figures]))
     return sections

@@ -43,9 +43,7 @@ def panels_of(problem: Problem, overlay: bool = True) -> list[Panel]:
     columns = np.arange(len(names))
     if len(shape) > 1 and shape[-1] <= min(_CATEGORIES_A_PANEL, shape[0]):
         channels = columns.reshape(-1, shape[-1]).T
-        named = problem.data_names is not None and len(problem.data_names) == len(channels)
-        titles = [names[i] if named else f"column {i + 1}" for i in range(len(channels))]
-        return [_course(title, each) for title, each in zip(titles, channels, strict=True)]
+        return [_course(f"column {i + 1}", each) for i, each in enumerate(channels)]
     kind = "data" if problem.summary is None else "summaries"
     most = _CATEGORIES_A_PANEL * (1 if problem.data_names is None else 8)
     if len(names) > most:

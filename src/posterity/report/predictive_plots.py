@@ -19,7 +19,7 @@ from posterity.report import style
 from posterity.report.panels import Panel, Series, panels_of
 from posterity.report.posterior_plots import Posteriors, labelled
 from posterity.results import Posterior
-from posterity.simulation import Problem
+from posterity.simulation import Problem, Runner
 
 _SIMULATIONS = 400
 _MOST_REPLICATES = 200
@@ -59,14 +59,15 @@ def plot_predictive(
 
 def _new_bands(posterior: Posterior, problem: Problem, simulations: int | None) -> Floats:
     theta = posterior.sample(_SIMULATIONS if simulations is None else simulations)
-    x = problem.summarise(problem.simulate(theta))
+    x = Runner(problem, stops_early=False).simulate(theta)
     return column_quantiles(x.reshape(len(x), -1), BAND_LEVELS)
 
 
 def draw_panels(
     panels: list[Panel], bands: dict[str, Floats], problem: Problem, columns: int | None = None
 ) -> Figure:
-    observed = problem.x_observed.reshape(-1, int(np.prod(problem.x_shape)))[:_MOST_REPLICATES]
+    observed = problem.x_observed.reshape(-1, int(np.prod(problem.x_shape)))
+    observed = observed[:: -(-len(observed) // _MOST_REPLICATES)]
     columns = columns or style.balanced_columns(len(panels), 4)
     width = min(style.PAGE_WIDTH / columns, 5.5 if columns == 1 else 4.2)
     below = 0.75 if any(panel.categories for panel in panels) else 0.45

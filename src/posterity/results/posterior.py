@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 DRAWS = 4000
 """How many draws stand behind summaries and result files."""
+STATISTICS = ("mean", "sd", "2.5%", "25%", "median", "75%", "97.5%")
 
 
 @archive.storable("posterior")
@@ -68,11 +69,8 @@ class Posterior:
         """A row for each parameter: mean, standard deviation and quantiles of `n` draws."""
         import pandas as pd
 
-        theta = self.sample(n, seed)
-        columns = {"mean": theta.mean(axis=0), "sd": theta.std(axis=0, ddof=1)}
-        levels = {"2.5%": 0.025, "25%": 0.25, "median": 0.5, "75%": 0.75, "97.5%": 0.975}
-        columns |= dict(zip(levels, np.quantile(theta, list(levels.values()), axis=0), strict=True))
-        return pd.DataFrame(columns, index=pd.Index(self.names, name="parameter"))
+        index = pd.Index(self.names, name="parameter")
+        return pd.DataFrame(statistics(self.sample(n, seed)), index, STATISTICS)
 
     def to_arviz(self, n: int = DRAWS, seed: Seed = 0) -> "xr.DataTree":
         """`n` draws as one chain, with prior draws and the data, in ArviZ's layout."""
@@ -102,6 +100,12 @@ class Posterior:
     def _repr_html_(self) -> str:
         table = self.summary().to_html(float_format="{:.4g}".format)
         return f"<p>Posterior by {escape(self.method)}</p>{self.verdict._repr_html_()}{table}"
+
+
+def statistics(theta: Floats) -> Floats:
+    """A row of `STATISTICS` for each parameter."""
+    quantiles = np.quantile(theta, [0.025, 0.25, 0.5, 0.75, 0.975], axis=0)
+    return np.vstack([theta.mean(axis=0), theta.std(axis=0, ddof=1), quantiles]).T
 
 
 def _netcdf_name(name: str) -> str:
