@@ -38,7 +38,6 @@ def test_experiments_share_what_starts_alike():
     readings = [Reading(0, 1.0, 0, [0.5]), Reading(1, 2.0, 0, ["b"]), Reading(2, 1.0, 0, ["k"])]
     solver = Solver.build(TURNOVER, Design(["b", "rest"], experiments, [output], readings))
     assert len(solver.to_arrays()["Schedule.starts"]) == 3
-    assert solver.dynamic_inputs == ("rest",)
     expected = [5 / math.e + 0.5, 15 / math.e**2 + 7, 5 / math.e**2 + 2]
     np.testing.assert_allclose(solver.run([[7, 5]])[0].ravel(), expected, rtol=1e-6)
 

@@ -84,7 +84,6 @@ def test_placeholders_are_filled_row_by_row(tmp_path):
     problem = load(path)
     assert problem.predict([0.5, 3]) == close([4, 5])
     assert problem.residuals([0.5, 3]) == close([-5, -2])
-    assert problem.noise_parameters == ("s",)
 
 
 def test_nan_in_a_condition_keeps_the_models_value(tmp_path):

@@ -53,7 +53,6 @@ class Schedule:
     """
 
     inputs: np.ndarray
-    dynamic_inputs: np.ndarray
     n_slots: int
     n_readings: int
     n_formulas: int

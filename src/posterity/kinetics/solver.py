@@ -58,11 +58,6 @@ class Solver:
         return tuple(self._schedule.inputs.tolist())
 
     @property
-    def dynamic_inputs(self) -> tuple[str, ...]:
-        """The inputs that reach the dynamics. The others enter the outputs alone."""
-        return tuple(self._schedule.dynamic_inputs.tolist())
-
-    @property
     def n_states(self) -> int:
         """How many states are solved for. Those that no output depends on are left out."""
         return self._dynamics.n_states

@@ -39,5 +39,6 @@ class Exact(Method):
                 rng=context.rng("exact"),
                 evaluations=context.runner.remaining,
                 deadline=context.deadline,
+                misfit=context.runner.misfit if context.problem.misfit_job() else None,
             )
         return replace(fit, exact=True)

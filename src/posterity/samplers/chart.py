@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from posterity.arrays import Floats
+from posterity.priors import Prior
 from posterity.priors.laws import standard_normal_log_pdf
 
 _MOST_SHEARS = 10
@@ -20,6 +21,7 @@ _LEAST_GAIN = 0.1
 _POINTS_PER_TERM = 8
 _REACH = 8.0
 """In standard deviations: beyond this, a polynomial goes on as a straight line."""
+_WALL, _FARTHEST = 1e-7, 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +74,23 @@ class Chart:
         """ln |dw/du|."""
         return standard_normal_log_pdf(u[:, self.boxed]).sum(axis=1) - np.log(self.spread).sum()
 
+    def short_of_walls(self, start: Floats, end: Floats) -> Floats:
+        """The end of a step, cut to nine tenths of the way to any wall. For no shears only."""
+        walls = (np.array([[_WALL], [1 - _WALL]]) - self.centre) / self.spread
+        low, high = np.where(self.boxed, walls, [[-_FARTHEST], [_FARTHEST]])
+        return np.clip(end, 0.9 * low + 0.1 * start, 0.9 * high + 0.1 * start)
 
-def fit_chart(u: Floats, weights: Floats) -> Chart:
+
+def straight_chart(prior: Prior) -> Chart:
+    """The chart closest to each parameter's own scale, with the prior's spread as its unit."""
+    grid = np.outer(np.arange(-2.0, 3), np.ones(prior.dim))
+    gaps = np.diff(prior.to_scale(prior.from_real(grid)), axis=0)
+    # Equal steps in u shrink towards both ends of a prior that is flat between two bounds.
+    boxed = (gaps[0] < 0.7 * gaps[1]) & (gaps[3] < 0.7 * gaps[2])
+    return Chart(boxed, 0.5 * boxed, np.where(boxed, 12**-0.5, 1))
+
+
+def fit_chart(u: Floats, weights: Floats, sheared: bool = True) -> Chart:
     """The chart under which these points, with weights that sum to one, look most like a normal."""
     n, dim = 1 / np.square(weights).sum(), u.shape[1]
     if dim == 1 or n < _POINTS_PER_TERM * 3 * dim:
@@ -82,7 +99,8 @@ def fit_chart(u: Floats, weights: Floats) -> Chart:
     w = np.where(boxed, special.ndtr(u), u)
     centre = weights @ w
     spread = np.maximum(np.sqrt(weights @ np.square(w - centre)), 1e-12)
-    return Chart(boxed, centre, spread, _fit_shears((w - centre) / spread, weights, n))
+    shears = _fit_shears((w - centre) / spread, weights, n) if sheared else ()
+    return Chart(boxed, centre, spread, shears)
 
 
 def _covariance(columns: Floats, weights: Floats) -> Floats:

@@ -94,8 +94,12 @@ def fit_mixture(
     components: int = 8,
     df: float = np.inf,
     iterations: int = 12,
+    start: Floats | None = None,
 ) -> StudentMixture:
-    """Fit up to `components` normals by weighted EM, and give them tails with `df`."""
+    """Fit up to `components` normals by weighted EM, and give them tails with `df`.
+
+    It can `start` from an earlier fit's shares of the points, whose number it changes gradually.
+    """
     log_weights = np.zeros(len(u)) if log_weights is None else log_weights
     weights = normalised(log_weights)
     kept = weights > 1e-4 / len(weights)
@@ -103,8 +107,11 @@ def fit_mixture(
     # EM runs on whitened points, so that regularising does not blur a thin, straight ridge.
     whole = _maximise(u, weights[None], shrink=effective_size(log_weights) < 2 * u.shape[1])
     centre, factor = whole.means[0], whole.factors[0]
-    white = np.linalg.solve(factor, (u - centre).T).T
-    shares = _seed_clusters(white, weights, components, rng)
+    white = (u - centre) @ np.linalg.inv(factor).T
+    if start is None:
+        shares = _seed_clusters(white, weights, components, rng)
+    else:
+        shares = _regrouped(start[:, kept], white, weights, components, rng)
     for _ in range(iterations if components > 1 else 0):
         fitted = _maximise(white, shares * weights)
         shares = fitted.memberships(fitted.squared_distances(white))[0]
@@ -126,6 +133,24 @@ def _seed_clusters(u: Floats, weights: Floats, count: int, rng: np.random.Genera
     return np.equal.outer(np.arange(len(distances)), np.argmin(distances, axis=0)).astype(float)
 
 
+def _regrouped(
+    shares: Floats, u: Floats, weights: Floats, count: int, rng: np.random.Generator
+) -> Floats:
+    """Drop the slight components, and split the heaviest to get nearer to `count`."""
+    masses = shares @ weights
+    most = len(masses) - (len(masses) >= max(count, 2))
+    shares = shares[np.argsort(-masses)[:most][: max((masses > 0.1 / max(count, most)).sum(), 1)]]
+    shares /= shares.sum(axis=0)
+    for _ in range(min(count - len(shares), max(2, len(shares) // 3))):
+        heaviest = shares[(shares @ weights).argmax()]
+        odds = heaviest * weights / (heaviest @ weights)
+        centred = u - odds @ u
+        half = heaviest * (centred @ rng.choice(centred, p=odds) > 0)
+        heaviest -= half
+        shares = np.vstack([shares, half])
+    return shares
+
+
 def _maximise(u: Floats, weights: Floats, shrink: bool = True) -> StudentMixture:
     """The normals that fit each row of weights. Those left with too few points are dropped."""
     dim = u.shape[1]
@@ -135,7 +160,7 @@ def _maximise(u: Floats, weights: Floats, shrink: bool = True) -> StudentMixture
     means = weights[kept] @ u / masses[kept, None]
     covariances = np.empty((len(kept), dim, dim))
     for index, k in enumerate(kept):
-        members = np.flatnonzero(weights[k] > 1e-7 * weights[k].max())
+        members = np.flatnonzero(weights[k] > 1e-5 * weights[k].max())
         centred = u[members] - means[index]
         covariances[index] = (centred.T * weights[k, members]) @ centred / masses[k]
     # The fewer points a component has, the less its correlations are believed.

@@ -5,6 +5,7 @@ Crank–Nicolson step within the particle's own t component (Grumitt, Karamanis 
 which follows a ridge. The better the mixture fits, the longer the steps that are accepted.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -92,8 +93,17 @@ class Mover:
                 return True
         return False
 
+    def wander(
+        self, particles: Population, guide: Guide, sweeps: int
+    ) -> Iterator[tuple[Floats, Floats]]:
+        """After each sweep on the target, ln(target/guide) of the particles and of the jumps."""
+        place = _Place.of(particles.u, guide.chart.forward(particles.u), guide)
+        for _ in range(sweeps):
+            jumped = self._sweep(particles, guide, 1.0, place)
+            yield particles.log_target - place.log_guide, jumped
+
     @np.errstate(invalid="ignore")
-    def _sweep(self, particles: Population, guide: Guide, beta: float, place: _Place) -> None:
+    def _sweep(self, particles: Population, guide: Guide, beta: float, place: _Place) -> Floats:
         jumps = self.rng.random(len(particles.u)) < self.jump_share
         w = self._step_within(guide.mixture, place)
         w[jumps] = guide.mixture.sample(int(jumps.sum()), self.rng)
@@ -106,6 +116,7 @@ class Mover:
         for old, new in zip(place, new_place, strict=True):
             np.copyto(old, new, where=accepted)
         self._tune(accepted[~jumps], accepted[jumps])
+        return np.fmax(proposed.log_target - new_place.log_guide, -np.inf)[jumps]
 
     def _step_within(self, guide: StudentMixture, place: _Place) -> Floats:
         w, distances, shares = place.w.T, place.distances, place.shares

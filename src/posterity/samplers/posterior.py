@@ -1,33 +1,19 @@
-"""The posterior of any batched likelihood: find it by tempering, finish by importance sampling.
-
-Importance weights cannot see a mode that was never found. So searches from the prior are repeated,
-ever more thoroughly, until the latest two agree with the pool of all that any search has found.
-"""
+"""The posterior of any batched likelihood, with its evidence and the checks on both."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.priors import Prior
-from posterity.results import Finding, Fit, Pool
-from posterity.samplers.agreement import EVIDENCE_TOLERANCE, Run, agreement
-from posterity.samplers.bridge import Sample, bridge, distinct_draws
-from posterity.samplers.proposals import learn_proposal
-from posterity.samplers.search import CLIMB_ITERATIONS, Search, pooled, weighty
-from posterity.samplers.smc import Stage
-from posterity.samplers.target import Exhausted, Source, Target
-from posterity.samplers.weights import pareto_k
+from posterity.results import Fit, Pool
+from posterity.samplers.answer import POOL, Answer
+from posterity.samplers.spreading import spread_from_peaks
+from posterity.samplers.target import Source, Target
+from posterity.samplers.tempering import temper_from_prior
 
 FEWEST_EVALUATIONS = 500
-_POOL = 10_000
-_MOST_SEARCHES = 24
-_SEARCHES_IF_HARD = 4
-"""Where no proposal fits the posterior, two searches are too likely to share a blind spot."""
-_FINISHING_SHARE = 0.25
-_ADVICE = "Raise simulations, the limit on likelihood evaluations, or narrow the prior."
 
 
 def sample_posterior(
@@ -37,168 +23,47 @@ def sample_posterior(
     rng: np.random.Generator,
     evaluations: int = 20_000_000,
     deadline: float | None = None,
+    misfit: Callable[[Floats], Floats] | None = None,
 ) -> Fit:
     """Draws, the evidence and their diagnostics, from at most `evaluations` likelihoods.
 
-    `log_likelihood` takes (n, d) linear θ and gives n values, −∞ for a failure.
+    `log_likelihood` takes (n, d) linear θ and gives n values, −∞ for a failure. With a `misfit`,
+    as `Problem.misfit_job` describes it, the search climbs. Otherwise it tempers.
     """
     if evaluations < FEWEST_EVALUATIONS:
         raise InputError(f"simulations must be at least {FEWEST_EVALUATIONS} for this method")
-    return _Sampler(Target(prior, log_likelihood, evaluations, deadline), rng).run()
+    target = Target(prior, log_likelihood, evaluations, deadline, misfit)
+    return _fit(spread_from_peaks(target, rng) or temper_from_prior(target, rng), target, rng)
 
 
-@dataclass
-class _Sampler:
-    target: Target
-    rng: np.random.Generator
-    searches: list[Sample] = field(default_factory=list)
+def _fit(answer: Answer, target: Target, rng: np.random.Generator) -> Fit:
+    prior = target.prior
 
-    def run(self) -> Fit:
-        limit = self.target.limit
-        particles = int(min(np.clip(100 * self.target.prior.dim, 1000, 3000), max(limit / 150, 25)))
-        self.pool_size = int(min(_POOL, limit / 10))
-        climbs = min(24, limit / 8 / (CLIMB_ITERATIONS * (2 * self.target.prior.dim + 1)))
-        final = None
-        for index in range(_MOST_SEARCHES):
-            effort = 2 ** (index // 2 / 2)
-            self.sweeps = int(12 * effort)
-            self.target.limit = (1 - _FINISHING_SHARE) * limit
-            search = Search(
-                self.target, self.rng, int(particles * effort), self.sweeps, int(climbs * effort**2)
-            )
-            try:
-                found = search.run()
-            except Exhausted:
-                break
-            finally:
-                self.target.limit = limit
-            if self.target.refusals and len(self.searches) > 1 and not self._is_new(found):
-                break  # A search that was cut short says nothing against the finished ones.
-            self.searches.append(found)
-            final = self._finish() if self._searches_agree() else None
-            if final and self._agreement(final).status == "passed":
-                break
-        if not self.searches:
-            return self._unfinished_fit(search.reached)
-        return self._fit(final or self._finish())
+    def more(n: int, rng: np.random.Generator) -> Floats:
+        if answer.more is None:
+            return _stand_in_draws(prior, answer.stand_in, n, rng)
+        return prior.from_real(answer.more(n, rng))
 
-    def _run_of(self, sample: Sample) -> Run:
-        kept = sample.log_weights > -np.inf
-        u, log_weights = sample.particles.u[kept], sample.log_weights[kept]
-        return Run(u, log_weights, None, sample.log_evidence, sample.error)
+    def density(theta: Floats) -> Floats:
+        values = prior.log_prob(theta)
+        inside = values > -np.inf
+        if inside.any():
+            values[inside] += target.log_likelihood(theta[inside]) - (answer.log_evidence or 0)
+        return values
 
-    def _agreement(self, *others: Sample) -> Finding:
-        latest = self.searches[-2:] if len(self.searches) > 1 else []
-        runs = [self._run_of(sample) for sample in (*latest, *others)]
-        return agreement(runs, self.target.prior.names, _ADVICE)
-
-    def _searches_agree(self) -> bool:
-        best = max(sample.log_evidence for sample in self.searches)
-        found_most = self.searches[-1].log_evidence > best - 2 * EVIDENCE_TOLERANCE
-        return found_most and self._searched_enough() and self._agreement().status == "passed"
-
-    def _is_new(self, sample: Sample) -> bool:
-        best = weighty(self.searches)[0].log_evidence
-        return sample.log_evidence > best + EVIDENCE_TOLERANCE
-
-    def _searched_enough(self) -> bool:
-        is_hard = any(sample.temperatures > 1 for sample in self.searches)
-        return not is_hard or len(self.searches) >= _SEARCHES_IF_HARD
-
-    def _finish(self) -> Sample:
-        """Fresh draws from a proposal that covers what every search found."""
-        sample, proposal = weighty(self.searches)[0], pooled(self.searches)
-        try:
-            sample = bridge(proposal, self.target, self.pool_size // 2, self.sweeps, self.rng)
-            refitted = learn_proposal(sample.particles.u, sample.log_weights, self.rng, 32)
-            return bridge(refitted, self.target, self.pool_size, self.sweeps, self.rng)
-        except Exhausted:
-            return sample
-
-    def _fit(self, sample: Sample) -> Fit:
-        prior, log_likelihood = self.target.prior, self.target.log_likelihood
-        u = distinct_draws(sample, self.target, self.pool_size, self.rng)
-        findings = [self._agreement(sample), _weights_finding(sample)]
-        if findings[0].status == "passed" and not self._searched_enough():
-            message = (
-                f"The posterior is hard to explore, and only {len(self.searches)} searches fitted "
-                "within the limit. They agree, but may have missed the same mode."
-            )
-            findings[0] = Finding("agreement", "doubtful", message, _ADVICE, findings[0].values)
-        error = sample.error
-        if sample.temperatures > 1 or findings[0].status != "passed":
-            # The formula assumes perfect mixing; the scatter between runs does not.
-            evidences = [each.log_evidence for each in (*self.searches[-2:], sample)]
-            error = max(error, float(np.std(evidences, ddof=1)))
-
-        def draw_more(n: int, rng: np.random.Generator) -> Floats:
-            target, batches = Target(prior, log_likelihood), []
-            for _ in range(20 + 10 * n // _POOL):
-                fresh = bridge(sample.proposal, target, _POOL, self.sweeps, rng)
-                batches.append(distinct_draws(fresh, target, _POOL, rng))
-                if sum(map(len, batches)) >= n:
-                    break
-            return prior.from_real(np.concatenate(batches)[:n])
-
-        def density(theta: Floats) -> Floats:
-            values = prior.log_prob(theta)
-            inside = values > -np.inf
-            if inside.any():
-                values[inside] += log_likelihood(theta[inside]) - sample.log_evidence
-            return values
-
-        is_sound = findings[1].status == "passed" and len(u) > self.pool_size / 2
-        more = draw_more if is_sound else _proposal_draws(prior, sample.proposal)
-        details = {
-            "likelihood_evaluations": self.target.spent,
-            "search_log_evidences": [each.log_evidence for each in self.searches],
-            "temperatures_from_proposal": sample.temperatures,
-        }
-        pool = Pool(prior.from_real(u), more, density)
-        return Fit(pool, sample.log_evidence, error, tuple(findings), details=details)
-
-    def _unfinished_fit(self, stage: Stage | None) -> Fit:
-        """Whatever the first search had reached, so that the user sees where it was going."""
-        prior = self.target.prior
-        draw = prior.sample
-        if stage is not None:
-            reached = learn_proposal(stage.particles.u, stage.log_weights, self.rng, 8)
-            draw = _proposal_draws(prior, reached)  # type: ignore[assignment]
-        message = (
-            f"The search stopped after {self.target.spent:,} likelihoods, before it reached the "
-            "posterior. The draws only show where it was."
-        )
-        finding = Finding("agreement", "failed", message, _ADVICE)
-        details = {"likelihood_evaluations": self.target.spent}
-        return Fit(Pool(draw(_POOL, self.rng), draw), findings=(finding,), details=details)
+    theta = prior.from_real(answer.u) if len(answer.u) else more(POOL, rng)
+    pool = Pool(theta, more, None if answer.log_evidence is None else density)
+    details = {"likelihood_evaluations": target.spent, **answer.details}
+    return Fit(pool, answer.log_evidence, answer.error, answer.findings, details=details)
 
 
-def _proposal_draws(prior: Prior, proposal: Source) -> Callable[[int, np.random.Generator], Floats]:
-    """Stand-in draws for a run that did not pass, and that cannot afford better ones."""
-
-    def draw(n: int, rng: np.random.Generator) -> Floats:
-        theta = np.empty((0, prior.dim))
-        for _ in range(1000):
-            u = proposal.sample(n, rng)
-            batch = prior.from_real(u[np.isfinite(u).all(axis=1)])
-            theta = np.concatenate([theta, batch[prior.log_prob(batch) > -np.inf]])
-            if len(theta) >= n:
-                break
-        return theta[:n]
-
-    return draw
-
-
-def _weights_finding(sample: Sample) -> Finding:
-    k = pareto_k(sample.log_weights)
-    values = {
-        "effective_size": sample.effective,
-        "efficiency": sample.effective / len(sample.log_weights),
-        "pareto_k": k,
-    }
-    facts = f"{sample.effective:,.0f} effective draws, Pareto k {k:.2f}"
-    if sample.effective < 200 or not sample.has_sound_weights:
-        status = "failed" if sample.effective < 50 else "doubtful"
-        message = f"A few draws carry most of the importance weight ({facts})."
-        return Finding("weights", status, message, _ADVICE, values)  # type: ignore[arg-type]
-    return Finding("weights", "passed", f"The importance weights are sound ({facts}).", "", values)
+def _stand_in_draws(prior: Prior, source: Source, n: int, rng: np.random.Generator) -> Floats:
+    """For a run that did not pass, and that cannot afford better ones."""
+    theta = np.empty((0, prior.dim))
+    for _ in range(1000):
+        u = source.sample(n, rng)
+        batch = prior.from_real(u[np.isfinite(u).all(axis=1)])
+        theta = np.concatenate([theta, batch[prior.log_prob(batch) > -np.inf]])
+        if len(theta) >= n:
+            break
+    return theta[:n]

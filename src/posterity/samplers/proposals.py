@@ -71,6 +71,27 @@ def fit_guide(
     return max(plain, fitted(chart), key=lambda guide: float(weights @ guide.log_prob(u)))
 
 
+def refit_guide(
+    guide: Guide, u: Floats, log_target: Floats, power: float, count: int, rng: np.random.Generator
+) -> Guide:
+    """A quick update to fit draws of a target. Each counts as its importance weight to `power`."""
+    old = guide.mixture
+    shares, log_guide = old.memberships(old.squared_distances(guide.chart.forward(u)))
+    excess = log_target - log_guide - guide.chart.log_jacobian(u)
+    log_weights = power * np.clip(excess - np.median(excess), -5, 8)
+    chart = fit_chart(u[::4], normalised(log_weights[::4]), sheared=False)
+    mixture = fit_mixture(
+        chart.forward(u),
+        rng,
+        log_weights=log_weights,
+        components=count,
+        df=12 + old.dim,
+        iterations=1,
+        start=shares,
+    )
+    return Guide(chart, mixture)
+
+
 def learn_proposal(
     u: Floats, log_weights: Floats, rng: np.random.Generator, components: int
 ) -> Blend:

@@ -1,7 +1,8 @@
 """A posterior in ℝᵈ, with a limit on the work spent on it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -37,22 +38,22 @@ class RealPrior:
 
 @dataclass
 class Target:
-    """Prior times likelihood. `log_likelihood` takes rows of linear θ, all inside the prior."""
+    """Prior times likelihood. `log_likelihood` takes rows of linear θ, all inside the prior.
+
+    `misfit` is as `Problem.misfit_job` describes it. Its rows count as evaluations too.
+    """
 
     prior: Prior
     log_likelihood: Callable[[Floats], Floats]
     limit: float = np.inf
     deadline: float | None = None
+    misfit: Callable[[Floats], Floats] | None = None
     spent: int = 0
     refusals: int = 0
 
     def __call__(self, u: Floats) -> Floats:
         """The unnormalised log density of u; never NaN."""
-        late = self.deadline is not None and time.monotonic() > self.deadline
-        if late or self.spent + len(u) > self.limit:
-            self.refusals += 1
-            raise Exhausted
-        self.spent += len(u)
+        self._spend(len(u))
         density = np.full(len(u), -np.inf)
         rows = np.flatnonzero(np.isfinite(u).all(axis=1))
         theta, log_prior = self.prior.from_real(u[rows]), self.prior.log_prob_real(u[rows])
@@ -60,3 +61,27 @@ class Target:
         if inside.any():
             density[rows[inside]] = log_prior[inside] + self.log_likelihood(theta[inside])
         return np.where(np.isfinite(density), density, -np.inf)
+
+    def terms(self, u: Floats) -> Floats:
+        """For each u, its rough log density, and then the residuals and log scales behind it."""
+        assert self.misfit is not None
+        self._spend(len(u))
+        terms = self.misfit(self.prior.from_real(u))
+        terms[:, 0] += self.prior.log_prob_real(u)
+        return terms
+
+    @contextmanager
+    def within(self, share: float) -> Iterator[None]:
+        """Lowers the limit for a while, to this share of itself."""
+        limit, self.limit = self.limit, share * self.limit
+        try:
+            yield
+        finally:
+            self.limit = limit
+
+    def _spend(self, count: int) -> None:
+        late = self.deadline is not None and time.monotonic() > self.deadline
+        if late or self.spent + count > self.limit:
+            self.refusals += 1
+            raise Exhausted
+        self.spent += count

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import optimize, special
 
 from posterity.arrays import Floats
 
@@ -16,6 +17,23 @@ def log_mean_exp(log_weights: Floats) -> float:
     """The log of the mean weight."""
     top = log_weights.max()
     return float(top + np.log(np.exp(log_weights - top).mean())) if top > -np.inf else -np.inf
+
+
+def bridged_evidence(of_target: Floats, of_proposal: Floats) -> float:
+    """The log evidence, from ln(target/proposal) at draws of each (Meng and Wong 1996).
+
+    It needs far less overlap than the mean weight does. Without any, it is the upper bound.
+    """
+    living = of_proposal[of_proposal > -np.inf]
+    if not len(living):
+        return float(of_target.mean())
+    odds = np.log(len(of_proposal) / len(of_target))
+
+    def imbalance(level: float) -> float:
+        return special.expit(living - level).sum() - special.expit(level - of_target).sum()
+
+    low, high = min(living.max(), of_target.min()), max(living.max(), of_target.max())
+    return float(optimize.brentq(imbalance, low - 50, high + 50, xtol=1e-4, disp=False) - odds)
 
 
 def effective_size(log_weights: Floats) -> float:

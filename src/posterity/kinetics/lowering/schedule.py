@@ -7,7 +7,7 @@ from itertools import accumulate, groupby
 import numpy as np
 
 from posterity.kinetics.design import Design
-from posterity.kinetics.expressions import Expr, in_order
+from posterity.kinetics.expressions import Expr
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.readout import Readout, group_readings
 from posterity.kinetics.lowering.scales import scale_of
@@ -45,11 +45,9 @@ def build_schedule(
     readout = Readout(design, equations, formulas, timeline.given, system.sampled, samples, slots)
     readings = [tape for item in groups.items() for tape in readout.tapes(*item)]
 
-    reached = set(in_order(value for segment in segments for value in segment.values))
     sources = slots.table(segment.values[k] for segment in segments for k in loaded)
     schedule = Schedule(
         inputs=np.array(list(design.inputs), str),
-        dynamic_inputs=np.array([n for n in design.inputs if input_symbol(n) in reached], str),
         n_slots=slots.count,
         n_readings=len(design.readings),
         n_formulas=max(map(len, formulas), default=0),

@@ -1,0 +1,134 @@
+"""Many Markov chains that spread from peaks over a posterior, and learn their guide as they go.
+
+The mass of a sloppy model can lie far from its peak, down long and thin arms. The guide is refitted
+to the latest third of the chains' history, so it follows them out, and adapts ever more slowly.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.samplers.agreement import Run
+from posterity.samplers.least_squares import LeastSquares
+from posterity.samplers.moves import Mover, Population
+from posterity.samplers.proposals import Guide, refit_guide
+from posterity.samplers.target import RealPrior
+from posterity.samplers.weights import bridged_evidence, resample
+
+_SHORTEST_ROUND, _GROWTH = 20, 0.08
+_SWEEPS_APART = 40
+"""Before any jump, so that each peak's chains can show how wide its basin is."""
+_SNAPSHOTS = 70
+_FORGOTTEN, _UNFITTED = 0.35, 0.65
+_MOST_COMPONENTS = 32
+_EMPHASIS = 0.15
+"""The power of its importance weight with which a point counts, so that the guide reaches out."""
+_SLIDES_PER_SWEEP = 0.25
+_RIDGES = 24
+
+
+class _Snapshot(NamedTuple):
+    sweep: int
+    u: Floats
+    log_target: Floats
+    log_weights: Floats
+    """Of the chains, and then of the jumps proposed since the last snapshot, under the guide."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """A part of the chains' history."""
+
+    u: Floats
+    """Shaped (snapshots, chains, parameters)."""
+    log_evidence: float
+
+    @property
+    def memory(self) -> Floats:
+        """For each parameter, the share of its variance that lies between the chains."""
+        return self.u.mean(axis=0).var(axis=0) / np.maximum(self.u.var(axis=(0, 1)), 1e-300)
+
+    @property
+    def run(self) -> Run:
+        effective = self.u.shape[1] / max(self.memory.max(), 1 / len(self.u))
+        return Run(np.concatenate(self.u), None, effective, self.log_evidence)
+
+
+class Chains:
+    """`count` chains, started on the components of `guide`."""
+
+    def __init__(
+        self, climber: LeastSquares, guide: Guide, count: int, rng: np.random.Generator
+    ) -> None:
+        self.climber, self.guide, self.rng = climber, guide, rng
+        self.mover = Mover(RealPrior(climber.target.prior), climber.target, rng, 0.2, 0.0)
+        peaks = self._at(guide.chart.inverse(guide.mixture.means))
+        odds = np.log(guide.mixture.weights) - np.where(peaks.log_target > -np.inf, 0, 1000)
+        self.particles = peaks.take(resample(odds, count, rng))
+        self.sweeps = 0
+        self.history: list[_Snapshot] = []
+
+    def adapt(self) -> None:
+        """One round: move, slide and refit."""
+        sweeps = max(_SHORTEST_ROUND, int(_GROWTH * self.sweeps))
+        if self.sweeps >= _SWEEPS_APART and not self.mover.jump_share:
+            self.mover.jump_share = 0.3
+        self._slide(int(_SLIDES_PER_SWEEP * sweeps))
+        self.move(self.guide, sweeps, spacing=max(2, self.sweeps // _SNAPSHOTS))
+        self.history = [each for each in self.history if each.sweep > _FORGOTTEN * self.sweeps]
+        self._refit()
+
+    def move(self, guide: Guide, sweeps: int, spacing: int) -> None:
+        """Under a fixed guide, with a snapshot at the end and every `spacing` sweeps before it."""
+        particles, jumps = self.particles, []
+        moves = self.mover.wander(particles, guide, sweeps)
+        for left, (own, jumped) in enumerate(moves, 1 - sweeps):
+            self.sweeps += 1
+            jumps.append(jumped)
+            if left % spacing == 0:
+                state = particles.u.copy(), particles.log_target.copy()
+                self.history.append(_Snapshot(self.sweeps, *state, np.concatenate([own, *jumps])))
+                jumps = []
+
+    def stretch(self, after: float, until: float) -> Stretch:
+        """The history between two counts of sweeps."""
+        chosen = [each for each in self.history if after < each.sweep <= until]
+        own, jumped = zip(*(np.split(s.log_weights, [len(s.u)]) for s in chosen), strict=True)
+        log_evidence = bridged_evidence(np.concatenate(own), np.concatenate(jumped))
+        return Stretch(np.array([each.u for each in chosen]), log_evidence)
+
+    def _refit(self) -> None:
+        recent = [each for each in self.history if each.sweep > _UNFITTED * self.sweeps]
+        u = np.concatenate([each.u for each in recent])
+        log_target = np.concatenate([each.log_target for each in recent])
+        # A longer history holds more independent points, and so supports more components.
+        points = len(self.particles.u) * (1 + self.sweeps / 800)
+        count = int(np.clip(points / (u.shape[1] ** 2 / 4 + 20), 1, _MOST_COMPONENTS))
+        self.guide = refit_guide(self.guide, u, log_target, _EMPHASIS, count, self.rng)
+
+    def _slide(self, sweeps: int) -> None:
+        """Long, straight steps along the ridges that some chains are on, which need no guide.
+
+        Each changes one loosely held parameter, and the others as far as the fit demands.
+        """
+        particles, chart, rng = self.particles, self.climber.chart, self.rng
+        count = len(particles.u)
+        stiffness = np.exp(rng.uniform(0, np.log(25), _RIDGES))
+        widths = self.climber.widths(chart.forward(rng.choice(particles.u, _RIDGES)), stiffness)
+        covariances = widths.mT @ widths
+        variances = np.diagonal(covariances, axis1=1, axis2=2)
+        directions = np.concatenate(covariances / np.sqrt(variances)[:, :, None])
+        odds = (variances * stiffness[:, None]).ravel()
+        for _ in range(sweeps):
+            steps = rng.choice(directions, count, p=odds / odds.sum())
+            w = chart.forward(particles.u) + steps * rng.standard_normal((count, 1))
+            proposed = self._at(chart.inverse(w))
+            with np.errstate(invalid="ignore"):
+                gain = proposed.log_target - chart.log_jacobian(proposed.u)
+                gain -= particles.log_target - chart.log_jacobian(particles.u)
+                particles.adopt(proposed, -rng.exponential(size=count) < gain)
+
+    def _at(self, u: Floats) -> Population:
+        return Population.at(u, self.mover.source, self.mover.target)

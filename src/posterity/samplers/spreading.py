@@ -1,0 +1,134 @@
+"""The posterior of a likelihood that is made of residuals: climb to its peaks, and spread out.
+
+All is done twice, independently. The two sets of chains run until they agree with each other, and
+with themselves when they were half as old.
+"""
+
+import copy
+from contextlib import suppress
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.results import Finding
+from posterity.samplers.agreement import EVIDENCE_TOLERANCE, agreement
+from posterity.samplers.answer import ADVICE, POOL, Answer
+from posterity.samplers.chains import Chains, Stretch
+from posterity.samplers.chart import straight_chart
+from posterity.samplers.least_squares import LeastSquares
+from posterity.samplers.survey import survey_twice
+from posterity.samplers.target import Exhausted, Target
+
+_FEWEST_CHAINS, _MOST_CHAINS = 100, 1000
+_FEWEST_SWEEPS = 120
+_MOST_ROUNDS = 200
+_MOST_MEMORY = 0.3
+_LEAST_SPACING, _SPACING_SHARE = 6, 0.008
+
+
+def spread_from_peaks(target: Target, rng: np.random.Generator) -> Answer | None:
+    """None if the limit is too low for this, or if no climb gets under way."""
+    count = int(min(np.clip(45 * target.prior.dim, 500, _MOST_CHAINS), target.limit / 1000))
+    if target.misfit is None or count < _FEWEST_CHAINS:
+        return None
+    climber, pair = LeastSquares(target, straight_chart(target.prior)), []
+    size = int(min(POOL, target.limit / 100))
+    with suppress(Exhausted):
+        pair = [Chains(climber, s.peaks(), count, s.rng) for s in survey_twice(climber, rng)]
+        for _ in range(_MOST_ROUNDS if pair else 0):
+            for chains in pair:
+                chains.adapt()
+            if _have_settled(pair):
+                stretches = [*map(_late, pair), *_under_each_others_guide(pair, size)]
+                if _passed(findings := _findings(pair, stretches, stretches[:2])):
+                    return _answer(pair, stretches, findings, size)
+    if not pair or not all(chains.history for chains in pair):
+        return None
+    stretches = [*map(_early, pair), *map(_late, pair)]
+    return _answer(pair, stretches, _findings(pair, stretches, stretches[2:]), size)
+
+
+def _early(chains: Chains) -> Stretch:
+    return chains.stretch(0, max(chains.sweeps / 2, chains.history[0].sweep))
+
+
+def _late(chains: Chains) -> Stretch:
+    return chains.stretch(min(0.7 * chains.sweeps, chains.history[-1].sweep - 1), np.inf)
+
+
+def _have_settled(pair: list[Chains]) -> bool:
+    if pair[0].sweeps < _FEWEST_SWEEPS:
+        return False
+    stretches = [*map(_early, pair), *map(_late, pair)]
+    if np.ptp([each.log_evidence for each in stretches]) > EVIDENCE_TOLERANCE:
+        return False
+    return _passed(_findings(pair, stretches, stretches[2:]))
+
+
+def _passed(findings: tuple[Finding, ...]) -> bool:
+    return all(finding.status == "passed" for finding in findings)
+
+
+def _findings(
+    pair: list[Chains], stretches: list[Stretch], long: list[Stretch]
+) -> tuple[Finding, ...]:
+    """Whether all the stretches agree, and whether the chains mix within the `long` ones."""
+    names = pair[0].climber.target.prior.names
+    memory = np.max([each.memory for each in long], axis=0)
+    effective = sum(each.run.size for each in long)
+    values = {"memory": float(memory.max()), "effective_size": effective}
+    message = f"The chains mix ({effective:,.0f} effective draws)."
+    mixing = Finding("mixing", "passed", message, values=values)
+    if memory.max() > _MOST_MEMORY or pair[0].sweeps < _FEWEST_SWEEPS:
+        message = f"The chains have not yet crossed the range of {names[memory.argmax()]}."
+        mixing = Finding("mixing", "doubtful", message, ADVICE, values)
+    return agreement([each.run for each in stretches], names, ADVICE), mixing
+
+
+def _answer(
+    pair: list[Chains], stretches: list[Stretch], findings: tuple[Finding, ...], size: int
+) -> Answer:
+    """The draws are from the last two stretches."""
+    final = stretches[-2:]
+    evidences = np.array([each.log_evidence for each in final])
+    # Where the two disagree, the lighter has missed something.
+    kept = np.flatnonzero(evidences >= evidences.max() - 4 * EVIDENCE_TOLERANCE)
+    u = _distinct([final[k] for k in kept], pair[0].rng)[:size]
+
+    def draw_more(n: int, rng: np.random.Generator) -> Floats:
+        fresh = copy.deepcopy(pair, _shared(pair, rng))
+        return _distinct(_under_each_others_guide(fresh, 2 * n), rng)[:n]
+
+    return Answer(
+        u,
+        draw_more if _passed(findings) else None,
+        pair[evidences.argmax()].guide,
+        float(evidences[kept].mean()),
+        float(np.std([each.log_evidence for each in stretches], ddof=1)),
+        findings,
+        {"search_log_evidences": evidences.tolist(), "sweeps": pair[0].sweeps},
+    )
+
+
+def _under_each_others_guide(pair: list[Chains], size: int) -> list[Stretch]:
+    """At least `size` states. A guide that was fitted to its own chains biases them a little."""
+    stretches = []
+    for chains, other in (pair, pair[::-1]):
+        start, spacing = chains.sweeps, max(_LEAST_SPACING, int(_SPACING_SHARE * chains.sweeps))
+        snapshots = 2 + size // (2 * len(chains.particles.u))
+        chains.move(other.guide, snapshots * spacing, spacing)
+        stretches.append(chains.stretch(start, np.inf))
+    return stretches
+
+
+def _distinct(stretches: list[Stretch], rng: np.random.Generator) -> Floats:
+    u = np.concatenate([np.concatenate(each.u) for each in stretches])
+    return rng.permutation(np.unique(u, axis=0))
+
+
+def _shared(pair: list[Chains], rng: np.random.Generator) -> dict[int, object]:
+    """What a copy of the chains takes in place of their generator, limit and history."""
+    target = pair[0].climber.target
+    unlimited = Target(target.prior, target.log_likelihood)
+    histories: dict[int, object] = {id(chains.history): [] for chains in pair}
+    return histories | {id(chains.rng): rng for chains in pair} | {id(target): unlimited}
