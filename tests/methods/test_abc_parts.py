@@ -9,7 +9,7 @@ from known_problems import Triangle
 import posterity as po
 from posterity.methods.abc.datasets import replicate_summaries
 from posterity.methods.abc.findings import agreement_of_runs
-from posterity.methods.abc.mixtures import modes
+from posterity.methods.abc.modes import modes
 from posterity.methods.abc.regression import fit_ridge
 from posterity.methods.abc.smoothing import smooth
 from posterity.samplers.metropolis import Particles

@@ -37,6 +37,18 @@ def test_without_one_it_stops_at_a_quarter_of_its_default_limit_if_that_passes()
     assert 10_000 < posterior.run["counts"]["simulations"] < 12_000
 
 
+def test_a_stated_budget_is_spent_at_once_even_if_it_equals_the_default(monkeypatch):
+    class Started(Exception):
+        pass
+
+    def started(context, first):
+        raise Started(first)
+
+    monkeypatch.setattr(likelihood_free, "likelihood_free_fit", started)
+    with pytest.raises(Started, match="40000"):
+        po.infer(gaussian(1.0), simulations=40_000, workers=1)
+
+
 @pytest.mark.parametrize(
     ("check", "status", "goes_on"),
     [

@@ -12,8 +12,8 @@ from trained_models import model_of, reloaded
 
 import posterity as po
 from posterity.methods import FlexCode
+from posterity.methods.models.flexcode_regressors import NAMED, Recipe
 from posterity.methods.models.flexcode_series import UnitSeries, quadratic_loss, without_bumps
-from posterity.methods.models.regressors import NAMED, Recipe
 
 
 def folded(dim=1):

@@ -6,8 +6,9 @@ from trained_models import model_of, reloaded
 
 import posterity as po
 from posterity.estimators import Training
-from posterity.methods import Jana
+from posterity.methods import Context, Jana
 from posterity.methods.models.jana_networks import kernel, mmd_to_normal
+from posterity.simulation import Runner
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +93,15 @@ def test_the_evidence_of_replicates():
 
 
 @pytest.mark.slow
-def test_online_training_gives_the_evidence_within_its_budget():
+def test_a_replicate_that_is_missing_altogether_is_left_out_of_the_evidence():
+    problem = gaussian([np.nan, 0.3, 1.2], replicates=True)
+    fit = Jana().run(Context(Runner(problem, limit=10_000, workers=1)))
+    exact = stats.multivariate_normal(cov=np.eye(2) + 1).logpdf([0.3, 1.2])
+    assert fit.log_evidence == pytest.approx(exact, abs=0.1)
+
+
+@pytest.mark.slow
+def test_online_training_gives_the_evidence_and_stops_when_it_gains_no_more():
     posterior = po.infer(gaussian(), Jana(online=True), workers=1)
     assert posterior.log_evidence == pytest.approx(-1.5155, abs=0.03)
-    assert 40_000 < posterior.run["counts"]["simulations"] <= 1_000_000
+    assert 40_000 < posterior.run["counts"]["simulations"] < 500_000

@@ -139,10 +139,25 @@ def test_rounds_follow_data_in_the_tail_of_the_prior_predictive():
     assert_moments(draws(gaussian(4.0), "snpe", 6000), 2.0, 0.5**0.5)
 
 
-def test_data_five_sds_from_the_prior_predictive_are_right_or_do_not_pass():
-    posterior = po.infer(gaussian(7.0), "snpe", simulations=6000, workers=1)
+@pytest.mark.parametrize("noise", [0.1, 0.5])
+@pytest.mark.parametrize("method", ["snpe", pytest.param("auto", marks=pytest.mark.slow)])
+def test_rounds_walk_to_data_five_sds_from_the_prior_predictive(method, noise):
+    def simulator(theta, rng):
+        return theta + noise * rng.standard_normal(theta.shape)
+
+    spread = np.hypot(1, noise)
+    problem = po.Problem(UNIT, simulator, [5 * spread], batched=True)
+    assert_moments(draws(problem, method, 6000), 5 / spread, noise / spread)
+
+
+@pytest.mark.parametrize("method", ["snpe", pytest.param("auto", marks=pytest.mark.slow)])
+def test_data_that_even_the_posterior_hardly_simulates_come_near_and_are_right_if_passed(method):
+    """At θ = 3.5, one simulation in 4,300 reaches x = 7, so these cannot fix the noise's tail."""
+    posterior = po.infer(gaussian(7.0), method, simulations=6000, workers=1)
+    theta = posterior.sample(4000)
+    assert theta.mean() == pytest.approx(3.5, abs=0.5**0.5)
     if posterior.verdict.status == "passed":
-        assert_moments(posterior.sample(4000), 3.5, 0.5**0.5)
+        assert_moments(theta, 3.5, 0.5**0.5)
     else:
         assert "edge of the region" in str(posterior.verdict)
 

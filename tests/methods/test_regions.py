@@ -8,9 +8,10 @@ from known_problems import Triangle, gaussian
 from scipy import stats
 
 import posterity as po
+from posterity.methods.learning.regions import Region, truncation_finding
 from posterity.methods.learning.surrogates import learned_from, surrogate_fit
 from posterity.methods.sequential.nearness import Nearness
-from posterity.methods.sequential.regions import Region, Untapered, truncation_finding
+from posterity.methods.sequential.untapered import Untapered
 from posterity.results import Fit
 from posterity.samplers.mixture import StudentMixture
 
@@ -53,6 +54,19 @@ def test_halving_gives_the_posterior_of_draws_that_count_the_likelihood_twice():
     draws = Region.around(normal_prior(1), twice, 1, seed=0, halved=True).sample(20_000)
     assert draws.mean() == pytest.approx(3, abs=0.2)
     assert draws.std() == pytest.approx(0.5**0.5, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("mean", "sd", "moves"), [(4.5, 0.45, True), (4.5, 0.1, False), (2, 1, False)]
+)
+def test_a_region_leans_towards_a_prior_that_falls_steeply_across_it(mean, sd, moves):
+    theta = np.random.default_rng(0).normal(mean, sd, (4000, 1))
+    draws = Region.around(normal_prior(1), theta, 0.3, seed=0).sample(20_000)
+    tempered = mean * 0.3 / (0.3 + 0.7 * sd**2)
+    if moves:
+        assert tempered < draws.mean() < (tempered + mean) / 2
+    else:
+        assert draws.mean() == pytest.approx(mean, abs=0.1 * sd)
 
 
 def test_a_pool_of_regions_in_a_joint_prior_has_the_density_of_its_draws():

@@ -6,7 +6,7 @@ from scipy import stats
 import posterity as po
 from posterity.methods import Context, SnpeB
 from posterity.methods.sequential.weight_posterior import Divergence, WeightPosterior
-from posterity.methods.snpe_b import log_kernel
+from posterity.methods.sequential.weighted_rounds import log_kernel
 from posterity.simulation import Runner
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from posterity.archive import storable
 from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.mixtures import fit_normals, modes
+from posterity.methods.abc.modes import fit_normals, modes
 from posterity.methods.abc.region import Region
 from posterity.methods.abc.search import Accepted, descend
 from posterity.methods.options import check_count, check_number

@@ -39,5 +39,4 @@ class Auto(Method):
         from posterity.methods.sequential.likelihood_free import likelihood_free_fit
 
         budget = context.runner.remaining
-        is_default = budget == self.default_simulations(context.problem)
-        return likelihood_free_fit(context, budget // _HEADROOM if is_default else budget)
+        return likelihood_free_fit(context, budget if context.stated_budget else budget // _HEADROOM)

@@ -11,12 +11,16 @@ from posterity.methods.abc import findings, synthetic
 from posterity.methods.abc.base import Summarising, root_share
 from posterity.methods.abc.datasets import Datasets
 from posterity.methods.abc.likelihood import PROBES, SyntheticLikelihood
-from posterity.methods.abc.mixtures import fit_guides
+from posterity.methods.abc.modes import fit_guides
 from posterity.methods.abc.region import Region
 from posterity.methods.abc.smoothing import smooth
 from posterity.methods.abc_smc import AbcSmc
 from posterity.methods.base import Context
-from posterity.methods.options import check_choice, check_count, check_number
+from posterity.methods.options import (
+    check_choice,
+    check_count,
+    check_number,
+)
 from posterity.results import Finding, Fit
 from posterity.samplers.metropolis import RUNS, Chains, Particles
 from posterity.simulation import Problem

@@ -23,7 +23,7 @@ from posterity.estimators.training import Rows
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
 from posterity.methods.learning.from_pairs import FromPairs, fields_of
-from posterity.methods.models import regressors
+from posterity.methods.models import flexcode_regressors as regressors
 from posterity.methods.models.flexcode_model import (
     Columns,
     FlexCodeModel,
@@ -31,7 +31,6 @@ from posterity.methods.models.flexcode_model import (
     Moments,
     regression_features,
 )
-from posterity.methods.models.flexcode_network import NetworkRegression
 from posterity.methods.models.flexcode_series import UnitSeries
 from posterity.methods.options import check_choice, check_count
 from posterity.results import Fit
@@ -152,7 +151,7 @@ class FlexCode(FromPairs):
         series = UnitSeries(self.basis, terms, terms)
         regression: Any
         if self.regressor == "network":
-            regression = NetworkRegression.fit(series, own, held, rng, deadline)
+            regression = regressors.network(series, own, held, rng, deadline)
         else:
             seed = int(rng.integers(2**31))
             regression = regressors.Regression(

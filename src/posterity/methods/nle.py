@@ -8,8 +8,9 @@ from posterity.estimators import Estimator
 from posterity.methods.base import Amortised, Context
 from posterity.methods.learning import pairs
 from posterity.methods.learning.likelihoods import Likelihood, learned_and_tested
+from posterity.methods.learning.regions import Region
 from posterity.methods.learning.surrogates import learned_from
-from posterity.methods.sequential.regions import Region
+from posterity.methods.options import check_estimator
 from posterity.results import Fit
 
 
@@ -27,7 +28,7 @@ class Nle(Amortised):
     name = "nle"
 
     def __post_init__(self) -> None:
-        pairs.check_estimator(self.estimator)
+        check_estimator(self)
 
     def train(self, context: Context) -> Likelihood:
         return self._learn(context, None)[0]

@@ -11,6 +11,7 @@ from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted, Training
 from posterity.methods.base import Amortised, Context
 from posterity.methods.learning import pairs
+from posterity.methods.options import check_estimator
 from posterity.results import Fit
 from posterity.simulation import Shards
 from posterity.simulation.gaps import hidden_values, without
@@ -34,7 +35,7 @@ class Npe(Amortised):
     name = "npe"
 
     def __post_init__(self) -> None:
-        pairs.check_estimator(self.estimator)
+        check_estimator(self)
 
     def train(self, context: Context) -> Fitted:
         return self._fit(context, None)[0]

@@ -1,4 +1,4 @@
-"""Checks on the options of the ABC methods and `bsl`."""
+"""Checks on the options of a method, for its `__post_init__`."""
 
 import math
 from typing import Any
@@ -24,3 +24,18 @@ def check_count(method: Any, option: str, minimum: int) -> None:
     """The option is None, for a count that follows from the budget, or a whole number."""
     if (value := getattr(method, option)) is not None:
         object.__setattr__(method, option, as_count(value, option, minimum))
+
+
+def check_positive(method: Any, option: str, below: float = math.inf) -> None:
+    value = getattr(method, option)
+    if isinstance(value, bool) or not (isinstance(value, int | float) and 0 < value < below):
+        span = "" if below == math.inf else f" below {below:g}"
+        raise InputError(f"{option} must be a positive number{span}, not {value!r}")
+
+
+def check_estimator(method: Any, option: str = "estimator") -> None:
+    if (value := getattr(method, option)) is not None:
+        from posterity.estimators import Estimator  # ABC needs JAX only if it is given one.
+
+        if not isinstance(value, Estimator):
+            raise InputError(f"{option} must be a posterity.Estimator, not {value!r}")

@@ -14,8 +14,10 @@ from posterity.estimators.mappings import MLP, Transformer
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
 from posterity.methods.learning.from_pairs import FromPairs
-from posterity.methods.models.pfn_predictor import Prediction, Predictor, train_predictor
+from posterity.methods.models.pfn_prediction import Prediction
+from posterity.methods.models.pfn_predictor import Predictor, train_predictor
 from posterity.methods.models.pfn_tasks import GaussianProcessTasks, NeuralNetworkTasks
+from posterity.methods.options import check_estimator
 from posterity.simulation import Problem
 
 __all__ = [
@@ -46,7 +48,7 @@ class Pfn(FromPairs):
     name = "pfn"
 
     def __post_init__(self) -> None:
-        pairs.check_estimator(self.estimator)
+        check_estimator(self)
 
     def fit_pairs(self, context: Context, theta: Floats, x: Floats) -> Fitted:
         estimator = pairs.posterior_estimator(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.methods.abc.mixtures import modes
+from posterity.methods.abc.modes import modes
 from posterity.methods.abc.regression import fit_ridge
 from posterity.samplers.weights import effective_size
 

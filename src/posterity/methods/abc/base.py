@@ -17,7 +17,11 @@ from posterity.methods.abc.search import Accepted, Source
 from posterity.methods.abc.smoothing import smooth
 from posterity.methods.abc.summaries import Learned, Scaled
 from posterity.methods.base import Context, Method
-from posterity.methods.options import check_choice, check_number
+from posterity.methods.options import (
+    check_choice,
+    check_estimator,
+    check_number,
+)
 from posterity.results import Finding, Fit
 from posterity.samplers.metropolis import RUNS, Particles
 from posterity.simulation import Problem
@@ -55,12 +59,9 @@ class Summarising(Method):
 
     def __post_init__(self) -> None:
         check_choice(self, "summaries", "auto", "given", "regression", "network")
-        if self.estimator is not None:
-            from posterity.methods.learning.pairs import check_estimator
-
-            check_estimator(self.estimator)
-            if self.summaries not in ("auto", "network"):
-                raise InputError(f"estimator: summaries={self.summaries!r} does not use one")
+        check_estimator(self)
+        if self.estimator is not None and self.summaries not in ("auto", "network"):
+            raise InputError(f"estimator: summaries={self.summaries!r} does not use one")
 
     @property
     def uses_network(self) -> bool:

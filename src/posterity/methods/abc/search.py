@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.mixtures import fit_guides
+from posterity.methods.abc.modes import fit_guides
 from posterity.methods.abc.region import FEWEST, Region, dealt, sift
 from posterity.methods.base import Context
 from posterity.samplers.metropolis import RUNS, Chains, Particles

@@ -1,1 +1,1 @@
-"""What the neural methods share: their training pairs, and learned likelihoods and ratios."""
+"""What the neural methods share: pairs, regions, and learned likelihoods and ratios."""

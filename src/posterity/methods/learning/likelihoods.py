@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posterity import checks
 from posterity.archive import storable
-from posterity.arrays import Floats, Seed, failed_rows
+from posterity.arrays import Floats, Seed
 from posterity.errors import InputError
 from posterity.estimators import Emulator, Estimator, Training
 from posterity.estimators.densities import Autoregressive
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
+from posterity.methods.learning.regions import Region
 from posterity.methods.learning.surrogates import held_out_count, surrogate_fit
 from posterity.methods.learning.survival import Survival
-from posterity.methods.sequential.regions import Region
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
 from posterity.simulation.gaps import as_observed
@@ -37,7 +38,7 @@ def likelihood_estimator(own: Estimator | None, x: Floats) -> Estimator:
 
 @storable("likelihood.part")
 @dataclass(frozen=True, eq=False)
-class _Part:
+class Part:
     """The likelihood of the replicates that lack the same values."""
 
     lacking: np.ndarray
@@ -57,7 +58,7 @@ class _Part:
 class Likelihood:
     """p(x | θ), failures included, for datasets with the gaps of the one it was fitted for."""
 
-    parts: tuple[_Part, ...]
+    parts: tuple[Part, ...]
     findings: tuple[Finding, ...] = ()
 
     @classmethod
@@ -76,8 +77,7 @@ class Likelihood:
         prior, deadline, parts = context.problem.prior, context.deadline, []
         for index, lacking in enumerate(_patterns(observed, x.shape[1:])):
             like = np.where(lacking, np.nan, 0.0)
-            shown = as_observed(x, like)
-            matches = (np.isnan(shown) == lacking).reshape(len(x), -1).all(axis=1)
+            matches = pairs.lack_just(as_observed(x, like), lacking)
             if matches.sum() < pairs.FEWEST_PAIRS:
                 raise InputError(
                     f"only {matches.sum()} simulations lack just the values that the data lack, "
@@ -96,7 +96,7 @@ class Likelihood:
                 **options,
             )
             survival = Survival.fit(prior, theta, matches, rng, deadline)
-            parts.append(_Part(lacking, emulator, survival))
+            parts.append(Part(lacking, emulator, survival))
         return cls(tuple(parts))
 
     def tested(self, theta: Floats, x: Floats, rng: np.random.Generator) -> "Likelihood":
@@ -112,12 +112,12 @@ class Likelihood:
             findings.append(checks.emulator_calibration(emulator.fitted, real, values, rng, names))
         return dataclasses.replace(self, findings=tuple(findings))
 
-    def log_likelihood(self, theta: Floats, x: Floats) -> Floats:
+    def log_likelihood(self, theta: Floats, x: ArrayLike) -> Floats:
         """ln p(x | θ) for each row of θ, where x is one dataset or several independent ones."""
-        rows = _rows(x, self.parts[0].lacking.shape)
+        rows = pairs.present_rows(x, self.parts[0].lacking.shape)
         total, left = np.zeros(len(theta)), np.ones(len(rows), bool)
         for part in self.parts:
-            own = (np.isnan(rows) == part.lacking).reshape(len(rows), -1).all(axis=1)
+            own = pairs.lack_just(rows, part.lacking)
             if own.any():
                 total += part.log_likelihood(theta, rows[own])
             left &= ~own
@@ -136,7 +136,9 @@ class Likelihood:
         self, region: Region, x: Floats, seed: Seed, deadline: float | None = None
     ) -> Fit:
         """The posterior for the dataset x, within the region that the simulations came from."""
-        rows = len(np.unique(np.nan_to_num(_rows(x, self.parts[0].lacking.shape)), axis=0))
+        rows = len(
+            np.unique(np.nan_to_num(pairs.present_rows(x, self.parts[0].lacking.shape)), axis=0)
+        )
         log_likelihood = partial(self.log_likelihood, x=x)
         return surrogate_fit(region, log_likelihood, seed, self.findings, rows, deadline)
 
@@ -151,16 +153,11 @@ def learned_and_tested(
     return model.tested(theta[cut:], x[cut:], rng)
 
 
-def _rows(x: Floats, shape: tuple[int, ...]) -> Floats:
-    rows = np.reshape(x, (-1, *shape))
-    return rows[~failed_rows(rows)]
-
-
 def _patterns(observed: Floats | None, shape: tuple[int, ...]) -> np.ndarray:
     """The different sets of values that the observed rows lack."""
     if observed is None:
         return np.zeros((1, *shape), bool)
-    patterns = np.unique(np.isnan(_rows(observed, shape)), axis=0)
+    patterns = np.unique(np.isnan(pairs.present_rows(observed, shape)), axis=0)
     if len(patterns) > _MOST_PATTERNS:
         raise InputError(
             f"the replicates have {len(patterns)} patterns of missing values, and a learned "

@@ -2,13 +2,17 @@
 
 import dataclasses
 import time
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
 from posterity.estimators import Estimator
+from posterity.estimators.inputs import as_simulations
 from posterity.methods.base import Context
 from posterity.simulation import Problem, Runner
 
@@ -34,50 +38,96 @@ def affordable_datasets(context: Context, each: int | None = None) -> int:
     return count
 
 
-def simulate_in_time(runner: Runner, theta: Floats, sizes: np.ndarray | None = None) -> Floats:
+def simulate_in_time(runner: Runner, theta: Floats, each: int = 1) -> Floats:
     """Simulations for the first rows of θ: all of them, unless the runner's deadline comes first.
 
-    With `sizes`, each is a set of that many replicates, padded with NaN to the observation's
-    shape. A set fails if any of its replicates does.
+    Even then there are enough to learn from, if a dataset takes `each`.
     """
     pieces: list[Floats] = []
-    for rows in np.array_split(np.arange(len(theta)), int(np.clip(len(theta) // 50, 1, _PIECES))):
+    for rows in np.array_split(theta, int(np.clip(len(theta) // (50 * each), 1, _PIECES))):
         if pieces and runner.deadline is not None and time.monotonic() > runner.deadline:
             break
-        own = theta[rows]
-        pieces.append(runner.simulate(own) if sizes is None else _sets(runner, own, sizes[rows]))
+        pieces.append(runner.simulate(rows))
     return np.concatenate(pieces)
 
 
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Simulations in groups that share a θ. Without `replicates`, each group is one simulation."""
+
+    theta: Floats
+    rows: Floats
+    """(groups, the observation's rows, ...), NaN where a simulation failed or none was run."""
+    was_run: np.ndarray
+    replicates: bool
+
+    @classmethod
+    def simulate(cls, runner: Runner, theta: Floats, sizes: np.ndarray | None = None) -> "Groups":
+        """For the first rows of θ, as time allows. By default each is as large as the data."""
+        problem = runner.problem
+        if not problem.replicates:
+            x = simulate_in_time(runner, theta)
+            return cls._of_one(theta[: len(x)], x)
+        most = simulations_per_dataset(problem)
+        sizes = np.full(len(theta), most) if sizes is None else sizes
+        x = simulate_in_time(runner, np.repeat(theta, sizes, axis=0), most)
+        sizes = sizes[np.cumsum(sizes) <= len(x)]
+        # Rows that the observation lacks altogether are the last to be filled.
+        was_run = failed_rows(problem.x_observed).argsort(kind="stable").argsort() < sizes[:, None]
+        rows = np.full((len(sizes), *problem.x_observed.shape), np.nan)
+        rows[was_run] = x[: sizes.sum()]
+        return cls(theta[: len(sizes)], rows, was_run, True)
+
+    @classmethod
+    def from_prior(
+        cls, runner: Runner, simulations: int, any_size: bool, rng: np.random.Generator
+    ) -> "Groups":
+        """Each has as many rows as the observation, or with `any_size` up to as many."""
+        if not runner.problem.replicates:
+            return cls._of_one(*runner.from_prior(simulations))
+        most = simulations_per_dataset(runner.problem)
+        sizes = np.full(simulations // most, most)
+        if any_size:
+            sizes = np.r_[most, rng.integers(1, most + 1, 2 * len(sizes))]
+            sizes = sizes[np.cumsum(sizes) <= simulations]
+        return cls.simulate(runner, runner.problem.prior.sample(len(sizes), rng), sizes)
+
+    @classmethod
+    def _of_one(cls, theta: Floats, x: Floats) -> "Groups":
+        return cls(theta, x[:, None], np.ones((len(x), 1), bool), False)
+
+    @property
+    def singles(self) -> tuple[Floats, Floats]:
+        """A pair for each simulation."""
+        return np.repeat(self.theta, self.was_run.sum(axis=1), axis=0), self.rows[self.was_run]
+
+    @cached_property
+    def datasets(self) -> Floats:
+        """One for each θ, shaped as the observation. It fails if any of its replicates does."""
+        if not self.replicates:
+            return self.rows[:, 0]
+        x = self.rows.copy()
+        x[np.nonzero(self.was_run)[0][failed_rows(self.rows[self.was_run])]] = np.nan
+        return x
+
+
 def prior_pairs(context: Context, any_size: bool = False) -> tuple[Floats, Floats]:
-    """Spend the budget on datasets from the prior. Failed ones stay in, as NaN.
-
-    With `replicates`, each has as many rows as the observation, or with `any_size` up to as many,
-    padded with rows of NaN.
-    """
-    problem, runner, count = context.problem, context.runner, affordable_datasets(context)
-    if not problem.replicates:
-        return runner.from_prior(count)
-    rng, most = context.rng("sets"), simulations_per_dataset(problem)
-    sizes = np.full(count, most)
-    if any_size:
-        sizes = rng.integers(1, most + 1, 2 * count)
-        sizes[0] = most
-        sizes = sizes[np.cumsum(sizes) <= runner.remaining]
-    theta = problem.prior.sample(len(sizes), rng)
-    x = simulate_in_time(runner, theta, sizes)
-    return theta[: len(x)], x
+    """Spend the budget on datasets from the prior. Failed ones stay in, as NaN."""
+    affordable_datasets(context)
+    runner = context.runner
+    groups = Groups.from_prior(runner, runner.remaining, any_size, context.rng("sets"))
+    return groups.theta, groups.datasets
 
 
-def _sets(runner: Runner, theta: Floats, sizes: np.ndarray) -> Floats:
-    rows = runner.simulate(np.repeat(theta, sizes, axis=0))
-    observed = runner.problem.x_observed
-    x = np.full((len(theta), *observed.shape), np.nan)
-    # Rows that the observation lacks altogether are the last to be filled.
-    turns = failed_rows(observed).argsort(kind="stable").argsort()
-    x[turns < sizes[:, None]] = rows
-    x[np.repeat(np.arange(len(theta)), sizes)[failed_rows(rows)]] = np.nan
-    return x
+def present_rows(x: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    """One simulation of this shape or several, as a batch, without those that are all NaN."""
+    rows = as_simulations(x, shape, "x")
+    return rows[~failed_rows(rows)]
+
+
+def lack_just(x: Floats, lacking: np.ndarray) -> np.ndarray:
+    """Which datasets have these gaps and no others."""
+    return np.asarray((np.isnan(x) == lacking).all(axis=tuple(range(1, x.ndim))))
 
 
 def require_survivors(x: Floats) -> None:
@@ -104,9 +154,3 @@ def posterior_estimator(
 def for_checks(x: Floats) -> Floats:
     """A few of the simulations, for `Fit.simulated`."""
     return x[-_KEPT_FOR_CHECKS:].copy()
-
-
-def check_estimator(estimator: Any) -> None:
-    """For the `__post_init__` of a method with an `estimator` field."""
-    if not isinstance(estimator, Estimator | None):
-        raise InputError(f"estimator must be a posterity.Estimator, not {estimator!r}")

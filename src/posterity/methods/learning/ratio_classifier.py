@@ -1,4 +1,4 @@
-"""A classifier of true pairs (θ, x) against θ from the prior, for `carl` and `amnre`.
+"""A classifier of true pairs (θ, x) against θ from the prior, for `nre`, `carl` and `amnre`.
 
 It reads each parameter on its own scale, not through the prior's map to ℝᵈ. That map stretches a
 bound out to infinity, where a ratio is poorly learned; and a joint prior's map may mix parameters.
@@ -18,7 +18,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
-from posterity.arrays import Floats, as_floats, as_parameters
+from posterity.arrays import Floats, as_floats, as_parameters, failed_rows
 from posterity.errors import InputError
 from posterity.estimators import Estimator, Fitted, Network, train
 from posterity.estimators.compiled import Packed, compiled, over_grid
@@ -29,15 +29,17 @@ from posterity.estimators.scores import Logistic
 from posterity.estimators.training import Rows
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
+from posterity.methods.options import check_estimator
 from posterity.priors import Prior
 
 _CONTRAST_POOL = 32_768
 _SMALL_BLOCK = 64
 
 
-def check_classifier(estimator: Any) -> None:
+def check_classifier(method: Any) -> None:
     """For the `__post_init__` of a method whose `estimator` is such a classifier."""
-    pairs.check_estimator(estimator)
+    check_estimator(method)
+    estimator = method.estimator
     if estimator and not (type(estimator.density) is Ratio and type(estimator.score) is Logistic):
         raise InputError(
             "estimator: this method needs the density 'ratio' and the score 'logistic'"
@@ -86,6 +88,13 @@ class RatioClassifier:
     def answerable(self, x: Floats) -> Floats:
         """Simulations in which those with gaps that training never saw count as failed."""
         return np.where(self.fitted.accepts(x).reshape(-1, *[1] * (x.ndim - 1)), x, np.nan)
+
+    def scores(self, theta: Floats, x: Floats) -> Floats:
+        """`log_ratio` for paired rows, and NaN where the simulation failed."""
+        scores, living = np.full(len(x), np.nan), ~failed_rows(x)
+        if living.any():
+            scores[living] = self.log_ratio(theta[living], x[living])
+        return scores
 
     def log_ratio(
         self, theta: ArrayLike, x: ArrayLike, columns: Sequence[int] | None = None

@@ -10,7 +10,7 @@ import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.methods.learning import pairs
-from posterity.methods.sequential.regions import Region, truncation_finding
+from posterity.methods.learning.regions import Region, truncation_finding
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
 from posterity.samplers.moves import Population

@@ -1,1 +1,1 @@
-"""The models that `flexcode`, `jana` and `pfn` train."""
+"""What single methods train, and how. Each file is named after its method."""

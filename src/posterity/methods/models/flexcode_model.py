@@ -19,8 +19,8 @@ from posterity.estimators.mappings.rows import Pooled
 from posterity.estimators.scores import Log
 from posterity.estimators.scores.base import as_score
 from posterity.estimators.training import Rows
-from posterity.methods.models import regressors
-from posterity.methods.models.flexcode_network import NetworkRegression
+from posterity.methods.learning.perceptron import Perceptron
+from posterity.methods.models import flexcode_regressors as regressors
 from posterity.methods.models.flexcode_series import UnitSeries
 
 _POINTS_AT_ONCE = 2048
@@ -39,7 +39,7 @@ class Link:
     """The series of one parameter, or of two, given the data and the parameters before it."""
 
     series: UnitSeries
-    regression: NetworkRegression | regressors.Regression
+    regression: Perceptron | regressors.Regression
 
     def densities(self, features: np.ndarray) -> Floats:
         return self.series.densities(self.regression.predict(features))

@@ -62,9 +62,6 @@ class JanaModel(Fitted):
     def log_likelihood(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """ln p(x | θ) for each row of θ, where x is one simulation or rows of independent ones."""
         rows = as_parameters(theta, len(self.names)).reshape(-1, len(self.names))
-        x, shape = as_floats(x, "x"), self.emulator.columns.shape
-        if shape not in (x.shape, x.shape[1:]) and not (shape == (1,) and x.ndim < 2):
-            raise InputError(f"x has shape {x.shape}, but one simulation has shape {shape}")
         return self.likelihood.log_likelihood(rows, x)
 
     def log_evidence_at(self, theta: ArrayLike, x: ArrayLike) -> Floats:

@@ -16,8 +16,8 @@ from posterity.methods.base import Context
 from posterity.methods.learning import pairs
 from posterity.methods.learning.likelihoods import Likelihood, learned_and_tested
 from posterity.methods.learning.surrogates import held_out_count, surrogate_fit
+from posterity.methods.sequential.posterior_learner import PosteriorLearner, posterior_fit
 from posterity.methods.sequential.rounds import Batch
-from posterity.methods.snpe import PosteriorLearner, posterior_fit
 from posterity.results import Fit
 from posterity.simulation.gaps import as_observed, without
 
@@ -33,7 +33,7 @@ def best_fit(context: Context, learner: PosteriorLearner, batch: Batch) -> Fit:
     """The winner's posterior. Where an emulator would cost too much, there is no contest."""
     observed, cut = context.problem.x_observed, len(batch.x) - held_out_count(batch.x)
     x = as_observed(batch.x, observed)
-    alike = (np.isnan(x) == np.isnan(observed)).reshape(len(x), -1).all(axis=1)
+    alike = pairs.lack_just(x, np.isnan(observed))
     cases = cut + np.flatnonzero(alike[cut:])[:_MOST_CASES]
     if batch.near is None and len(cases) >= _FEWEST_CASES and not context.out_of_time:
         # The posterior estimator sees every value, so it wins if the screen drops a useful one.
@@ -86,18 +86,36 @@ class _Contest:
         return dict(zip(_SHARES, (totals / len(cases)).tolist(), strict=True))
 
     def winner(self, context: Context, scores: dict[str, float]) -> Fit:
-        name, region = max(scores, key=scores.__getitem__), self.batch.region
-        observed, seed, deadline = context.problem.x_observed, context.seed, context.deadline
-        if name == "snpe":
-            fit = posterior_fit(context, self.fitted, self.batch)
-        elif name == "snle":
-            fit = self.model.posterior(region, without(observed, self.ignored), seed, deadline)
-        else:
+        """The best that stays within the region, or else the one that comes nearest to it.
 
-            def mean(theta: Floats) -> Floats:
-                return self.log_likelihoods(theta, observed).mean(axis=0)
-
-            fit = surrogate_fit(region, mean, seed, self.model.findings, deadline=deadline)
-            fit = dataclasses.replace(fit, conditional=self.fitted, region=region)
+        An emulator that wins on typical datasets can still be wild at an unusual observation.
+        """
+        fits = {}
+        for name in sorted(scores, key=scores.__getitem__, reverse=True):
+            fits[name] = self._fit(context, name)
+            if not _spill(fits[name]) or context.out_of_time:
+                break
+        name = min(fits, key=lambda name: _spill(fits[name]))
         details = {"method": name, "held_out_scores": scores}
-        return dataclasses.replace(fit, simulated=pairs.for_checks(self.batch.x), details=details)
+        simulated = pairs.for_checks(self.batch.x)
+        return dataclasses.replace(fits[name], simulated=simulated, details=details)
+
+    def _fit(self, context: Context, name: str) -> Fit:
+        region, observed = self.batch.region, context.problem.x_observed
+        seed, deadline = context.seed, context.deadline
+        if name == "snpe":
+            return posterior_fit(context, self.fitted, self.batch)
+        if name == "snle":
+            return self.model.posterior(region, without(observed, self.ignored), seed, deadline)
+
+        def mean(theta: Floats) -> Floats:
+            return self.log_likelihoods(theta, observed).mean(axis=0)
+
+        fit = surrogate_fit(region, mean, seed, self.model.findings, deadline=deadline)
+        return dataclasses.replace(fit, conditional=self.fitted, region=region)
+
+
+def _spill(fit: Fit) -> float:
+    """The posterior's share at the region's edge, where that is too large, and otherwise zero."""
+    doubts = (f for f in fit.findings if f.check == "truncation" and f.status != "passed")
+    return sum(finding.values["at_edge"] for finding in doubts)

@@ -8,8 +8,8 @@ from functools import partial
 from posterity import checks
 from posterity.methods.base import Context
 from posterity.methods.sequential.contest import best_fit
-from posterity.methods.snle import LikelihoodLearner
-from posterity.methods.snpe import PosteriorLearner
+from posterity.methods.sequential.likelihood_learner import LikelihoodLearner
+from posterity.methods.sequential.posterior_learner import PosteriorLearner
 from posterity.results import Fit, Verdict
 from posterity.simulation import Runner
 

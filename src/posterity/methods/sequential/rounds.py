@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from posterity.arrays import Floats, as_count
+from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.estimators import Estimator
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
+from posterity.methods.learning.regions import Region
 from posterity.methods.sequential.nearness import Nearness
-from posterity.methods.sequential.regions import Region
 from posterity.simulation import Problem
 
 DRAWS = 3000
@@ -39,11 +39,6 @@ def default_simulations(problem: Problem) -> int:
         return 10_000
     useful = np.clip(20_000 * problem.prior.dim**2, 640_000, 1_600_000)
     return int(max(min(useful, _SIMULATING_MICROSECONDS / (problem.work or 1)), 20_000))
-
-
-def check_rounds(rounds: int | None) -> None:
-    if rounds is not None:
-        as_count(rounds, "rounds", 2)
 
 
 def hurried(estimator: Estimator, steps: int = _SEARCH_STEPS) -> Estimator:
@@ -165,8 +160,11 @@ class Rounds:
     def _pairs(self, region: Region, count: int) -> tuple[Floats, Floats]:
         if region.mixture is None and not self._sets:
             return self.context.runner.from_prior(count)
-        theta, sizes = region.sample(count, self._rng), np.full(count, self._each)
-        x = pairs.simulate_in_time(self.context.runner, theta, sizes if self._sets else None)
+        theta, runner = region.sample(count, self._rng), self.context.runner
+        if self._sets:
+            groups = pairs.Groups.simulate(runner, theta)
+            return groups.theta, groups.datasets
+        x = pairs.simulate_in_time(runner, theta)
         return theta[: len(x)], x
 
     def _nearest(self, region: Region, count: int, share: float) -> Batch:

@@ -1,4 +1,4 @@
-"""The prior truncated softly around a posterior, and the way back to the real prior.
+"""The prior truncated softly around a posterior: where a sequential method simulates.
 
 A hard edge bends the posterior of every simulation near it, and in ten dimensions nearly all are
 near it. A tapered prior g ≈ π^(1−β) · p^β has no edge: it is a few times as wide as the posterior
@@ -6,29 +6,28 @@ p where the data inform, and the prior π itself where they do not. It is also a
 on ℝᵈ, so drawing from it is exact and free however little of the prior it holds.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
-from posterity.methods.abc.mixtures import joined
+from posterity.methods.mixtures import Supported, joined
 from posterity.priors import Prior
-from posterity.results import Distribution, Finding
+from posterity.results import Finding
 from posterity.samplers.mixture import StudentMixture, fit_mixture
-from posterity.samplers.weights import log_mean_exp, normalised
+from posterity.samplers.weights import normalised
 
 _GUARD_SHARE, _GUARD_POWER = 0.1, 0.35
 """A tenth of a region is wider still, so that a wrong step can be undone."""
+_FAR, _STEEP = 3.0, 1.3
+"""A posterior that is merely piled against a bound has a steepness of up to 1.15."""
+_CONFLICT_PULL = 0.75
 _COMPONENTS = (1, 2, 4, 8)
 _TRIAL_DRAWS = 4000
-_CAPPED_SHARE = 0.002
-_LEAST_ACCEPTANCE = 0.02
 _MOST_AT_EDGE = 0.05
-_MOST_BATCHES, _LARGEST_BATCH = 1000, 200_000
 
 
 @storable("region")
@@ -54,15 +53,18 @@ class Region:
         if not (np.abs(u) < 1e100).all():
             return cls(prior)
         close, normal = _simplest_mixture(u, rng), _nearest_normal(prior, rng)
+        pull = 0.0
+        if _conflicts(u, *normal):
+            # Narrow components are pulled less than the bump that they share, and so overshoot.
+            close, pull = fit_mixture(u, rng, components=1), _CONFLICT_PULL
         if halved:
             close = _tempered(close, *normal, 0.5)
-        # Tempering also pulls the means to the prior's, and so off a posterior in its tail.
-        parts = [
-            replace(_tempered(close, *normal, power * factor), means=close.means)
-            for factor in (1, _GUARD_POWER)
-        ]
+        # Tempering pulls the means to the prior's, off the posterior. That is undone, but in a
+        # conflict only in part: π/g would otherwise be too steep to multiply a network's tails by.
+        parts = [_tempered(close, *normal, power * factor) for factor in (1, _GUARD_POWER)]
+        parts = [replace(p, means=close.means + pull * (p.means - close.means)) for p in parts]
         mixture = joined(parts, [1 - _GUARD_SHARE, _GUARD_SHARE])
-        trial = _supported(prior, mixture, 5 * _TRIAL_DRAWS, rng)
+        trial = Supported(prior, mixture).trial(5 * _TRIAL_DRAWS, rng)
         distinct = min(len(np.unique(column)) for column in trial.T)
         if distinct < max(0.99 * len(trial), 20):
             # It lies outside the support, or so close to a bound that its draws coincide.
@@ -90,9 +92,7 @@ class Region:
         if mixture is None:
             return self.prior.sample(n, rng)
         plain = self.prior.sample(rng.binomial(n, self.prior_share), rng)
-        tapered = _accepted(
-            partial(_supported, self.prior, mixture, rng=rng), n - len(plain), self.inside
-        )
+        tapered = Supported(self.prior, mixture, self.inside).sample(n - len(plain), rng)
         return rng.permutation(np.concatenate([plain, tapered]))
 
     def log_prob(self, theta: ArrayLike) -> Floats:
@@ -120,49 +120,6 @@ class Region:
         return -float(self.log_taper(self.sample(_TRIAL_DRAWS, seed)).mean())
 
 
-@storable("untapered")
-@dataclass(frozen=True, eq=False)
-class Untapered:
-    """The posterior under the real prior, from the posterior `tapered` under a region.
-
-    The factor π/g is capped, since it would blow up a network's errors far from its simulations.
-    That cap is the truncation, and `finding` says whether the posterior reaches it.
-    """
-
-    tapered: Distribution
-    region: Region
-    log_cap: float
-    acceptance: float
-    at_edge: float
-    """The share of the posterior whose factor is capped."""
-
-    @classmethod
-    def of(cls, tapered: Distribution, region: Region, seed: Seed) -> "Untapered":
-        log_factors = -region.log_taper(tapered.sample(5 * _TRIAL_DRAWS, seed))
-        for share in _CAPPED_SHARE * 2.0 ** np.arange(6):
-            log_cap = float(np.quantile(log_factors, 1 - share))
-            capped = np.minimum(log_factors - log_cap, 0)
-            if log_mean_exp(capped) > np.log(_LEAST_ACCEPTANCE):
-                break
-        at_edge = float(normalised(capped)[log_factors > log_cap].sum())
-        return cls(tapered, region, log_cap, float(np.exp(capped).mean()), at_edge)
-
-    def sample(self, n: int, seed: Seed = 0) -> Floats:
-        rng = generator(seed)
-
-        def kept(size: int) -> Floats:
-            theta = self.tapered.sample(size, rng)
-            return theta[-rng.exponential(size=size) < self._log_kept(theta)]
-
-        return _accepted(kept, n, self.acceptance)
-
-    def log_prob(self, theta: ArrayLike) -> Floats:
-        return self.tapered.log_prob(theta) + self._log_kept(theta) - np.log(self.acceptance)
-
-    def _log_kept(self, theta: ArrayLike) -> Floats:
-        return np.minimum(-self.region.log_taper(theta) - self.log_cap, 0)
-
-
 def truncation_finding(at_edge: float) -> Finding:
     """Whether the region that was simulated holds the posterior."""
     message = f"{at_edge:.1%} of the posterior lies at the edge of the region that was simulated."
@@ -172,22 +129,11 @@ def truncation_finding(at_edge: float) -> Finding:
     return Finding("truncation", "doubtful", message, advice, {"at_edge": at_edge})
 
 
-def _accepted(draw: Callable[[int], Floats], n: int, acceptance: float) -> Floats:
-    """`n` rows, from a function that keeps a known share of those that it is asked for."""
-    batches, missing = [], n
-    for _ in range(_MOST_BATCHES + int(2 * n / acceptance / _LARGEST_BATCH)):
-        batches.append(draw(int(min(1.1 * missing / acceptance + 50, _LARGEST_BATCH))))
-        missing -= len(batches[-1])
-        if missing <= 0:
-            return np.concatenate(batches)[:n]
-    raise RuntimeError("rejection sampling kept far fewer draws than its trial did")
-
-
-def _supported(prior: Prior, mixture: StudentMixture, n: int, rng: np.random.Generator) -> Floats:
-    """Those of `n` draws of the mixture that lie in the prior's support."""
-    theta = prior.from_real(mixture.sample(n, rng))
-    theta = theta[np.isfinite(theta).all(axis=1)]
-    return theta if prior.map_is_exact else theta[prior.log_prob(theta) > -np.inf]
+def _conflicts(u: Floats, centre: Floats, factor: Floats) -> bool:
+    """Whether a parameter lies far out in its prior, which falls steeply across its draws."""
+    z = (u - centre) / np.linalg.norm(factor, axis=1)
+    distance = np.abs(z.mean(axis=0))
+    return bool(np.any((distance > _FAR) & (distance * z.std(axis=0) > _STEEP)))
 
 
 def _simplest_mixture(u: Floats, rng: np.random.Generator) -> StudentMixture:

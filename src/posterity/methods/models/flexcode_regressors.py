@@ -1,7 +1,7 @@
-"""scikit-learn regressors that can be saved without pickle.
+"""Regressors of a series' coefficients: a network, or scikit-learn's, saved without pickle.
 
-A file holds the regressor's class name, its settings, its seed and its training arrays. After
-loading, it is fitted again on first use.
+A file holds a scikit-learn regressor's class name, its settings, its seed and its training arrays.
+After loading, it is fitted again on first use.
 """
 
 import importlib
@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from jax import Array
 from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from sklearn.linear_model import LassoLarsIC, RidgeCV
@@ -23,8 +24,13 @@ from sklearn.utils import get_tags
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.errors import InputError
+from posterity.estimators import train
+from posterity.estimators.layers import Weights
+from posterity.estimators.training import Rows
+from posterity.methods.learning.perceptron import Perceptron, outputs, untrained
 from posterity.methods.models.flexcode_series import UnitSeries
 
+_WIDTH, _DEPTH = 64, 4
 NAMED: dict[str, Callable[[int], BaseEstimator]] = {
     "forest": lambda n: ExtraTreesRegressor(50, min_samples_leaf=max(5, n // 1000)),
     "neighbours": lambda n: KNeighborsRegressor(int(np.sqrt(n)) + 1),
@@ -35,6 +41,25 @@ NAMED: dict[str, Callable[[int], BaseEstimator]] = {
     ),
 }
 """Ready-made regressors, given the number of training pairs."""
+
+
+def network(
+    series: UnitSeries, rows: Rows, held_out: Rows, rng: np.random.Generator, deadline: float | None
+) -> Perceptron:
+    """Least squares of the basis functions at the rows' "unit" on their "features"."""
+    bias = np.zeros(series.targets(rows["unit"][:1]).shape[1])
+    start = untrained(rng, rows["features"].shape[1], _WIDTH, _DEPTH, bias)
+    weights, _ = train(start, _Quadratic(series), rows, held_out, seed=rng, deadline=deadline)
+    return Perceptron(weights)
+
+
+@dataclass(frozen=True)
+class _Quadratic:
+    series: UnitSeries
+
+    def __call__(self, weights: Weights, batch: Rows, key: Array) -> Array:
+        found = outputs(weights, batch["features"])
+        return (found * (found - 2 * self.series.targets(batch["unit"]))).sum(axis=1)
 
 
 @storable("method.regressor.recipe")

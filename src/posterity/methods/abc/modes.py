@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse, spatial
 
 from posterity.arrays import Floats
+from posterity.methods.mixtures import joined
 from posterity.samplers.metropolis import Particles
 from posterity.samplers.mixture import StudentMixture, fit_mixture
 
@@ -38,15 +39,6 @@ def fit_normals(
 ) -> StudentMixture:
     return fit_mixture(
         particles.u, rng, log_weights=particles.log_weights, components=count, iterations=iterations
-    )
-
-
-def joined(mixtures: list[StudentMixture], shares: list[float]) -> StudentMixture:
-    weights = [share * each.weights for share, each in zip(shares, mixtures, strict=True)]
-    return StudentMixture(
-        np.concatenate(weights) / sum(shares),
-        np.concatenate([each.means for each in mixtures]),
-        np.concatenate([each.factors for each in mixtures]),
     )
 
 

@@ -1,0 +1,67 @@
+"""Mixtures on ℝᵈ as distributions over θ, for ABC's posteriors and the sequential proposals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posterity.archive import storable
+from posterity.arrays import Floats, Seed, generator
+from posterity.errors import InputError
+from posterity.priors import Prior
+from posterity.samplers.mixture import StudentMixture
+
+_LEAST_ACCEPTANCE = 1e-4
+_SPARE_BATCHES, _LARGEST_BATCH = 100, 200_000
+
+
+@storable("supported-mixture")
+@dataclass(frozen=True, eq=False)
+class Supported:
+    """A mixture on ℝᵈ, cut to the share `inside` that maps into the prior's support."""
+
+    prior: Prior
+    mixture: StudentMixture
+    inside: float = 1.0
+
+    def sample(self, n: int, seed: Seed = 0) -> Floats:
+        rng = generator(seed)
+        return accepted(lambda size: self.trial(size, rng), n, self.inside)
+
+    def log_prob(self, theta: ArrayLike) -> Floats:
+        theta, prior = np.asarray(theta, dtype=np.float64), self.prior
+        possible = np.isfinite(prior.log_prob(theta))
+        density, theta = np.full(possible.shape, -np.inf), theta[possible]
+        density[possible] = self.mixture.log_prob(prior.to_real(theta)) + prior.log_jacobian(theta)
+        return density - np.log(self.inside)
+
+    def trial(self, n: int, rng: np.random.Generator) -> Floats:
+        """Those of `n` draws of the mixture that lie in the support."""
+        theta = self.prior.from_real(self.mixture.sample(n, rng))
+        theta = theta[np.isfinite(theta).all(axis=1)]
+        return theta if self.prior.map_is_exact else theta[self.prior.log_prob(theta) > -np.inf]
+
+
+def joined(mixtures: list[StudentMixture], shares: list[float]) -> StudentMixture:
+    """One mixture of all the components."""
+    weights = [share * each.weights for share, each in zip(shares, mixtures, strict=True)]
+    return StudentMixture(
+        np.concatenate(weights) / sum(shares),
+        np.concatenate([each.means for each in mixtures]),
+        np.concatenate([each.factors for each in mixtures]),
+    )
+
+
+def accepted(draw: Callable[[int], Floats], n: int, acceptance: float) -> Floats:
+    """`n` rows, from a function that keeps about this share of those that it is asked for."""
+    batches, missing, acceptance = [], n, max(acceptance, _LEAST_ACCEPTANCE)
+    for _ in range(_SPARE_BATCHES + int(2 * n / acceptance / _LARGEST_BATCH)):
+        batches.append(draw(int(min(1.1 * missing / acceptance + 50, _LARGEST_BATCH))))
+        missing -= len(batches[-1])
+        if missing <= 0:
+            return np.concatenate(batches)[:n]
+    raise InputError(
+        "the prior's support is too thin to draw from by rejection; give the joint prior its own "
+        "to_real, from_real and log_jacobian"
+    )
