@@ -13,12 +13,22 @@ from posterity.estimators.densities.base import Sizes
 from posterity.estimators.densities.factors import Factor, Factored, Located
 from posterity.estimators.layers import Fixed, Weights, affine, blocks, bounded, matrix, residual
 
+_LONGEST_MASKED = 7
+
 
 class _Context(NamedTuple):
     weights: Weights
     direct: Array
     """For each factor, the outputs that are linear in the features."""
     hidden: Array
+
+
+class _Row(NamedTuple):
+    """What differs between the factors."""
+
+    direct: Array
+    out: Array | None
+    own: Any
 
 
 class Chain(Factored):
@@ -81,44 +91,80 @@ class Chain(Factored):
             hidden = affine(weights["context"], features)
         return _Context(weights, direct, hidden)
 
-    def _seen(self, p: _Context, z: Array) -> Array:
-        """z in the units that the features give it, with far values drawn in."""
+    def _seen(self, direct: Array, z: Array) -> Array:
+        """z, or an entry of it, in the units that the features give it. Far values are drawn in."""
         if self.located:
-            z = (z - p.direct[:, 0]) * jnp.exp(-bounded(p.direct[:, 1]))
+            z = (z - direct[..., 0]) * jnp.exp(-bounded(direct[..., 1]))
         return z * jax.lax.rsqrt(1 + (z / 8) ** 2)
 
-    def _rows(self, p: _Context) -> tuple[Any, ...]:
-        """What differs between the factors, stacked."""
-        dim, own = len(p.direct), p.weights["own"]
-        own = own.value if isinstance(own, Fixed) else own
-        return self.visible(dim), np.eye(dim, dtype=np.float32), p.direct, p.weights.get("out"), own
+    def _rows(self, p: _Context) -> _Row:
+        own = p.weights["own"]
+        return _Row(p.direct, p.weights.get("out"), own.value if isinstance(own, Fixed) else own)
 
-    def _factor(self, p: _Context, seen: Array, row: tuple[Any, ...]) -> Factor:
-        visible, label, raw, out, own = row
-        if out is not None:
-            hidden = p.hidden + jnp.concatenate([visible * seen, label]) @ p.weights["earlier"]
-            direct, raw = raw, affine(out, residual(p.weights["blocks"], hidden))
-        else:
-            direct, raw = raw, jnp.zeros_like(raw)
+    def _factor(self, p: _Context, earlier: Array, row: _Row) -> Factor:
+        """`earlier` is what the earlier coordinates, and the factor's place, add to the network."""
+        direct, raw = row.direct, jnp.zeros_like(row.direct)
+        if row.out is not None:
+            raw = affine(row.out, residual(p.weights["blocks"], p.hidden + earlier))
         complete = len(direct) == len(raw)
         if not self.located:
-            return self.factor(raw + direct if complete else raw, own)
+            return self.factor(raw + direct if complete else raw, row.own)
         log_scale = bounded(direct[1])
-        base = self.factor(raw[2:] + direct[2:] if complete else raw[2:], own)
+        base = self.factor(raw[2:] + direct[2:] if complete else raw[2:], row.own)
         return Located(base, direct[0] + raw[0] * jnp.exp(log_scale), log_scale + bounded(raw[1]))
 
+    def _sweeps(self, dim: int) -> bool:
+        """Masks cost dim², so a long chain that is not sparse goes factor by factor instead."""
+        return dim > _LONGEST_MASKED and np.array_equal(self.visible(dim), np.tri(dim, k=-1))
+
+    def _sweep(
+        self, p: _Context, inputs: Array, visit: Callable[[Factor, Array], tuple[Array, Any]]
+    ) -> Any:
+        """`visit(factor, input)` gives each coordinate in turn, and an answer. They are stacked."""
+
+        def step(earlier: Array, each: tuple[Any, ...]) -> tuple[Array, Any]:
+            slopes, place, row, given = each
+            value, answer = visit(self._factor(p, earlier + place, row), given)
+            return earlier + self._seen(row.direct, value) * slopes, answer
+
+        slopes, places = jnp.split(p.weights["earlier"], 2)
+        # Recomputing a factor for its gradient is quicker than storing it: it stays in the cache.
+        recomputed = jax.checkpoint(step, prevent_cse=False)
+        each = slopes, places, self._rows(p), inputs
+        return jax.lax.scan(recomputed, jnp.zeros_like(places[0]), each)[1]
+
+    def _masked_rows(self, p: _Context) -> tuple[Any, ...]:
+        dim = len(p.direct)
+        return self.visible(dim), np.eye(dim, dtype=np.float32), self._rows(p)
+
+    def _masked_factor(self, p: _Context, seen: Array, masked_row: tuple[Any, ...]) -> Factor:
+        (visible, place, row), earlier = masked_row, jnp.zeros(())
+        if "earlier" in p.weights:
+            earlier = jnp.concatenate([visible * seen, place]) @ p.weights["earlier"]
+        return self._factor(p, earlier, row)
+
     def factors(self, p: _Context, z: Array) -> Factor:
-        seen = self._seen(p, z)
-        return jax.vmap(lambda row: self._factor(p, seen, row))(self._rows(p))
+        if self._sweeps(len(z)):
+            return self._sweep(p, z, lambda factor, at: (at, factor))
+        seen = self._seen(p.direct, z)
+        return jax.vmap(lambda row: self._masked_factor(p, seen, row))(self._masked_rows(p))
+
+    def each(self, p: _Context, z: Array, question: Callable[[Factor, Array], Any]) -> Any:
+        if self._sweeps(len(z)):
+            return self._sweep(p, z, lambda factor, at: (at, question(factor, at)))
+        return super().each(p, z, question)
 
     def _in_turn(self, p: _Context, noise: Array, entry: Callable[[Factor, Array], Array]) -> Array:
+        if self._sweeps(len(noise)):
+            return self._sweep(p, noise, lambda factor, own: (entry(factor, own),) * 2)
+
         def next_entry(z: Array, inputs: tuple[Any, Array]) -> tuple[Array, None]:
             row, own_noise = inputs
-            value = entry(self._factor(p, self._seen(p, z), row), own_noise)
+            value = entry(self._masked_factor(p, self._seen(p.direct, z), row), own_noise)
             return jnp.where(row[1] > 0, value, z), None
 
         start = jnp.zeros(len(noise), noise.dtype)
-        return jax.lax.scan(next_entry, start, (self._rows(p), noise))[0]
+        return jax.lax.scan(next_entry, start, (self._masked_rows(p), noise))[0]
 
     def draw(self, p: _Context, noise: Array) -> Array:
         return self._in_turn(p, noise, lambda factor, score: factor.from_normal(score))

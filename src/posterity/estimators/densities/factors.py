@@ -135,12 +135,16 @@ class Factored(Density):
         """All factors, stacked along a leading axis; each is given the entries of z before it."""
         raise NotImplementedError
 
+    def each(self, p: Any, z: Array, question: Callable[[Factor, Array], Any]) -> Any:
+        """`question(factor, its entry of z)` for all the factors, stacked."""
+        return jax.vmap(question)(self.factors(p, z), z)
+
     def log_prob(self, p: Any, z: Array) -> Array:
-        return jax.vmap(lambda factor, at: factor.log_prob(at))(self.factors(p, z), z).sum()
+        return self.each(p, z, lambda factor, at: factor.log_prob(at)).sum()
 
     def to_normal(self, p: Any, z: Array) -> Array:
         """The Rosenblatt transform to a standard normal vector; `draw` is its inverse."""
-        return jax.vmap(lambda factor, at: factor.to_normal(at))(self.factors(p, z), z)
+        return self.each(p, z, lambda factor, at: factor.to_normal(at))
 
     def draw(self, p: Any, noise: Array) -> Array:
         def next_entry(z: Array, index: Array) -> tuple[Array, None]:
@@ -157,7 +161,7 @@ class FactoredLaw(DensityLaw):
     """Answers for each factor in turn."""
 
     def _each(self, function: Callable[[Factor, Array], Any], z: Array) -> Any:
-        return jax.vmap(function)(self.density.factors(self.p, z), z)
+        return self.density.each(self.p, z, function)
 
     def powers(self, z: Array, beta: float, key: Array) -> tuple[Array, Array]:
         return self._each(lambda factor, at: factor.powers(at, beta, stratified(key, _STRATA)), z)

@@ -130,7 +130,7 @@ class Spline(Density, name="spline"):
     def log_prob(self, p: list[Any], z: Array) -> Array:
         total = jnp.zeros(())
         for layer in p:
-            scores, log_slopes = jax.vmap(_score_and_log_slope)(self._layer.factors(layer, z), z)
+            scores, log_slopes = self._layer.each(layer, z, _score_and_log_slope)
             total, z = total + log_slopes.sum(), scores[::-1]
         return total + normal_log_pdf(z).sum()
 
