@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from estimator_cases import quick, shaken
+from estimator_cases import model_g, quick, shaken
 from scipy import special, stats
 
 import posterity as po
@@ -157,6 +157,42 @@ def test_a_sparse_map_ignores_what_is_not_a_parent():
     before, after = fitted.to_normal([[0, 1, 1], [1, 1, 1]], [0.0])
     assert before[2] == after[2]
     assert before[1] != after[1]
+
+
+@pytest.mark.parametrize(
+    "density",
+    [
+        densities.Autoregressive(2),
+        pytest.param(densities.Riemann(8), marks=pytest.mark.slow),
+        pytest.param(densities.Spline(4, layers=2), marks=pytest.mark.slow),
+        pytest.param(densities.Transport(separable=True), marks=pytest.mark.slow),
+    ],
+)
+def test_a_long_chain_is_the_same_whether_swept_or_masked(density, monkeypatch):
+    rng = np.random.default_rng(0)
+    theta, x = rng.standard_normal((500, 9)), rng.standard_normal((500, 2))
+    network = shaken(quick(density).prepare(theta, x).fitted, 0.05).network
+    z, dataset = rng.standard_normal((2, 9), np.float32), X.astype(np.float32)
+
+    def answers(network):
+        law = network.law(dataset)
+        return law.log_prob(z[0]), law.density.draw(law.p, z[1])
+
+    def with_gradient():
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(answers, has_aux=True))(network))
+
+    swept = with_gradient()
+    monkeypatch.setattr(densities.chain, "_LONGEST_MASKED", 9)
+    for found, expected in zip(swept, with_gradient(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_quantiles_are_not_ruined_by_one_far_point():
+    theta, x = model_g(2000)
+    fitted = quick("quantile").prepare(theta, x).fitted
+    # A normal tail would give about -1,250 at 50 standard deviations.
+    assert fitted.log_prob([50 * 0.5**0.5], [0.0]) > -30
+    assert fitted.sample([0.0], 20_000).var() == pytest.approx(0.5, rel=0.08)
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,33 @@ from posterity.estimators.law import Law
 from posterity.estimators.layers import bounded
 
 
+class _HeavyTailed(RationalQuadratic):
+    """Past the outer knots, the normal score grows only as the logarithm of the distance.
+
+    Quantiles say nothing of what lies beyond them, which may be a whole minor mode.
+    """
+
+    def _split(self, score: Array) -> tuple[Array, Array]:
+        inner = jnp.where(score < self.scores[0], self.scores[0], score)
+        inner = jnp.where(score > self.scores[-1], self.scores[-1], inner)
+        return inner, score - inner
+
+    def score_and_slope(self, z: Array) -> tuple[Array, Array]:
+        score, slope = super().score_and_slope(z)
+        inner, beyond = self._split(score)
+        return inner + jnp.arcsinh(beyond), slope / jnp.sqrt(1 + beyond**2)
+
+    def from_normal(self, score: Array) -> Array:
+        inner, beyond = self._split(score)
+        return super().from_normal(inner + jnp.sinh(beyond))
+
+
 class Quantile(Chain, name="quantile"):
     """A chain of quantile regressions at `levels` equally spaced levels (Jia 2024).
 
     Between the quantiles, the normal score of the CDF is a monotone spline that is nearly flat
-    across a gap between modes. Beyond them the tails are normal, so the support needs no bounds.
+    across a gap between modes. Beyond them the tails start as a normal's and end as a
+    log-normal's, so the support needs no bounds.
     """
 
     levels: int = 31
@@ -49,7 +71,7 @@ class Quantile(Chain, name="quantile"):
         # The narrower neighbour sets the slope at a knot, which keeps mass out of gaps.
         narrower = jnp.sqrt((spreads[:-1] ** -2 + spreads[1:] ** -2) / 2)
         slopes = jnp.concatenate([1 / spreads[:1], narrower, 1 / spreads[-1:]])
-        return RationalQuadratic(knots, jnp.asarray(self._scores), slopes)
+        return _HeavyTailed(knots, jnp.asarray(self._scores), slopes)
 
     def law(self, p: Any, dim: int) -> Law:
         law = _QuantileLaw(self, p, dim)
