@@ -64,6 +64,12 @@ def timed(x: Floats, time: int | None) -> Floats:
     return np.dstack([x, waits])
 
 
+def windows(x: Array, size: int) -> Array:
+    """Each row with the `size` − 1 rows before it, side by side. Zeros precede the first."""
+    behind = jnp.pad(x, ((size - 1, 0), (0, 0)))
+    return jnp.concatenate([behind[lag : lag + len(x)] for lag in range(size)], axis=1)
+
+
 class Set(Pooled, name="set"):
     """Exchangeable replicates: one network for each row, then their mean (Zaheer et al. 2017).
 
@@ -115,11 +121,7 @@ class Sequence(Pooled, name="sequence"):
         return weights
 
     def apply(self, weights: Weights, x: Array) -> Array:
-        behind = jnp.pad(x, ((self.window - 1, 0), (0, 0)))
-        windows = jnp.concatenate(
-            [behind[lag : lag + len(x)] for lag in range(self.window)], axis=1
-        )
-        states = deep(weights["window"], windows)
+        states = deep(weights["window"], windows(x, self.window))
         if self.recurrent:
             states = _remembered(weights["cell"], states)
         is_last = x[:, -1] - jnp.append(x[1:, -1], 0)

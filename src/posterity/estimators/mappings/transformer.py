@@ -7,7 +7,7 @@ from jax import Array
 
 from posterity.arrays import Floats
 from posterity.estimators.layers import Weights, affine, blocks, deep, matrix, perceptron, residual
-from posterity.estimators.mappings.rows import Pooled, timed
+from posterity.estimators.mappings.rows import Pooled, timed, windows
 
 
 def attention_block(rng: np.random.Generator, width: int) -> Weights:
@@ -35,8 +35,9 @@ def attend(weights: Weights, tokens: Array, visible: Array, heads: int) -> Array
 class Transformer(Pooled, name="transformer"):
     """Rows attend to each other before they are pooled (Vaswani et al. 2017).
 
-    If `ordered`, each row is told its position, or its value in the column `time`. Otherwise the
-    rows are exchangeable. The cost grows with the square of their number.
+    If `ordered`, each row is told its position, or its value in the column `time`, and the row
+    before it, which attention is slow to single out. Otherwise the rows are exchangeable. The cost
+    grows with the square of their number.
     """
 
     ordered: bool = True
@@ -55,15 +56,12 @@ class Transformer(Pooled, name="transformer"):
 
     def init(self, rng: np.random.Generator, shape: tuple[int, ...], pairs: int) -> Weights:
         layers = [attention_block(rng, self.width) for _ in range(self.depth)]
-        return (
-            perceptron(rng, shape[1] - 1, self.width, 1),
-            layers,
-            self._head(rng, self.width, shape[1]),
-        )
+        embedding = perceptron(rng, 2 * shape[1] if self.ordered else shape[1] - 1, self.width, 1)
+        return embedding, layers, self._head(rng, self.width, shape[1])
 
     def apply(self, weights: Weights, x: Array) -> Array:
         embedding, layers, head = weights
-        tokens = deep(embedding, x[:, :-1])
+        tokens = deep(embedding, windows(x, 2) if self.ordered else x[:, :-1])
         for layer in layers:
             tokens = attend(layer, tokens, x[:, -1] > 0, self.heads)
         return self._pool(head, tokens, x)
