@@ -44,6 +44,10 @@ def storable(name: str) -> Callable[[_Class], _Class]:
     return register
 
 
+def is_stored(name: str) -> bool:
+    return name in _classes
+
+
 @contextmanager
 def replacing(path: str | Path) -> Iterator[Path]:
     """A scratch path that becomes `path` only if the block ends well."""
@@ -68,8 +72,16 @@ def save(path: str | Path, kind: str, value: Any) -> None:
                 np.save(entry, array, allow_pickle=False)
 
 
-def load(path: str | Path, kind: str, parts: Iterable[Any] = ()) -> Any:
-    """Read what `save` wrote. `parts` are the user's own classes, functions and objects in it."""
+def load(
+    path: str | Path,
+    kind: str,
+    parts: Iterable[Any] = (),
+    find: Callable[[str], None] = lambda name: None,
+) -> Any:
+    """Read what `save` wrote. `parts` are the user's own classes, functions and objects in it.
+
+    `find` is called with the name of each stored class that has yet to be imported.
+    """
     try:
         with zipfile.ZipFile(path) as file:
             header = json.loads(file.read(HEADER))
@@ -80,7 +92,7 @@ def load(path: str | Path, kind: str, parts: Iterable[Any] = ()) -> Any:
                 )
             if header["kind"] != kind:
                 raise InputError(f"it holds a saved {header['kind']}, not the {kind} asked for")
-            return _Reader(file, _by_label(parts)).decode(header["value"])
+            return _Reader(file, _by_label(parts), find).decode(header["value"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -122,6 +134,13 @@ def _is_record(value: Any) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
+def _is_array(value: Any) -> bool:
+    """A user's table with text in it is not one, and is asked for again on loading."""
+    if isinstance(value, np.ndarray):
+        return True
+    return hasattr(value, "__array__") and not np.asarray(value).dtype.hasobject
+
+
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
@@ -135,7 +154,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"tuple": _encode(list(value), arrays)}
     if isinstance(value, dict):
         return {"dict": [_encode(list(pair), arrays) for pair in value.items()]}
-    if hasattr(value, "__array__"):
+    if _is_array(value):
         arrays.append(np.asarray(value))
         return {"array": f"{len(arrays) - 1}.npy", "jax": hasattr(value, "devices")}
     if _is_record(value):
@@ -170,6 +189,7 @@ def _own_parts(parts: Iterable[Any]) -> Iterator[tuple[str, Any]]:
 class _Reader:
     file: zipfile.ZipFile
     own: dict[str, Any]
+    find: Callable[[str], None]
 
     def decode(self, node: Any) -> Any:
         match node:
@@ -194,6 +214,8 @@ class _Reader:
     def _resolve(self, node: dict[str, Any]) -> Any:
         match node:
             case {"part": name}:
+                if not is_stored(name):
+                    self.find(name)
                 return _classes[name]
             case {"library": library, "name": name} if library in _LIBRARIES:
                 return vars(importlib.import_module(library))[name]

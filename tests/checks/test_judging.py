@@ -271,6 +271,14 @@ def test_a_new_dataset_is_judged_by_cases_with_its_own_gaps(observed, served, mi
     assert statuses(verdict)["local-calibration"] == "failed"
 
 
+def test_the_exact_posterior_passes_whatever_the_gaps():
+    runner = Runner(gaussian_problem(np.zeros(8)), limit=1000, workers=1)
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random((100, 8)) < 0.3, np.nan, rng.normal(0, 2**0.5, (100, 8)))
+    verdicts = po.checks.validate(EXACT, runner, gaps=True).judge(x, [()] * 100, EXACT)
+    assert sum(each.status == "passed" for each in verdicts) >= 98
+
+
 def test_a_posterior_is_not_checked_against_other_data():
     draws = Pool(EXACT.sample([[0.5, -1.0]], 4000)[0])
     posterior = po.Posterior(

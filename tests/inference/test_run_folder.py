@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,18 @@ from posterity.inference.setup import Options, choose_method
 from posterity.simulation import Store
 
 QUICK = {"method": "abc-rejection", "simulations": 2000, "check_simulations": 0, "workers": 1}
+OWN_PRIOR = """
+import dataclasses, numpy as np, pandas as pd, posterity as po
+
+@dataclasses.dataclass(eq=False)
+class Tabled:
+    table: pd.DataFrame
+    def sample(self, n, seed): return np.random.default_rng(seed).normal(size=(n, 1))
+    def log_prob(self, theta): return -0.5 * (theta[:, 0] ** 2 + np.log(2 * np.pi))
+
+prior = po.Prior(Tabled(pd.DataFrame({"unit": ["mg"]})), names=["a"])
+problem = po.Problem(prior, lambda theta, rng: rng.normal(theta), [1.0])
+"""
 
 
 def test_finished_results_are_replaced_only_when_asked(tmp_path):
@@ -51,6 +65,19 @@ def test_a_report_that_fails_loses_no_draws(tmp_path):
     assert len(pd.read_csv(tmp_path / "draws.tsv", sep="\t")) == 4000
     assert po.load_posterior(tmp_path).method == "abc-rejection"
     assert not (tmp_path / "run.json").exists()
+
+
+def test_a_folder_loads_without_jax_and_takes_a_users_prior_from_the_problem(tmp_path):
+    (tmp_path / "model.py").write_text(OWN_PRIOR)
+    po.infer(po.load(tmp_path / "model.py"), out=tmp_path / "out", **QUICK)
+    with pytest.raises(po.InputError, match="your own"):
+        po.load_posterior(tmp_path / "out")
+    script = (
+        "import sys, posterity as po;"
+        "print(po.load_posterior('out', problem=po.load('model.py')).names, 'jax' in sys.modules)"
+    )
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert run.stdout.decode().strip() == "('a',) False", run.stderr
 
 
 def test_theta_taken_for_a_dict_is_explained():

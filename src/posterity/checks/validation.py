@@ -33,7 +33,7 @@ _BATCH = 500
 _NO_SIMULATOR = Finding(
     "untested", "note", "No simulator was run for this dataset, so its fit was not checked."
 )
-NO_EVIDENCE = Finding(
+_NO_EVIDENCE = Finding(
     "power",
     "doubtful",
     "No check that could show this posterior to be wrong was available.",
@@ -162,7 +162,7 @@ def supported(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     """The findings, made doubtful if none of them could have failed a wrong posterior."""
     if any(finding.status != "note" for finding in findings):
         return tuple(findings)
-    return (*findings, NO_EVIDENCE)
+    return (*findings, _NO_EVIDENCE)
 
 
 def _missing_values(x: Floats) -> list[Finding]:

@@ -63,10 +63,11 @@ def apply(
 
 
 def _print_results(results: list["Applied"]) -> None:
-    """Datasets that did not pass come first."""
+    """The worst come first."""
     from posterity.cli import terminal
 
-    shown = sorted(results, key=lambda each: each.verdict.status == "passed")[:_MOST_ROWS_SHOWN]
+    order = ("failed", "doubtful", "passed")
+    shown = sorted(results, key=lambda each: order.index(each.verdict.status))[:_MOST_ROWS_SHOWN]
     rows = [(each.name, each.verdict.status, each.method) for each in shown]
     terminal.print_table(["dataset", "verdict", "method"], rows)
     counts = Counter(each.verdict.status for each in results)

@@ -179,7 +179,8 @@ def _corrected(
 
 
 def _refused(name: str, error: InputError, trained: Trained) -> Applied:
-    finding = Finding("draws", "failed", f"There is no posterior for this dataset: {error}.")
+    why = str(error).replace("dataset 0 of x", "it")  # It was asked for alone.
+    finding = Finding("draws", "failed", f"There is no posterior for this dataset: {why}.")
     return Applied(name, Verdict((finding,)), trained.method.name)
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import pkgutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -56,10 +55,9 @@ def load_posterior(
     With its `problem` it can draw predictive datasets again. `parts` are your own classes,
     functions or joint prior that it uses: a file holds no code.
     """
-    _register_stored_classes()
     path = Path(path, SAVED_POSTERIOR) if Path(path).is_dir() else path
     own = [] if problem is None else [problem.prior]
-    posterior: Posterior = archive.load(path, "posterior", [*own, *parts])
+    posterior: Posterior = archive.load(path, "posterior", [*own, *parts], _import_home)
     if problem is None:
         return posterior
     if problem.prior.names != posterior.names:
@@ -75,8 +73,7 @@ def load_estimator(path: str | Path, *, parts: Iterable[Any] = ()) -> Any:
     """
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder, and an estimator is the file that train writes")
-    _register_stored_classes()
-    return archive.load(path, "estimator", parts)
+    return archive.load(path, "estimator", parts, _import_home)
 
 
 def own_parts(problem: Problem | None) -> list[Any]:
@@ -84,8 +81,10 @@ def own_parts(problem: Problem | None) -> list[Any]:
     return [] if problem is None else [problem.summary, problem.prior]
 
 
-def _register_stored_classes() -> None:
-    for layer in ("estimators", "checks", "methods", "inference"):
-        package = importlib.import_module(f"posterity.{layer}")
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
+def _import_home(name: str) -> None:
+    """Import the file that defines a stored class. All of them would take seconds."""
+    root, mark = Path(archive.__file__).parent, f'storable("{name}")'.encode()
+    for file in sorted(root.rglob("[a-z]*.py"), key=lambda file: mark not in file.read_bytes()):
+        importlib.import_module(".".join(file.relative_to(root.parent).with_suffix("").parts))
+        if archive.is_stored(name):
+            return
