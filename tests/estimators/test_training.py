@@ -82,7 +82,8 @@ def test_a_loss_gets_its_extras_and_is_compiled_once():
         theta, x = model_g(count)
         keep = np.arange(count) % 2.0
         theta[keep == 0] += 1
-        fitted = quick().fit(theta, x, PRIOR, loss=Counted(traces), extra={"keep": keep})
+        start, *rows = quick().prepare(theta, x, PRIOR, extra={"keep": keep})
+        fitted = start.trained(*train(start.network, Counted(traces), *rows, quick().training))
         assert moments(fitted) == pytest.approx((0.5, 0.5), abs=0.07)
     assert len(traces) == 2  # one for the steps, and one for the held-out pairs
 
@@ -120,6 +121,26 @@ def test_a_short_stream_is_used_to_its_end(count):
     fitted = slow_start().fit_stream(iter([model_g(count)]), PRIOR)
     assert fitted.history.stopped == "end of data"
     assert fitted.history.steps[-1] == pytest.approx(0.9 * count / 512, abs=1.5)
+
+
+def test_a_stream_does_not_take_a_new_gap_for_a_value():
+    def block(seed):
+        theta, x = model_g(3000, seed)
+        x = np.c_[x, np.random.default_rng(seed + 10**6).standard_normal(3000)]
+        if seed:
+            x[::2, 0] = np.nan
+        return theta, x
+
+    fitted = slow_start().fit_stream(map(block, itertools.count()), PRIOR)
+    low, high = fitted.from_normal([[-1], [1]], [0.0, 0.0])[:, 0]
+    assert ((high - low) / 2) ** 2 == pytest.approx(0.5, abs=0.06)
+
+
+def test_an_endless_stream_of_unusable_sets_is_refused():
+    theta, x = model_g(200)
+    blocks = itertools.chain([(theta, x.repeat(2, 1))], itertools.repeat((theta, x.repeat(3, 1))))
+    with pytest.raises(po.InputError, match="unlike those of the first block"):
+        quick(mapping="set").fit_stream(blocks, PRIOR)
 
 
 def test_limits_take_effect():

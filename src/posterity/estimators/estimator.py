@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
@@ -24,7 +23,7 @@ from posterity.estimators.schedule import Training
 from posterity.estimators.scores import Score
 from posterity.estimators.scores.base import as_score
 from posterity.estimators.targets import Targets
-from posterity.estimators.training import STREAM, Loss, Rows, train
+from posterity.estimators.training import STREAM, Rows, train
 from posterity.priors import Prior
 
 _MOST_EMPTY_BLOCKS = 100
@@ -97,9 +96,6 @@ class Estimator:
         weights: ArrayLike | None = None,
         start: Fitted | None = None,
         rescale: bool = False,
-        loss: Loss | None = None,
-        extra: dict[str, ArrayLike] | None = None,
-        penalty: Callable[[Network], Array] | None = None,
         deadline: float | None = None,
     ) -> Fitted:
         """Fit q(θ | x) to pairs. A dataset that is all NaN is a failed simulation, and is left out.
@@ -107,27 +103,12 @@ class Estimator:
         With a `prior`, no draw can leave its support. Without one, `names` may name θ's columns.
         `weights` weight the pairs. `start` continues an earlier fit: exactly, or with `rescale`
         after scaling afresh to these pairs. `deadline` is a time by `time.monotonic`.
-
-        `loss(network, batch, key)` takes the score's place, and `penalty(network)` is added; see
-        `train`. The batch has the encoded "theta" and "x", and its rows of the `extra` arrays.
         """
         rng = generator(seed, "fit")
-        fitted, rows, held_out = self.prepare(
-            theta,
-            x,
-            prior,
-            rng,
-            names=names,
-            weights=weights,
-            start=start,
-            rescale=rescale,
-            extra=extra,
+        prepared = self.prepare(
+            theta, x, prior, rng, names=names, weights=weights, start=start, rescale=rescale
         )
-        options: dict[str, Any] = {"seed": rng, "penalty": penalty, "deadline": deadline}
-        loss = loss or Scored(self.score)
-        return fitted.trained(
-            *train(fitted.network, loss, rows, held_out, self.training, **options)
-        )
+        return self._trained(*prepared, rng, deadline)
 
     def fit_stream(
         self,
@@ -137,7 +118,6 @@ class Estimator:
         *,
         names: Sequence[str] | None = None,
         start: Fitted | None = None,
-        loss: Loss | None = None,
         deadline: float | None = None,
     ) -> Fitted:
         """Fit to blocks (θ, x) as they come, using each pair once and holding one block at a time.
@@ -155,11 +135,7 @@ class Estimator:
             *first, prior, rng, names=names, start=start, size=STREAM
         )
         stream = itertools.chain([rows], self._encoded_blocks(fitted, blocks, held_out, rng))
-        options: dict[str, Any] = {"seed": rng, "deadline": deadline}
-        loss = loss or Scored(self.score)
-        return fitted.trained(
-            *train(fitted.network, loss, stream, held_out, self.training, **options)
-        )
+        return self._trained(fitted, stream, held_out, rng, deadline)
 
     def prepare(
         self,
@@ -175,7 +151,11 @@ class Estimator:
         extra: dict[str, ArrayLike] | None = None,
         size: int | None = None,
     ) -> Prepared:
-        """All of `fit` but the training. The network is made for `size` pairs, if that is given."""
+        """All of `fit` but the training, for a loss or penalty of your own: see `train`.
+
+        The rows hold the encoded "theta" and "x", and the `extra` arrays, which have a row for each
+        pair. The network is made for `size` pairs, if that is given.
+        """
         if not isinstance(prior, Prior | None):
             raise InputError(f"prior must be a posterity.Prior or None, not {type(prior).__name__}")
         rng, prior = generator(seed, "fit"), start.prior if prior is None and start else prior
@@ -205,6 +185,17 @@ class Estimator:
             network = network.warmed(start.network)
         return Prepared(Fitted(network, inputs, targets, salt), rows, held_out)
 
+    def _trained(
+        self,
+        fitted: Fitted,
+        rows: Rows | Iterable[Rows],
+        held_out: Rows,
+        rng: np.random.Generator,
+        deadline: float | None,
+    ) -> Fitted:
+        task = fitted.network, Scored(self.score), rows, held_out, self.training
+        return fitted.trained(*train(*task, seed=rng, deadline=deadline))
+
     def _arranged(self, pairs: Pairs, rng: np.random.Generator) -> Pairs:
         return (pairs.with_gaps(rng) if self.missing else pairs).arranged(self.mapping)
 
@@ -231,19 +222,30 @@ class Estimator:
         reserved, empty = _marks(held_out), 0
         for theta, x in blocks:
             pairs = Pairs.checked(theta, x, self.mapping, fitted.prior)
-            empty = 0 if len(pairs) else empty + 1
-            if empty > _MOST_EMPTY_BLOCKS:
-                raise InputError(f"every simulation failed in {empty} blocks in a row")
             if len(pairs):
                 self._check_start(fitted, False, fitted.names, pairs)
-                rows = _encoded(self._arranged(pairs, rng), fitted.inputs, fitted.targets, rng)
-                kept = ~np.isin(_marks(rows), reserved)
-                if self.mapping.rows:
-                    # Leaving out sets longer than the first block's is a choice by x alone.
-                    most = fitted.inputs.lengths[1]
-                    kept &= ~rows["x"][:, most:, -1].any(axis=1)
-                    rows["x"] = rows["x"][:, :most]
-                yield _part(rows, kept)
+                pairs = _like_the_first(self._arranged(pairs, rng), fitted.inputs)
+            empty = 0 if len(pairs) else empty + 1
+            if empty > _MOST_EMPTY_BLOCKS:
+                raise InputError(
+                    f"in {empty} blocks in a row, every simulation failed or was unlike those "
+                    "of the first block in its length or its missing values"
+                )
+            if len(pairs):
+                rows = _encoded(pairs, fitted.inputs, fitted.targets, rng)
+                yield _part(rows, ~np.isin(_marks(rows), reserved))
+
+
+def _like_the_first(pairs: Pairs, inputs: Inputs) -> Pairs:
+    """The pairs that a stream's scaling can encode. A choice by x alone biases no posterior."""
+    if not len(pairs):
+        return pairs
+    kept = inputs.accepts(pairs.x)
+    if inputs.mapping.rows:
+        most = inputs.lengths[1]
+        kept &= np.isnan(pairs.x[:, most:]).all(axis=(1, 2))
+        pairs = dataclasses.replace(pairs, x=pairs.x[:, :most])
+    return pairs.take(kept)
 
 
 def _marks(rows: Rows) -> np.ndarray:

@@ -126,7 +126,7 @@ class Fitted:
 
     def accepts(self, x: ArrayLike) -> np.ndarray:
         """Which datasets it can answer for: not failed ones, nor gaps that training never had."""
-        return ~np.any(list(self.inputs.objections(self.inputs.batch(x)[0]).values()), axis=0)
+        return self.inputs.accepts(self.inputs.batch(x)[0])
 
     def posterior(self, x: ArrayLike) -> Posterior:
         """The posterior for one dataset. It is unchecked, so its verdict is "doubtful"."""

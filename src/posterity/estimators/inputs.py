@@ -117,6 +117,10 @@ class Inputs:
         found[reason] = (missing.reshape(len(x), -1) & self.varies & ~self.gaps).any(axis=1)
         return found
 
+    def accepts(self, x: Floats) -> np.ndarray:
+        """Which of the arranged datasets meet no objection."""
+        return ~np.any(list(self.objections(x).values()), axis=0)
+
     def checked(self, x: Any) -> tuple[np.ndarray, bool]:
         """`batch`, then `encode`, refusing datasets of a kind that training never showed."""
         x, single = self.batch(x)
