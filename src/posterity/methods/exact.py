@@ -11,9 +11,9 @@ from posterity.results import Fit
 from posterity.samplers.posterior import sample_posterior
 from posterity.simulation import Problem
 
-_WORK = 3e8
+_WORK = 6e8
 """What a compiled problem may cost by default, in the nominal microseconds of `Problem.work`."""
-_OVERHEAD = 10.0
+_OVERHEAD = 20.0
 
 
 @storable("method.exact")

@@ -20,21 +20,23 @@ from posterity.samplers.weights import bridged_evidence, resample
 _SHORTEST_ROUND, _GROWTH = 20, 0.08
 _SWEEPS_APART = 40
 """Before any jump, so that each peak's chains can show how wide its basin is."""
-_SNAPSHOTS = 70
+_LEAST_JUMP_SHARE = 0.25
+_SNAPSHOTS = 100
 _FORGOTTEN, _UNFITTED = 0.35, 0.65
 _MOST_COMPONENTS = 32
-_EMPHASIS = 0.15
-"""The power of its importance weight with which a point counts, so that the guide reaches out."""
-_SLIDES_PER_SWEEP = 0.25
+_SWEEPS_PER_POINT = 400
+_SWEEPS_BEFORE_SLIDES = 100
+"""Sooner, slides scatter the chains of light peaks faster than the guide can bring them back."""
+_SLIDES_PER_SWEEP = 0.3
 _RIDGES = 24
 
 
 class _Snapshot(NamedTuple):
     sweep: int
     u: Floats
-    log_target: Floats
     log_weights: Floats
-    """Of the chains, and then of the jumps proposed since the last snapshot, under the guide."""
+    jumps: Floats
+    """The log weights of the jumps that were proposed since the last snapshot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ class Chains:
         self, climber: LeastSquares, guide: Guide, count: int, rng: np.random.Generator
     ) -> None:
         self.climber, self.guide, self.rng = climber, guide, rng
-        self.mover = Mover(RealPrior(climber.target.prior), climber.target, rng, 0.2, 0.0)
+        self.mover = Mover(RealPrior(climber.target.prior), climber.target, rng, 0.2, 0.0, 0.0)
         peaks = self._at(guide.chart.inverse(guide.mixture.means))
         odds = np.log(guide.mixture.weights) - np.where(peaks.log_target > -np.inf, 0, 1000)
         self.particles = peaks.take(resample(odds, count, rng))
@@ -73,9 +75,10 @@ class Chains:
     def adapt(self) -> None:
         """One round: move, slide and refit."""
         sweeps = max(_SHORTEST_ROUND, int(_GROWTH * self.sweeps))
-        if self.sweeps >= _SWEEPS_APART and not self.mover.jump_share:
-            self.mover.jump_share = 0.3
-        self._slide(int(_SLIDES_PER_SWEEP * sweeps))
+        if self.sweeps >= _SWEEPS_APART:
+            self.mover.least_jump_share = _LEAST_JUMP_SHARE
+        if self.sweeps >= _SWEEPS_BEFORE_SLIDES:
+            self._slide(int(_SLIDES_PER_SWEEP * sweeps))
         self.move(self.guide, sweeps, spacing=max(2, self.sweeps // _SNAPSHOTS))
         self.history = [each for each in self.history if each.sweep > _FORGOTTEN * self.sweeps]
         self._refit()
@@ -88,25 +91,23 @@ class Chains:
             self.sweeps += 1
             jumps.append(jumped)
             if left % spacing == 0:
-                state = particles.u.copy(), particles.log_target.copy()
-                self.history.append(_Snapshot(self.sweeps, *state, np.concatenate([own, *jumps])))
+                snapshot = _Snapshot(self.sweeps, particles.u.copy(), own, np.concatenate(jumps))
+                self.history.append(snapshot)
                 jumps = []
 
     def stretch(self, after: float, until: float) -> Stretch:
         """The history between two counts of sweeps."""
         chosen = [each for each in self.history if after < each.sweep <= until]
-        own, jumped = zip(*(np.split(s.log_weights, [len(s.u)]) for s in chosen), strict=True)
-        log_evidence = bridged_evidence(np.concatenate(own), np.concatenate(jumped))
-        return Stretch(np.array([each.u for each in chosen]), log_evidence)
+        _, u, own, jumps = zip(*chosen, strict=True)
+        return Stretch(np.array(u), bridged_evidence(np.concatenate(own), np.concatenate(jumps)))
 
     def _refit(self) -> None:
         recent = [each for each in self.history if each.sweep > _UNFITTED * self.sweeps]
         u = np.concatenate([each.u for each in recent])
-        log_target = np.concatenate([each.log_target for each in recent])
         # A longer history holds more independent points, and so supports more components.
-        points = len(self.particles.u) * (1 + self.sweeps / 800)
+        points = len(self.particles.u) * (1 + self.sweeps / _SWEEPS_PER_POINT)
         count = int(np.clip(points / (u.shape[1] ** 2 / 4 + 20), 1, _MOST_COMPONENTS))
-        self.guide = refit_guide(self.guide, u, log_target, _EMPHASIS, count, self.rng)
+        self.guide = refit_guide(self.guide, u, count, self.rng)
 
     def _slide(self, sweeps: int) -> None:
         """Long, straight steps along the ridges that some chains are on, which need no guide.

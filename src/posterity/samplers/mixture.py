@@ -112,10 +112,10 @@ def fit_mixture(
         shares = _seed_clusters(white, weights, components, rng)
     else:
         shares = _regrouped(start[:, kept], white, weights, components, rng)
-    for _ in range(iterations if components > 1 else 0):
-        fitted = _maximise(white, shares * weights)
+    for _ in range(iterations if len(shares) > 1 else 0):
+        fitted = _maximise(white, shares * weights, shrink=start is None)
         shares = fitted.memberships(fitted.squared_distances(white))[0]
-    fitted = _maximise(white, shares * weights)
+    fitted = _maximise(white, shares * weights, shrink=start is None)
     means = centre + fitted.means @ factor.T
     return StudentMixture(fitted.weights, means, factor @ fitted.factors, df)
 
@@ -136,11 +136,14 @@ def _seed_clusters(u: Floats, weights: Floats, count: int, rng: np.random.Genera
 def _regrouped(
     shares: Floats, u: Floats, weights: Floats, count: int, rng: np.random.Generator
 ) -> Floats:
-    """Drop the slight components, and split the heaviest to get nearer to `count`."""
-    masses = shares @ weights
-    most = len(masses) - (len(masses) >= max(count, 2))
-    shares = shares[np.argsort(-masses)[:most][: max((masses > 0.1 / max(count, most)).sum(), 1)]]
-    shares /= shares.sum(axis=0)
+    """Drop the component that the others best stand in for, and split the heaviest, up to `count`.
+
+    A light one that stands alone is kept, or its points would blur a thin neighbour.
+    """
+    losses = -np.log(np.maximum(1 - shares, 1e-16)) @ weights
+    if len(shares) >= max(count, 2) and losses.min() < 2 * shares[losses.argmin()] @ weights:
+        shares = np.delete(shares, losses.argmin(), axis=0)
+        shares /= shares.sum(axis=0)
     for _ in range(min(count - len(shares), max(2, len(shares) // 3))):
         heaviest = shares[(shares @ weights).argmax()]
         odds = heaviest * weights / (heaviest @ weights)

@@ -79,6 +79,7 @@ class Mover:
     rng: np.random.Generator
     step: float = 0.5
     jump_share: float = 0.3
+    least_jump_share: float = 0.1
 
     def move(
         self, particles: Population, guide: Guide, beta: float, most: int, least: int = 1
@@ -104,7 +105,7 @@ class Mover:
 
     @np.errstate(invalid="ignore")
     def _sweep(self, particles: Population, guide: Guide, beta: float, place: _Place) -> Floats:
-        jumps = self.rng.random(len(particles.u)) < self.jump_share
+        jumps = self.rng.random(len(particles.u)) < max(self.jump_share, self.least_jump_share)
         w = self._step_within(guide.mixture, place)
         w[jumps] = guide.mixture.sample(int(jumps.sum()), self.rng)
         proposed = Population.at(guide.chart.inverse(w), self.source, self.target)
@@ -134,7 +135,7 @@ class Mover:
         if len(steps_taken):
             self.step = min(self.step * np.exp(1.5 * (steps_taken.mean() - _ACCEPTANCE)), 2.0)
         if len(jumps_taken):
-            self.jump_share = float(np.clip(2 * jumps_taken.mean(), 0.1, 0.6))
+            self.jump_share = min(2 * float(jumps_taken.mean()), 0.6)
 
 
 def _memory(before: Floats, after: Floats) -> float:

@@ -71,25 +71,18 @@ def fit_guide(
     return max(plain, fitted(chart), key=lambda guide: float(weights @ guide.log_prob(u)))
 
 
-def refit_guide(
-    guide: Guide, u: Floats, log_target: Floats, power: float, count: int, rng: np.random.Generator
-) -> Guide:
-    """A quick update to fit draws of a target. Each counts as its importance weight to `power`."""
-    old = guide.mixture
-    shares, log_guide = old.memberships(old.squared_distances(guide.chart.forward(u)))
-    excess = log_target - log_guide - guide.chart.log_jacobian(u)
-    log_weights = power * np.clip(excess - np.median(excess), -5, 8)
-    chart = fit_chart(u[::4], normalised(log_weights[::4]), sheared=False)
-    mixture = fit_mixture(
-        chart.forward(u),
-        rng,
-        log_weights=log_weights,
-        components=count,
-        df=12 + old.dim,
-        iterations=1,
-        start=shares,
+def refit_guide(guide: Guide, u: Floats, count: int, rng: np.random.Generator) -> Guide:
+    """A quick update to fit these points, with about `count` components.
+
+    It has no shears: refitted this often, they slowed the chains that it guides.
+    """
+    old, few = guide.mixture, u[::4]
+    shares = old.memberships(old.squared_distances(guide.chart.forward(u)))[0]
+    chart = fit_chart(few, np.full(len(few), 1 / len(few)), sheared=False)
+    w = chart.forward(u)
+    return Guide(
+        chart, fit_mixture(w, rng, components=count, df=12 + old.dim, iterations=2, start=shares)
     )
-    return Guide(chart, mixture)
 
 
 def learn_proposal(

@@ -19,8 +19,8 @@ from posterity.samplers.least_squares import LeastSquares
 from posterity.samplers.survey import survey_twice
 from posterity.samplers.target import Exhausted, Target
 
-_FEWEST_CHAINS, _MOST_CHAINS = 100, 1000
-_FEWEST_SWEEPS = 120
+_FEWEST_CHAINS, _MOST_CHAINS = 100, 512
+_FEWEST_SWEEPS = 160
 _MOST_ROUNDS = 200
 _MOST_MEMORY = 0.3
 _LEAST_SPACING, _SPACING_SHARE = 6, 0.008
@@ -28,7 +28,7 @@ _LEAST_SPACING, _SPACING_SHARE = 6, 0.008
 
 def spread_from_peaks(target: Target, rng: np.random.Generator) -> Answer | None:
     """None if the limit is too low for this, or if no climb gets under way."""
-    count = int(min(np.clip(45 * target.prior.dim, 500, _MOST_CHAINS), target.limit / 1000))
+    count = int(min(_MOST_CHAINS, target.limit / 1000))
     if target.misfit is None or count < _FEWEST_CHAINS:
         return None
     climber, pair = LeastSquares(target, straight_chart(target.prior)), []
