@@ -64,6 +64,19 @@ def test_priors_of_a_petab_problem(run, tmp_path):
     assert pictures(tmp_path) == ["priors-1.png"]
 
 
+def test_equal_priors_are_drawn_once_and_many_on_one_scale():
+    from posterity.report.prior_plots import plot_priors
+
+    def labels(count, distinct):
+        marginals = {f"k{i}": po.priors.LogUniform(1, 10 + i % distinct) for i in range(count)}
+        return [
+            axes.get_xlabel() for page in plot_priors(po.Prior(marginals)) for axes in page.axes
+        ]
+
+    assert labels(3, 2) == ["k0\nand 1 more", "log₁₀ k0\nand 1 more", "k1", "log₁₀ k1"]
+    assert labels(25, 25) == [f"log₁₀ k{i}" for i in range(25)]
+
+
 def test_priors_of_python_problems(run, script):
     status, text = run("priors", f"{script}:problem")
     assert (status, "Cauchy(0, 1)" in text, "$b[" in text) == (0, True, True)

@@ -1,44 +1,69 @@
 """Each prior's draws, density and bounds, on the linear and on a logarithmic scale."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import StepPatch
 
 from posterity.arrays import Floats, Seed
 from posterity.priors import Marginal, Prior
 from posterity.priors.scales import Scale, from_scale, log_stretch, to_scale
 from posterity.report.style import ALERT, DATA, POSTERIOR, PRIOR, grid, legend, scale_label, styled
 
-PARAMETERS_ON_A_PAGE = 12
+_PRIORS_A_PAGE, _CROWDED_PRIORS_A_PAGE = 12, 60
+_MOST_ON_BOTH_SCALES = 24
 _DRAWS = 20_000
 
 
 def plot_priors(prior: Prior, initial: Prior | None = None, seed: Seed = 0) -> Iterator[Figure]:
-    """A figure for every twelve parameters. Initialization priors are drawn where they differ."""
-    draws = prior.sample(_DRAWS, seed)
-    starts = initial.marginals if initial else {}
-    for first in range(0, prior.dim, PARAMETERS_ON_A_PAGE):
-        page = range(first, min(first + PARAMETERS_ON_A_PAGE, prior.dim))
+    """Pages with each distinct prior once, and its initialization prior where that differs.
+
+    Of more than 24, each is drawn on its own scale only.
+    """
+    draws, starts = prior.sample(_DRAWS, seed), initial.marginals if initial else {}
+    groups = _alike(prior, starts)
+    is_crowded = len(groups) > _MOST_ON_BOTH_SCALES
+    size = _CROWDED_PRIORS_A_PAGE if is_crowded else _PRIORS_A_PAGE
+    for first in range(0, len(groups), size):
+        panels = [
+            (group, scale)
+            for group in groups[first : first + size]
+            for scale in _scales(prior.scales[group[0]], is_crowded)
+        ]
         with styled():
-            figure, axes = grid(2 * len(page), columns=2 if len(page) < 3 else 4)
-            for index, pair in zip(page, zip(axes[::2], axes[1::2], strict=True), strict=True):
+            columns = 6 if is_crowded else 2 if len(panels) < 6 else 4
+            figure, axes = grid(
+                len(panels), columns, left=0.15 if is_crowded else 0.55, bottom=0.55
+            )
+            for axis, ((index, *others), scale) in zip(axes, panels, strict=True):
                 name, bounds = prior.names[index], prior.bounds[index]
-                own = prior.scales[index]
-                scales: tuple[Scale, Scale] = ("lin", "log10" if own == "lin" else own)
-                for axis, scale in zip(pair, scales, strict=True):
-                    if scale != "lin" and bounds[0] < 0:
-                        axis.set_axis_off()
-                        continue
-                    z = _draws_and_bounds(
-                        axis, to_scale(draws[:, index], scale), to_scale(bounds, scale)
-                    )
-                    _densities(axis, z, scale, prior.marginals.get(name), starts.get(name))
-                    axis.set_xlabel(scale_label(name, scale))
+                if scale != "lin" and bounds[0] < 0:
+                    axis.set_axis_off()
+                    continue
+                scaled = to_scale(draws[:, index], scale)
+                z = _draws_and_bounds(axis, scaled, to_scale(bounds, scale))
+                _densities(axis, z, scale, prior.marginals.get(name), starts.get(name))
+                label = scale_label(name, scale)
+                axis.set_xlabel(f"{label}\nand {len(others)} more" if others else label)
+                axis.yaxis.set_visible(not is_crowded)  # Ticks are most of the time to draw.
             _legend(figure)
         yield figure
+
+
+def _alike(prior: Prior, starts: Mapping[str, Marginal]) -> list[list[int]]:
+    """The parameters, grouped by their prior and their initialization prior."""
+    kinds = [(prior.marginals.get(name, name), starts.get(name)) for name in prior.names]
+    groups: dict[int, list[int]] = {}
+    for index, kind in enumerate(kinds):
+        groups.setdefault(kinds.index(kind), []).append(index)
+    return list(groups.values())
+
+
+def _scales(own: Scale, is_crowded: bool) -> tuple[Scale, ...]:
+    return (own,) if is_crowded else ("lin", "log10" if own == "lin" else own)
 
 
 def _draws_and_bounds(axis: Axes, draws: Floats, bounds: Floats) -> Floats:
@@ -47,7 +72,8 @@ def _draws_and_bounds(axis: Axes, draws: Floats, bounds: Floats) -> Floats:
     ends = np.where(np.abs(bounds - ends) <= np.ptp(ends), bounds, ends)
     counts, edges = np.histogram(draws, np.linspace(ends[0], ends[1], 41))
     heights = counts / (len(draws) * np.diff(edges))
-    axis.stairs(heights, edges, fill=True, color=PRIOR, alpha=0.6, label="draws")
+    # Added so, it spares Matplotlib from working out limits that are set below.
+    axis.add_artist(StepPatch(heights, edges, color=PRIOR, alpha=0.6, lw=0, label="draws"))
     for bound in ends[ends == bounds]:
         axis.axvline(bound, color=ALERT, linestyle=":", label="bound")
     margin = 0.05 * np.ptp(ends)
