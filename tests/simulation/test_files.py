@@ -57,6 +57,14 @@ def test_replicates_are_grouped_by_their_label(tmp_path):
     assert found == {"p": [[1, 2], [5, 6]], "q": [[3, 4]]}
 
 
+def test_the_labels_of_a_pandas_observation_match_the_columns_of_files(tmp_path):
+    trials = pd.DataFrame({"y": [1.0, 2.0], "z": [0.0, 1.0]}, index=["p", "q"])
+    problem = toy(observed=trials, replicates=True)
+    assert observations(tmp_path, "z,y\n1,5\n", problem) == {"data": [[5, 1]]}
+    assert observations(tmp_path, "z,y\n1,5\n", toy(observed=trials.loc["p"])) == {"data": [5, 1]}
+    assert toy(observed=trials).data_names is toy(observed=pd.Series([1, 2])).data_names is None
+
+
 def test_the_replicates_of_several_subjects_are_not_pooled_unasked(tmp_path):
     problem = toy(observed=np.zeros((3, 2)), replicates=True)
     with pytest.raises(po.InputError, match="the column 'id' groups the rows"):

@@ -52,6 +52,7 @@ class Problem:
         log_likelihood: `log_likelihood(theta)` is ln p(observed | θ), without any randomness.
         summary: `summary(dataset)` reduces a dataset before any method sees it.
         data_names: A name for each value of a dataset, for reports and the columns of files.
+            By default they are the labels of a pandas `observed`, if it has one for each value.
         replicates: Whether the rows of `observed` are independent given θ. The simulator returns
             one such row; of a whole set, only the first row is used. `summary` sees single rows.
         batch_size: The most rows for one batched call. The default is 1,000.
@@ -88,7 +89,8 @@ class Problem:
         self.batched = _checked_flag(batched, "batched")
         self.replicates = _checked_flag(replicates, "replicates")
         self.observed = _checked_observation(observed, self.replicates)
-        self.data_names = _checked_names(data_names, math.prod(self.data_shape))
+        size = math.prod(self.data_shape)
+        self.data_names = _checked_names(data_names, size) or _labels(observed, replicates, size)
         self.batch_size = self._checked_batch_size(batch_size)
         self.version = None if version is None else str(version)
         self.x_observed: Floats = self._summarised_observation()
@@ -297,6 +299,16 @@ def _checked_observation(observed: ArrayLike, replicates: bool) -> Floats:
         place = np.argwhere(np.isinf(values))[0].tolist()
         raise InputError(f"observed{place} is infinite; use NaN for a missing value")
     return values[:, None] if replicates and values.ndim == 1 else values
+
+
+def _labels(observed: Any, replicates: bool, count: int) -> tuple[str, ...] | None:
+    """The names that a pandas table or series gives its values."""
+    for axis in ("columns",) if replicates else ("columns", "index"):
+        labels: Any = getattr(observed, axis, None)
+        is_one_each = getattr(labels, "is_unique", False) and len(labels) == count
+        if is_one_each and all(isinstance(label, str) and label for label in labels):
+            return tuple(labels)
+    return None
 
 
 def _checked_names(names: Sequence[str] | None, count: int) -> tuple[str, ...] | None:
