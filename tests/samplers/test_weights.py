@@ -5,7 +5,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from posterity.samplers.agreement import Run, agreement, marginal_distances
-from posterity.samplers.weights import effective_size, normalised, pareto_k, resample
+from posterity.samplers.weights import (
+    bridged_evidence,
+    effective_size,
+    normalised,
+    pareto_k,
+    resample,
+)
 
 
 @given(st.lists(st.floats(-50, 50) | st.just(-np.inf), max_size=30), st.integers(1, 200))
@@ -54,3 +60,16 @@ def test_agreement(second, status, words):
     finding = agreement([normal_run(0, log_evidence=0.0), second], ["a", "b"])
     assert finding.status == status
     assert words in finding.message
+
+
+@pytest.mark.parametrize("shift", [0.0, 2.0, 4.0])
+def test_bridging_gets_the_evidence_with_little_overlap(shift):
+    """The target is 7 times a normal, and zero below its centre; the proposal lies to one side."""
+    rng = np.random.default_rng(0)
+
+    def log_weights(x):
+        return np.where(x > 0, np.log(14) - x**2 / 2 + (x + shift) ** 2 / 2, -np.inf)
+
+    own, jumps = np.abs(rng.normal(size=50_000)), rng.normal(-shift, size=4_000_000)
+    estimate = bridged_evidence(log_weights(own), log_weights(jumps))
+    assert estimate == pytest.approx(np.log(7), abs=0.02 * np.exp(shift**2 / 6))

@@ -4,7 +4,8 @@ The mass of a sloppy model can lie far from its peak, down long and thin arms. T
 to the latest third of the chains' history, so it follows them out, and adapts ever more slowly.
 """
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from posterity.samplers.agreement import Run
 from posterity.samplers.least_squares import LeastSquares
 from posterity.samplers.moves import Mover, Population
 from posterity.samplers.proposals import Guide, refit_guide
-from posterity.samplers.target import RealPrior
+from posterity.samplers.target import Exhausted, RealPrior
 from posterity.samplers.weights import bridged_evidence, resample
 
 _SHORTEST_ROUND, _GROWTH = 20, 0.08
@@ -58,19 +59,35 @@ class Stretch:
         return Run(np.concatenate(self.u), None, effective, self.log_evidence)
 
 
+@dataclass(eq=False)
 class Chains:
-    """`count` chains, started on the components of `guide`."""
+    """The chains' present states, and snapshots of their latest two thirds."""
 
-    def __init__(
-        self, climber: LeastSquares, guide: Guide, count: int, rng: np.random.Generator
-    ) -> None:
-        self.climber, self.guide, self.rng = climber, guide, rng
-        self.mover = Mover(RealPrior(climber.target.prior), climber.target, rng, 0.2, 0.0, 0.0)
-        peaks = self._at(guide.chart.inverse(guide.mixture.means))
-        odds = np.log(guide.mixture.weights) - np.where(peaks.log_target > -np.inf, 0, 1000)
-        self.particles = peaks.take(resample(odds, count, rng))
-        self.sweeps = 0
-        self.history: list[_Snapshot] = []
+    climber: LeastSquares
+    mover: Mover
+    guide: Guide
+    particles: Population
+    sweeps: int = 0
+    history: list[_Snapshot] = field(default_factory=list)
+
+    @classmethod
+    def on_peaks(
+        cls, climber: LeastSquares, peaks: Guide, count: int, rng: np.random.Generator
+    ) -> "Chains":
+        """`count` chains, at the centres of the components."""
+        source, target = RealPrior(climber.target.prior), climber.target
+        centres = Population.at(peaks.chart.inverse(peaks.mixture.means), source, target)
+        odds = np.log(peaks.mixture.weights) + np.where(centres.log_target > -np.inf, 0, -np.inf)
+        if odds.max() == -np.inf:
+            raise Exhausted
+        mover = Mover(source, target, rng, step=0.2, jump_share=0, least_jump_share=0)
+        return cls(climber, mover, peaks, centres.take(resample(odds, count, rng)))
+
+    def branch(self, rng: np.random.Generator) -> "Chains":
+        """A copy that can move on without a limit."""
+        target = replace(self.mover.target, limit=np.inf, deadline=None)
+        mover, particles = replace(self.mover, target=target, rng=rng), deepcopy(self.particles)
+        return replace(self, mover=mover, particles=particles, history=[])
 
     def adapt(self) -> None:
         """One round: move, slide and refit."""
@@ -107,14 +124,14 @@ class Chains:
         # A longer history holds more independent points, and so supports more components.
         points = len(self.particles.u) * (1 + self.sweeps / _SWEEPS_PER_POINT)
         count = int(np.clip(points / (u.shape[1] ** 2 / 4 + 20), 1, _MOST_COMPONENTS))
-        self.guide = refit_guide(self.guide, u, count, self.rng)
+        self.guide = refit_guide(self.guide, u, count, self.mover.rng)
 
     def _slide(self, sweeps: int) -> None:
         """Long, straight steps along the ridges that some chains are on, which need no guide.
 
         Each changes one loosely held parameter, and the others as far as the fit demands.
         """
-        particles, chart, rng = self.particles, self.climber.chart, self.rng
+        particles, chart, rng = self.particles, self.climber.chart, self.mover.rng
         count = len(particles.u)
         stiffness = np.exp(rng.uniform(0, np.log(25), _RIDGES))
         widths = self.climber.widths(chart.forward(rng.choice(particles.u, _RIDGES)), stiffness)
@@ -125,11 +142,8 @@ class Chains:
         for _ in range(sweeps):
             steps = rng.choice(directions, count, p=odds / odds.sum())
             w = chart.forward(particles.u) + steps * rng.standard_normal((count, 1))
-            proposed = self._at(chart.inverse(w))
+            proposed = Population.at(chart.inverse(w), self.mover.source, self.mover.target)
             with np.errstate(invalid="ignore"):
                 gain = proposed.log_target - chart.log_jacobian(proposed.u)
                 gain -= particles.log_target - chart.log_jacobian(particles.u)
                 particles.adopt(proposed, -rng.exponential(size=count) < gain)
-
-    def _at(self, u: Floats) -> Population:
-        return Population.at(u, self.mover.source, self.mover.target)

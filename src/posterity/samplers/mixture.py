@@ -9,7 +9,7 @@ from scipy import special
 
 from posterity.archive import storable
 from posterity.arrays import Floats
-from posterity.samplers.weights import effective_size, normalised
+from posterity.samplers.weights import normalised
 
 _BLOCK = 65_536
 """Values handled at a time, so that the work stays in the cache."""
@@ -105,17 +105,18 @@ def fit_mixture(
     kept = weights > 1e-4 / len(weights)
     u, weights = u[kept], weights[kept] / weights[kept].sum()
     # EM runs on whitened points, so that regularising does not blur a thin, straight ridge.
-    whole = _maximise(u, weights[None], shrink=effective_size(log_weights) < 2 * u.shape[1])
+    whole = _maximise(u, weights[None], enough=2 * u.shape[1])
     centre, factor = whole.means[0], whole.factors[0]
     white = (u - centre) @ np.linalg.inv(factor).T
     if start is None:
-        shares = _seed_clusters(white, weights, components, rng)
+        shares, enough = _seed_clusters(white, weights, components, rng), np.inf
     else:
         shares = _regrouped(start[:, kept], white, weights, components, rng)
+        enough = 2 * u.shape[1]
     for _ in range(iterations if len(shares) > 1 else 0):
-        fitted = _maximise(white, shares * weights, shrink=start is None)
+        fitted = _maximise(white, shares * weights, enough)
         shares = fitted.memberships(fitted.squared_distances(white))[0]
-    fitted = _maximise(white, shares * weights, shrink=start is None)
+    fitted = _maximise(white, shares * weights, enough)
     means = centre + fitted.means @ factor.T
     return StudentMixture(fitted.weights, means, factor @ fitted.factors, df)
 
@@ -154,7 +155,7 @@ def _regrouped(
     return shares
 
 
-def _maximise(u: Floats, weights: Floats, shrink: bool = True) -> StudentMixture:
+def _maximise(u: Floats, weights: Floats, enough: float) -> StudentMixture:
     """The normals that fit each row of weights. Those left with too few points are dropped."""
     dim = u.shape[1]
     masses = weights.sum(axis=1)
@@ -166,8 +167,8 @@ def _maximise(u: Floats, weights: Floats, shrink: bool = True) -> StudentMixture
         members = np.flatnonzero(weights[k] > 1e-5 * weights[k].max())
         centred = u[members] - means[index]
         covariances[index] = (centred.T * weights[k, members]) @ centred / masses[k]
-    # The fewer points a component has, the less its correlations are believed.
-    doubt = np.clip((dim / sizes[kept]) ** 3 if shrink else 0 * sizes[kept], 1e-12, 1)
+    # The fewer points a component has, short of `enough`, the less its correlations are believed.
+    doubt = np.clip((dim / sizes[kept]) ** 3 * (sizes[kept] < enough), 1e-12, 1)
     variances = np.maximum(np.diagonal(covariances, axis1=1, axis2=2), 1e-20)
     covariances *= 1 - doubt[:, None, None]
     covariances[:, np.arange(dim), np.arange(dim)] = variances

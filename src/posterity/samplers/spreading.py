@@ -4,7 +4,6 @@ All is done twice, independently. The two sets of chains run until they agree wi
 with themselves when they were half as old.
 """
 
-import copy
 from contextlib import suppress
 
 import numpy as np
@@ -23,7 +22,7 @@ _FEWEST_CHAINS, _MOST_CHAINS = 100, 512
 _FEWEST_SWEEPS = 160
 _MOST_ROUNDS = 200
 _MOST_MEMORY = 0.3
-_LEAST_SPACING, _SPACING_SHARE = 6, 0.008
+_LEAST_SPACING, _SPACING_SHARE = 10, 0.008
 
 
 def spread_from_peaks(target: Target, rng: np.random.Generator) -> Answer | None:
@@ -32,9 +31,10 @@ def spread_from_peaks(target: Target, rng: np.random.Generator) -> Answer | None
     if target.misfit is None or count < _FEWEST_CHAINS:
         return None
     climber, pair = LeastSquares(target, straight_chart(target.prior)), []
-    size = int(min(POOL, target.limit / 100))
+    size = int(min(POOL, target.limit / 50))
     with suppress(Exhausted):
-        pair = [Chains(climber, s.peaks(), count, s.rng) for s in survey_twice(climber, rng)]
+        surveys = survey_twice(climber, rng)
+        pair = [Chains.on_peaks(climber, each.peaks(), count, each.rng) for each in surveys]
         for _ in range(_MOST_ROUNDS if pair else 0):
             for chains in pair:
                 chains.adapt()
@@ -75,7 +75,7 @@ def _findings(
     """Whether all the stretches agree, and whether the chains mix within the `long` ones."""
     names = pair[0].climber.target.prior.names
     memory = np.max([each.memory for each in long], axis=0)
-    effective = sum(each.run.size for each in long)
+    effective = sum(each.run.size for each in stretches[-2:])
     values = {"memory": float(memory.max()), "effective_size": effective}
     message = f"The chains mix ({effective:,.0f} effective draws)."
     mixing = Finding("mixing", "passed", message, values=values)
@@ -93,10 +93,10 @@ def _answer(
     evidences = np.array([each.log_evidence for each in final])
     # Where the two disagree, the lighter has missed something.
     kept = np.flatnonzero(evidences >= evidences.max() - 4 * EVIDENCE_TOLERANCE)
-    u = _distinct([final[k] for k in kept], pair[0].rng)[:size]
+    u = _distinct([final[k] for k in kept], pair[0].mover.rng)[:size]
 
     def draw_more(n: int, rng: np.random.Generator) -> Floats:
-        fresh = copy.deepcopy(pair, _shared(pair, rng))
+        fresh = [chains.branch(rng) for chains in pair]
         return _distinct(_under_each_others_guide(fresh, 2 * n), rng)[:n]
 
     return Answer(
@@ -124,11 +124,3 @@ def _under_each_others_guide(pair: list[Chains], size: int) -> list[Stretch]:
 def _distinct(stretches: list[Stretch], rng: np.random.Generator) -> Floats:
     u = np.concatenate([np.concatenate(each.u) for each in stretches])
     return rng.permutation(np.unique(u, axis=0))
-
-
-def _shared(pair: list[Chains], rng: np.random.Generator) -> dict[int, object]:
-    """What a copy of the chains takes in place of their generator, limit and history."""
-    target = pair[0].climber.target
-    unlimited = Target(target.prior, target.log_likelihood)
-    histories: dict[int, object] = {id(chains.history): [] for chains in pair}
-    return histories | {id(chains.rng): rng for chains in pair} | {id(target): unlimited}

@@ -58,7 +58,8 @@ class Survey:
 
     def peaks(self) -> Guide:
         """A t distribution on each weighty peak. The lighter ones get more than their share."""
-        w, heights, shapes, masses = self.w, self.heights, [], []
+        w, heights, masses = self.w, self.heights, []
+        shapes: list[StudentMixture] = []
         while len(w) and len(shapes) < _MOST_MEASURED:
             shapes.append(self._shape(w[0]))
             guide = Guide(self.climber.chart, shapes[-1])
@@ -95,7 +96,7 @@ class Survey:
 
     def _shape(self, w: Floats) -> StudentMixture:
         # The prior's own curvature is one, but a ridge seldom stays straight for all that way.
-        factor = np.linalg.qr(self.climber.widths(w[None], np.array([3.0]))[0], mode="r").T
+        factor = np.linalg.qr(self.climber.widths(w[None], np.array([3.0]))[0]).R.T
         factor *= np.sign(np.diag(factor))
         return StudentMixture(np.ones(1), w[None], factor[None], df=4 + len(w))
 

@@ -72,12 +72,15 @@ class Target:
 
     @contextmanager
     def within(self, share: float) -> Iterator[None]:
-        """Lowers the limit for a while, to this share of itself."""
-        limit, self.limit = self.limit, share * self.limit
+        """For a while, allow only this share of the limit, and of the time that is left."""
+        limit, deadline = self.limit, self.deadline
+        self.limit *= share
+        if deadline is not None:
+            self.deadline = deadline - (1 - share) * max(deadline - time.monotonic(), 0)
         try:
             yield
         finally:
-            self.limit = limit
+            self.limit, self.deadline = limit, deadline
 
     def _spend(self, count: int) -> None:
         late = self.deadline is not None and time.monotonic() > self.deadline

@@ -1,0 +1,133 @@
+import time
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from posterity import Prior, Verdict, priors
+from posterity.samplers.chart import straight_chart
+from posterity.samplers.least_squares import LeastSquares
+from posterity.samplers.posterior import sample_posterior
+from posterity.samplers.target import Target
+
+
+def box(dim, low, high):
+    return Prior({f"p{i}": priors.Uniform(low, high) for i in range(dim)})
+
+
+class Model:
+    """A normal likelihood, from a function that gives the errors and their scales."""
+
+    def __init__(self, errors_and_scales):
+        self.errors_and_scales, self.calls = errors_and_scales, 0
+
+    def misfit(self, theta):
+        self.calls += len(theta)
+        with np.errstate(all="ignore"):
+            errors, scales = np.broadcast_arrays(*self.errors_and_scales(theta))
+            value = stats.norm.logpdf(errors, scale=scales).sum(axis=1)
+            terms = np.column_stack([value, errors / scales, np.log(scales)])
+        terms[~np.isfinite(value)] = [-np.inf] + [0] * (terms.shape[1] - 1)
+        return terms
+
+    def log_likelihood(self, theta):
+        return self.misfit(theta)[:, 0]
+
+    def run(self, prior, evaluations=3_000_000, **options):
+        rng = np.random.default_rng(0)
+        options |= {"rng": rng, "evaluations": evaluations, "misfit": self.misfit}
+        fit = sample_posterior(prior, self.log_likelihood, **options)
+        return fit, Verdict(fit.findings).status
+
+
+def test_climbs_follow_a_thin_curved_valley():
+    model = Model(lambda t: (np.column_stack([t[:, 0] - 1, t[:, 1] - t[:, 0] ** 2]), [1e-2, 1e-4]))
+    prior = box(2, -5, 5)
+    chart = straight_chart(prior)
+    climber = LeastSquares(Target(prior, model.log_likelihood, misfit=model.misfit), chart)
+    ends, _ = climber.climb(chart.forward(prior.to_real([[-2, 4], [-1.2, 1], [3, -4]])))
+    np.testing.assert_allclose(prior.from_real(chart.inverse(ends)), 1, atol=0.005)
+
+
+def test_the_straight_chart_is_linear_in_each_parameters_scale():
+    prior = Prior({"a": priors.LogUniform(1e-5, 1e3), "b": priors.LogNormal(1, 2)})
+    theta = prior.sample(2000)
+    w = straight_chart(prior).forward(prior.to_real(theta))
+    np.testing.assert_allclose(np.diag(np.corrcoef(w.T, np.log(theta).T), 2), 1, atol=1e-9)
+    np.testing.assert_allclose(w.std(axis=0), 1, atol=0.05)
+
+
+def test_a_conjugate_regression_gets_its_evidence_and_any_number_of_draws():
+    rng = np.random.default_rng(1)
+    design, y = rng.normal(size=(12, 5)), rng.normal(size=12)
+    prior = Prior({f"p{i}": priors.Normal(0, 3) for i in range(5)})
+    fit, status = Model(lambda t: (y - t @ design.T, 0.5)).run(prior)
+    assert status == "passed" and "sweeps" in fit.details
+    marginal = stats.multivariate_normal(cov=9 * design @ design.T + 0.25 * np.eye(12))
+    assert fit.log_evidence == pytest.approx(marginal.logpdf(y), abs=0.02)
+    covariance = np.linalg.inv(design.T @ design / 0.25 + np.eye(5) / 9)
+    theta = fit.distribution.sample(25_000)
+    assert len(np.unique(theta, axis=0)) == 25_000
+    np.testing.assert_array_equal(theta, fit.distribution.sample(25_000))
+    white = (theta - covariance @ design.T @ y / 0.25) / np.sqrt(np.diag(covariance))
+    assert stats.kstest(white, "norm").statistic.max() < 0.015
+
+
+def test_thin_arms_that_meet_at_corners_are_filled():
+    """Three sums of two rates are known closely, so the ridge has eight long arms."""
+    fit, status = Model(lambda t: (np.logaddexp(t[:, ::2], t[:, 1::2]), 0.01)).run(box(6, -20, 5))
+    assert status == "passed"
+
+    # On the ridge b is ln(1 − eᵃ), and the sum's slope in b is 1 − eᵃ.
+    mass = 2 * integrate.quad(lambda a: 1 / -np.expm1(a), -20, np.log(0.5))[0]
+    assert fit.log_evidence == pytest.approx(3 * np.log(mass / 25**2), abs=0.1)
+    far_out = (fit.distribution.sample(10_000) < -10).mean(axis=0)
+    np.testing.assert_allclose(far_out, 10 / mass, atol=0.03)
+
+
+def test_the_mass_is_found_far_from_the_peak():
+    """The noise is free, so the fit is best in a funnel's neck, which holds little mass."""
+    model = Model(lambda t: (t[:, 1:], np.exp(t[:, :1])))
+    prior = Prior({"log_sd": priors.Uniform(-6, 0)} | box(4, -10, 10).marginals)
+    fit, status = model.run(prior)
+    assert status == "passed"
+    assert fit.log_evidence == pytest.approx(-4 * np.log(20), abs=0.1)
+    log_sd = fit.distribution.sample(10_000)[:, 0]
+    assert stats.kstest(log_sd, stats.uniform(-6, 6).cdf).statistic < 0.05
+
+
+def test_separate_modes_get_their_weights():
+    def errors(t):
+        right = t[:, :1] > 0
+        return np.where(right, t - 3, t + 3) * np.where(right, 1, [7, 1, 1]), 0.05
+
+    fit, status = Model(errors).run(box(3, -10, 10))
+    assert status == "passed"
+    assert np.mean(fit.distribution.sample(10_000)[:, 0] < 0) == pytest.approx(1 / 8, abs=0.015)
+    assert fit.log_evidence == pytest.approx(np.log(8 / 7 / 20**3), abs=0.03)
+
+
+def test_failures_count_as_zero_likelihood():
+    fit, status = Model(lambda t: (np.where(t[:, :1] > 0, t, np.nan), 1)).run(box(2, -10, 10))
+    assert status == "passed"
+    assert fit.distribution.sample(10_000)[:, 0].min() > 0
+    assert fit.log_evidence == pytest.approx(np.log(0.5 / 400), abs=0.03)
+
+
+def test_more_modes_than_a_survey_can_find_do_not_pass():
+    model = Model(lambda t: (np.sin(np.pi * t), 0.02))
+    assert model.run(box(4, -10.5, 10.5), evaluations=600_000)[1] != "passed"
+
+
+@pytest.mark.parametrize("limit", [100_000, 130_000])
+def test_too_few_evaluations_are_kept_to_and_do_not_pass(limit):
+    model = Model(lambda t: (np.logaddexp(t[:, ::2], t[:, 1::2]), 0.001))
+    fit, status = model.run(box(30, -20, 5), evaluations=limit)
+    assert model.calls <= limit and status != "passed"
+    assert len(np.unique(fit.distribution.sample(4000), axis=0)) == 4000
+
+
+def test_a_deadline_that_has_passed_fails_at_once():
+    model = Model(lambda t: (t, 1))
+    assert model.run(box(2, -5, 5), deadline=time.monotonic())[1] == "failed"
+    assert model.calls == 0
