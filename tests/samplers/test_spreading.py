@@ -79,10 +79,15 @@ def test_thin_arms_that_meet_at_corners_are_filled():
     assert status == "passed"
 
     # On the ridge b is ln(1 − eᵃ), and the sum's slope in b is 1 − eᵃ.
-    mass = 2 * integrate.quad(lambda a: 1 / -np.expm1(a), -20, np.log(0.5))[0]
+    def length(low):
+        return 2 * integrate.quad(lambda a: 1 / -np.expm1(a), low, np.log(0.5))[0]
+
+    mass = length(-20)
     assert fit.log_evidence == pytest.approx(3 * np.log(mass / 25**2), abs=0.1)
-    far_out = (fit.distribution.sample(10_000) < -10).mean(axis=0)
-    np.testing.assert_allclose(far_out, 10 / mass, atol=0.03)
+    theta = fit.distribution.sample(10_000)
+    np.testing.assert_allclose((theta < -10).mean(axis=0), 10 / mass, atol=0.03)
+    in_a_corner = np.minimum(theta[:, ::2], theta[:, 1::2]) > -3
+    assert in_a_corner.mean() == pytest.approx(length(-3) / mass, abs=0.04)
 
 
 def test_the_mass_is_found_far_from_the_peak():

@@ -1,7 +1,7 @@
 """Many Markov chains that spread from peaks over a posterior, and learn their guide as they go.
 
 The mass of a sloppy model can lie far from its peak, down long and thin arms. The guide is refitted
-to the latest third of the chains' history, so it follows them out, and adapts ever more slowly.
+to the latest half of the chains' history, so it follows them out, and adapts ever more slowly.
 """
 
 from copy import deepcopy
@@ -15,21 +15,23 @@ from posterity.samplers.agreement import Run
 from posterity.samplers.least_squares import LeastSquares
 from posterity.samplers.moves import Mover, Population
 from posterity.samplers.proposals import Guide, refit_guide
-from posterity.samplers.target import Exhausted, RealPrior
-from posterity.samplers.weights import bridged_evidence, resample
+from posterity.samplers.scatter import scattered
+from posterity.samplers.target import RealPrior
+from posterity.samplers.weights import bridged_evidence
 
 _SHORTEST_ROUND, _GROWTH = 20, 0.08
 _SWEEPS_APART = 40
 """Before any jump, so that each peak's chains can show how wide its basin is."""
 _LEAST_JUMP_SHARE = 0.25
-_SNAPSHOTS = 100
-_FORGOTTEN, _UNFITTED = 0.35, 0.65
+_SNAPSHOTS = 80
+_FORGOTTEN, _UNFITTED = 0.35, 0.5
 _MOST_COMPONENTS = 32
 _SWEEPS_PER_POINT = 400
 _SWEEPS_BEFORE_SLIDES = 100
 """Sooner, slides scatter the chains of light peaks faster than the guide can bring them back."""
 _SLIDES_PER_SWEEP = 0.3
 _RIDGES = 24
+_NUDGES = 0.1, 0.01, 1e-3, 1e-4
 
 
 class _Snapshot(NamedTuple):
@@ -71,17 +73,14 @@ class Chains:
     history: list[_Snapshot] = field(default_factory=list)
 
     @classmethod
-    def on_peaks(
+    def around(
         cls, climber: LeastSquares, peaks: Guide, count: int, rng: np.random.Generator
     ) -> "Chains":
-        """`count` chains, at the centres of the components."""
+        """`count` chains, scattered over the ridges that run through the peaks."""
         source, target = RealPrior(climber.target.prior), climber.target
-        centres = Population.at(peaks.chart.inverse(peaks.mixture.means), source, target)
-        odds = np.log(peaks.mixture.weights) + np.where(centres.log_target > -np.inf, 0, -np.inf)
-        if odds.max() == -np.inf:
-            raise Exhausted
+        particles = scattered(climber, peaks.mixture, count, rng)
         mover = Mover(source, target, rng, step=0.2, jump_share=0, least_jump_share=0)
-        return cls(climber, mover, peaks, centres.take(resample(odds, count, rng)))
+        return cls(climber, mover, refit_guide(peaks, particles.u, 1, rng), particles)
 
     def branch(self, rng: np.random.Generator) -> "Chains":
         """A copy that can move on without a limit."""
@@ -118,6 +117,19 @@ class Chains:
         _, u, own, jumps = zip(*chosen, strict=True)
         return Stretch(np.array(u), bridged_evidence(np.concatenate(own), np.concatenate(jumps)))
 
+    def parted(self, u: Floats) -> Floats:
+        """States of these chains, with repeats nudged apart.
+
+        Dropping them instead would thin out the places where the chains are slow.
+        """
+        repeats = np.setdiff1d(np.arange(len(u)), np.unique(u, axis=0, return_index=True)[1])
+        particles, u = Population.at(u[repeats], self.mover.source, self.mover.target), u.copy()
+        for step in _NUDGES if len(repeats) else ():
+            mover = replace(self.mover, step=step, jump_share=0, least_jump_share=0)
+            next(mover.wander(particles, self.guide, 1))
+        u[repeats] = particles.u
+        return u
+
     def _refit(self) -> None:
         recent = [each for each in self.history if each.sweep > _UNFITTED * self.sweeps]
         u = np.concatenate([each.u for each in recent])
@@ -134,8 +146,8 @@ class Chains:
         particles, chart, rng = self.particles, self.climber.chart, self.mover.rng
         count = len(particles.u)
         stiffness = np.exp(rng.uniform(0, np.log(25), _RIDGES))
-        widths = self.climber.widths(chart.forward(rng.choice(particles.u, _RIDGES)), stiffness)
-        covariances = widths.mT @ widths
+        strengths, axes = self.climber.curvature(chart.forward(rng.choice(particles.u, _RIDGES)))
+        covariances = axes / (strengths + stiffness[:, None])[:, None] @ axes.mT
         variances = np.diagonal(covariances, axis1=1, axis2=2)
         directions = np.concatenate(covariances / np.sqrt(variances)[:, :, None])
         odds = (variances * stiffness[:, None]).ravel()

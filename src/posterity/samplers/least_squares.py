@@ -15,10 +15,11 @@ from posterity.priors.laws import standard_normal_log_pdf
 from posterity.samplers.chart import Chart
 from posterity.samplers.target import Target
 
+STIFFNESS = 3.0
+"""Stands in for the prior's curvature of one, since a ridge seldom stays straight that far."""
 _DIFFERENCE = 1e-6
 _MOST_VALUES = 2**22
 """In the Jacobians that are held at one time."""
-_ITERATIONS = 100
 _DAMPINGS = np.array([1 / 30, 1 / 3, 3, 30])
 _LONGEST_STEP = 0.5
 _PATIENCE = 8
@@ -33,29 +34,38 @@ class LeastSquares:
     target: Target
     chart: Chart
 
-    def widths(self, w: Floats, stiffness: Floats) -> Floats:
-        """For each point, the axes of a normal with the likelihood's curvature plus `stiffness`."""
+    def curvature(self, w: Floats) -> tuple[Floats, Floats]:
+        """The likelihood's at each point, as eigenvalues and, in columns, eigenvectors."""
         slopes = (self._slopes(block, self._terms(block)) for block in self._blocks(w))
         strengths, axes = np.linalg.eigh(np.concatenate([each @ each.mT for each in slopes]))
-        return axes.mT / np.sqrt(np.clip(strengths, 0, 1e18) + stiffness[:, None])[:, :, None]
+        return np.clip(strengths, 0, 1e18), axes
 
-    def climb(self, w: Floats, highest: float = -np.inf) -> tuple[Floats, Floats]:
-        """Local maxima of the density of u, and their heights. Hopeless climbs are given up."""
-        ends = []
-        for block in self._blocks(w):
-            ends.append(self._climb(block.copy(), highest))
+    def climb(
+        self, w: Floats, highest: float = -np.inf, anchors: Floats | None = None, steps: int = 100
+    ) -> tuple[Floats, Floats]:
+        """Local maxima of the density of u, and their heights. Hopeless climbs are given up.
+
+        With `anchors`, each climb's prior is centred on its own u rather than on zero.
+        """
+        ends, centres = [], np.zeros_like(w) if anchors is None else anchors
+        for block, own in zip(self._blocks(w), self._blocks(centres), strict=True):
+            ends.append(self._climb(block.copy(), highest, own, steps))
             highest = max(highest, ends[-1][1].max())
         points, heights = zip(*ends, strict=True)
         return np.concatenate(points), np.concatenate(heights)
 
-    def _climb(self, w: Floats, highest: float) -> tuple[Floats, Floats]:
+    def _climb(
+        self, w: Floats, highest: float, anchors: Floats, steps: int
+    ) -> tuple[Floats, Floats]:
         terms, damping = self._terms(w), np.ones(len(w))
+        terms[:, 0] += self._tilt(w, anchors)
         heights = [terms[:, 0].copy()]
         rising = np.flatnonzero(terms[:, 0] > -np.inf)
-        for _ in range(_ITERATIONS):
+        for _ in range(steps):
             if not len(rising):
                 break
-            trials, tried = self._trials(w[rising], terms[rising], damping[rising])
+            trials, tried = self._trials(w[rising], terms[rising], damping[rising], anchors[rising])
+            tried[..., 0] += self._tilt(trials, anchors[rising, None])
             best = np.arange(len(rising)), tried[..., 0].argmax(axis=1)
             gained = tried[best][:, 0] > terms[rising, 0]
             w[rising[gained]], terms[rising[gained]] = trials[best][gained], tried[best][gained]
@@ -68,7 +78,9 @@ class LeastSquares:
                 rising = rising[gain > np.maximum(_LEAST_GAIN, _LEAST_SHARE_OF_GAP * gap)]
         return w, heights[-1]
 
-    def _trials(self, w: Floats, terms: Floats, damping: Floats) -> tuple[Floats, Floats]:
+    def _trials(
+        self, w: Floats, terms: Floats, damping: Floats, anchors: Floats
+    ) -> tuple[Floats, Floats]:
         """Levenberg–Marquardt steps of several lengths, and each again, bent back to the ridge.
 
         The bend undoes what the linear model missed, as in Transtrum and Sethna (2012).
@@ -76,7 +88,7 @@ class LeastSquares:
         slopes = self._slopes(w, terms)
         residuals = terms[:, 1 : 1 + slopes.shape[2] // 2]
         of_residuals, of_scales = np.split(slopes, 2, axis=2)
-        pull, stiffness = self._prior_terms(w)
+        pull, stiffness = self._prior_terms(w, anchors)
         gradient = residuals[:, None] @ of_residuals.mT + (of_scales.sum(axis=2) + pull)[:, None]
         strengths, axes = np.linalg.eigh(slopes @ slopes.mT + stiffness)
         # Far from the fit all is steep, and the damping has to keep up.
@@ -97,12 +109,16 @@ class LeastSquares:
         )
         return np.hstack([straight, bent]), np.hstack([first, self._terms(bent)])
 
-    def _prior_terms(self, w: Floats) -> tuple[Floats, Floats]:
+    def _prior_terms(self, w: Floats, anchors: Floats) -> tuple[Floats, Floats]:
         """The gradient and curvature of u²/2, which keeps a climb off the chart's walls."""
         u, boxed = self.chart.inverse(w), self.chart.boxed
         rate = self.chart.spread / np.where(boxed, np.exp(standard_normal_log_pdf(u)), 1)
         stiffness = rate**2 * (1 + boxed * u**2)
-        return u * rate, stiffness[:, :, None] * np.eye(u.shape[1])
+        return (u - anchors) * rate, stiffness[:, :, None] * np.eye(u.shape[1])
+
+    def _tilt(self, w: Floats, anchors: Floats) -> Floats:
+        u = self.chart.inverse(w.reshape(-1, w.shape[-1])).reshape(w.shape)
+        return ((u - anchors / 2) * anchors).sum(axis=-1)
 
     def _terms(self, w: Floats) -> Floats:
         rows = self.target.terms(self.chart.inverse(w.reshape(-1, w.shape[-1])))

@@ -13,7 +13,7 @@ from posterity.arrays import Floats
 from posterity.samplers.moves import Mover, Population
 from posterity.samplers.proposals import fit_guide
 from posterity.samplers.target import Source, Target
-from posterity.samplers.weights import effective_size, log_mean_exp, resample
+from posterity.samplers.weights import effective_size, log_mean_exp, next_power, resample
 
 MOST_TEMPERATURES = 1000
 _KEPT_SHARE = 0.5
@@ -39,7 +39,8 @@ def temper(
     mover = Mover(source, target, rng)
     beta = log_evidence = variance = 0.0
     for stage in range(MOST_TEMPERATURES):
-        rise = _next_rise(particles.log_ratio, 1 - beta, forced=stage == MOST_TEMPERATURES - 1)
+        kept = _KEPT_SHARE if stage < MOST_TEMPERATURES - 1 else 0
+        rise = next_power(particles.log_ratio, 1 - beta, kept)
         beta = 1.0 if rise == 1 - beta else beta + rise
         log_weights = rise * particles.log_ratio
         log_evidence += log_mean_exp(log_weights)
@@ -50,19 +51,3 @@ def temper(
         guide = fit_guide(particles.u, log_weights, rng)
         particles = particles.take(resample(log_weights, n, rng))
         mover.move(particles, guide, beta, sweeps)
-
-
-def _next_rise(log_ratio: Floats, room: float, forced: bool) -> float:
-    """The step in β that keeps half of the living particles' effective size."""
-    living = log_ratio[log_ratio > -np.inf]
-    wanted = _KEPT_SHARE * len(living)
-    if forced or effective_size(room * living) >= wanted:
-        return room
-    low, high = np.log(room) - 700, np.log(room)
-    for _ in range(16):
-        middle = (low + high) / 2
-        if effective_size(np.exp(middle) * living) >= wanted:
-            low = middle
-        else:
-            high = middle
-    return float(np.exp(low))

@@ -23,6 +23,9 @@ _FEWEST_SWEEPS = 160
 _MOST_ROUNDS = 200
 _MOST_MEMORY = 0.3
 _LEAST_SPACING, _SPACING_SHARE = 10, 0.008
+_RUNNING_SHARE = 0.96
+
+_Judged = tuple[list[Stretch], tuple[Finding, ...]]
 
 
 def spread_from_peaks(target: Target, rng: np.random.Generator) -> Answer | None:
@@ -32,20 +35,30 @@ def spread_from_peaks(target: Target, rng: np.random.Generator) -> Answer | None
         return None
     climber, pair = LeastSquares(target, straight_chart(target.prior)), []
     size = int(min(POOL, target.limit / 50))
-    with suppress(Exhausted):
+    verdict = None
+    with suppress(Exhausted), target.within(_RUNNING_SHARE):
         surveys = survey_twice(climber, rng)
-        pair = [Chains.on_peaks(climber, each.peaks(), count, each.rng) for each in surveys]
-        for _ in range(_MOST_ROUNDS if pair else 0):
-            for chains in pair:
-                chains.adapt()
-            if _have_settled(pair):
-                stretches = [*map(_late, pair), *_under_each_others_guide(pair, size)]
-                if _passed(findings := _findings(pair, stretches, stretches[:2])):
-                    return _answer(pair, stretches, findings, size)
+        pair = [Chains.around(climber, each.peaks(), count, each.rng) for each in surveys]
+        verdict = _run_until_agreed(pair, size) if pair else None
     if not pair or not all(chains.history for chains in pair):
         return None
+    return _answer(pair, *(verdict or _so_far(pair)), size)
+
+
+def _run_until_agreed(pair: list[Chains], size: int) -> _Judged | None:
+    for _ in range(_MOST_ROUNDS):
+        for chains in pair:
+            chains.adapt()
+        if _have_settled(pair):
+            stretches = [*map(_late, pair), *_under_each_others_guide(pair, size)]
+            if _passed(findings := _findings(pair, stretches, stretches[:2])):
+                return stretches, findings
+    return None
+
+
+def _so_far(pair: list[Chains]) -> _Judged:
     stretches = [*map(_early, pair), *map(_late, pair)]
-    return _answer(pair, stretches, _findings(pair, stretches, stretches[2:]), size)
+    return stretches, _findings(pair, stretches, stretches[2:])
 
 
 def _early(chains: Chains) -> Stretch:
@@ -57,12 +70,9 @@ def _late(chains: Chains) -> Stretch:
 
 
 def _have_settled(pair: list[Chains]) -> bool:
-    if pair[0].sweeps < _FEWEST_SWEEPS:
-        return False
-    stretches = [*map(_early, pair), *map(_late, pair)]
-    if np.ptp([each.log_evidence for each in stretches]) > EVIDENCE_TOLERANCE:
-        return False
-    return _passed(_findings(pair, stretches, stretches[2:]))
+    evidences = [part(chains).log_evidence for part in (_early, _late) for chains in pair]
+    is_worth_testing = pair[0].sweeps >= _FEWEST_SWEEPS and np.ptp(evidences) < EVIDENCE_TOLERANCE
+    return bool(is_worth_testing and _passed(_so_far(pair)[1]))
 
 
 def _passed(findings: tuple[Finding, ...]) -> bool:
@@ -93,11 +103,11 @@ def _answer(
     evidences = np.array([each.log_evidence for each in final])
     # Where the two disagree, the lighter has missed something.
     kept = np.flatnonzero(evidences >= evidences.max() - 4 * EVIDENCE_TOLERANCE)
-    u = _distinct([final[k] for k in kept], pair[0].mover.rng)[:size]
+    u = _distinct(pair[kept[0]], [final[k] for k in kept], size)
 
     def draw_more(n: int, rng: np.random.Generator) -> Floats:
         fresh = [chains.branch(rng) for chains in pair]
-        return _distinct(_under_each_others_guide(fresh, 2 * n), rng)[:n]
+        return _distinct(fresh[0], _under_each_others_guide(fresh, n), n)
 
     return Answer(
         u,
@@ -115,12 +125,16 @@ def _under_each_others_guide(pair: list[Chains], size: int) -> list[Stretch]:
     stretches = []
     for chains, other in (pair, pair[::-1]):
         start, spacing = chains.sweeps, max(_LEAST_SPACING, int(_SPACING_SHARE * chains.sweeps))
-        snapshots = 2 + size // (2 * len(chains.particles.u))
+        snapshots = 1 + int(0.55 * size / len(chains.particles.u))
         chains.move(other.guide, snapshots * spacing, spacing)
         stretches.append(chains.stretch(start, np.inf))
     return stretches
 
 
-def _distinct(stretches: list[Stretch], rng: np.random.Generator) -> Floats:
-    u = np.concatenate([np.concatenate(each.u) for each in stretches])
-    return rng.permutation(np.unique(u, axis=0))
+def _distinct(chains: Chains, stretches: list[Stretch], size: int) -> Floats:
+    rng = chains.mover.rng
+    u = rng.permutation(np.concatenate([np.concatenate(each.u) for each in stretches]))
+    u = u[: size + size // 20 + 10]
+    with suppress(Exhausted):
+        u = chains.parted(u)
+    return rng.permutation(np.unique(u, axis=0))[:size]

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.samplers.least_squares import LeastSquares
+from posterity.samplers.least_squares import STIFFNESS, LeastSquares
 from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.proposals import Guide
 from posterity.samplers.target import Exhausted
@@ -95,8 +95,8 @@ class Survey:
         return np.where(rng.random((len(u), 1)) < 0.5, redrawn, 0.9 * u + 0.44 * fresh)
 
     def _shape(self, w: Floats) -> StudentMixture:
-        # The prior's own curvature is one, but a ridge seldom stays straight for all that way.
-        factor = np.linalg.qr(self.climber.widths(w[None], np.array([3.0]))[0]).R.T
+        (strengths,), (axes,) = self.climber.curvature(w[None])
+        factor = np.linalg.qr((axes / np.sqrt(strengths + STIFFNESS)).T).R.T
         factor *= np.sign(np.diag(factor))
         return StudentMixture(np.ones(1), w[None], factor[None], df=4 + len(w))
 

@@ -43,6 +43,22 @@ def effective_size(log_weights: Floats) -> float:
     return float(1 / np.square(normalised(log_weights)).sum())
 
 
+def next_power(log_weights: Floats, most: float, share: float) -> float:
+    """The power of the weights, up to `most`, that leaves `share` of the living ones effective."""
+    living = log_weights[log_weights > -np.inf]
+    wanted = share * len(living)
+    if effective_size(most * living) >= wanted:
+        return most
+    low, high = np.log(most) - 700, np.log(most)
+    for _ in range(16):
+        middle = (low + high) / 2
+        if effective_size(np.exp(middle) * living) >= wanted:
+            low = middle
+        else:
+            high = middle
+    return float(np.exp(low))
+
+
 def resample(log_weights: Floats, n: int, rng: np.random.Generator) -> NDArray[np.intp]:
     """`n` indices by systematic resampling, in random order."""
     edges = np.cumsum(normalised(log_weights))
