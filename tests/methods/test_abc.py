@@ -81,10 +81,18 @@ def test_a_posterior_in_a_millionth_of_the_prior_is_found(name):
     assert_moments(fit(problem, name, 60_000), [0.3, -0.5], 1e-3)
 
 
+def test_short_chains_are_not_narrowed_by_a_proposal_fitted_to_their_starts():
+    problem = batched(square(), lambda t, rng: t + 1e-3 * rng.standard_normal(t.shape), [0.3, -0.5])
+    fits = (fit(problem, "abc-mcmc", 60_000, seed) for seed in range(6))
+    widths = [each.distribution.sample(20_000).std(axis=0) for each in fits]
+    assert np.mean(widths) == pytest.approx(1e-3, rel=0.03)
+
+
 @pytest.mark.parametrize("name", ABC)
 def test_mirrored_modes_stay_apart_and_sharp(name):
     problem = batched(square(1), lambda t, rng: abs(t) + 0.01 * rng.standard_normal(t.shape), [0.5])
-    theta = fit(problem, name, 10_000).distribution.sample(10_000)
+    # The few chains of abc-mcmc weigh the modes to about 0.045 at 10,000, and 0.025 at 40,000.
+    theta = fit(problem, name, 40_000 if name == "abc-mcmc" else 10_000).distribution.sample(10_000)
     assert np.mean(theta > 0) == pytest.approx(0.5, abs=0.1)
     assert np.abs(theta).std() == pytest.approx(0.01, rel=0.15)
 

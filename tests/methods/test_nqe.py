@@ -9,7 +9,9 @@ from trained_models import model_of, reloaded
 
 import posterity as po
 from posterity.estimators.densities import Quantile
-from posterity.methods import Nqe, nqe
+from posterity.methods import Nqe
+from posterity.methods.models.nqe_model import _Broadened, broadened, least_broadening
+from posterity.methods.nqe import _roughness
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +41,9 @@ def test_a_fit_that_is_too_narrow_is_broadened_to_nominal_coverage(model, fresh)
     theta, x = fresh
     doubled = x / 2 + 2 * (theta - x / 2)
     rows = {"theta": model.targets.encode(doubled), "x": model.inputs.encode(x)}
-    factor = nqe.least_broadening(model.network, rows)
+    factor = least_broadening(model.network, rows)
     assert factor == pytest.approx(2, rel=0.1)
-    wider = dataclasses.replace(model, network=nqe.broadened(model.network, factor))
+    wider = dataclasses.replace(model, network=broadened(model.network, factor))
     assert np.mean(model.credible_level(doubled, x) <= 0.9) < 0.65
     assert np.mean(wider.credible_level(doubled, x) <= 0.9) > 0.89
     assert wider.sample([1.0], 4000).std() == pytest.approx(factor / np.sqrt(2), rel=0.08)
@@ -50,7 +52,7 @@ def test_a_fit_that_is_too_narrow_is_broadened_to_nominal_coverage(model, fresh)
 def test_each_mode_is_broadened_about_its_own_median():
     raw = jnp.zeros(30).at[14].set(5.0)
     before = np.asarray(Quantile().knots(raw))
-    after = np.asarray(nqe._Broadened().knots(jnp.append(raw, 1.5)))
+    after = np.asarray(_Broadened().knots(jnp.append(raw, 1.5)))
     for mode in (slice(15), slice(15, 31)):
         assert np.median(after[mode]) == pytest.approx(np.median(before[mode]), abs=1e-4)
         assert np.ptp(after[mode]) == pytest.approx(1.5 * np.ptp(before[mode]), rel=1e-4)
@@ -59,12 +61,12 @@ def test_each_mode_is_broadened_about_its_own_median():
 def test_smoothing_charges_only_for_a_bin_that_stands_out():
     even = np.arange(8.0)
     spiked = np.cumsum([0, 1, 1, 1, 0.1, 1, 1, 1])
-    charges = nqe._roughness(jnp.array([even, spiked]))
+    charges = _roughness(jnp.array([even, spiked]))
     np.testing.assert_allclose(charges, [0, np.log(10 / 1.1) ** 2], rtol=1e-4)
 
 
 def test_a_saved_model_keeps_its_broadening(model, tmp_path):
-    wider = dataclasses.replace(model, network=nqe.broadened(model.network, 1.5))
+    wider = dataclasses.replace(model, network=broadened(model.network, 1.5))
     again = reloaded(wider, tmp_path)
     assert again.broadening == 1.5
     np.testing.assert_array_equal(again.sample([1.0], 50), wider.sample([1.0], 50))

@@ -1,4 +1,8 @@
-"""The named methods, one file each. Each loads on first use, as most of them need JAX."""
+"""The named methods, one file each. Each loads on first use, as most of them need JAX.
+
+A method's file holds its options and its recipe. It draws on `abc`, or on `models` and
+`sequential`, which both stand on `learning`.
+"""
 
 import difflib
 import importlib

@@ -12,6 +12,8 @@ from posterity.methods.abc.search import Accepted, ResampleMove, descend
 from posterity.methods.options import check_count, check_number
 
 _WARM_UP_JUMPS = 0.9
+_PER_WEIGHT = 10
+"""The chains are few, and a proposal that fits their own starts closely narrows the result."""
 
 
 @storable("method.abc-mcmc")
@@ -41,6 +43,6 @@ class AbcMcmc(Abc):
     def accept(self, datasets: Datasets, region: Region, rng: np.random.Generator) -> Accepted:
         size = self.chains or root_share(datasets, 1.5)
         datasets.require(3 * size, f"{self.name} with {size:,} chains")
-        refill = ResampleMove(datasets, region, size, _WARM_UP_JUMPS, rng, last_jumps=self.jumps)
+        refill = ResampleMove(datasets, region, size, _WARM_UP_JUMPS, rng, self.jumps, _PER_WEIGHT)
         wanted = root_share(datasets, 6)
         return descend(datasets, region, refill, size=size, share=0.5, wanted=wanted)

@@ -39,4 +39,6 @@ class Auto(Method):
         from posterity.methods.sequential.likelihood_free import likelihood_free_fit
 
         budget = context.runner.remaining
-        return likelihood_free_fit(context, budget if context.stated_budget else budget // _HEADROOM)
+        return likelihood_free_fit(
+            context, budget if context.stated_budget else budget // _HEADROOM
+        )

@@ -127,7 +127,7 @@ class FlexCode(FromPairs):
             )
             now = time.monotonic()
             share = deadline and now + (deadline - now) / (len(layout) - first)
-            link = self._link(terms, own, held, rng, share)
+            link = self._link(terms, own, held, len(layout), rng, share)
             # A network stops early when most of its outputs are noise, so it starts again without.
             fewer = (min(max(2 * max(link.series.kept) + 1, _FEWEST_TERMS), terms[0]),) * len(terms)
             is_late = share is not None and time.monotonic() > (now + share) / 2
@@ -136,7 +136,7 @@ class FlexCode(FromPairs):
                 and 2 * math.prod(fewer) < math.prod(terms)
                 and not is_late
             ):
-                link = self._link(fewer, own, held, rng, share)
+                link = self._link(fewer, own, held, len(layout), rng, share)
             links.append(link)
         return links
 
@@ -145,13 +145,14 @@ class FlexCode(FromPairs):
         terms: tuple[int, ...],
         own: Rows,
         held: Rows,
+        links: int,
         rng: np.random.Generator,
         deadline: float | None,
     ) -> Link:
         series = UnitSeries(self.basis, terms, terms)
         regression: Any
         if self.regressor == "network":
-            regression = regressors.network(series, own, held, rng, deadline)
+            regression = regressors.network(series, own, held, links, rng, deadline)
         else:
             seed = int(rng.integers(2**31))
             regression = regressors.Regression(

@@ -14,6 +14,7 @@ from posterity.samplers.mixture import StudentMixture, fit_mixture
 _NEIGHBOURS = 15
 _GRAPH_SIZE = 800
 _MOST_COMPONENTS = 5
+PER_WEIGHT = 4
 _TAILS = 10.0
 
 
@@ -43,18 +44,21 @@ def fit_normals(
 
 
 def fit_guides(
-    particles: Particles, wider: float, rng: np.random.Generator
+    particles: Particles, wider: float, rng: np.random.Generator, per_weight: float = PER_WEIGHT
 ) -> list[StudentMixture]:
     """A heavy-tailed proposal for each run, with its components scaled up by `wider`.
 
     In each mode, half follows the shape closely and half is one component. Small components alone
-    would seldom reach the tails, where a chain would then stick.
+    would seldom reach the tails, where a chain would then stick. Each number that is fitted
+    rests on at least `per_weight` particles.
     """
     dim, guides = particles.u.shape[1], []
     for run in particles.by_run():
         run, parts, shares = run.distinct(), [], []
         for mode in (run[rows] for rows in modes(run.u)):
-            finest = int(np.clip(mode.size / (2 * dim * (dim + 3)), 1, _MOST_COMPONENTS))
+            finest = int(
+                np.clip(mode.size / (per_weight * dim * (dim + 3) / 2), 1, _MOST_COMPONENTS)
+            )
             counts = sorted({1, finest})
             parts += [fit_normals(mode, count, rng, iterations=5) for count in counts]
             shares += [mode.weight.sum() / len(counts)] * len(counts)

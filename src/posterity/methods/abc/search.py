@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.modes import fit_guides
+from posterity.methods.abc.modes import PER_WEIGHT, fit_guides
 from posterity.methods.abc.region import FEWEST, Region, dealt, sift
 from posterity.methods.base import Context
 from posterity.samplers.metropolis import RUNS, Chains, Particles
@@ -120,13 +120,15 @@ class ResampleMove:
     rng: np.random.Generator
     last_jumps: float | None = None
     """The share of jumps in the last generation, if it differs."""
+    per_weight: float = PER_WEIGHT
+    """As for `fit_guides`."""
 
     def __call__(self, survivors: Particles, last: bool) -> Accepted:
         datasets, start = self.datasets, survivors.resampled(self.size, self.rng)
         chains = Chains(
             start,
             np.zeros(len(start)),
-            fit_guides(survivors, _WIDER, self.rng),
+            fit_guides(survivors, _WIDER, self.rng, self.per_weight),
             datasets.prior.log_prob_real,
             self._estimate,
             jumps=self.last_jumps if last and self.last_jumps is not None else self.jumps,

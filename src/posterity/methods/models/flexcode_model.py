@@ -42,6 +42,8 @@ class Link:
     regression: Perceptron | regressors.Regression
 
     def densities(self, features: np.ndarray) -> Floats:
+        if not any(self.series.kept):
+            return np.ones((len(features), *[self.series.cells] * len(self.series.kept)))
         return self.series.densities(self.regression.predict(features))
 
 

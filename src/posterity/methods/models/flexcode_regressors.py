@@ -24,13 +24,14 @@ from sklearn.utils import get_tags
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.errors import InputError
-from posterity.estimators import train
+from posterity.estimators import Training, train
 from posterity.estimators.layers import Weights
 from posterity.estimators.training import Rows
 from posterity.methods.learning.perceptron import Perceptron, outputs, untrained
 from posterity.methods.models.flexcode_series import UnitSeries
 
 _WIDTH, _DEPTH = 64, 4
+_CHAIN_STEPS, _FEWEST_STEPS = 10_000, 800
 NAMED: dict[str, Callable[[int], BaseEstimator]] = {
     "forest": lambda n: ExtraTreesRegressor(50, min_samples_leaf=max(5, n // 1000)),
     "neighbours": lambda n: KNeighborsRegressor(int(np.sqrt(n)) + 1),
@@ -44,12 +45,23 @@ NAMED: dict[str, Callable[[int], BaseEstimator]] = {
 
 
 def network(
-    series: UnitSeries, rows: Rows, held_out: Rows, rng: np.random.Generator, deadline: float | None
+    series: UnitSeries,
+    rows: Rows,
+    held_out: Rows,
+    links: int,
+    rng: np.random.Generator,
+    deadline: float | None,
 ) -> Perceptron:
-    """Least squares of the basis functions at the rows' "unit" on their "features"."""
+    """Least squares of the basis functions at the rows' "unit" on their "features".
+
+    The `links` of a long chain share a number of steps.
+    """
     bias = np.zeros(series.targets(rows["unit"][:1]).shape[1])
     start = untrained(rng, rows["features"].shape[1], _WIDTH, _DEPTH, bias)
-    weights, _ = train(start, _Quadratic(series), rows, held_out, seed=rng, deadline=deadline)
+    training = Training(max_steps=max(_CHAIN_STEPS // links, _FEWEST_STEPS) if links > 2 else None)
+    weights, _ = train(
+        start, _Quadratic(series), rows, held_out, training, seed=rng, deadline=deadline
+    )
     return Perceptron(weights)
 
 

@@ -11,6 +11,7 @@ from posterity.estimators.densities.series import basis_values, repaired
 
 _FLOOR = 1e-3
 """The share of mass that is spread evenly, so that no point has zero density."""
+_EMPTY = 1e-9
 _BUMPS = (0.0, 0.01, 0.03, 0.06, 0.1, 0.15)
 _SHARPNESSES = (1.0, 0.8, 1.2, 1.5, 2.0)
 _MOST_TUNING_CELLS = 2**21
@@ -75,11 +76,16 @@ class UnitSeries:
         for kept in self.kept:
             table = self._basis(middles, kept).astype(np.float32)
             values = np.tensordot(values[:, : kept + 1], table, axes=(1, 1))
-        return repaired(values.reshape(count, -1)).reshape(values.shape)
+        flat = values.reshape(count, -1)
+        negative = flat.min(axis=1) < 0
+        flat[negative] = repaired(flat[negative])
+        return flat.reshape(values.shape)
 
     def _finished(self, grids: Floats) -> Floats:
         if self.bump:
-            grids = without_bumps(grids, self.bump)
+            grids, broken = grids.copy(), grids.reshape(len(grids), -1).min(axis=1) <= _EMPTY
+            if broken.any():
+                grids[broken] = without_bumps(grids[broken], self.bump)
         if self.sharpness != 1:
             grids = grids**self.sharpness
         scale = (1 - _FLOOR) / grids.mean(axis=tuple(range(1, grids.ndim)), keepdims=True)
@@ -90,7 +96,7 @@ def without_bumps(grids: Floats, least: float) -> Floats:
     """Each grid without its connected stretches of mass below `least`, but for its largest."""
     neighbours = np.zeros((3,) * grids.ndim, bool)
     neighbours[1] = ndimage.generate_binary_structure(grids.ndim - 1, 1)
-    labels, _ = ndimage.label(grids > 1e-9, neighbours)
+    labels, _ = ndimage.label(grids > _EMPTY, neighbours)
     masses = np.bincount(labels.ravel(), grids.ravel()) / grids[0].size
     mass = masses.astype(grids.dtype)[labels] * (labels > 0)
     largest = mass.max(axis=tuple(range(1, grids.ndim)), keepdims=True)

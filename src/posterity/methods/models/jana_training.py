@@ -18,6 +18,7 @@ from posterity.methods.learning import pairs
 from posterity.methods.learning.from_pairs import fields_of
 from posterity.methods.learning.likelihoods import Likelihood, Part, likelihood_estimator
 from posterity.methods.learning.pairs import Groups
+from posterity.methods.learning.surrogates import held_out_count
 from posterity.methods.learning.survival import Survival
 from posterity.methods.models.jana_model import JanaModel
 from posterity.methods.models.jana_networks import JointLoss, Summarising
@@ -46,7 +47,11 @@ class JointTraining:
         self.ignored = hidden_values(first.singles[1], self.like)
         own = pairs.posterior_estimator(context, method.estimator)
         size = method.summaries or min(2 * self.problem.prior.dim, self.problem.x_observed.size)
-        self.estimator = dataclasses.replace(own, mapping=Summarising(own.mapping, size))
+        # The held-out groups also calibrate both networks, so a small budget spares more of them.
+        share = max(own.training.held_out, held_out_count(first.datasets) / len(first.theta))
+        training = dataclasses.replace(own.training, held_out=share)
+        mapping = Summarising(own.mapping, size)
+        self.estimator = dataclasses.replace(own, mapping=mapping, training=training)
 
     def learn(self) -> JanaModel:
         first, prior, deadline = self.first, self.problem.prior, self.context.deadline
@@ -86,17 +91,15 @@ class JointTraining:
             return Training(max_steps=steps)
         # A stall shows only after some hundred steps, and large batches would have used up the
         # simulations by then. The learning rate also has to fall before they run out.
-        groups = len(self.first.theta) * (
-            1 + self.context.runner.remaining / self.first.was_run.sum()
-        )
-        affordable = max(int(groups / _ONLINE_BATCH), 1)
+        later = self.context.runner.remaining / self.first.was_run.sum(axis=1).mean()
+        affordable = max(int(len(self.first.theta) + later) // _ONLINE_BATCH, 1)
         return Training(batch_size=_ONLINE_BATCH, max_steps=min(affordable, steps or affordable))
 
     def _simulate(self) -> Groups:
         runner, most = self.context.runner, pairs.simulations_per_dataset(self.problem)
-        size = (
-            min(runner.remaining, _ONLINE_BLOCK * most) if self.method.online else runner.remaining
-        )
+        size = runner.remaining
+        if self.method.online:
+            size = min(size, _ONLINE_BLOCK * most)
         return Groups.from_prior(runner, size, self.observed is None, self.rng)
 
     def _stream(self, emulator: Emulator, fitted: Fitted) -> Iterator[Rows]:
