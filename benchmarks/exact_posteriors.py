@@ -1,11 +1,14 @@
 """`posterity infer`, with no options, on published PEtab problems.
 
-    python benchmarks/exact_posteriors.py                       Boehm, Perelson and Bruno; 3 seeds
-    python benchmarks/exact_posteriors.py Crauste --seeds 2     any other problem of the suite
+    python benchmarks/exact_posteriors.py                       Boehm, Perelson and Bruno; 2 seeds
+    python benchmarks/exact_posteriors.py Crauste --seeds 3     any other problem of the suite
 
 Each run is a fresh process with an empty compile cache, and its wall time and peak memory include
 start-up, the checks and the report. Draws are compared, on the parameter scale, with the reference
 posterior where the suite has one, and otherwise with the first seed's.
+
+With --fit it asks instead whether `fit`, or the published parameters, know of mass that a posterior
+could lack: it prints the greatest Laplace estimate of the log evidence at the peaks beside them.
 """
 
 import argparse
@@ -23,10 +26,14 @@ from likelihoods import SUITE
 from scipy import stats
 
 import posterity as po
+from posterity.samplers.chart import straight_chart
+from posterity.samplers.least_squares import STIFFNESS, LeastSquares
+from posterity.samplers.target import Target
+from posterity.simulation import Runner
 
 
 def infer(path, seed):
-    """The draws, run.json, the wall seconds and the peak gigabytes."""
+    """The draws, run.json, the wall seconds, and the resources used."""
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out")
         command = [sys.executable, "-m", "posterity", "infer", path, "--out", out]
@@ -39,7 +46,7 @@ def infer(path, seed):
         usage = os.wait4(process.pid, 0)[2]
         seconds = time.perf_counter() - start
         record = json.loads((out / "run.json").read_text())
-        return pd.read_csv(out / "draws.tsv", sep="\t"), record, seconds, usage.ru_maxrss / 1e6
+        return pd.read_csv(out / "draws.tsv", sep="\t"), record, seconds, usage
 
 
 def differences(prior, draws, reference):
@@ -53,22 +60,45 @@ def differences(prior, draws, reference):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("problems", nargs="*", default=["Boehm", "Perelson", "Bruno"])
-    parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args()
-    print("| Problem | Seed | Verdict | Seconds | GB | Likelihoods | Log evidence ", end="")
-    print("| Mean, sds | KS | 90% range |\n|---|--:|---" + "|--:" * 7 + "|")
-    for name in arguments.problems:
-        folder = next(SUITE.glob(f"{name}*"))
-        path, known = folder / f"{folder.name}.yaml", folder / "reference_posterior.tsv"
+def yaml_of(name):
+    folder = next(SUITE.glob(f"{name}*"))
+    return folder / f"{folder.name}.yaml"
+
+
+def heaviest_peak(problem, theta):
+    """The greatest log mass, by Laplace's method, of the peaks that these points lead up to."""
+    prior, runner = problem.prior, Runner(problem)
+    chart = straight_chart(prior)
+    climber = LeastSquares(Target(prior, runner.log_likelihood, misfit=runner.misfit), chart)
+    w, heights = climber.climb(chart.forward(np.clip(prior.to_real(theta), -4, 4)))
+    widths = np.log(2 * np.pi / (climber.curvature(w)[0] + STIFFNESS)).sum(axis=1) / 2
+    return np.max(heights - chart.log_jacobian(chart.inverse(w)) + widths)
+
+
+def compare_with_fit(names):
+    print("| Problem | `fit`'s log likelihood | Mass at its peaks | At the published one |")
+    print("|---|--:|--:|--:|")
+    for name in names:
+        problem = po.load(yaml_of(name))
+        optima = po.fit(problem)
+        masses = [heaviest_peak(problem, t) for t in (optima.theta[:20], problem.nominal[None])]
+        cells = [f"{value:.1f}" for value in (-optima.neg_log_likelihood[0], *masses)]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def time_posteriors(names, seeds):
+    print("| Problem | Seed | Verdict | Wall s | CPU s | GB | Likelihoods | Log evidence ", end="")
+    print("| Mean, sds | KS | 90% range |\n|---|--:|---" + "|--:" * 8 + "|")
+    for name in names:
+        path = yaml_of(name)
+        known = path.with_name("reference_posterior.tsv")
         prior = po.load(path).prior
         reference = pd.read_csv(known, sep="\t") if known.exists() else None
-        for seed in range(arguments.seeds):
-            draws, record, seconds, gigabytes = infer(path, seed)
+        for seed in range(seeds):
+            draws, record, seconds, usage = infer(path, seed)
             evidence, error = record["log_evidence"], record["log_evidence_error"]
-            cells = [name, seed, record["verdict"]["status"], f"{seconds:.1f}", f"{gigabytes:.2f}"]
+            cells = [name, seed, record["verdict"]["status"], f"{seconds:.0f}"]
+            cells += [f"{usage.ru_utime + usage.ru_stime:.0f}", f"{usage.ru_maxrss / 1e6:.2f}"]
             cells.append(f"{record['counts']['likelihoods']:,}")
             cells.append("" if evidence is None else f"{evidence:.2f} ± {error:.2f}")
             if reference is None:
@@ -76,6 +106,18 @@ def main():
             else:
                 cells += [f"{value:.3f}" for value in differences(prior, draws, reference)]
             print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("problems", nargs="*", default=["Boehm", "Perelson", "Bruno"])
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--fit", action="store_true")
+    arguments = parser.parse_args()
+    if arguments.fit:
+        compare_with_fit(arguments.problems)
+    else:
+        time_posteriors(arguments.problems, arguments.seeds)
 
 
 if __name__ == "__main__":

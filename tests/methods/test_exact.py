@@ -5,6 +5,7 @@ from petab_files import DEMO, write_problem
 from scipy import stats
 
 import posterity as po
+from posterity.samplers.posterior import sample_posterior
 
 LOG_EVIDENCES = {"Boehm": -169.82, "Perelson": -236.34, "Bruno": -19.29}
 
@@ -36,7 +37,7 @@ def test_decay_matches_quadrature(tmp_path):
 
 
 def test_loose_tolerances_are_tightened():
-    tight, loose = (po.infer(po.load(DEMO, **t)) for t in ({}, {"rtol": 0.05, "atol": 0.05}))
+    tight, loose = (po.infer(po.load(DEMO, **t)) for t in ({}, {"rtol": 0.2, "atol": 0.2}))
     assert loose.run["counts"]["likelihoods"] > 1.5 * tight.run["counts"]["likelihoods"]
     assert loose.log_evidence == pytest.approx(tight.log_evidence, abs=0.05)
 
@@ -68,3 +69,27 @@ def test_published_problems_match_their_references(suites, name, seed):
     assert posterior.log_evidence == pytest.approx(LOG_EVIDENCES[name], abs=0.1)
     if name == "Perelson":
         assert np.mean(theta[:, prior.names.index("delta")] < 0.1) == pytest.approx(0.125, abs=0.02)
+
+
+@pytest.mark.suite
+@pytest.mark.parametrize("name", ["Bertozzi", "Blasi"])
+def test_chains_from_the_peaks_match_tempering_from_the_prior(suites, name):
+    folder = next((suites / "petab-benchmark").glob(f"{name}*"))
+    problem = po.load(folder / f"{folder.name}.yaml")
+    chained = po.infer(problem)
+    tempered = sample_posterior(problem.prior, problem.log_likelihood, rng=np.random.default_rng(0))
+    assert chained.verdict.status == "passed", chained.verdict.reasons
+    assert chained.log_evidence == pytest.approx(tempered.log_evidence, abs=0.1)
+    draws = chained.sample(8000), tempered.distribution.sample(8000)
+    assert stats.ks_2samp(*draws).statistic.max() < 0.05
+
+
+@pytest.mark.parametrize("limit", [60_000, 120_000])
+def test_either_side_of_the_least_limit_for_chains_gives_the_same_answer(tmp_path, limit):
+    problem = po.load(write_problem(tmp_path))
+    posterior = po.infer(problem, simulations=limit)
+    z = np.linspace(-2, 2, 2001)
+    evidence = np.trapezoid(np.exp(problem.log_likelihood(10 ** z[:, None])), z) / 4
+    assert posterior.verdict.status == "passed"
+    assert posterior.run["counts"]["likelihoods"] <= limit
+    assert posterior.log_evidence == pytest.approx(np.log(evidence), abs=0.05)

@@ -32,3 +32,14 @@ def test_draws_are_quantiles_of_the_same_distributions():
     drawn = Noise(MODELS).draw(np.full(normal.shape, Y), np.full(normal.shape, SIGMA), normal)
     for model, column in zip(MODELS, drawn.T, strict=True):
         assert column == pytest.approx(REFERENCES[model].ppf(stats.norm.cdf(normal[:, 0])))
+
+
+@pytest.mark.parametrize("key", REFERENCES)
+def test_least_squares_terms_follow_the_density(key):
+    noise, measured = Noise([NoiseModel(*key)] * 2).restricted([1]), np.array([np.nan, Y])
+    y = np.geomspace(Y / 50, 50 * Y, 30)[:, None] * np.ones(2)
+    sigma = np.geomspace(0.01, 1, 30)[:, None] * np.ones(2)
+    residuals, log_scales = np.split(noise.least_squares(measured, y, sigma), 2, axis=1)
+    rest = noise.log_density(measured, y, sigma) + (residuals**2 / 2 + log_scales).sum(axis=1)
+    # For Laplace noise, |e| − r²/2 rises from 0 to 0.6 and falls back.
+    assert np.ptp(rest) < (1e-8 if key[0] == "normal" else 0.61)

@@ -19,7 +19,11 @@ _OVERHEAD = 20.0
 @storable("method.exact")
 @dataclass(frozen=True)
 class Exact(Method):
-    """Tempered SMC from the prior, finished by importance sampling from a learned proposal."""
+    """The posterior and the evidence, from a problem's own likelihood.
+
+    On a PEtab problem, least-squares climbs find the peaks and Markov chains spread from them.
+    Otherwise tempered SMC searches from the prior, and importance sampling finishes.
+    """
 
     name = "exact"
 
