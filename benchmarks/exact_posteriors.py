@@ -1,11 +1,12 @@
-"""`posterity infer`, with no options, on published PEtab problems.
+"""`posterity infer`, on published PEtab problems.
 
     python benchmarks/exact_posteriors.py                       Boehm, Perelson and Bruno; 2 seeds
     python benchmarks/exact_posteriors.py Crauste --seeds 3     any other problem of the suite
 
-Each run is a fresh process with an empty compile cache, and its wall time and peak memory include
-start-up, the checks and the report. Draws are compared, on the parameter scale, with the reference
-posterior where the suite has one, and otherwise with the first seed's.
+Other options, such as --max-time, go to the command. Each run is a fresh process with an empty
+compile cache, and its wall time and peak memory include start-up, the checks and the report. Draws
+are compared, on the parameter scale, with the reference posterior where the suite has one, and
+otherwise with the first seed's.
 
 With --fit it asks instead whether `fit`, or the published parameters, know of mass that a posterior
 could lack: it prints the greatest Laplace estimate of the log evidence at the peaks beside them.
@@ -32,14 +33,14 @@ from posterity.samplers.target import Target
 from posterity.simulation import Runner
 
 
-def infer(path, seed):
+def infer(path, seed, options):
     """The draws, run.json, the wall seconds, and the resources used."""
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out")
         command = [sys.executable, "-m", "posterity", "infer", path, "--out", out]
         start = time.perf_counter()
         process = subprocess.Popen(
-            [*command, "--seed", str(seed)],
+            [*command, "--seed", str(seed), *options],
             stdout=subprocess.DEVNULL,
             env=os.environ | {"POSTERITY_CACHE": str(Path(folder, "cache"))},
         )
@@ -86,7 +87,7 @@ def compare_with_fit(names):
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
-def time_posteriors(names, seeds):
+def time_posteriors(names, seeds, options):
     print("| Problem | Seed | Verdict | Wall s | CPU s | GB | Likelihoods | Log evidence ", end="")
     print("| Mean, sds | KS | 90% range |\n|---|--:|---" + "|--:" * 8 + "|")
     for name in names:
@@ -95,7 +96,7 @@ def time_posteriors(names, seeds):
         prior = po.load(path).prior
         reference = pd.read_csv(known, sep="\t") if known.exists() else None
         for seed in range(seeds):
-            draws, record, seconds, usage = infer(path, seed)
+            draws, record, seconds, usage = infer(path, seed, options)
             evidence, error = record["log_evidence"], record["log_evidence_error"]
             cells = [name, seed, record["verdict"]["status"], f"{seconds:.0f}"]
             cells += [f"{usage.ru_utime + usage.ru_stime:.0f}", f"{usage.ru_maxrss / 1e6:.2f}"]
@@ -106,6 +107,8 @@ def time_posteriors(names, seeds):
             else:
                 cells += [f"{value:.3f}" for value in differences(prior, draws, reference)]
             print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+            if record["verdict"]["status"] != "passed":
+                print(name, *record["verdict"]["reasons"], file=sys.stderr)
 
 
 def main():
@@ -113,11 +116,11 @@ def main():
     parser.add_argument("problems", nargs="*", default=["Boehm", "Perelson", "Bruno"])
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--fit", action="store_true")
-    arguments = parser.parse_args()
+    arguments, options = parser.parse_known_args()
     if arguments.fit:
         compare_with_fit(arguments.problems)
     else:
-        time_posteriors(arguments.problems, arguments.seeds)
+        time_posteriors(arguments.problems, arguments.seeds, options)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ from posterity.results import Fit
 from posterity.samplers.posterior import sample_posterior
 from posterity.simulation import Problem
 
-_WORK = 6e8
+_WORK = 9e8
 """What a compiled problem may cost by default, in the nominal microseconds of `Problem.work`."""
-_OVERHEAD = 20.0
+_OVERHEAD = 30.0
 
 
 @storable("method.exact")
@@ -30,7 +30,7 @@ class Exact(Method):
     def default_simulations(self, problem: Problem) -> int:
         if problem.work is None:
             return 2_000_000
-        return int(float(f"{max(_WORK / (problem.work + _OVERHEAD), 100_000):.1g}"))
+        return int(float(f"{max(_WORK / (problem.work + _OVERHEAD), 100_000):.2g}"))
 
     def run(self, context: Context) -> Fit:
         if not context.problem.has_likelihood:
