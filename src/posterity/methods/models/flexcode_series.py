@@ -76,7 +76,7 @@ class UnitSeries:
         for kept in self.kept:
             table = self._basis(middles, kept).astype(np.float32)
             values = np.tensordot(values[:, : kept + 1], table, axes=(1, 1))
-        flat = values.reshape(count, -1)
+        flat: np.ndarray = values.reshape(count, -1)
         negative = flat.min(axis=1) < 0
         flat[negative] = repaired(flat[negative])
         return flat.reshape(values.shape)
