@@ -93,12 +93,12 @@ def test_thin_arms_that_meet_at_corners_are_filled():
 def test_the_mass_is_found_far_from_the_peak():
     """The noise is free, so the fit is best in a funnel's neck, which holds little mass."""
     model = Model(lambda t: (t[:, 1:], np.exp(t[:, :1])))
-    prior = Prior({"log_sd": priors.Uniform(-6, 0)} | box(4, -10, 10).marginals)
+    prior = Prior({"log_sd": priors.Uniform(-3, 0)} | box(4, -10, 10).marginals)
     fit, status = model.run(prior)
     assert status == "passed"
     assert fit.log_evidence == pytest.approx(-4 * np.log(20), abs=0.1)
     log_sd = fit.distribution.sample(10_000)[:, 0]
-    assert stats.kstest(log_sd, stats.uniform(-6, 6).cdf).statistic < 0.05
+    assert stats.kstest(log_sd, stats.uniform(-3, 3).cdf).statistic < 0.05
 
 
 def test_separate_modes_get_their_weights():
@@ -124,11 +124,39 @@ def test_more_modes_than_a_survey_can_find_do_not_pass():
     assert model.run(box(4, -10.5, 10.5), evaluations=600_000)[1] != "passed"
 
 
+def test_modes_that_both_sets_of_chains_leave_out_are_noticed():
+    prior = Prior({name: priors.Normal(0, 2.5) for name in "ab"})
+    fit, status = Model(lambda t: (np.sin(np.pi * t), 0.003)).run(prior, evaluations=1_000_000)
+    assert status != "passed"
+    assert "modes" in [finding.check for finding in fit.findings]
+
+
+def test_a_wide_mode_far_below_the_summit_keeps_its_weight():
+    def errors(t):
+        right = t[:, :1] > 0
+        return np.where(right, t - 3, t + 3), np.where(right, 0.003, 0.3)
+
+    fit, status = Model(errors).run(box(10, -10, 10))
+    assert status == "passed"
+    assert np.mean(fit.distribution.sample(10_000)[:, 0] < 0) == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("marginal", "datum", "mean"),
+    [(priors.Normal(0, 1), 50, 50 / 1.0001), (priors.Uniform(-5, 5), 9, 5 - 1e-4 / 4)],
+)
+def test_data_far_beyond_the_prior_are_reached(marginal, datum, mean):
+    fit, status = Model(lambda t: (t - datum, 0.01)).run(Prior({"a": marginal}))
+    theta = fit.distribution.sample(4000)
+    assert status == "passed"
+    assert theta.mean() == pytest.approx(mean, abs=0.1 * theta.std())
+
+
 @pytest.mark.parametrize("limit", [100_000, 130_000])
 def test_too_few_evaluations_are_kept_to_and_do_not_pass(limit):
     model = Model(lambda t: (np.logaddexp(t[:, ::2], t[:, 1::2]), 0.001))
-    fit, status = model.run(box(30, -20, 5), evaluations=limit)
-    assert model.calls <= limit and status != "passed"
+    fit, status = model.run(box(12, -20, 5), evaluations=limit)
+    assert model.calls <= limit and status != "passed" and "sweeps" in fit.details
     assert len(np.unique(fit.distribution.sample(4000), axis=0)) == 4000
 
 

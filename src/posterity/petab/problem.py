@@ -1,7 +1,6 @@
 """A PEtab problem as a `Problem`."""
 
 import dataclasses
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,6 @@ from scipy.special import ndtri
 
 from posterity.arrays import Floats, Seed, as_floats, as_parameters, generator
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.solver import MOST_STEPS
 from posterity.petab.measurements import Measurement, is_measurement_table, read_observation
 from posterity.petab.parameters import Parameters
 from posterity.petab.simulator import Simulator
@@ -26,7 +24,6 @@ from posterity.simulation.problem import Layout, Problem
 
 TIGHTEST_RTOL, TIGHTEST_ATOL = 1e-12, 1e-16
 _TIGHTENING = 100
-_ROUGH_SHARE_OF_STEPS = 0.05
 _ROUGHEST_RTOL = 1e-4
 _DRAWS_FOR_WORK = 32
 
@@ -126,10 +123,7 @@ class PetabProblem(Problem):
         if not self.has_likelihood:
             return None
         old = self.simulator.options
-        rough = old._replace(
-            rtol=max(old.rtol, min(old.rtol * _TIGHTENING, _ROUGHEST_RTOL)),
-            max_steps=math.ceil(_ROUGH_SHARE_OF_STEPS * (old.max_steps or MOST_STEPS)),
-        )
+        rough = old._replace(rtol=max(old.rtol, min(old.rtol * _TIGHTENING, _ROUGHEST_RTOL)))
         misfit = partial(dataclasses.replace(self.simulator, options=rough).misfit, self.observed)
         return Job(misfit, (1 + 2 * self.simulator.size,), True, True, is_simulator=False)
 

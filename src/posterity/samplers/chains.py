@@ -14,7 +14,7 @@ from posterity.arrays import Floats
 from posterity.samplers.agreement import Run
 from posterity.samplers.least_squares import LeastSquares
 from posterity.samplers.moves import Mover, Population
-from posterity.samplers.proposals import Guide, refit_guide
+from posterity.samplers.proposals import Blend, Guide, refit_guide
 from posterity.samplers.scatter import scattered
 from posterity.samplers.target import RealPrior
 from posterity.samplers.weights import bridged_evidence
@@ -26,11 +26,11 @@ _LEAST_JUMP_SHARE = 0.25
 _SNAPSHOTS = 80
 _FORGOTTEN, _UNFITTED = 0.35, 0.5
 _MOST_COMPONENTS = 32
-_SWEEPS_PER_POINT = 400
+_SWEEPS_PER_POINT = 800
 _SWEEPS_BEFORE_SLIDES = 100
 """Sooner, slides scatter the chains of light peaks faster than the guide can bring them back."""
 _SLIDES_PER_SWEEP = 0.3
-_RIDGES = 24
+_RIDGES, _STIFFEST = 24, 25
 _NUDGES = 0.1, 0.01, 1e-3, 1e-4
 
 
@@ -67,6 +67,7 @@ class Chains:
 
     climber: LeastSquares
     mover: Mover
+    peaks: Guide
     guide: Guide
     particles: Population
     sweeps: int = 0
@@ -80,7 +81,7 @@ class Chains:
         source, target = RealPrior(climber.target.prior), climber.target
         particles = scattered(climber, peaks.mixture, count, rng)
         mover = Mover(source, target, rng, step=0.2, jump_share=0, least_jump_share=0)
-        return cls(climber, mover, refit_guide(peaks, particles.u, 1, rng), particles)
+        return cls(climber, mover, peaks, refit_guide(peaks, particles.u, 1, rng), particles)
 
     def branch(self, rng: np.random.Generator) -> "Chains":
         """A copy that can move on without a limit."""
@@ -95,6 +96,7 @@ class Chains:
             self.mover.least_jump_share = _LEAST_JUMP_SHARE
         if self.sweeps >= _SWEEPS_BEFORE_SLIDES:
             self._slide(int(_SLIDES_PER_SWEEP * sweeps))
+            self._revisit_peaks()
         self.move(self.guide, sweeps, spacing=max(2, self.sweeps // _SNAPSHOTS))
         self.history = [each for each in self.history if each.sweep > _FORGOTTEN * self.sweeps]
         self._refit()
@@ -123,7 +125,7 @@ class Chains:
         Dropping them instead would thin out the places where the chains are slow.
         """
         repeats = np.setdiff1d(np.arange(len(u)), np.unique(u, axis=0, return_index=True)[1])
-        particles, u = Population.at(u[repeats], self.mover.source, self.mover.target), u.copy()
+        particles, u = self._at(u[repeats]), u.copy()
         for step in _NUDGES if len(repeats) else ():
             mover = replace(self.mover, step=step, jump_share=0, least_jump_share=0)
             next(mover.wander(particles, self.guide, 1))
@@ -133,10 +135,17 @@ class Chains:
     def _refit(self) -> None:
         recent = [each for each in self.history if each.sweep > _UNFITTED * self.sweeps]
         u = np.concatenate([each.u for each in recent])
-        # A longer history holds more independent points, and so supports more components.
+        # A longer history supports more components. Too many fit single chains, and bias them.
         points = len(self.particles.u) * (1 + self.sweeps / _SWEEPS_PER_POINT)
-        count = int(np.clip(points / (u.shape[1] ** 2 / 4 + 20), 1, _MOST_COMPONENTS))
+        count = int(np.clip(points / (u.shape[1] ** 2 / 4 + 30), 1, _MOST_COMPONENTS))
         self.guide = refit_guide(self.guide, u, count, self.mover.rng)
+
+    def _revisit_peaks(self) -> None:
+        """One jump that may land on any peak, lest a mode that lost its chains stay lost."""
+        source, rng = Blend((self.guide, self.peaks), np.full(2, 0.5)), self.mover.rng
+        particles = self.particles
+        proposed = self._at(source.sample(len(particles.u), rng))
+        self._accept(proposed, source.log_prob(proposed.u), source.log_prob(particles.u))
 
     def _slide(self, sweeps: int) -> None:
         """Long, straight steps along the ridges that some chains are on, which need no guide.
@@ -145,7 +154,7 @@ class Chains:
         """
         particles, chart, rng = self.particles, self.climber.chart, self.mover.rng
         count = len(particles.u)
-        stiffness = np.exp(rng.uniform(0, np.log(25), _RIDGES))
+        stiffness = np.exp(rng.uniform(0, np.log(_STIFFEST), _RIDGES))
         strengths, axes = self.climber.curvature(chart.forward(rng.choice(particles.u, _RIDGES)))
         covariances = axes / (strengths + stiffness[:, None])[:, None] @ axes.mT
         variances = np.diagonal(covariances, axis1=1, axis2=2)
@@ -154,8 +163,14 @@ class Chains:
         for _ in range(sweeps):
             steps = rng.choice(directions, count, p=odds / odds.sum())
             w = chart.forward(particles.u) + steps * rng.standard_normal((count, 1))
-            proposed = Population.at(chart.inverse(w), self.mover.source, self.mover.target)
-            with np.errstate(invalid="ignore"):
-                gain = proposed.log_target - chart.log_jacobian(proposed.u)
-                gain -= particles.log_target - chart.log_jacobian(particles.u)
-                particles.adopt(proposed, -rng.exponential(size=count) < gain)
+            proposed = self._at(chart.inverse(w))
+            self._accept(proposed, chart.log_jacobian(proposed.u), chart.log_jacobian(particles.u))
+
+    def _at(self, u: Floats) -> Population:
+        return Population.at(u, self.mover.source, self.mover.target)
+
+    @np.errstate(invalid="ignore")
+    def _accept(self, proposed: Population, new: Floats, old: Floats) -> None:
+        """Metropolis, for a proposal that is reversible under these log densities."""
+        gain = proposed.log_target - new - (self.particles.log_target - old)
+        self.particles.adopt(proposed, -self.mover.rng.exponential(size=len(gain)) < gain)

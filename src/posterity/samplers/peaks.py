@@ -19,7 +19,7 @@ from posterity.samplers.target import Exhausted, Target
 
 _NEGLIGIBLE = 8.0
 """In nats: a peak that seems this much lighter than what is known is left alone."""
-_UNCOVERED = 4.0
+UNCOVERED = 4.0
 """In nats: a peak whose importance weight is this far above the mean is not yet covered."""
 _MOST_MEASURED = 8
 
@@ -66,7 +66,7 @@ class Peaks:
 
 def _covered(u: Floats, heights: Floats, known: list[Sample]) -> NDArray[np.bool_]:
     levels = [each.proposal.log_prob(u) + each.log_evidence for each in known]
-    return heights - np.max(levels, axis=0) < _UNCOVERED
+    return heights - np.max(levels, axis=0) < UNCOVERED
 
 
 def laplace(target: Target, peak: Floats, height: float) -> StudentMixture:

@@ -88,7 +88,7 @@ class Search:
 def weighty(samples: list[Sample]) -> list[Sample]:
     """Those that found at least a thousandth of the most mass, heaviest first."""
     ranked = sorted(samples, key=lambda sample: -sample.log_evidence)
-    return [each for each in ranked if each.log_evidence > ranked[0].log_evidence - np.log(1000)]
+    return [each for each in ranked if each.log_evidence >= ranked[0].log_evidence - np.log(1000)]
 
 
 def pooled(samples: list[Sample]) -> Blend:

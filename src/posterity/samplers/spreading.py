@@ -15,21 +15,22 @@ from posterity.samplers.answer import ADVICE, POOL, Answer
 from posterity.samplers.chains import Chains, Stretch
 from posterity.samplers.chart import straight_chart
 from posterity.samplers.least_squares import LeastSquares
-from posterity.samplers.survey import survey_twice
+from posterity.samplers.survey import SizedPeaks, survey_twice
 from posterity.samplers.target import Exhausted, Target
 
 _FEWEST_CHAINS, _MOST_CHAINS = 100, 512
 _FEWEST_SWEEPS = 160
 _MOST_ROUNDS = 200
 _MOST_MEMORY = 0.3
-_LEAST_SPACING, _SPACING_SHARE = 10, 0.008
+_MOST_LEFT_OUT = 0.05
+_LEAST_SPACING, _SPACING_SHARE = 10, 0.03
 _RUNNING_SHARE = 0.96
 
 _Judged = tuple[list[Stretch], tuple[Finding, ...]]
 
 
 def spread_from_peaks(target: Target, rng: np.random.Generator) -> Answer | None:
-    """None if the limit is too low for this, or if no climb gets under way."""
+    """None if the limit is too low for this, or if the surveys are of no use."""
     count = int(min(_MOST_CHAINS, target.limit / 1000))
     if target.misfit is None or count < _FEWEST_CHAINS:
         return None
@@ -38,11 +39,15 @@ def spread_from_peaks(target: Target, rng: np.random.Generator) -> Answer | None
     verdict = None
     with suppress(Exhausted), target.within(_RUNNING_SHARE):
         surveys = survey_twice(climber, rng)
-        pair = [Chains.around(climber, each.peaks(), count, each.rng) for each in surveys]
+        peaks = [survey.peaks() for survey in surveys]
+        pair = [Chains.around(climber, each.guide(), count, rng.spawn(1)[0]) for each in peaks]
         verdict = _run_until_agreed(pair, size) if pair else None
     if not pair or not all(chains.history for chains in pair):
         return None
-    return _answer(pair, *(verdict or _so_far(pair)), size)
+    stretches, findings = verdict or _so_far(pair)
+    if _passed(findings):
+        findings += _last_doubts(pair, peaks, stretches[-2:], is_finished=verdict is not None)
+    return _answer(pair, stretches, findings, size)
 
 
 def _run_until_agreed(pair: list[Chains], size: int) -> _Judged | None:
@@ -93,6 +98,24 @@ def _findings(
         message = f"The chains have not yet crossed the range of {names[memory.argmax()]}."
         mixing = Finding("mixing", "doubtful", message, ADVICE, values)
     return agreement([each.run for each in stretches], names, ADVICE), mixing
+
+
+def _last_doubts(
+    pair: list[Chains], peaks: list[SizedPeaks], final: list[Stretch], is_finished: bool
+) -> tuple[Finding, ...]:
+    """What the two could agree on, and still have wrong."""
+    left_out = max(
+        own.share_left_out(chains.guide, stretch.log_evidence)
+        for own, chains, stretch in zip(peaks, pair, final, strict=True)
+    )
+    if left_out > _MOST_LEFT_OUT:
+        message = (
+            f"The climbs found peaks that the chains leave out, with about {left_out:.2g} times "
+            "their mass. There may be too many modes."
+        )
+        return (Finding("modes", "doubtful", message, "Narrow the prior.", {"share": left_out}),)
+    message = "The run reached its limit before the chains' last test."
+    return () if is_finished else (Finding("budget", "doubtful", message, ADVICE),)
 
 
 def _answer(

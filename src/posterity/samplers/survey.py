@@ -1,12 +1,15 @@
 """The peaks of a likelihood that is made of residuals, from many quick climbs."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.samplers.chart import Chart
 from posterity.samplers.least_squares import STIFFNESS, LeastSquares
 from posterity.samplers.mixture import StudentMixture
+from posterity.samplers.peaks import UNCOVERED
 from posterity.samplers.proposals import Guide
 from posterity.samplers.target import Exhausted
 
@@ -18,9 +21,40 @@ _ENOUGH_ARRIVALS = 8
 """If this many climbs from the prior end at the greatest height, the landscape is simple."""
 _USUAL_SHARE, _LARGEST_SHARE = 0.15, 0.4
 _LEVEL = 0.5
-_DEEPEST, _LIGHTEST = 40.0, 15.0
-"""In nats below the highest peak, and the heaviest. A basin can far outweigh its peak."""
-_MOST_MEASURED, _MOST_KEPT = 64, 24
+_LIGHTEST = 15.0
+"""In nats below the heaviest peak. A basin can far outweigh its peak."""
+_MOST_MEASURED, _MOST_KEPT = 256, 24
+_FAR_OUT = 5.0
+"""In the prior's standard deviations. The chart is too coarse for data that pull further."""
+
+
+@dataclass(frozen=True, eq=False)
+class SizedPeaks:
+    """A t distribution on each peak, heaviest first, and its log mass by Laplace's method."""
+
+    chart: Chart
+    shapes: list[StudentMixture]
+    log_masses: Floats
+
+    def guide(self) -> Guide:
+        """Over the weighty ones. The lighter get more than their share."""
+        below = self.log_masses[0] - self.log_masses[:_MOST_KEPT]
+        shares = np.exp(-below[below < _LIGHTEST] / 4)
+        kept = self.shapes[: len(shares)]
+        means = np.concatenate([each.means for each in kept])
+        factors = np.concatenate([each.factors for each in kept])
+        return Guide(self.chart, StudentMixture(shares / shares.sum(), means, factors, kept[0].df))
+
+    def share_left_out(self, guide: Guide, log_evidence: float) -> float:
+        """The mass of the peaks that a fitted posterior does not cover, as a share of its own."""
+        u = self.chart.inverse(np.concatenate([each.means for each in self.shapes]))
+        own = [
+            Guide(self.chart, shape).log_prob(at)[0]
+            for shape, at in zip(self.shapes, u[:, None], strict=True)
+        ]
+        relative = self.log_masses - log_evidence
+        is_covered = relative + own - guide.log_prob(u) < UNCOVERED
+        return float(np.exp(np.minimum(relative[~is_covered], 50)).sum())
 
 
 class Survey:
@@ -56,32 +90,27 @@ class Survey:
                 return
             w, heights = np.concatenate([w, hops]), np.concatenate([heights, reached])
 
-    def peaks(self) -> Guide:
-        """A t distribution on each weighty peak. The lighter ones get more than their share."""
+    def peaks(self) -> SizedPeaks:
+        """The distinct ends that could hold any weight."""
+        chart, prior = self.climber.chart, self.climber.target.prior
         w, heights, masses = self.w, self.heights, []
         shapes: list[StudentMixture] = []
         while len(w) and len(shapes) < _MOST_MEASURED:
             shapes.append(self._shape(w[0]))
-            guide = Guide(self.climber.chart, shapes[-1])
-            masses.append(heights[0] - guide.log_prob(guide.chart.inverse(w[:1]))[0])
-            elsewhere = shapes[-1].squared_distances(w)[0] > w.shape[1]
-            w, heights = w[elsewhere], heights[elsewhere]
-        below = max(masses) - np.array(masses)
-        kept = np.argsort(below)[: min((below < _LIGHTEST).sum(), _MOST_KEPT)]
-        shares = np.exp(-below[kept] / 4)
-        mixture = StudentMixture(
-            shares / shares.sum(),
-            np.concatenate([shapes[k].means for k in kept]),
-            np.concatenate([shapes[k].factors for k in kept]),
-            shapes[0].df,
-        )
-        return Guide(self.climber.chart, mixture)
+            u = chart.inverse(w)
+            masses.append(heights[0] - Guide(chart, shapes[-1]).log_prob(u[:1])[0])
+            # No mass exceeds its greatest likelihood.
+            is_weighty = heights - prior.log_prob_real(u) >= max(masses) - _LIGHTEST
+            left = is_weighty & (shapes[-1].squared_distances(w)[0] > w.shape[1])
+            w, heights = w[left], heights[left]
+        order = np.argsort(masses)[::-1]
+        return SizedPeaks(chart, [shapes[k] for k in order], np.array(masses)[order])
 
     def _climb(self, u: Floats, highest: float) -> tuple[Floats, Floats]:
         w, heights = self.climber.climb(self.climber.chart.forward(u), highest)
         w, heights = w[heights > -np.inf], heights[heights > -np.inf]
         every = np.concatenate([self.heights, heights])
-        kept = np.argsort(-every)[: (every > every.max(initial=-np.inf) - _DEEPEST).sum()]
+        kept = np.argsort(-every)
         self.w, self.heights = np.concatenate([self.w, w])[kept], every[kept]
         self.from_prior = np.append(self.from_prior, np.full(len(w), highest == -np.inf))[kept]
         return w, heights
@@ -102,9 +131,10 @@ class Survey:
 
 
 def survey_twice(climber: LeastSquares, rng: np.random.Generator) -> list[Survey]:
-    """Two independent surveys, kept up until they reach the same height; none if they find nothing.
+    """Two independent surveys, kept up until they reach the same height.
 
     Where few climbs arrive, each makes several expeditions, lest both miss the same peak.
+    None are returned if either finds nothing, or a summit lies far out in the prior's tail.
     """
     surveys, target = [Survey(climber, each) for each in rng.spawn(2)], climber.target
     with suppress(Exhausted), target.within(_LARGEST_SHARE):
@@ -114,7 +144,10 @@ def survey_twice(climber: LeastSquares, rng: np.random.Generator) -> list[Survey
             if is_thorough and lower.highest > higher.highest - _LEVEL:
                 break
             (lower if is_thorough else surveys[turn % 2]).explore()
-    return surveys if all(len(survey.w) for survey in surveys) else []
+    if not all(len(survey.w) for survey in surveys):
+        return []
+    summits = climber.chart.inverse(np.array([survey.w[0] for survey in surveys]))
+    return surveys if np.abs(summits).max() < _FAR_OUT else []
 
 
 def _distinct(w: Floats, heights: Floats) -> tuple[Floats, Floats]:
