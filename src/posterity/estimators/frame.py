@@ -7,6 +7,7 @@ from jax import Array
 
 from posterity.archive import storable
 from posterity.arrays import Floats
+from posterity.regression import fit_ridge
 
 _MOST_ROWS = 50_000
 _LEAST_SPREAD = 1e-5
@@ -33,12 +34,13 @@ class Frame(eqx.Module):
     def fit(cls, features: np.ndarray, theta: np.ndarray, correlated: bool) -> "Frame":
         stride = -(-len(theta) // _MOST_ROWS)
         features, theta = features[::stride].astype(float), theta[::stride].astype(float)
-        centred, target = features - features.mean(axis=0), theta - theta.mean(axis=0)
-        slopes, freedom = _ridge(centred, target)
-        residuals = (target - centred @ slopes) / (1 - freedom / len(theta))
-        covariance = residuals.T @ residuals / len(theta) + _LEAST_SPREAD**2 * np.eye(len(freedom))
+        line = fit_ridge(features, theta, is_scaled=True)
+        residuals = (theta - line(features)) / line.freedom
+        covariance = residuals.T @ residuals / len(theta) + _LEAST_SPREAD**2 * np.eye(
+            theta.shape[1]
+        )
         colour = np.linalg.cholesky(_shrunk(covariance, len(theta), correlated))
-        return cls._of(slopes, theta.mean(axis=0) - features.mean(axis=0) @ slopes, colour)
+        return cls._of(line.slopes, line.intercept, colour)
 
     @classmethod
     def _of(cls, slopes: Floats, intercept: Floats, colour: np.ndarray) -> "Frame":
@@ -53,19 +55,6 @@ class Frame(eqx.Module):
 
     def log_jacobian(self) -> Array:
         return jnp.log(jnp.diagonal(self.whiten)).sum()
-
-
-def _ridge(features: Floats, target: Floats) -> tuple[Floats, Floats]:
-    """Slopes and degrees of freedom, with each penalty set by generalised cross-validation."""
-    count = len(target)
-    left, singular, right = np.linalg.svd(features, full_matrices=False)
-    along = left.T @ target
-    across = ((target - left @ along) ** 2).sum(axis=0)
-    kept = singular**2 / (singular**2 + count * np.geomspace(1e-9, 1e4, 40)[:, None])
-    freedom = 1 + kept.sum(axis=1)
-    room = np.maximum(1 - 1.4 * freedom / count, 1e-9)
-    best = np.argmin((across + (1 - kept) ** 2 @ along**2) / room[:, None] ** 2, axis=0)
-    return right.T @ (kept[best].T * along / np.maximum(singular, 1e-30)[:, None]), freedom[best]
 
 
 def _shrunk(covariance: Floats, count: int, correlated: bool) -> Floats:

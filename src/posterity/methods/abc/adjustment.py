@@ -4,7 +4,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.methods.abc.modes import modes
-from posterity.methods.abc.regression import fit_ridge
+from posterity.regression import fit_ridge
 from posterity.samplers.weights import effective_size
 
 _CLEAR = 6.0

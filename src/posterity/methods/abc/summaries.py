@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posterity.arrays import Floats
-from posterity.methods.abc.regression import fit_ridge
+from posterity.regression import fit_ridge
 
 Summary: TypeAlias = Callable[[Floats], Floats]
 

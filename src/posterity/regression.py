@@ -24,8 +24,13 @@ class Ridge:
         return self.intercept + features @ self.slopes
 
 
-def fit_ridge(features: Floats, targets: Floats, weights: Floats | None = None) -> Ridge:
-    """Slopes that do not help to predict shrink to nothing."""
+def fit_ridge(
+    features: Floats, targets: Floats, weights: Floats | None = None, *, is_scaled: bool = False
+) -> Ridge:
+    """Slopes that do not help to predict shrink to nothing.
+
+    If the features are scaled already, one that hardly varies is not blown up to match the rest.
+    """
     weights = np.ones(len(targets)) if weights is None else weights
     weights = weights / weights.sum()
     feature_mean, target_mean = weights @ features, weights @ targets
@@ -33,7 +38,7 @@ def fit_ridge(features: Floats, targets: Floats, weights: Floats | None = None) 
     x, y = (features - feature_mean) * root, (targets - target_mean) * root
     gram = x.T @ x
     scale = np.sqrt(np.diag(gram))
-    scale = np.where(scale > 1e-10 * np.abs(feature_mean), scale, np.inf)
+    scale = np.where(scale > 1e-10 * np.abs(feature_mean), 1 if is_scaled else scale, np.inf)
     spectrum, axes = np.linalg.eigh(gram / np.outer(scale, scale))
     spectrum = np.maximum(spectrum, 0)
     along = axes.T @ (x.T @ y / scale[:, None])
