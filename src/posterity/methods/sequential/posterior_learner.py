@@ -75,7 +75,7 @@ class PosteriorLearner:
     def _thorough(self, count: int) -> Estimator:
         if self._own is not None or not self._plenty:
             return self._estimator
-        steps = int(np.clip(count / 25, 600, 9000))
+        steps = int(np.clip(count / 25, 600, 16_000))
         training = Training(learning_rate=5e-3, batch_size=256, max_steps=steps)
         return dataclasses.replace(self._estimator, training=training)
 

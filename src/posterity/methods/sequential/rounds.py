@@ -37,7 +37,7 @@ def default_simulations(problem: Problem) -> int:
     """A compiled model gets what a fit in its dimension can use, if that is soon simulated."""
     if not problem.compiled:
         return 10_000
-    useful = np.clip(20_000 * problem.prior.dim**2, 640_000, 1_600_000)
+    useful = np.clip(40_000 * problem.prior.dim**2, 640_000, 3_200_000)
     return int(max(min(useful, _SIMULATING_MICROSECONDS / (problem.work or 1)), 20_000))
 
 
