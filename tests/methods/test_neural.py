@@ -147,7 +147,7 @@ def test_rounds_walk_to_data_five_sds_from_the_prior_predictive(method, noise):
 
     spread = np.hypot(1, noise)
     problem = po.Problem(UNIT, simulator, [5 * spread], batched=True)
-    assert_moments(draws(problem, method, 6000), 5 / spread, noise / spread)
+    assert_moments(draws(problem, method, 30_000), 5 / spread, noise / spread)
 
 
 @pytest.mark.parametrize("method", ["snpe", pytest.param("auto", marks=pytest.mark.slow)])
