@@ -1,45 +1,286 @@
-"""The files in tests/fixtures, which later releases must still read.
+"""The files in tests/fixtures: the problems behind them, and the questions that they answer.
 
-`python tests/stored_formats.py` writes them. Once a format is released, keep its files as they are.
+Each file's answers were recorded by the release that wrote it, in `answers.json` beside it.
 """
 
-import json
-import shutil
+import dataclasses
 from pathlib import Path
 
+import equinox as eqx
+import jax
+import numpy as np
 from known_problems import gaussian
 
 import posterity as po
-from posterity.estimators import mappings
-from posterity.simulation import Runner, Store
+from posterity import archive
 
-FOLDER = Path(__file__).parent / "fixtures" / "format-1"
+FIXTURES = Path(__file__).parent / "fixtures"
+FOLDER = FIXTURES / "format-1"
+SAMPLES = FOLDER / "samples"
 THETA = [[-1.0], [0.5], [2.0]]
 STORED_PAIRS = 100
+
+POINTS = np.array([[0.4, -0.3], [0.9, 0.2], [1.6, 0.8]])
+FLAT = np.array([0.7, 0.1, 0.5])
+ROWS = np.array([[0.7, 0.1], [0.9, -0.2], [0.4, 0.3], [1.1, 0.0]])
+FAR = 40 * FLAT
 
 
 def stored_problem():
     return gaussian(version="1")
 
 
-def write():
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    problem = stored_problem()
-    with Store(FOLDER / "run", problem) as store:
-        Runner(problem, workers=1, store=store).from_prior(STORED_PAIRS)
-    (FOLDER / "run" / ".lock").unlink(missing_ok=True)
+def rate_and_shift():
+    return po.Prior({"rate": po.priors.LogUniform(0.1, 3), "shift": po.priors.Normal(0, 1)})
 
-    estimator = po.Estimator("mixture", mappings.MLP(width=8, depth=1))
-    trained = po.train(problem, estimator=estimator, simulations=3000, check_simulations=300)
-    trained.save(FOLDER / "trained.posterity")
-    trained.model.save(FOLDER / "estimator.posterity")
-    po.Posterior(trained.posterior([1.0]).distribution, trained.names, trained.prior).save(
-        FOLDER / "posterior.posterity"
-    )
-    (FOLDER / "log_prob.json").write_text(
-        json.dumps(trained.log_prob(THETA, [1.0]).tolist()) + "\n"
+
+def three_values(theta, rng):
+    x = np.column_stack([theta, theta.prod(axis=1)])
+    return x + 0.3 * rng.standard_normal(x.shape)
+
+
+def sometimes_failing(theta, rng):
+    return np.where(
+        rng.random((len(theta), 1)) < theta[:, :1] / 6, np.nan, three_values(theta, rng)
     )
 
 
-if __name__ == "__main__":
-    write()
+def two_values(theta, rng):
+    return three_values(theta, rng)[:, :2]
+
+
+def flat_problem(simulator=three_values, prior=None, **options):
+    options = {"batched": True, "data_names": ["u", "v", "w"], "version": "1", **options}
+    return po.Problem(prior or rate_and_shift(), simulator, FLAT, **options)
+
+
+def replicated_problem():
+    return po.Problem(rate_and_shift(), two_values, ROWS, batched=True, replicates=True)
+
+
+def folder_problem():
+    """One parameter, which keeps the result files small, and a few failures."""
+
+    def simulator(theta, rng):
+        return np.where(theta > 2.5, np.nan, rng.normal(theta))
+
+    prior = po.Prior({"mu": po.priors.Normal(0, 1)})
+    return po.Problem(prior, simulator, [1.0], batched=True, version="1")
+
+
+def petab_problem():
+    return po.load(FOLDER / "petab" / "problem.yaml")
+
+
+def log_sizes(x):
+    return np.log(1 + x**2)
+
+
+def means_of_rows(dataset):
+    return dataset.mean(axis=0)
+
+
+class Wedge:
+    """A joint prior: uniform where 0 < rate < 2 and |shift| < rate."""
+
+    bounds = ((0, 2), (-2, 2))
+
+    def sample(self, n, seed):
+        rate = 2 * np.sqrt(seed.random(n))
+        return np.column_stack([rate, rate * seed.uniform(-1, 1, n)])
+
+    def log_prob(self, theta):
+        return np.where(np.abs(theta[:, 1]) < theta[:, 0], -np.log(4), -np.inf)
+
+
+def wedge_prior():
+    return po.Prior(Wedge(), names=["rate", "shift"])
+
+
+class Squashed(eqx.Module):
+    layer: eqx.nn.MLP
+
+    def __call__(self, x):
+        return jax.numpy.tanh(self.layer(x))
+
+
+def squashed():
+    return Squashed(eqx.nn.MLP(3, 4, 4, 1, activation=jax.nn.gelu, key=jax.random.key(0)))
+
+
+def options_of(value):
+    """A record of options as plain values."""
+    if dataclasses.is_dataclass(value):
+        fields = (field.name for field in dataclasses.fields(value))
+        return {name: options_of(getattr(value, name)) for name in fields}
+    return [options_of(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def verdict_of(verdict):
+    return {"status": verdict.status, "findings": [str(each) for each in verdict.findings]}
+
+
+def ask_prior(posterior):
+    prior = posterior.prior
+    theta = prior.from_real(np.outer([-1.0, 0.2, 1.3], np.ones(prior.dim)))
+    return {
+        "theta": theta,
+        "log_prob": posterior.log_prob(theta),
+        "draws": posterior.sample(2, seed=1),
+        "scales": prior.scales,
+    }
+
+
+def ask_pool(posterior):
+    return {
+        "draws": posterior.sample(3, seed=1),
+        "names": posterior.names,
+        "observed": posterior.observed,
+        "method": posterior.method,
+        "log_evidence": posterior.log_evidence,
+        "verdict": verdict_of(posterior.verdict),
+    }
+
+
+def ask_posterior(posterior):
+    return ask_pool(posterior) | {"log_prob": posterior.log_prob(POINTS)}
+
+
+def ask_fitted(fitted):
+    x, density = ROWS if len(fitted.inputs.shape) == 2 else FLAT, fitted.network.density
+    x = ROWS if fitted.network.mapping.name == "Summary" else x
+    answers = {"names": fitted.names}
+    if density.has_log_prob:
+        answers["log_prob"] = fitted.log_prob(POINTS, x)
+    # A ratio's draws come from a sampler, in which one rounding changes all that follows.
+    if density.name != "ratio":
+        answers["draws"] = fitted.sample(x, 3, seed=1)
+    return answers
+
+
+def ask_scores(scores):
+    fitted = po.load_estimator(SAMPLES / "gaussian-linear.posterity")
+    x = three_values(POINTS, np.random.default_rng(0))
+    return [fitted.scores(POINTS, x, score) for score in scores if score.name != "velocity"]
+
+
+def ask_emulator(emulator):
+    return {
+        "log_likelihood": emulator.log_likelihood(POINTS, FLAT),
+        "simulated": emulator.simulate(POINTS, seed=1),
+    }
+
+
+def ask_predictor(predictor):
+    prediction = predictor.predict([0.1, 0.5, 0.8], [0.3, -0.2, 0.4], [0.3, 0.9])
+    return {"mean": prediction.mean, "log_prob": prediction.log_prob([0.0, 0.5])}
+
+
+def ask_record(trained):
+    """What every file from `train` holds beside its model."""
+    return {
+        "method": trained.method.name,
+        "names": trained.names,
+        "verdict": verdict_of(trained.verdict),
+        "seed": trained.run["seed"],
+    }
+
+
+def ask_trained(trained):
+    x = ROWS if trained.design.replicates else FLAT
+    return ask_record(trained) | {
+        "log_prob": trained.log_prob(POINTS, x),
+        "draws": trained.sample(x, 3, seed=1),
+    }
+
+
+def ask_judged(trained):
+    """With the checks of an ordinary dataset, and of one that no simulation is like."""
+    checks = [
+        {each.check: each.status for each in findings}
+        for findings in trained.validation.at(trained.design.summaries(np.array([FLAT, FAR])))
+    ]
+    return ask_trained(trained) | {"checks": checks}
+
+
+def ask_likelihood(trained):
+    return ask_record(trained) | {"log_likelihood": trained.model.log_likelihood(POINTS, FLAT)}
+
+
+def ask_jana(trained):
+    return ask_trained(trained) | ask_likelihood(trained) | {"h": trained.model.summaries(FLAT)}
+
+
+def ask_marginals(trained):
+    return ask_record(trained) | {
+        "joint": trained.model.log_ratio(POINTS, FLAT),
+        "shift": trained.model.log_ratio(POINTS[:, 1:], FLAT, ["shift"]),
+    }
+
+
+def ask_petab(trained):
+    theta, problem = [[0.3, 0.8], [0.6, 1.4]], trained.problem
+    return ask_record(trained) | {
+        "log_prob": trained.log_prob(theta, problem.observed),
+        "observed": problem.observed,
+        "data_names": problem.data_names,
+        "predicted": problem.predict(theta),
+        "log_likelihood": problem.log_likelihood(theta),
+    }
+
+
+PAIRINGS = {
+    "gaussian": "linear",
+    "mixture": "additive",
+    "autoregressive": "set",
+    "spline": "sequence",
+    "riemann": "transformer",
+    "quantile": "sizes",
+    "series": "module",
+    "transport": "summary",
+    "ratio": "mlp",
+    "generator": "mlp",
+    "flow-matching": "mlp",
+}
+"""Every density and every mapping, once."""
+
+QUESTIONS = {
+    "priors": ("posterior", ask_prior),
+    "scipy-joint-prior": ("posterior", ask_prior),
+    "exact": ("posterior", ask_pool),
+    "abc-smc": ("posterior", ask_posterior),
+    "snpe": ("posterior", ask_posterior),
+    "options": ("options", options_of),
+    "scores": ("options", ask_scores),
+    **{f"{density}-{mapping}": ("estimator", ask_fitted) for density, mapping in PAIRINGS.items()},
+    "emulator": ("estimator", ask_emulator),
+    "predictor": ("estimator", ask_predictor),
+    "npe-own-summary": ("estimator", ask_judged),
+    "npe-own-prior": ("estimator", ask_trained),
+    "npe-petab": ("estimator", ask_petab),
+    "nle": ("estimator", ask_likelihood),
+    "nre": ("estimator", ask_likelihood),
+    "carl": ("estimator", ask_likelihood),
+    "amnre": ("estimator", ask_marginals),
+    "jana": ("estimator", ask_jana),
+    "nqe": ("estimator", ask_trained),
+    "transport": ("estimator", ask_trained),
+    "pfn": ("estimator", ask_trained),
+    "flexcode-network": ("estimator", ask_trained),
+    "flexcode-pipeline": ("estimator", ask_trained),
+}
+"""For each sample: the kind of file, and what it is asked."""
+
+
+def opened(name):
+    path, kind = SAMPLES / f"{name}.posterity", QUESTIONS[name][0]
+    if kind == "options":
+        from posterity.inference.loading import _import_home
+
+        return archive.load(path, kind, find=_import_home)
+    parts = [squashed()] if name.endswith("module") else [log_sizes, means_of_rows, Wedge()]
+    return (po.load_posterior if kind == "posterior" else po.load_estimator)(path, parts=parts)
+
+
+def answers_of(name):
+    return QUESTIONS[name][1](opened(name))

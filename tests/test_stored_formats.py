@@ -1,9 +1,13 @@
+"""What a release stored opens in every later one, and gives the answers that it gave then."""
+
 import json
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
-from stored_formats import FOLDER, STORED_PAIRS, THETA, stored_problem
+import stored_formats as stored
+from stored_formats import FOLDER, QUESTIONS, SAMPLES, STORED_PAIRS, THETA, stored_problem
 
 import posterity as po
 from posterity.simulation import Runner, Store
@@ -13,6 +17,11 @@ LOADERS = {
     "estimator": lambda path: po.load_estimator(path).posterior([1.0]),
     "posterior": po.load_posterior,
 }
+RECORDED = json.loads((SAMPLES / "answers.json").read_text())
+RELEASED_NAMES = (FOLDER / "names.txt").read_text().split()
+QUICK = {"priors", "scipy-joint-prior", "exact", "abc-smc", "options", "flexcode-pipeline"}
+QUICK |= {"snpe", "npe-own-summary", "npe-own-prior", "npe-petab", "nle", "carl"}
+"""The others each have a network of their own to compile."""
 
 
 @pytest.mark.parametrize("kind", LOADERS)
@@ -24,10 +33,73 @@ def test_a_saved_file_still_gives_the_same_posterior(kind):
     assert (draws.mean(), draws.var()) == pytest.approx((0.5, 0.5), abs=0.1)
 
 
-def test_a_stored_run_still_resumes(tmp_path):
-    problem = stored_problem()
-    with Store(shutil.copytree(FOLDER / "run", tmp_path / "run"), problem) as store:
+def assert_agrees(found, recorded, where):
+    """Every recorded answer is given again. Networks work in single precision."""
+    found = found.tolist() if isinstance(found, np.ndarray) else found
+    if isinstance(recorded, dict):
+        for key, value in recorded.items():
+            assert_agrees(found[key], value, f"{where}.{key}")
+    elif isinstance(recorded, list):
+        for index, pair in enumerate(zip(found, recorded, strict=True)):
+            assert_agrees(*pair, f"{where}[{index}]")
+    elif isinstance(recorded, float):
+        assert found == pytest.approx(recorded, rel=2e-4, abs=2e-4), where
+    else:
+        assert found == recorded, where
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in RECORDED],
+)
+def test_a_sample_gives_its_recorded_answers(name):
+    assert_agrees(stored.answers_of(name), RECORDED[name], name)
+
+
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_a_sample_opens(name):
+    assert name in RECORDED
+    assert stored.opened(name) is not None
+
+
+def test_every_released_name_is_in_a_sample():
+    names = set()
+    for path in SAMPLES.glob("*.posterity"):
+        with zipfile.ZipFile(path) as file:
+            text = file.read("posterity.json")
+        assert json.loads(text)["format"] == 1
+        json.loads(text, object_hook=lambda node: names.add(node.get("part")))
+    assert names - {None} == set(RELEASED_NAMES)
+
+
+@pytest.mark.parametrize(
+    ("folder", "problem"), [("run", stored_problem), ("petab-run", stored.petab_problem)]
+)
+def test_a_stored_run_still_resumes(folder, problem, tmp_path):
+    problem = problem()
+    with Store(shutil.copytree(FOLDER / folder, tmp_path / "run"), problem) as store:
         runner = Runner(problem, workers=1, store=store)
         _, x = runner.from_prior(STORED_PAIRS)
     assert runner.failures.reused == STORED_PAIRS
-    assert np.allclose(x, Runner(problem, workers=1).from_prior(STORED_PAIRS)[1])
+    assert np.allclose(x, Runner(problem, workers=1).from_prior(STORED_PAIRS)[1], atol=1e-5)
+
+
+def test_a_folder_of_results_still_gives_its_posterior():
+    folder = FOLDER / "results"
+    posterior = po.load_posterior(folder, problem=stored.folder_problem())
+    record = json.loads((folder / "run.json").read_text())
+    draws = np.loadtxt(folder / "draws.tsv", skiprows=1)
+    assert posterior.sample(len(draws), record["seed"])[:, 0] == pytest.approx(draws)
+    assert posterior.verdict.status == record["verdict"]["status"]
+    assert posterior.verdict.notes == record["verdict"]["notes"]
+    assert posterior.run["counts"] == record["counts"]
+    assert posterior.predictive(5).shape == (5, 1)
+
+
+def test_a_folder_of_results_is_still_finished_and_lends_its_simulations(tmp_path):
+    folder, problem = shutil.copytree(FOLDER / "results", tmp_path / "run"), stored.folder_problem()
+    options = {"simulations": 1000, "check_simulations": 0, "workers": 1, "out": folder}
+    with pytest.raises(po.InputError, match="finished results"):
+        po.infer(problem, "abc-rejection", **options)
+    again = po.infer(problem, "abc-rejection", overwrite=True, **options)
+    assert again.run["counts"]["reused_simulations"] == 1000
