@@ -19,14 +19,12 @@ from posterity.inference.result_files import (
     write_results,
 )
 from posterity.inference.setup import Options, choose_method
-from posterity.inference.tolerances import tolerance_finding
-from posterity.methods import Context, Method
+from posterity.inference.tolerances import fit_accurately
+from posterity.methods import Method
 from posterity.results import Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner, Store
 from posterity.simulation.failures import Failure
 from posterity.simulation.runner import checked_problem
-
-_MOST_TIGHTENINGS = 2
 
 log = logging.getLogger("posterity")
 
@@ -109,7 +107,7 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     started = time.perf_counter()
     context = options.context(problem, method)
     log.info("Fitting by %s, with a budget of %s.", method.name, f"{context.runner.limit:,}")
-    fit, contexts = _fit_accurately(method, context, options)
+    fit, contexts = fit_accurately(method, context, options)
     problem, fitted = contexts[-1].problem, time.perf_counter()
     runners = [each.runner for each in contexts]
     fit = dataclasses.replace(
@@ -149,23 +147,3 @@ def _judge(fit: Fit, runner: Runner, options: Options) -> Verdict:
         return checks.judge(fit, runner, options.seed)
     tested = options.supplied.validation(fit.conditional, problem, options.seed, problem.x_observed)
     return tested.judge(problem.x_observed[None], [fit.findings])[0]
-
-
-def _fit_accurately(
-    method: Method, context: Context, options: Options
-) -> tuple[Fit, list[Context]]:
-    """Fit, and fit again with tighter tolerances for as long as they move the likelihood."""
-    contexts = [context]
-    while True:
-        fit, problem = method.run(context), context.problem
-        tighter = problem.tightened() if context.runner.evaluations else None
-        if tighter is None:
-            return fit, contexts
-        finding = tolerance_finding(problem, tighter, fit.distribution, options.seed)
-        left = context.runner.remaining - context.runner.evaluations
-        can_repeat = left > context.runner.evaluations and not context.out_of_time
-        if finding.status == "note" or not can_repeat or len(contexts) > _MOST_TIGHTENINGS:
-            return dataclasses.replace(fit, findings=(*fit.findings, finding)), contexts
-        again = dataclasses.replace(options, simulations=left).context(tighter, method)
-        context = dataclasses.replace(again, deadline=context.deadline)
-        contexts.append(context)
