@@ -9,7 +9,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
-from posterity.methods.abc import findings
+from posterity.methods.abc import findings, pilot
 from posterity.methods.abc.adjustment import adjusted
 from posterity.methods.abc.datasets import Datasets, default_budget
 from posterity.methods.abc.region import FEWEST, Region, distances
@@ -74,10 +74,15 @@ class Summarising(Method):
         """The source of datasets, with any network trained, and a region that accepts them all."""
         datasets = Datasets(context)
         datasets.require(FEWEST_DATASETS * (1 + self.uses_network), self.name)
+        pilot.find_gaps([datasets])
         if self.uses_network:
             from posterity.methods.abc.network import learn_summaries
 
             learn_summaries(datasets, self.estimator)
+        elif self.summaries == "given" or floor is not None:
+            pilot.require_room(datasets)
+        else:
+            pilot.shorten([datasets])
         learned = self.summaries == "regression"
         if self.summaries == "auto" and floor is None:
             learned = should_learn(len(datasets.observed), datasets.prior.dim)

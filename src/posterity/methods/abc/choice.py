@@ -12,6 +12,7 @@ import numpy as np
 from posterity.arrays import Floats, failed_rows
 from posterity.checks.neighbours import FEWEST_SIMULATIONS, Typicality
 from posterity.errors import InputError
+from posterity.methods.abc import pilot
 from posterity.methods.abc.base import FEWEST_DATASETS, root_share, should_learn
 from posterity.methods.abc.datasets import Datasets
 from posterity.methods.abc.findings import Extrapolation
@@ -47,6 +48,8 @@ class _Models:
         self.each = [Datasets(context) for context in contexts]
         for datasets in self.each:
             datasets.require(FEWEST_DATASETS, method)
+        pilot.find_gaps(self.each)
+        pilot.shorten(self.each)
         self.batch = self.each[0].batch
         self.remaining = len(self.each) * min(datasets.remaining for datasets in self.each)
         self.examples: Floats | None = None

@@ -1,12 +1,15 @@
 """Simulations as ABC compares them: flat vectors, measured from the observation."""
 
+import copy
 import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
+from posterity.methods.abc.summaries import Summary
 from posterity.methods.base import Context
 from posterity.samplers.metropolis import Particles
 from posterity.simulation import Problem
@@ -15,7 +18,7 @@ _LEVELS = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
 _MOST_CORRELATED = 10
 _BATCH_VALUES = 4_000_000
 _LARGEST = 1e100
-_EXAMPLES = 1000
+_EXAMPLES, _EXAMPLE_VALUES = (50, 1000), 20_000_000
 
 
 def observed_rows(problem: Problem) -> Floats:
@@ -35,9 +38,9 @@ def default_budget(problem: Problem) -> int:
 class Datasets:
     """Draws whole datasets, and gives their summaries less the observed ones.
 
-    Values that are missing in the observation are left out. A failed dataset is NaN throughout.
-    With replicates, a dataset takes as many simulations as there are observed rows, and fails if
-    any of them does.
+    Values that are missing in the observation are left out, but see `count_gaps`. A failed dataset
+    is NaN throughout. With replicates, a dataset takes as many simulations as there are observed
+    rows, and fails if any of them does.
     """
 
     def __init__(self, context: Context) -> None:
@@ -48,6 +51,7 @@ class Datasets:
         self.reserved = 0
         """Datasets that `remaining` holds back for a later stage."""
         self._rows = observed_rows(context.problem)
+        self._hidden = np.isnan(self._rows)
         self._rng = context.rng("datasets")
         if not len(self._rows):
             raise InputError("observed: every value is missing")
@@ -58,6 +62,25 @@ class Datasets:
         observed = summary(self._rows[None])[0]
         self._summary, self._seen = summary, ~np.isnan(observed)
         self.observed = observed[self._seen]
+
+    def summarise_further(self, summary: Summary) -> None:
+        """Pass what `differences` gives at present through this function from now on."""
+        differences = copy.copy(self).differences
+        self.summarise_by(lambda data: summary(differences(data)))
+
+    def count_gaps(self, values: NDArray[np.bool_]) -> None:
+        """Take it as data that the observation lacks any of these values of a simulation."""
+        gaps = np.isnan(self._rows) & values
+        self._hidden = np.isnan(self._rows) & ~values
+        if self.cost == 1 and gaps.any():
+            # A simulation that has such a value mismatches, like one that lacks an observed value.
+            self.summarise_by(
+                lambda data: np.hstack([_flat(data), np.where(np.isnan(data[:, gaps]), 0, np.nan)])
+            )
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self._rows).any())
 
     @property
     def cost(self) -> int:
@@ -94,28 +117,38 @@ class Datasets:
         else:
             theta = self.prior.sample(n, self._rng)
             x = runner.simulate(np.repeat(theta, self.cost, axis=0))
-        if self.examples is None:
-            self.examples = x[:: self.cost][:_EXAMPLES].copy()
+        held = x[:0] if self.examples is None else self.examples
+        room = int(np.clip(_EXAMPLE_VALUES // self._rows[0].size, *_EXAMPLES)) - len(held)
+        if room:
+            self.examples = np.concatenate([held, x[:: self.cost][:room]])
         return theta, self._grouped(x)
 
     def from_prior(self, n: int) -> Particles:
-        theta, data = self.raw_from_prior(n)
-        return Particles.independent(self.prior.to_real(theta), self._differences(data))
+        """`n` summarised datasets, or fewer if time runs out."""
+        u, x = [np.empty((0, self.prior.dim))], [np.empty((0, len(self.observed)))]
+        for start in range(0, n, self.batch):
+            theta, data = self.raw_from_prior(min(self.batch, n - start))
+            u.append(self.prior.to_real(theta))
+            x.append(self.differences(data))
+            if self.context.out_of_time:
+                break
+        return Particles.independent(np.concatenate(u), np.concatenate(x))
 
     def simulate(self, u: Floats) -> Floats:
         """The summaries of one dataset at each point of ℝᵈ."""
         parts = [np.empty((0, len(self.observed)))]
         for start in range(0, len(u), self.batch):
             theta = np.repeat(self.prior.from_real(u[start : start + self.batch]), self.cost, 0)
-            parts.append(self._differences(self._grouped(self.context.runner.simulate(theta))))
+            parts.append(self.differences(self._grouped(self.context.runner.simulate(theta))))
         return np.concatenate(parts)
 
     def _grouped(self, x: Floats) -> Floats:
-        data = np.where(np.isnan(self._rows), np.nan, x.reshape(-1, *self._rows.shape))
+        data = np.where(self._hidden, np.nan, x.reshape(-1, *self._rows.shape))
         data[failed_rows(x).reshape(-1, self.cost).any(axis=1)] = np.nan
         return np.clip(data, -_LARGEST, _LARGEST)
 
-    def _differences(self, data: Floats) -> Floats:
+    def differences(self, data: Floats) -> Floats:
+        """The summaries of datasets shaped (n, rows, *x_shape), less the observed ones."""
         x = self._summary(data)[:, self._seen] - self.observed
         # Scaling would blow a constant's rounding errors up into noise.
         x[np.abs(x) <= 1e-14 * np.abs(self.observed)] = 0
@@ -129,7 +162,10 @@ def _flat(data: Floats) -> Floats:
 
 @np.errstate(invalid="ignore", divide="ignore")
 def replicate_summaries(data: Floats) -> Floats:
-    """Each column's mean, standard deviation and five quantiles, and the columns' correlations."""
+    """Each column's mean, standard deviation and five quantiles; of several, their gaps too.
+
+    Up to ten columns also give their correlations.
+    """
     data = data.reshape(*data.shape[:2], -1)
     counts = np.sum(~np.isnan(data), axis=1, keepdims=True)
     mean = np.nansum(data, axis=1, keepdims=True) / counts
@@ -138,6 +174,8 @@ def replicate_summaries(data: Floats) -> Floats:
     sd[sd < 1e-12 * np.abs(mean)] = 0
     ranks = np.rint(_LEVELS[:, None] * np.maximum(counts - 1, 0)).astype(int)
     parts = [mean, sd, np.take_along_axis(np.sort(data, axis=1), ranks, axis=1)]
+    if data.shape[2] > 1:
+        parts.append(counts)
     if 1 < data.shape[2] <= _MOST_CORRELATED:
         unit = np.where(sd > 0, centred / (sd * np.sqrt(counts)), 0)
         first, second = np.triu_indices(data.shape[2], 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from posterity.arrays import Floats
+from posterity.arrays import Floats, failed_rows
 from posterity.methods.abc import synthetic
 from posterity.methods.abc.datasets import Datasets
 from posterity.methods.abc.region import Region
@@ -108,6 +108,7 @@ class SyntheticLikelihood:
         if self.blur.any():
             x += self.blur * (self.rng.random(x.shape) - 0.5)
         s = self.summary(x)
-        s[np.isnan(x).all(axis=1)] = np.nan
+        # Learned summaries have flags for gaps. Otherwise a gap is a mismatch, even in a constant.
+        s[failed_rows(x) if isinstance(self.summary, Learned) else np.isnan(x).any(axis=1)] = np.nan
         # The jitter keeps summaries that are constant or collinear from making a singular fit.
         return (s + _JITTER * self.rng.standard_normal(s.shape)).reshape(len(u), n, s.shape[1])

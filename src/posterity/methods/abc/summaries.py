@@ -56,7 +56,8 @@ class Scaled:
 
     def complete(self, x: Floats) -> Floats:
         """The scaled columns alone, in which what is missing stays NaN."""
-        return x[:, self.columns] / self.scale
+        # Indexing would lay the result out by column, which slows all that follows on long rows.
+        return x.take(self.columns, axis=1) / self.scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +66,15 @@ class Features:
 
     scaled: Scaled
     centre: Floats
+    bins: int
+    """The most columns in a block. Beyond that, neighbours are summed."""
 
     @classmethod
-    def fit(cls, x: Floats) -> "Features":
+    def fit(cls, x: Floats, bins: int = _MOST_COLUMNS) -> "Features":
         centre, scale = location_and_scale(x)
         columns = np.flatnonzero(scale > 0)
         gaps = np.flatnonzero(np.isnan(x).any(axis=0))
-        return cls(Scaled(columns, scale[columns], gaps), centre)
+        return cls(Scaled(columns, scale[columns], gaps), centre, bins)
 
     def __call__(self, x: Floats, blocks: tuple[str, ...]) -> dict[str, Floats]:
         """The values, their squares, and statistics that pool them as a series or a sample."""
@@ -79,12 +82,13 @@ class Features:
         if "values" in blocks:
             # A missing value stands at the median, and its flag lets the fit move it.
             values = _squashed(self.scaled.complete(np.where(np.isnan(x), self.centre, x)))
-            made["values"] = np.hstack([_binned(values), _binned(np.isnan(x[:, self.scaled.gaps]))])
+            gaps = np.isnan(x[:, self.scaled.gaps])
+            made["values"] = np.hstack([_binned(values, self.bins), _binned(gaps, self.bins)])
         if "pooled" in blocks:
             centred = _squashed(np.nan_to_num(self.scaled.complete(x - self.centre)))
             made["pooled"] = _pooled(centred)
             if "squares" in blocks:
-                made["squares"] = _binned(centred**2)
+                made["squares"] = _binned(centred**2, self.bins)
         return made
 
     def matrix(self, x: Floats, blocks: tuple[str, ...]) -> Floats:
@@ -99,11 +103,11 @@ def _squashed(z: Floats) -> Floats:
     return np.arcsinh(z / _KNEE)
 
 
-def _binned(z: NDArray) -> Floats:
+def _binned(z: NDArray, bins: int) -> Floats:
     """Sums of neighbouring columns, where there are too many to regress on."""
-    if z.shape[1] <= _MOST_COLUMNS:
+    if z.shape[1] <= bins:
         return z
-    starts = np.linspace(0, z.shape[1], _MOST_COLUMNS, endpoint=False).astype(int)
+    starts = np.linspace(0, z.shape[1], bins, endpoint=False).astype(int)
     return np.add.reduceat(z, starts, axis=1, dtype=np.float64)
 
 

@@ -1,0 +1,79 @@
+"""Data that ABC and `bsl` must look at simulations to compare: those with gaps, and long ones."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from fitting import assert_moments, fit
+from known_problems import weighted_moments
+from scipy import stats
+
+import posterity as po
+from posterity.methods.abc import datasets
+
+CHANCE = po.Prior({"p": po.priors.Uniform(0, 1)})
+UNIT = po.Prior({"mu": po.priors.Normal(0, 1)})
+
+
+def sometimes_lacking(theta, rng):
+    """Noise, of which the second value is missing with probability θ."""
+    x = rng.standard_normal((len(theta), 2))
+    x[rng.random(len(theta)) < theta[:, 0], 1] = np.nan
+    return x
+
+
+@pytest.mark.parametrize("name", ["abc-rejection", "abc-smc", "bsl"])
+def test_a_gap_that_the_simulator_makes_is_data(name):
+    problem = po.Problem(CHANCE, sometimes_lacking, [0.1, np.nan], batched=True)
+    assert_moments(fit(problem, name, 40_000), 2 / 3, stats.beta(2, 1).std())
+
+
+@pytest.mark.parametrize("gaps", [0, 4])
+def test_the_number_of_gaps_among_replicates_is_data(gaps):
+    rows = np.random.default_rng(0).standard_normal((6, 2))
+    rows[:gaps, 1] = np.nan
+    problem = po.Problem(CHANCE, sometimes_lacking, rows, batched=True, replicates=True)
+    exact = stats.beta(1 + gaps, 7 - gaps)
+    assert_moments(fit(problem, "abc-rejection", 120_000), exact.mean(), exact.std())
+
+
+def test_a_gap_tells_models_apart():
+    def model(low, high):
+        prior = po.Prior({"p": po.priors.Uniform(low, high)})
+        return po.Problem(prior, sometimes_lacking, [0.1, np.nan], batched=True)
+
+    result = po.compare_models([model(0, 0.4), model(0.6, 1)], "abc", simulations=20_000, workers=1)
+    np.testing.assert_allclose(result.probabilities, [0.2, 0.8], atol=0.05)
+
+
+def long_problem(values, noise):
+    def simulator(theta, rng):
+        return theta + noise * rng.standard_normal((len(theta), values))
+
+    observed = simulator(np.array([[0.8]]), np.random.default_rng(0))[0]
+    return po.Problem(UNIT, simulator, observed, batched=True)
+
+
+@pytest.mark.parametrize("name", ["abc-rejection", pytest.param("bsl", marks=pytest.mark.slow)])
+def test_long_datasets_are_not_kept(name, monkeypatch):
+    values, simulations, problem = 5000, 4000, long_problem(5000, 20)
+    # As few datasets at a time as those of 200,000 values would get.
+    monkeypatch.setattr(datasets, "_BATCH_VALUES", 20 * values)
+    monkeypatch.setattr(datasets, "_EXAMPLE_VALUES", 100 * values)
+    tracemalloc.start()
+    try:
+        fitted = fit(problem, name, simulations)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * values * simulations / 2
+    grid = np.linspace(-3, 3, 601)
+    log_likelihood = stats.norm.logpdf(problem.observed.mean(), grid, 20 / values**0.5)
+    mean, sd = weighted_moments(grid, stats.norm.logpdf(grid) + log_likelihood)
+    assert_moments(fitted, mean, sd, shift=0.5, width=0.25)
+
+
+@pytest.mark.parametrize("options", [{"summaries": "given"}, {"tolerance": 1.0}])
+def test_long_datasets_that_must_stay_whole_are_refused_at_once(options):
+    with pytest.raises(po.InputError, match="100,000 values whole.*limit is 40,000,000"):
+        fit(long_problem(100_000, 1), "abc-smc", 10_000, **options)
