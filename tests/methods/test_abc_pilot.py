@@ -75,5 +75,5 @@ def test_long_datasets_are_not_kept(name, monkeypatch):
 
 @pytest.mark.parametrize("options", [{"summaries": "given"}, {"tolerance": 1.0}])
 def test_long_datasets_that_must_stay_whole_are_refused_at_once(options):
-    with pytest.raises(po.InputError, match="100,000 values whole.*limit is 40,000,000"):
+    with pytest.raises(po.InputError, match=r"100,000 values whole.*limit is 40,000,000"):
         fit(long_problem(100_000, 1), "abc-smc", 10_000, **options)
