@@ -65,6 +65,8 @@ class Problem:
     work: float | None = None
     """The nominal microseconds that one likelihood takes: the same on every machine."""
     layout: Layout | None = None
+    censoring: Floats | None = None
+    """For each value, the (lower, upper) range that it is only known to lie in; NaN if measured."""
     initial_prior: "Prior | None" = None
     """Where optimisers should start, if not from the prior. It never enters inference."""
 
