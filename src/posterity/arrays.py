@@ -1,12 +1,14 @@
 """Array types, and the checks on arguments that every layer shares."""
 
 import zlib
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from posterity.errors import InputError
+from posterity.labels import Axes, labelled, matched, row_order
 
 Floats: TypeAlias = NDArray[np.float64]
 Seed: TypeAlias = int | np.random.Generator
@@ -20,14 +22,67 @@ def as_floats(values: ArrayLike, argument: str) -> Floats:
         raise InputError(f"{argument} must be an array of numbers: {error}") from error
 
 
-def as_parameters(theta: ArrayLike, dim: int, argument: str = "theta") -> Floats:
-    """`theta` as float64 with `dim` parameters in its last axis."""
-    values = as_floats(theta, argument)
+def as_data(value: Any, what: str, axes: Axes = (), names: Sequence[str] | None = None) -> Floats:
+    """`value` as floats, with NaN where it is masked. Labels are `matched` to `axes` or `names`."""
+    try:
+        array = np.asanyarray(matched(value, axes, what, names))
+        if array.dtype.kind == "c":
+            raise TypeError("give the real and imaginary parts as separate values")
+        if isinstance(array, np.ma.MaskedArray):
+            return np.ma.filled(array.astype(np.float64), np.nan)
+        return np.asarray(array, dtype=np.float64)
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        kind = type(value).__name__
+        raise InputError(
+            f"{what} must be an array of real numbers, not this {kind}: {error}"
+        ) from None
+
+
+def as_unlabelled(value: Any, what: str) -> Floats:
+    """`value` as floats, where there are no names to match its own against."""
+    found = None if type(value) is np.ndarray else labelled(value, what)
+    if found is not None and found.axes and found.axes[-1].kind is str:
+        raise InputError(f"{what} has names, which cannot be matched here; give a plain array")
+    return as_floats(value, what)
+
+
+def as_parameters(theta: Any, names: Sequence[str] | int, argument: str = "theta") -> Floats:
+    """`theta` as float64 with the parameters in its last axis, matched by name if it has names.
+
+    Given only the number of parameters, it refuses names.
+    """
+    if isinstance(names, int):
+        values, dim = as_unlabelled(theta, argument), names
+    else:
+        values, dim = as_data(theta, argument, names=names), len(names)
     if values.shape[-1:] != (dim,):
         raise InputError(
             f"{argument} has shape {values.shape}, but its last axis must hold the {dim} parameters"
         )
     return values
+
+
+def with_last_axis(theta: Any, names: Sequence[str], argument: str = "theta") -> Floats:
+    """`as_parameters`, but for one parameter plain values do as well."""
+    values = as_data(theta, argument, names=names)
+    is_bare = len(names) == 1 and values.shape[-1:] != (1,)
+    return as_parameters(values[..., None] if is_bare else values, names, argument)
+
+
+def paired_parameters(
+    theta: Any, x: Any, names: Sequence[str] | None, argument: str = "theta"
+) -> Floats:
+    """θ with its columns in the order of `names`, and its rows in the order of those of x."""
+    values = as_data(theta, argument, names=names)
+    order = row_order(x, theta, argument)
+    return values if order is None else values[order]
+
+
+def parameter_values(names: Sequence[str], theta: Floats) -> str:
+    """One θ for a message."""
+    return ", ".join(map("{}={:.6g}".format, names, theta))
 
 
 def as_count(value: Any, argument: str, minimum: int = 1) -> int:

@@ -21,7 +21,7 @@ THETA = PRIOR.sample(6)
         ({"observed": [0, np.inf]}, r"observed\[1\] is infinite"),
         ({"observed": [[1, 2], [3]]}, "observed must be an array of real numbers"),
         ({"observed": [1j, 2]}, "real and imaginary parts"),
-        ({"observed": {"y": 1}}, "not this dict"),
+        ({"observed": {"y": "high"}}, "not this dict"),
         ({"batched": "yes"}, "batched must be True or False"),
         ({"batch_size": 10}, "batch_size is for a simulator with batched=True"),
         ({"batched": True, "batch_size": 0}, "batch_size must be a whole number"),
@@ -46,7 +46,7 @@ def test_a_bad_argument_is_named(arguments, message):
         (lambda theta, rng: 1.0, False, r"shape \(\) for one θ"),
         (lambda theta, rng: theta.T, True, r"shape \(2, 6\) for a batch of 6"),
         (lambda theta, rng: theta[0], True, r"shape \(2,\) for a batch of 6"),
-        (lambda theta, rng: {"y": theta}, False, "not this dict"),
+        (lambda theta, rng: {"y": "high"}, False, "must be an array of real numbers"),
         (lambda theta, rng: theta * 1j, False, "real and imaginary"),
     ],
 )
@@ -127,3 +127,28 @@ def test_other_data_keep_the_design_and_drop_the_likelihood():
     assert other.fingerprint() == problem.fingerprint()
     with pytest.raises(po.InputError, match=r"shape \(3,\), not \(2,\)"):
         problem.observing([1, 2, 3])
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("simulator", "batched"),
+    [
+        (lambda theta, rng: np.emath.sqrt([0.99 - theta[0], 1]), False),
+        (lambda theta, rng: np.zeros(2 - (theta[0] > 0.99)), False),
+        (lambda theta, rng: np.emath.sqrt(0.99 - theta[:, [0, 0]]), True),
+        (lambda theta, rng: theta[theta[:, 0] < 0.99], True),
+    ],
+)
+def test_a_rare_bad_return_names_its_theta(simulator, batched, workers):
+    theta = np.column_stack([np.linspace(0, 0.9, 200), np.zeros(200)])
+    theta[137] = 0.9975, -1.25
+    with pytest.raises(po.InputError, match=r"This was at a=0\.9975, b=-1\.25"):
+        toy(simulator, batched=batched).simulate(theta, workers=workers)
+
+
+def test_a_bad_likelihood_or_summary_names_its_theta():
+    with pytest.raises(po.InputError, match=r"log_likelihood returns .* at a=0\.5, b=-1;"):
+        toy(log_likelihood=lambda theta: np.emath.log(theta[1])).log_likelihood([0.5, -1])
+    problem = toy(lambda theta, rng: theta, [1, 1], summary=lambda x: x[x > 0].repeat(2))
+    with pytest.raises(po.InputError, match=r"summary returned shape \(2,\).* at a=0\.5, b=-1;"):
+        Runner(problem, workers=1).simulate(np.array([[0.5, 1], [0.5, -1]]))

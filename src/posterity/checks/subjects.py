@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats, Seed, as_floats, failed_rows, generator
+from posterity.arrays import Floats, Seed, as_data, failed_rows, generator, paired_parameters
 from posterity.errors import InputError, UnsupportedError
+from posterity.labels import axes_of, names_of
 from posterity.results import Conditional
 
 
@@ -17,13 +18,16 @@ class Sampled:
     """A posterior known only through a function (x, n, rng) -> (n, d) draws."""
 
     function: Callable[[Floats, int, np.random.Generator], ArrayLike]
+    names: Sequence[str] | None = None
+    """The parameters, to which labelled draws are matched."""
 
     def sample(self, x: ArrayLike, n: int, seed: Seed = 0) -> Floats:
         rng = generator(seed)
         return np.stack([self._draws(each, n, rng) for each in np.asarray(x)])
 
     def _draws(self, x: Floats, n: int, rng: np.random.Generator) -> Floats:
-        draws = as_floats(self.function(x.copy(), n, rng), "what the posterior returns")
+        draws = self.function(x.copy(), n, rng)
+        draws = as_data(draws, "what the posterior returns", names=self.names)
         if draws.ndim not in (1, 2) or len(draws) != n:
             raise InputError(
                 f"the posterior returned shape {draws.shape} for n={n}; it must be (n, parameters)"
@@ -49,21 +53,42 @@ class Saved:
         raise UnsupportedError("saved draws have no density")
 
 
-def as_conditional(posterior: Any) -> Conditional:
+def as_conditional(posterior: Any, names: Sequence[str] | None = None) -> Conditional:
     """An estimator as it is, and a function (x, n, rng) wrapped."""
     if isinstance(posterior, Conditional):
         return posterior
     if callable(posterior):
-        return Sampled(posterior)
+        return Sampled(posterior, names)
     raise InputError(
         f"cannot draw from a {type(posterior).__name__}: give a fitted estimator, or a function "
         "(x, n, rng) that returns n draws"
     )
 
 
-def as_pairs(theta: ArrayLike, x: ArrayLike) -> tuple[Floats, Floats]:
-    """θ as (m, d) and x with m rows of at least one axis each."""
-    theta, x = as_floats(theta, "theta"), as_floats(x, "x")
+def parameter_names(
+    posterior: Any, theta: Any, names: Sequence[str] | None = None
+) -> Sequence[str] | None:
+    """The order of the draws' columns: the posterior's own names, `names`, or those of θ."""
+    own = getattr(posterior, "names", None)
+    if own is not None and (names is None or set(names) == set(own)):
+        return tuple(own)
+    return names_of(theta, "theta") if names is None else names
+
+
+def as_pairs(
+    theta: Any, x: Any, posterior: Any = None, names: Sequence[str] | None = None
+) -> tuple[Floats, Floats]:
+    """θ as (m, d) and x with m rows of at least one axis each, in the posterior's order.
+
+    `names` are those of the columns of a plain θ.
+    """
+    wanted = parameter_names(posterior, theta, names)
+    is_plain = names_of(theta, "theta") is None
+    theta = paired_parameters(theta, x, wanted)
+    if is_plain and names and wanted and wanted is not names and theta.shape[1:] == (len(names),):
+        theta = theta[:, [list(names).index(name) for name in wanted]]
+    # Estimators that keep the labels of their data can match others to them.
+    x = posterior.as_data(x) if hasattr(posterior, "as_data") else as_data(x, "x")
     if theta.ndim not in (1, 2) or x.ndim == 0 or len(theta) != len(x) or not theta.size * x.size:
         raise InputError(
             f"pairs need one row of theta for each row of x; got shapes {theta.shape} and {x.shape}"
@@ -74,9 +99,14 @@ def as_pairs(theta: ArrayLike, x: ArrayLike) -> tuple[Floats, Floats]:
     return theta, x[:, None] if x.ndim == 1 else x
 
 
-def usable_pairs(theta: ArrayLike, x: ArrayLike) -> tuple[Floats, Floats]:
+def as_saved(draws: Any, theta: Any, x: Any, names: Sequence[str] | None) -> Floats:
+    """Saved draws with the cases and the parameters in the order that `as_pairs` gives them."""
+    return paired_parameters(draws, x if axes_of(x, "x") else theta, names, "the saved draws")
+
+
+def usable_pairs(theta: Any, x: Any, posterior: Any = None) -> tuple[Floats, Floats]:
     """`as_pairs`, without the failed simulations."""
-    theta, x = as_pairs(theta, x)
+    theta, x = as_pairs(theta, x, posterior)
     return theta[~failed_rows(x)], x[~failed_rows(x)]
 
 

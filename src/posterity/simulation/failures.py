@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from posterity.arrays import Floats, failed_rows
+from posterity.arrays import Floats, failed_rows, parameter_values
 from posterity.simulation.chunks import Outcome
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class FailureLog:
         """One example, and the user's own traceback if there is one."""
         reason = self.reasons.most_common(1)[0][0]
         example = next((each for each in self.records if each.reason == reason), self.records[0])
-        values = ", ".join(map("{}={:.6g}".format, problem.prior.names, example.theta))
+        values = parameter_values(problem.prior.names, example.theta)
         is_misread = self.failed == self.calls and reason.startswith(_MISREAD_THETA)
         hint = "θ is a plain array, with the parameters in the prior's order.\n" * is_misread
         return (

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from posterity.arrays import Floats, failed_rows
+from posterity.arrays import Floats, as_data, failed_rows
 from posterity.errors import InputError
 from posterity.simulation.problem import Problem
-from posterity.simulation.shapes import as_data
 from posterity.simulation.tables import Table, read_table, refuse_too_many
 
 _PRIOR_DRAWS = 20_000

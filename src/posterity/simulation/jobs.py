@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from posterity.arrays import Floats
+from posterity.arrays import Floats, parameter_values
+from posterity.errors import InputError
+from posterity.labels import Axes
 from posterity.simulation import contents
 from posterity.simulation.chunks import Chunk, Outcome
-from posterity.simulation.shapes import conform
+from posterity.simulation.shapes import Expected
 from posterity.simulation.streams import OtherGenerators, Streams
 
 INFINITE = "returned an infinite value"
@@ -32,6 +34,10 @@ class Job:
     whole_set: int = 0
     summary: Callable[[Floats], Any] | None = None
     summary_shape: tuple[int, ...] = ()
+    parameters: tuple[str, ...] = ()
+    axes: Axes = ()
+    data_names: tuple[str, ...] | None = None
+    summary_axes: Axes = ()
 
     @property
     def name(self) -> str:
@@ -47,6 +53,14 @@ class Job:
         if self.compiled or not self.is_simulator:
             return _Calls(self, chunk, marker).run()
         return self._seeding.run(self, chunk, marker)
+
+    @functools.cached_property
+    def expected(self) -> Expected:
+        return Expected(self.shape, self.axes, self.data_names, self.whole_set)
+
+    @functools.cached_property
+    def expected_summary(self) -> Expected:
+        return Expected(self.summary_shape, self.summary_axes)
 
     @functools.cached_property
     def _seeding(self) -> "_Seeding":
@@ -113,19 +127,56 @@ class _Calls:
     def _one_by_one(self) -> None:
         values, first = self.outcome.values, self.chunk.start
         for row, theta in enumerate(self.chunk.theta.copy(), first):
-            value = self._call(theta, row, row + 1)
+            try:
+                value = self._call(theta, row, row + 1)
+            except InputError as error:
+                raise self._located(error, row) from None
             if value is not None:
                 values[row - first] = value
 
     def _batch(self, start: int, stop: int) -> None:
         """A batch that fails as a whole is halved, until only the rows at fault are left."""
         rows = slice(start - self.chunk.start, stop - self.chunk.start)
-        value = self._call(self.chunk.theta[rows].copy(), start, stop)
+        try:
+            value = self._call(self.chunk.theta[rows].copy(), start, stop)
+        except InputError as error:
+            if self.job.compiled:
+                raise
+            raise self._located(error, self._row_at_fault(start, stop)) from None
         if value is not None:
             self.outcome.values[rows] = value
         elif stop - start > 1:
             self._batch(start, (start + stop) // 2)
             self._batch((start + stop) // 2, stop)
+
+    def _row_at_fault(self, start: int, stop: int) -> int | None:
+        """A row of a batch that gives a bad return on its own, found by halving."""
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            if self._is_bad(start, middle):
+                stop = middle
+            elif self._is_bad(middle, stop):
+                start = middle
+            else:
+                return None
+        return start
+
+    def _is_bad(self, start: int, stop: int) -> bool:
+        try:
+            self._call(self.chunk.part(start, stop).theta.copy(), start, stop)
+        except InputError:
+            return True
+        return False
+
+    def _located(self, error: InputError, row: int | None) -> InputError:
+        """A bad return is not a failure: left out, it would cut the posterior without a word."""
+        if row is None or not self.job.parameters:
+            return error
+        values = parameter_values(self.job.parameters, self.chunk.theta[row - self.chunk.start])
+        return InputError(
+            f"{error}. This was at {values}; if the model fails there, return "
+            f"{'NaN for that row' if self.job.batched else 'None'}"
+        )
 
     def _call(self, theta: Floats, start: int, stop: int) -> Any:
         """The value of one call, or None if it failed."""
@@ -147,7 +198,7 @@ class _Calls:
             if value is None:
                 return self._fail(start, stop, "returned None")
             rows = stop - start if job.batched else None
-            value = conform(value, job.shape, job.name, rows, job.whole_set)
+            value = job.expected.conform(value, job.name, rows)
         return value if job.summary is None else self._summarised(job.summary, value, start, stop)
 
     def _summarised(self, summary: Callable[..., Any], data: Any, start: int, stop: int) -> Any:
@@ -161,9 +212,9 @@ class _Calls:
         except Exception as error:
             return self._raised(start, stop, error)
         if not job.batched:
-            return conform(x, job.summary_shape, "the summary")
+            return job.expected_summary.conform(x, "the summary")
         values = np.full((stop - start, *job.summary_shape), np.nan)
-        values[succeeded] = conform(x, job.summary_shape, "the summary", int(succeeded.sum()))
+        values[succeeded] = job.expected_summary.conform(x, "the summary", int(succeeded.sum()))
         return values
 
     def _raised(self, start: int, stop: int, error: BaseException) -> None:

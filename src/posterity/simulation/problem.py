@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
-from posterity.arrays import Floats, Seed, as_count, as_floats, as_parameters
+from posterity.arrays import Floats, Seed, as_count, as_data, as_parameters
 from posterity.errors import InputError, UnsupportedError
+from posterity.labels import Axes, axes_of, shares_labels
 from posterity.simulation import contents
 from posterity.simulation.jobs import Job
-from posterity.simulation.shapes import as_data
 
 if TYPE_CHECKING:
     from posterity.priors import Prior
@@ -47,14 +47,16 @@ class Problem:
         simulator: `simulator(theta, rng)` returns one dataset, shaped as `observed`, for one θ. A
             simulation fails if it raises, returns None, is NaN throughout or holds an infinite
             value. Pass None if all simulations come from a file.
-        observed: The data. NaN marks a missing value.
+        observed: The data. NaN marks a missing value. If they have labels (pandas, xarray or a
+            dict), so may whatever else stands for a dataset, and it is matched to them.
         batched: Whether θ has shape (n, d) and the result n rows, for all three functions.
         log_likelihood: `log_likelihood(theta)` is ln p(observed | θ), without any randomness.
         summary: `summary(dataset)` reduces a dataset before any method sees it.
         data_names: A name for each value of a dataset, for reports and the columns of files.
-            By default they are the labels of a pandas `observed`, if it has one for each value.
+            By default they are the labels of `observed`, if it has a name for each value.
         replicates: Whether the rows of `observed` are independent given θ. The simulator returns
-            one such row; of a whole set, only the first row is used. `summary` sees single rows.
+            one such row. If it returns a whole set, the first row is used, and a set whose rows
+            prove to be sorted or dependent is refused. `summary` sees single rows.
         batch_size: The most rows for one batched call. The default is 1,000.
         version: Your own label for the state of your code. Stored simulations are then reused for
             as long as it stays the same, whatever else changes in the functions.
@@ -74,7 +76,7 @@ class Problem:
         self,
         prior: "Prior",
         simulator: Callable[[Floats, np.random.Generator], Any] | None,
-        observed: ArrayLike,
+        observed: Any,
         *,
         batched: bool = False,
         log_likelihood: Callable[[Floats], Any] | None = None,
@@ -92,9 +94,18 @@ class Problem:
         self.replicates = _checked_flag(replicates, "replicates")
         self.observed = _checked_observation(observed, self.replicates)
         size = math.prod(self.data_shape)
-        self.data_names = _checked_names(data_names, size) or _labels(observed, replicates, size)
+        self.axes: Axes = axes_of(observed, "observed")[self.replicates :]
+        """The labels of one simulation, to which `as_data` matches others."""
+        self.data_names = _checked_names(data_names, size)
+        if self.data_names is None:
+            self.data_names = _own_names(observed, self.axes, size)
+        elif shares_labels(self.axes, self.data_names):
+            self.axes = ()
+            self.observed = _checked_observation(self.as_data(observed), self.replicates)
         self.batch_size = self._checked_batch_size(batch_size)
         self.version = None if version is None else str(version)
+        self.summary_axes: Axes = ()
+        """The labels that the summary gives its values."""
         self.x_observed: Floats = self._summarised_observation()
         """The observation as methods see it: summarised, and with `replicates` one row each."""
 
@@ -116,9 +127,13 @@ class Problem:
     def has_likelihood(self) -> bool:
         return self.likelihood is not None
 
+    def as_data(self, value: Any, argument: str = "observed") -> Floats:
+        """One dataset or several as an array. Any labels are matched to those of `observed`."""
+        return as_data(value, argument, self.axes, self.data_names)
+
     def summarise(self, data: Floats) -> Floats:
         """The summaries of a batch of datasets."""
-        return summarise(self.summary, self.batched, data)
+        return summarise(self.summary, self.batched, data, self.summary_axes)
 
     def simulate(self, theta: ArrayLike, seed: Seed = 0, workers: int | None = None) -> Floats:
         """A noisy dataset for each θ. A failed simulation is NaN throughout.
@@ -143,12 +158,12 @@ class Problem:
         """The same problem solved more accurately, if it has tolerances left to tighten."""
         return None
 
-    def observing(self, observed: ArrayLike) -> "Problem":
+    def observing(self, observed: Any) -> "Problem":
         """The same design with other data. A likelihood tied to the old data is dropped."""
         other = Problem(
             self.prior,
             self.simulator,
-            observed,
+            self.as_data(observed),
             batched=self.batched,
             summary=self.summary,
             replicates=self.replicates,
@@ -159,7 +174,10 @@ class Problem:
             raise InputError(
                 f"observed has shape {other.observed.shape}, not {self.observed.shape}"
             )
-        other.data_names = self.data_names
+        other.data_names, other.axes = self.data_names, self.axes
+        if other.summary_axes != self.summary_axes:
+            other.summary_axes = self.summary_axes
+            other.x_observed = other._summarised_observation()
         return other
 
     def read_observations(self, path: Path) -> dict[str, Floats]:
@@ -170,9 +188,13 @@ class Problem:
 
     def fingerprint(self) -> str:
         """A text that changes whenever stored simulations would no longer be this problem's."""
+        code: tuple[Any, ...]
         code = (self.simulator, self.summary) if self.version is None else (self.version,)
         draws = [f"{value:.9g}" for value in self.prior.sample(64, seed=0).ravel()]
         shapes = (self.data_shape, self.x_shape, self.batch_size, self.replicates)
+        if self.version is not None and any(each.kind in (str, float) for each in self.axes):
+            # No stored simulation is then repeated, which would show that its order has changed.
+            code += (repr([each.labels for each in self.axes]),)
         return contents.digest(self.prior.names, draws, repr(shapes), *code)
 
     def simulation_job(self, summarised: bool) -> Job:
@@ -190,13 +212,24 @@ class Problem:
             whole_set=len(self.observed) if self.replicates else 0,
             summary=self.summary if summarised else None,
             summary_shape=self.x_shape,
+            parameters=self.prior.names,
+            axes=self.axes,
+            data_names=self.data_names,
+            summary_axes=self.summary_axes,
         )
 
     def likelihood_job(self) -> Job:
         """The likelihood, as workers call it."""
         if self.likelihood is None:
             raise InputError("this problem has no likelihood")
-        return Job(self.likelihood, (), self.batched, self.compiled, is_simulator=False)
+        return Job(
+            self.likelihood,
+            (),
+            self.batched,
+            self.compiled,
+            is_simulator=False,
+            parameters=self.prior.names,
+        )
 
     def misfit_job(self) -> Job | None:
         """If the likelihood is made of residuals, a quick, rough form of it to guide a search.
@@ -209,7 +242,8 @@ class Problem:
     def _evaluate(self, what: str, theta: ArrayLike, seed: Seed, workers: int | None) -> Floats:
         from posterity.simulation.runner import Runner
 
-        is_many = as_parameters(theta, self.prior.dim).size > self.prior.dim
+        theta = as_parameters(theta, self.prior.names)
+        is_many = theta.size > self.prior.dim
         runner = Runner(self, seed=seed, workers=workers, stops_early=False, isolate=is_many)
         result = self._for_rows(getattr(runner, what), theta)
         for name, failures in (
@@ -221,8 +255,8 @@ class Problem:
         return result
 
     def _for_rows(self, function: Callable[[Floats], Floats], theta: ArrayLike) -> Floats:
-        theta = as_parameters(theta, self.prior.dim)
-        result = function(theta.reshape(-1, self.prior.dim))
+        theta = as_parameters(theta, self.prior.names)
+        result = function(theta.reshape(math.prod(theta.shape[:-1]), self.prior.dim))
         return result.reshape(theta.shape[:-1] + result.shape[1:])
 
     def _checked_batch_size(self, size: int | None) -> int:
@@ -236,7 +270,11 @@ class Problem:
         return max(1, min(_COMPILED_BATCH_SIZE if self.compiled else _BATCH_SIZE, most))
 
     def _summarised_observation(self) -> Floats:
-        rows = self.summarise(self.observed if self.replicates else self.observed[None])
+        rows = self.observed if self.replicates else self.observed[None]
+        if self.summary is not None:
+            found = _summaries(self.summary, self.batched, rows)
+            self.summary_axes = self.summary_axes or axes_of(found, "the summary")[1:]
+            rows = _as_rows(found, rows, self.summary_axes)
         if rows.size == 0 or np.isnan(rows).all() or np.isinf(rows).any():
             raise InputError(
                 "the summary of the observed data is empty, infinite or NaN throughout; "
@@ -245,15 +283,22 @@ class Problem:
         return rows if self.replicates else rows[0]
 
 
-def summarise(summary: Callable[[Floats], Any] | None, batched: bool, data: Floats) -> Floats:
-    """The summaries of datasets that no simulator has just made."""
-    if summary is None:
-        return data
+def summarise(
+    summary: Callable[[Floats], Any] | None, batched: bool, data: Floats, axes: Axes = ()
+) -> Floats:
+    """The summaries of datasets that no simulator has just made, in the order of `axes`."""
+    return data if summary is None else _as_rows(_summaries(summary, batched, data), data, axes)
+
+
+def _summaries(summary: Callable[[Floats], Any], batched: bool, data: Floats) -> Any:
     try:
-        x = summary(data.copy()) if batched else [summary(row) for row in data.copy()]
+        return summary(data.copy()) if batched else [summary(row) for row in data.copy()]
     except Exception as error:
         raise InputError(f"the summary raised {type(error).__name__}: {error}") from error
-    x = as_floats(x, "the summary")
+
+
+def _as_rows(summaries: Any, data: Floats, axes: Axes) -> Floats:
+    x = as_data(summaries, "the summary", axes)
     if x.shape[:1] != data.shape[:1]:
         raise InputError(
             f"with batched=True the summary must return a row for each dataset, but for shape "
@@ -293,7 +338,7 @@ def _checked_flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def _checked_observation(observed: ArrayLike, replicates: bool) -> Floats:
+def _checked_observation(observed: Any, replicates: bool) -> Floats:
     values = np.array(as_data(observed, "observed"), ndmin=1)
     if values.size == 0 or np.isnan(values).all():
         raise InputError("observed holds no values")
@@ -303,11 +348,11 @@ def _checked_observation(observed: ArrayLike, replicates: bool) -> Floats:
     return values[:, None] if replicates and values.ndim == 1 else values
 
 
-def _labels(observed: Any, replicates: bool, count: int) -> tuple[str, ...] | None:
-    """The names that a pandas table or series gives its values."""
-    for axis in ("columns",) if replicates else ("columns", "index"):
-        labels: Any = getattr(observed, axis, None)
-        is_one_each = getattr(labels, "is_unique", False) and len(labels) == count
+def _own_names(observed: Any, axes: Axes, count: int) -> tuple[str, ...] | None:
+    """The labels of `observed`, if each value has a text of its own. Times and dates are none."""
+    indexes = observed.axes if hasattr(observed, "iloc") else [each.labels or () for each in axes]
+    for labels in list(reversed(indexes))[: len(axes)]:
+        is_one_each = len(set(labels)) == len(labels) == count
         if is_one_each and all(isinstance(label, str) and label for label in labels):
             return tuple(labels)
     return None

@@ -1,48 +1,63 @@
-"""What a user's function returns, brought to the shape that it should have."""
+"""What a user's function returns, brought to the shape and the order that it should have."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from posterity.arrays import Floats
+from posterity.arrays import Floats, as_data
 from posterity.errors import InputError
+from posterity.labels import Axes, Axis, is_reordered, labelled
 
 
-def conform(
-    value: Any, shape: tuple[int, ...], who: str, rows: int | None = None, whole_set: int = 0
-) -> Floats:
-    """`value` as floats of this shape, with `rows` of them for a batched call.
+@dataclass(eq=False)
+class Expected:
+    """What a function must return for one θ: the shape and the labels of the observation."""
 
-    Axes of length one may come and go. None, or a lone NaN, is a failure. Where the observation is
-    a `whole_set` of replicates, so may the value be: its first row is as good as any.
-    """
-    batch = () if rows is None else (rows,)
-    wanted = (*batch, *shape)
-    array = as_data(value, f"what {who} returns")
-    if _long_axes(array.shape) == _long_axes(wanted):
-        return array.reshape(wanted)
-    if array.size == 1 and np.isnan(array).all():
-        return np.full(wanted, np.nan)
-    if whole_set and _long_axes(array.shape) == _long_axes((*batch, whole_set, *shape)):
-        return array.reshape(rows or 1, whole_set, -1)[:, 0].reshape(wanted)
-    given = "one θ" if rows is None else f"a batch of {rows:,} θ"
-    raise InputError(f"{who} returned shape {array.shape} for {given}, but must return {wanted}")
+    shape: tuple[int, ...]
+    axes: Axes = ()
+    names: tuple[str, ...] | None = None
+    whole_set: int = 0
+    """The number of observed replicates. The function may return as many; the first is used."""
+    _first: Axis | None = field(default=None, init=False)
+
+    def conform(self, value: Any, who: str, rows: int | None = None) -> Floats:
+        """`value` as floats of this shape, with `rows` of them for a batched call."""
+        array = self.sets(value, who, rows)
+        return array[0, 0] if rows is None else array[:, 0]
+
+    def sets(self, value: Any, who: str, rows: int | None = None) -> Floats:
+        """`value` as (rows or one, the whole set or one, *shape).
+
+        Axes of length one may come and go. A lone NaN is a failure.
+        """
+        what, batch = f"what {who} returns", () if rows is None else (rows,)
+        if (found := labelled(value, what)) is not None:
+            value = found
+            if not (self.axes or self.names):
+                self._refuse_changing_order(found.axes[-1:], who)
+        array = as_data(value, what, self.axes, self.names)
+        wanted, given = (*batch, *self.shape), _long_axes(array.shape)
+        if given == _long_axes(wanted):
+            return array.reshape(rows or 1, 1, *self.shape)
+        if array.size == 1 and np.isnan(array).all():
+            return np.full((rows or 1, 1, *self.shape), np.nan)
+        if self.whole_set and given == _long_axes((*batch, self.whole_set, *self.shape)):
+            return array.reshape(rows or 1, self.whole_set, *self.shape)
+        asked = "one θ" if rows is None else f"a batch of {rows:,} θ"
+        raise InputError(
+            f"{who} returned shape {array.shape} for {asked}, but must return {wanted}"
+        )
+
+    def _refuse_changing_order(self, last: Axes, who: str) -> None:
+        for axis in last:
+            self._first = self._first or axis
+            if self.shape[-1:] == (axis.size,) and is_reordered(axis, self._first):
+                raise InputError(
+                    f"{who} returns its labels in changing order, and observed has none to match "
+                    "them to; give observed the same labels"
+                )
 
 
 def _long_axes(shape: tuple[int, ...]) -> list[int]:
     return [length for length in shape if length != 1]
-
-
-def as_data(value: Any, what: str) -> Floats:
-    """`value` as floats, with NaN where it is masked."""
-    try:
-        if np.iscomplexobj(value):
-            raise TypeError("give the real and imaginary parts as separate values")
-        if isinstance(value, np.ma.MaskedArray):
-            return np.ma.filled(value.astype(np.float64), np.nan)
-        return np.asarray(value, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        kind = type(value).__name__
-        raise InputError(
-            f"{what} must be an array of real numbers, not this {kind}: {error}"
-        ) from None
