@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from posterity.errors import InputError
-from posterity.labels import Axes, labelled, matched, row_order
+from posterity.labels import Axes, axes_of, labelled, matched, row_order, shares_labels
 
 Floats: TypeAlias = NDArray[np.float64]
 Seed: TypeAlias = int | np.random.Generator
@@ -76,8 +76,24 @@ def paired_parameters(
 ) -> Floats:
     """θ with its columns in the order of `names`, and its rows in the order of those of x."""
     values = as_data(theta, argument, names=names)
+    if names and shares_labels(axes_of(theta, argument)[:1], names):
+        return values
     order = row_order(x, theta, argument)
     return values if order is None else values[order]
+
+
+def some_parameters(theta: Any, names: Sequence[str], argument: str) -> Floats:
+    """One θ. If it has names it may leave parameters out, and they are NaN."""
+    axes = axes_of(theta, argument)
+    if len(axes) == 1 and (axes[0].kind is str or not axes[0].size):
+        given = dict(zip(axes[0].labels or (), as_data(theta, argument), strict=True))
+        if unknown := given.keys() - set(names):
+            raise InputError(f"{argument}: no parameter is named {min(unknown)!r}")
+        return np.array([given.get(name, np.nan) for name in names])
+    values = with_last_axis(theta, names, argument)
+    if values.size != len(names):
+        raise InputError(f"{argument} must be one θ, not an array of shape {values.shape}")
+    return values.ravel()
 
 
 def parameter_values(names: Sequence[str], theta: Floats) -> str:

@@ -87,8 +87,7 @@ def as_pairs(
     theta = paired_parameters(theta, x, wanted)
     if is_plain and names and wanted and wanted is not names and theta.shape[1:] == (len(names),):
         theta = theta[:, [list(names).index(name) for name in wanted]]
-    # Estimators that keep the labels of their data can match others to them.
-    x = posterior.as_data(x) if hasattr(posterior, "as_data") else as_data(x, "x")
+    x = as_datasets(posterior, x, "x", like=x)
     if theta.ndim not in (1, 2) or x.ndim == 0 or len(theta) != len(x) or not theta.size * x.size:
         raise InputError(
             f"pairs need one row of theta for each row of x; got shapes {theta.shape} and {x.shape}"
@@ -97,6 +96,13 @@ def as_pairs(
     if not np.isfinite(theta).all():
         raise InputError(f"theta is not finite in row {np.isfinite(theta).all(axis=1).argmin()}")
     return theta, x[:, None] if x.ndim == 1 else x
+
+
+def as_datasets(posterior: Any, x: Any, what: str, like: Any) -> Floats:
+    """x matched to the labels that the posterior was trained on, or else to those of `like`."""
+    if hasattr(posterior, "as_data"):
+        return posterior.as_data(x)
+    return as_data(x, what, axes_of(like, what)[1:])
 
 
 def as_saved(draws: Any, theta: Any, x: Any, names: Sequence[str] | None) -> Floats:
