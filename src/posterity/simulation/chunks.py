@@ -69,6 +69,8 @@ class Outcome:
     traceback: str = ""
     """Of the first exception."""
     seconds: float = 0.0
+    inputs: dict[tuple[str, str], tuple[int, int] | None] = field(default_factory=dict)
+    """What the calls used outside Python, as `inputs.watched` lists it."""
 
     @property
     def stop(self) -> int:
