@@ -275,9 +275,7 @@ QUESTIONS = {
 def opened(name):
     path, kind = SAMPLES / f"{name}.posterity", QUESTIONS[name][0]
     if kind == "options":
-        from posterity.inference.loading import _import_home
-
-        return archive.load(path, kind, find=_import_home)
+        return archive.load(path, kind)
     parts = [squashed()] if name.endswith("module") else [log_sizes, means_of_rows, Wedge()]
     return (po.load_posterior if kind == "posterior" else po.load_estimator)(path, parts=parts)
 

@@ -134,7 +134,7 @@ def test_several_parameters(dim, tensor):
 def test_a_pipeline_is_saved_as_its_settings(tmp_path):
     method = FlexCode(regressor=make_pipeline(PolynomialFeatures(6), Ridge(0.1)), terms=15)
     model = model_of(method, folded(), 3000)
-    _, again = reloaded((method, model), tmp_path)
+    again = reloaded(model, tmp_path)
     assert_has_both_modes(model.sample([0.6], 2000))
     np.testing.assert_array_equal(again.sample([0.6], 50), model.sample([0.6], 50))
 

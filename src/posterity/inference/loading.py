@@ -1,7 +1,6 @@
 """Problems, posteriors and estimators from files."""
 
 import dataclasses
-import importlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,8 @@ from posterity.results import Posterior
 from posterity.simulation import Problem
 
 _NOT_PROBLEMS = (".csv", ".xlsx", ".npy", ".npz", ".parquet", ".ipynb")
+_ANSWERS = ("posterior", "log_likelihood", "log_ratio", "predict")
+"""Every estimator, and every model that a method trains, has one of these."""
 
 
 def load(
@@ -57,7 +58,9 @@ def load_posterior(
     """
     path = Path(path, SAVED_POSTERIOR) if Path(path).is_dir() else path
     own = [] if problem is None else [problem.prior]
-    posterior: Posterior = archive.load(path, "posterior", [*own, *parts], _import_home)
+    posterior = archive.load(path, "posterior", [*own, *parts])
+    if not isinstance(posterior, Posterior):
+        raise _wrong_type(path, posterior, "posterior")
     if problem is None:
         return posterior
     if problem.prior.names != posterior.names:
@@ -73,7 +76,10 @@ def load_estimator(path: str | Path, *, parts: Iterable[Any] = ()) -> Any:
     """
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder, and an estimator is the file that train writes")
-    return archive.load(path, "estimator", parts, _import_home)
+    estimator = archive.load(path, "estimator", parts)
+    if isinstance(estimator, type) or not any(hasattr(estimator, each) for each in _ANSWERS):
+        raise _wrong_type(path, estimator, "estimator")
+    return estimator
 
 
 def own_parts(problem: Problem | None) -> list[Any]:
@@ -81,10 +87,5 @@ def own_parts(problem: Problem | None) -> list[Any]:
     return [] if problem is None else [problem.summary, problem.prior]
 
 
-def _import_home(name: str) -> None:
-    """Import the file that defines a stored class. All of them would take seconds."""
-    root, mark = Path(archive.__file__).parent, f'storable("{name}")'.encode()
-    for file in sorted(root.rglob("[a-z]*.py"), key=lambda file: mark not in file.read_bytes()):
-        importlib.import_module(".".join(file.relative_to(root.parent).with_suffix("").parts))
-        if archive.is_stored(name):
-            return
+def _wrong_type(path: str | Path, value: Any, kind: str) -> InputError:
+    return InputError(f"{path}: damaged, or not a saved {kind} (it holds a {type(value).__name__})")
