@@ -48,20 +48,20 @@ def test_someone_elses_file_is_not_overwritten(tmp_path):
 
 
 def test_a_run_that_ends_while_writing_its_results_resumes(tmp_path, monkeypatch):
-    def write_one_file(folder, posterior):
-        (folder / "draws.tsv").write_text("")
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(infer, "write_results", write_one_file)
+        patch.setattr(po.Posterior, "to_arviz", interrupt)
         po.infer(toy(), out=tmp_path, **QUICK)
+    assert (tmp_path / "draws.tsv").exists()
     assert po.infer(toy(), out=tmp_path, **QUICK).run["counts"]["reused_simulations"] == 2000
 
 
 def test_a_report_that_fails_loses_no_draws(tmp_path):
     method, options = choose_method("abc-rejection"), Options(2000, 0, workers=1)
-    with pytest.raises(ZeroDivisionError):
-        infer.run_in_folder(tmp_path, toy(), method, options, False, lambda posterior: 1 / 0)
+    with pytest.raises(OSError, match=r"report\.html: ZeroDivisionError.*saved in .*posterior.zip"):
+        infer.run_in_folder(tmp_path, toy(), method, options, False, lambda *_: 1 / 0)
     assert len(pd.read_csv(tmp_path / "draws.tsv", sep="\t")) == 4000
     assert po.load_posterior(tmp_path).method == "abc-rejection"
     assert not (tmp_path / "run.json").exists()

@@ -131,7 +131,7 @@ def test_a_changed_problem_is_refused_or_kept_apart(tmp_path, before, after):
     run(tmp_path, before, 20)
     with pytest.raises(po.InputError, match="simulations of another problem"):
         Store(tmp_path, after)
-    with Store(tmp_path, after, beside_others=True) as store:
+    with Store(tmp_path, after, overwrite=True) as store:
         runner = Runner(after, workers=1, store=store)
         runner.from_prior(20)
     assert runner.failures.reused == 0

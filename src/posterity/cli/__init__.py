@@ -1,10 +1,12 @@
 """The command line. Commands import what they need when they run, so that help is quick."""
 
-import logging
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
+from posterity.cli import streams
 from posterity.errors import InputError
+from posterity.text import printable_lines
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -17,18 +19,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     from posterity.cli.app import app
 
-    log = logging.getLogger("posterity")
-    if sys.stderr.isatty() and not log.handlers:  # Someone is waiting, and wonders for what.
-        log.addHandler(logging.StreamHandler())
-        log.setLevel(logging.INFO)
     try:
-        return app(arguments, exit_on_error=False, result_action="return_value") or 0
+        with streams.prepared():
+            command, given, _ = app.parse_args(arguments, exit_on_error=False, print_error=True)
+            wants_json = given.arguments.get("json", False)
+            with streams.json_alone(until_exit=arguments is None) if wants_json else nullcontext():
+                return command(*given.args, **given.kwargs) or 0
     except CycloptsError:
         return BAD_INPUT
     except BrokenPipeError:
         return CLOSED_PIPE
     except (InputError, OSError) as error:
-        print(f"posterity: {error}", file=sys.stderr)
+        print(printable_lines(f"posterity: {error}"), file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         print("posterity: interrupted", file=sys.stderr)

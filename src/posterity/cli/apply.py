@@ -58,7 +58,7 @@ def apply(
         terminal.print_run_file(out)
     else:
         _print_results(results)
-        print(f"Results: {out} (the estimates are in {out / 'summary.tsv'})")
+        terminal.print_line(f"Results: {out} (the estimates are in {out / 'summary.tsv'})")
     return terminal.exit_status(applying.worst(results))
 
 
@@ -73,4 +73,4 @@ def _print_results(results: list["Applied"]) -> None:
     counts = Counter(each.verdict.status for each in results)
     print(f"Datasets: {', '.join(f'{count:,} {status}' for status, count in counts.most_common())}")
     if shown[0].verdict.status != "passed":
-        print(f"{shown[0].name}: {shown[0].verdict.reasons[0]}")
+        terminal.print_line(f"{shown[0].name}: {shown[0].verdict.reasons[0]}")

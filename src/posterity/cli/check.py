@@ -6,7 +6,6 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from posterity.cli import options
-from posterity.cli.new_files import new_files
 from posterity.errors import InputError
 
 
@@ -39,14 +38,15 @@ def check(
     """
     import posterity as po
     from posterity.cli import terminal
+    from posterity.inference.output import Output
     from posterity.inference.rechecking import read_subject
-    from posterity.inference.result_files import verdict_record
+    from posterity.inference.result_files import REPORT, verdict_record
 
     if problem is None and solver != options.SOLVER:
         raise InputError("the solver's options are for a PEtab problem, and none is named")
     loaded = None if problem is None else solver.load(problem)
     subject, cases = read_subject(posterior, loaded, pairs)
-    reports = [] if out is None else new_files(out, ["report.html"], overwrite)
+    output = None if out is None else Output(out, "check", [REPORT], overwrite)
     verdict = po.check(
         subject,
         loaded,
@@ -57,13 +57,16 @@ def check(
         workers=workers,
         timeout=timeout,
     )
-    for path in reports:
+    if output is not None:
         prior = getattr(loaded or subject, "prior", None)
-        po.report.write_verdict(path, verdict, prior, title=f"Checks of {Path(posterior).name}")
+        title = f"Checks of {Path(posterior).name}"
+        output.write(
+            REPORT, lambda path: po.report.write_verdict(path, verdict, prior, title=title)
+        )
     if json:
         terminal.print_json(verdict_record(verdict))
     else:
         terminal.print_verdict(verdict)
-        for path in reports:
-            print(f"Report: {path}")
+        for path in output.written if output else ():
+            terminal.print_line(f"Report: {path}")
     return terminal.exit_status(verdict)

@@ -1,14 +1,15 @@
 """`posterity demo`."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 from posterity.cli import options
 from posterity.cli.infer import infer_into
-from posterity.cli.new_files import new_files
 
 _PROBLEM = Path(__file__).with_name("demo_problem")
 _METHODS = {"snpe": "from simulations alone", "exact": "from the likelihood"}
+_POSTER = "comparison.png"
 _TITLE = "A drug and its metabolite (synthetic data)"
 
 
@@ -25,13 +26,16 @@ def demo(
     """
     import posterity as po
     from posterity.cli import terminal
+    from posterity.inference.output import Output
     from posterity.inference.setup import Options, choose_method
     from posterity.report import plot_marginals, plot_predictive
     from posterity.report.poster import write_poster
 
-    copy, picture = new_files(out, ["problem", "comparison.png"], overwrite)
-    shutil.copytree(_PROBLEM, copy, dirs_exist_ok=True)
-    path = copy / "problem.yaml"
+    copies = {f"problem/{file.name}": file for file in sorted(_PROBLEM.iterdir())}
+    output = Output(out, "demo", [*copies, _POSTER], overwrite)
+    for name, file in copies.items():
+        output.write(name, partial(shutil.copyfile, file))
+    path = out / "problem" / "problem.yaml"
     problem = po.load(path)
     print(f"{_TITLE}: {problem.prior.dim} parameters, {problem.observed.size} measurements.")
     posteriors = {}
@@ -45,7 +49,7 @@ def demo(
         plot_marginals(posteriors, columns=4),
         plot_predictive(posteriors, problem, columns=4),
     ]
-    write_poster(picture, _TITLE, figures)
+    picture = output.write(_POSTER, lambda file: write_poster(file, _TITLE, figures))
     print(f"\nBoth posteriors, and their fit to the data: {picture}")
     print(f"Reports: {', '.join(str(out / method / 'report.html') for method in _METHODS)}")
     return max(terminal.exit_status(posterior.verdict) for posterior in posteriors.values())

@@ -51,7 +51,7 @@ def infer(
         terminal.print_run_file(out)
     else:
         terminal.print_posterior(posterior)
-        print(f"Results: {out} (open {out / 'report.html'} for the plots)")
+        terminal.print_line(f"Results: {out} (open {out / 'report.html'} for the plots)")
     return terminal.exit_status(posterior.verdict)
 
 
@@ -67,7 +67,7 @@ def infer_into(
     """Run in a folder, and add a report. `stated` are further options for its command line."""
     from posterity.inference.infer import run_in_folder
 
-    def add_report(posterior: "Posterior") -> None:
+    def add_report(posterior: "Posterior", file: Path) -> None:
         from posterity.report import write_report
 
         words = ["posterity", "infer", path]
@@ -75,6 +75,6 @@ def infer_into(
         for name, value in given.items():
             words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
         title, command = Path(path).name, shlex.join(words)
-        write_report(out / "report.html", posterior, problem, title=title, command=command)
+        write_report(file, posterior, problem, title=title, command=command)
 
     return run_in_folder(out, problem, chosen, settings, overwrite, add_report)

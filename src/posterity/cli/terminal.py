@@ -1,4 +1,4 @@
-"""Results as the terminal shows them. Users' names go in as `Text`, so they are never markup."""
+"""Results as the terminal shows them. Users' text is never markup, nor a control character."""
 
 import sys
 import textwrap
@@ -11,8 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from posterity.cli.streams import write_json
 from posterity.inference.result_files import json_text
 from posterity.results import Posterior, Verdict
+from posterity.text import printable
 
 NOT_PASSED = 3
 _COLOURS = {"passed": "green", "doubtful": "yellow", "failed": "red"}
@@ -22,22 +24,26 @@ def exit_status(verdict: Verdict) -> int:
     return 0 if verdict.status == "passed" else NOT_PASSED
 
 
+def print_line(text: str) -> None:
+    print(printable(text))
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Names on the left, and numbers to four figures."""
     table = Table(box=box.SIMPLE_HEAD)
     for index, title in enumerate(header):
-        table.add_column(Text(title), justify="right" if index else "left", overflow="fold")
+        table.add_column(_text(title), justify="right" if index else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(f"{c:.4g}" if isinstance(c, float) else str(c)) for c in row))
+        table.add_row(*(_text(f"{c:.4g}" if isinstance(c, float) else str(c)) for c in row))
     _console().print(table)
 
 
 def print_json(record: dict[str, Any]) -> None:
-    print(json_text(record), end="")
+    write_json(json_text(record))
 
 
 def print_run_file(folder: Path) -> None:
-    print((folder / "run.json").read_text(encoding="utf-8"), end="")
+    write_json((folder / "run.json").read_text(encoding="utf-8"))
 
 
 def print_verdict(verdict: Verdict) -> None:
@@ -45,14 +51,14 @@ def print_verdict(verdict: Verdict) -> None:
     console.print(Text.assemble("Verdict: ", (verdict.status, f"bold {_COLOURS[verdict.status]}")))
     notes = [(f"Note: {note}", "dim") for note in verdict.notes]
     for line, style in [*((reason, "") for reason in verdict.reasons), *notes]:
-        lines = textwrap.wrap(line, max(console.width - 4, 20), break_on_hyphens=False)
+        lines = textwrap.wrap(printable(line), max(console.width - 4, 20), break_on_hyphens=False)
         console.print(Text("  - " + "\n    ".join(lines), style))
 
 
 def print_cost(method: str, run: dict[str, Any]) -> None:
     counts, seconds = run["counts"], run["timings"]["fit"]
     spent = [f"{counts[kind]:,} {kind}" for kind in ("simulations", "likelihoods") if counts[kind]]
-    print(f"Method: {method} ({', '.join([*spent, f'{seconds:.1f} s'])})")
+    print_line(f"Method: {method} ({', '.join([*spent, f'{seconds:.1f} s'])})")
 
 
 def print_posterior(posterior: Posterior) -> None:
@@ -64,6 +70,10 @@ def print_posterior(posterior: Posterior) -> None:
         error = posterior.log_evidence_error
         print(f"Log evidence: {posterior.log_evidence:.3f}" + (f" ± {error:.3f}" if error else ""))
     print_verdict(posterior.verdict)
+
+
+def _text(text: str) -> Text:
+    return Text(printable(text))
 
 
 def _console() -> Console:

@@ -53,5 +53,5 @@ def train(
     else:
         terminal.print_cost(trained.method.name, trained.run)
         terminal.print_verdict(trained.verdict)
-        print(f"Estimator: {out}")
+        terminal.print_line(f"Estimator: {out}")
     return terminal.exit_status(trained.verdict)

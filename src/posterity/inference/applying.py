@@ -13,14 +13,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from posterity.archive import replacing
 from posterity.arrays import Floats, as_count, generator
 from posterity.errors import InputError, UnsupportedError
 from posterity.inference.loading import load_estimator, own_parts
+from posterity.inference.output import Output
 from posterity.inference.result_files import (
+    RUN_FILE,
     mark_finished,
-    mark_unfinished,
-    refuse_finished,
     table_lines,
     verdict_record,
     write_table,
@@ -33,6 +32,7 @@ from posterity.simulation.locking import locked
 from posterity.simulation.progress import Bar
 
 _JUDGED_TOGETHER = 100
+_FILES = (RUN_FILE, "draws.tsv", "summary.tsv", "verdicts.tsv")
 _VERDICT_COLUMNS = ("dataset", "status", "method", "log_evidence", "reasons")
 
 
@@ -115,10 +115,8 @@ def apply_in_folder(
         summary.extend([name, parameter, *row] for parameter, row in rows)
         return _draw_lines(name, theta)
 
-    with locked(folder):
-        if not overwrite:
-            refuse_finished(folder)
-        with replacing(folder / "draws.tsv") as scratch, scratch.open("wb") as file:
+    def write_draws(path: Path) -> None:
+        with path.open("wb") as file:
             file.write(table_lines([["dataset", *trained.names]]))
             for name, answer in _answers(trained, datasets, seed):
                 try:
@@ -127,10 +125,14 @@ def apply_in_folder(
                     file.write(finish(name, answer))
                 except InputError as error:
                     results.append(_refused(name, error, trained))
-            mark_unfinished(folder)
-        write_table(folder / "summary.tsv", ["dataset", "parameter", *STATISTICS], summary)
-        write_table(folder / "verdicts.tsv", _VERDICT_COLUMNS, (each.row for each in results))
-        mark_finished(folder, _run_record(results, trained, seed))
+
+    with locked(folder):
+        output = Output(folder, "apply", _FILES, overwrite, last=RUN_FILE)
+        output.write("draws.tsv", write_draws)
+        header, verdicts = ["dataset", "parameter", *STATISTICS], [each.row for each in results]
+        output.write("summary.tsv", lambda path: write_table(path, header, summary))
+        output.write("verdicts.tsv", lambda path: write_table(path, _VERDICT_COLUMNS, verdicts))
+        mark_finished(output, _run_record(results, trained, seed))
     return results
 
 

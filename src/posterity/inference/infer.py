@@ -1,6 +1,7 @@
 """`infer`: from a problem to a checked posterior."""
 
 import dataclasses
+import functools
 import logging
 import time
 from collections.abc import Callable
@@ -10,14 +11,8 @@ from typing import Any
 from posterity import checks
 from posterity.errors import InputError
 from posterity.inference.accounts import CUT_SHORT, accounts, failures_of, run_findings
-from posterity.inference.result_files import (
-    mark_finished,
-    mark_unfinished,
-    refuse_finished,
-    run_record,
-    write_failures,
-    write_results,
-)
+from posterity.inference.output import Output
+from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
 from posterity.inference.setup import Options, choose_method
 from posterity.inference.tolerances import fit_accurately
 from posterity.methods import Method
@@ -82,19 +77,17 @@ def run_in_folder(
     method: Method,
     options: Options,
     overwrite: bool,
-    write_more: Callable[[Posterior], None] = lambda posterior: None,
+    write_report: Callable[[Posterior, Path], None] | None = None,
 ) -> Posterior:
     """`run_method`, with its simulations and results kept in a folder that it holds meanwhile."""
-    with Store(folder, problem, beside_others=overwrite) as store:
-        if not overwrite:
-            refuse_finished(folder)
+    names = [*RESULTS, REPORT] if write_report else RESULTS
+    with Store(folder, problem, overwrite) as store:
+        output = Output(folder, "infer", names, overwrite, last=RUN_FILE)
         posterior, failures = _run(problem, method, dataclasses.replace(options, store=store))
-        store.flush()
-        mark_unfinished(folder)
-        write_failures(folder, posterior.names, failures)
-        write_results(folder, posterior)
-        write_more(posterior)
-        mark_finished(folder, run_record(posterior))
+        more = failure_table(posterior.names, failures)
+        if write_report:
+            more[REPORT] = functools.partial(write_report, posterior)
+        write_results(output, posterior, more)
     return posterior
 
 

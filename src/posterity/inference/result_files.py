@@ -5,76 +5,85 @@ import io
 import json
 import math
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import posterity
 from posterity.archive import replacing
-from posterity.errors import InputError
+from posterity.inference.output import Output
 from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation.failures import Failure
+from posterity.text import cell
 
 RUN_FORMAT = 1
-SAVED_POSTERIOR = "posterior.zip"
-_RESULTS = (
-    "run.json",
-    "draws.tsv",
-    "summary.tsv",
-    "posterior.nc",
-    SAVED_POSTERIOR,
-    "report.html",
-    "failures.tsv",
-    "verdicts.tsv",
-)
-_UNFINISHED = ".unfinished"
+RUN_FILE, SAVED_POSTERIOR, REPORT = "run.json", "posterior.zip", "report.html"
+RESULTS = (RUN_FILE, SAVED_POSTERIOR, "draws.tsv", "summary.tsv", "posterior.nc")
 _LIBRARIES = ("numpy", "scipy", "jax", "llvmlite", "petab")
-_FORMULA_STARTS = ("=", "+", "-", "@")
+
+Writers: TypeAlias = dict[str, Callable[[Path], Any]]
 
 
-def refuse_finished(folder: Path) -> None:
-    """Result files are safe unless a run was interrupted while it wrote them."""
-    found = [name for name in _RESULTS if (folder / name).exists()]
-    if found and (found[0] == "run.json" or not (folder / _UNFINISHED).exists()):
-        raise InputError(
-            f"{folder} holds finished results ({found[0]}). Choose another folder, or pass "
-            "--overwrite (overwrite=True), which keeps any simulations for reuse"
-        )
-
-
-def mark_unfinished(folder: Path) -> None:
-    """Clear the way for new results, so that old and new ones are never found together."""
-    (folder / _UNFINISHED).touch()
-    for name in _RESULTS:
-        (folder / name).unlink(missing_ok=True)
-
-
-def mark_finished(folder: Path, record: dict[str, Any]) -> None:
-    """Write run.json."""
-    with replacing(folder / "run.json") as path:
-        path.write_text(json_text({"format": RUN_FORMAT, **record}), encoding="utf-8")
-    (folder / _UNFINISHED).unlink()
-
-
-def write_failures(folder: Path, names: Sequence[str], failures: Sequence[Failure]) -> None:
-    """failures.tsv, if there were any."""
-    if failures:
-        rows = ([*failure.theta.tolist(), failure.reason] for failure in failures)
-        write_table(folder / "failures.tsv", [*names, "reason"], rows)
-
-
-def write_results(folder: Path, posterior: Posterior) -> None:
-    """draws.tsv, summary.tsv and posterior.nc, all from the same draws, and the posterior."""
+def write_results(output: Output, posterior: Posterior, more: Writers) -> None:
+    """The posterior first; then draws.tsv, summary.tsv and posterior.nc, from the same draws."""
     seed = posterior.run["seed"]
-    write_table(folder / "draws.tsv", posterior.names, posterior.sample(DRAWS, seed).tolist())
-    summary = posterior.summary(seed=seed)
-    write_table(folder / "summary.tsv", ["parameter", *summary.columns], summary.itertuples())
-    with replacing(folder / "posterior.nc") as path:
-        posterior.to_arviz(seed=seed).to_netcdf(path, engine="h5netcdf")
-    posterior.save(folder / SAVED_POSTERIOR)
+
+    def draws(path: Path) -> None:
+        write_table(path, posterior.names, posterior.sample(DRAWS, seed).tolist())
+
+    def summary(path: Path) -> None:
+        table = posterior.summary(seed=seed)
+        write_table(path, ["parameter", *table.columns], table.itertuples())
+
+    def netcdf(path: Path) -> None:
+        # HDF5 crashes the process if the disk fills, so it only ever writes to memory.
+        posterior.to_arviz(seed=seed).to_netcdf(buffer := io.BytesIO(), engine="h5netcdf")
+        path.write_bytes(buffer.getvalue())
+
+    saved = output.write(SAVED_POSTERIOR, posterior.save)
+    lesser = {"draws.tsv": draws, "summary.tsv": summary, "posterior.nc": netcdf, **more}
+    with after_saving("posterior", saved):
+        _write_each(output, lesser)
+        mark_finished(output, run_record(posterior))
+
+
+def _write_each(output: Output, writers: Writers) -> None:
+    """A file that fails does not hold up the others."""
+    errors = []
+    for name, writer in writers.items():
+        try:
+            output.write(name, writer)
+        except OSError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+@contextmanager
+def after_saving(kind: str, path: Path) -> Iterator[None]:
+    """Should a lesser file fail, say that the result itself is safe."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"{error}. The {kind} is saved in {path}") from error
+
+
+def mark_finished(output: Output, record: dict[str, Any]) -> None:
+    """Write run.json."""
+    text = json_text({"format": RUN_FORMAT, **record})
+    output.write(RUN_FILE, lambda path: path.write_text(text, encoding="utf-8"))
+
+
+def failure_table(names: Sequence[str], failures: Sequence[Failure]) -> Writers:
+    """failures.tsv, if there were any."""
+    rows = [[*failure.theta.tolist(), failure.reason] for failure in failures]
+    writer = partial(write_table, header=[*names, "reason"], rows=rows)
+    return {"failures.tsv": writer} if rows else {}
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -83,14 +92,10 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]
 
 
 def table_lines(rows: Iterable[Sequence[Any]]) -> bytes:
-    """Tab-separated lines in which no text can pass for a spreadsheet formula."""
-
-    def as_text(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
-
+    """Tab-separated lines, in which text stays text."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    writer.writerows(map(as_text, row) for row in rows)
+    writer.writerows([cell(c) if isinstance(c, str) else c for c in row] for row in rows)
     return text.getvalue().encode()
 
 

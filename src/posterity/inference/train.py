@@ -9,11 +9,14 @@ from typing import Any
 from posterity import checks
 from posterity.errors import InputError
 from posterity.inference.accounts import CUT_SHORT, accounts, failures_of, run_findings
-from posterity.inference.result_files import write_failures
+from posterity.inference.output import Output
+from posterity.inference.result_files import after_saving, failure_table
 from posterity.inference.setup import Options, choose_method
 from posterity.inference.trained import Design, Trained
+from posterity.inference.unlisted import is_trained_file
 from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
 from posterity.simulation import Problem, Store
+from posterity.simulation.failures import Failure
 from posterity.simulation.runner import checked_problem
 
 _OF_THE_MODEL = ("emulator", "ratio", "joint-calibration")
@@ -57,19 +60,36 @@ def train(
     if out is None:
         if overwrite:
             raise InputError("overwrite is for a saved estimator, and out names no file")
-        return _train(problem, chosen, options, missing)
+        return _train(problem, chosen, options, missing)[0]
     path = Path(out)
+    _refuse_to_replace(path, overwrite)
+    with Store(f"{path}.run", problem, overwrite) as store:
+        output = Output(store.root, "train", [], overwrite=True)
+        options = dataclasses.replace(options, store=store)
+        trained, failures = _train(problem, chosen, options, missing)
+        try:
+            trained.save(path)
+        except OSError as error:
+            raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+        with after_saving("estimator", path):
+            output.clear()
+            for name, writer in failure_table(problem.prior.names, failures).items():
+                output.write(name, writer)
+    return trained
+
+
+def _refuse_to_replace(path: Path, overwrite: bool) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder, but out must name the estimator's file")
+    if path.exists() and not is_trained_file(path):
+        raise InputError(
+            f"{path} exists and was not written by train, so not even --overwrite replaces it. "
+            "Move it, or choose another file"
+        )
     if path.exists() and not overwrite:
         raise InputError(
-            f"{path} exists. Choose another file, or pass --overwrite (overwrite=True), which "
-            "still reuses the simulations"
+            f"{path} exists. Choose another file, or pass --overwrite (overwrite=True)"
         )
-    with Store(f"{path}.run", problem, beside_others=overwrite) as store:
-        trained = _train(problem, chosen, dataclasses.replace(options, store=store), missing)
-        trained.save(path)
-    return trained
 
 
 def _amortised(method: Method) -> Amortised:
@@ -81,7 +101,9 @@ def _amortised(method: Method) -> Amortised:
     return method
 
 
-def _train(problem: Problem, method: Amortised, options: Options, missing: bool) -> Trained:
+def _train(
+    problem: Problem, method: Amortised, options: Options, missing: bool
+) -> tuple[Trained, list[Failure]]:
     started, seed = time.perf_counter(), options.seed
     context = dataclasses.replace(options.context(problem, method), missing=missing)
     log.info("Training %s, with a budget of %s.", method.name, f"{context.runner.limit:,}")
@@ -96,15 +118,13 @@ def _train(problem: Problem, method: Amortised, options: Options, missing: bool)
         validation = options.supplied.validation(example.conditional, problem, seed, gaps=missing)
     else:
         validation = checks.validate(example.conditional, runner, seed, gaps=missing)
-    if options.store is not None:
-        write_failures(options.store.root, problem.prior.names, failures_of(context.runner, runner))
     run = {
         "seed": seed,
         **accounts([context.runner], runner),
         "timings": {"fit": fitted - started, "checks": time.perf_counter() - fitted},
         "cut_short": CUT_SHORT in findings,
     }
-    return Trained(
+    trained = Trained(
         method,
         model,
         problem.prior,
@@ -115,3 +135,4 @@ def _train(problem: Problem, method: Amortised, options: Options, missing: bool)
         run,
         problem,
     )
+    return trained, failures_of(context.runner, runner)

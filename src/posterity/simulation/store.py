@@ -34,11 +34,11 @@ log = logging.getLogger("posterity")
 class Store:
     """The simulations of one problem in a folder, which it locks until it is closed.
 
-    A folder with another problem's simulations is refused, unless `beside_others`: then both sets
+    A folder with another problem's simulations is refused, unless `overwrite`: then both sets
     stay, apart from each other.
     """
 
-    def __init__(self, folder: str | Path, problem: Problem, beside_others: bool = False) -> None:
+    def __init__(self, folder: str | Path, problem: Problem, overwrite: bool = False) -> None:
         self.problem = problem
         self.root = Path(folder)
         self.is_trusted = problem.compiled or problem.version is not None
@@ -51,7 +51,7 @@ class Store:
         self.folder = self.root / "simulations" / parquet.short_hash(problem.fingerprint())
         with ExitStack() as stack:
             stack.enter_context(locked(self.root))
-            if not beside_others:
+            if not overwrite:
                 self._refuse_other_problems()
             self._lock = stack.pop_all()
 
