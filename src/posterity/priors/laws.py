@@ -34,6 +34,14 @@ class Law(Protocol):
     def from_log_sf(self, log_p: Floats) -> Floats: ...
 
 
+def log_between(law: Law, a: Floats, b: Floats) -> Floats:
+    """ln P(a < y < b), from whichever tail is smaller, so that it is no difference near 1."""
+    above_a, below_b = law.log_sf(a), law.log_cdf(b)
+    upper = above_a + log1mexp(np.minimum(law.log_sf(b) - above_a, 0))
+    lower = below_b + log1mexp(np.minimum(law.log_cdf(a) - below_b, 0))
+    return np.where(a >= b, -np.inf, np.where(above_a < LOG_HALF, upper, lower))
+
+
 @dataclass(frozen=True)
 class _Symmetric:
     """A location-scale law whose upper tail mirrors its lower one."""

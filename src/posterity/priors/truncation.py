@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats
-from posterity.priors.laws import LOG_HALF, Law, NormalLaw, UniformLaw, log1mexp
+from posterity.priors.laws import Law, NormalLaw, UniformLaw, log_between
 
 _EDGE = 8.3
 """Where a value exactly on a bound lands: the normal quantile of float64's resolution."""
@@ -21,13 +21,7 @@ class Truncated:
             ends = np.array([self.low, self.high])
             self._log_below = law.log_cdf(ends)[0]
             self._log_above = law.log_sf(ends)[1]
-            self.log_mass = float(self._log_between(ends[:1], ends[1:])[0])
-
-    def _log_between(self, a: Floats, b: Floats) -> Floats:
-        above_a, below_b = self.law.log_sf(a), self.law.log_cdf(b)
-        upper = above_a + log1mexp(np.minimum(self.law.log_sf(b) - above_a, 0))
-        lower = below_b + log1mexp(np.minimum(self.law.log_cdf(a) - below_b, 0))
-        return np.where(a >= b, -np.inf, np.where(above_a < LOG_HALF, upper, lower))
+            self.log_mass = float(log_between(law, ends[:1], ends[1:])[0])
 
     @np.errstate(all="ignore")
     def log_pdf(self, y: Floats) -> Floats:
@@ -44,8 +38,8 @@ class Truncated:
             below, above = y - self.low, self.high - y
             tail = special.ndtri(np.minimum(below, above) / (self.high - self.low))
         else:
-            below = self._log_between(np.array([self.low]), y)
-            above = self._log_between(y, np.array([self.high]))
+            below = log_between(self.law, np.array([self.low]), y)
+            above = log_between(self.law, y, np.array([self.high]))
             tail = special.ndtri_exp(np.minimum(below, above) - self.log_mass)
         return np.where(below < above, tail, -tail)
 
