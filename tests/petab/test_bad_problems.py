@@ -29,8 +29,9 @@ V1_FAULTS = {
     "line 2, column lowerBound: the lower bound of 'k', 5, is not below": {
         "parameters": f"{PARAMETERS}\nk|lin|5|1|2|1"
     },
-    "infinite on its scale": {"parameters": f"{PARAMETERS}\nk|log10|0|1|0.5|1"},
-    "no parameter is estimated": {"parameters": f"{PARAMETERS}\nk|lin|0|1|0.5|0"},
+    "lets 'k' stand for 'rate', but the model has 'k' itself": {
+        "mappings": "petabEntityId|modelEntityId\nk|rate"
+    },
     "line 3, column nominalValue: the cell is empty": {
         "parameters": f"{PARAMETERS}\n{K}\ns|lin|0|1||0"
     },
@@ -89,8 +90,8 @@ V1_FAULTS = {
 }
 
 V2_FAULTS = {
-    "give it a prior or finite bounds": {
-        "parameters": "parameterId|lowerBound|upperBound|estimate\nk|0|inf|true"
+    "column parameterScale: PEtab 2 has no scales": {
+        "parameters": f"{PARAMETERS}\nk|log10|0.1|10|1|true"
     },
     "column observableTransformation: .*other version": {
         "observables": f"{OBSERVABLES}|observableTransformation\ny|x|1|log10"

@@ -19,7 +19,7 @@ MODELS = [NoiseModel(*key) for key in REFERENCES] * 2
 
 def test_the_density_is_that_of_the_linear_measurement():
     measured = np.linspace(0.5, 4, len(MODELS))
-    terms = [REFERENCES[model].logpdf(m) for model, m in zip(MODELS, measured, strict=True)]
+    terms = [REFERENCES[model[:2]].logpdf(m) for model, m in zip(MODELS, measured, strict=True)]
     y, sigma = np.full((1, len(MODELS)), Y), np.full((1, len(MODELS)), SIGMA)
     noise = Noise(MODELS)
     assert noise.log_density(measured, y, sigma) == pytest.approx([sum(terms)])
@@ -31,7 +31,7 @@ def test_draws_are_quantiles_of_the_same_distributions():
     normal = np.tile(np.linspace(-5, 5, 21)[:, None], len(MODELS))
     drawn = Noise(MODELS).draw(np.full(normal.shape, Y), np.full(normal.shape, SIGMA), normal)
     for model, column in zip(MODELS, drawn.T, strict=True):
-        assert column == pytest.approx(REFERENCES[model].ppf(stats.norm.cdf(normal[:, 0])))
+        assert column == pytest.approx(REFERENCES[model[:2]].ppf(stats.norm.cdf(normal[:, 0])))
 
 
 @pytest.mark.parametrize("key", REFERENCES)

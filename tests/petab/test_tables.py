@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from posterity.errors import InputError
 from posterity.petab import tables
 from posterity.petab.tables import Columns, read_table, write_table
+from posterity.text import cell
 
 COLUMNS = Columns(("id", "value"), ("noteText",), ("oldColumn",))
 CLEAN = "id\tvalue\tnoteText\na\t1.5\tcafé\nb\t-2\t\n"
@@ -95,7 +96,7 @@ def test_na_is_empty_unless_something_has_that_name(tmp_path):
     assert (row.optional("id"), row.optional("id", {"NA"})) == ("", "NA")
 
 
-texts = st.text(st.characters(codec="utf-8", exclude_characters="\0\t"), min_size=1)
+texts = st.text(st.characters(codec="utf-8"), min_size=1)
 
 
 @given(st.lists(st.tuples(texts.filter(lambda t: t == t.strip()), st.floats(allow_nan=False))))
@@ -104,7 +105,9 @@ def test_what_is_written_is_read_back(pairs):
         path = Path(folder) / "table.tsv"
         write_table(path, ["id", "value"], [{"id": text, "value": x} for text, x in pairs])
         rows = read_table([path], COLUMNS).rows
-    assert [(row.text("id"), row.number("value")) for row in rows] == pairs
+    for row, (text, x) in zip(rows, pairs, strict=True):
+        assert row.number("value") == x
+        assert row.text("id") in (cell(text), " ".join(text.split()))
 
 
 @given(st.lists(st.sampled_from([*'\t\t\n\r"a1 ,;\0', "\ufeff"]), max_size=30))

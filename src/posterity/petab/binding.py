@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from posterity.errors import InputError
 from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.expressions import NAN, Formula
 from posterity.kinetics.model import Model
@@ -40,7 +41,7 @@ def _refuse_unused(parameters: Parameters, binders: Sequence["_Binder"]) -> None
 
 class _Binder:
     def __init__(self, parameters: Parameters, part: Part, model: Model) -> None:
-        self.parameters, self.part = parameters, part
+        self.parameters, self.part, self.version = parameters, part, part.protocols.version
         self.table = {self._resolved(name): row for name, row in parameters.rows.items()}
         self.kinds = model.kinds
         self.overrides: dict[str, Parsed] = {}
@@ -60,6 +61,7 @@ class _Binder:
         self.known = {*self.table, *self.kinds, *self.carried}
 
     def design(self) -> Design:
+        self._check_aliases()
         self._check_parameter_table()
         experiments: dict[tuple[str, str], int] = {}
         outputs: dict[str, int] = {}
@@ -97,13 +99,23 @@ class _Binder:
     def _is_constant_parameter(self, name: str) -> bool:
         return self.kinds.get(name, "parameter") == "parameter" and name not in self.model.rates
 
+    def _check_aliases(self) -> None:
+        """Else the tables would set and read something beside the model, under the model's name."""
+        for alias, name in self.part.aliases.items():
+            if alias in self.kinds and name not in self.kinds:
+                raise InputError(
+                    f"{self.part.model_path}: the mapping table lets '{alias}' stand for "
+                    f"{quoted(name)}, but the model has '{alias}' itself and no {quoted(name)}"
+                )
+
     def _check_parameter_table(self) -> None:
         for name, row in self.parameters.rows.items():
             target = self._resolved(name)
             if self.table[target] is not row:
                 raise row.error("parameterId", f"the table sets {quoted(target)} under two names")
-            if not self._is_constant_parameter(target):
-                kind = self.kinds[target]
+            kind = self.kinds.get(target, "parameter")
+            # In version 1 the table may give the first value of a parameter with a rate rule.
+            if kind != "parameter" or (target in self.model.rates and self.version == 2):
                 what = f"a {kind}" if kind in ("species", "compartment") else "set by a rule"
                 raise row.error("parameterId", f"in the model '{name}' is {what}, not a constant")
 
@@ -139,11 +151,12 @@ class _Binder:
 
     def _parsed_overrides(self, item: Measurement) -> list[tuple[str, float | Parsed]]:
         parsed: list[tuple[str, float | Parsed]] = []
+        aliases, names = self.part.aliases, self.part.names
         given = item.setting.value_overrides, item.setting.noise_overrides
         for column, overrides in zip(OVERRIDES, given, strict=True):
             for text in overrides:
                 if isinstance(text, str) and text not in self.overrides:
-                    self.overrides[text] = item.row.formula(column, self.part.aliases, text)
+                    self.overrides[text] = item.row.value(column, aliases, names, text)
                 parsed.append((column, self.overrides[text] if isinstance(text, str) else text))
         return parsed
 
@@ -220,7 +233,7 @@ class _Binder:
                 raise row.error(change.value_column, message)
 
     def _may_refer_to_model(self, name: str, is_first: bool) -> bool:
-        if self.part.protocols.version == 2:
+        if self.version == 2:
             return not is_first
         conditions = self.part.protocols.conditions.values()
         return self._is_constant_parameter(name) and name not in next(iter(conditions))

@@ -11,7 +11,7 @@ from posterity.petab.manifest import FileSet
 from posterity.petab.measurements import Measurement
 from posterity.petab.tables import MAX_CELLS, Columns, Row, quoted, read_table
 
-_V1_CONDITIONS = Columns(("conditionId",), ("conditionName",), ("targetId", "targetValue"))
+_V1_CONDITIONS = Columns(("conditionId",), (), ("targetId", "targetValue"), ("conditionName",))
 _V2_CONDITIONS = Columns(("conditionId", "targetId", "targetValue"))
 _EXPERIMENTS = Columns(("experimentId", "time", "conditionId"))
 
@@ -46,9 +46,9 @@ class Protocols:
     def stages(self, measurement: Measurement) -> Sequence[Stage]:
         """The experiment in which a measurement is taken."""
         row, setting = measurement.row, measurement.setting
+        if not (setting.experiment or setting.preequilibration):
+            return [Stage(0.0, {})]
         if self.version == 2:
-            if not setting.experiment:
-                return [Stage(0.0, {})]
             return row.look_up("experimentId", "experiment", self.experiments)
         stages = [Stage(0.0, row.look_up("simulationConditionId", "condition", self.conditions))]
         if setting.preequilibration:
@@ -61,17 +61,17 @@ def read_protocols(
     files: FileSet,
     version: int,
     aliases: Mapping[str, str],
-    parameters: Container[str],
+    names: Container[str],
     measurements: Sequence[Row],
 ) -> Protocols:
-    """Read the condition and experiment tables."""
+    """Read the condition and experiment tables. `names` are those that a value may use."""
     if version == 1:
-        return Protocols(1, _v1_conditions(files, aliases, parameters), {})
+        return Protocols(1, _v1_conditions(files, aliases, names), {})
     condition_rows = read_table(files.conditions, _V2_CONDITIONS).rows
     experiment_rows = read_table(files.experiments, _EXPERIMENTS).rows
     _refuse_strays(condition_rows, "conditionId", experiment_rows)
     _refuse_strays(experiment_rows, "experimentId", measurements)
-    conditions = _v2_conditions(condition_rows, aliases)
+    conditions = _v2_conditions(condition_rows, aliases, names)
     return Protocols(2, conditions, _v2_experiments(experiment_rows, conditions))
 
 
@@ -87,7 +87,7 @@ def _refuse_strays(rows: Sequence[Row], column: str, users: Sequence[Row]) -> No
 
 
 def _v1_conditions(
-    files: FileSet, aliases: Mapping[str, str], parameters: Container[str]
+    files: FileSet, aliases: Mapping[str, str], names: Container[str]
 ) -> dict[str, Condition]:
     table = read_table(files.conditions, _V1_CONDITIONS)
     targets = [name for name in table.columns if name not in ("conditionId", "conditionName")]
@@ -96,17 +96,22 @@ def _v1_conditions(
     values: dict[str, Parsed | None] = {"": None}
 
     def change(row: Row, target: str) -> Change:
-        if (text := row.optional(target, parameters)) not in values:
-            values[text] = row.formula(target, aliases)
+        if (text := row.optional(target, names)) not in values:
+            if text.lower() == "nan":
+                message = f"'{text}' is both PEtab's empty cell and a name in the model; rename it"
+                raise row.error(target, message)
+            values[text] = row.value(target, aliases, names)
         return Change(values[text], row, target, target)
 
     return {
         name: {aliases.get(target, target): change(row, target) for target in targets}
-        for name, row in table.by_identifier("conditionId").items()
+        for name, row in table.by_identifier("conditionId", reserved=()).items()
     }
 
 
-def _v2_conditions(rows: Sequence[Row], aliases: Mapping[str, str]) -> dict[str, Condition]:
+def _v2_conditions(
+    rows: Sequence[Row], aliases: Mapping[str, str], names: Container[str]
+) -> dict[str, Condition]:
     conditions: dict[str, Condition] = {}
     for row in rows:
         changes = conditions.setdefault(row.identifier("conditionId"), {})
@@ -114,7 +119,7 @@ def _v2_conditions(rows: Sequence[Row], aliases: Mapping[str, str]) -> dict[str,
         if target in changes:
             raise row.error("targetId", f"the condition changes {quoted(target)} twice")
         changes[target] = Change(
-            row.formula("targetValue", aliases), row, "targetId", "targetValue"
+            row.value("targetValue", aliases, names), row, "targetId", "targetValue"
         )
     return conditions
 

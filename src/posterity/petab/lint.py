@@ -1,26 +1,24 @@
 """The `petab` library's own checks, run on the cleaned tables when a problem is first compiled.
 
 They come second, because the readers' messages name a line. Formulas are left out: the library's
-parser recurses, and refuses a comparison used as a number, which the format allows.
+parser recurses, and refuses a comparison used as a number, which the format allows. So is the
+parameter table, where it refuses valid priors, such as one that starts at 0 on a log scale.
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import jsonschema
 import pandas as pd
-import yaml
 from petab.v1 import lint as v1
 from petab.v1.yaml import validate_yaml_syntax
 
 from posterity.errors import InputError
-from posterity.petab.parameters import INITIAL_PRIOR, OBJECTIVE_PRIOR, Parameters
+from posterity.petab.manifest import Manifest
 from posterity.petab.study import Part, Study
-from posterity.priors import Marginal
-from posterity.priors.families import PETAB_FAMILIES
 
 
 def lint(study: Study) -> None:
@@ -28,9 +26,17 @@ def lint(study: Study) -> None:
     manifest = study.manifest
     check: Callable[[Study], None] = _lint_v1 if manifest.version == 1 else _lint_v2
     with _blaming(manifest.path):
-        if manifest.text:
-            validate_yaml_syntax(yaml.safe_load(manifest.text))
+        if manifest.content:
+            validate_yaml_syntax(_for_schema(manifest))
         check(study)
+
+
+def _for_schema(manifest: Manifest) -> dict[str, Any]:
+    """Extensions have been checked already, and the schema would demand a condition table."""
+    content = {key: value for key, value in manifest.content.items() if key != "extensions"}
+    if manifest.version == 1:
+        content["problems"] = [{"condition_files": [], **each} for each in content["problems"]]
+    return content
 
 
 @contextmanager
@@ -41,14 +47,15 @@ def _blaming(path: Path) -> Iterator[None]:
             yield
     except jsonschema.ValidationError as error:
         raise InputError(f"{path}: at {error.json_path}: {error.message[:200]}") from None
-    except (AssertionError, ValueError, yaml.YAMLError) as error:
+    except (AssertionError, ValueError) as error:
         message = " ".join(str(error).split())[:400]
         raise InputError(f"{path}: the petab library's lint reports: {message}") from None
 
 
 def _lint_v1(study: Study) -> None:
-    v1.check_parameter_df(_parameter_frame(study.parameters, 1))
     for part in study.parts:
+        if not part.protocols.conditions:
+            continue  # The library knows no measurement without a condition.
         conditions = pd.DataFrame(index=pd.Index(part.protocols.conditions, name="conditionId"))
         observables = pd.DataFrame(index=pd.Index(part.observables, name="observableId"))
         measurements = _measurement_frame(part).rename(
@@ -63,7 +70,6 @@ def _lint_v1(study: Study) -> None:
 def _lint_v2(study: Study) -> None:
     from petab import v2
 
-    v2.ParameterTable.from_df(_parameter_frame(study.parameters, 2))
     for part in study.parts:
         v2.MeasurementTable.from_df(_measurement_frame(part))
 
@@ -78,29 +84,3 @@ def _measurement_frame(part: Part) -> pd.DataFrame:
         for s in [item.setting]
     ]
     return pd.DataFrame(rows, columns=columns)
-
-
-def _parameter_frame(parameters: Parameters, version: int) -> pd.DataFrame:
-    blank = {"parameterScale": "lin", "lowerBound": float("nan"), "upperBound": float("nan")}
-    rows: dict[str, dict[str, Any]] = {
-        name: {**blank, "nominalValue": value, "estimate": False}
-        for name, value in parameters.fixed.items()
-    }
-    starts = parameters.initial_prior.marginals if parameters.initial_prior else {}
-    for (name, prior), nominal in zip(
-        parameters.prior.marginals.items(), parameters.nominal, strict=True
-    ):
-        rows[name] = {
-            **dict(zip(blank, (prior.parameter_scale, *prior.bounds), strict=True)),
-            "nominalValue": nominal,
-            "estimate": True,
-            **_prior_cells(prior, OBJECTIVE_PRIOR[version], version),
-        }
-        if version == 1 and parameters.rows[name].optional(INITIAL_PRIOR[0]):
-            rows[name].update(_prior_cells(starts[name], INITIAL_PRIOR, version))
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("parameterId")
-
-
-def _prior_cells(prior: Marginal, columns: Iterable[str], version: int) -> Mapping[str, str]:
-    kind = next(k for k, family in PETAB_FAMILIES[version].items() if type(prior) is family)
-    return dict(zip(columns, (kind, ";".join(map(repr, prior.arguments.values()))), strict=True))

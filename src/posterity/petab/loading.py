@@ -58,6 +58,11 @@ def unbundle(bundle: Mapping[str, Any]) -> PetabProblem:
     options = SolverOptions._make(map(bundle.get, SolverOptions._fields))
     with tempfile.TemporaryDirectory() as folder:
         problem = _problem(restore(bundle["snapshot"], Path(folder)), options)
+    if problem.censoring is not None and "censoring" not in bundle:
+        raise InputError(
+            "this file was made by a version of Posterity that took its problem's censored "
+            "measurements for exact ones; train again"
+        )
     return problem.observing(bundle["observed"])
 
 

@@ -16,7 +16,8 @@ MAX_YAML_ALIASES = 12
 
 _TABLE_KEYS = ("measurement_files", "observable_files", "condition_files", "mapping_files")
 _V1_KEYS = ("format_version", "parameter_file", "problems", "extensions")
-_V1_PROBLEM_KEYS = (*_TABLE_KEYS, "sbml_files", "visualization_files")
+_V1_PROBLEM_KEYS = (*_TABLE_KEYS, "sbml_files")
+_UNREAD_KEYS = ("visualization_files", "simulation_files")
 _V2_KEYS = (
     *_TABLE_KEYS,
     *("format_version", "id", "parameter_files", "model_files", "experiment_files", "extensions"),
@@ -39,11 +40,11 @@ class FileSet:
 class Manifest:
     """Version 2 has one set of files. Version 1 may have several, which share the parameters.
 
-    `text` is the YAML, or empty for a problem that was stored without it.
+    `content` is the YAML's, with text for each value; empty for a problem that was stored.
     """
 
     path: Path
-    text: str
+    content: Mapping[str, Any]
     version: int
     parameters: Sequence[Path]
     file_sets: Sequence[FileSet]
@@ -51,19 +52,19 @@ class Manifest:
 
 def read_manifest(path: Path) -> Manifest:
     """Read a PEtab YAML file. The files that it names must be local."""
-    text = read_text(path)
-    top = _Section(path, "the file", _parsed(path, text))
+    top = _Section(path, "the file", _parsed(path, read_text(path)))
     version = top.text("format_version").split(".")[0]
     _refuse_extensions(top)
     if version == "1":
         top.allow(_V1_KEYS)
-        file_sets = [_v1_files(problem) for problem in top.sections("problems")]
-        return Manifest(path, text, 1, top.paths("parameter_file"), file_sets)
+        problems = top.sections("problems")
+        content = {**top.content, "problems": [problem.content for problem in problems]}
+        file_sets = list(map(_v1_files, problems))
+        return Manifest(path, content, 1, top.paths("parameter_file"), file_sets)
     if version == "2":
         top.allow(_V2_KEYS)
-        return Manifest(
-            path, text, 2, top.paths("parameter_files"), [_tables(top, _v2_models(top))]
-        )
+        parameters = top.paths("parameter_files")
+        return Manifest(path, top.content, 2, parameters, [_tables(top, _v2_models(top))])
     raise UnsupportedError(f"{path}: format_version {quoted(version)} is neither 1 nor 2")
 
 
@@ -111,8 +112,8 @@ class _Section:
 
     def allow(self, keys: Sequence[str]) -> None:
         """Refuse a key that looks like it lists files: they would go unread."""
-        for key in self.content:
-            if key not in keys and ("file" in key.lower() or suggestion(key, keys)):
+        for key in sorted(self.content.keys() - {*keys, *_UNREAD_KEYS}):
+            if re.search(r"(?<![a-z])files?$|(?<![A-Z])Files?$", key) or suggestion(key, keys, 0.8):
                 raise self.error(f"unknown key {quoted(key)}{suggestion(key, keys)}")
 
     def get(self, key: str) -> Any:
@@ -145,8 +146,9 @@ class _Section:
         return paths
 
     def _local_path(self, key: str, name: object) -> Path:
-        if not isinstance(name, str) or "\0" in name:
+        if not isinstance(name, str) or "\0" in name or "%00" in name:
             raise self.error(f"'{key}' must list file names")
+        name = _from_file_url(name) if name.lower().startswith("file:") else name
         # Two leading slashes name a network share on Windows.
         if re.match(r"[A-Za-z][A-Za-z0-9+.-]+://|[/\\]{2}", name):
             raise UnsupportedError(
@@ -157,6 +159,14 @@ class _Section:
 
 
 _NOTHING: tuple[object, ...] = ("", "null", "~", [], {})
+
+
+def _from_file_url(url: str) -> str:
+    """The path in a `file:` URL. One that names another host stays as it is."""
+    from urllib.request import url2pathname
+
+    host, path = re.findall(r"(?is)file:(?://([^/]*))?(.*)", url)[0]
+    return url2pathname(path) if host.lower() in ("", "localhost") else url
 
 
 def _refuse_extensions(top: _Section) -> None:

@@ -1,14 +1,14 @@
 """The observable table: what is measured, and with which noise."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from posterity.kinetics.expressions import Expr, substitute, symbol
 from posterity.petab.formulas import Parsed
 from posterity.petab.noise import DISTRIBUTIONS, TRANSFORMATIONS, NoiseModel
-from posterity.petab.tables import Columns, Row, read_table
+from posterity.petab.tables import Columns, Row, is_empty_word, read_table
 
 _REQUIRED = ("observableId", "observableFormula", "noiseFormula")
 _PLACEHOLDERS = ("observablePlaceholders", "noisePlaceholders")
@@ -36,14 +36,16 @@ class Observable:
 
 
 def read_observables(
-    paths: Iterable[Path], version: int, aliases: Mapping[str, str]
+    paths: Iterable[Path], version: int, aliases: Mapping[str, str], names: Container[str]
 ) -> dict[str, Observable]:
     """The observables by their identifiers."""
     rows = read_table(paths, _COLUMNS[version]).by_identifier("observableId")
-    return {name: _observable(name, row, version, aliases) for name, row in rows.items()}
+    return {name: _observable(name, row, version, aliases, names) for name, row in rows.items()}
 
 
-def _observable(name: str, row: Row, version: int, aliases: Mapping[str, str]) -> Observable:
+def _observable(
+    name: str, row: Row, version: int, aliases: Mapping[str, str], names: Container[str]
+) -> Observable:
     value = row.formula("observableFormula", aliases)
     noise = row.formula("noiseFormula", aliases)
     if version == 1:
@@ -54,7 +56,7 @@ def _observable(name: str, row: Row, version: int, aliases: Mapping[str, str]) -
             row.choice("observableTransformation", TRANSFORMATIONS, "lin"),
         )
     else:
-        in_value, in_noise = _declared_placeholders(row)
+        in_value, in_noise = _declared_placeholders(row, value, noise, names)
         model = _V2_NOISE[row.choice("noiseDistribution", _V2_NOISE, "normal")]
     (noise_expr,) = substitute([noise.expr], {symbol(name): value.expr})
     if noise_expr.op == "number" and not 0 <= noise_expr.value < float("inf"):
@@ -85,8 +87,14 @@ def _numbered_placeholders(row: Row, kind: str, formula: Parsed) -> tuple[str, .
     return names
 
 
-def _declared_placeholders(row: Row) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    in_value, in_noise = (tuple(row.items(column)) for column in _PLACEHOLDERS)
+def _declared_placeholders(
+    row: Row, value: Parsed, noise: Parsed, names: Container[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    # `NA` declares a placeholder if the formula has a name `NA` that stands for nothing else.
+    free = {name for name in value.names if is_empty_word(name) and name not in names}
+    in_value = tuple(row.items(_PLACEHOLDERS[0], free))
+    free = {name for name in noise.names if is_empty_word(name) and name not in names}
+    in_noise = tuple(row.items(_PLACEHOLDERS[1], free - {*in_value, row.text("observableId")}))
     if len({*in_value, *in_noise}) < len(in_value) + len(in_noise):
         raise row.error(" or ".join(_PLACEHOLDERS), "a placeholder is declared twice")
     return in_value, in_noise

@@ -2,10 +2,11 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import NoReturn, cast
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.petab.manifest import Manifest
 from posterity.petab.tables import Columns, Row, read_table, write_table
-from posterity.priors import Marginal, Prior, petab_prior
+from posterity.priors import Marginal, ParameterScaleUniform, Prior, Uniform, petab_prior
 from posterity.priors.families import PETAB_FAMILIES
 from posterity.priors.scales import SCALES, Scale, to_scale
 
@@ -32,11 +33,27 @@ _COLUMNS = {
     2: Columns(
         ("parameterId", "estimate"),
         (*_VALUES, *OBJECTIVE_PRIOR[2]),
-        (OBJECTIVE_PRIOR[1][0], INITIAL_PRIOR[0]),
+        (*OBJECTIVE_PRIOR[1], INITIAL_PRIOR[0]),
+        ("parameterScale",),
     ),
 }
 _BLANK_PRIOR = {1: "parameterScaleUniform", 2: "uniform"}
+_UNIFORM = ("parameterScaleUniform", "uniform", "log-uniform")
 _WIDE_RATIO = 1_000
+
+
+class _NoPrior(Prior):
+    """The parameters of a problem that has no prior. It can be simulated at given values."""
+
+    def __init__(self, names: Sequence[str], reason: str) -> None:
+        self.names, self.reason = tuple(names), reason
+
+    def __repr__(self) -> str:
+        return f"Prior(none, {self.names})"
+
+    @property
+    def structure(self) -> NoReturn:  # type: ignore[override]
+        raise InputError(self.reason)
 
 
 @dataclass(frozen=True)
@@ -45,6 +62,9 @@ class Parameters:
 
     `stated` names those whose objective prior is written out rather than blank. A nominal value
     that the table lacks is NaN. Version 2 has no initialization priors.
+
+    Where the table gives no proper prior, `no_prior` says why. `prior` then has only its names, and
+    any other use of it raises that as an error.
     """
 
     columns: list[str]
@@ -54,6 +74,16 @@ class Parameters:
     prior: Prior
     initial_prior: Prior | None
     stated: tuple[str, ...]
+    no_prior: str = ""
+
+    def log_objective_prior(self, theta: Floats) -> Floats:
+        """The sum of the stated priors' log densities of θ. A flat prior only bounds θ."""
+        total, marginals = np.zeros(theta.shape[:-1]), self.prior.marginals
+        for name in self.stated:
+            density = marginals[name].log_prob(theta[..., self.prior.names.index(name)])
+            is_flat = _is_flat(marginals[name], has_scales=self.initial_prior is not None)
+            total += np.where(density > -np.inf, 0, density) if is_flat else density
+        return total
 
     def write(self, path: Path, theta: Iterable[float]) -> None:
         """Write the table again, with θ as the nominal values."""
@@ -82,20 +112,42 @@ def read_parameters(manifest: Manifest) -> Parameters:
     rows = table.by_identifier("parameterId")
     fixed = {name: value for name, row in rows.items() if (value := _fixed_value(row)) is not None}
     free = {name: row for name, row in rows.items() if name not in fixed}
-    if not free:
-        raise InputError(f"{manifest.parameters[0]}: no parameter is estimated")
     nominal = np.array([row.number("nominalValue", math.nan) for row in free.values()])
     columns = OBJECTIVE_PRIOR[version]
-    priors = {name: _marginal(row, version, columns) for name, row in free.items()}
+    found = {name: _marginal(row, version, columns) for name, row in free.items()}
+    priors = {name: prior for name, prior in found.items() if prior}
     stated = tuple(name for name, row in free.items() if any(map(row.optional, columns)))
-    if version == 1:
-        initial_prior = Prior({name: _start(row, priors[name]) for name, row in free.items()})
-    else:
-        initial_prior = None
-        _warn_of_wide_blanks(manifest, {n: p for n, p in priors.items() if n not in stated})
-    return Parameters(
-        list(table.columns), rows, fixed, nominal, Prior(priors), initial_prior, stated
-    )
+    with_priors = partial(Parameters, list(table.columns), rows, fixed, nominal)
+    if why := _why_no_prior(manifest, free, priors):
+        return with_priors(_NoPrior(list(free), why), None, stated, why)
+    if version == 2:
+        blank = {name: prior for name, prior in priors.items() if name not in stated}
+        _refuse_log_scales(free[name] for name in blank)
+        _warn_of_wide_blanks(manifest, blank)
+        return with_priors(Prior(priors), None, stated)
+    # The default, uniform between the bounds, does not exist between infinite ones.
+    starts = {name: _marginal(row, 1, INITIAL_PRIOR) or priors[name] for name, row in free.items()}
+    return with_priors(Prior(priors), Prior(starts), stated)
+
+
+def _why_no_prior(manifest: Manifest, free: Mapping[str, Row], priors: Container[str]) -> str:
+    if not free:
+        return f"{manifest.parameters[0]}: no parameter is estimated"
+    for name, row in free.items():
+        if name not in priors:
+            message = (
+                f"'{name}' is uniform between bounds that are infinite on its scale; "
+                "give it a prior or finite bounds"
+            )
+            return str(row.error(OBJECTIVE_PRIOR[manifest.version][0], message))
+    return ""
+
+
+def _is_flat(prior: Marginal, *, has_scales: bool) -> bool:
+    """Whether it is what a blank prior means, which version 1 also calls "no prior"."""
+    if has_scales:
+        return isinstance(prior, ParameterScaleUniform)
+    return isinstance(prior, Uniform) and prior.support == prior.bounds
 
 
 def _fixed_value(row: Row) -> float | None:
@@ -125,26 +177,19 @@ def _scale_and_bounds(row: Row, version: int) -> tuple[Scale | None, tuple[float
     return scale, (low, high)
 
 
-def _scaled_bounds(row: Row, version: int) -> list[float]:
-    scale, bounds = _scale_and_bounds(row, version)
-    return to_scale(np.array(bounds), scale or "lin").tolist()
-
-
-def _marginal(row: Row, version: int, columns: tuple[str, str]) -> Marginal:
+def _marginal(row: Row, version: int, columns: tuple[str, str]) -> Marginal | None:
+    """None for a uniform prior between infinite bounds."""
     kind_column, arguments_column = columns
     name = row.text("parameterId")
     scale, bounds = _scale_and_bounds(row, version)
     kind = row.optional(kind_column) or _BLANK_PRIOR[version]
     kind = {known.lower(): known for known in PETAB_FAMILIES[version]}.get(kind.lower(), kind)
     arguments = row.numbers(arguments_column)
-    if not arguments and kind == _BLANK_PRIOR[version]:
-        arguments = _scaled_bounds(row, version)
+    if not arguments and kind in _UNIFORM:
+        is_scaled = kind == "parameterScaleUniform"
+        arguments = to_scale(np.array(bounds), scale if scale and is_scaled else "lin").tolist()
         if not np.isfinite(arguments).all():
-            raise row.error(
-                kind_column,
-                f"'{name}' is uniform between bounds that are infinite on its scale; "
-                "give it a prior or finite bounds",
-            )
+            return None
     try:
         return petab_prior(kind, arguments, version=version, bounds=bounds, parameter_scale=scale)
     except InputError as error:
@@ -152,11 +197,12 @@ def _marginal(row: Row, version: int, columns: tuple[str, str]) -> Marginal:
         raise row.error(column, f"the prior of '{name}': {error}") from None
 
 
-def _start(row: Row, objective: Marginal) -> Marginal:
-    # The default, uniform between the bounds, does not exist between infinite ones.
-    if any(map(row.optional, INITIAL_PRIOR)) or np.isfinite(_scaled_bounds(row, 1)).all():
-        return _marginal(row, 1, INITIAL_PRIOR)
-    return objective
+def _refuse_log_scales(blank: Iterable[Row]) -> None:
+    """In version 1 such a row is uniform in the logarithm, and here it would be linear."""
+    for row in blank:
+        if row.optional("parameterScale").lower() in ("log", "log10"):
+            message = "PEtab 2 has no scales; state the prior, such as log-uniform"
+            raise row.error("parameterScale", message)
 
 
 def _warn_of_wide_blanks(manifest: Manifest, blank: Mapping[str, Marginal]) -> None:

@@ -1,6 +1,7 @@
 """A PEtab problem as a `Problem`."""
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,11 +15,16 @@ from scipy.special import ndtri
 
 from posterity.arrays import Floats, Seed, as_floats, as_parameters, generator
 from posterity.errors import InputError, UnsupportedError
-from posterity.petab.measurements import Measurement, is_measurement_table, read_observation
+from posterity.petab.measurements import Measurement
+from posterity.petab.new_measurements import (
+    is_measurement_table,
+    read_observation,
+    write_observation,
+)
 from posterity.petab.parameters import Parameters
 from posterity.petab.simulator import Simulator
-from posterity.petab.snapshot import Snapshot, digest_of
-from posterity.petab.tables import write_table
+from posterity.petab.snapshot import Snapshot
+from posterity.simulation.contents import digest
 from posterity.simulation.jobs import Job
 from posterity.simulation.problem import Layout, Problem
 
@@ -60,6 +66,7 @@ class PetabProblem(Problem):
             data_names=_data_names(source.measurements),
         )
         self.source = source
+        self.censoring = simulator.noise.censoring
         self.initial_prior = source.parameters.initial_prior
         settings = [item.setting for item in source.measurements]
         self.layout = Layout(
@@ -92,21 +99,19 @@ class PetabProblem(Problem):
         """Each measurement's distance from its prediction, in units of the noise's scale.
 
         Logarithmic observables are compared on their own scale. The squares sum to PEtab's χ².
+        A censored measurement has its deviance residual, which is 0 well inside its range.
         """
         residuals = partial(self.simulator.noise.residuals, self.observed)
         return self._for_rows(lambda rows: residuals(*self._deterministic(rows)), theta)
 
     def log_objective_prior(self, theta: ArrayLike) -> Floats:
-        """The prior term of PEtab's objective: log densities of θ, for stated priors only."""
-        theta = as_parameters(theta, self.prior.dim)
-        total, marginals = np.zeros(theta.shape[:-1]), self.prior.marginals
-        for name in self.source.parameters.stated:
-            total += marginals[name].log_prob(theta[..., self.prior.names.index(name)])
-        return total
+        """The prior term of PEtab's objective: log densities of θ, where priors are not flat."""
+        return self.source.parameters.log_objective_prior(as_parameters(theta, self.prior.dim))
 
     def failures(self, theta: ArrayLike, seed: Seed = 0) -> Counter[str]:
         """How many of the simulations at θ fail, for each reason."""
-        rows = as_parameters(theta, self.prior.dim).reshape(-1, self.prior.dim)
+        theta = as_parameters(theta, self.prior.dim)
+        rows = theta.reshape(math.prod(theta.shape[:-1]), self.prior.dim)
         return self.simulator.failures(rows, generator(seed))
 
     def tightened(self) -> "PetabProblem | None":
@@ -128,10 +133,14 @@ class PetabProblem(Problem):
         return Job(misfit, (1 + 2 * self.simulator.size,), True, True, is_simulator=False)
 
     def observing(self, observed: ArrayLike) -> "PetabProblem":
-        """The same design with other measurements and their likelihood. NaN marks a gap."""
+        """The same design with other measurements and their likelihood. NaN marks a gap.
+
+        A value within its row's censored range stands for that whole range.
+        """
         values = as_floats(observed, "observed")
         if values.shape != self.observed.shape:
             raise InputError(f"observed has shape {values.shape}, not {self.observed.shape}")
+        values = self.simulator.noise.reported(values)
         impossible = np.isinf(values) | (self.simulator.noise.is_log & (values <= 0))
         if impossible.any():
             row = int(impossible.argmax())
@@ -143,7 +152,8 @@ class PetabProblem(Problem):
         """A new measurement table of the same design, named after its file; or rows of datasets."""
         path, source = Path(path), self.source
         if not is_measurement_table(path):
-            return super().read_observations(path)
+            datasets = super().read_observations(path)
+            return {name: self.simulator.noise.reported(x) for name, x in datasets.items()}
         return {path.stem: read_observation(path, source.snapshot["version"], source.measurements)}
 
     def bundle(self) -> dict[str, Any]:
@@ -151,6 +161,7 @@ class PetabProblem(Problem):
         return {
             "snapshot": self.source.snapshot,
             "observed": self.observed,
+            **({} if self.censoring is None else {"censoring": self.censoring}),
             **self.simulator.options._asdict(),
         }
 
@@ -158,17 +169,17 @@ class PetabProblem(Problem):
         self, path: str | Path, values: Iterable[float], column: str = "measurement"
     ) -> None:
         """Write the measurement table with other values. A simulation table's is "simulation"."""
-        columns = [
-            column if name == "measurement" else name
-            for name in self.source.measurement_columns
-            if name == "measurement" or name != column
-        ]
-        pairs = zip(self.source.measurements, values, strict=True)
-        write_table(Path(path), columns, ({**m.row.cells, column: float(v)} for m, v in pairs))
+        columns, known = self.source.measurement_columns, self.source.measurements
+        write_observation(Path(path), columns, known, values, column)
 
     def fingerprint(self) -> str:
-        parts = "petab", digest_of(self.source.snapshot), *self.simulator.options
-        return ":".join(map(str, parts))
+        """Covers what was compiled from the files, and so no measured value, label or comment."""
+        simulator, priors = self.simulator, self.prior.marginals.values()
+        programs = [solver.to_arrays() for solver in simulator.solvers]
+        noise = [tuple(model) for model in simulator.noise.models]
+        laws = [(type(prior).__name__, *dataclasses.astuple(prior)) for prior in priors]
+        rest = simulator.rows, noise, self.prior.names, laws, tuple(simulator.options)
+        return f"petab:{digest(programs, repr(rest))}"
 
     def _deterministic(self, theta: Floats) -> tuple[Floats, Floats]:
         if self.simulator.stochastic:

@@ -11,10 +11,12 @@ from posterity.petab.manifest import FileSet, Manifest, read_manifest
 from posterity.petab.measurements import (
     OVERRIDES,
     Measurement,
+    Vocabulary,
+    read_measurement,
     read_measurement_table,
     read_setting,
-    read_value,
 )
+from posterity.petab.names import Names
 from posterity.petab.observables import Observable, read_observables
 from posterity.petab.parameters import Parameters, read_parameters
 from posterity.petab.tables import Columns, Row, quoted, read_table
@@ -28,6 +30,7 @@ class Part:
 
     model_path: Path
     aliases: Mapping[str, str]
+    names: Names
     observables: Mapping[str, Observable]
     protocols: Protocols
     measurements: Sequence[Measurement]
@@ -70,14 +73,20 @@ def _read_parts(
 ) -> list[Part]:
     """The parts of one set of files. Appends their measurements to those of earlier sets."""
     aliases = _read_aliases(files)
-    observables = read_observables(files.observables, version, aliases)
-    protocols = read_protocols(files, version, aliases, parameters.rows, rows)
-    names = {*parameters.rows, *protocols.conditions, *protocols.experiments, *files.models}
+    names = Names([*parameters.rows, *aliases], files.models.values())
+    observables = read_observables(files.observables, version, aliases, names)
+    protocols = read_protocols(files, version, aliases, names, rows)
+    vocabulary = Vocabulary(
+        files.models,
+        protocols.conditions if version == 1 else protocols.experiments,
+        names,
+        {n: (len(o.value_placeholders), len(o.noise_placeholders)) for n, o in observables.items()},
+    )
     only_model = next(iter(files.models)) if len(files.models) == 1 else ""
     # Sorted, for the cache numbers the parts and knows nothing of their order in the YAML file.
     places: dict[str, list[int]] = {model: [] for model in sorted(files.models)}
     for row in rows:
-        setting = read_setting(row, version, names)
+        setting = read_setting(row, version, vocabulary)
         model = setting.model or only_model
         if model not in places:
             message = f"{quoted(model)} is not one of the models: {', '.join(places)}"
@@ -85,8 +94,7 @@ def _read_parts(
         if setting.model and only_model:
             setting = setting._replace(model="")
         observable = row.look_up("observableId", "observable", observables)
-        noise = observable.noise_model
-        measurement = Measurement(row, setting, read_value(row, noise.is_log), noise)
+        measurement = read_measurement(row, setting, observable.noise_model)
         _check_time(measurement, protocols)
         _check_overrides(measurement, observable)
         places[model].append(len(measurements))
@@ -95,6 +103,7 @@ def _read_parts(
         Part(
             files.models[model],
             aliases,
+            names,
             observables,
             protocols,
             [measurements[i] for i in own],
@@ -106,7 +115,8 @@ def _read_parts(
 
 def _read_aliases(files: FileSet) -> dict[str, str]:
     rows = read_table(files.mappings, _MAPPING).by_identifier("petabEntityId")
-    targets = {name: row.optional("modelEntityId") for name, row in rows.items()}
+    in_models = Names((), files.models.values())
+    targets = {name: row.optional("modelEntityId", in_models) for name, row in rows.items()}
     return {name: target for name, target in targets.items() if target and target != name}
 
 

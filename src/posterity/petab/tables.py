@@ -14,6 +14,8 @@ from typing import TypeVar
 from posterity.archive import replacing
 from posterity.errors import InputError
 from posterity.petab.formulas import RESERVED, Parsed, parse
+from posterity.text import cell as as_cell
+from posterity.text import printable
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_ROWS = 500_000
@@ -22,7 +24,9 @@ MAX_CELLS = 10_000_000
 
 _T = TypeVar("_T")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_NO_VALUE = frozenset({"", "nan", "na", "n/a", "#n/a"})
+_NUMBERS = re.compile(r"(?i)(?: ?[-+−]?(?:(?>[\d._]+)(?:e[-+]?\d+)?|inf(?:inity)?) ?(?:;|$))+")
+_NO_VALUE = frozenset({"nan", "na", "n/a", "#n/a"})
+_WORDS = {"inf": "inf", "infinity": "inf", "true": "true", "false": "false"}
 _TRUTH = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
 
 
@@ -31,11 +35,13 @@ class Columns:
     """The columns of one kind of table.
 
     `foreign` ones belong to the other version of PEtab: ignoring them would change the problem.
+    A name close to an `optional` one is taken for a slip, and one close to an `incidental` is not.
     """
 
     required: Sequence[str]
     optional: Sequence[str] = ()
     foreign: Sequence[str] = ()
+    incidental: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,16 +65,15 @@ class Row:
     def optional(self, column: str, names: Container[str] = ()) -> str:
         """A cell that may be empty. NaN and NA count as empty, unless they are among `names`."""
         text = self.cells.get(column, "")
-        is_sodium = text == "Na"
-        return "" if text.lower() in _NO_VALUE and not is_sodium and text not in names else text
+        return "" if is_empty_word(text) and text not in names else text
 
-    def identifier(self, column: str) -> str:
-        """A cell that names something new, for use in formulas."""
+    def identifier(self, column: str, reserved: Container[str] = RESERVED) -> str:
+        """A cell that names something new."""
         text = self.text(column)
         if not _IDENTIFIER.fullmatch(text):
             rule = "use the letters A to Z, digits and _, and start with no digit"
             raise self.error(column, f"{quoted(text)} is not a valid identifier: {rule}")
-        if text.lower() == "nan" or text in RESERVED:
+        if text.lower() == "nan" or text in reserved:
             raise self.error(column, f"{quoted(text)} is a reserved word of PEtab")
         return text
 
@@ -76,7 +81,7 @@ class Row:
         """One of `choices`, in any letter case. Without a default the cell must be filled."""
         text = self.text(column) if default is None else self.optional(column)
         for choice in choices:
-            if choice.lower() == text.lower():
+            if folded(choice) == folded(text):
                 return choice
         if text or default is None:
             raise self.error(column, f"{quoted(text)} is not one of {', '.join(choices)}")
@@ -120,6 +125,20 @@ class Row:
         except InputError as error:
             raise self.error(column, f"cannot read {quoted(text)}: {error}") from None
 
+    def value(
+        self,
+        column: str,
+        aliases: Mapping[str, str],
+        names: Container[str],
+        text: str | None = None,
+    ) -> Parsed:
+        """As `formula`, with spreadsheets' `Inf` and `TRUE`, unless they are among `names`."""
+        text = self.text(column) if text is None else text
+        word = text.lstrip("+-−")
+        if word.lower() in _WORDS and word not in names:
+            text = text.replace(word, _WORDS[word.lower()])
+        return self.formula(column, aliases, text)
+
     def _to_number(self, column: str, text: str) -> float:
         try:
             value = float(text.replace("−", "-"))
@@ -138,14 +157,19 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Row]
 
-    def by_identifier(self, column: str) -> dict[str, Row]:
+    def by_identifier(self, column: str, reserved: Container[str] = RESERVED) -> dict[str, Row]:
         """The rows by the identifier in `column`, which none may repeat."""
         found: dict[str, Row] = {}
         for row in self.rows:
-            name = row.identifier(column)
+            name = row.identifier(column, reserved)
             if (first := found.setdefault(name, row)) is not row:
                 raise row.error(column, f"'{name}' is also in {first.path}, line {first.line}")
         return found
+
+
+def is_empty_word(text: str) -> bool:
+    """Whether other programs write this for an empty cell. Sodium is not such a word."""
+    return text.lower() in _NO_VALUE and text != "Na"
 
 
 def quoted(text: str) -> str:
@@ -197,14 +221,32 @@ def read_table(paths: Iterable[Path], columns: Columns) -> Table:
     return Table(list(names), rows)
 
 
-def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    """Write a table that `read_table` reads back, with every digit of each number."""
+def write_table(
+    path: Path,
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, object]],
+    formulas: Container[str] = (),
+) -> None:
+    """Write a table with every digit of each number, and no text that a spreadsheet would run.
+
+    Numbers, lists of them and the cells of the columns of `formulas` are read back unchanged.
+    """
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(
-            file, columns, delimiter="\t", lineterminator="\n", extrasaction="ignore"
+        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        writer.writerow(map(as_cell, columns))
+        writer.writerows(
+            [_written(row.get(name, ""), name in formulas) for name in columns] for row in rows
         )
-        writer.writeheader()
-        writer.writerows(rows)
+
+
+def _written(value: object, is_formula: bool) -> object:
+    if not isinstance(value, str) or (safe := as_cell(value)) == value:
+        return value
+    plain = " ".join(value.split())
+    if _NUMBERS.fullmatch(plain):
+        return plain
+    # A space also keeps a spreadsheet from running the cell, and PEtab's readers strip it.
+    return f" {printable(plain)}" if is_formula else safe
 
 
 def _filled_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -230,17 +272,19 @@ def _filled_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 def _header(path: Path, line: int, cells: list[str], columns: Columns) -> list[str]:
     # Otherwise an optional column in other letter case would be ignored without a word.
-    known = {
-        _folded(name): name for name in (*columns.required, *columns.optional, *columns.foreign)
-    }
-    header = [known.get(_folded(cell), cell) for cell in cells]
+    known = [*columns.required, *columns.optional, *columns.foreign, *columns.incidental]
+    meant = {folded(name): name for name in known}
+    header = [cell if _is_set_aside(cell) else meant.get(folded(cell), cell) for cell in cells]
+    # Beside the column of that very name, another spelling is another column.
+    header = [cell if name in cells else name for cell, name in zip(cells, header, strict=True)]
     for name in columns.required:
         if name not in header:
             raise InputError(f"{path}, line {line}: {_why_missing(name, header)}")
     absent = [name for name in columns.optional if name not in header]
     seen: set[str] = set()
     for name in filter(None, header):
-        if name not in known.values() and (near := suggestion(name, absent, likeness=0.9)):
+        is_other = name not in known and not _is_set_aside(name)
+        if is_other and (near := suggestion(name, absent, likeness=0.9)):
             raise InputError(f"{path}, line {line}: PEtab has no column {quoted(name)}{near}")
         if name in seen:
             raise InputError(f"{path}, line {line}: there are two columns {quoted(name)}")
@@ -248,14 +292,20 @@ def _header(path: Path, line: int, cells: list[str], columns: Columns) -> list[s
     return header
 
 
-def _folded(name: str) -> str:
+def _is_set_aside(column: str) -> bool:
+    """Whether the name is marked as people mark a column that should no longer count."""
+    return column.startswith(("_", "#"))
+
+
+def folded(name: str) -> str:
+    """A name without letter case and without the marks between its words."""
     return re.sub(r"[\s_-]", "", name).lower()
 
 
 def _why_missing(name: str, header: list[str]) -> str:
     if not header:
         return "the file is empty"
-    if len(header) == 1 and _folded(name) in _folded(header[0]):
+    if len(header) == 1 and folded(name) in folded(header[0]):
         for mark, word in {",": "commas", ";": "semicolons", "|": "bars", " ": "spaces"}.items():
             if mark in header[0]:
                 return f"the columns are separated by {word}; save the table with tabs"
