@@ -43,16 +43,20 @@ def simulate(
     loaded = solver.load(problem)
     theta = previews.chosen_values(loaded, parameters, settings)
     draws = previews.default_draws(loaded) if draws is None else as_count(draws, "--draws", 0)
-    if theta is None and not draws:
-        raise po.InputError("nothing to simulate: there are no nominal values, and --draws is 0")
+    no_prior = previews.why_no_prior(loaded)
+    if theta is None and (no_prior or not draws):
+        why = no_prior or "--draws is 0"
+        raise po.InputError(f"nothing to simulate: there are no nominal values, and {why}")
     paths = new_files(out, _FILES, overwrite)
     trial = None if theta is None else previews.trial(loaded, theta, draws, seed, workers)
-    prior = previews.prior_predictive(loaded, draws, seed, workers) if draws else None
+    prior = (
+        previews.prior_predictive(loaded, draws, seed, workers) if draws and not no_prior else None
+    )
 
     for path in paths:
         path.unlink(missing_ok=True)
     simulations, synthetic, trial_plot, prior_plot = paths
-    record: dict[str, Any] = {}
+    record: dict[str, Any] = {"no_prior": no_prior} if no_prior else {}
     if trial:
         record |= {
             "log_likelihood": trial.log_likelihood,
@@ -80,6 +84,8 @@ def _print(record: dict[str, Any]) -> None:
             print(f"{label}: {record[key]:.4f}")
     for fault in record.get("faults", ()):
         print(f"At these values {fault}.")
+    if "no_prior" in record:
+        print(f"There is no prior to simulate from: {record['no_prior']}")
     if "draws" in record:
         print(f"Prior draws that fail: {record['failed_share']:.1%} of {record['draws']:,}")
         for reason, count in record["failures"].items():

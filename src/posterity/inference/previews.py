@@ -1,5 +1,6 @@
 """What a problem simulates before any inference: at one θ, or from its prior."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ from posterity.inference.result_files import write_table
 from posterity.petab import PetabProblem
 from posterity.petab.tables import quoted, suggestion
 from posterity.simulation import Problem, Runner
+from posterity.simulation.shards import Shards
 
 _MOST_DRAWS, _FEWEST_DRAWS, _PYTHON_DRAWS = 1_000, 50, 200
 _NOMINAL_MICROSECONDS = 5e6
+_VALUES_AT_ONCE = 2**24
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,14 @@ def _finite(text: str, setting: str) -> float:
     raise InputError(f"{quoted(setting)}: {quoted(text)} is not a finite number")
 
 
+def why_no_prior(problem: Problem) -> str:
+    """Why the problem can be simulated only at given values; empty if it has a prior."""
+    return problem.source.parameters.no_prior if isinstance(problem, PetabProblem) else ""
+
+
 def default_draws(problem: Problem) -> int:
     """Enough for smooth bands, and fewer where a simulation is dear."""
-    if problem.work is None:
+    if why_no_prior(problem) or problem.work is None:
         return _PYTHON_DRAWS
     return int(np.clip(_NOMINAL_MICROSECONDS / problem.work, _FEWEST_DRAWS, _MOST_DRAWS))
 
@@ -127,11 +135,26 @@ def trial(problem: Problem, theta: Floats, draws: int, seed: int, workers: int |
 
 def _predictive(problem: Problem, theta: Floats, seed: int, workers: int | None) -> Predictive:
     runner = Runner(problem, seed=seed, workers=workers, limit=len(theta))
-    x = runner.simulate(theta).reshape(len(theta), -1)
-    failed, reasons = failed_rows(x), Counter(runner.failures.reasons)
+    size = math.prod(problem.x_shape)
+    parts = np.array_split(theta, min(math.ceil(len(theta) * size / _VALUES_AT_ONCE), len(theta)))
+    succeeded, lost = Shards(on_disk=len(parts) > 1), []
+    for part in parts:
+        x = runner.simulate(part).reshape(-1, size)
+        lost.append(failed_rows(x))
+        succeeded.append(part[~lost[-1]], x[~lost[-1]])
+    failed, reasons = np.concatenate(lost), Counter(runner.failures.reasons)
     if isinstance(problem, PetabProblem) and failed.any():
         # Its solver knows why. A stochastic failure need not happen a second time.
         reasons = problem.failures(theta[failed], seed)
         reasons += {"the simulation failed by chance": int(failed.sum()) - reasons.total()}
-    bands = None if failed.all() else column_quantiles(x[~failed], BAND_LEVELS)
+    bands = _bands(succeeded, size) if succeeded.rows else None
     return Predictive(bands, len(theta), dict(reasons.most_common()))
+
+
+def _bands(simulations: Shards, size: int) -> Floats:
+    """Each column's quantiles, a few columns at a time."""
+    blocks = (
+        np.concatenate([x[:, columns] for _, x in simulations])
+        for columns in np.array_split(np.arange(size), min(len(simulations), size))
+    )
+    return np.hstack([column_quantiles(block, BAND_LEVELS) for block in blocks])
