@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from posterity.arrays import Floats, Seed, as_floats, as_parameters, generator
+from posterity.arrays import Floats, Seed, as_parameters, generator
 from posterity.errors import InputError, UnsupportedError
 from posterity.petab.measurements import Measurement
 from posterity.petab.new_measurements import (
@@ -91,7 +91,7 @@ class PetabProblem(Problem):
 
     def quantiles(self, theta: ArrayLike, levels: ArrayLike) -> Floats:
         """For one θ, quantiles of each measurement's distribution: a row for each level."""
-        y, sigma = self._deterministic(as_parameters(theta, self.prior.dim).reshape(1, -1))
+        y, sigma = self._deterministic(as_parameters(theta, self.prior.names).reshape(1, -1))
         y, sigma, normal = np.broadcast_arrays(y, sigma, ndtri(np.reshape(levels, (-1, 1))))
         return self.simulator.noise.draw(y, sigma, normal)
 
@@ -106,11 +106,11 @@ class PetabProblem(Problem):
 
     def log_objective_prior(self, theta: ArrayLike) -> Floats:
         """The prior term of PEtab's objective: log densities of θ, where priors are not flat."""
-        return self.source.parameters.log_objective_prior(as_parameters(theta, self.prior.dim))
+        return self.source.parameters.log_objective_prior(as_parameters(theta, self.prior.names))
 
     def failures(self, theta: ArrayLike, seed: Seed = 0) -> Counter[str]:
         """How many of the simulations at θ fail, for each reason."""
-        theta = as_parameters(theta, self.prior.dim)
+        theta = as_parameters(theta, self.prior.names)
         rows = theta.reshape(math.prod(theta.shape[:-1]), self.prior.dim)
         return self.simulator.failures(rows, generator(seed))
 
@@ -137,7 +137,7 @@ class PetabProblem(Problem):
 
         A value within its row's censored range stands for that whole range.
         """
-        values = as_floats(observed, "observed")
+        values = self.as_data(observed)
         if values.shape != self.observed.shape:
             raise InputError(f"observed has shape {values.shape}, not {self.observed.shape}")
         values = self.simulator.noise.reported(values)

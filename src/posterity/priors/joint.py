@@ -9,8 +9,9 @@ import numpy as np
 from scipy import special
 
 from posterity.archive import storable
-from posterity.arrays import Floats, as_floats
+from posterity.arrays import Floats, as_data, as_floats
 from posterity.errors import InputError, UnsupportedError
+from posterity.labels import names_of
 from posterity.priors.laws import standard_normal_log_pdf
 from posterity.priors.scipy_priors import ScipyJoint
 
@@ -72,6 +73,9 @@ class Joint:
         return joint
 
     def _check_draws(self, names: tuple[str, ...]) -> None:
+        labels = names_of(self._draw(_TRIAL_DRAWS, np.random.default_rng(0)), "the prior's draws")
+        if labels not in (None, names):
+            raise InputError(f"the prior's draws are labelled {labels}, so names must be the same")
         theta = self.sample(_TRIAL_DRAWS, np.random.default_rng(0))
         for name, column, (low, high) in zip(names, theta.T, self.bounds, strict=True):
             if len(np.unique(column)) < 0.9 * _TRIAL_DRAWS:
@@ -95,11 +99,15 @@ class Joint:
         expected = (n, len(self.bounds))
         if n == 0:
             return np.empty(expected)
+        theta = self._draw(n, rng)
+        theta = as_data(theta, "the prior's draws")
+        if theta.shape != expected:
+            raise InputError(f"the prior's sample gave shape {theta.shape}, not {expected}")
+        return theta
+
+    def _draw(self, n: int, rng: np.random.Generator) -> Any:
         by_name = "seed" in inspect.signature(self.source.sample).parameters
-        theta = self.source.sample(n, seed=rng) if by_name else self.source.sample(n, rng)
-        if np.shape(theta) != expected:
-            raise InputError(f"the prior's sample gave shape {np.shape(theta)}, not {expected}")
-        return as_floats(theta, "the prior's draws")
+        return self.source.sample(n, seed=rng) if by_name else self.source.sample(n, rng)
 
     def log_prob(self, theta: Floats) -> Floats:
         inside = np.all((self.bounds[:, 0] <= theta) & (theta <= self.bounds[:, 1]), axis=1)

@@ -112,13 +112,13 @@ class Prior:
         return self._rescaled(scales.from_scale, z)
 
     def _rescaled(self, convert: Callable[[Floats, Scale], Floats], values: ArrayLike) -> Floats:
-        result = as_parameters(values, self.dim).copy()
+        result = as_parameters(values, self.names).copy()
         for column, scale in enumerate(self.scales):
             result[..., column] = convert(result[..., column], scale)
         return result
 
     def _rows(self, function: Callable[[Floats], Floats], values: ArrayLike) -> Floats:
-        values = as_parameters(values, self.dim)
+        values = as_parameters(values, self.names)
         result = np.asarray(function(values.reshape(-1, self.dim)), dtype=np.float64)
         return result.reshape(values.shape[:-1] + result.shape[1:])
 
