@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Sequence
 
 from posterity.kinetics.machine.ir import INT, INT32, REAL, Operand, Value
+from posterity.kinetics.rounding import SNAP_MOST, SNAP_RELATIVE
 
 _LN2_HIGH = float.fromhex("0x1.62e42feep-1")  # short enough that its multiples are exact
 _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
@@ -67,6 +68,13 @@ def power(x: Value, y: Value) -> Value:
     return (y.equals(0) | x.equals(1)).where(1.0, (x < 0).where(of_negative, size))
 
 
+def snap(x: Value, unit: Value) -> Value:
+    """As `rounding.snap`."""
+    multiple = (x / unit).intrinsic("rint") * unit
+    slack = (SNAP_RELATIVE * abs(x)).at_most(SNAP_MOST * abs(unit))
+    return (abs(x - multiple) < slack).where(multiple, x)
+
+
 def _is_whole(x: Value) -> Value:
     return x.intrinsic("floor").equals(x)
 
@@ -105,6 +113,7 @@ ON_LANES: dict[str, Callable[..., Value]] = {
     "floor": lambda x: x.intrinsic("floor"),
     "min": lambda a, b: b.equals(b).where(a.at_most(b), b),
     "max": lambda a, b: b.equals(b).where(a.at_least(b), b),
+    "snap": snap,
     "lt": lambda a, b: (a < b).where(1.0, 0.0),
     "le": lambda a, b: (a <= b).where(1.0, 0.0),
     "eq": lambda a, b: a.equals(b).where(1.0, 0.0),
