@@ -1,9 +1,13 @@
-"""Arrays kept on disk between runs, under a digest of all that they were made from."""
+"""Arrays kept on disk between runs, under a digest of all that they were made from.
+
+An entry is an `.npz` archive followed by a checksum. The arrays are programs and machine code, so
+nothing in an entry is parsed until all of it has matched.
+"""
 
 import hashlib
+import io
 import os
 import tempfile
-import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -15,6 +19,7 @@ import platformdirs
 
 MOST_BYTES = 512 * 2**20
 _ENTRIES = "[0-9a-f]" * 64 + ".npz"
+_CHECKSUM_BYTES = 64
 
 
 def folder() -> Path:
@@ -33,10 +38,14 @@ def load(key: str) -> dict[str, np.ndarray] | None:
     with suppress(OSError):
         os.utime(path)
     try:
-        with path.open("rb") as file, np.load(file) as stored:
-            return dict(stored)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        content = path.read_bytes()
+    except OSError:
         return None
+    archive, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
+    if checksum != _digest(key, archive).encode():
+        return None
+    with np.load(io.BytesIO(archive)) as stored:
+        return dict(stored)
 
 
 def store(key: str, arrays: Mapping[str, Any]) -> None:
@@ -45,8 +54,9 @@ def store(key: str, arrays: Mapping[str, Any]) -> None:
         folder().mkdir(parents=True, exist_ok=True, mode=0o700)
         _prune(folder())
         with tempfile.TemporaryDirectory(dir=folder()) as scratch:
-            draft = Path(scratch, "draft.npz")
-            np.savez(draft, allow_pickle=False, **arrays)
+            np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+            draft, archive = Path(scratch, "draft.npz"), buffer.getvalue()
+            draft.write_bytes(archive + _digest(key, archive).encode())
             draft.replace(folder() / f"{key}.npz")
 
 
