@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 import libsbml
@@ -9,8 +10,8 @@ import libsbml
 from posterity.errors import InputError, UnsupportedError
 from posterity.kinetics.expressions import NAN, ONE, ZERO, Expr, number, symbol
 from posterity.kinetics.model import Event, Model, Reaction, Species
-from posterity.kinetics.sbml.document import open_document
-from posterity.kinetics.sbml.mathml import MathReader
+from posterity.kinetics.sbml.document import has_formula, open_document
+from posterity.kinetics.sbml.mathml import MathReader, by_id
 
 
 def read_sbml(path: str | os.PathLike[str]) -> Model:
@@ -30,16 +31,18 @@ class _Reader:
     def __init__(self, source: libsbml.Model) -> None:
         self.source = source
         self.math = MathReader(source)
-        self.species = {species.getId(): species for species in source.getListOfSpecies()}
-        self.compartments = {c.getId(): c for c in source.getListOfCompartments()}
+        self.species = by_id(source.getListOfSpecies())
+        self.compartments = by_id(source.getListOfCompartments())
+        parts = [*self.species.values(), *self.compartments.values(), *source.getListOfParameters()]
+        self.declared = by_id([*parts, *source.getListOfReactions()])
         self.initial: dict[str, Expr] = {}
 
     def model(self) -> Model:
         source = self.source
         for name, compartment in self.compartments.items():
-            self._declare(name, number(compartment.getSize()) if compartment.isSetSize() else ONE)
+            self.initial[name] = number(compartment.getSize()) if compartment.isSetSize() else ONE
         for parameter in source.getListOfParameters():
-            self._declare(parameter.getId(), _value(parameter))
+            self.initial[parameter.getId()] = _value(parameter)
         species = {s.getId(): self._species(s) for s in source.getListOfSpecies()}
         reactions = {r.getId(): self._reaction(r) for r in source.getListOfReactions()}
         assigned = [(a.getSymbol(), a) for a in source.getListOfInitialAssignments()]
@@ -55,36 +58,37 @@ class _Reader:
         initial = {name: value for name, value in self.initial.items() if name not in rules}
         return Model(initial, species, list(self.compartments), reactions, rules, rates, events)
 
-    def _declare(self, name: str, value: Expr) -> None:
-        if name in self.initial:
-            raise InputError(f"the id '{name}' is used twice")
-        self.initial[name] = value
+    def _formula(self, element: libsbml.SBase, local: Mapping[str, Expr]) -> Expr:
+        if element.getLevel() == 1:
+            return self.math.read_text(element.getFormula(), self.declared, local)
+        return self.math.read(element.getMath(), local)
 
     def _formulas(self, elements: list[tuple[str, libsbml.SBase]]) -> dict[str, Expr]:
         formulas = {}
         for target, element in elements:
-            if not element.isSetMath():
+            if not has_formula(element):
                 continue
-            what = f"line {element.getLine()}: the {element.getElementName()} for '{target}'"
+            what = f"the {element.getElementName()} for '{target}'"
             if target not in self.initial:
                 raise InputError(f"{what} names no species, compartment or parameter")
             if target in formulas:
                 raise InputError(f"{what} is the second one")
-            formulas[target] = self.math.read(element.getMath())
+            formulas[target] = self._formula(element, {})
         return formulas
 
     def _species(self, species: libsbml.Species) -> Species:
         name, home = species.getId(), species.getCompartment()
         if home not in self.compartments:
             raise InputError(f"the species '{name}' lies in the unknown compartment '{home}'")
-        is_point = self.compartments[home].getSpatialDimensionsAsDouble() == 0
+        # Level 3 has no such rule.
+        is_point = species.getLevel() == 2 and self.compartments[home].getSpatialDimensions() == 0
         is_amount = species.getHasOnlySubstanceUnits() or is_point
         value = NAN
         if species.isSetInitialAmount():
             value = number(species.getInitialAmount()) / (1 if is_amount else home)
         elif species.isSetInitialConcentration():
             value = number(species.getInitialConcentration()) * (home if is_amount else 1)
-        self._declare(name, value)
+        self.initial[name] = value
         return Species(home, is_amount)
 
     def _reaction(self, reaction: libsbml.Reaction) -> Reaction:
@@ -102,20 +106,22 @@ class _Reader:
                     changes[name] += sign * count * factor
         law = reaction.getKineticLaw()
         parameters = map(law.getParameter, range(law.getNumParameters()))
-        local = {parameter.getId(): _value(parameter) for parameter in parameters}
-        rate = self.math.read(law.getMath(), local) if law.isSetMath() else ZERO
-        return Reaction(rate, dict(changes), reaction.getReversible())
+        local = {name: _value(parameter) for name, parameter in by_id(parameters).items()}
+        return Reaction(self._formula(law, local), dict(changes), reaction.getReversible())
 
     def _stoichiometry(self, reference: libsbml.SpeciesReference) -> Expr:
-        if reference.isSetStoichiometryMath() and reference.getStoichiometryMath().isSetMath():
+        if reference.isSetStoichiometryMath():
             return self.math.read(reference.getStoichiometryMath().getMath())
-        count = ONE
-        if reference.isSetStoichiometry():
-            count = number(reference.getStoichiometry() / reference.getDenominator())
+        if reference.getDenominator() < 1:
+            raise InputError(f"the denominator for '{reference.getSpecies()}' is not positive")
+        numerator = reference.getStoichiometry() if reference.isSetStoichiometry() else 1
+        count, name = number(numerator / reference.getDenominator()), reference.getId()
         if not reference.isSetId():
             return count
-        self._declare(reference.getId(), count)
-        return symbol(reference.getId())
+        if name in self.initial or name in self.declared:
+            raise InputError(f"the id '{name}' is used twice")
+        self.initial[name] = count
+        return symbol(name)
 
     def _event(self, event: libsbml.Event, name: str) -> Event:
         if self._optional(event.getDelay()) not in (None, ZERO):

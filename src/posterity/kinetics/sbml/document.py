@@ -1,100 +1,94 @@
-"""Opening an SBML file: limits, errors, composed models, and constructs that are refused."""
+"""Opening an SBML file as one flat model of libsbml's, all of which can be simulated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from xml.parsers import expat
 
 import libsbml
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics import limits
+from posterity.kinetics.sbml.composition import LISTS, submodel_definitions
+from posterity.kinetics.sbml.elements import Element, read_tree, written
+from posterity.kinetics.sbml.essentials import edition, reduce_model
 
-_READ_PACKAGES = ("comp", "l3v2extendedmath", "layout", "render")
-# The XML parser has dealt with these by XML's own rules.
+_COMP = {
+    "xmlns:comp": "http://www.sbml.org/sbml/level3/version1/comp/version1",
+    "comp:required": "true",
+}
 _HARMLESS = (
-    libsbml.MissingXMLDecl,
-    libsbml.BadXMLDecl,
-    libsbml.MissingXMLEncoding,
-    libsbml.NotUTF8,
+    libsbml.IncorrectOrderInModel,
+    libsbml.IncorrectOrderInReaction,
+    libsbml.IncorrectOrderInKineticLaw,
+    libsbml.IncorrectOrderInEvent,
+    libsbml.InvalidMetaidSyntax,
+    libsbml.InvalidUnitIdSyntax,
 )
+_ONLY_LABELLED = ("event", "unitDefinition", "modifierSpeciesReference")
 
 
 def open_document(path: Path) -> libsbml.SBMLDocument:
-    """A document with one flat model, all of whose constructs can be simulated."""
-    _check_size(path)
-    document = libsbml.readSBMLFromFile(str(path))
-    _raise_first_error(document)
-    if document.getModel() is None:
-        raise InputError("the file holds no SBML model")
+    """A document with one flat model, cut down to what bears on its dynamics."""
+    text, lines = written(_essential_tree(path))
+    document = libsbml.readSBMLFromString(text)
+    _raise_first_error(document, lines)
     if document.isPackageEnabled("comp"):
-        _flatten(document)
-    for construct in _refused_constructs(document):
+        _flatten(document, lines)
+    for construct in _refused_constructs(document.getModel()):
         raise UnsupportedError(f"{construct} is not supported")
     return document
 
 
-def _check_size(path: Path) -> None:
-    """libsbml recurses over nested elements and over operands, and would overflow its stack."""
-    parser, gauge = expat.ParserCreate(), _NestingGauge()
-    parser.StartElementHandler, parser.EndElementHandler = gauge.enter, gauge.leave
-    try:
-        limits.require_at_most(path.stat().st_size, limits.FILE_BYTES, "bytes")
-        with path.open("rb") as file:
-            parser.ParseFile(file)
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}") from None
-    except expat.ExpatError as error:
-        raise InputError(f"not valid XML: {error}") from None
+def has_formula(element: libsbml.SBase) -> bool:
+    """Whether a rule or a kinetic law has one. In Level 1, libsbml denies it of one with a typo."""
+    return element.getLevel() == 1 or element.isSetMath()
 
 
-class _NestingGauge:
-    """The height of each open element, once its operands are nested in pairs."""
+def _essential_tree(path: Path) -> Element:
+    root = read_tree(path)
+    level, version = edition(root)
+    if len(root.named("model")) != 1:
+        raise InputError(f"the file holds {len(root.named('model'))} SBML models, not one")
+    (model,) = root.named("model")
+    model.drop(lambda child: child.name == "comp:listOfPorts")  # nothing lies outside to use them
+    composed = any(element.name.startswith("comp:") for element in model.walk())
+    if composed and level < 3:
+        root.refuse("the comp package needs Level 3")
+    reduce_model(model, level, version, composed=composed)
+    definitions = submodel_definitions(path, root, model) if composed else []
+    model.attributes.pop("id", None)
+    root.drop(lambda child: child.name in LISTS)
+    root.children += [Element(LISTS[0], children=definitions)] if definitions else []
 
-    def __init__(self) -> None:
-        self._open: list[tuple[bool, int]] = [(False, 0)]
-
-    def enter(self, name: str, attributes: object) -> None:
-        self._open.append((name.rpartition(":")[2] == "apply", 0))
-        limits.require_at_most(len(self._open), limits.NESTING, "levels of nesting")
-
-    def leave(self, name: str) -> None:
-        _, height = self._open.pop()
-        is_apply, so_far = self._open[-1]
-        height = max(so_far, height) + 1 if is_apply else max(so_far, height + 1)
-        limits.require_at_most(height, limits.NESTING, "levels of nesting")
-        self._open[-1] = (is_apply, height)
+    version = version if level == 2 else 2
+    namespace = libsbml.SBMLNamespaces.getSBMLNamespaceURI(level, version)
+    root.attributes = {"xmlns": namespace, "level": str(level), "version": str(version)}
+    root.attributes |= _COMP if composed else {}
+    return root
 
 
-def _raise_first_error(document: libsbml.SBMLDocument) -> None:
+def _raise_first_error(document: libsbml.SBMLDocument, lines: Sequence[Element]) -> None:
     for error in map(document.getError, range(document.getNumErrors())):
-        if error.getSeverity() >= libsbml.LIBSBML_SEV_ERROR and error.getErrorId() not in _HARMLESS:
-            raise InputError(f"line {error.getLine()}: {' '.join(error.getMessage().split())}")
+        code, element = error.getErrorId(), lines[min(max(error.getLine(), 1), len(lines)) - 1]
+        is_label = code == libsbml.InvalidIdSyntax and element.name in _ONLY_LABELLED
+        if error.getSeverity() >= libsbml.LIBSBML_SEV_ERROR and not (code in _HARMLESS or is_label):
+            element.refuse(" ".join(error.getMessage().split()))
 
 
-def _flatten(document: libsbml.SBMLDocument) -> None:
+def _flatten(document: libsbml.SBMLDocument, lines: Sequence[Element]) -> None:
     options = libsbml.ConversionProperties()
     options.addOption("flatten comp", True)
     options.addOption("performValidation", False)
-    if document.convert(options) != libsbml.LIBSBML_OPERATION_SUCCESS:
-        _raise_first_error(document)
+    document.getErrorLog().clearLog()
+    outcome = document.convert(options)
+    _raise_first_error(document, lines)
+    if outcome != libsbml.LIBSBML_OPERATION_SUCCESS:
         raise InputError("the composed model cannot be flattened")
 
 
-def _refused_constructs(document: libsbml.SBMLDocument) -> Iterator[str]:
-    for plugin in map(document.getPlugin, range(document.getNumPlugins())):
-        name = plugin.getPackageName()
-        if name not in _READ_PACKAGES and document.getPackageRequired(name):
-            yield f"the SBML package '{name}'"
-    model = document.getModel()
-    flux_balance = model.getPlugin("fbc")
-    if flux_balance is not None and flux_balance.getNumObjectives():
-        yield "flux balance (an objective of the fbc package)"
-    if any(rule.isAlgebraic() and rule.isSetMath() for rule in model.getListOfRules()):
+def _refused_constructs(model: libsbml.Model) -> Iterator[str]:
+    if any(rule.isAlgebraic() and has_formula(rule) for rule in model.getListOfRules()):
         yield "an algebraic rule"
     if any(constraint.isSetMath() for constraint in model.getListOfConstraints()):
         yield "a constraint"
     for reaction in model.getListOfReactions():
-        if reaction.isSetFast() and reaction.getFast():
-            yield f"the fast reaction '{reaction.getId()}'"
-        if not reaction.isSetKineticLaw():
+        if not (reaction.isSetKineticLaw() and has_formula(reaction.getKineticLaw())):
             yield f"the reaction '{reaction.getId()}', which has no kinetic law,"

@@ -1,7 +1,8 @@
 """libsbml's trees into formulas, with the model's own functions written out."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import libsbml
 
@@ -10,6 +11,7 @@ from posterity.kinetics import limits
 from posterity.kinetics.expressions import TIME, ZERO, Expr, in_order, number, substitute, symbol
 from posterity.kinetics.functions import FUNCTIONS, call
 from posterity.kinetics.model import rate_of
+from posterity.kinetics.sbml.syntax import UNSIGNED_NUMBER, scientific
 
 _NAMES = {
     getattr(libsbml, constant): name
@@ -28,12 +30,32 @@ _LEAVES = {
 _DEFAULT_FIRST_OPERAND = {"log": 10, "root": 2}
 _DEEPEST_CALLS = 100
 
+_LEVEL_1_TOKEN = re.compile(
+    rf"(?P<number>{UNSIGNED_NUMBER})|(?P<name>[A-Za-z_]\w*+)(?!\s*\()|\w+|\S"
+)
+_LEVEL_1_CONSTANTS = ("pi", "exponentiale", "true", "false", "INF", "NaN")
+_LEVEL_1_RATE_LAWS = (
+    *("massi", "massr", "hilli", "hillr", "hillmr", "hillmmr", "isouur", "ppbr"),
+    *("ordbbr", "ordbur", "ordubr", "uai", "uaii", "ualii", "uar", "ucii", "ucir", "ucti", "uctr"),
+    *("uhmi", "uhmr", "umai", "umar", "umi", "umr", "unii", "unir", "usii", "usir"),
+    *("uuci", "uucr", "uuhr", "uui", "uur"),
+)
+
+
+def by_id(elements: Iterable[libsbml.SBase]) -> dict[str, libsbml.SBase]:
+    """The elements by their ids, which must differ."""
+    found: dict[str, libsbml.SBase] = {}
+    for element in elements:
+        if found.setdefault(element.getId(), element) is not element:
+            raise InputError(f"the id '{element.getId()}' is used twice")
+    return found
+
 
 class MathReader:
     """Reads the formulas of one model."""
 
     def __init__(self, model: libsbml.Model) -> None:
-        self._definitions = {f.getId(): f for f in model.getListOfFunctionDefinitions()}
+        self._definitions = by_id(model.getListOfFunctionDefinitions())
         self._functions: dict[str, tuple[list[Expr], Expr, int]] = {}
         self._calling: list[str] = []
         self._operations = 0
@@ -52,6 +74,28 @@ class MathReader:
             values[first:] = [self._convert(node, values[first:], local or {})]
         return values[0]
 
+    def read_text(self, text: str, declared: Container[str], local: Mapping[str, Expr]) -> Expr:
+        """The formula for a text of Level 1.
+
+        libsbml parses only its structure: it would take a species Pi for π, and cut long integers.
+        """
+        operands: dict[str, Expr] = {}
+        tokens = []
+        for match in _LEVEL_1_TOKEN.finditer(text):
+            token = match[0]
+            is_constant = token in _LEVEL_1_CONSTANTS and not (token in local or token in declared)
+            if match.lastgroup and not is_constant:
+                value = number(float(token)) if match["number"] else symbol(token)
+                operands[name := f"x{len(operands)}"] = local.get(token, value)
+                token = name
+            elif token in _LEVEL_1_RATE_LAWS:
+                raise UnsupportedError(f"the predefined rate law '{token}' is not supported")
+            tokens.append(token)
+        tree = libsbml.parseFormula(" ".join(tokens)) if text.isascii() else None
+        if tree is None:
+            raise InputError(f"the formula {text[:80]!r} cannot be read")
+        return self.read(tree, operands)
+
     def _convert(
         self, node: libsbml.ASTNode, args: Sequence[Expr], local: Mapping[str, Expr]
     ) -> Expr:
@@ -66,7 +110,7 @@ class MathReader:
         if kind in _LEAVES:
             return _LEAVES[kind]
         if kind == libsbml.AST_REAL_E:
-            return number(_scientific(node.getMantissa(), node.getExponent()))
+            return number(scientific(repr(node.getMantissa()), node.getExponent()))
         if node.isNumber():
             return number(node.getValue())
         if kind == libsbml.AST_FUNCTION:
@@ -78,6 +122,11 @@ class MathReader:
         raise UnsupportedError(f"the MathML element '{node.getName()}' is not supported")
 
     def _call(self, name: str, args: Sequence[Expr]) -> Expr:
+        meaning = _annotated_meaning(self._definitions.get(name))
+        if meaning.endswith("/wiki/Derivative") and len(args) == 1:
+            return _rate_of(args[0], in_function=bool(self._calling))
+        if "distribution" in meaning.lower():
+            raise UnsupportedError(f"the random function '{name}' ({meaning}) is not supported")
         if name not in self._functions:
             self._functions[name] = self._define(name)
         parameters, body, size = self._functions[name]
@@ -105,10 +154,11 @@ class MathReader:
         limits.require_at_most(self._operations, limits.OPERATIONS, "operations in its formulas")
 
 
-def _scientific(mantissa: float, exponent: int) -> float:
-    """Rounded once, as the number would be if it were typed in one piece."""
-    digits, _, own_exponent = repr(mantissa).partition("e")
-    return float(f"{digits}e{exponent + int(own_exponent or 0)}")
+def _annotated_meaning(function: libsbml.FunctionDefinition | None) -> str:
+    """The address by which COPASI, Antimony and libsbml say what a dummy body stands for."""
+    if function is None or not function.isSetAnnotation():
+        return ""
+    return function.getAnnotation().getChild(0).getAttrValue("definition")
 
 
 def _rate_of(operand: Expr, *, in_function: bool) -> Expr:
