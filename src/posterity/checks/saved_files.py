@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from posterity.arrays import Floats
+from posterity.arrays import Floats, as_data
 from posterity.checks.evidence import listed
 from posterity.errors import InputError
-from posterity.simulation.files import read_arrays
+from posterity.simulation.cells import WORKBOOKS
+from posterity.simulation.files import read_arrays, rows_by_label, with_names
+from posterity.simulation.non_data_rows import refuse_summary_rows
 from posterity.simulation.tables import read_table
 
-SUFFIXES = (".npz", ".tsv", ".csv", ".tab", ".txt", ".parquet", ".pq")
+SUFFIXES = (".npz", ".tsv", ".csv", ".tab", ".txt", ".parquet", ".pq", *WORKBOOKS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +23,8 @@ class Cases:
     """Test cases, with or without another tool's draws for them."""
 
     theta: Floats
-    x: Floats
+    x: Any
+    """With the header of their table, if they come from one."""
     names: Sequence[str] | None = None
     labels: list[str] | None = None
     draws: Floats | None = None
@@ -30,10 +34,13 @@ def read_pairs(path: Path, names: Sequence[str] | None) -> Cases:
     """An archive with `theta` and `x`, or a table in which all columns but `names` are data."""
     if _is_archive(path):
         found = read_arrays(path, "theta", "x")
-        return Cases(found["theta"], found["x"], found.get("names", names))
+        theta = with_names(path, found["theta"], found.get("names"))
+        theta = as_data(theta, f"{path}: theta", names=names)
+        return Cases(theta, found["x"], names or found.get("names"))
     if names is None:
         raise InputError(f"{path}: without parameter names, pairs must be an .npz of theta and x")
     table = read_table(path, names)
+    refuse_summary_rows(table)
     header = table.names or []
     if absent := [name for name in names if name not in header]:
         raise InputError(f"{path}: no column for {listed(absent)}")
@@ -43,7 +50,7 @@ def read_pairs(path: Path, names: Sequence[str] | None) -> Cases:
     if not np.isfinite(table.values[:, columns]).all():
         row, column = np.argwhere(~np.isfinite(table.values[:, columns]))[0]
         raise InputError(f"{path}: {names[column]} is not a finite number in data row {row + 1}")
-    return Cases(table.values[:, columns], np.delete(table.values, columns, 1), names, table.labels)
+    return Cases(table.values[:, columns], table.without(names).labelled(), names, table.labels)
 
 
 def read_draws(path: Path, pairs: Path | None) -> Cases:
@@ -63,9 +70,8 @@ def read_draws(path: Path, pairs: Path | None) -> Cases:
             f"{path}: it needs a header, and a column 'dataset' naming each row's case"
         )
     cases = read_pairs(pairs, table.names)
-    rows: dict[str, list[int]] = {}
-    for row, label in enumerate(table.labels):
-        rows.setdefault(label, []).append(row)
+    rows = rows_by_label(table.labels)
+    refuse_summary_rows(table, rows.values())
     if cases.labels is None or len(set(cases.labels)) != len(cases.theta):
         raise InputError(f"{pairs}: it needs a column 'dataset' that names each case once")
     if odd := sorted(set(rows) ^ set(cases.labels)):

@@ -110,9 +110,11 @@ def as_saved(draws: Any, theta: Any, x: Any, names: Sequence[str] | None) -> Flo
     return paired_parameters(draws, x if axes_of(x, "x") else theta, names, "the saved draws")
 
 
-def usable_pairs(theta: Any, x: Any, posterior: Any = None) -> tuple[Floats, Floats]:
+def usable_pairs(
+    theta: Any, x: Any, posterior: Any = None, names: Sequence[str] | None = None
+) -> tuple[Floats, Floats]:
     """`as_pairs`, without the failed simulations."""
-    theta, x = as_pairs(theta, x, posterior)
+    theta, x = as_pairs(theta, x, posterior, names)
     return theta[~failed_rows(x)], x[~failed_rows(x)]
 
 

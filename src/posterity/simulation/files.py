@@ -1,75 +1,137 @@
 """Observations, and simulations that were run elsewhere, from files."""
 
 import math
-import re
+import os
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from posterity.arrays import Floats, as_data, failed_rows
+from posterity.arrays import Floats, as_data, failed_rows, paired_parameters
 from posterity.errors import InputError
+from posterity.labels import Axes, Axis, Labelled, axes_of, axis_of, names_of, shares_labels
+from posterity.simulation.non_data_rows import refuse_numeric_header, refuse_summary_rows
 from posterity.simulation.problem import Problem
 from posterity.simulation.tables import Table, read_table, refuse_too_many
 
 _PRIOR_DRAWS = 20_000
 _HARMLESS_DISTANCE = 0.02
 _FALSE_ALARMS = 1e-6
+_ARGUMENT = Path("simulations_from")
+"""What messages call simulations that come from no file."""
 
 
 def read_observations(
-    path: Path, shape: tuple[int, ...], names: Sequence[str] | None, replicates: bool
+    path: Path,
+    shape: tuple[int, ...],
+    names: Sequence[str] | None,
+    replicates: bool,
+    axes: Axes = (),
 ) -> dict[str, Floats]:
     """Each row is a dataset, unless the file has the shape of one.
 
-    With `replicates`, the rows of one `dataset` are one.
+    With `replicates`, the rows of one `dataset` are one. `axes` are the labels of one dataset.
     """
-    labels = None
+    table, labels = None, None
     if path.suffix.lower() in (".npy", ".npz"):
         array = read_arrays(path, "x")["x"]
         rows = _shaped(path, array[None] if array.shape == shape else array, shape)
     else:
-        table = read_table(path, names or ())
+        table = read_table(path, names or _last_labels(axes))
         if not replicates and _is_one_dataset(table, shape, names):
-            rows = table.values.reshape(1, *shape)
+            rows, table = _one_dataset(table, shape, names, axes), None
         else:
-            rows = _dataset_rows(path, _data_columns(table, names), shape)
+            rows = _dataset_rows(table, shape, names, axes)
+            refuse_numeric_header(table)
+            has_groups = replicates and table.label_column.lower() == "dataset"
+            refuse_summary_rows(
+                table, rows_by_label(table.labels if has_groups else None).values(), replicates
+            )
             labels = _replicate_labels(table) if replicates else table.labels
     if np.isinf(rows).any():
         raise InputError(
             f"{path}: row {np.argwhere(np.isinf(rows))[0, 0] + 1} has an infinite value"
         )
-    if labels is not None and "" in labels:
-        raise InputError(f"{path}: row {labels.index('') + 1} does not name its dataset")
+    if table is not None and labels is not None and "" in labels:
+        raise InputError(f"{table.place(labels.index(''))}: the row does not name its dataset")
     if labels is None:
         is_one = replicates or len(rows) == 1
         labels = [path.stem if is_one else f"{path.stem}-{at + 1}" for at in range(len(rows))]
-    groups: dict[str, list[int]] = {}
-    for at, label in enumerate(labels):
-        groups.setdefault(label, []).append(at)
-        if len(groups[label]) > 1 and not replicates:
-            raise InputError(f"{path}: rows {groups[label][0] + 1} and {at + 1} are both {label!r}")
+    groups = rows_by_label(labels)
+    for label, at in groups.items():
+        if len(at) > 1 and not replicates:
+            raise InputError(f"{path}: rows {at[0] + 1} and {at[1] + 1} are both {label!r}")
     return {label: rows[at if replicates else at[0]] for label, at in groups.items()}
+
+
+def rows_by_label(labels: list[str] | None) -> dict[str, list[int]]:
+    groups: dict[str, list[int]] = {}
+    for at, label in enumerate(labels or ()):
+        groups.setdefault(label, []).append(at)
+    return groups
+
+
+def _last_labels(axes: Axes) -> list[str]:
+    """The names or times that a header may hold."""
+    last = Axis(*axes[-1]) if axes else Axis(0)
+    return [] if last.kind is int else list(map(str, last.labels or ()))
 
 
 def _is_one_dataset(table: Table, shape: tuple[int, ...], names: Sequence[str] | None) -> bool:
     """Whether it holds one series down a column, or several side by side."""
-    is_by_name = not {*(names or ())}.isdisjoint([*(table.names or ()), *(table.labels or ())])
-    is_plain = not (table.label_column or is_by_name)
-    return is_plain and table.values.shape in (shape, (*shape, 1))
+    known = {*(names or ())}
+    if not known.isdisjoint(table.names or ()):
+        return False
+    if not known.isdisjoint(table.labels or ()):
+        return table.values.shape == (math.prod(shape), 1)
+    return not table.label_column and table.values.shape in (shape, (*shape, 1))
 
 
-def _dataset_rows(path: Path, values: Floats, shape: tuple[int, ...]) -> Floats:
+def _one_dataset(
+    table: Table, shape: tuple[int, ...], names: Sequence[str] | None, axes: Axes
+) -> Floats:
+    values, (rows, columns) = table.labelled()
+    if table.labels is not None:
+        numbers = [int(label) if label.isdecimal() else label for label in table.labels]
+        rows = axis_of(numbers, is_named=False)
+    found = as_data(Labelled(values, (rows, columns)), f"{table.path}: the table", axes, names)
+    return found.reshape(1, *shape)
+
+
+def _dataset_rows(
+    table: Table, shape: tuple[int, ...], names: Sequence[str] | None, axes: Axes
+) -> Floats:
+    values = _data_columns(table, names, axes)
     if values.shape[1] != math.prod(shape):
         raise InputError(
-            f"{path}: it has {len(values):,} rows of {values.shape[1]:,} numbers, but a dataset "
-            f"has shape {shape}. Give a row of {math.prod(shape):,} for each dataset, or one "
-            "dataset in that shape, without columns such as the time"
+            f"{table.path}: it has {len(values):,} rows of {values.shape[1]:,} numbers, but a "
+            f"dataset has shape {shape}. Give a row of {math.prod(shape):,} for each dataset, or "
+            "one dataset in that shape, without columns such as the time or rows such as a total"
         )
     return values.reshape(len(values), *shape)
+
+
+def _data_columns(table: Table, names: Sequence[str] | None, axes: Axes) -> Floats:
+    """By name where both sides have names, with NaN for an absent column; otherwise in order."""
+    if names is None or table.names is None or not _is_by_name(table, names):
+        return as_data(
+            table.labelled(), f"{table.path}: the header", axes if len(axes) == 1 else ()
+        )
+    position = {name: at for at, name in enumerate(names)}
+    for name in table.names:
+        if name not in position:
+            known = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+            raise InputError(f"{table.path}: the column {name!r} is not among the data ({known})")
+    values = np.full((len(table.values), len(names)), np.nan)
+    values[:, [position[name] for name in table.names]] = table.values
+    return values
+
+
+def _is_by_name(table: Table, names: Sequence[str]) -> bool:
+    return table.has_names or set(table.names or ()) <= set(names)
 
 
 def _replicate_labels(table: Table) -> list[str] | None:
@@ -84,27 +146,91 @@ def _replicate_labels(table: Table) -> list[str] | None:
     return None
 
 
-def read_simulations(path: Path, problem: Problem) -> tuple[Floats, Floats]:
-    """Pairs (θ, x) as methods see them. θ must have been drawn from the problem's prior."""
-    if path.suffix.lower() == ".npz":
-        theta, data = map(read_arrays(path, "theta", "x").__getitem__, ("theta", "x"))
-    else:
-        theta, data = _pair_columns(path, problem)
+def read_simulations(source: Any, problem: Problem) -> tuple[Floats, Floats]:
+    """Pairs (θ, x) as methods see them. θ must have been drawn from the problem's prior.
+
+    `source` is a file, the pair (θ, x), or a table with the columns that a file would have.
+    """
+    path = Path(source) if isinstance(source, str | os.PathLike) else _ARGUMENT
+    theta, data = _given_pairs(source, problem) if path is _ARGUMENT else _file_pairs(path, problem)
+    theta = paired_parameters(theta, data, problem.prior.names, f"{path}: theta")
     theta = _shaped(path, theta, (problem.prior.dim,), "theta")
-    if len(theta) != len(np.atleast_1d(data)):
-        raise InputError(f"{path}: theta has {len(theta):,} rows, and x has shape {data.shape}")
+    what, plain = f"{path}: x", as_data(data, f"{path}: x")
+    if len(theta) != len(np.atleast_1d(plain)):
+        raise InputError(f"{path}: theta has {len(theta):,} rows, and x has shape {plain.shape}")
     _refuse_other_proposals(path, theta, problem)
-    is_summarised = math.prod(problem.data_shape) != data[0].size == math.prod(problem.x_shape)
-    x = _shaped(path, data, problem.x_shape if is_summarised else problem.data_shape)
-    worked = ~failed_rows(x)
-    if not worked.any():
+    if _is_summarised(axes_of(data, what), plain[0].size, problem):
+        x = _shaped(path, as_data(data, what, problem.summary_axes), problem.x_shape).copy()
+    else:
+        x = _summarised(_shaped(path, problem.as_data(data, what), problem.data_shape), problem)
+    if failed_rows(x).all():
         raise InputError(f"{path}: every simulation is NaN throughout")
-    if problem.summary is not None and not is_summarised:
-        summaries = problem.summarise(x[worked])
-        x = np.full((len(x), *problem.x_shape), np.nan)
-        x[worked] = summaries
     x[np.isinf(x).reshape(len(x), -1).any(axis=1)] = np.nan
     return theta, x
+
+
+def _is_summarised(axes: Axes, size: int, problem: Problem) -> bool:
+    """Summaries are told from data by their number, or else by their names."""
+    if math.prod(problem.data_shape) != math.prod(problem.x_shape):
+        return size == math.prod(problem.x_shape)
+    names = problem.data_names or _last_labels(problem.axes)
+    return shares_labels(axes, _last_labels(problem.summary_axes)) and not shares_labels(
+        axes, names
+    )
+
+
+def _summarised(data: Floats, problem: Problem) -> Floats:
+    x, worked = np.full((len(data), *problem.x_shape), np.nan), ~failed_rows(data)
+    if worked.any():
+        x[worked] = problem.summarise(data[worked])
+    return x
+
+
+def _given_pairs(source: Any, problem: Problem) -> tuple[Any, Any]:
+    if isinstance(source, Mapping) and {"theta", "x"} == set(source):
+        return source["theta"], source["x"]
+    if isinstance(source, tuple | list) and len(source) == 2:
+        return source[0], source[1]
+    if (header := names_of(source, str(_ARGUMENT))) is None:
+        raise InputError(
+            "simulations_from must be a file, the pair (theta, x), or a table with a column for "
+            f"each parameter and each value of the data, not this {type(source).__name__}"
+        )
+    return _pair_columns(Table(_ARGUMENT, as_data(source, str(_ARGUMENT)), list(header)), problem)
+
+
+def _file_pairs(path: Path, problem: Problem) -> tuple[Any, Any]:
+    if path.suffix.lower() == ".npz":
+        found = read_arrays(path, "theta", "x")
+        return with_names(path, found["theta"], found.get("names")), found["x"]
+    data_names = problem.data_names or _last_labels(problem.axes)
+    table = read_table(
+        path, (*problem.prior.names, *data_names, *_last_labels(problem.summary_axes))
+    )
+    refuse_summary_rows(table)
+    return _pair_columns(table, problem)
+
+
+def _pair_columns(table: Table, problem: Problem) -> tuple[Floats, Any]:
+    header = table.names or []
+    listed = [f"theta[{at}]" for at in range(problem.prior.dim)]
+    parameters = listed if listed[0] in header else list(problem.prior.names)
+    for name in parameters:
+        if name not in header:
+            raise InputError(f"{table.path}: the header has no column for the parameter {name!r}")
+    data, names = table.without(parameters), problem.data_names or ()
+    if not set(names).isdisjoint(header) and (absent := [n for n in names if n not in header]):
+        raise InputError(f"{table.path}: the header has no column {absent[0]!r}")
+    return table.values[:, [header.index(name) for name in parameters]], data.labelled()
+
+
+def with_names(path: Path, theta: Floats, names: Sequence[str] | None) -> Any:
+    """An array of an .npz file, labelled by the file's `names` if it has them."""
+    if names is None or (theta.ndim == 1 and len(names) == 1):
+        return theta
+    if theta.shape[-1:] != (len(names),):
+        raise InputError(f"{path}: it has {len(names)} names, for an array of shape {theta.shape}")
+    return Labelled(theta, (*map(Axis, theta.shape[:-1]), axis_of(names)))
 
 
 def read_arrays(path: Path, *names: str) -> dict[str, Any]:
@@ -113,15 +239,17 @@ def read_arrays(path: Path, *names: str) -> dict[str, Any]:
         if path.suffix.lower() == ".npy":
             mapped = np.load(path, mmap_mode="r")
             refuse_too_many(path, mapped.size)
-            return {"x": np.array(as_data(mapped, str(path)))}
+            return {"x": np.array(_numbers(mapped, str(path)))}
         with zipfile.ZipFile(path) as listing:
             refuse_too_many(path, sum(entry.file_size for entry in listing.infolist()) // 8)
         with np.load(path) as file:
             if not set(names) <= set(file):
                 found = ", ".join(file) or "none"
                 raise InputError(f"{path}: needs the arrays {', '.join(names)}, and has {found}")
-            arrays = {name: as_data(file[name], f"{path}: {name}") for name in names}
-            return arrays | ({"names": file["names"].tolist()} if "names" in file else {})
+            arrays = {name: _numbers(file[name], f"{path}: {name}") for name in names}
+            return arrays | (
+                {"names": file["names"].astype(str).ravel().tolist()} if "names" in file else {}
+            )
     except InputError:
         raise
     except OSError as error:
@@ -130,52 +258,18 @@ def read_arrays(path: Path, *names: str) -> dict[str, Any]:
         raise InputError(f"{path}: damaged, or not arrays of numbers ({error})") from None
 
 
+def _numbers(array: np.ndarray, what: str) -> Floats:
+    if array.dtype.names:
+        raise InputError(f"{what} holds records; save a plain array, or a table with a header")
+    return as_data(array, what)
+
+
 def _shaped(path: Path, rows: Floats, shape: tuple[int, ...], name: str = "x") -> Floats:
     """Rows of this shape, from rows that have it already or are flat."""
     flat = (math.prod(shape),)
     if rows.ndim == 0 or len(rows) == 0 or (rows.shape[1:] or (1,)) not in (shape, flat):
         raise InputError(f"{path}: {name} has shape {rows.shape}, but each row must be {shape}")
     return rows.reshape(len(rows), *shape)
-
-
-def _pair_columns(path: Path, problem: Problem) -> tuple[Floats, Floats]:
-    table = read_table(path, (*problem.prior.names, *(problem.data_names or ())))
-    header = table.names or []
-    listed = [f"theta[{at}]" for at in range(problem.prior.dim)]
-    parameters = listed if listed[0] in header else list(problem.prior.names)
-    for name in parameters:
-        if name not in header:
-            raise InputError(f"{path}: the header has no column for the parameter {name!r}")
-    rest = [at for at, name in enumerate(header) if name not in parameters]
-    data = Table(path, table.values[:, rest], [header[at] for at in rest])
-    names = problem.data_names
-    if problem.summary is not None and not set(names or ()) & set(header):
-        names = None
-    if absent := [name for name in names or () if name not in header and _has_names(data, names)]:
-        raise InputError(f"{path}: the header has no column {absent[0]!r}")
-    return table.values[:, [header.index(name) for name in parameters]], _data_columns(data, names)
-
-
-def _has_names(table: Table, names: Sequence[str] | None) -> bool:
-    """Whether the table's columns can be matched to the data's by name."""
-    if names is None or table.names is None:
-        return False
-    is_list = all(re.fullmatch(r"x\[\d+\]", name) for name in table.names)
-    return not is_list or set(table.names) <= set(names)
-
-
-def _data_columns(table: Table, names: Sequence[str] | None) -> Floats:
-    """By name where both sides have names, with NaN for an absent column; otherwise in order."""
-    if names is None or table.names is None or not _has_names(table, names):
-        return table.values
-    position = {name: at for at, name in enumerate(names)}
-    for name in table.names:
-        if name not in position:
-            known = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
-            raise InputError(f"{table.path}: the column {name!r} is not among the data ({known})")
-    values = np.full((len(table.values), len(names)), np.nan)
-    values[:, [position[name] for name in table.names]] = table.values
-    return values
 
 
 def _refuse_other_proposals(path: Path, theta: Floats, problem: Problem) -> None:

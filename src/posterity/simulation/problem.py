@@ -184,7 +184,9 @@ class Problem:
         """The named datasets in a file, each shaped as `observed`, with NaN for what is missing."""
         from posterity.simulation.files import read_observations
 
-        return read_observations(Path(path), self.data_shape, self.data_names, self.replicates)
+        return read_observations(
+            Path(path), self.data_shape, self.data_names, self.replicates, self.axes
+        )
 
     def fingerprint(self) -> str:
         """A text that changes whenever stored simulations would no longer be this problem's."""

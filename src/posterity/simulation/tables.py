@@ -1,12 +1,11 @@
-"""Tables of numbers from CSV, TSV and Parquet files."""
+"""Tables of numbers from CSV, TSV and Parquet files, and from workbooks."""
 
-import csv
 import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
@@ -14,6 +13,8 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
+from posterity.labels import Axis, Labelled, axis_of
+from posterity.simulation.cells import Rows, place, read_cells
 
 MAX_VALUES = 2**28
 """The most numbers in one file: 2 GiB in memory."""
@@ -21,19 +22,49 @@ LABEL_COLUMNS = ("dataset", "id", "name", "")
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
 _OTHER_SEPARATORS = {"|": "bars", " ": "spaces"}
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
-_DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of numbers, with the `names` of their columns and `labels` for the rows if given."""
+    """Rows of numbers, with the `names` of their columns and labels for the rows if given."""
 
     path: Path
     values: Floats
     names: list[str] | None = None
-    labels: list[str] | None = None
-    label_column: str = ""
+    label_columns: dict[str, list[str]] = field(default_factory=dict)
+    lines: Sequence[int] | None = None
+    """Where each row stands in a text file or a sheet."""
+
+    @property
+    def label_column(self) -> str:
+        return _best_label(self.label_columns)
+
+    @property
+    def labels(self) -> list[str] | None:
+        labels = self.label_columns.get(self.label_column, [])
+        return labels if any(labels) else None
+
+    @property
+    def has_names(self) -> bool:
+        """Whether it has a header, other than the x[0], x[1] and so on of a column of lists."""
+        return not all(re.fullmatch(r"x\[\d+\]", name) for name in self.names or ())
+
+    def place(self, row: int) -> str:
+        """A row of `values`, for a message."""
+        if self.lines is None:
+            return f"{self.path}, row {row + 1}"
+        return place(self.path, self.lines[row])
+
+    def labelled(self) -> Labelled:
+        """The values with their header, to be matched to the data."""
+        rows, width = self.values.shape
+        columns = axis_of(self.names) if self.names and self.has_names else Axis(width)
+        return Labelled(self.values, (Axis(rows), columns))
+
+    def without(self, names: Collection[str]) -> "Table":
+        kept = [at for at, name in enumerate(self.names or ()) if name not in names]
+        header = [name for name in self.names or () if name not in names]
+        return Table(self.path, self.values[:, kept], header, self.label_columns, self.lines)
 
 
 def read_table(path: Path, expected: Collection[str] = ()) -> Table:
@@ -45,7 +76,7 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     if not path.is_file():
         raise InputError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
     is_parquet = path.suffix.lower() in (".parquet", ".pq")
-    table = _read_parquet(path, expected) if is_parquet else _read_text(path, expected)
+    table = _read_parquet(path, expected) if is_parquet else _read_rows(path, expected)
     if table.values.size == 0:
         raise InputError(f"{path}: there are no rows of numbers")
     for name, uses in Counter(table.names or ()).most_common(1):
@@ -83,7 +114,7 @@ def _read_parquet(path: Path, expected: Collection[str]) -> Table:
         columns = [np.empty((len(table), 0))]
         for name, column in zip(table.column_names, table.columns, strict=True):
             if _is_label(name, expected):
-                labels[name] = [str(label) for label in column.to_pylist()]
+                labels[name] = ["" if each is None else str(each) for each in column.to_pylist()]
             elif pa.types.is_nested(column.type):
                 columns.append(np.stack(column.to_numpy()).astype(np.float64))
                 names += [f"{name}[{at}]" for at in range(columns[-1].shape[1])]
@@ -95,17 +126,17 @@ def _read_parquet(path: Path, expected: Collection[str]) -> Table:
     except (pa.ArrowException, OSError, TypeError, ValueError) as error:
         place = "not a Parquet file" if name is None else f"column {name}"
         raise InputError(f"{path}: {place}: {error}") from None
-    chosen = _best_label(labels)
-    return Table(path, np.hstack(columns), names, labels.get(chosen), chosen)
+    return Table(path, np.hstack(columns), names, labels)
 
 
-def _read_text(path: Path, expected: Collection[str]) -> Table:
-    lines = _filled_lines(path)
+def _read_rows(path: Path, expected: Collection[str]) -> Table:
+    lines = read_cells(path)
     line, first = next(lines, (1, []))
-    header = [first[0].removeprefix("#").strip(), *first[1:]] if first else []
+    if not first:
+        return Table(path, np.empty((0, 0)))
+    header = [first[0].removeprefix("#").strip(), *first[1:]]
     if not _is_header(path, header, expected):
-        rows = [_numbers(path, *row, len(first), None) for row in chain([(line, first)], lines)]
-        return Table(path, np.array(rows))
+        return _filled(path, chain([(line, first)], lines), len(first), None, [])
     # Names that differ only in letter case are left as they are.
     folded = Counter(name.lower() for name in expected)
     spelling = {name.lower(): name for name in expected if folded[name.lower()] == 1}
@@ -114,50 +145,28 @@ def _read_text(path: Path, expected: Collection[str]) -> Table:
         header.pop()
     label_at = [at for at, name in enumerate(header) if _is_label(name, expected)]
     if "" in header[1:]:
-        raise InputError(f"{path}, line {line}: column {header.index('', 1) + 1} has no name")
-    chosen = _best_label(header[at] for at in label_at)
-    chosen_at = [at for at in label_at if header[at] == chosen][:1]
-    values, labels = array("d"), []
-    for line, cells in lines:
-        labels += [cells[at] for at in chosen_at if at < len(cells)]
-        for at in label_at:
-            cells[at : at + 1] = ["0"]
-        values.extend(_numbers(path, line, cells, len(header), header))
+        raise InputError(f"{place(path, line)}: column {header.index('', 1) + 1} has no name")
+    return _filled(path, lines, len(header), header, label_at)
+
+
+def _filled(
+    path: Path, rows: Rows, width: int, header: list[str] | None, label_at: list[int]
+) -> Table:
+    values, lines = array("d"), array("q")
+    labels: dict[int, list[str]] = {at: [] for at in label_at}
+    for line, cells in rows:
+        for at, column in labels.items():
+            if at < len(cells):
+                column.append(cells[at])
+                cells[at] = "0"
+        values.extend(_numbers(path, line, cells, width, header))
+        lines.append(line)
         refuse_too_many(path, len(values))
-    table = np.frombuffer(values).reshape(-1, len(header))
-    names = [name for at, name in enumerate(header) if at not in label_at]
-    return Table(
-        path, np.delete(table, label_at, axis=1), names, labels if any(labels) else None, chosen
-    )
-
-
-def _filled_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        try:
-            first = next((each for each in file if each.strip()), "")
-            separator = next((mark for mark in "\t;" if mark in re.sub('".*?"', "", first)), ",")
-            file.seek(0)
-            reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-            for cells in reader:
-                cells = [cell.strip() for cell in cells]
-                if separator == ";":
-                    cells = [_with_decimal_point(path, reader.line_num, cell) for cell in cells]
-                if any(cells):
-                    yield reader.line_num, cells
-        except UnicodeDecodeError:
-            raise InputError(f"{path}: not UTF-8 text; save it as CSV in UTF-8") from None
-        except csv.Error as error:
-            raise InputError(f"{path}, line {reader.line_num}: {error}") from None
-
-
-def _with_decimal_point(path: Path, line: int, cell: str) -> str:
-    """Where spreadsheets separate by semicolons, they write one and a half as 1,5."""
-    if _GROUPED.fullmatch(cell):
-        raise InputError(
-            f"{path}, line {line}: among semicolons, the point in {cell} may mark thousands; "
-            "use decimal commas, or save the file with commas or tabs between the cells"
-        )
-    return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
+    table = np.delete(np.frombuffer(values).reshape(-1, width), label_at, axis=1)
+    if header is None:
+        return Table(path, table, lines=lines)
+    names = [name for at, name in enumerate(header) if at not in labels]
+    return Table(path, table, names, {header[at]: labels[at] for at in reversed(labels)}, lines)
 
 
 def _is_header(path: Path, cells: list[str], expected: Collection[str]) -> bool:
@@ -169,8 +178,10 @@ def _is_header(path: Path, cells: list[str], expected: Collection[str]) -> bool:
     is_text = [_number(cell) is None or cell in expected for cell in named]
     # Text among numbers is a slip in the first row of data, unless it is a name that we know.
     is_known = any(_number(cell) is None and cell in expected for cell in cells)
+    is_times = len(named) > 1 and set(map(_number, named)) == set(map(_number, expected))
     if (
         (named and all(is_text))
+        or (is_times and None not in map(_number, named))
         or is_known
         or any(cell and _is_label(cell, expected) for cell in cells)
     ):
@@ -196,7 +207,7 @@ def _numbers(
 ) -> list[float]:
     if len(cells) < width or any(cells[width:]):
         raise InputError(
-            f"{path}, line {line}: {len(cells)} cells, but the first line has {width}; "
+            f"{place(path, line)}: {len(cells)} cells, but the first line has {width}; "
             "only a header may stand above the numbers"
         )
     try:
@@ -210,6 +221,6 @@ def _numbers(
             hint = "; call the column 'dataset' if it names the rows, and remove other text"
         column = at + 1 if header is None else header[at]
         raise InputError(
-            f"{path}, line {line}, column {column}: {cells[at][:60]!r} is not a number{hint}"
+            f"{place(path, line)}, column {column}: {cells[at][:60]!r} is not a number{hint}"
         )
     return numbers  # type: ignore[return-value]
