@@ -49,7 +49,7 @@ def test_the_verdict_comes_first_and_the_way_to_repeat_last(page):
     text = page.read_text(encoding="utf-8")
     headings = [re.sub("<.*?>", "", each) for each in re.findall("<h2>(.*?)</h2>", text)]
     assert headings == [
-        "failed Do not use this posterior.",
+        "failed The computation did not pass its checks. Do not use this posterior.",
         "Summary",
         "Marginals",
         "Pairs",

@@ -8,11 +8,16 @@ as {"tuple": [...]}, and no array may be named twice.
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from posterity.archive import verdict_steps
+
 Node = dict[str, Any]
 Steps = Mapping[int, Mapping[str, Callable[[Node], None]]]
 
 STEPS: Steps = {
-    1: {},
+    1: {
+        "finding": verdict_steps.add_subject,
+        "posterior": verdict_steps.add_scope,
+    },
 }
 """For each earlier format, the step of each stored name that the next format changed."""
 

@@ -51,7 +51,9 @@ class Plan:
     @classmethod
     def of(cls, fit: Fit, runner: Runner) -> "Plan":
         problem, left = runner.problem, runner.remaining
-        per_case = 0 if fit.conditional is None else simulations_per_case(problem)
+        # Without a conditional to calibrate, test cases still show whether the data are typical.
+        needs_cases = fit.conditional is not None or (fit.simulated is None and not fit.exact)
+        per_case = simulations_per_case(problem) if needs_cases else 0
         room = max(left // 4, left - CASES * per_case)
         predictive = min(_predictive_simulations(problem), room)
         predictive *= predictive >= REPEATS * FEWEST_DRAWS

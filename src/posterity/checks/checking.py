@@ -1,24 +1,32 @@
 """`check`: a verdict on any posterior, ours or another tool's."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats, Seed, as_count, as_floats, generator, same_data
+from posterity.arrays import Floats, Seed, as_count, generator, same_data
 from posterity.checks.budget import default_check_simulations
 from posterity.checks.cases import answerable, case_findings
-from posterity.checks.judging import JUDGED, judge
+from posterity.checks.judging import judge
 from posterity.checks.ranks import DRAWS_PER_CASE, rank_cases
-from posterity.checks.subjects import Saved, as_conditional, as_names, as_pairs
+from posterity.checks.subjects import (
+    Saved,
+    as_conditional,
+    as_names,
+    as_pairs,
+    as_saved,
+    parameter_names,
+)
 from posterity.errors import InputError
 from posterity.results import Conditioned, Finding, Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner
 from posterity.simulation.runner import checked_problem
 
 FEWEST_DRAWS = 19
+_PRIOR_DRAWS = 100
 _NO_OBSERVATION = Finding(
     "untested", "note", "This holds on average over the test cases; no observation was checked."
 )
@@ -41,6 +49,7 @@ def check(
     Args:
         posterior: A fitted estimator, a `Posterior`, or a function `(x, n, rng)` that returns
             (n, d) draws for one dataset. With `pairs`, also an (m, n, d) array of saved draws.
+            A `Posterior` is tested where its `scope` says that it holds.
         problem: Test cases are simulated from it, and its observation is checked too.
         pairs: (θ, x) that the posterior has not seen, in place of a problem.
         seed: The same seed gives the same verdict.
@@ -76,37 +85,42 @@ def _as_fit(posterior: Any, problem: Problem) -> Fit:
     if isinstance(posterior, np.ndarray):
         raise InputError("saved draws need the pairs=(theta, x) that they were drawn for")
     known = getattr(posterior, "names", None)
-    if known is not None and _differ(tuple(known), problem.prior.names):
-        raise InputError(
-            f"the posterior is of {tuple(known)}, the problem of {problem.prior.names}"
-        )
+    if known is not None:
+        require_parameters(tuple(known), problem)
     # What `train` returns keeps its estimator of the summarised data, if it has one.
     conditional = getattr(posterior, "conditional", posterior)
     if conditional is None and posterior is not None:
         posterior = posterior.posterior(problem.observed)
     if not isinstance(posterior, Posterior):
-        conditional = as_conditional(conditional)
+        conditional = as_conditional(conditional, problem.prior.names)
         return Fit(Conditioned(conditional, problem.x_observed), conditional=conditional)
-    if posterior.observed is not None and not any(
-        same_data(posterior.observed, data) for data in (problem.observed, problem.x_observed)
-    ):
+    if not is_for_data_of(posterior, problem):
         raise InputError("the posterior is for other observed data than the problem's")
-    distribution, earlier = posterior.distribution, posterior.verdict.findings
-    # A sequential fit holds only within its region, which is gone: its calibration is kept.
-    is_local = any(finding.check == "truncation" for finding in earlier)
-    kept = {"calibration", "data-use", "local-calibration"} if is_local else set()
-    is_amortised = isinstance(distribution, Conditioned) and not is_local
-    return Fit(
-        distribution,
-        findings=tuple(each for each in earlier if each.check not in JUDGED - kept),
-        conditional=getattr(distribution, "conditional", None) if is_amortised else None,
-        exact=posterior.method == "exact",
-    )
+    if posterior.scope.kind != "prior" and not _has_prior(posterior, problem):
+        raise InputError("the posterior holds only under its own prior, and the problem's differs")
+    return Fit.within(posterior.scope, posterior.distribution)
 
 
-def _differ(known: tuple[str, ...], names: tuple[str, ...]) -> bool:
-    """An estimator that was fitted without a prior has names of no meaning."""
-    return len(known) != len(names) or (known != names and bool({*known} & {*names}))
+def is_for_data_of(posterior: Posterior, problem: Problem) -> bool:
+    """Whether its data are the problem's, before or after the summary, if it knows them."""
+    known, theirs = posterior.observed, (problem.observed, problem.x_observed)
+    return known is None or any(same_data(known, data) for data in theirs)
+
+
+def _has_prior(posterior: Posterior, problem: Problem) -> bool:
+    """Whether the two priors have the same density, if the posterior knows its own."""
+    if posterior.prior is None:
+        return True
+    priors = posterior.prior, problem.prior
+    theta = np.vstack([prior.sample(_PRIOR_DRAWS, seed=0) for prior in priors])
+    return np.allclose(priors[0].log_prob(theta), priors[1].log_prob(theta))
+
+
+def require_parameters(known: tuple[str, ...], problem: Problem) -> None:
+    """Refuse other names or another order. Those of an estimator without a prior mean nothing."""
+    names = problem.prior.names
+    if len(known) != len(names) or (known != names and {*known} & {*names}):
+        raise InputError(f"the posterior is of {known}, the problem of {names}")
 
 
 def _check_pairs(
@@ -118,16 +132,17 @@ def _check_pairs(
 ) -> Verdict:
     if not isinstance(pairs, tuple | list) or len(pairs) != 2:
         raise InputError("pairs must be (theta, x)")
-    theta, x = as_pairs(*pairs)
-    names = as_names(getattr(posterior, "names", None) if names is None else names, theta.shape[1])
+    theta, x = as_pairs(pairs[0], pairs[1], posterior, names)
+    known = parameter_names(posterior, pairs[0], names)
+    names = as_names(known, theta.shape[1])
     cases = answerable(posterior, x)
-    if hasattr(posterior, "__array__") or isinstance(posterior, list):
-        saved = _saved_draws(posterior, theta, draws)
+    if hasattr(posterior, "__array__") or isinstance(posterior, list | Mapping):
+        saved = _saved_draws(as_saved(posterior, pairs[0], pairs[1], known), theta, draws)
         numbers = cases[:, None].astype(np.float64)
         ranks = rank_cases(Saved(saved), theta[cases], numbers, rng, draws or saved.shape[1])
         ranks = dataclasses.replace(ranks, x=x[ranks.x[:, 0].astype(np.intp)])
     else:
-        conditional = as_conditional(posterior)
+        conditional = as_conditional(posterior, known)
         ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws or DRAWS_PER_CASE)
     findings = case_findings(ranks, names, rng)
     if failed := len(x) - len(cases):
@@ -136,8 +151,8 @@ def _check_pairs(
     return Verdict((*findings, _NO_OBSERVATION))
 
 
-def _saved_draws(given: ArrayLike, theta: Floats, draws: int | None) -> Floats:
-    saved, (cases, dim) = as_floats(given, "the saved draws"), theta.shape
+def _saved_draws(saved: Floats, theta: Floats, draws: int | None) -> Floats:
+    cases, dim = theta.shape
     saved = saved[..., None] if saved.ndim == 2 and dim == 1 else saved
     if saved.ndim != 3 or saved.shape[::2] != (cases, dim):
         raise InputError(

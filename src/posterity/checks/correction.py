@@ -7,6 +7,7 @@ import numpy as np
 
 from posterity.arrays import Floats, Seed, as_count, generator
 from posterity.checks.budget import default_check_simulations
+from posterity.checks.checking import require_parameters
 from posterity.checks.importance import Weighted
 from posterity.checks.judging import judge
 from posterity.errors import InputError
@@ -43,8 +44,7 @@ def importance_correct(
     """
     if not problem.has_likelihood:
         raise InputError("importance correction needs a problem that has a likelihood")
-    if len(posterior.names) != problem.prior.dim:
-        raise InputError(f"the posterior is of {posterior.names}, unlike the problem")
+    require_parameters(posterior.names, problem)
     limit = as_count(evaluations, "evaluations", 4 * _POOL)
     rng, prior = generator(seed, "correction"), problem.prior
     runner = Runner(problem, seed=seed, limit=default_check_simulations(problem), workers=workers)
@@ -95,6 +95,7 @@ def importance_correct(
         sample.error,
         posterior.run | {"correction": values | {"likelihoods": runner.evaluations}},
         problem.simulate,
+        fit.scope,
     )
 
 

@@ -1,6 +1,8 @@
 """One verdict from all the checks that a fit and a budget allow."""
 
 import dataclasses
+from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from posterity.checks.budget import CASES, Plan
 from posterity.checks.cases import broken_draws, simulate_cases
 from posterity.checks.features import as_rows
 from posterity.checks.importance import Weighted, importance_finding, overruled
+from posterity.checks.modes import mode_notes
 from posterity.checks.neighbours import FEWEST_SIMULATIONS, Typicality
 from posterity.checks.parameters import parameter_notes
 from posterity.checks.predictive import REPEATS, predictive_findings
@@ -20,36 +23,21 @@ from posterity.checks.validation import (
     validate_on,
 )
 from posterity.errors import InputError, UnsupportedError
-from posterity.results import Finding, Fit, Verdict
+from posterity.results import DRAWS, Distribution, Finding, Fit, Pool, Subject, Verdict
 from posterity.simulation import Problem, Runner
 from posterity.simulation.gaps import as_observed
 
-JUDGED = frozenset(
-    [
-        "calibration",
-        "data-use",
-        "local-calibration",
-        "importance",
-        "typicality",
-        "predictive",
-        "predictive-pattern",
-        "draws",
-        "power",
-        "parameters",
-        "missing-values",
-        "failed-simulations",
-        "untested",
-    ]
-)
-"""The names of the findings that `judge` adds to a method's own."""
-
 _DRAWS = 1000
+_identities = WeakKeyDictionary[Problem, str]()
 
 
-def judge(fit: Fit, runner: Runner, seed: Seed = 0, draws: int = DRAWS_PER_CASE) -> Verdict:
+def judge(
+    fit: Fit, runner: Runner, seed: Seed = 0, draws: int = DRAWS_PER_CASE, *, interim: bool = False
+) -> Verdict:
     """The verdict on a fit to `runner.problem`, within `runner.remaining` simulations.
 
-    Likelihoods count as simulations here. Whatever could not be tested is said so.
+    Likelihoods count as simulations here. Whatever could not be tested is said so. An `interim`
+    verdict only decides whether a fit goes on, so it spends nothing on notes.
     """
     problem, rng = runner.problem, generator(seed, "checks")
     theta = fit.distribution.sample(_DRAWS, seed=rng)
@@ -61,15 +49,41 @@ def judge(fit: Fit, runner: Runner, seed: Seed = 0, draws: int = DRAWS_PER_CASE)
     validation = _with_simulated(_validation(fit, runner, plan.cases, draws, rng), fit, problem)
     importance = _importance(fit, runner, plan.weights, rng)
     evidence = supported((*fit.findings, *validation.findings, *importance))
-    return Verdict(
-        (
-            *overruled([*evidence, *validation.at(problem.x_observed[None])[0]], importance),
-            *_predictive(fit, runner, theta[: plan.predictive // REPEATS]),
-            *parameter_notes(theta, problem.prior, rng),
-            *failed_simulations(runner),
-            *_limits(fit, importance),
-        )
-    )
+    found = overruled([*evidence, *validation.at(problem.x_observed[None])[0]], importance)
+    blame = _blame(fit, found, importance)
+    found += _predictive(fit, runner, theta[: plan.predictive // REPEATS], blame, interim)
+    if interim:
+        return Verdict(tuple(found))
+    found += [
+        *mode_notes(_more_draws(fit.distribution, theta, seed), problem.prior),
+        *parameter_notes(theta, problem.prior, rng),
+        *failed_simulations(runner),
+        *_limits(fit, importance),
+    ]
+    return Verdict(tuple(found), stamp(problem))
+
+
+def stamp(problem: Problem) -> str:
+    """A text that only this very object gives, and only for as long as it does not change.
+
+    The fingerprint alone is not enough: a stated version, or a file that the simulator reads, can
+    hide a difference between two problems.
+    """
+    return _identities.setdefault(problem, uuid4().hex) + problem.fingerprint()
+
+
+def _blame(fit: Fit, found: list[Finding], importance: list[Finding]) -> Subject:
+    """What a misfit would show to be wrong. Only the likelihood can clear the computation."""
+    if any(f.subject == "time" or (f.is_fault and f.subject == "computation") for f in found):
+        return "computation"
+    is_cleared = fit.exact or any(each.status == "passed" for each in importance)
+    return "model" if is_cleared else "either"
+
+
+def _more_draws(distribution: Distribution, theta: Floats, seed: Seed) -> Floats:
+    """As many as stand behind a summary, unless those would cost more likelihoods."""
+    count = min(len(distribution.theta), DRAWS) if isinstance(distribution, Pool) else DRAWS
+    return distribution.sample(count, generator(seed, "modes")) if count > len(theta) else theta
 
 
 def _validation(
@@ -111,10 +125,18 @@ def _importance(fit: Fit, runner: Runner, n: int, rng: np.random.Generator) -> l
     return [dataclasses.replace(finding, status="note", advice=advice)]
 
 
-def _predictive(fit: Fit, runner: Runner, theta: Floats) -> list[Finding]:
+def _predictive(
+    fit: Fit, runner: Runner, theta: Floats, blame: Subject, interim: bool
+) -> list[Finding]:
+    def simulate_more(n: int) -> Floats:
+        rows = np.arange(min(n, runner.remaining - runner.evaluations)) % len(theta)
+        return runner.simulate(theta[rows]) if len(rows) else x[:0]
+
     if len(theta):
         x = runner.simulate(np.repeat(theta, REPEATS, axis=0))
-        return predictive_findings(x, runner.problem, fit.exact)
+        return predictive_findings(
+            x, runner.problem, fit.exact, blame, None if interim else simulate_more
+        )
     message = "Too few check simulations were left to test whether the model reproduces the data."
     if fit.exact:
         return [Finding("untested", "note", message)]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats, Seed, as_count, as_floats, generator
+from posterity.arrays import Floats, Seed, as_count, as_unlabelled, generator
 from posterity.checks.features import Basis, as_rows
 from posterity.checks.ranks import Ranks, rank_cases
-from posterity.checks.subjects import as_conditional, as_pairs, usable_pairs
+from posterity.checks.subjects import as_conditional, as_pairs, parameter_names, usable_pairs
 from posterity.checks.two_sample import LocalTest
 from posterity.errors import InputError
 
@@ -31,7 +31,8 @@ def hpd_values(posterior: Any, theta: ArrayLike, x: ArrayLike, seed: Seed = 0) -
 
 
 def _all_ranks(posterior: Any, theta: ArrayLike, x: ArrayLike, seed: Seed) -> Ranks:
-    ranks = rank_cases(as_conditional(posterior), *as_pairs(theta, x), generator(seed, "ranks"))
+    conditional = as_conditional(posterior, parameter_names(posterior, theta))
+    ranks = rank_cases(conditional, *as_pairs(theta, x, posterior), generator(seed, "ranks"))
     if ranks.unusable:
         raise InputError(f"the posterior's draws are not finite for {ranks.unusable} rows of x")
     return ranks
@@ -88,7 +89,7 @@ class LocalCalibration:
         return np.where(np.abs(score) > limit, found, "no error found").tolist()
 
     def _deviations(self, x: ArrayLike) -> Floats:
-        x = as_floats(x, "x")
+        x = as_unlabelled(x, "x")
         if x.shape[x.ndim - len(self.shape) :] != self.shape and self.shape != (1,):
             raise InputError(f"x has shape {x.shape}, but each dataset must have {self.shape}")
         rows = as_rows(x.reshape(-1, *self.shape))

@@ -81,7 +81,7 @@ class Typicality:
         count = f"{len(self.null):,} simulations"
         if beyond:
             message = f"The observation lies far outside the range of {count}, in {listed(beyond)}."
-            return Finding("typicality", "failed", message, _CONFLICT_ADVICE, values)
+            return Finding("typicality", "failed", message, _CONFLICT_ADVICE, values, "both")
         is_rare = further == 0 or p_value <= FALSE_ALARMS["typicality"]
         if is_rare and ratio > _FAR:
             message = (
@@ -89,7 +89,7 @@ class Typicality:
                 "them as the oddest 1% do."
             )
             status: Status = "failed" if ratio > 1.5 * _FAR else "doubtful"
-            return Finding("typicality", status, message, _CONFLICT_ADVICE, values)
+            return Finding("typicality", status, message, _CONFLICT_ADVICE, values, "both")
         if p_value < 0.01:
             message = f"The observation is at the edge of the {count} (p = {p_value:.3f})."
             return Finding("typicality", "note", message, values=values)

@@ -8,7 +8,7 @@ from posterity.arrays import Floats
 from posterity.checks.evidence import listed
 from posterity.checks.ranks import normal_scores
 from posterity.priors import Prior
-from posterity.results import Finding
+from posterity.results import Finding, Subject
 
 _PRIOR_DRAWS = 4000
 
@@ -28,14 +28,17 @@ def parameter_notes(theta: Floats, prior: Prior, rng: np.random.Generator) -> li
         (conflict, "The data conflict with the prior of {}: the posterior lies in its far tail."),
     ]
     kinds = ("uninformed", "at lower bound", "at upper bound", "conflicts with prior")
+    # Draws at a bound can explain a misfit, so that note stands even where the fit is in doubt.
+    subjects: tuple[Subject, ...] = ("model", "either", "either", "model")
     return [
         Finding(
             "parameters",
             "note",
             remark.format(listed(names[found].tolist())),
             values={"kind": kind, "names": tuple(names[found].tolist())},
+            subject=subject,
         )
-        for kind, (found, remark) in zip(kinds, remarks, strict=True)
+        for kind, subject, (found, remark) in zip(kinds, subjects, remarks, strict=True)
         if found.any()
     ]
 

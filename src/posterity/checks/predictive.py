@@ -5,7 +5,7 @@ more such repeat (Gelman, Meng and Stern 1996). Comparing within a draw catches 
 too wide, which bands pooled over draws cannot do: they only get wider.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from scipy import special
 
 from posterity.arrays import Floats, failed_rows
+from posterity.checks.censoring import Jitter, is_censored
 from posterity.checks.evidence import FALSE_ALARMS, listed
 from posterity.checks.features import column_quantiles, gaps_allowed
-from posterity.results import Finding
+from posterity.checks.outliers import Outlier, find_outliers
+from posterity.results import Finding, Status, Subject
 from posterity.simulation import Problem
 
 REPEATS = 4
@@ -25,9 +27,15 @@ _MOST_GROUPS = 200
 _RARE = 0.0025
 _MISFIT, _GROSS, _GROSS_PART = 1.5, 3.0, 10.0
 _CDF_GAP = 0.1
-_MISFIT_ADVICE = (
-    "Use a sequential method or more simulations; if that does not help, revise the model."
-)
+_MOST_OUTLYING = 0.25
+_ADVICE: dict[Subject, str] = {
+    "model": "Check the data's units and order, the model and the prior's bounds.",
+    "either": (
+        "Either the posterior is off, and needs a sequential method or more simulations, or the "
+        "model cannot produce these data: check their units and order, and the prior's bounds."
+    ),
+    "computation": "Until the computation passes, this says nothing of the model.",
+}
 
 
 def value_names(problem: Problem) -> tuple[str, ...]:
@@ -41,25 +49,37 @@ def value_names(problem: Problem) -> tuple[str, ...]:
     return tuple(f"{kind} {index + 1}" for index in range(size))
 
 
-def predictive_findings(x: Floats, problem: Problem, exact: bool) -> list[Finding]:
+def predictive_findings(
+    x: Floats,
+    problem: Problem,
+    exact: bool,
+    blame: Subject | None = None,
+    more: Callable[[int], Floats] | None = None,
+) -> list[Finding]:
     """Judge simulations `x`, which come `REPEATS` in a row for each posterior draw.
 
-    An `exact` posterior is right whatever the model's fit, so only a gross conflict fails it. For
-    any other, a misfit may as well be the posterior's fault, and makes it doubtful.
+    A misfit is put down to `blame`: by default the model if the posterior is `exact`, and otherwise
+    either. A sound, exact posterior is right whatever the model's fit, so only a gross conflict
+    fails it. `more` simulates at the same draws again.
     """
-    x = np.where(np.isfinite(x), x, np.nan).reshape(len(x), -1)
-    repeats = x.reshape(-1, REPEATS, x.shape[1])
-    repeats = repeats[(~failed_rows(x)).reshape(-1, REPEATS).sum(axis=1) >= 2]
-    if len(repeats) < FEWEST_DRAWS:
+    blame = blame or ("model" if exact else "either")
+    exact = exact and blame == "model"
+    x = _flat(x)
+    usable = (~failed_rows(x)).reshape(-1, REPEATS).sum(axis=1) >= 2
+    if usable.sum() < FEWEST_DRAWS:
         message = "Nearly all simulations at the posterior's draws failed."
         return [Finding("predictive", "doubtful", message, "Look at where the simulator fails.")]
     observed = problem.x_observed.reshape(-1, x.shape[1])
     bands = column_quantiles(x, BAND_LEVELS)
+    inside = ((bands[0] <= observed) & (observed <= bands[-1]))[~np.isnan(observed)].mean()
+    jitter, rng = Jitter.of(problem.censoring, x), np.random.default_rng(0)
+    x, observed = jitter(x, rng), jitter(observed, rng)
+    repeats = x.reshape(-1, REPEATS, x.shape[1])[usable]
     with gaps_allowed():
-        inside = ((bands[0] <= observed) & (observed <= bands[-1]))[~np.isnan(observed)].mean()
         # Spread over all the replicates, which may be sorted.
         paired = observed[(2 * np.arange(len(repeats)) + 1) * len(observed) // (2 * len(repeats))]
-        fit = _Fit(*_logged_where_skewed(repeats, paired, bands), value_names(problem))
+        spread = bands if problem.censoring is None else column_quantiles(x, BAND_LEVELS)
+        fit = _Fit(*_logged_where_skewed(repeats, paired, spread), value_names(problem))
     values: dict[str, Any] = {
         "p_value": fit.p_value,
         "misfitting_draws": fit.misfitting,
@@ -70,12 +90,24 @@ def predictive_findings(x: Floats, problem: Problem, exact: bool) -> list[Findin
         "p_values": fit.p_values[:-1],
         "residual_ratios": fit.ratios[:-1],
     }
-    finding = _impossible(x, observed, problem, values) or _judged(fit, exact, values)
-    if finding.status == "failed":
-        return [finding]
+    kinds = value_names(problem) if problem.layout is not None else [""] * x.shape[1]
+    can_ask = more is not None and blame != "computation" and problem.censoring is None
+    outliers = find_outliers(x, observed, kinds, (lambda n: _flat(more(n))) if can_ask else None)
+    status, how = _impossible(x, observed, problem) or _misfit(fit)
+    finding = _fit_finding(status, how, exact, blame, values, bool(outliers))
+    # Where a large share lies far off, the fault is not that of single values.
+    if status != "passed" and len(outliers) > _MOST_OUTLYING * np.sum(~np.isnan(observed)):
+        outliers = []
+    findings = [finding, *_outlier_notes(outliers, problem, blame)]
+    if status == "failed":
+        return findings
     if problem.replicates:
-        return [finding, *_other_spread(x, observed, problem, exact)]
-    return [finding, *_runs_in_time(problem, fit)]
+        return findings + _other_spread(x, observed, problem, exact, blame)
+    return findings + _runs_in_time(problem, fit, blame)
+
+
+def _flat(x: Floats) -> Floats:
+    return np.where(np.isfinite(x), x, np.nan).reshape(len(x), int(np.prod(x.shape[1:])))
 
 
 def _logged_where_skewed(repeats: Floats, observed: Floats, bands: Floats) -> tuple[Floats, Floats]:
@@ -189,9 +221,7 @@ def _group_means(squares: Floats, group: NDArray[np.intp]) -> tuple[Floats, Floa
     return _by_group(np.where(known, np.minimum(squares, 1e24), 0), group) / sizes, sizes
 
 
-def _impossible(
-    x: Floats, observed: Floats, problem: Problem, values: dict[str, Any]
-) -> Finding | None:
+def _impossible(x: Floats, observed: Floats, problem: Problem) -> tuple[Status, str] | None:
     """A failure, if the observation is remote from every simulation in some value."""
     least, low, high, most = column_quantiles(x, np.array([0, 0.25, 0.75, 1]))
     is_count = (least % 1 == 0) & (most % 1 == 0) & (observed % 1 == 0)
@@ -202,44 +232,66 @@ def _impossible(
     if not remote.any():
         return None
     names = dict.fromkeys(np.array(value_names(problem))[remote].tolist())
-    return _conflict(f"no simulation comes near it in {listed(list(names))}", values)
+    return "failed", f"no simulation comes near the data in {listed(list(names))}"
 
 
-def _conflict(how: str, values: dict[str, Any]) -> Finding:
-    message = f"At the posterior's draws, the simulator cannot produce the observation: {how}."
-    advice = "Check the data's units and order, the model and the prior's bounds."
-    return Finding("predictive", "failed", message, advice, values)
-
-
-def _judged(fit: _Fit, exact: bool, values: dict[str, Any]) -> Finding:
+def _misfit(fit: _Fit) -> tuple[Status, str]:
     misfits = fit.misfits() & fit.is_rare
     if not misfits.any():
-        message = (
-            "The data are consistent with simulations from the posterior: "
-            f"{values['inside_95']:.0%} of the values lie in their 95% bands."
-        )
-        return Finding("predictive", "passed", message, values=values)
+        return "passed", ""
     worst = [i for i in np.argsort(-fit.ratios[:-1]) if misfits[i]]
     ratio = fit.ratios[worst[0] if worst else -1]
     where = f" in {listed([fit.names[i] for i in worst], most=4)}" if worst else ""
     how = f"the residuals{where} are up to {ratio:.1f} times as large as the noise"
-    if (misfits[-1] and fit.ratios[-1] > _GROSS) or ratio > _GROSS_PART:
-        if exact:
-            return _conflict(how, values)
-        advice = (
-            "Either the posterior is far off, and needs a sequential method or more simulations, "
-            "or the model cannot produce these data."
-        )
-        message = f"Simulations from the posterior are far from the data: {how}."
-        return Finding("predictive", "failed", message, advice, values)
-    if exact:
+    is_gross = (misfits[-1] and fit.ratios[-1] > _GROSS) or ratio > _GROSS_PART
+    return "failed" if is_gross else "doubtful", how
+
+
+def _fit_finding(
+    status: Status, how: str, exact: bool, blame: Subject, values: dict[str, Any], outliers: bool
+) -> Finding:
+    if status == "passed":
+        lead = "The data are consistent with simulations from the posterior"
+        if outliers:
+            lead = "Simulations from the posterior match most of the data, but not all"
+        elif blame == "computation":
+            lead = "Simulations from these draws show no misfit"
+        message = f"{lead}: {values['inside_95']:.0%} of the values lie in their 95% bands."
+        return Finding("predictive", status, message, "", values, blame)
+    if exact and status == "doubtful":
         message = f"The model fits imperfectly: {how}. The posterior may overstate its certainty."
-        return Finding("predictive", "note", message, values=values)
-    message = f"Simulations from the posterior fit the data poorly: {how}."
-    return Finding("predictive", "doubtful", message, _MISFIT_ADVICE, values)
+        return Finding("predictive", "note", message, "", values, blame)
+    lead = "Simulations from the posterior fit the data poorly"
+    if status == "failed" and blame == "model":
+        lead = "At the posterior's draws, the simulator cannot produce the observation"
+    elif status == "failed":
+        lead = "Simulations from the posterior are far from the data"
+    return Finding("predictive", status, f"{lead}: {how}.", _ADVICE[blame], values, blame)
 
 
-def _runs_in_time(problem: Problem, fit: _Fit) -> list[Finding]:
+def _outlier_notes(outliers: Sequence[Outlier], problem: Problem, blame: Subject) -> list[Finding]:
+    if not outliers:
+        return []
+    names = (problem.summary is None and problem.data_names) or value_names(problem)
+    censored = is_censored(problem.x_observed.reshape(-1, len(names)), problem.censoring)
+    places, texts = [], []
+    for each in outliers:
+        places.append(names[each.column] + (f" of row {each.row + 1}" * problem.replicates))
+        size = "censored" if censored[each.row, each.column] else f"{abs(each.z):.1f} sds"
+        texts.append(f"{places[-1]} ({size}, {'above' if each.z > 0 else 'below'})")
+    lead = "1 value is an outlier" if len(texts) == 1 else f"{len(texts):,} values are outliers"
+    message = f"{lead}, far from the posterior's simulations: {listed(texts, '; ')}."
+    advice = "Outliers pull on the posterior: look for an error, or give the noise heavier tails."
+    values = {"count": len(places), "names": tuple(places)}
+    return [Finding("outliers", "note", message, advice, values, _of_note(blame))]
+
+
+def _of_note(blame: Subject) -> Subject:
+    """A note on the fit is about the model, so a verdict drops it if the computation failed."""
+    return "model" if blame == "model" else "either"
+
+
+def _runs_in_time(problem: Problem, fit: _Fit, blame: Subject) -> list[Finding]:
     """A note on the observables whose residuals are correlated from one time to the next."""
     layout = problem.layout
     if layout is None or problem.summary is not None:
@@ -257,10 +309,14 @@ def _runs_in_time(problem: Problem, fit: _Fit) -> list[Finding]:
         f"The data of {listed(names)} stay on one side of the model for long runs, so the model "
         "may lack something."
     )
-    return [Finding("predictive-pattern", "note", message)] if names else []
+    return (
+        [Finding("predictive-pattern", "note", message, subject=_of_note(blame))] if names else []
+    )
 
 
-def _other_spread(x: Floats, observed: Floats, problem: Problem, exact: bool) -> list[Finding]:
+def _other_spread(
+    x: Floats, observed: Floats, problem: Problem, exact: bool, blame: Subject
+) -> list[Finding]:
     """Whether the replicates' deciles differ from the simulated ones.
 
     One replicate at a time cannot show a misfit that is plain in all of them together.
@@ -274,6 +330,8 @@ def _other_spread(x: Floats, observed: Floats, problem: Problem, exact: bool) ->
     names = list(dict.fromkeys(np.array(value_names(problem))[excess > 0].tolist()))
     message = f"The replicates of {listed(names)} are distributed unlike the simulated ones"
     if excess.max() > _CDF_GAP and not exact:
-        return [Finding("predictive-pattern", "doubtful", f"{message}.", _MISFIT_ADVICE)]
+        return [Finding("predictive-pattern", "doubtful", f"{message}.", _ADVICE[blame], {}, blame)]
     message += ", so the model may lack something."
-    return [Finding("predictive-pattern", "note", message)] if names else []
+    return (
+        [Finding("predictive-pattern", "note", message, subject=_of_note(blame))] if names else []
+    )

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from posterity.arrays import Floats, Seed, as_floats, as_parameters, generator
+from posterity.arrays import Floats, Seed, as_parameters, as_unlabelled, generator
 from posterity.checks.checking import check
-from posterity.checks.subjects import as_conditional, usable_pairs
+from posterity.checks.subjects import as_conditional, parameter_names, usable_pairs
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.results import Conditional, Verdict
@@ -101,7 +101,7 @@ class Recalibrated:
 
 
 def _datasets(x: ArrayLike) -> Floats:
-    x = as_floats(x, "x")
+    x = as_unlabelled(x, "x")
     return x.reshape(-1, 1) if x.ndim < 2 else x
 
 
@@ -122,12 +122,15 @@ def recalibrate(
     """
     from posterity.estimators import Estimator
 
-    theta, x = usable_pairs(theta, x)
+    known = parameter_names(posterior, theta, None if prior is None else prior.names)
+    theta, x = usable_pairs(theta, x, posterior, known)
     if len(x) < _FEWEST_PAIRS:
         raise InputError(f"recalibration needs {_FEWEST_PAIRS} pairs, and has {len(x)}")
     order = generator(seed, "recalibration").permutation(len(x))
     held, used = np.split(order, [min(max(len(x) // 4, 200), 1000)])
-    scores = _Scores(as_conditional(posterior), prior or getattr(posterior, "prior", None), seed)
+    scores = _Scores(
+        as_conditional(posterior, known), prior or getattr(posterior, "prior", None), seed
+    )
     z, _ = scores.forward(theta[used], scores.knots(x[used]))
     correction = (estimator or Estimator(density="mixture")).fit(z, x[used], seed=seed)
     repaired = Recalibrated(scores, correction, theta.shape[1])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats, Seed, as_floats, failed_rows, generator
+from posterity.arrays import Floats, Seed, as_unlabelled, failed_rows, generator
 from posterity.checks.calibration import FEWEST_CASES, calibration_finding, data_use_finding
 from posterity.checks.features import as_rows
 from posterity.checks.ranks import Ranks, rank_cases
@@ -29,7 +29,11 @@ def emulator_calibration(
 
     `names` are those of the columns of x. Rows with missing values are left out.
     """
-    rng, theta, rows = generator(seed, "emulator"), as_floats(theta, "theta"), as_floats(x, "x")
+    rng, theta, rows = (
+        generator(seed, "emulator"),
+        as_unlabelled(theta, "theta"),
+        as_unlabelled(x, "x"),
+    )
     rows = rows.reshape(len(rows), -1)
     kept = np.flatnonzero(np.isfinite(rows).all(axis=1))[:_MOST_CASES]
     names = names or [f"value {index + 1}" for index in range(rows.shape[1])]
@@ -48,7 +52,7 @@ def joint_calibration(
 
     Prior draws `theta` are ranked given data that the emulator draws for them.
     """
-    rng, theta = generator(seed, "joint"), as_floats(theta, "theta")
+    rng, theta = generator(seed, "joint"), as_unlabelled(theta, "theta")
     ranks = rank_cases(posterior, theta, emulator.sample(theta, 1, seed=rng)[:, 0], rng)
     subject = "posterior on emulated data"
     return _one_finding(ranks, as_names(names, theta.shape[1]), rng, "joint-calibration", subject)
@@ -67,7 +71,7 @@ def ratio_calibration(
     the true one, so the truth's weighted rank is uniform, however small the pool. Include the pairs
     whose simulation failed: their θ serve as contrasts.
     """
-    rng, theta, x = generator(seed, "ratio"), as_floats(theta, "theta"), as_floats(x, "x")
+    rng, theta, x = generator(seed, "ratio"), as_unlabelled(theta, "theta"), as_unlabelled(x, "x")
     cases = np.flatnonzero(~failed_rows(x))[:_MOST_CASES]
     names, dim = as_names(names, theta.shape[1]), theta.shape[1]
     if len(cases) < 2:

@@ -6,10 +6,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats, Seed, as_count, as_floats, generator
+from posterity.arrays import Floats, Seed, as_count, as_data, generator
 from posterity.checks.features import Scale, as_rows
-from posterity.checks.subjects import as_conditional, usable_pairs
+from posterity.checks.subjects import as_conditional, as_datasets, parameter_names, usable_pairs
 from posterity.errors import InputError
+from posterity.labels import names_of
 
 _FOLDS = 5
 _FEATURES = 400
@@ -33,7 +34,8 @@ def c2st(
     from sklearn.model_selection import KFold, cross_val_score
     from sklearn.neural_network import MLPClassifier
 
-    a, b = (as_floats(each, "the draws") for each in (reference, draws))
+    names = names_of(reference, "the draws")
+    a, b = (as_data(each, "the draws", names=names) for each in (reference, draws))
     if a.shape[1:] != b.shape[1:] or a.ndim not in (1, 2) or min(len(a), len(b)) < 2 * _FOLDS:
         raise InputError(f"c2st needs two tables of like draws, not shapes {a.shape} and {b.shape}")
     if as_count(folds, "folds") > _FOLDS:
@@ -75,8 +77,10 @@ def local_c2st(
     The statistic is its mean squared distance from ½ over the posterior at a dataset. The
     classifier is a kernel ridge regression, so refitting it to swapped labels costs little.
     """
-    conditional, (theta, x) = as_conditional(posterior), usable_pairs(theta, x)
-    at, rng = as_floats(at, "at").reshape(-1, *x.shape[1:]), generator(seed, "local-c2st")
+    conditional = as_conditional(posterior, parameter_names(posterior, theta))
+    at = as_datasets(posterior, at, "at", like=x)
+    theta, x = usable_pairs(theta, x, posterior)
+    at, rng = at.reshape(-1, *x.shape[1:]), generator(seed, "local-c2st")
     scale, dim = Scale.of(as_rows(x)), theta.shape[1]
     inputs = dim + x[0].size
     lengths = np.repeat([np.sqrt(dim), 2 * np.sqrt(x[0].size)], [dim, x[0].size])

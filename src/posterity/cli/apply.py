@@ -73,4 +73,5 @@ def _print_results(results: list["Applied"]) -> None:
     counts = Counter(each.verdict.status for each in results)
     print(f"Datasets: {', '.join(f'{count:,} {status}' for status, count in counts.most_common())}")
     if shown[0].verdict.status != "passed":
-        terminal.print_line(f"{shown[0].name}: {shown[0].verdict.reasons[0]}")
+        worst = shown[0].verdict
+        terminal.print_line(f"{shown[0].name}: {worst.headline} {worst.reasons[0]}")

@@ -48,7 +48,8 @@ def print_run_file(folder: Path) -> None:
 
 def print_verdict(verdict: Verdict) -> None:
     console = _console()
-    console.print(Text.assemble("Verdict: ", (verdict.status, f"bold {_COLOURS[verdict.status]}")))
+    status = (verdict.status, f"bold {_COLOURS[verdict.status]}")
+    console.print(Text.assemble("Verdict: ", status, f". {verdict.headline}"), soft_wrap=True)
     notes = [(f"Note: {note}", "dim") for note in verdict.notes]
     for line, style in [*((reason, "") for reason in verdict.reasons), *notes]:
         lines = textwrap.wrap(printable(line), max(console.width - 4, 20), break_on_hyphens=False)

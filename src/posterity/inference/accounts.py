@@ -7,15 +7,12 @@ from typing import Any
 from posterity.errors import InputError
 from posterity.inference.supplied import Supplied
 from posterity.methods import Context
-from posterity.results import Finding
+from posterity.results import CUT_SHORT, Finding
 from posterity.simulation import Runner
 from posterity.simulation.failures import RETURNED_NAN, TIMED_OUT, Failure
 
 _MOST_REASONS = 20
 _LISTED_FAILURES = 100
-CUT_SHORT = Finding(
-    "time", "note", "The time limit cut this run short, so the same seed may not repeat it."
-)
 
 
 def accounts(fit: Sequence[Runner], checks: Runner) -> dict[str, Any]:
@@ -48,7 +45,7 @@ def failures_of(*runners: Runner) -> list[Failure]:
 def run_findings(context: Context, supplied: Supplied | None) -> list[Finding]:
     """What the user should know of how the fit's simulations went."""
     runner = context.runner
-    findings = [CUT_SHORT] if context.out_of_time or runner.cut_short else []
+    findings = [CUT_SHORT] if context.cut_short else []
     if supplied is not None and runner.unused == len(supplied):
         raise InputError("simulations_from: this method, on this problem, has no use for them")
     if runner.unused:

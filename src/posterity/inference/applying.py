@@ -14,6 +14,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from posterity.arrays import Floats, as_count, generator
+from posterity.checks.modes import with_modes
 from posterity.errors import InputError, UnsupportedError
 from posterity.inference.loading import load_estimator, own_parts
 from posterity.inference.output import Output
@@ -47,7 +48,7 @@ class Applied:
 
     @property
     def row(self) -> list[Any]:
-        reasons = " ".join(self.verdict.reasons)
+        reasons = " ".join([self.verdict.headline, *self.verdict.reasons])
         return [self.name, self.verdict.status, self.method, self.log_evidence, reasons]
 
     @property
@@ -110,6 +111,7 @@ def apply_in_folder(
         rng = generator(seed, "apply", name)
         posterior = _corrected(trained, posterior, rng, workers) if correct else posterior
         theta = posterior.sample(draws, rng)
+        posterior = with_modes(posterior, theta, jointly=False)
         results.append(Applied(name, posterior.verdict, posterior.method, posterior.log_evidence))
         rows = zip(trained.names, statistics(theta).tolist(), strict=True)
         summary.extend([name, parameter, *row] for parameter, row in rows)

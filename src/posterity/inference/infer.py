@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from posterity import checks
+from posterity.checks.judging import stamp
 from posterity.errors import InputError
-from posterity.inference.accounts import CUT_SHORT, accounts, failures_of, run_findings
+from posterity.inference.accounts import accounts, failures_of, run_findings
 from posterity.inference.output import Output
 from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
 from posterity.inference.setup import Options, choose_method
 from posterity.inference.tolerances import fit_accurately
 from posterity.methods import Method
-from posterity.results import Fit, Posterior, Verdict
+from posterity.results import CUT_SHORT, Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner, Store
 from posterity.simulation.failures import Failure
 from posterity.simulation.runner import checked_problem
@@ -110,6 +111,8 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     check_runner = options.check_runner(problem, context.runner)
     log.info("Checking the posterior.")
     verdict = _judge(fit, check_runner, options)
+    if problem is not context.problem:  # It is the user's own, only solved more accurately.
+        verdict = dataclasses.replace(verdict, checked=stamp(context.problem))
     details = dict(fit.details)
     timings = {"fit": fitted - started, "checks": time.perf_counter() - fitted}
     posterior = Posterior(
@@ -130,6 +133,7 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
             "details": details,
         },
         None if problem.simulator is None else options.simulator(problem),
+        fit.scope,
     )
     return posterior, failures_of(*runners, check_runner)
 

@@ -15,7 +15,7 @@ from posterity.inference.infer import run_method
 from posterity.inference.setup import Options, choose_method
 from posterity.methods import Method
 from posterity.methods.abc.choice import ERROR_DRAWS, Choice, choose_by_abc, choose_by_classifier
-from posterity.results import Finding, Posterior, Verdict
+from posterity.results import CUT_SHORT, Finding, Posterior, Verdict
 from posterity.simulation import Problem
 
 if TYPE_CHECKING:
@@ -166,7 +166,9 @@ def _from_simulations(problems: dict[str, Problem], method: str, options: Option
         )
     options = dataclasses.replace(options, simulations=options.simulations or budget)
     contexts = [_own(options, i).context(each, abc) for i, each in enumerate(problems.values())]
-    return choose_by_abc(contexts) if method == "abc" else choose_by_classifier(contexts)
+    choice = choose_by_abc(contexts) if method == "abc" else choose_by_classifier(contexts)
+    late = (CUT_SHORT,) if any(context.cut_short for context in contexts) else ()
+    return dataclasses.replace(choice, findings=choice.findings + late)
 
 
 def _with_evidence(
@@ -192,7 +194,7 @@ def _from_evidence(posteriors: dict[str, Posterior], seed: int) -> Choice:
         dataclasses.replace(finding, message=f"{name}: {finding.message}")
         for name, posterior in posteriors.items()
         for finding in posterior.verdict.findings or (_UNCHECKED,)
-        if _bears_on_evidence(finding, posterior)
+        if _bears_on_evidence(finding)
     )
     return Choice(
         special.softmax(values), special.softmax(values + errors * noise, axis=1), findings
@@ -202,10 +204,11 @@ def _from_evidence(posteriors: dict[str, Posterior], seed: int) -> Choice:
 _UNCHECKED = Finding("evidence", "doubtful", "Its log evidence has not been checked.")
 
 
-def _bears_on_evidence(finding: Finding, posterior: Posterior) -> bool:
+def _bears_on_evidence(finding: Finding) -> bool:
     """That a model fits badly is an answer here, unless it makes a network extrapolate."""
-    misfit = ("predictive", "typicality") if posterior.method == "exact" else ("predictive",)
-    return finding.status != "note" and not finding.check.startswith(misfit)
+    if finding.status == "note":
+        return finding.subject == "time"
+    return finding.subject not in ("model", "either")
 
 
 def _precision(errors: Floats) -> Finding:

@@ -105,13 +105,14 @@ def verdict_record(verdict: Verdict) -> dict[str, Any]:
         {
             "check": finding.check,
             "status": finding.status,
+            "subject": finding.subject,
             "message": str(finding),
             "values": {key: value for key, value in finding.values.items() if np.isscalar(value)},
         }
         for finding in verdict.findings
     ]
-    record = {"status": verdict.status, "reasons": verdict.reasons, "notes": verdict.notes}
-    return record | {"checks": checks}
+    record = {"status": verdict.status, "cause": verdict.cause, "headline": verdict.headline}
+    return record | {"reasons": verdict.reasons, "notes": verdict.notes, "checks": checks}
 
 
 def run_record(posterior: Posterior) -> dict[str, Any]:

@@ -8,13 +8,14 @@ from typing import Any
 
 from posterity import checks
 from posterity.errors import InputError
-from posterity.inference.accounts import CUT_SHORT, accounts, failures_of, run_findings
+from posterity.inference.accounts import accounts, failures_of, run_findings
 from posterity.inference.output import Output
 from posterity.inference.result_files import after_saving, failure_table
 from posterity.inference.setup import Options, choose_method
 from posterity.inference.trained import Design, Trained
 from posterity.inference.unlisted import is_trained_file
 from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
+from posterity.results import CUT_SHORT
 from posterity.simulation import Problem, Store
 from posterity.simulation.failures import Failure
 from posterity.simulation.runner import checked_problem

@@ -33,6 +33,11 @@ class Context:
     def out_of_time(self) -> bool:
         return self.deadline is not None and time.monotonic() > self.deadline
 
+    @property
+    def cut_short(self) -> bool:
+        """Whether time has run out, or a step has ended early to leave time for the next."""
+        return self.out_of_time or self.runner.cut_short
+
     def rng(self, *labels: str | int) -> np.random.Generator:
         """A stream that depends only on the seed and the labels."""
         return generator(self.seed, *labels)

@@ -13,9 +13,12 @@ from matplotlib.figure import Figure
 import posterity
 from posterity.archive import replacing
 from posterity.arrays import generator
+from posterity.checks.checking import is_for_data_of
 from posterity.checks.parameters import contraction
+from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.report import calibration_plots, posterior_plots, predictive_plots
+from posterity.report.bands import checked_bands, predictive_bands, was_checked_on
 from posterity.report.panels import panels_of
 from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation import Problem
@@ -24,8 +27,8 @@ _MOST_MARGINALS = 300
 _MOST_PANELS = 160
 _PANELS_A_FIGURE = 20
 _WORST_FIRST = ("failed", "doubtful", "passed", "note")
-_HEADLINES = {
-    "passed": "No check found a reason to distrust this posterior.",
+_WARNINGS = {
+    "passed": "",
     "doubtful": "Do not rely on this posterior yet.",
     "failed": "Do not use this posterior.",
 }
@@ -63,13 +66,18 @@ def write_report(
 ) -> None:
     """Write the verdict, the summary and the plots as one page that opens offline.
 
-    With the `problem` it shows the fit to the data, from the checks' simulations: it runs none of
-    its own. `command` is the shell command that repeats the run.
+    With the `problem` it shows the fit to the data, as `plot_predictive` does. The problem must
+    have the data that the verdict is about. `command` is the shell command that repeats the run.
     """
+    if problem is not None and not is_for_data_of(posterior, problem):
+        raise InputError(
+            "the posterior is for other observed data than the problem's; plot_predictive draws it "
+            "over another experiment"
+        )
     sections = [
         *_parameter_sections(posterior),
         *([] if problem is None else _predictive_sections(posterior, problem)),
-        *_calibration_sections(posterior.verdict, posterior.prior),
+        *_calibration_sections(posterior.verdict, posterior.prior, posterior.scope.kind != "prior"),
     ]
     _render(
         path,
@@ -100,7 +108,7 @@ def _render(path: str | Path, verdict: Verdict, **content: Any) -> None:
     )
     page = environment.get_template("report.html.jinja").render(
         status=verdict.status,
-        headline=_HEADLINES[verdict.status] if verdict.findings else verdict.reasons[0],
+        headline=f"{verdict.headline} {_WARNINGS[verdict.status]}".strip(),
         findings=sorted(verdict.findings, key=lambda each: _WORST_FIRST.index(each.status)),
         version=posterity.__version__,
         **content,
@@ -185,10 +193,11 @@ def _parameter_sections(posterior: Posterior) -> list[_Section]:
 
 
 def _predictive_sections(posterior: Posterior, problem: Problem) -> list[_Section]:
-    title, bands = "Fit to the data", predictive_plots.checked_bands(posterior, problem)
-    if bands is None:
+    title = "Fit to the data"
+    is_unsimulated = was_checked_on(posterior, problem) and checked_bands(posterior) is None
+    if is_unsimulated or problem.simulator is None:
         return [_Section(title, "The checks ran no simulations from the posterior to show.", [])]
-    panels = panels_of(problem)
+    bands, panels = predictive_bands(posterior, problem), panels_of(problem)
     caption = "The data over simulations from the posterior, measurement noise included."
     if len(panels) > _MOST_PANELS:
         caption += (
@@ -206,7 +215,9 @@ def _predictive_sections(posterior: Posterior, problem: Problem) -> list[_Sectio
     return [_Section(title, caption, [_Picture.of(figure) for figure in figures])]
 
 
-def _calibration_sections(verdict: Verdict, prior: Prior | None) -> list[_Section]:
+def _calibration_sections(
+    verdict: Verdict, prior: Prior | None, is_local: bool = False
+) -> list[_Section]:
     sections = []
     for finding in calibration_plots.calibrations(verdict):
         figures = [calibration_plots.plot_calibration(finding)]
@@ -219,9 +230,9 @@ def _calibration_sections(verdict: Verdict, prior: Prior | None) -> list[_Sectio
         title = f"Calibration ({finding.check})"
         if finding.check == "calibration":
             title = "Calibration"
-            if any(each.check == "truncation" for each in verdict.findings):
+            if is_local:
                 caption += (
-                    " The truths come from the last region that was simulated, so contraction is "
+                    " The truths come from a region around the posterior, so contraction is "
                     "measured against that region here, and not against the prior."
                 )
             figures.append(calibration_plots.plot_recovery(finding, prior))

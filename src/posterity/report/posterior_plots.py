@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats
+from posterity.arrays import Floats, some_parameters
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.priors.scales import Scale, to_scale
@@ -30,9 +31,12 @@ def labelled(posteriors: Posteriors) -> dict[str, Posterior]:
     found = {"posterior": posteriors} if isinstance(posteriors, Posterior) else posteriors
     if not isinstance(found, Mapping) or not 0 < len(found) <= len(style.PALETTE):
         raise InputError(f"give a Posterior, or a dict of up to {len(style.PALETTE)} by label")
-    if len({posterior.names for posterior in found.values()}) > 1:
+    if len({frozenset(posterior.names) for posterior in found.values()}) > 1:
         raise InputError("posteriors that are drawn together must have the same parameters")
-    return {style.plain(label): posterior for label, posterior in found.items()}
+    labels = [style.plain(label) for label in found]
+    if len(set(labels)) < len(labels):  # Long labels can be alike once they are shortened.
+        labels = [f"{index + 1}: {label}" for index, label in enumerate(labels)]
+    return dict(zip(labels, found.values(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +55,12 @@ class _Draws:
         cls,
         posteriors: Posteriors,
         parameters: Sequence[str] | None,
-        truth: Mapping[str, float] | None,
+        truth: Mapping[str, float] | ArrayLike | None,
     ) -> "_Draws":
         found = labelled(posteriors)
         first = next(iter(found.values()))
         names = list(first.names if parameters is None else parameters)
-        if unknown := {*names, *(truth or ())} - set(first.names):
+        if unknown := set(names) - set(first.names):
             raise InputError(f"no parameter is named {min(unknown)!r}")
         columns = [first.names.index(name) for name in names]
         linear: Scale = "lin"
@@ -65,10 +69,14 @@ class _Draws:
         def scaled(theta: Floats) -> Floats:
             return np.column_stack([to_scale(theta[:, i], scales[i]) for i in columns])
 
-        samples = [scaled(each.sample(DRAWS, each.run.get("seed", 0))) for each in found.values()]
-        known = np.array([[(truth or {}).get(name, np.nan) for name in first.names]])
+        def in_order(each: Posterior) -> Floats:
+            order = [each.names.index(name) for name in first.names]
+            return each.sample(DRAWS, each.run.get("seed", 0))[:, order]
+
+        samples = [scaled(in_order(each)) for each in found.values()]
         titles = [style.scale_label(first.names[i], scales[i]) for i in columns]
-        marks = scaled(known)[0] if truth else None
+        known = None if truth is None else some_parameters(truth, first.names, "truth")
+        marks = None if known is None or np.isnan(known).all() else scaled(known[None])[0]
         return cls(list(found), names, titles, first.prior, samples, marks)
 
     def window(self, column: int) -> tuple[float, float]:
@@ -106,7 +114,7 @@ def plot_marginals(
     posteriors: Posteriors,
     parameters: Sequence[str] | None = None,
     *,
-    truth: Mapping[str, float] | None = None,
+    truth: Mapping[str, float] | ArrayLike | None = None,
     columns: int | None = None,
 ) -> Figure:
     """Each parameter's posterior over its prior, on its own scale.
@@ -172,7 +180,7 @@ def plot_pairs(
     posteriors: Posteriors,
     parameters: Sequence[str] | None = None,
     *,
-    truth: Mapping[str, float] | None = None,
+    truth: Mapping[str, float] | ArrayLike | None = None,
 ) -> Figure:
     """Draws of each pair of parameters. Of many, the nine most strongly related are shown."""
     draws = _Draws.of(posteriors, parameters, truth)

@@ -10,27 +10,21 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from numpy.typing import NDArray
 
 from posterity.arrays import Floats
-from posterity.checks.features import column_quantiles, gaps_allowed
-from posterity.checks.predictive import BAND_LEVELS
+from posterity.checks.censoring import is_censored
+from posterity.checks.features import gaps_allowed
 from posterity.errors import InputError
 from posterity.report import style
+from posterity.report.bands import predictive_bands
 from posterity.report.panels import Panel, Series, panels_of
 from posterity.report.posterior_plots import Posteriors, labelled
-from posterity.results import Posterior
-from posterity.simulation import Problem, Runner
+from posterity.simulation import Problem
 
-_SIMULATIONS = 400
 _MOST_REPLICATES = 200
+_OPEN: dict[str, Any] = {"ms": 5.5, "mew": 0.9, "mfc": "white", "ls": ""}
 _CORNER: dict[str, Any] = {"size": 6.5, "va": "top", "color": "#4a535e"}
-
-
-def checked_bands(posterior: Posterior, problem: Problem) -> Floats | None:
-    """The predictive quantiles that the checks left behind, if they are of this problem's shape."""
-    shape = (len(BAND_LEVELS), int(np.prod(problem.x_shape)))
-    found = (finding.values.get("bands", ()) for finding in posterior.verdict.findings)
-    return next((bands for bands in found if np.shape(bands) == shape), None)
 
 
 def plot_predictive(
@@ -43,12 +37,14 @@ def plot_predictive(
 ) -> Figure:
     """The data over the 50% and 95% bands of simulations from each posterior, noise included.
 
-    The checks' simulations are used again, unless a number of new `simulations` is given.
+    `problem` may be another experiment with the same parameters, which are matched by name. It is
+    simulated 400 times, or as often as `simulations` says. Only the very problem that the checks
+    ran on has their simulations used again.
     """
-    bands = {}
-    for label, posterior in labelled(posteriors).items():
-        found = checked_bands(posterior, problem) if simulations is None else None
-        bands[label] = _new_bands(posterior, problem, simulations) if found is None else found
+    bands = {
+        label: predictive_bands(posterior, problem, simulations)
+        for label, posterior in labelled(posteriors).items()
+    }
     panels = panels_of(problem, overlay=len(bands) == 1)
     if observables is not None:
         if unknown := set(observables) - {panel.observable for panel in panels}:
@@ -57,17 +53,17 @@ def plot_predictive(
     return draw_panels(panels, bands, problem, columns)
 
 
-def _new_bands(posterior: Posterior, problem: Problem, simulations: int | None) -> Floats:
-    theta = posterior.sample(_SIMULATIONS if simulations is None else simulations)
-    x = Runner(problem, stops_early=False).simulate(theta)
-    return column_quantiles(x.reshape(len(x), -1), BAND_LEVELS)
-
-
 def draw_panels(
     panels: list[Panel], bands: dict[str, Floats], problem: Problem, columns: int | None = None
 ) -> Figure:
     observed = problem.x_observed.reshape(-1, int(np.prod(problem.x_shape)))
     observed = observed[:: -(-len(observed) // _MOST_REPLICATES)]
+    is_range = is_censored(observed, problem.censoring)
+    ends = (
+        np.full((observed.shape[1], 2), np.nan) if problem.censoring is None else problem.censoring
+    )
+    ranges = np.where(is_range.any(axis=0), ends.T, np.nan)
+    data = np.vstack([np.where(is_range, np.nan, observed), ranges])
     columns = columns or style.balanced_columns(len(panels), 4)
     width = min(style.PAGE_WIDTH / columns, 5.5 if columns == 1 else 4.2)
     below = 0.75 if any(panel.categories for panel in panels) else 0.45
@@ -75,15 +71,20 @@ def draw_panels(
         size = (width, 1.25 + 0.15 * width + below)
         figure, axes = style.grid(len(panels), columns, size, bottom=below)
         for panel, each in zip(panels, axes, strict=True):
-            _draw_panel(each, panel, list(bands.values()), observed)
+            _draw_panel(each, panel, list(bands.values()), data)
         handles = [Patch(**style.area(index)) for index in range(len(bands))]
         labels = list(bands) if len(bands) > 1 else ["50% and 95% predictive bands"]
-        data = Line2D([], [], color=style.DATA, marker="o", ms=3, ls="")
-        style.legend(figure, [*handles, data], [*labels, "data"])
+        marks = {"data": Line2D([], [], color=style.DATA, marker="o", ms=3, ls="")}
+        shown = np.concatenate([series.columns for panel in panels for series in panel.series])
+        for label, chosen, _, marker in _censored_marks(*ranges[:, shown]):
+            if chosen.any():
+                marks[label] = Line2D([], [], color=style.DATA, marker=marker, **_OPEN)
+        style.legend(figure, [*handles, *marks.values()], [*labels, *marks])
     return figure
 
 
 def _draw_panel(axes: Axes, panel: Panel, bands: list[Floats], observed: Floats) -> None:
+    """`observed` has a row for each replicate, and then the two ends of any censored range."""
     columns = np.concatenate([series.columns for series in panel.series])
     if panel.categories and _scales_differ(bands[0][:, columns]):
         centre, spread = bands[0][2], bands[0][4] - bands[0][0]
@@ -102,9 +103,11 @@ def _draw_panel(axes: Axes, panel: Panel, bands: list[Floats], observed: Floats)
                 axes.plot(times, merged[2], color=colour, lw=1.1, ls=(0, (3, 3)))
             else:
                 _draw_course(axes, series, each, colour, faint=overlaid)
-        _draw_data(axes, series, observed, own if overlaid else style.DATA)
+        _draw_data(axes, series, observed[:-2], own if overlaid else style.DATA)
+        _draw_censored(axes, series, observed[-2:], own if overlaid else style.DATA)
     _label(axes, panel)
     shown = np.concatenate([each[:, columns].ravel() for each in (*bands, observed)])
+    shown = np.where(np.isfinite(shown), shown, np.nan)
     middles = bands[0][2, columns]
     if np.nanmin(shown) > 0 and np.nanmax(shown) > 80 * np.nanmin(middles):
         axes.set_yscale("log")
@@ -156,6 +159,25 @@ def _draw_data(axes: Axes, series: Series, observed: Floats, colour: str) -> Non
     x, y = (series.positions + spread).ravel(), observed[:, series.columns].ravel()
     many = len(x) > 100
     axes.plot(x, y, "o", color=colour, ms=1.3 if many else 3, mew=0, rasterized=many)
+
+
+def _censored_marks(low: Floats, high: Floats) -> list[tuple[str, NDArray[np.bool_], Floats, str]]:
+    """For each kind of censoring: its label, its values, where the mark goes, and the marker."""
+    return [
+        ("censored: below this", np.isneginf(low), high, "v"),
+        ("censored: above this", np.isposinf(high), low, "^"),
+        ("censored: in this range", np.isfinite(low + high), (low + high) / 2, "|"),
+    ]
+
+
+def _draw_censored(axes: Axes, series: Series, ranges: Floats, colour: str) -> None:
+    low, high = ranges[:, series.columns]
+    for _, chosen, heights, marker in _censored_marks(low, high):
+        x, y = series.positions[chosen], heights[chosen]
+        if len(x) and marker == "|":
+            axes.errorbar(x, y, high[chosen] - y, fmt="none", ecolor=colour, lw=0.9, capsize=2.5)
+        elif len(x):
+            axes.plot(x, y, color=colour, marker=marker, **_OPEN)
 
 
 def _label(axes: Axes, panel: Panel) -> None:

@@ -3,9 +3,11 @@
 from posterity.results.distributions import Conditional, Conditioned, Distribution, Pool
 from posterity.results.fit import Fit
 from posterity.results.posterior import DRAWS, Posterior
-from posterity.results.verdict import Finding, Status, Verdict
+from posterity.results.scope import Scope
+from posterity.results.verdict import CUT_SHORT, Finding, Status, Subject, Verdict
 
 __all__ = [
+    "CUT_SHORT",
     "DRAWS",
     "Conditional",
     "Conditioned",
@@ -14,6 +16,8 @@ __all__ = [
     "Fit",
     "Pool",
     "Posterior",
+    "Scope",
     "Status",
+    "Subject",
     "Verdict",
 ]

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from posterity.arrays import Floats
-from posterity.results.distributions import Conditional, Distribution
+from posterity.results.distributions import Conditional, Conditioned, Distribution
+from posterity.results.scope import Scope
 from posterity.results.verdict import Finding
 
 
@@ -30,3 +31,37 @@ class Fit:
     """Whether it comes from the true likelihood, so that a misfit is the model's and not ours."""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain numbers and text for run.json."""
+
+    @property
+    def scope(self) -> Scope:
+        """What a posterior keeps of this fit, so that it can be tested again in the same way."""
+        if self.conditional is None:
+            return Scope("dataset", self.findings, self.exact)
+        is_held = self.conditional is _conditional_in(self.distribution)
+        return Scope(
+            "prior" if self.region is None and self.near is None else "region",
+            self.findings,
+            self.exact,
+            None if is_held else self.conditional,
+            self.region,
+            self.near,
+        )
+
+    @classmethod
+    def within(cls, scope: Scope, distribution: Distribution) -> "Fit":
+        """The inverse of `scope`."""
+        conditional = scope.conditional
+        if conditional is None and scope.kind != "dataset":
+            conditional = _conditional_in(distribution)
+        return cls(
+            distribution,
+            findings=scope.findings,
+            conditional=conditional,
+            region=scope.region,
+            near=scope.near,
+            exact=scope.exact,
+        )
+
+
+def _conditional_in(distribution: Distribution) -> Conditional | None:
+    return distribution.conditional if isinstance(distribution, Conditioned) else None

@@ -13,8 +13,10 @@ from posterity import archive
 from posterity.arrays import Floats, Seed, as_count, as_parameters, generator
 from posterity.errors import InputError
 from posterity.priors import Prior
-from posterity.results.distributions import Distribution
+from posterity.results.distributions import Conditioned, Distribution
+from posterity.results.scope import Scope
 from posterity.results.verdict import Verdict
+from posterity.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 DRAWS = 4000
 """How many draws stand behind summaries and result files."""
 STATISTICS = ("mean", "sd", "2.5%", "25%", "median", "75%", "97.5%")
+_UNSTATED = Scope("dataset")
 
 
 @archive.storable("posterior")
@@ -45,6 +48,17 @@ class Posterior:
     simulate: Callable[[Floats, Seed], Floats] | None = field(
         default=None, metadata=archive.TRANSIENT
     )
+    scope: Scope = _UNSTATED
+    """Where it claims to hold, and so where `posterity.check` tests it.
+
+    Unless stated, that is the whole prior for an estimator at one dataset, and else this dataset.
+    """
+
+    def __post_init__(self) -> None:
+        if self.scope is _UNSTATED:
+            is_amortised = isinstance(self.distribution, Conditioned)
+            scope = Scope("prior") if is_amortised else Scope("dataset", self.verdict.findings)
+            object.__setattr__(self, "scope", scope)
 
     def sample(self, n: int, seed: Seed = 0) -> Floats:
         """(n, d) draws, equally weighted and without repeats."""
@@ -52,7 +66,7 @@ class Posterior:
 
     def log_prob(self, theta: ArrayLike) -> Floats:
         """The normalised log density of θ, in the user's units."""
-        theta = as_parameters(theta, len(self.names))
+        theta = as_parameters(theta, self.names)
         rows = theta.reshape(-1, len(self.names))
         return self.distribution.log_prob(rows).reshape(theta.shape[:-1])
 
@@ -77,7 +91,7 @@ class Posterior:
         from arviz_base import from_dict
 
         def chain(theta: Floats) -> dict[str, Floats]:
-            return dict(zip(map(_netcdf_name, self.names), theta.T[:, None], strict=True))
+            return dict(zip(_netcdf_names(self.names), theta.T[:, None], strict=True))
 
         groups = {"posterior": chain(self.sample(n, seed))}
         if self.prior is not None:
@@ -108,6 +122,12 @@ def statistics(theta: Floats) -> Floats:
     return np.vstack([theta.mean(axis=0), theta.std(axis=0, ddof=1), quantiles]).T
 
 
-def _netcdf_name(name: str) -> str:
-    """NetCDF reads a slash as a group, and ArviZ keeps two names for its axes."""
-    return f"{name}_" if name in ("chain", "draw") else name.replace("/", "∕")
+def _netcdf_names(names: tuple[str, ...]) -> list[str]:
+    """NetCDF reads a slash or a lone dot as a group, and ArviZ keeps two names for its axes."""
+    result: list[str] = []
+    for name in names:
+        safe = printable(name).replace("/", "∕")
+        while safe in ("chain", "draw", ".", "..", *result) or (safe != name and safe in names):
+            safe += "_"
+        result.append(safe)
+    return result

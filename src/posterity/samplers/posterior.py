@@ -7,7 +7,7 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.priors import Prior
-from posterity.results import Fit, Pool
+from posterity.results import CUT_SHORT, Fit, Pool
 from posterity.samplers.answer import POOL, Answer
 from posterity.samplers.spreading import spread_from_peaks
 from posterity.samplers.target import Source, Target
@@ -54,7 +54,8 @@ def _fit(answer: Answer, target: Target, rng: np.random.Generator) -> Fit:
     theta = prior.from_real(answer.u) if len(answer.u) else more(POOL, rng)
     pool = Pool(theta, more, None if answer.log_evidence is None else density)
     details = {"likelihood_evaluations": target.spent, **answer.details}
-    return Fit(pool, answer.log_evidence, answer.error, answer.findings, details=details)
+    findings = (*answer.findings, CUT_SHORT) if target.cut_short else answer.findings
+    return Fit(pool, answer.log_evidence, answer.error, findings, details=details)
 
 
 def _stand_in_draws(prior: Prior, source: Source, n: int, rng: np.random.Generator) -> Floats:

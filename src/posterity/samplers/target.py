@@ -50,6 +50,8 @@ class Target:
     misfit: Callable[[Floats], Floats] | None = None
     spent: int = 0
     refusals: int = 0
+    cut_short: bool = False
+    """Whether any refusal was for want of time."""
 
     def __call__(self, u: Floats) -> Floats:
         """The unnormalised log density of u; never NaN."""
@@ -86,5 +88,6 @@ class Target:
         late = self.deadline is not None and time.monotonic() > self.deadline
         if late or self.spent + count > self.limit:
             self.refusals += 1
+            self.cut_short |= late
             raise Exhausted
         self.spent += count

@@ -42,6 +42,7 @@ def out_of_reach(x: Floats, observed: Floats) -> Finding | None:
         "summaries lie far outside even the nearest ones.",
         "Check that the simulator and the prior can produce these data; if so, raise the number "
         "of simulations.",
+        subject="either",
     )
 
 

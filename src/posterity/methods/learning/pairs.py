@@ -46,6 +46,7 @@ def simulate_in_time(runner: Runner, theta: Floats, each: int = 1) -> Floats:
     pieces: list[Floats] = []
     for rows in np.array_split(theta, int(np.clip(len(theta) // (50 * each), 1, _PIECES))):
         if pieces and runner.deadline is not None and time.monotonic() > runner.deadline:
+            runner.cut_short = True
             break
         pieces.append(runner.simulate(rows))
     return np.concatenate(pieces)

@@ -31,7 +31,7 @@ def likelihood_free_fit(context: Context, first: int) -> Fit:
         if runner.remaining < checking + first or learner.rounds.is_late:
             break
         with _allowed(runner, checking):
-            verdict = checks.judge(fit, runner, context.rng("verdict", len(statuses)))
+            verdict = checks.judge(fit, runner, context.rng("verdict", len(statuses)), interim=True)
         statuses.append(verdict.status)
         if not _more_may_help(verdict):
             break

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from posterity.archive import storable
 from posterity.arrays import Floats, failed_rows
 
 _TRIAL = 4000
 
 
+@storable("nearness")
 @dataclass(frozen=True, eq=False)
 class Nearness:
     """A ball around the observation, in a distance that no single wild value can dominate."""

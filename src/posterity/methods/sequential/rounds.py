@@ -100,10 +100,11 @@ class Rounds:
         """
         started, theta = time.monotonic(), None
         size, most = self._plan(simulations // self._each, rounds)
-        for _ in range(most):
+        for left in reversed(range(most)):
             theta = learn(self.simulate(self._region, size * self._each, share))
             before, self._region = self._region, self._around(theta, 1)
-            if self._has_used(_SEARCH_SHARE, started) or (not rounds and self._settled(before)):
+            is_done = (not rounds and self._settled(before)) or not left
+            if is_done or self._has_used(_SEARCH_SHARE, started):
                 break
         return self._region if theta is None else self._around(theta, power)
 
@@ -148,9 +149,15 @@ class Rounds:
         return max(_MOST_VALUES // values, _FEWEST_HELD)
 
     def _has_used(self, share: float, started: float) -> bool:
-        """Whether that share of the time from `started` to the deadline has gone."""
-        deadline = self.context.runner.deadline or self.context.deadline
-        return deadline is not None and time.monotonic() > started + share * (deadline - started)
+        """Whether that share of the time from `started` to the deadline has gone.
+
+        Whoever asks then leaves work undone, so the run counts as cut short.
+        """
+        runner = self.context.runner
+        deadline = runner.deadline or self.context.deadline
+        is_over = deadline is not None and time.monotonic() > started + share * (deadline - started)
+        runner.cut_short |= is_over
+        return is_over
 
     def _settled(self, before: Region) -> bool:
         change = abs(self._region.log_volume(self._rng) - self.log_volumes[-1])

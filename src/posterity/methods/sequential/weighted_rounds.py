@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from posterity.archive import storable
 from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.estimators import Estimator, Fitted, Scored, train
 from posterity.methods.base import Context
@@ -126,7 +127,7 @@ class WeightedRounds:
         return Fit(
             self.posterior,
             findings=(_weights_finding(sizes[-1], len(self.rounds[-1][0])),),
-            conditional=_UnderRegion(self.fitted, region),
+            conditional=Reweighted(self.fitted, region),
             region=region,
             simulated=pairs.for_checks(self.rounds[-1][1]),
             details={"rounds": len(sizes), "effective_sizes": sizes},
@@ -158,8 +159,9 @@ def _weights_finding(effective: float, size: int) -> Finding:
     return Finding("weights", "doubtful", message, "Raise simulations, or use 'snpe'.", values)
 
 
+@storable("reweighted")
 @dataclass(frozen=True, eq=False)
-class _UnderRegion:
+class Reweighted:
     """q(θ | x) with a region as its prior, so that it can be calibrated near the observation."""
 
     fitted: Fitted

@@ -1,0 +1,65 @@
+"""From format 1, in which a finding's subject and a posterior's scope followed from names alone."""
+
+from typing import Any
+
+_Node = dict[str, Any]
+
+_SUBJECTS = {
+    "time": "time",
+    "parameters": "model",
+    "predictive": "either",
+    "predictive-pattern": "either",
+}
+_SEQUENTIAL = ("snpe", "snpe-b", "snpe+snle")
+_ON_TEST_CASES = {"calibration", "data-use", "local-calibration"}
+_OF_THE_CHECKS = _ON_TEST_CASES | {
+    "draws",
+    "failed-simulations",
+    "importance",
+    "missing-values",
+    "parameters",
+    "power",
+    "predictive",
+    "predictive-pattern",
+    "typicality",
+    "untested",
+}
+
+
+def add_subject(finding: _Node) -> None:
+    fields = finding["fields"]
+    is_atypical = fields["check"] == "typicality" and fields["status"] in ("doubtful", "failed")
+    fields["subject"] = "both" if is_atypical else _SUBJECTS.get(fields["check"], "computation")
+
+
+def add_scope(posterior: _Node) -> None:
+    """A sequential fit did not keep all of its region, so it holds for its own dataset alone.
+
+    Its calibration cannot be repeated, and so joins the method's own findings.
+    """
+    fields = posterior["fields"]
+    findings = [each["fields"] for each in fields["verdict"]["fields"]["findings"]["tuple"]]
+    method = str(fields["method"])
+    is_exact = method == "exact" or method.endswith(", corrected")
+    is_sequential = method in _SEQUENTIAL or any(each["check"] == "truncation" for each in findings)
+    is_amortised = fields["distribution"].get("part") == "conditioned" and not is_sequential
+    repeatable = _OF_THE_CHECKS - _ON_TEST_CASES if is_sequential else _OF_THE_CHECKS
+    for each in findings:
+        if is_exact and each["subject"] == "either":
+            each["subject"] = "model"
+    own = [
+        {"part": "finding", "fields": each | {"values": {"dict": []}}}
+        for each in findings
+        if each["check"] not in repeatable
+    ]
+    fields["scope"] = {
+        "part": "scope",
+        "fields": {
+            "kind": "prior" if is_amortised else "dataset",
+            "findings": {"tuple": own},
+            "exact": is_exact,
+            "conditional": None,
+            "region": None,
+            "near": None,
+        },
+    }

@@ -1,0 +1,61 @@
+"""Censored values in a form that tests of residuals can judge.
+
+All values in a censored range are reported as one number. That point mass has no spread, and it
+can lie far from the values just outside the range, so a residual from it would mean nothing. Here
+the range shrinks to a point, and the values in it are scattered around that, as for randomised
+residuals. Observed and simulated values are treated alike, so they stay exchangeable.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posterity.arrays import Floats
+from posterity.checks.features import column_quantiles, gaps_allowed
+
+_FEWEST_UNCENSORED = 8
+
+
+def is_censored(values: Floats, ranges: Floats | None) -> NDArray[np.bool_]:
+    """Which values lie in their column's range, as `Problem.censoring` gives them."""
+    if ranges is None:
+        return np.zeros(values.shape, bool)
+    return (ranges[:, 0] <= values) & (values <= ranges[:, 1])
+
+
+@dataclass(frozen=True, eq=False)
+class Jitter:
+    """Spreads out the point masses, on the scale of the simulations' own noise."""
+
+    ranges: Floats | None
+    spread: Floats | float = 0.0
+
+    @classmethod
+    def of(cls, ranges: Floats | None, x: Floats) -> "Jitter":
+        if ranges is None:
+            return cls(None)
+        with gaps_allowed():
+            uncensored = np.where(is_censored(x, ranges), np.nan, _collapsed(x, ranges))
+            is_known = (~np.isnan(uncensored)).sum(axis=0) >= _FEWEST_UNCENSORED
+            own = np.where(is_known, np.nanstd(uncensored, axis=0), np.nan)
+            # Where nearly all are censored, the other columns or the bound must give the scale.
+            usual = column_quantiles(own[:, None], np.array([0.5])).item()
+            borrowed = np.fmax(usual, np.abs(_bound(ranges)) / 3)
+        return cls(ranges, np.where(is_known, own, np.where(borrowed > 0, borrowed, 1)))
+
+    def __call__(self, values: Floats, rng: np.random.Generator) -> Floats:
+        if self.ranges is None:
+            return values
+        scatter = 0.5 * self.spread * rng.standard_normal(values.shape)
+        return _collapsed(values, self.ranges) + is_censored(values, self.ranges) * scatter
+
+
+def _bound(ranges: Floats) -> Floats:
+    return np.where(np.isfinite(ranges[:, 1]), ranges[:, 1], ranges[:, 0])
+
+
+def _collapsed(values: Floats, ranges: Floats) -> Floats:
+    """With each range taken out of the number line."""
+    outside = values - np.clip(values, ranges[:, 0], ranges[:, 1])
+    return np.where(np.isnan(ranges[:, 0]), values, _bound(ranges) + outside)
