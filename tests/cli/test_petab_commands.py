@@ -1,6 +1,7 @@
 """The commands priors, simulate and fit."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from petab_files import sbml, write_problem
 
 import posterity as po
 from posterity.cli import main
+from posterity.inference import previews
 
 PARAMETERS = "parameterId|parameterScale|lowerBound|upperBound|nominalValue|estimate"
 PRIORS = f"{PARAMETERS}|objectivePriorType|objectivePriorParameters"
@@ -187,3 +189,65 @@ def test_a_missing_file(run, tmp_path, command):
     path = tmp_path / "absent.yaml"
     assert run(command, path) == (2, f"posterity: {path}: no such file\n")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("row", ["k|lin|0|9|2|0", "k|lin|-inf|inf|2|1"])
+def test_a_problem_without_a_prior_is_simulated_at_its_values(run, tmp_path, row):
+    path = write_problem(tmp_path, parameters=f"{PARAMETERS}\n{row}")
+    record = run("simulate", path, "--json")
+    assert "parameters.tsv" in record["no_prior"]
+    found = written(tmp_path, "simulations.tsv").simulation.to_numpy()
+    assert found == pytest.approx(np.exp([-2, -4]), rel=1e-4)
+    assert pictures(tmp_path) == ["simulation.png"]
+    for command in ("fit", "infer", "priors"):
+        status, printed = run(command, path)
+        assert (status, record["no_prior"] in printed) == (2, True)
+
+
+def test_written_tables_hold_no_formulas_and_mean_the_same(run, tmp_path):
+    header = "observableId|simulationConditionId|time|measurement|observableParameters"
+    path = write_problem(
+        tmp_path,
+        parameters=f"""{PRIORS}|parameterName|=1+1
+            k|log10|0.01|100|1|1|parameterScaleNormal|-1;2|=2+2|@A1
+            s|lin|-inf|+A1|-3|0|=B2||a\x1b[2Jb|-1+2""",
+        observables=f"{OBSERVABLES}\ny|observableParameter1_y * x|0.1",
+        measurements=f'{header}|replicateId\ny|c|1|2|-s|+a\ny|c|2|-0.1|-1e0|"b\x07"',
+    )
+    problem = po.load(path)
+    run("fit", path, "--starts", 2)
+    run("simulate", path, "--draws", 0)
+    cells = {
+        cell
+        for file in (tmp_path / "out").glob("[fs][iy]*.tsv")
+        for cell in file.read_text().replace("\n", "\t").split("\t")
+    }
+    assert {"'=1+1", "'=2+2", "'@A1", "'+A1", "'=B2", "'-1+2", "'+a", " -s"} <= cells
+    assert {r"a\x1b[2Jb", r"b\x07", "-1;2", "-inf", "-1e0"} <= cells
+
+    synthetic = (tmp_path / "out" / "synthetic_measurements.tsv").replace(
+        tmp_path / "measurements.tsv"
+    )
+    (tmp_path / "out" / "fitted_parameters.tsv").replace(tmp_path / "parameters.tsv")
+    again = po.load(path)
+    assert again.fingerprint() == problem.fingerprint()
+    assert problem.read_observations(synthetic)["measurements"] == pytest.approx(again.observed)
+
+
+def test_bands_of_simulations_that_wait_on_disk(monkeypatch):
+    def simulator(theta, _):
+        return np.where(theta > 0.9, np.nan, theta * np.arange(1, 501))
+
+    problem = po.Problem(
+        po.Prior({"a": po.priors.Uniform(0, 1)}), simulator, np.ones(500), batched=True
+    )
+    whole = previews.prior_predictive(problem, 2_000, 0, 1)
+    monkeypatch.setattr(previews, "_VALUES_AT_ONCE", 30_000)
+    tracemalloc.start()
+    tiled = previews.prior_predictive(problem, 2_000, 0, 1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2_000 * 500 * 8  # One copy of the simulations.
+    np.testing.assert_array_equal(tiled.bands, whole.bands)
+    assert tiled.bands[2] == pytest.approx(0.45 * np.arange(1, 501), rel=0.1)
+    assert tiled.failed_share == whole.failed_share == pytest.approx(0.1, abs=0.03)

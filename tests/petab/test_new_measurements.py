@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,3 +65,10 @@ def test_a_written_table_is_read_back(problem, tmp_path):
     np.testing.assert_array_equal(
         problem.read_observations(tmp_path / "patient.tsv")["patient"], values
     )
+
+
+def test_a_workbook_is_read_as_its_table(problem, tmp_path):
+    cells = [["z", "c", 1, 1 / 3, None, None], ["y", "c", np.inf, 5, 0.2, None]]
+    pd.DataFrame(cells, columns=HEADER.split("|")).to_excel(tmp_path / "new.xlsx")
+    observed = problem.read_observations(tmp_path / "new.xlsx")["new"]
+    np.testing.assert_allclose(observed, [np.nan, np.nan, np.nan, 1 / 3, 5], rtol=1e-15)

@@ -24,7 +24,7 @@ def fit(
     """Find the best parameters of a PEtab problem by multi-start optimisation.
 
     The objective is the negative log likelihood, plus the negative log density of each objective
-    prior that the parameter table states.
+    prior that the parameter table states, unless it is flat on the parameter's scale.
 
     Args:
         out: The folder for fitted_parameters.tsv, searches.tsv and waterfall.png.
@@ -33,18 +33,18 @@ def fit(
     """
     import posterity as po
     from posterity.cli import terminal
-    from posterity.cli.new_files import new_files
+    from posterity.inference.output import Output
 
     names = ("fitted_parameters.tsv", "searches.tsv", "waterfall.png")
     loaded = solver.load(problem)
-    parameters, searches, waterfall = new_files(out, names, overwrite)
+    output = Output(out, "fit", names, overwrite)
     optima = po.fit(loaded, starts=starts, seed=seed, workers=workers)
-    optima.write_parameters(parameters)
-    optima.write_searches(searches)
+    output.write("fitted_parameters.tsv", optima.write_parameters)
+    output.write("searches.tsv", optima.write_searches)
 
     from posterity.report.fit_plots import plot_waterfall
 
-    plot_waterfall(optima).savefig(waterfall)
+    output.write("waterfall.png", plot_waterfall(optima).savefig)
     record = _record(optima)
     if json:
         terminal.print_json(record)
@@ -56,7 +56,7 @@ def fit(
     print(f"Reached by {optima.times_found} of {record['starts']} searches.")
     if optima.times_found == 1:
         print("An optimum found only once may not be the best: try more --starts.")
-    print(f"Results: {out}")
+    terminal.print_line(f"Results: {out}")
 
 
 def _record(optima: "Optima") -> dict[str, Any]:

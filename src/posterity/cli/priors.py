@@ -19,6 +19,7 @@ def priors(
         out: The folder for priors-1.png and further pages. They replace earlier ones.
     """
     from posterity.cli import terminal
+    from posterity.inference.output import Output
     from posterity.inference.prior_table import prior_rows, read_priors
     from posterity.report.prior_plots import plot_priors
 
@@ -27,15 +28,12 @@ def priors(
     if not json:
         shown = [column for column in rows[0] if not column.endswith("%")]  # To fit a terminal.
         terminal.print_table(shown, [[row[column] for column in shown] for row in rows])
-    out.mkdir(parents=True, exist_ok=True)
-    for stale in out.glob("priors-*.png"):
-        if stale.stem.removeprefix("priors-").isdecimal():
-            stale.unlink()
+    output = Output(out, "priors", [], overwrite=True)
     for page, figure in enumerate(plot_priors(prior, initial, seed), 1):
-        figure.savefig(out / f"priors-{page}.png")
+        output.write(f"priors-{page}.png", figure.savefig)
     if json:
         terminal.print_json({"priors": rows})
     else:
         if blank:
             print("* The table states no prior, so it is uniform between the bounds on its scale.")
-        print(f"Plots: {out}")
+        terminal.print_line(f"Plots: {out}")

@@ -36,8 +36,8 @@ def simulate(
     import posterity as po
     from posterity.arrays import as_count
     from posterity.cli import terminal
-    from posterity.cli.new_files import new_files
     from posterity.inference import previews
+    from posterity.inference.output import Output
     from posterity.report.simulation_plots import plot_bands
 
     loaded = solver.load(problem)
@@ -47,15 +47,11 @@ def simulate(
     if theta is None and (no_prior or not draws):
         why = no_prior or "--draws is 0"
         raise po.InputError(f"nothing to simulate: there are no nominal values, and {why}")
-    paths = new_files(out, _FILES, overwrite)
+    output = Output(out, "simulate", _FILES, overwrite)
     trial = None if theta is None else previews.trial(loaded, theta, draws, seed, workers)
-    prior = (
-        previews.prior_predictive(loaded, draws, seed, workers) if draws and not no_prior else None
-    )
+    has_draws = draws and not no_prior
+    prior = previews.prior_predictive(loaded, draws, seed, workers) if has_draws else None
 
-    for path in paths:
-        path.unlink(missing_ok=True)
-    simulations, synthetic, trial_plot, prior_plot = paths
     record: dict[str, Any] = {"no_prior": no_prior} if no_prior else {}
     if trial:
         record |= {
@@ -63,32 +59,37 @@ def simulate(
             "chi2": trial.chi2,
             "faults": trial.faults,
         }
-        trial.write(loaded, simulations, synthetic)
+        for name, writer in trial.tables(loaded).items():
+            output.write(name, writer)
         if trial.bands is not None:
             where = "given" if parameters or settings else "nominal"
-            plot_bands(loaded, trial.bands, f"At the {where} values").savefig(trial_plot)
+            figure = plot_bands(loaded, trial.bands, f"At the {where} values")
+            output.write("simulation.png", figure.savefig)
     if prior:
         record |= {"draws": draws, "failed_share": prior.failed_share, "failures": prior.failures}
         if prior.bands is not None:
             caption = f"{draws:,} prior draws, of which {prior.failed_share:.1%} fail"
-            plot_bands(loaded, prior.bands, caption).savefig(prior_plot)
-    record["files"] = [str(path) for path in paths if path.exists()]
+            output.write("prior_predictive.png", plot_bands(loaded, prior.bands, caption).savefig)
+    output.clear()
+    record["files"] = [str(path) for path in output.written]
     (terminal.print_json if json else _print)(record)
 
 
 def _print(record: dict[str, Any]) -> None:
+    from posterity.cli.terminal import print_line
+
     if "log_likelihood" not in record:
         print("There are no nominal values; choose values with --set name=value.")
     for key, label in {"log_likelihood": "Log likelihood", "chi2": "Chi-squared"}.items():
         if record.get(key) is not None:
             print(f"{label}: {record[key]:.4f}")
     for fault in record.get("faults", ()):
-        print(f"At these values {fault}.")
+        print_line(f"At these values {fault}.")
     if "no_prior" in record:
-        print(f"There is no prior to simulate from: {record['no_prior']}")
+        print_line(f"There is no prior to simulate from: {record['no_prior']}")
     if "draws" in record:
         print(f"Prior draws that fail: {record['failed_share']:.1%} of {record['draws']:,}")
         for reason, count in record["failures"].items():
-            print(f"  {count:,}: {reason}")
+            print_line(f"  {count:,}: {reason}")
     for path in record["files"]:
-        print(f"Wrote {path}")
+        print_line(f"Wrote {path}")

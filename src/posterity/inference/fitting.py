@@ -30,6 +30,7 @@ class Optima:
     """Where each search ended, best first. `theta` is (starts, d), on the linear scale.
 
     `neg_log_prior` sums the densities of θ, not of its logarithm, over the stated objective priors.
+    One that is flat on the parameter's scale adds nothing, as a blank one does.
     """
 
     table: Parameters = field(repr=False)

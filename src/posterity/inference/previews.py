@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,8 @@ from posterity.simulation.shards import Shards
 
 _MOST_DRAWS, _FEWEST_DRAWS, _PYTHON_DRAWS = 1_000, 50, 200
 _NOMINAL_MICROSECONDS = 5e6
-_VALUES_AT_ONCE = 2**24
+_DEFAULT_VALUES, _VALUES_AT_ONCE = 2**26, 2**22
+_SYNTHETIC = "synthetic_measurements.tsv"
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,19 @@ class Trial:
     chi2: float | None
     faults: Sequence[str]
 
-    def write(self, problem: Problem, simulations: Path, synthetic: Path) -> None:
-        """Tables of the noise-free values, if there are any, and of the noisy ones."""
-        if isinstance(problem, PetabProblem) and self.noise_free is not None:
-            problem.write_measurements(simulations, self.noise_free, "simulation")
-            if not np.isnan(self.synthetic).all():
-                problem.write_measurements(synthetic, self.synthetic)
-        else:
+    def tables(self, problem: Problem) -> dict[str, Callable[[Path], None]]:
+        """What writes the noise-free values, if there are any, and the noisy ones."""
+        if not isinstance(problem, PetabProblem) or self.noise_free is None:
             values = self.synthetic.ravel().tolist()
             names = problem.data_names or [f"x{index + 1}" for index in range(len(values))]
-            write_table(synthetic, names, [values])
+            return {_SYNTHETIC: lambda path: write_table(path, names, [values])}
+        write = problem.write_measurements
+        tables: dict[str, Callable[[Path], None]] = {
+            "simulations.tsv": partial(write, values=self.noise_free, column="simulation")
+        }
+        if not np.isnan(self.synthetic).all():
+            tables[_SYNTHETIC] = partial(write, values=self.synthetic)
+        return tables
 
 
 def chosen_values(problem: Problem, table: Path | None, settings: Iterable[str]) -> Floats | None:
@@ -101,10 +106,11 @@ def why_no_prior(problem: Problem) -> str:
 
 
 def default_draws(problem: Problem) -> int:
-    """Enough for smooth bands, and fewer where a simulation is dear."""
-    if why_no_prior(problem) or problem.work is None:
-        return _PYTHON_DRAWS
-    return int(np.clip(_NOMINAL_MICROSECONDS / problem.work, _FEWEST_DRAWS, _MOST_DRAWS))
+    """Enough for smooth bands, and fewer where a simulation is dear or large."""
+    most = _PYTHON_DRAWS
+    if not why_no_prior(problem) and problem.work is not None:
+        most = min(int(_NOMINAL_MICROSECONDS / problem.work), _MOST_DRAWS)
+    return max(min(most, _DEFAULT_VALUES // math.prod(problem.x_shape)), _FEWEST_DRAWS)
 
 
 def prior_predictive(problem: Problem, draws: int, seed: int, workers: int | None) -> Predictive:
@@ -136,25 +142,27 @@ def trial(problem: Problem, theta: Floats, draws: int, seed: int, workers: int |
 def _predictive(problem: Problem, theta: Floats, seed: int, workers: int | None) -> Predictive:
     runner = Runner(problem, seed=seed, workers=workers, limit=len(theta))
     size = math.prod(problem.x_shape)
-    parts = np.array_split(theta, min(math.ceil(len(theta) * size / _VALUES_AT_ONCE), len(theta)))
-    succeeded, lost = Shards(on_disk=len(parts) > 1), []
-    for part in parts:
+    count = math.ceil(len(theta) * size / _VALUES_AT_ONCE)
+    # Simulations come by rows and quantiles go by columns, so large ones wait on disk in tiles.
+    tiles, across, lost = Shards(on_disk=count > 1), min(count, size), []
+    for part in np.array_split(theta, min(count, len(theta))):
         x = runner.simulate(part).reshape(-1, size)
         lost.append(failed_rows(x))
-        succeeded.append(part[~lost[-1]], x[~lost[-1]])
+        for tile in np.array_split(x[~lost[-1]], across, axis=1):
+            tiles.append(np.empty((len(tile), 0)), np.ascontiguousarray(tile))
     failed, reasons = np.concatenate(lost), Counter(runner.failures.reasons)
     if isinstance(problem, PetabProblem) and failed.any():
         # Its solver knows why. A stochastic failure need not happen a second time.
         reasons = problem.failures(theta[failed], seed)
         reasons += {"the simulation failed by chance": int(failed.sum()) - reasons.total()}
-    bands = _bands(succeeded, size) if succeeded.rows else None
+    bands = None if failed.all() else _bands(tiles, across)
     return Predictive(bands, len(theta), dict(reasons.most_common()))
 
 
-def _bands(simulations: Shards, size: int) -> Floats:
-    """Each column's quantiles, a few columns at a time."""
+def _bands(tiles: Shards, across: int) -> Floats:
+    """Each column's quantiles, from rows of tiles that are `across` tiles wide."""
     blocks = (
-        np.concatenate([x[:, columns] for _, x in simulations])
-        for columns in np.array_split(np.arange(size), min(len(simulations), size))
+        np.concatenate([tiles[index][1] for index in range(first, len(tiles), across)])
+        for first in range(across)
     )
     return np.hstack([column_quantiles(block, BAND_LEVELS) for block in blocks])

@@ -10,6 +10,7 @@ import yaml
 
 from posterity.errors import InputError, UnsupportedError
 from posterity.petab.tables import quoted, read_text, suggestion
+from posterity.simulation.cells import is_workbook
 
 MAX_YAML_CHARACTERS = 200_000
 MAX_YAML_ALIASES = 12
@@ -155,7 +156,9 @@ class _Section:
                 f"{self.path}: {quoted(name)} is a network address, and Posterity fetches nothing; "
                 "download the file and give its path"
             )
-        return self.path.parent / name
+        if is_workbook(path := self.path.parent / name):
+            raise self.error(f"{quoted(name)} is a workbook; save its table as tab-separated text")
+        return path
 
 
 _NOTHING: tuple[object, ...] = ("", "null", "~", [], {})

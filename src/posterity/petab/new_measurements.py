@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from posterity.petab.measurements import (
     read_setting,
 )
 from posterity.petab.tables import Row, quoted, write_table
+from posterity.simulation.cells import is_workbook, read_cells
 from posterity.text import cell
 
 _MOST_REARRANGED = 1_000
@@ -29,8 +31,12 @@ def is_measurement_table(path: Path) -> bool:
     """Whether a file starts as a measurement table does, and not as rows of datasets."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
-    with path.open("rb") as file:
-        return bool(re.search(rb"(?i)observable.?id", file.read(4096)))
+    if is_workbook(path):
+        start = str(list(islice(read_cells(path), 10))).encode()
+    else:
+        with path.open("rb") as file:
+            start = file.read(4096)
+    return bool(re.search(rb"(?i)observable.?id", start))
 
 
 def read_observation(path: Path, version: int, known: Sequence[Measurement]) -> np.ndarray:

@@ -14,6 +14,7 @@ from typing import TypeVar
 from posterity.archive import replacing
 from posterity.errors import InputError
 from posterity.petab.formulas import RESERVED, Parsed, parse
+from posterity.simulation.cells import is_workbook, read_cells
 from posterity.text import cell as as_cell
 from posterity.text import printable
 
@@ -210,7 +211,7 @@ def read_table(paths: Iterable[Path], columns: Columns) -> Table:
     names: dict[str, None] = {}
     rows: list[Row] = []
     for path in paths:
-        lines = _filled_lines(path)
+        lines = read_cells(path) if is_workbook(path) else _filled_lines(path)
         header = _header(path, *next(lines, (1, [])), columns)
         names.update(dict.fromkeys(filter(None, header)))
         own = [_row(path, line, header, cells) for line, cells in lines]
