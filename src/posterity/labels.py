@@ -136,6 +136,12 @@ def is_reordered(first: Axis, second: Axis) -> bool:
     return first.kind is not int and first.labels != second.labels and _same(first, second)
 
 
+def disagree(first: Axes, second: Axes) -> bool:
+    """Whether an axis has names or coordinates in both, and they are not the same in order."""
+    pairs = ((Axis(*one), Axis(*other)) for one, other in zip(first, second, strict=False))
+    return any(a.kind is b.kind and a.kind is not int and a.labels != b.labels for a, b in pairs)
+
+
 def shares_labels(axes: Axes, names: Sequence[str]) -> bool:
     """Whether any of the axes has one of these names among its labels."""
     listed = axis_of(names)

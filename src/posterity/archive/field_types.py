@@ -32,6 +32,8 @@ def fits(value: Any, annotation: Any) -> bool:
         return isinstance(value, cls)
     if not (isinstance(cls, type) and cls.__module__.startswith("posterity.")):
         return True
+    if issubclass(cls, tuple):  # A named tuple is stored as a plain one.
+        return isinstance(value, tuple) and len(value) == len(cls.__annotations__)
     if typing.Protocol in cls.__bases__:
         return any(hasattr(value, name) for name in vars(cls) if not name.startswith("_"))
     return isinstance(value, cls)

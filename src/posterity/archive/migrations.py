@@ -13,10 +13,21 @@ from posterity.archive import verdict_steps
 Node = dict[str, Any]
 Steps = Mapping[int, Mapping[str, Callable[[Node], None]]]
 
+
+def _without_labels(node: Node) -> None:
+    node["fields"]["axes"] = {"tuple": []}
+
+
+def _design_without_labels(node: Node) -> None:
+    node["fields"] |= {"axes": {"tuple": []}, "summary_axes": {"tuple": []}}
+
+
 STEPS: Steps = {
     1: {
+        "estimator.inputs": _without_labels,
         "finding": verdict_steps.add_subject,
         "posterior": verdict_steps.add_scope,
+        "trained.design": _design_without_labels,
     },
 }
 """For each earlier format, the step of each stored name that the next format changed."""

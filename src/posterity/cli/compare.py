@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from posterity.cli import options
-from posterity.cli.new_files import new_files
 from posterity.errors import InputError
 
 if TYPE_CHECKING:
     from posterity.inference.comparison import Comparison
+    from posterity.inference.output import Output
 
 Names = Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())]
 
@@ -55,13 +55,15 @@ def compare(
     from posterity.cli import terminal
     from posterity.inference.candidates import combinations
     from posterity.inference.comparison import DEFAULT_CANDIDATES, DEFAULT_SCORES
+    from posterity.inference.output import Output
 
     if overwrite and out is None:
         raise InputError("--overwrite is for the results in a folder, and --out names none")
     loaded = solver.load(problem)
     parts = {"density": _split(density), "mapping": _split(mapping), "score": _split(score)}
     candidates = [*_split(method), *combinations(loaded.replicates, **parts)]
-    paths = None if out is None else new_files(out, ["comparison.tsv", "comparison.png"], overwrite)
+    files = ["comparison.tsv", "comparison.png"]
+    output = None if out is None else Output(out, "compare", files, overwrite)
     comparison = po.compare(
         loaded,
         candidates or DEFAULT_CANDIDATES,
@@ -71,13 +73,15 @@ def compare(
         rank_by=rank_by,
         **vars(run),
     )
-    if paths:
-        _write(comparison, *paths)
+    if output is not None:
+        _write(comparison, output)
     if json:
         terminal.print_json(_record(comparison))
     else:
         _print(comparison)
-        print(f"Results: {out}" if out else "Pass --out for the whole table and a plot.")
+        terminal.print_line(
+            f"Results: {out}" if out else "Pass --out for the whole table and a plot."
+        )
     return terminal.exit_status(comparison.posteriors[comparison.table.index[0]].verdict)
 
 
@@ -85,13 +89,13 @@ def _split(names: list[str] | None) -> list[str]:
     return [name.strip() for each in names or [] for name in each.split(",") if name.strip()]
 
 
-def _write(comparison: "Comparison", table_path: Path, plot_path: Path) -> None:
+def _write(comparison: "Comparison", output: "Output") -> None:
     from posterity.inference.result_files import write_table
     from posterity.report.comparison_plots import plot_comparison
 
-    table = comparison.table
-    write_table(table_path, ["candidate", *table.columns], table.itertuples())
-    plot_comparison(comparison).savefig(plot_path)
+    header, rows = ["candidate", *comparison.table.columns], comparison.table.itertuples()
+    output.write("comparison.tsv", lambda path: write_table(path, header, rows))
+    output.write("comparison.png", lambda path: plot_comparison(comparison).savefig(path))
 
 
 def _record(comparison: "Comparison") -> dict[str, Any]:
@@ -115,6 +119,8 @@ def _print(comparison: "Comparison") -> None:
     if comparison.table[comparison.criteria].isna().any(axis=None):
         print("A dash: the method needs a new run for each dataset, or has no density to score.")
     if comparison.exact is not None and comparison.exact.verdict.status != "passed":
-        print(f"exact did not pass, so doubt c2st: {comparison.exact.verdict.reasons[0]}")
+        terminal.print_line(
+            f"exact did not pass, so doubt c2st: {comparison.exact.verdict.reasons[0]}"
+        )
     for label, reason in comparison.refused.items():
-        print(f"{label}: {reason}")
+        terminal.print_line(f"{label}: {reason}")

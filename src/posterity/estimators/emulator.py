@@ -80,7 +80,7 @@ class Emulator:
         start: "Emulator | None",
         options: dict[str, Any],
     ) -> tuple[tuple[np.ndarray, Floats], dict[str, Any]]:
-        theta, x = as_pairs(theta, x, estimator.mapping, prior.dim)
+        theta, x = as_pairs(theta, x, estimator.mapping, prior.names)
         columns, filler = _layout(x, observed)
         if start is not None and not np.array_equal(columns, start.columns):
             start, options = None, {**options, "rescale": False}
@@ -98,7 +98,7 @@ class Emulator:
 
     def log_likelihood(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """ln p(x | θ) for each θ. Several datasets in x are independent, and their logs add."""
-        theta, values = as_parameters(theta, self.prior.dim), self._modelled(x)
+        theta, values = as_parameters(theta, self.prior.names), self._modelled(x)
         real = self.prior.to_real(theta.reshape(-1, self.prior.dim))
         grid = np.broadcast_to(values, (len(real), *values.shape))
         return self._log_prob(grid, real).sum(axis=1).reshape(theta.shape[:-1])
@@ -109,7 +109,7 @@ class Emulator:
 
     def simulate(self, theta: ArrayLike, seed: Seed = 0) -> Floats:
         """One dataset for each θ."""
-        theta = as_parameters(theta, self.prior.dim)
+        theta = as_parameters(theta, self.prior.names)
         real = self.prior.to_real(theta.reshape(-1, self.prior.dim))
         values = self.fitted.sample(real, 1, generator(seed, "emulator"))[:, 0]
         x = np.repeat(self.filler[None], len(real), axis=0)

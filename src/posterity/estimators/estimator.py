@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
-from posterity.arrays import Seed, generator
+from posterity.arrays import Seed, generator, paired_parameters
 from posterity.errors import InputError
 from posterity.estimators.densities import Density
 from posterity.estimators.fitted import Fitted, check_dimension
-from posterity.estimators.inputs import Inputs
+from posterity.estimators.inputs import Inputs, as_datasets, data_axes
 from posterity.estimators.mappings import Mapping
 from posterity.estimators.mappings.own import as_mapping
 from posterity.estimators.network import Network, Scored
@@ -24,6 +24,7 @@ from posterity.estimators.scores import Score
 from posterity.estimators.scores.base import as_score
 from posterity.estimators.targets import Targets
 from posterity.estimators.training import STREAM, Rows, train
+from posterity.labels import names_of
 from posterity.priors import Prior
 
 _MOST_EMPTY_BLOCKS = 100
@@ -159,11 +160,16 @@ class Estimator:
         if not isinstance(prior, Prior | None):
             raise InputError(f"prior must be a posterity.Prior or None, not {type(prior).__name__}")
         rng, prior = generator(seed, "fit"), start.prior if prior is None and start else prior
+        if prior is None and names is None:
+            names = start.names if start else names_of(theta, "theta")
+        axes = start.inputs.axes if start and start.inputs.axes else data_axes(x, self.mapping)
+        theta = paired_parameters(theta, x, prior.names if prior else names)
+        x = as_datasets(x, self.mapping, axes)
         pairs = Pairs.checked(theta, x, self.mapping, prior, weights, extra)
         if len(pairs) < LEAST_PAIRS:
             raise InputError(f"only {len(pairs)} pairs have not failed; a fit needs {LEAST_PAIRS}")
         check_dimension(self.score, pairs.theta.shape[1])
-        names = _names(prior, names or (start.names if start and not prior else None), pairs)
+        names = _names(prior, names, pairs)
         self._check_start(start, rescale, names, pairs)
         salt = start.salt if start else int(rng.integers(2**53))
         pairs = self._arranged(pairs.split(self.training.held_out, salt), rng)
@@ -171,6 +177,7 @@ class Estimator:
             raise InputError("the mapping leaves nearly every dataset NaN throughout")
         if start is None or rescale:
             inputs = Inputs.fit(self.mapping, pairs.shape, pairs.x, start.inputs if start else None)
+            inputs = dataclasses.replace(inputs, axes=axes)
             targets = Targets.fit(pairs.theta, prior, names, rng)
         else:
             inputs, targets = start.inputs, start.targets
@@ -221,7 +228,8 @@ class Estimator:
     ) -> Iterator[Rows]:
         reserved, empty = _marks(held_out), 0
         for theta, x in blocks:
-            pairs = Pairs.checked(theta, x, self.mapping, fitted.prior)
+            theta = paired_parameters(theta, x, fitted.names)
+            pairs = Pairs.checked(theta, fitted.as_data(x), self.mapping, fitted.prior)
             if len(pairs):
                 self._check_start(fitted, False, fitted.names, pairs)
                 pairs = _like_the_first(self._arranged(pairs, rng), fitted.inputs)

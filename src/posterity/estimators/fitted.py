@@ -11,11 +11,19 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from posterity import archive
-from posterity.arrays import Floats, Seed, as_count, as_floats, failed_rows, generator
+from posterity.arrays import (
+    Floats,
+    Seed,
+    as_count,
+    as_data,
+    failed_rows,
+    generator,
+    paired_parameters,
+)
 from posterity.errors import InputError, UnsupportedError
 from posterity.estimators import held_out, queries
 from posterity.estimators.compiled import Packed, over_grid
-from posterity.estimators.inputs import Inputs, as_pairs
+from posterity.estimators.inputs import Inputs, as_datasets, as_pairs
 from posterity.estimators.law import QUANTILES
 from posterity.estimators.network import Network
 from posterity.estimators.schedule import History
@@ -60,6 +68,10 @@ class Fitted:
     def names(self) -> tuple[str, ...]:
         return self.targets.names
 
+    def as_data(self, x: Any) -> Floats:
+        """Datasets as an array. Any labels are matched to those of the training data."""
+        return as_datasets(x, self.inputs.mapping, self.inputs.axes)
+
     def sample(self, x: ArrayLike, n: int, seed: Seed = 0) -> Floats:
         """(m, n, d) draws for m datasets, or (n, d) for one without a leading axis."""
         encoded, single = self.inputs.checked(x)
@@ -89,6 +101,7 @@ class Fitted:
         """ln q(θ | x) − ln π(θ): but for a constant, the log likelihood of success with data x."""
         if self.prior is None:
             raise InputError("log_ratio needs an estimator that was fitted with a prior")
+        theta = paired_parameters(theta, x, self.names)
         log_prob = self.log_prob(theta, x)
         rows = np.reshape(theta, (-1, len(self.names)))
         log_prior = np.where(log_prob.ravel() > -np.inf, self.prior.log_prob(rows), 0)
@@ -113,7 +126,7 @@ class Fitted:
 
     def quantile(self, levels: ArrayLike, x: ArrayLike) -> Floats:
         """The inverse of `cdf`: the θ whose conditional CDFs are `levels`."""
-        levels = as_floats(levels, "levels")
+        levels = as_data(levels, "levels", names=self.names)
         if not np.all((levels > 0) & (levels < 1)):
             raise InputError("levels must lie strictly between 0 and 1")
         return self.from_normal(special.ndtri(levels), x)
@@ -133,7 +146,7 @@ class Fitted:
         encoded, single = self.inputs.checked(x)
         if len(encoded) > 1:
             raise InputError(f"x holds {len(encoded)} datasets; a posterior is for one")
-        observed = np.atleast_1d(as_floats(x, "x"))
+        observed = np.atleast_1d(self.as_data(x))
         observed = observed if single else observed[0]
         return Posterior(Conditioned(self, observed), self.names, self.prior, observed)
 
@@ -160,7 +173,7 @@ class Fitted:
         user's units if there is no prior, and are estimated from draws. `crps`, `pinball` and
         `interval` are summed over the marginals.
         """
-        theta, x = as_pairs(theta, x, self.network.mapping, len(self.names))
+        theta, x = as_pairs(theta, x, self.network.mapping, self.names, self.inputs.axes)
         theta, x = theta[~failed_rows(x)], x[~failed_rows(x)]
         total, rng = np.zeros(len(theta)), generator(seed, "scores")
         for weight, term in as_score(score).terms:
@@ -196,7 +209,7 @@ class Fitted:
         self, theta: ArrayLike, x: ArrayLike, argument: str = "theta"
     ) -> tuple[Floats, np.ndarray, tuple[int, ...]]:
         """For subclasses: θ as (m, n, d), the encoded datasets, and the answer's leading shape."""
-        theta, dim = as_floats(theta, argument), len(self.names)
+        theta, dim = paired_parameters(theta, x, self.names, argument), len(self.names)
         if dim == 1 and (theta.ndim == 0 or theta.shape[-1] != 1):
             theta = theta[..., None]
         if theta.shape[-1:] != (dim,) or theta.size == 0 or np.isnan(theta).any():

@@ -1,5 +1,6 @@
 """From the user's datasets to what a mapping sees: scaled, finite float32, with masks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,29 +8,39 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
-from posterity.arrays import Floats, as_floats
+from posterity.arrays import Floats, as_data, as_unlabelled, paired_parameters
 from posterity.errors import InputError
 from posterity.estimators.mappings import Mapping
 from posterity.estimators.scaling import Scaling
+from posterity.labels import Axes, axes_of
 
 _LINEAR_RANGE = 6.0
 _CHUNK = 2**20
 
 
-def as_datasets(x: Any, mapping: Mapping) -> Floats:
-    """x as an array. Sets and series of unequal lengths are padded with rows of NaN."""
+def data_axes(x: Any, mapping: Mapping) -> Axes:
+    """The labels of one of the datasets in x, but for those of the rows of a set or series."""
+    is_list = isinstance(x, list | tuple) and len(x)
+    return (axes_of(x[0], "x") if is_list else axes_of(x, "x")[1:])[mapping.rows :]
+
+
+def as_datasets(x: Any, mapping: Mapping, axes: Axes = ()) -> Floats:
+    """x as an array, matched to `axes`. Unequal sets and series are padded with rows of NaN."""
     if mapping.rows and isinstance(x, list | tuple) and len(x) and np.ndim(x[0]):
-        each = [as_floats(dataset, "x") for dataset in x]
+        each = [as_data(dataset, "x", axes) for dataset in x]
         if len({dataset.shape[1:] for dataset in each if dataset.ndim}) > 1:
             raise InputError("the datasets in x have rows of different widths")
         longest = max(map(len, each))
         return np.stack([_lengthened(dataset[None], longest)[0] for dataset in each])
-    return as_floats(x, "x")
+    return as_data(x, "x", axes)
 
 
-def as_pairs(theta: Any, x: Any, mapping: Mapping, dim: int | None) -> tuple[Floats, Floats]:
+def as_pairs(
+    theta: Any, x: Any, mapping: Mapping, names: Sequence[str] | None, axes: Axes = ()
+) -> tuple[Floats, Floats]:
     """θ as (n, d) and x as n datasets. Either may be a plain list of n numbers."""
-    theta, x = as_floats(theta, "theta"), as_datasets(x, mapping)
+    theta, x = paired_parameters(theta, x, names), as_datasets(x, mapping, axes)
+    dim = len(names or ())
     theta, x = (values[:, None] if values.ndim == 1 else values for values in (theta, x))
     if theta.ndim != 2 or theta.size == 0 or theta.shape[1] != (dim or theta.shape[1]):
         raise InputError(
@@ -42,7 +53,7 @@ def as_pairs(theta: Any, x: Any, mapping: Mapping, dim: int | None) -> tuple[Flo
 
 def as_simulations(x: ArrayLike, shape: tuple[int, ...], argument: str) -> Floats:
     """One simulation of this shape, or several, as a batch."""
-    x = as_floats(x, argument)
+    x = as_unlabelled(x, argument)
     if shape not in (x.shape, x.shape[1:]) and not (shape == (1,) and x.ndim < 2):
         raise InputError(f"{argument} has shape {x.shape}, but one dataset has shape {shape}")
     return x.reshape(-1, *shape)
@@ -69,6 +80,8 @@ class Inputs:
     """Which columns had missing values."""
     lengths: tuple[int, int]
     """The fewest and the most rows in a set or series."""
+    axes: Axes = ()
+    """The labels of one dataset, if the training data had any."""
 
     @classmethod
     def fit(
@@ -86,7 +99,7 @@ class Inputs:
 
     def batch(self, x: Any) -> tuple[Floats, bool]:
         """The datasets in x, arranged, and whether x was a single one without a leading axis."""
-        x = as_datasets(x, self.mapping)
+        x = as_datasets(x, self.mapping, self.axes)
         if self.shape == (1,) and x.shape != (1,) and x.ndim < 2:
             return self.mapping.arrange(x.reshape(-1, 1)), x.ndim == 0
         single = x.ndim == len(self.shape)

@@ -39,7 +39,7 @@ class Pairs:
         weights: ArrayLike | None = None,
         extra: Dictionary[str, ArrayLike] | None = None,
     ) -> "Pairs":
-        theta, x = as_pairs(theta, x, mapping, None if prior is None else prior.dim)
+        theta, x = as_pairs(theta, x, mapping, None if prior is None else prior.names)
         _check_support(theta, prior)
         columns = {name: np.asarray(values) for name, values in (extra or {}).items()}
         if taken := {"theta", "x", "weight"} & set(columns):

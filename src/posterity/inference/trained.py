@@ -12,17 +12,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity import archive
-from posterity.arrays import Floats, Seed, as_count, generator
+from posterity.arrays import Floats, Seed, as_count, as_data, generator, paired_parameters
 from posterity.checks import Validation, importance_correct
 from posterity.checks.validation import supported
 from posterity.errors import InputError, UnsupportedError
+from posterity.labels import Axes, disagree
 from posterity.methods import Amortised
 from posterity.priors import Prior
 from posterity.results import Conditional, Finding, Fit, Posterior, Verdict
 from posterity.simulation import Problem
 from posterity.simulation.files import read_observations
 from posterity.simulation.problem import summarise
-from posterity.simulation.shapes import as_data
 
 
 @archive.storable("trained.design")
@@ -38,6 +38,9 @@ class Design:
     batched: bool
     bundle: dict[str, Any] | None
     """A PEtab problem's files, from which its likelihood is built again."""
+    axes: Axes = ()
+    """The labels of one simulation, if the problem's observation had any."""
+    summary_axes: Axes = ()
 
     @classmethod
     def of(cls, problem: Any) -> "Design":
@@ -48,11 +51,19 @@ class Design:
             problem.summary,
             problem.batched,
             problem.bundle() if hasattr(problem, "bundle") else None,
+            axes=problem.axes,
+            summary_axes=problem.summary_axes,
         )
+
+    def is_labelled_as(self, problem: Problem) -> bool:
+        """Whether each label that both have stands for the same value."""
+        pairs = (self.axes, problem.axes), (self.summary_axes, problem.summary_axes)
+        names = self.names is None or problem.data_names in (None, self.names)
+        return names and not any(disagree(*pair) for pair in pairs)
 
     def datasets(self, x: ArrayLike) -> tuple[Floats, bool]:
         """x with a leading axis of datasets, and whether it came without one."""
-        data = as_data(x, "x")
+        data = as_data(x, "x", self.axes, self.names)
         if np.isinf(data).any():
             raise InputError("x has an infinite value; use NaN for a missing one")
         axes = self.replicates + len(self.shape)
@@ -69,7 +80,9 @@ class Design:
 
     def summaries(self, batch: Floats) -> Floats:
         """Datasets as the method saw them."""
-        rows = summarise(self.summary, self.batched, batch.reshape(-1, *self.shape))
+        rows = summarise(
+            self.summary, self.batched, batch.reshape(-1, *self.shape), self.summary_axes
+        )
         return rows.reshape(*batch.shape[: 1 + self.replicates], *rows.shape[1:])
 
 
@@ -122,6 +135,10 @@ class Trained:
         """Whether there is a likelihood for new datasets too, as with a PEtab problem."""
         problem = self.problem
         return problem is not None and problem.observing(problem.observed).has_likelihood
+
+    def as_data(self, x: Any) -> Floats:
+        """Datasets as an array. Any labels are matched to those of the problem's observation."""
+        return as_data(x, "x", self.design.axes, self.design.names)
 
     def posterior(self, x: ArrayLike, seed: int = 0, correct: bool = False) -> Posterior:
         """The posterior for one dataset, with its verdict.
@@ -184,6 +201,7 @@ class Trained:
 
     def log_prob(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """ln q(θ | x) in the user's units, for paired rows or for many θ and one dataset."""
+        theta = paired_parameters(theta, x, self.names)
         batch, _ = self.design.datasets(x)
         if self.conditional is not None:
             return self.conditional.log_prob(theta, self.design.summaries(batch))
@@ -196,7 +214,9 @@ class Trained:
         if self.problem is not None:
             return self.problem.read_observations(Path(path))
         design = self.design
-        return read_observations(Path(path), design.shape, design.names, design.replicates)
+        return read_observations(
+            Path(path), design.shape, design.names, design.replicates, design.axes
+        )
 
     def save(self, path: str | Path) -> None:
         """Write a file for `posterity.load_estimator` and `posterity apply`."""
@@ -206,6 +226,11 @@ class Trained:
         """A loaded estimator with its problem at hand again, for predictive draws."""
         if (problem.prior.names, problem.data_shape) != (self.names, self.design.shape):
             raise InputError(f"the estimator has other parameters or data than {problem!r}")
+        if not self.design.is_labelled_as(problem):
+            raise InputError(
+                "the estimator's data or summaries have other labels than the problem's, or the "
+                "same in another order"
+            )
         return dataclasses.replace(self, source=problem)
 
     def _fit(self, x: Floats, seed: int) -> Fit:

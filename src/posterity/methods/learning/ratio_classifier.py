@@ -18,7 +18,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
-from posterity.arrays import Floats, as_floats, as_parameters, failed_rows
+from posterity.arrays import Floats, failed_rows, with_last_axis
 from posterity.errors import InputError
 from posterity.estimators import Estimator, Fitted, Network, train
 from posterity.estimators.compiled import Packed, compiled, over_grid
@@ -101,7 +101,7 @@ class RatioClassifier:
     ) -> Floats:
         """For θ that holds the parameters in `columns`, paired with x as in `Fitted.log_prob`."""
         columns = list(range(self.prior.dim) if columns is None else columns)
-        theta = with_last_axis(theta, len(columns))
+        theta = with_last_axis(theta, [self.prior.names[column] for column in columns])
         low, high = self.prior.bounds[columns].T
         outside = ((theta < low) | (theta > high)).any(axis=-1)
         whole = np.tile(self._filler, (*theta.shape[:-1], 1))
@@ -125,12 +125,6 @@ class RatioClassifier:
     def _filler(self) -> Floats:
         """A value for the masked parameters, which the network never reads."""
         return self.prior.sample(1)[0]
-
-
-def with_last_axis(theta: ArrayLike, dim: int) -> Floats:
-    """θ with its parameters in the last axis. For one parameter, plain values do as well."""
-    theta = as_floats(theta, "theta")
-    return as_parameters(theta[..., None] if dim == 1 and theta.shape[-1:] != (1,) else theta, dim)
 
 
 @storable("method.classifier.density")

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from posterity import checks
 from posterity.archive import storable
-from posterity.arrays import Floats, Seed
+from posterity.arrays import Floats, Seed, with_last_axis
 from posterity.errors import InputError
 from posterity.methods.learning import pairs
-from posterity.methods.learning.ratio_classifier import RatioClassifier, with_last_axis
+from posterity.methods.learning.ratio_classifier import RatioClassifier
 from posterity.methods.learning.regions import Region
 from posterity.methods.learning.surrogates import surrogate_fit
 from posterity.priors import Prior
@@ -69,7 +69,7 @@ class LearnedRatio:
         return scores.sum(axis=1)
 
     def _points(self, theta: ArrayLike) -> Floats:
-        return with_last_axis(theta, self.prior.dim).reshape(-1, self.prior.dim)
+        return with_last_axis(theta, self.prior.names).reshape(-1, self.prior.dim)
 
     def _rows(self, x: ArrayLike) -> Floats:
         if not len(rows := pairs.present_rows(x, self.classifier.inputs.shape)):

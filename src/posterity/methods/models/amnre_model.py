@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
-from posterity.arrays import Floats, Seed, as_floats, generator
+from posterity.arrays import Floats, Seed, as_unlabelled, generator, with_last_axis
 from posterity.errors import InputError, UnsupportedError
 from posterity.methods.learning.ratio_classifier import (
     RatioClassifier,
-    with_last_axis,
 )
 from posterity.methods.learning.regions import Region
 from posterity.methods.learning.surrogates import surrogate_fit
@@ -48,14 +47,14 @@ class MarginalRatios:
         prior = self._marginal_prior(self._columns(names))
         if prior is None:
             raise UnsupportedError("a joint prior's marginal density is unknown; use marginal()")
-        return self.log_ratio(theta, x, names) + prior.log_prob(with_last_axis(theta, prior.dim))
+        return self.log_ratio(theta, x, names) + prior.log_prob(with_last_axis(theta, prior.names))
 
     def marginal(self, x: ArrayLike, names: Sequence[str], seed: Seed = 0) -> Posterior:
         """The posterior of the named parameters alone, for one dataset.
 
         With independent priors, the sampler never sees the other parameters.
         """
-        columns, x = self._columns(names), as_floats(x, "x")
+        columns, x = self._columns(names), as_unlabelled(x, "x")
         if len(self.classifier.inputs.checked(x)[0]) > 1:
             raise InputError("x holds several datasets; a posterior is for one")
         prior = self._marginal_prior(columns)

@@ -15,15 +15,12 @@ from posterity.arrays import (
     Seed,
     as_count,
     as_floats,
-    as_parameters,
     failed_rows,
     generator,
+    with_last_axis,
 )
 from posterity.errors import InputError
 from posterity.methods.learning import pairs
-from posterity.methods.learning.ratio_classifier import (
-    with_last_axis,
-)
 from posterity.methods.learning.ratios import LearnedRatio
 from posterity.methods.models.carl_calibration import Calibration, calibrate
 from posterity.methods.models.carl_profile import ProfileLikelihood
@@ -53,7 +50,7 @@ class CalibratedRatio(LearnedRatio):
 
     def statistic(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """2[ℓ(estimate) − ℓ(θ)] for each row of θ. At the truth it tends to χ² of d degrees."""
-        return self._profile(x).statistic(with_last_axis(theta, self.prior.dim))
+        return self._profile(x).statistic(with_last_axis(theta, self.prior.names))
 
     def intervals(
         self, x: ArrayLike, level: float | None = None, *, thresholds: ArrayLike | None = None
@@ -152,7 +149,7 @@ class CalibratedRatio(LearnedRatio):
         return total
 
     def _point(self, theta: ArrayLike, argument: str) -> Floats:
-        point = as_parameters(np.atleast_1d(theta), self.prior.dim, argument)
+        point = with_last_axis(theta, self.prior.names, argument)
         if point.ndim != 1 or not self.prior.log_prob(point) > -np.inf:
             raise InputError(f"{argument} must be one θ inside the prior's support, not {point}")
         return point

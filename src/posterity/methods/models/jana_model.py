@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
-from posterity.arrays import Floats, Seed, as_count, as_floats, as_parameters, generator
+from posterity.arrays import (
+    Floats,
+    Seed,
+    as_count,
+    as_parameters,
+    as_unlabelled,
+    generator,
+)
 from posterity.errors import InputError
 from posterity.estimators import Emulator, Fitted
 from posterity.methods.learning.likelihoods import Likelihood
@@ -53,7 +60,7 @@ class JanaModel(Fitted):
 
         So `posterity.Problem(prior, model.simulate, observed, batched=True)` is a problem.
         """
-        theta, rng = as_parameters(theta, len(self.names)), generator(seed, "emulator")
+        theta, rng = as_parameters(theta, self.names), generator(seed, "emulator")
         rows = theta.reshape(-1, len(self.names))
         x = self.emulator.simulate(rows, rng)
         x[rng.random(len(x)) >= np.exp(self.likelihood.parts[0].survival.log_prob(rows))] = np.nan
@@ -61,13 +68,13 @@ class JanaModel(Fitted):
 
     def log_likelihood(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """ln p(x | θ) for each row of θ, where x is one simulation or rows of independent ones."""
-        rows = as_parameters(theta, len(self.names)).reshape(-1, len(self.names))
+        rows = as_parameters(theta, self.names).reshape(-1, len(self.names))
         return self.likelihood.log_likelihood(rows, x)
 
     def log_evidence_at(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """ln l(x | θ) + ln π(θ) − ln q(θ | x) for each row of θ. All should be ln p(x)."""
         assert self.prior is not None
-        rows, x = as_parameters(theta, len(self.names)).reshape(-1, len(self.names)), self._one(x)
+        rows, x = as_parameters(theta, self.names).reshape(-1, len(self.names)), self._one(x)
         return self.log_likelihood(rows, x[0]) + self.prior.log_prob(rows) - self.log_prob(rows, x)
 
     def log_evidence(self, x: ArrayLike, draws: int = 1000, seed: Seed = 0) -> Evidence:
@@ -88,7 +95,7 @@ class JanaModel(Fitted):
         """ln p(new | x), the posterior predictive density, for each simulation in `new`."""
         theta, new, shape = (
             self._draws(x, draws, seed),
-            as_floats(new, "new"),
+            as_unlabelled(new, "new"),
             self.emulator.columns.shape,
         )
         rows = new[None] if new.shape == shape or new.ndim == 0 else new
@@ -122,7 +129,7 @@ class JanaModel(Fitted):
             raise InputError("x holds several datasets; this is for one")
         free = int(self.network.mapping.rows)
         shape = (-1, *self.inputs.shape[1:]) if free else self.inputs.shape
-        return as_floats(x, "x").reshape(1, *shape)
+        return as_unlabelled(x, "x").reshape(1, *shape)
 
     def _draws(self, x: ArrayLike, draws: int, seed: Seed) -> Floats:
         return self.sample(self._one(x), as_count(draws, "draws", 2), generator(seed, "jana"))[0]

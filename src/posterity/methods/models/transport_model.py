@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
-from posterity.arrays import Floats, as_floats
+from posterity.arrays import Floats
 from posterity.errors import UnsupportedError
 from posterity.estimators import Fitted, queries
 from posterity.estimators.layers import normal_log_pdf
@@ -37,7 +37,7 @@ class TransportModel(Fitted):
 
         For a linear map this is the ensemble Kalman update.
         """
-        return self.from_normal(self.to_normal(theta, x), as_floats(observed, "observed"))
+        return self.from_normal(self.to_normal(theta, x), observed)
 
     def latents_of(self, rows: Rows, rng: np.random.Generator) -> Floats:
         """S for encoded pairs, in random order."""
