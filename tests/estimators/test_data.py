@@ -151,7 +151,7 @@ def test_heavy_tails_are_tamed(family):
         (lambda theta, x: (np.r_[theta[:-1], [[np.nan]]], x), "row 99 of theta"),
         (lambda theta, x: (np.r_[theta[:-1], [[50]]], x), "outside the prior"),
         (lambda theta, x: (0 * theta, x), "a is the same in every pair"),
-        (lambda theta, x: (theta, ["text"] * 100), "array of numbers"),
+        (lambda theta, x: (theta, ["text"] * 100), "array of real numbers"),
     ],
 )
 def test_bad_pairs_are_named(change, message):
