@@ -14,6 +14,7 @@ from posterity.kinetics.rounding import SNAP_MOST, SNAP_RELATIVE
 _LN2_HIGH = float.fromhex("0x1.62e42feep-1")  # short enough that its multiples are exact
 _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+_ENDLESS_POWER = 2.0**64  # takes any size but 1 to zero or infinity
 
 
 def _bits_of(x: float) -> int:
@@ -60,12 +61,30 @@ def log(x: Value) -> Value:
 
 
 def power(x: Value, y: Value) -> Value:
-    """x to the y, with a relative error of about |y ln x| units in the last place."""
-    size = exp(y * log(abs(x)))
-    exact = _is_whole(x) & _is_whole(y) & (y > 0)
-    size = exact.where(size.intrinsic("rint"), size)
-    of_negative = _is_whole(y).where(_is_whole(y * 0.5).where(size, -size), math.nan)
-    return (y.equals(0) | x.equals(1)).where(1.0, (x < 0).where(of_negative, size))
+    """x to the y. Whole powers are multiplied out, so that 10⁻³ and 1.5² are exact.
+
+    The others have a relative error of about |y ln x| units in the last place.
+    """
+    # Two variables, as a blend into one would become a masked store, which is slow on some CPUs.
+    real, whole = x.fn.variable(x), x.fn.variable(x)
+    with x.fn.when(~_is_whole(y)):
+        real.set(x.equals(1).where(1.0, exp(y * log(x))))
+    with x.fn.when(_is_whole(y)):
+        product = _by_squaring(x, _is_whole(y).where(abs(y).at_most(_ENDLESS_POWER), 0.0))
+        whole.set((y < 0).where(1 / product, product))
+    return _is_whole(y).where(whole.get(), real.get())
+
+
+def _by_squaring(x: Value, count: Value) -> Value:
+    fn = x.fn
+    product, square, left = fn.variable(1.0), fn.variable(x), fn.variable(count)
+    with fn.loop() as (_, end):
+        half = left.get() * 0.5
+        product.set(product.get() * _is_whole(half).where(1.0, square.get()))
+        fn.jump_if(~(half >= 1).any(), end)
+        square.set(square.get() * square.get())
+        left.set(half.intrinsic("floor"))
+    return product.get()
 
 
 def snap(x: Value, unit: Value) -> Value:
