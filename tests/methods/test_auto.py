@@ -41,7 +41,7 @@ def test_a_stated_budget_is_spent_at_once_even_if_it_equals_the_default(monkeypa
     class Started(Exception):
         pass
 
-    def started(context, first):
+    def started(context, first, estimator):
         raise Started(first)
 
     monkeypatch.setattr(likelihood_free, "likelihood_free_fit", started)

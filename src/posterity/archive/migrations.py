@@ -22,10 +22,15 @@ def _design_without_labels(node: Node) -> None:
     node["fields"] |= {"axes": {"tuple": []}, "summary_axes": {"tuple": []}}
 
 
+def _without_estimator(node: Node) -> None:
+    node["fields"]["estimator"] = None
+
+
 STEPS: Steps = {
     1: {
         "estimator.inputs": _without_labels,
         "finding": verdict_steps.add_subject,
+        "method.auto": _without_estimator,
         "posterior": verdict_steps.add_scope,
         "trained.design": _design_without_labels,
     },

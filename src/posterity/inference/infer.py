@@ -38,7 +38,7 @@ def infer(
     timeout: float | None = None,
     max_time: float | None = None,
     client: Any = None,
-    simulations_from: str | Path | None = None,
+    simulations_from: Any = None,
     overwrite: bool = False,
 ) -> Posterior:
     """Infer the posterior of `problem`, and check it.
@@ -50,7 +50,8 @@ def infer(
         simulations: The most simulator runs, or likelihoods, to spend on the fit. The default is a
             count that follows from the problem.
         seed: The same seed gives the same posterior, with any number of workers.
-        estimator: A `posterity.Estimator` in place of the method's own.
+        estimator: A `posterity.Estimator` in place of the method's own, or the name of a density.
+            "auto" then fits it to simulations, even where there is a likelihood.
         check_simulations: The most simulator runs to spend on checks, apart from the fit.
         workers: Processes or threads to simulate on; by default, one for each core.
         out: A folder for the result files and the simulations. The same call resumes there after
@@ -58,8 +59,9 @@ def infer(
         timeout: Seconds after which one simulation counts as failed.
         max_time: Seconds after which the fit wraps up with what it has.
         client: A Dask client whose workers run the simulations and likelihoods.
-        simulations_from: A CSV, Parquet or NPZ file of simulations from the prior. They count
-            towards `simulations`, which by default is their number.
+        simulations_from: Simulations from the prior: the pair (theta, x), a table, or a CSV,
+            Excel, Parquet or NPZ file. They count towards `simulations`, which by default is
+            their number.
         overwrite: Whether to replace finished results in `out`.
     """
     options = Options(simulations, check_simulations, seed, workers, timeout, max_time, client)
@@ -105,7 +107,12 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     problem, fitted = contexts[-1].problem, time.perf_counter()
     runners = [each.runner for each in contexts]
     fit = dataclasses.replace(
-        fit, findings=(*fit.findings, *run_findings(context, options.supplied))
+        fit,
+        findings=(
+            *fit.findings,
+            *run_findings(context, options.supplied),
+            *options.replicate_findings(context.runner, fit.distribution),
+        ),
     )
     cut_short = CUT_SHORT in fit.findings
     check_runner = options.check_runner(problem, context.runner)

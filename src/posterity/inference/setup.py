@@ -4,7 +4,6 @@ import dataclasses
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from posterity import checks
@@ -12,20 +11,37 @@ from posterity.arrays import Floats, Seed, as_count, as_seconds
 from posterity.errors import InputError
 from posterity.inference.supplied import Supplied
 from posterity.methods import Context, Method, method_class
-from posterity.simulation import Problem, Runner, Store
+from posterity.results import Distribution, Finding
+from posterity.simulation import Problem, Runner, Store, independence
 
 _TRAINING_SHARE, _TRAINING_SECONDS = 0.3, 60.0
 """How much of `max_time` simulations from the prior leave for learning from them."""
 
 
-def choose_method(method: str | Method, estimator: Any = None) -> Method:
-    """The method object for a name, with the user's estimator in it."""
-    chosen = method if isinstance(method, Method) else method_class(method)()
+def choose_method(method: Any, estimator: Any = None, default: str = "auto") -> Method:
+    """The method object for a name or a class, with the user's estimator in it.
+
+    An estimator in the method's place is for the `default` method, and so is "auto".
+    """
+    if isinstance(method, type) and issubclass(method, Method):
+        method = method()
+    if not isinstance(method, str | Method):
+        from posterity.estimators import Estimator
+
+        if estimator is not None or not isinstance(method, Estimator):
+            raise InputError(f"method must be a name, or one of posterity.methods, not {method!r}")
+        method, estimator = default, method
+    if isinstance(method, str):
+        method = method_class(default if method == "auto" else method)()
     if estimator is None:
-        return chosen
-    if not (dataclasses.is_dataclass(chosen) and hasattr(chosen, "estimator")):
-        raise InputError(f"estimator: the method {chosen.name!r} does not use one")
-    return dataclasses.replace(chosen, estimator=estimator)  # type: ignore[type-var]
+        return method
+    if isinstance(estimator, str):
+        from posterity.estimators import Estimator
+
+        estimator = Estimator(density=estimator)
+    if not (dataclasses.is_dataclass(method) and hasattr(method, "estimator")):
+        raise InputError(f"estimator: the method {method.name!r} does not use one")
+    return dataclasses.replace(method, estimator=estimator)  # type: ignore[type-var]
 
 
 @dataclass(frozen=True)
@@ -60,20 +76,19 @@ class Options:
         names = ("simulations", "check_simulations", "timeout", "max_time")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
-    def supplying(
-        self, path: str | Path | None, problem: Problem, method: Method
-    ) -> tuple["Options", Method]:
-        """With the simulations of a file, if there is one, and the method that will use them."""
-        if path is None:
+    def supplying(self, source: Any, problem: Problem, method: Method) -> tuple["Options", Method]:
+        """With the simulations of `simulations_from`, if any, and the method that will use them."""
+        if source is None:
             return self, method
-        supplied = Supplied.read(Path(path), problem, self.seed, self.check_simulations)
+        supplied = Supplied.read(source, problem, self.seed, self.check_simulations)
         simulations = self.simulations or len(supplied)
         options = dataclasses.replace(self, supplied=supplied, simulations=simulations)
-        return options, supplied.method_for(method, simulations)
+        return options, supplied.method_for(method, problem, simulations)
 
     def context(self, problem: Problem, method: Method) -> Context:
         """What the method runs in. Its clock starts now."""
         limit = self.simulations or method.default_simulations(problem)
+        independence.refuse_dependence(problem, self.seed, limit, **self._placement)
         given = None if self.supplied is None else self.supplied.for_fit
         runner = self._runner(problem, stream="fit", limit=limit, given=given)
         deadline = None
@@ -81,6 +96,16 @@ class Options:
             deadline = time.monotonic() + self.max_time
             runner.deadline = deadline - min(_TRAINING_SHARE * self.max_time, _TRAINING_SECONDS)
         return Context(runner, self.seed, deadline, stated_budget=self.simulations is not None)
+
+    def replicate_findings(self, runner: Runner, posterior: Distribution) -> list[Finding]:
+        """Rows may depend on each other only in the part of the prior that the data choose."""
+        budget = runner.limit or 0
+        fault = independence.dependence(
+            runner.problem, posterior, self.seed, budget, **self._placement
+        )
+        if fault is None:
+            return []
+        return [Finding("replicates", "failed", fault, independence.ADVICE)]
 
     def check_runner(self, problem: Problem, fit: Runner | None = None) -> Runner:
         """The checks' own simulations, apart from the `fit`'s in their stream and their count."""
@@ -100,13 +125,15 @@ class Options:
 
         return problem.simulate if (self.workers, self.timeout) == (None, None) else simulate
 
+    @property
+    def _placement(self) -> dict[str, Any]:
+        return {"workers": self.workers, "timeout": self.timeout, "client": self.client}
+
     def _runner(self, problem: Problem, **particulars: Any) -> Runner:
         return Runner(
             problem,
             seed=self.seed,
-            workers=self.workers,
-            timeout=self.timeout,
-            client=self.client,
             store=self.store if self.store and self.store.problem is problem else None,
+            **self._placement,
             **particulars,
         )

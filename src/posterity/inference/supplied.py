@@ -1,12 +1,13 @@
 """Simulations that were run elsewhere, in place of a run's own."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 from posterity.arrays import Floats, failed_rows, generator
 from posterity.checks.validation import Validation, validate_on
 from posterity.errors import InputError
 from posterity.methods import Amortised, Method, method_class
+from posterity.methods.auto import Auto, learns_likelihood
 from posterity.results import Conditional
 from posterity.simulation import Problem
 from posterity.simulation.files import read_simulations
@@ -18,20 +19,22 @@ _MOST_TEST_SHARE = 0.2
 
 @dataclass(frozen=True, eq=False)
 class Supplied:
-    """The pairs (θ, x) of a file. Without a simulator, the checks get some of them."""
+    """The pairs (θ, x) of `simulations_from`. Without a simulator, the checks get some of them."""
 
     for_fit: tuple[Floats, Floats]
     for_checks: tuple[Floats, Floats]
 
     @classmethod
-    def read(cls, path: Path, problem: Problem, seed: int, test_cases: int | None) -> "Supplied":
-        theta, x = read_simulations(path, problem)
+    def read(cls, source: Any, problem: Problem, seed: int, test_cases: int | None) -> "Supplied":
+        theta, x = read_simulations(source, problem)
         if problem.simulator is not None:
             test_cases = 0
         elif test_cases is None:
             test_cases = min(_TEST_CASES, int(_MOST_TEST_SHARE * len(theta)))
         elif test_cases >= len(theta):
-            raise InputError(f"check_simulations leaves none of the {len(theta):,} in {path}")
+            raise InputError(
+                f"check_simulations leaves none of the {len(theta):,} in simulations_from"
+            )
         # A file may be sorted, and any part of it must be typical of the prior.
         order = generator(seed, "supplied").permutation(len(theta))
         held, used = order[:test_cases], order[test_cases:]
@@ -40,17 +43,19 @@ class Supplied:
     def __len__(self) -> int:
         return len(self.for_fit[0])
 
-    def method_for(self, method: Method, simulations: int | None) -> Method:
+    def method_for(self, method: Method, problem: Problem, simulations: int | None) -> Method:
         """The method, if it can use these simulations. "auto" becomes one that can."""
         adds_more = (simulations or 0) > len(self)
-        if method.name == "auto":
-            return method_class("snpe" if adds_more else "npe")()
+        if isinstance(method, Auto):
+            name = "nle" if learns_likelihood(problem, method.estimator) else "npe"
+            learner: Any = method_class(f"s{name}" if adds_more else name)
+            return learner(estimator=method.estimator)
         if method.name in ("exact", "bsl"):
             raise InputError(f"simulations_from: the method {method.name!r} has no use for them")
         if not (isinstance(method, Amortised) or method.name == "abc-rejection" or adds_more):
             raise InputError(
                 f"simulations_from: the method {method.name!r} also chooses θ of its own, so "
-                f"simulations must be more than the file's {len(self):,}"
+                f"simulations must be more than the {len(self):,} given"
             )
         return method
 

@@ -40,7 +40,7 @@ def train(
     timeout: float | None = None,
     max_time: float | None = None,
     client: Any = None,
-    simulations_from: str | Path | None = None,
+    simulations_from: Any = None,
     overwrite: bool = False,
 ) -> Trained:
     """Train an estimator that serves any dataset of `problem`'s design, and check it.
@@ -56,7 +56,7 @@ def train(
             the same name with ".run" added, so that the same call resumes after an interruption.
     """
     options = Options(simulations, check_simulations, seed, workers, timeout, max_time, client)
-    chosen = _amortised(choose_method("npe" if method == "auto" else method, estimator))
+    chosen = _amortised(choose_method(method, estimator, default="npe"))
     options, _ = options.supplying(simulations_from, checked_problem(problem), chosen)
     if out is None:
         if overwrite:

@@ -2,14 +2,18 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 from posterity.archive import storable
 from posterity.methods.base import Context, Method
 from posterity.methods.exact import Exact
+from posterity.methods.options import check_estimator
 from posterity.results import Fit
 from posterity.simulation import Problem
 
 _HEADROOM = 4
+_OF_THETA = ("mlp", "linear", "additive")
+"""The mappings that can as well take θ as data."""
 
 
 @storable("method.auto")
@@ -21,24 +25,39 @@ class Auto(Method):
     the same simulations, and keeps what predicts held-out ones best. With `replicates` it is
     `snle`. A stated number of simulations is spent at once. With the default, it starts on a
     quarter, and goes on only if its checks ask for more.
+
+    With an `estimator`, that alone is fitted, to simulations, even where there is a likelihood.
+    It learns the posterior. With `replicates` it learns the likelihood of one row instead, unless
+    it has no density, or a mapping that is made for a whole dataset.
     """
+
+    estimator: Any = None
 
     name = "auto"
 
+    def __post_init__(self) -> None:
+        check_estimator(self)
+
     def default_simulations(self, problem: Problem) -> int:
-        if problem.has_likelihood:
+        if problem.has_likelihood and self.estimator is None:
             return Exact().default_simulations(problem)
         from posterity.methods.sequential import rounds  # Only this path needs JAX.
 
         return _HEADROOM * rounds.default_simulations(problem)
 
     def run(self, context: Context) -> Fit:
-        if context.problem.has_likelihood:
+        if context.problem.has_likelihood and self.estimator is None:
             fit = Exact().run(context)
             return dataclasses.replace(fit, details={"method": Exact.name, **fit.details})
         from posterity.methods.sequential.likelihood_free import likelihood_free_fit
 
         budget = context.runner.remaining
-        return likelihood_free_fit(
-            context, budget if context.stated_budget else budget // _HEADROOM
-        )
+        first = budget if context.stated_budget else budget // _HEADROOM
+        return likelihood_free_fit(context, first, self.estimator)
+
+
+def learns_likelihood(problem: Problem, estimator: Any) -> bool:
+    """Whether `auto` trains an estimator of the likelihood, and not one of the posterior."""
+    if not problem.replicates or estimator is None:
+        return problem.replicates
+    return estimator.density.has_log_prob and estimator.mapping.name in _OF_THETA

@@ -6,24 +6,27 @@ from contextlib import contextmanager
 from functools import partial
 
 from posterity import checks
+from posterity.estimators import Estimator
+from posterity.methods.auto import learns_likelihood
 from posterity.methods.base import Context
 from posterity.methods.sequential.contest import best_fit
 from posterity.methods.sequential.likelihood_learner import LikelihoodLearner
-from posterity.methods.sequential.posterior_learner import PosteriorLearner
+from posterity.methods.sequential.posterior_learner import PosteriorLearner, posterior_fit
+from posterity.methods.sequential.rounds import Batch
 from posterity.results import Fit, Verdict
 from posterity.simulation import Runner
 
 
-def likelihood_free_fit(context: Context, first: int) -> Fit:
+def likelihood_free_fit(context: Context, first: int, own: Estimator | None = None) -> Fit:
     """Fit with `first` simulations, and double them while the verdict asks and the limit allows."""
     runner, problem = context.runner, context.problem
     learner: LikelihoodLearner | PosteriorLearner
-    if problem.replicates:
-        learner = LikelihoodLearner(context, None)
+    if learns_likelihood(problem, own):
+        learner = LikelihoodLearner(context, own)
         conclude = learner.fit
     else:
-        learner = PosteriorLearner(context, None, first)
-        conclude = partial(best_fit, context, learner)
+        learner = PosteriorLearner(context, own, first)
+        conclude = partial(best_fit if own is None else _own_fit, context, learner)
     statuses, simulations = list[str](), first
     checking = checks.default_check_simulations(problem, first)
     while True:
@@ -40,6 +43,12 @@ def likelihood_free_fit(context: Context, first: int) -> Fit:
         {"method": "snle"} | fit.details | learner.rounds.details | {"interim_verdicts": statuses}
     )
     return dataclasses.replace(fit, details=details)
+
+
+def _own_fit(context: Context, learner: PosteriorLearner, batch: Batch) -> Fit:
+    """The user's estimator has no rival."""
+    fit = posterior_fit(context, learner.final(batch.theta, batch.x), batch)
+    return dataclasses.replace(fit, details={"method": "snpe"})
 
 
 def _more_may_help(verdict: Verdict) -> bool:
