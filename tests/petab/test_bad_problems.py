@@ -29,7 +29,7 @@ V1_FAULTS = {
     "line 2, column lowerBound: the lower bound of 'k', 5, is not below": {
         "parameters": f"{PARAMETERS}\nk|lin|5|1|2|1"
     },
-    "lets 'k' stand for 'rate', but the model has 'k' itself": {
+    "lets 'k' stand for 'rate', which is not in the model": {
         "mappings": "petabEntityId|modelEntityId\nk|rate"
     },
     "line 3, column nominalValue: the cell is empty": {

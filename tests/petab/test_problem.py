@@ -260,6 +260,10 @@ def test_a_composed_model_is_followed_into_its_other_file(tmp_path):
     for level in (2, 3):
         (tmp_path / "inner.xml").write_text(sbml({"x": level}, {"k": 1}))
         assert unbundle(load(path).bundle()).predict([1]) == close([level, level])
+    bundle = load(path).bundle()
+    bundle["snapshot"]["files"]["sets"][0]["models"][""] = np.frombuffer(composed.encode(), "u1")
+    with pytest.raises(po.InputError, match="names a model outside itself"):
+        unbundle(bundle)
 
 
 def test_other_data_get_their_own_likelihood_without_the_gaps(decay):

@@ -20,6 +20,7 @@ from posterity.petab.tables import Row, quoted, suggestion
 
 def bind(study: Study, models: Sequence[Model]) -> list[tuple[Model, Design]]:
     """For each part of the study and its model, what the solver is built from."""
+    _refuse_loose_aliases(study.parts, models)
     binders = [
         _Binder(study.parameters, part, model)
         for part, model in zip(study.parts, models, strict=True)
@@ -27,6 +28,18 @@ def bind(study: Study, models: Sequence[Model]) -> list[tuple[Model, Design]]:
     bound = [(binder.model, binder.design()) for binder in binders]
     _refuse_unused(study.parameters, binders)
     return bound
+
+
+def _refuse_loose_aliases(parts: Sequence[Part], models: Sequence[Model]) -> None:
+    """Else the tables would set and read something that no model has."""
+    symbols = {name for model in models for name in model.kinds}
+    for part in parts:
+        for alias, name in part.aliases.items():
+            if name not in symbols:
+                raise InputError(
+                    f"{part.model_path}: the mapping table lets '{alias}' stand for "
+                    f"{quoted(name)}, which is not in the model{suggestion(name, symbols)}"
+                )
 
 
 def _refuse_unused(parameters: Parameters, binders: Sequence["_Binder"]) -> None:
@@ -61,7 +74,6 @@ class _Binder:
         self.known = {*self.table, *self.kinds, *self.carried}
 
     def design(self) -> Design:
-        self._check_aliases()
         self._check_parameter_table()
         experiments: dict[tuple[str, str], int] = {}
         outputs: dict[str, int] = {}
@@ -98,15 +110,6 @@ class _Binder:
 
     def _is_constant_parameter(self, name: str) -> bool:
         return self.kinds.get(name, "parameter") == "parameter" and name not in self.model.rates
-
-    def _check_aliases(self) -> None:
-        """Else the tables would set and read something beside the model, under the model's name."""
-        for alias, name in self.part.aliases.items():
-            if alias in self.kinds and name not in self.kinds:
-                raise InputError(
-                    f"{self.part.model_path}: the mapping table lets '{alias}' stand for "
-                    f"{quoted(name)}, but the model has '{alias}' itself and no {quoted(name)}"
-                )
 
     def _check_parameter_table(self) -> None:
         for name, row in self.parameters.rows.items():

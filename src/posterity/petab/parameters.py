@@ -95,6 +95,8 @@ class Parameters:
         """θ from a table with `parameterId` and `nominalValue`. Others stay nominal."""
         values = dict(zip(self.prior.names, self.nominal, strict=True))
         table = read_table([path], Columns(("parameterId", "nominalValue")))
+        if not table.rows:
+            raise InputError(f"{path}: there is no parameter in the table")
         for name, row in table.by_identifier("parameterId").items():
             row.look_up("parameterId", "parameter", self.rows)
             if name in values:

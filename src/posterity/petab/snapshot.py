@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable
 from dataclasses import asdict
 from itertools import count
@@ -36,6 +37,8 @@ def restore(snapshot: Snapshot, folder: Path) -> Manifest:
     numbers = count(1)
 
     def written(content: np.ndarray) -> Path:
+        if _draws_on_other_files(content.tobytes()):
+            raise InputError("a saved problem names a model outside itself")
         path = folder / f"stored-file-{next(numbers)}"
         path.write_bytes(content.tobytes())
         return path
@@ -47,9 +50,14 @@ def restore(snapshot: Snapshot, folder: Path) -> Manifest:
 
 def _content(path: Path) -> np.ndarray:
     content = read_bytes(path)
-    if b"externalModelDefinition" in content:
+    if _draws_on_other_files(content):
         content = _flattened(path)
     return np.frombuffer(content, np.uint8)
+
+
+def _draws_on_other_files(content: bytes) -> bool:
+    # Without its zero bytes, UTF-16 is searched as well.
+    return bool(re.search(rb"[<:]externalModelDefinition\s", content.replace(b"\0", b"")))
 
 
 def _flattened(path: Path) -> bytes:
