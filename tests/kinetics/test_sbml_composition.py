@@ -3,7 +3,7 @@
 import pytest
 from sbml_texts import K, document, edited, level_3, model_3, package, value_after_one
 
-from posterity.errors import InputError
+from posterity.errors import InputError, UnsupportedError
 
 COMP = package("comp", "true")
 
@@ -89,3 +89,13 @@ def test_each_model_keeps_its_own_conversion_factor(tmp_path):
     text = edited(composed(definition()), f'<model id="whole">{submodels("part")}</model>', main)
     text = edited(text, 'id="m"', 'id="m" conversionFactor="k"')
     assert [value_after_one(tmp_path, text, x) for x in ("x", "s0__x")] == pytest.approx([9, 3])
+
+
+def test_rate_of_is_refused_under_another_unit_of_time_however_deep_it_lies(tmp_path):
+    symbol = '<csymbol definitionURL="http://www.sbml.org/sbml/symbols/rateOf"/>'
+    parts = [definition(last=submodels("inner"))]
+    parts.append(definition("inner", law=f"<apply>{symbol}{K}</apply>"))
+    assert value_after_one(tmp_path, composed(*parts), "s0__s0__x") == 0
+    text = composed(*parts, main=submodels("part", more='comp:timeConversionFactor="a"'))
+    with pytest.raises(UnsupportedError, match="rateOf in a submodel with a timeConversionFactor"):
+        value_after_one(tmp_path, text, "s0__x")

@@ -111,6 +111,7 @@ MALFORMED = {
     "'1<sep/>0' is not": level_2(stoichiometry='<cn type="rational">1<sep/>0</cn>'),
     "denominator for 'x'": level_1(reference='denominator="0"'),
     "cannot hold the text '2'": level_2(f"<apply><times/>2 {K}</apply>"),
+    "<listOfRules> cannot hold the text": level_2(last="<listOfRules>k = 2</listOfRules>"),
     "cannot hold <times>, <ci>, <plus>": level_2(f"<apply><times/>{K}<plus/></apply>"),
     "cannot hold <log>, <logbase>": level_2(f"<apply><log/><logbase>{K}</logbase></apply>"),
     "formula '2 k' cannot be read": level_1("2 k"),

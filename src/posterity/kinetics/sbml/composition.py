@@ -7,7 +7,7 @@ from urllib.request import url2pathname
 
 from posterity.errors import UnsupportedError
 from posterity.kinetics import limits
-from posterity.kinetics.sbml.elements import MOST_ELEMENTS, Element, read_tree
+from posterity.kinetics.sbml.elements import DERIVATIVE, MOST_ELEMENTS, Element, read_tree
 from posterity.kinetics.sbml.essentials import edition, reduce_model
 
 LISTS = ("comp:listOfModelDefinitions", "comp:listOfExternalModelDefinitions")
@@ -55,6 +55,7 @@ class _Gatherer:
     def __init__(self, path: Path, root: Element) -> None:
         self._roots = {path: root}
         self._sizes: dict[Element, int] = {}
+        self._with_rate_of: set[Element] = set()
         self.ids: dict[Element, str] = {}
 
     def include(self, path: Path, model: Element, trail: list[Element]) -> int:
@@ -62,6 +63,8 @@ class _Gatherer:
         limits.require_at_most(len(trail), _DEEPEST, "models inside each other")
         _hand_down_conversion_factor(model)
         size = sum(1 for _ in model.walk())
+        if any(map(_is_rate_of, model.walk())):
+            self._with_rate_of.add(model)
         for submodel in model.listed("comp:listOfSubmodels"):
             home, definition = self._resolve(path, submodel)
             if definition in trail:
@@ -69,6 +72,11 @@ class _Gatherer:
             if definition not in self._sizes:
                 reduce_model(definition, *edition(self._roots[home]), composed=True)
                 self._sizes[definition] = self.include(home, definition, [*trail, definition])
+            if definition in self._with_rate_of:
+                self._with_rate_of.add(model)
+                if "comp:timeConversionFactor" in submodel.attributes:  # libsbml would not apply it
+                    what = "rateOf in a submodel with a timeConversionFactor"
+                    submodel.refuse(f"{what} is not supported", UnsupportedError)
             name = self.ids.setdefault(definition, f"definition_{len(self.ids)}")
             submodel.attributes["comp:modelRef"] = name
             size += self._sizes[definition]
@@ -101,6 +109,11 @@ class _Gatherer:
             if edition(root)[0] != 3:
                 root.refuse("a submodel below Level 3 is not supported", UnsupportedError)
         return other
+
+
+def _is_rate_of(element: Element) -> bool:
+    meaning = element.attributes.get("definitionURL") or element.attributes.get("definition", "")
+    return meaning.endswith(("/rateOf", DERIVATIVE))
 
 
 def _names(model: Element) -> list[str]:

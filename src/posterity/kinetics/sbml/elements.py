@@ -26,6 +26,7 @@ FUNCTION_MEANINGS = {
     "distribution": "http://sbml.org/annotations/distribution",
 }
 """The annotations which say that a function's body only stands in for a rate or a random draw."""
+DERIVATIVE = "wikipedia.org/wiki/Derivative"
 
 _LONGEST_TEXT = 100_000
 _CORE = re.compile(r"http://www\.sbml\.org/sbml/level(\d)(/version\d(/core)?)?")

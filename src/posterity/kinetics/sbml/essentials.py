@@ -79,7 +79,7 @@ def _drop_unused_functions(model: Element) -> None:
 
 
 def _reduce_children(element: Element, *, composed: bool) -> None:
-    if element.text and not element.children and "listOf" not in element.name:
+    if element.text and not element.children:
         element.refuse(f"<{element.name}> cannot hold the text {element.text.strip()[:40]!r}")
     element.text = ""
     element.drop(lambda c: c.name in ("math", "annotation") and not (c.children or c.text))

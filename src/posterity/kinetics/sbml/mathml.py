@@ -11,6 +11,7 @@ from posterity.kinetics import limits
 from posterity.kinetics.expressions import TIME, ZERO, Expr, in_order, number, substitute, symbol
 from posterity.kinetics.functions import FUNCTIONS, call
 from posterity.kinetics.model import rate_of
+from posterity.kinetics.sbml.elements import DERIVATIVE
 from posterity.kinetics.sbml.syntax import UNSIGNED_NUMBER, scientific
 
 _NAMES = {
@@ -123,7 +124,7 @@ class MathReader:
 
     def _call(self, name: str, args: Sequence[Expr]) -> Expr:
         meaning = _annotated_meaning(self._definitions.get(name))
-        if meaning.endswith("/wiki/Derivative") and len(args) == 1:
+        if meaning.endswith(DERIVATIVE) and len(args) == 1:
             return _rate_of(args[0], in_function=bool(self._calling))
         if "distribution" in meaning.lower():
             raise UnsupportedError(f"the random function '{name}' ({meaning}) is not supported")
