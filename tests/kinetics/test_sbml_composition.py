@@ -4,6 +4,8 @@ import pytest
 from sbml_texts import K, document, edited, level_3, model_3, package, value_after_one
 
 from posterity.errors import InputError, UnsupportedError
+from posterity.kinetics.expressions import number, symbol
+from posterity.kinetics.sbml import read_sbml
 
 COMP = package("comp", "true")
 
@@ -92,10 +94,17 @@ def test_each_model_keeps_its_own_conversion_factor(tmp_path):
 
 
 def test_rate_of_is_refused_under_another_unit_of_time_however_deep_it_lies(tmp_path):
-    symbol = '<csymbol definitionURL="http://www.sbml.org/sbml/symbols/rateOf"/>'
+    rate_of = '<csymbol definitionURL="http://www.sbml.org/sbml/symbols/rateOf"/>'
     parts = [definition(last=submodels("inner"))]
-    parts.append(definition("inner", law=f"<apply>{symbol}{K}</apply>"))
+    parts.append(definition("inner", law=f"<apply>{rate_of}{K}</apply>"))
     assert value_after_one(tmp_path, composed(*parts), "s0__s0__x") == 0
     text = composed(*parts, main=submodels("part", more='comp:timeConversionFactor="a"'))
     with pytest.raises(UnsupportedError, match="rateOf in a submodel with a timeConversionFactor"):
         value_after_one(tmp_path, text, "s0__x")
+
+
+def test_a_local_parameter_of_a_submodel_is_exposed_by_its_own_name(tmp_path):
+    (path := tmp_path / "model.xml").write_text(composed(definition(law="<ci>a</ci>", local=LOCAL)))
+    model = read_sbml(path, exposed={"s0__r.a"})
+    assert model.reactions["s0__r"].rate is symbol("s0__r.a")
+    assert model.initial["s0__r.a"] is number(5)

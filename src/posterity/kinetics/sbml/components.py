@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 import libsbml
@@ -10,26 +10,28 @@ import libsbml
 from posterity.errors import InputError, UnsupportedError
 from posterity.kinetics.expressions import NAN, ONE, ZERO, Expr, number, symbol
 from posterity.kinetics.model import Event, Model, Reaction, Species
+from posterity.kinetics.sbml.composition import LOCAL_PREFIX
 from posterity.kinetics.sbml.document import has_formula, open_document
 from posterity.kinetics.sbml.mathml import MathReader, by_id
 
 
-def read_sbml(path: str | os.PathLike[str]) -> Model:
+def read_sbml(path: str | os.PathLike[str], exposed: Container[str] = ()) -> Model:
     """Read SBML of any level, composed models included.
 
+    Local parameters that are `exposed`, as "reaction.parameter", become symbols of the model.
     Raises `UnsupportedError` with the construct's name for algebraic rules, delays, fast reactions,
     constraints and flux balance.
     """
     try:
         document = open_document(Path(path))
-        return _Reader(document.getModel()).model()
+        return _Reader(document.getModel(), exposed).model()
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
 
 
 class _Reader:
-    def __init__(self, source: libsbml.Model) -> None:
-        self.source = source
+    def __init__(self, source: libsbml.Model, exposed: Container[str]) -> None:
+        self.source, self.exposed = source, exposed
         self.math = MathReader(source)
         self.species = by_id(source.getListOfSpecies())
         self.compartments = by_id(source.getListOfCompartments())
@@ -107,6 +109,9 @@ class _Reader:
         law = reaction.getKineticLaw()
         parameters = map(law.getParameter, range(law.getNumParameters()))
         local = {name: _value(parameter) for name, parameter in by_id(parameters).items()}
+        for name, value in local.items():
+            if (full := f"{reaction.getId()}.{name.removeprefix(LOCAL_PREFIX)}") in self.exposed:
+                self.initial[full], local[name] = value, symbol(full)
         return Reaction(self._formula(law, local), dict(changes), reaction.getReversible())
 
     def _stoichiometry(self, reference: libsbml.SpeciesReference) -> Expr:

@@ -11,6 +11,7 @@ from posterity.kinetics.sbml.elements import DERIVATIVE, MOST_ELEMENTS, Element,
 from posterity.kinetics.sbml.essentials import edition, reduce_model
 
 LISTS = ("comp:listOfModelDefinitions", "comp:listOfExternalModelDefinitions")
+LOCAL_PREFIX = "_local_parameter_"
 _DEEPEST = 100
 
 
@@ -45,7 +46,7 @@ def _rename_local_parameters(models: list[Element]) -> None:
             # One that is deleted must give way to the global parameter of its name.
             if "id" in attributes and attributes.get("metaid") not in targets:
                 name = attributes["id"]
-                names[name] = attributes["id"] = f"_local_{name}_"
+                names[name] = attributes["id"] = LOCAL_PREFIX + name
         for element in law.walk():
             for operand in element.children[element.name == "apply" :]:
                 operand.text = names.get(operand.text.strip(), operand.text)
