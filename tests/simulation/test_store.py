@@ -98,7 +98,8 @@ def test_the_files_are_plain_parquet_and_keep_failures(tmp_path):
     assert np.array_equal(np.hstack([table["theta"], table["x"]]), pairs, equal_nan=True)
     assert [reason is not None for reason in table["failure"]] == list(pairs[:, 0] >= 0.8)
     again, _ = run(tmp_path, problem, 40)
-    assert again.failures.reused == 40 and again.failures.reasons == first.failures.reasons
+    assert again.failures.reused == 40 - first.failed
+    assert again.failures.reasons == first.failures.reasons
 
 
 def shifted(shift):
@@ -184,11 +185,11 @@ def test_failures_from_before_anything_worked_are_not_kept(tmp_path):
     assert run(tmp_path, problem, 1000)[0].failed == 0
 
 
-def test_another_timeout_gives_slow_simulations_another_chance(tmp_path):
+def test_a_simulation_that_ran_out_of_time_gets_another_chance(tmp_path):
     slow = Runner(toy(), workers=1).from_prior(6)[0][3, 0]
     problem = toy(lambda theta, rng: time.sleep(1.5 * (theta[0] == slow)) or theta, version="1")
     runners = [run(tmp_path, problem, 6, timeout=timeout)[0] for timeout in (0.7, 0.7, 60)]
-    assert [(each.failed, each.failures.reused) for each in runners] == [(1, 0), (1, 6), (0, 5)]
+    assert [(each.failed, each.failures.reused) for each in runners] == [(1, 0), (1, 5), (0, 5)]
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):

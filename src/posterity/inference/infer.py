@@ -91,6 +91,7 @@ def run_in_folder(
         if write_report:
             more[REPORT] = functools.partial(write_report, posterior)
         write_results(output, posterior, more)
+        store.finish()
     return posterior
 
 

@@ -76,6 +76,7 @@ def train(
             output.clear()
             for name, writer in failure_table(problem.prior.names, failures).items():
                 output.write(name, writer)
+            store.finish()
     return trained
 
 

@@ -10,6 +10,7 @@ import hashlib
 import importlib
 import importlib.util
 import itertools
+import os
 import random
 import site
 import sys
@@ -23,8 +24,8 @@ from typing import Any
 import numpy as np
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_PLAIN = (type(None), int, float, complex, str, bytes, np.generic, PurePath, range)
-_MOST_OBJECTS = 200_000
+PLAIN = (type(None), int, float, complex, str, bytes, np.generic, PurePath, range)
+MOST_OBJECTS = 200_000
 
 
 @functools.cache
@@ -32,7 +33,12 @@ def is_users_file(file: str | None) -> bool:
     """Whether Python code comes from the user rather than from an installed library."""
     if not file or file.startswith("<frozen") or file.endswith((".so", ".pyd")):
         return False
-    return not any(Path(file).resolve().is_relative_to(folder) for folder in _library_folders())
+    return not is_in_library(file)
+
+
+def is_in_library(file: str) -> bool:
+    path = Path(os.path.realpath(file))
+    return any(path.is_relative_to(folder) for folder in _library_folders())
 
 
 @functools.cache
@@ -59,22 +65,30 @@ def digest(*roots: Any) -> str:
 
 def leaves(*roots: Any) -> Iterator[Any]:
     """The plain values, arrays and random generators within `roots`, in a repeatable order."""
+    return (value for value in walk(*roots) if isinstance(value, PLAIN) or _is_whole(value))
+
+
+def walk(*roots: Any) -> Iterator[Any]:
+    """The leaves, and once each the objects that hold them."""
     homes = {str(getattr(root, "__module__", "")) for root in roots}
     stack = list(roots)
     seen: dict[int, Any] = {}
-    while stack and len(seen) < _MOST_OBJECTS:
+    while stack and len(seen) < MOST_OBJECTS:
         value = stack.pop()
-        if isinstance(value, _PLAIN):
+        if isinstance(value, PLAIN):
             yield value
         elif id(value) not in seen:
             seen[id(value)] = value
-            is_array = isinstance(value, np.ndarray) and not value.dtype.hasobject
-            if is_array or isinstance(value, GENERATORS):
-                yield value
-            else:
+            yield value
+            if not _is_whole(value):
                 # Users' objects may raise anything when they are looked into.
                 with suppress(Exception):
                     stack += _parts(value, homes)
+
+
+def _is_whole(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray) and not value.dtype.hasobject
+    return is_array or isinstance(value, GENERATORS)
 
 
 def _parts(value: Any, homes: set[str]) -> list[Any]:
@@ -135,6 +149,12 @@ def _names_used(code: types.CodeType) -> list[tuple[str, str]]:
     return [(step.opname, step.argval) for step in steps] + [use for each in inner for use in each]
 
 
+def libraries_imported(code: types.CodeType) -> list[str]:
+    """The installed modules that code imports only when it is run."""
+    imported = (name for operation, name in _names_used(code) if operation == "IMPORT_NAME")
+    return [name for name in imported if _users_module(name) is None]
+
+
 def _users_module(name: str) -> types.ModuleType | None:
     """A module of the user's that a function imports only when it is called."""
     with suppress(Exception):
@@ -144,10 +164,13 @@ def _users_module(name: str) -> types.ModuleType | None:
     return None
 
 
-def _class_parts(cls: type, homes: set[str]) -> list[Any]:
+def is_users_class(cls: type) -> bool:
     module = sys.modules.get(cls.__module__)
-    is_users = module is None or cls.__module__ in (*homes, "__main__")
-    if not (is_users or is_users_file(module_file(module))):
+    return module is None or cls.__module__ == "__main__" or is_users_file(module_file(module))
+
+
+def _class_parts(cls: type, homes: set[str]) -> list[Any]:
+    if not (cls.__module__ in homes or is_users_class(cls)):
         return [cls.__name__]
     members = [
         (name, member)

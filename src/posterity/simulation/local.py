@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
 from posterity.simulation.chunks import Chunk, Outcome, timed
+from posterity.simulation.inputs import watched
 from posterity.simulation.jobs import Job
 from posterity.simulation.schedule import Schedule
 
@@ -41,10 +42,19 @@ class Local:
     """The lanes of one job. The calling thread is the first, and others join if they would help.
 
     With `isolate`, the first lane runs in a worker process too, so that a crash ends only that.
+    With `watch`, calls in this process list the files that they use, as those in workers do.
     """
 
-    def __init__(self, job: Job, workers: int | None, timeout: float | None, isolate: bool) -> None:
+    def __init__(
+        self,
+        job: Job,
+        workers: int | None,
+        timeout: float | None,
+        isolate: bool,
+        watch: bool = False,
+    ) -> None:
         self._job, self._timeout = job, timeout
+        self._run_here = functools.partial(watched, job.run) if watch else job.run
         self._lanes = workers or default_workers()
         self._insists = timeout is not None or (workers or 1) > 1
         self._uses_processes = timeout is not None or not (job.compiled or workers == 1)
@@ -79,13 +89,13 @@ class Local:
 
     def _first_lane(self, workers: list["Worker"]) -> Callable[[Chunk], Outcome]:
         if self._isolates:
-            return self._in_process_of(self._borrow(workers)) or self._job.run
-        return self._job.run
+            return self._in_process_of(self._borrow(workers)) or self._run_here
+        return self._run_here
 
     def _help(self, schedule: Schedule, worker: "Worker | None") -> None:
         try:
             if worker is None:
-                return _work(schedule, self._job.run)
+                return _work(schedule, self._run_here)
             is_ready = worker.is_warm and self._assignment is not None
             patience = 0 if is_ready else max(self._patience - schedule.pace.busy, 0)
             if not schedule.over.wait(patience) and (run := self._in_process_of(worker)):

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,8 @@ from posterity.simulation.parquet import short_hash
 from posterity.simulation.problem import Problem
 from posterity.simulation.service import Filing, Placement, Service
 from posterity.simulation.shards import Shards
+from posterity.simulation.store import LIKELIHOODS, Store
 from posterity.simulation.streams import Key
-
-if TYPE_CHECKING:
-    from posterity.simulation.store import Store
 
 _PRIOR_BLOCK = 4096
 _UNLIMITED = 2**62
@@ -55,7 +53,7 @@ class Runner:
         workers: int | None = None,
         timeout: float | None = None,
         client: Any = None,
-        store: "Store | None" = None,
+        store: Store | None = None,
         deadline: float | None = None,
         given: tuple[Floats, Floats] | None = None,
         stops_early: bool = True,
@@ -71,7 +69,9 @@ class Runner:
         self.failures = FailureLog()
         """The simulations that failed, with their θ and reason."""
         self.likelihood_failures = FailureLog()
-        self._placement = Placement(self.workers, as_seconds(timeout, "timeout"), client, isolate)
+        self._placement = Placement(
+            self.workers, as_seconds(timeout, "timeout"), client, isolate, watch=store is not None
+        )
         self._stops_early = stops_early
         self._store = store
         self._shelf = f"{stream}-{'seed' if isinstance(seed, np.random.Generator) else seed}"
@@ -148,7 +148,7 @@ class Runner:
         filing = None
         if self._store is not None and (self.problem.work or math.inf) > _WORTH_STORING:
             name = short_hash(self._likelihood_version, request.theta)
-            filing = Filing(self._store.shelf("likelihoods"), name)
+            filing = Filing(self._store.shelf(LIKELIHOODS), name)
         later = 0 if self.limit is None else max(self.remaining - self.evaluations, 0)
         values = self._likelihoods.answer(request, filing, later=later)
         values[np.isnan(values)] = -np.inf
@@ -162,7 +162,10 @@ class Runner:
         self._check_budget(len(theta))
         self._calls += 1
         request = Chunk(self._key("call", self._calls), self._grid(), 0, np.asarray(theta, float))
-        filing = self._filing("proposed", request.key, request.theta, service.job.summary is None)
+        is_raw = service.job.summary is None
+        # The rows of one file have one width.
+        shelf = "raw" if is_raw and self.problem.summary is not None else "proposed"
+        filing = self._filing(shelf, request.key, request.theta, is_raw)
         return service.answer(request, filing, later=self._later(len(theta)))
 
     def _take_given(self, n: int) -> tuple[Floats, Floats]:

@@ -1,8 +1,9 @@
 """Answers requests for one of the user's functions, from the store or from workers."""
 
+import functools
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +11,19 @@ import numpy as np
 
 from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
-from posterity.simulation.chunks import Chunk, Outcome, agree, spans
+from posterity.simulation.chunks import Chunk, Outcome, spans
 from posterity.simulation.failures import FailureLog
 from posterity.simulation.jobs import Job
 from posterity.simulation.local import Local
 from posterity.simulation.parquet import Segment
 from posterity.simulation.problem import Problem
 from posterity.simulation.progress import Bar, announce_total
+from posterity.simulation.reuse import Calls, Stored
 from posterity.simulation.schedule import Pace, Schedule
 
 if TYPE_CHECKING:
     from posterity.simulation.store import Shelf
 
-_ROWS_TO_CONVICT = 16
 _ESTIMATE_AFTER = 3.0
 
 
@@ -35,6 +36,8 @@ class Placement:
     client: Any = None
     isolate: bool = True
     """Whether a simulator gets a process of its own even when that gains no time."""
+    watch: bool = False
+    """Whether the files that it uses are wanted, for the store."""
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,7 @@ class Service:
             self.refuse_if_hopeless()
 
         if filing is not None:
-            for stored in filing.shelf.read(filing.name, request, self.placement.timeout):
-                self._verify(filing.shelf, request, stored)
+            for stored in self._recall(filing, request, values):
                 accept(stored)
                 self.failures.reused += len(stored.values)
         if missing.any():
@@ -103,38 +105,40 @@ class Service:
 
     def _keep(self, filing: Filing, theta: Floats, outcome: Outcome) -> None:
         """Until something has worked, failures may be the machine's, and are not stored."""
+        filing.shelf.store.reuse(self.job.is_simulator).note(outcome)
         kept = theta.copy() if self.job.is_simulator else None
         self._held_back.append((filing.shelf, Segment(filing.name, kept, outcome)))
         while self._held_back and self.failures.failed < self.failures.calls:
             shelf, segment = self._held_back.pop(0)
             shelf.store.keep(shelf, segment)
 
-    def _verify(self, shelf: "Shelf", request: Chunk, stored: Outcome) -> None:
-        """Repeat one stored call: the fingerprint cannot see files and programs that it uses."""
-        store, name = shelf.store, self.job.name
-        if store.is_trusted or name in store.verified or failed_rows(stored.values[:1]).all():
+    def _recall(self, filing: Filing, request: Chunk, values: Floats) -> Iterator[Outcome]:
+        """The stored rows that may be reused, which are gathered in `values`."""
+        shelf, first = filing.shelf, request.start
+        reuse = shelf.store.reuse(self.job.is_simulator)
+        whole, found = Outcome(first, values), np.zeros(len(values), dtype=bool)
+        for part in shelf.read(filing.name, request, self.placement.timeout):
+            rows = slice(part.start - first, part.stop - first)
+            values[rows], found[rows] = part.values, True
+            whole.reasons |= part.reasons
+        if not found.any():
             return
-        store.verified.add(name)
+        if shelf.was_filled_earlier:
+            stored = Stored(request, whole, found, functools.partial(self._compute, request))
+            if not reuse.confirms(stored):
+                return
+            for start, stop in set(map(stored.call_of, reuse.to_try_again(stored))):
+                found[start - first : stop - first] = False
+        for start, stop in spans(found, first):
+            part = Outcome(start, values[start - first : stop - first])
+            failed = (np.flatnonzero(failed_rows(part.values)) + start).tolist()
+            part.reasons = {row: whole.reasons[row] for row in failed if row in whole.reasons}
+            yield part
 
-        def repeat(rows: int) -> Floats:
-            stop = min(request.grid.ceil(stored.start + rows), stored.stop)
-            return self._compute(request.part(stored.start, stop))
-
-        if agree(again := repeat(1), stored.values[: len(again)]):
-            return
-        # A simulator with randomness of its own differs from itself too, which proves nothing.
-        first, second = repeat(_ROWS_TO_CONVICT), repeat(_ROWS_TO_CONVICT)
-        if agree(first, second) and not agree(first, stored.values[: len(first)]):
-            raise InputError(
-                f"{name} no longer gives the values stored in {store.folder}: a file "
-                "or a program that it uses has changed. Delete that folder, or choose another"
-            )
-
-    def _compute(self, request: Chunk) -> Floats:
+    def _compute(self, request: Chunk, calls: Calls) -> list[Outcome]:
         outcomes: list[Outcome] = []
-        gaps = deque([(request.start, request.stop)])
-        self._drain(Schedule(request, gaps, self._pace, outcomes.append))
-        return np.concatenate([each.values for each in sorted(outcomes, key=lambda o: o.start)])
+        self._drain(Schedule(request, deque(calls), self._pace, outcomes.append))
+        return sorted(outcomes, key=lambda each: each.start)
 
     def _drain_in_view(self, schedule: Schedule, later: int) -> None:
         label = "simulations" if self.job.is_simulator else "likelihoods"
@@ -162,7 +166,8 @@ class Service:
         where = self.placement
         if where.client is None:
             isolate = where.isolate and self.job.is_simulator
-            return Local(self.job, where.workers, where.timeout, isolate)
+            watch = where.watch and not self.job.compiled
+            return Local(self.job, where.workers, where.timeout, isolate, watch)
         from posterity.simulation.cluster import Cluster
 
         return Cluster(self.job, where.client, where.timeout)

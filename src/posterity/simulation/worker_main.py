@@ -13,6 +13,7 @@ from typing import Any
 from posterity.errors import InputError
 from posterity.simulation.chunks import Chunk, Outcome, agree
 from posterity.simulation.contents import digest
+from posterity.simulation.inputs import watched
 from posterity.simulation.jobs import Job
 from posterity.simulation.shipping import Shipment
 
@@ -69,7 +70,7 @@ class _Tenant:
         self._first_state = self._state() if self._job.is_simulator else None
 
     def run(self, chunk: Chunk, marker: Any) -> Outcome:
-        outcome = self._job.run(chunk, marker)
+        outcome = watched(self._job.run, chunk, marker)
         first_state, self._first_state = self._first_state, None
         if first_state is not None and not self._job.compiled:
             marker[0] = IDLE

@@ -254,4 +254,5 @@ def _joined(parts: list[Outcome]) -> Outcome:
         np.concatenate([part.values for part in parts]),
         {row: reason for part in parts for row, reason in part.reasons.items()},
         next((part.traceback for part in parts if part.traceback), ""),
+        inputs={use: stamp for part in reversed(parts) for use, stamp in part.inputs.items()},
     )

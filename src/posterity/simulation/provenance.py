@@ -1,0 +1,220 @@
+"""What stored values were made from, beyond the fingerprint, and whether that has changed."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import os
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from posterity.archive import replacing
+from posterity.errors import InputError
+from posterity.simulation import inputs
+from posterity.simulation.chunks import Outcome
+from posterity.simulation.contents import digest, is_in_library
+from posterity.simulation.inputs import Stamp, stamp
+from posterity.simulation.problem import Problem
+from posterity.simulation.reach import LABELS, Reach
+
+FORMAT = 1
+FILE = "provenance.json"
+
+_ABSENT = "absent"
+_LARGEST_HASHED = 2**30
+_MOST_TEXTS, _MOST_FOLDERS, _LONGEST_TEXT = 2000, 10, 1000
+
+
+@dataclass
+class Record:
+    """What is stored about the values of one function."""
+
+    files: dict[str, str] = field(default_factory=dict)
+    """The checksum of each file that it used."""
+    settings: dict[str, str] = field(default_factory=dict)
+    state: str = ""
+    unseen: str = ""
+    """These three are as in `Reach`, for all the runs that added values."""
+    overwrite: bool = False
+    """Whether the last of those runs was told to overwrite."""
+    finished: bool = False
+    """Whether it came to its end."""
+
+    @classmethod
+    def new(cls, reach: Reach, overwrite: bool) -> "Record":
+        return cls({}, dict(reach.settings), reach.state, reach.unseen, overwrite)
+
+    @classmethod
+    def unrecorded(cls, reach: Reach) -> "Record":
+        """For values from 0.1.0, which kept no record and did not match labels."""
+        record = cls.new(reach, overwrite=False)
+        record.settings.pop(LABELS, None)
+        if reach.may_read:
+            record.unseen = "may have read files of which there is no record"
+        return record
+
+
+@dataclass
+class Provenance:
+    """The contents of provenance.json."""
+
+    problem: dict[str, str] = field(default_factory=dict)
+    """A hash of each part of the fingerprint, to tell the user which one differs."""
+    records: dict[str, Record] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Provenance":
+        """Empty if the file is missing or damaged: then nothing is known."""
+        try:
+            stored = json.loads((folder / FILE).read_bytes())
+            if stored["format"] <= FORMAT:
+                records = {name: Record(**each) for name, each in stored["records"].items()}
+                return cls(dict(stored["problem"]), records)
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            return cls()
+        raise InputError(f"{folder / FILE} has format {stored['format']}; upgrade Posterity")
+
+    def write(self, folder: Path) -> None:
+        with replacing(folder / FILE) as scratch:
+            record = {"format": FORMAT, **dataclasses.asdict(self)}
+            scratch.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def parts_of(problem: Problem) -> dict[str, str]:
+    draws = [f"{value:.9g}" for value in problem.prior.sample(64, seed=0).ravel()]
+    parts: dict[str, Any] = {
+        "prior": (problem.prior.names, draws),
+        "shape": repr((problem.data_shape, problem.replicates)),
+        "batches": problem.batch_size,
+        "version": problem.version,
+        "kind": problem.compiled,
+    }
+    if problem.version is None and not problem.compiled:
+        parts |= {"simulator": problem.simulator, "summary": problem.summary}
+        parts["python"] = sys.version_info[:2]
+    return {name: digest(part)[:16] for name, part in parts.items()}
+
+
+def difference(stored: dict[str, str], problem: Problem) -> str:
+    """In words, why another fingerprint is not this problem's."""
+    if not stored:
+        return "its prior, simulator, summary or the shape of its data differs"
+    now = parts_of(problem)
+    if stored.get("kind") != now["kind"]:
+        return "one is a PEtab problem, and the other is written in Python"
+    causes = {
+        "prior": "the prior differs",
+        "shape": "the shape of the data differs",
+        "version": "its version differs",
+        "python": "another version of Python made them",
+        "simulator": "the simulator's code, or a value that it uses, differs",
+        "summary": "the summary's code, or a value that it uses, differs",
+        "batches": "batched or batch_size differs",
+    }
+    for name, cause in causes.items():
+        if name in stored and name in now and stored[name] != now[name]:
+            return cause
+    if problem.compiled:
+        return "the model, the experiments, the noise, a prior or the solver's options differ"
+    return "the labels of the data, or the shape of their summary, differ"
+
+
+class Tracker:
+    """Holds a `Record` against the present, and adds to it what this run's calls use."""
+
+    def __init__(self, record: Record, reach: Reach, is_versioned: bool) -> None:
+        self.record, self._reach, self._is_versioned = record, reach, is_versioned
+        self._started = time.time_ns()
+        self._stamps: dict[str, Stamp] = {}
+        self._has_looked_for_names = False
+
+    def changed_file(self) -> str | None:
+        for path, checksum in self.record.files.items():
+            self._stamps[path] = stamp(path)
+            # A version is the documented way to use a temporary path.
+            is_excused = self._is_versioned and self._stamps[path] is None
+            if not is_excused and _checksum(path) != checksum:
+                return path
+        return None
+
+    def changed_setting(self) -> str:
+        """It stays so in the record, which may come to hold values from before and after."""
+        before, now = self.record.settings, self._reach.settings
+        changed = sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
+        before |= dict.fromkeys(changed, "changed")
+        return f"{changed[0]} has changed" if changed and not self._is_versioned else ""
+
+    def unseen(self) -> str:
+        """Why the record cannot show that the values are current; or nothing."""
+        self._doubt(self._reach.unseen)
+        if self.record.state != self._reach.state:
+            self._doubt("uses an object that may have changed")
+        return "" if self._is_versioned else self.record.unseen
+
+    def add(self, outcome: Outcome, name: str) -> None:
+        for (use, path), seen in outcome.inputs.items():
+            if use in (inputs.RAN, inputs.TOO_MANY):
+                self._doubt(use)
+            elif use == inputs.WROTE:
+                if self.record.files.pop(path, None):
+                    self._doubt(f"both reads and writes {path}")
+            elif (inputs.WROTE, path) in outcome.inputs:
+                self._doubt(f"both reads and writes {path}")
+            elif seen is None and outcome.traceback:
+                # Supplying the file may be how the user mends the exception.
+                self._doubt(f"looked for {path} in vain")
+            elif path not in self.record.files:
+                self._add_file(path, seen)
+            elif use == inputs.READ and seen != self._stamps.get(path):
+                self._refuse_edit(path, name)
+        if self.record.unseen and not self._has_looked_for_names:
+            self._has_looked_for_names = True
+            for path in _named_files(self._reach) - self.record.files.keys():
+                self._add_file(path, stamp(path))
+
+    def _add_file(self, path: str, seen: Stamp) -> None:
+        """One that is newer than the run is a program's output. One that differs is elsewhere."""
+        if seen != stamp(path) or (seen is not None and seen[1] >= self._started):
+            self._doubt(f"reads {path}, which is new or on another machine")
+        elif seen is not None and not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            self._doubt(f"reads {path}, which is not a plain file")
+        elif len(self.record.files) >= inputs.MOST_INPUTS:
+            self._doubt(inputs.TOO_MANY)
+        else:
+            self.record.files[path], self._stamps[path] = _checksum(path), seen
+
+    def _refuse_edit(self, path: str, name: str) -> None:
+        self._stamps[path] = stamp(path)
+        if _checksum(path) != self.record.files[path]:
+            raise InputError(
+                f"{path} changed while {name} was using it. Restore it and the same command "
+                "resumes, or pass --overwrite (overwrite=True) to start afresh"
+            )
+
+    def _doubt(self, reason: str) -> None:
+        self.record.unseen = self.record.unseen or reason
+
+
+def _named_files(reach: Reach) -> set[str]:
+    """The files that a function's texts name, by themselves or within a folder that they name."""
+    short = sorted(text for text in reach.texts if len(text) < _LONGEST_TEXT)
+    words = {word for text in short[:_MOST_TEXTS] for word in inputs.words(text)}
+    folders = {word for word in words if os.path.isdir(word) and word != os.sep}
+    folders |= {os.path.dirname(word) for word in words if os.path.isfile(word)}
+    paths = itertools.product(["", *sorted(folders)[:_MOST_FOLDERS]], words)
+    files = filter(os.path.isfile, itertools.starmap(os.path.join, paths))
+    # The fingerprint covers the function's own source, whose comments may change.
+    return {os.path.normpath(f) for f in files if not (f.endswith(".py") or is_in_library(f))}
+
+
+def _checksum(path: str) -> str:
+    seen = stamp(path)
+    if seen is None or not os.path.isfile(path):
+        return _ABSENT
+    if seen[0] > _LARGEST_HASHED:
+        return repr(seen)
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
