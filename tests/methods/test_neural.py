@@ -43,7 +43,7 @@ def test_the_gaussian_posterior_and_its_density(method):
     assert posterior.run["counts"]["simulations"] == 4000
 
 
-@pytest.mark.parametrize("method", on_demand("npe", "snpe"))
+@pytest.mark.parametrize("method", ["npe", "snpe", pytest.param("snpe-b", marks=pytest.mark.slow)])
 def test_both_moons(method):
     theta = draws(po.Problem(SQUARE, two_moons, [0.0, 0.0], batched=True), method, 4000)
     assert np.mean(theta.sum(axis=1) > 0) == pytest.approx(0.5, abs=0.1)
@@ -159,7 +159,18 @@ def test_data_that_even_the_posterior_hardly_simulates_come_near_and_are_right_i
     if posterior.verdict.status == "passed":
         assert_moments(theta, 3.5, 0.5**0.5)
     else:
-        assert "edge of the region" in str(posterior.verdict)
+        assert "conflict with the prior of mu" in str(posterior.verdict.reasons)
+
+
+@pytest.mark.parametrize("method", ["npe", "nle"])
+def test_data_in_an_unseen_tail_of_skewed_noise_do_not_pass(method):
+    """The noise is Gumbel, whose thin lower tail no simulation at the posterior reaches."""
+
+    def simulator(theta, rng):
+        return theta - rng.gumbel(0, 2, theta.shape)
+
+    problem = po.Problem(UNIT, simulator, [7.5], batched=True)
+    assert po.infer(problem, method, simulations=4000, workers=1).verdict.status != "passed"
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -8,12 +8,14 @@ from known_problems import Triangle, gaussian
 from scipy import stats
 
 import posterity as po
+from posterity.methods import Context
 from posterity.methods.learning.regions import Region, truncation_finding
 from posterity.methods.learning.surrogates import learned_from, surrogate_fit
 from posterity.methods.sequential.nearness import Nearness
 from posterity.methods.sequential.untapered import Untapered
 from posterity.results import Fit
 from posterity.samplers.mixture import StudentMixture
+from posterity.simulation import Runner
 
 
 def normal_prior(dim, mean=0.0, sd=1.0):
@@ -120,9 +122,29 @@ def test_a_surrogate_is_not_believed_outside_its_region():
 
 @pytest.mark.parametrize(("rows", "doubts"), [(1, []), (10, []), (50, ["replicates"])])
 def test_a_surrogate_is_doubted_when_replicates_outrun_its_simulations(rows, doubts):
-    problem = gaussian(np.zeros(rows), replicates=True)
-    fit = learned_from(Fit(problem.prior), np.zeros((5000, 1)), problem)
+    context = Context(Runner(gaussian(np.zeros(rows), replicates=True), workers=1))
+    fit = learned_from(Fit(context.problem.prior), context.runner.from_prior(5000)[1], context)
     assert [finding.check for finding in fit.findings] == doubts
+
+
+@pytest.mark.parametrize(
+    ("mean", "sd", "rows", "simulations", "doubted"),
+    [
+        (3.0, 0.7, 1, 10_000, True),
+        (-3.0, 0.7, 1, 10_000, True),
+        (3.0, 0.7, 1, 200_000, False),
+        (3.0, 0.7, 9, 10_000, False),
+        (5.0, 0.1, 1, 1000, False),
+        (1.8, 0.7, 1, 1000, False),
+    ],
+)
+def test_a_conflict_with_the_prior_is_doubted_if_too_few_simulations_reach_the_data(
+    mean, sd, rows, simulations, doubted
+):
+    context = Context(Runner(gaussian(np.zeros(rows), replicates=True), workers=1))
+    x = context.runner.from_prior(simulations)[1]
+    fit = learned_from(Fit(normal_prior(1, mean, sd)), x, context)
+    assert [finding.check for finding in fit.findings] == ["conflict"] * doubted
 
 
 @given(st.floats(0.1, 0.9), st.integers(-100, 100))

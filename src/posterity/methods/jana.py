@@ -9,6 +9,7 @@ from posterity.errors import InputError
 from posterity.estimators import Estimator, Training
 from posterity.methods.base import Amortised, Context
 from posterity.methods.learning import pairs
+from posterity.methods.learning.conflict import with_simulations
 from posterity.methods.models.jana_model import JanaModel
 from posterity.methods.models.jana_training import JointTraining
 from posterity.methods.options import (
@@ -77,8 +78,8 @@ class Jana(Amortised):
         joint = JointTraining(self, context, problem.x_observed)
         fit = self.condition(joint.learn(), problem.x_observed, context.seed)
         notes = (_OF_SUMMARIES,) if problem.summary and fit.log_evidence is not None else ()
-        simulated = pairs.for_checks(joint.first.datasets)
-        return dataclasses.replace(fit, findings=fit.findings + notes, simulated=simulated)
+        fit = dataclasses.replace(fit, findings=fit.findings + notes)
+        return with_simulations(fit, context, joint.first.datasets)
 
     def condition(self, model: JanaModel, x: Floats, seed: int) -> Fit:
         fit = dataclasses.replace(super().condition(model, x, seed), findings=model.findings)

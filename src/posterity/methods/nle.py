@@ -42,7 +42,7 @@ class Nle(Amortised):
         fit = model.posterior(
             Region(problem.prior), problem.x_observed, context.seed, context.deadline
         )
-        return learned_from(fit, x, problem)
+        return learned_from(fit, x, context)
 
     def _learn(self, context: Context, observed: Floats | None) -> tuple[Likelihood, Floats]:
         theta, x = context.runner.from_prior(pairs.affordable_datasets(context, each=1))

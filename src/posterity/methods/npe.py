@@ -1,6 +1,5 @@
 """Neural posterior estimation (Papamakarios and Murray 2016), in one round from the prior."""
 
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted, Training
 from posterity.methods.base import Amortised, Context
 from posterity.methods.learning import pairs
+from posterity.methods.learning.conflict import with_simulations
 from posterity.methods.options import check_estimator
 from posterity.results import Fit
 from posterity.simulation import Shards
@@ -43,8 +43,7 @@ class Npe(Amortised):
     def run(self, context: Context) -> Fit:
         observed = context.problem.x_observed
         fitted, simulated = self._fit(context, observed)
-        fit = self.condition(fitted, observed, context.seed)
-        return dataclasses.replace(fit, simulated=simulated)
+        return with_simulations(self.condition(fitted, observed, context.seed), context, simulated)
 
     def _fit(self, context: Context, observed: Floats | None) -> tuple[Fitted, Floats]:
         """The estimator and some of its simulations. Only the gaps of `observed` are looked at."""

@@ -49,7 +49,7 @@ class Nre(Amortised):
         often_missing = ~hidden_values(x, np.full(x.shape[1:], np.nan))
         x = without(x, lacking[turn] & ~often_missing)
         fit = self._learn(context, theta, x).posterior(observed, context.seed, context.deadline)
-        return learned_from(fit, x, context.problem)
+        return learned_from(fit, x, context)
 
     def fit_ratio(
         self, context: Context, theta: Floats, x: Floats, rng: np.random.Generator

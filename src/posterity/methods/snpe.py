@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from posterity.archive import storable
 from posterity.estimators import Estimator
 from posterity.methods.base import Context, Method
+from posterity.methods.learning.conflict import with_simulations
 from posterity.methods.options import check_count, check_estimator
 from posterity.methods.sequential import rounds
 from posterity.methods.sequential.posterior_learner import PosteriorLearner, posterior_fit
@@ -41,4 +42,5 @@ class Snpe(Method):
         learner = PosteriorLearner(context, self.estimator, simulations)
         batch = learner.focus(simulations, self.rounds)
         fit = posterior_fit(context, learner.final(batch.theta, batch.x), batch)
+        fit = with_simulations(fit, context, batch.x)
         return dataclasses.replace(fit, details=learner.rounds.details)

@@ -11,6 +11,7 @@ from posterity.estimators import Estimator, Fitted, Scored, train
 from posterity.estimators.training import Loss, Rows
 from posterity.methods.base import Amortised, Context
 from posterity.methods.learning import pairs
+from posterity.methods.learning.conflict import with_simulations
 from posterity.results import Fit
 from posterity.simulation.gaps import as_observed
 
@@ -32,8 +33,7 @@ class FromPairs(Amortised):
         theta, x = pairs.prior_pairs(context)
         pairs.require_survivors(x)
         model = self.fit_pairs(context, theta, as_observed(x, observed))
-        fit = self.condition(model, observed, context.seed)
-        return dataclasses.replace(fit, simulated=pairs.for_checks(x))
+        return with_simulations(self.condition(model, observed, context.seed), context, x)
 
 
 def fit_keeping_rows(

@@ -52,7 +52,7 @@ class Region:
         rng, u = generator(seed), prior.to_real(theta)
         if not (np.abs(u) < 1e100).all():
             return cls(prior)
-        close, normal = _simplest_mixture(u, rng), _nearest_normal(prior, rng)
+        close, normal = _simplest_mixture(u, rng), nearest_normal(prior, rng)
         pull = 0.0
         if _conflicts(u, *normal):
             # Narrow components are pulled less than the bump that they share, and so overshoot.
@@ -144,7 +144,7 @@ def _simplest_mixture(u: Floats, rng: np.random.Generator) -> StudentMixture:
     return max(fits, key=lambda fit: fit.log_prob(u).sum() - price * len(fit.weights))
 
 
-def _nearest_normal(prior: Prior, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def nearest_normal(prior: Prior, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """The prior's mean on ℝᵈ, and the Cholesky factor of its covariance."""
     if prior.marginals:
         return np.zeros(prior.dim), np.eye(prior.dim)

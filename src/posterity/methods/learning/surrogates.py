@@ -9,7 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
+from posterity.methods.base import Context
 from posterity.methods.learning import pairs
+from posterity.methods.learning.conflict import with_simulations
 from posterity.methods.learning.regions import Region, truncation_finding
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
@@ -18,7 +20,6 @@ from posterity.samplers.posterior import sample_posterior
 from posterity.samplers.smc import temper
 from posterity.samplers.target import RealPrior, Target
 from posterity.samplers.weights import resample
-from posterity.simulation import Problem
 
 LogLikelihood = Callable[[Floats], Floats]
 
@@ -72,12 +73,12 @@ def surrogate_fit(
     return Fit(fit.distribution, findings=tuple(found), details=details)
 
 
-def learned_from(fit: Fit, x: Floats, problem: Problem) -> Fit:
+def learned_from(fit: Fit, x: Floats, context: Context) -> Fit:
     """The fit, with what the checks need to know of the single simulations x behind it.
 
     Calibration tests one simulation at a time, so it cannot see an error that replicates add up.
     """
-    findings, rows = fit.findings, pairs.simulations_per_dataset(problem)
+    findings, rows = fit.findings, pairs.simulations_per_dataset(context.problem)
     survivors, needed = int((~failed_rows(x)).sum()), _PER_REPLICATE * rows
     if rows > 1 and survivors < needed:
         message = (
@@ -86,7 +87,7 @@ def learned_from(fit: Fit, x: Floats, problem: Problem) -> Fit:
         )
         advice = f"Raise simulations until the last fit learns from {needed:,}."
         findings += (Finding("replicates", "doubtful", message, advice),)
-    return dataclasses.replace(fit, findings=findings, simulated=pairs.for_checks(x))
+    return with_simulations(dataclasses.replace(fit, findings=findings), context, x, whole=False)
 
 
 def rough_draws(region: Region, log_likelihood: LogLikelihood, n: int, seed: Seed) -> Floats:

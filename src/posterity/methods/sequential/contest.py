@@ -14,6 +14,7 @@ from posterity.arrays import Floats
 from posterity.estimators import Fitted
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
+from posterity.methods.learning.conflict import with_simulations
 from posterity.methods.learning.likelihoods import Likelihood, learned_and_tested
 from posterity.methods.learning.surrogates import held_out_count, surrogate_fit
 from posterity.methods.sequential.posterior_learner import PosteriorLearner, posterior_fit
@@ -45,7 +46,7 @@ def best_fit(context: Context, learner: PosteriorLearner, batch: Batch) -> Fit:
             contest = _Contest(fitted, model, ignored, batch)
             return contest.winner(context, contest.scores(x, cases))
     fit = posterior_fit(context, learner.final(batch.theta, batch.x), batch)
-    return dataclasses.replace(fit, details={"method": "snpe"})
+    return with_simulations(dataclasses.replace(fit, details={"method": "snpe"}), context, batch.x)
 
 
 def responsive_values(theta: Floats, x: Floats) -> np.ndarray:
@@ -97,8 +98,9 @@ class _Contest:
                 break
         name = min(fits, key=lambda name: _spill(fits[name]))
         details = {"method": name, "held_out_scores": scores}
-        simulated = pairs.for_checks(self.batch.x)
-        return dataclasses.replace(fits[name], simulated=simulated, details=details)
+        return with_simulations(
+            dataclasses.replace(fits[name], details=details), context, self.batch.x
+        )
 
     def _fit(self, context: Context, name: str) -> Fit:
         region, observed = self.batch.region, context.problem.x_observed

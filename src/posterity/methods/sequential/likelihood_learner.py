@@ -39,7 +39,7 @@ class LikelihoodLearner:
         context, observed = self._context, self._context.problem.x_observed
         model = learned_and_tested(context, self._own, batch.theta, batch.x, observed)
         fit = model.posterior(batch.region, observed, context.seed, context.deadline)
-        return learned_from(fit, batch.x, context.problem)
+        return learned_from(fit, batch.x, context)
 
     def _search_round(self, batch: Batch) -> Floats:
         estimator = rounds.hurried(likelihood_estimator(self._own, batch.x))

@@ -93,7 +93,7 @@ class PosteriorLearner:
 def posterior_fit(context: Context, fitted: Fitted, batch: Batch) -> Fit:
     """The posterior under the real prior, from an estimator that was fitted to this batch."""
     tapered = Conditioned(fitted, context.problem.x_observed)
-    fit = Fit(tapered, conditional=fitted, near=batch.near, simulated=pairs.for_checks(batch.x))
+    fit = Fit(tapered, conditional=fitted, near=batch.near)
     if batch.region.mixture is None:
         return fit
     posterior = Untapered.of(tapered, batch.region, context.rng("untapered"))
