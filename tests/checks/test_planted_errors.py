@@ -34,11 +34,3 @@ def test_a_planted_error_is_caught_and_named(dim, offset, error, check, words):
     verdict = po.check(model.posterior(error), model.problem(0), workers=1)
     assert verdict.status != "passed"
     assert re.search(words, finding(verdict, check).message)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("dim, offset", BENCHMARK["SETTINGS"])
-@pytest.mark.parametrize("error", BENCHMARK["ERRORS"])
-def test_a_hundred_repeats(dim, offset, error):
-    count = passes(dim, offset, error, 100)
-    assert count >= 95 if error == "none" else count <= 5

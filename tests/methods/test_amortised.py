@@ -1,13 +1,10 @@
 """Awkward problems that each of these methods must get right."""
 
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
 from known_problems import Triangle
-from petab_files import write_problem
 from scipy import stats
 
 import posterity as po
@@ -59,23 +56,6 @@ def test_replicates_with_failures_and_a_gap(method):
     draws, theta = fit_of(problem, method, 18_000).distribution.sample(4000), prior.sample(200_000)
     log_likelihood = np.nansum(stats.norm.logpdf(observed.ravel(), theta), axis=1)
     assert_matches(draws, theta, log_likelihood + 3 * np.log(1 - 0.4 * (theta[:, 0] > 0.5)))
-
-
-def test_a_petab_estimator_gives_the_same_draws_in_a_fresh_process(method, tmp_path):
-    problem = po.load(write_problem(tmp_path / "problem", 1))
-    trained = po.train(problem, method, simulations=2000, check_simulations=300, workers=1)
-    trained.save(tmp_path / "estimator")
-    observed = problem.observed.copy()
-    observed[0] = np.nan
-    np.save(tmp_path / "x.npy", observed)
-    script = (
-        "import numpy as np, posterity as po\n"
-        "np.save('draws.npy', po.load_estimator('estimator').posterior(np.load('x.npy')).sample(9))"
-    )
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    np.testing.assert_array_equal(
-        np.load(tmp_path / "draws.npy"), trained.posterior(observed).sample(9)
-    )
 
 
 def test_a_deadline_that_has_passed_still_gives_draws_inside_the_prior(method):

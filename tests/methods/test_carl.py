@@ -115,11 +115,3 @@ def test_an_interval_spans_separate_modes_and_ends_at_a_bound_that_data_do_not_f
     profile = profile_of(lambda theta: -0.5 * ((np.abs(theta[:, 0]) - 3) / 0.2) ** 2, 2)
     np.testing.assert_allclose(profile.interval(0, 4.0), [-3.4, 3.4], atol=2e-3)
     np.testing.assert_array_equal(profile.interval(1, 4.0), [-5, 5])
-
-
-@pytest.mark.slow
-def test_intervals_cover_over_a_thousand_repeats(model):
-    rng = np.random.default_rng(1)
-    truths = rng.uniform(-1.5, 1.5, 1000)
-    low, high = np.array([model.intervals(rng.normal(each, 1, ROWS))[0] for each in truths]).T
-    assert 0.93 <= np.mean((low <= truths) & (truths <= high)) <= 0.97

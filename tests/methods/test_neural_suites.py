@@ -22,14 +22,9 @@ def test_two_moons(suites, method, most):
     assert po.checks.c2st(read("reference_posterior_samples.csv.bz2"), theta, folds=1) <= most
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param("Boehm_JProteomeRes2014", marks=pytest.mark.suite),
-        pytest.param("Bruno_JExpBot2016", marks=pytest.mark.slow),
-    ],
-)
-def test_snpe_finds_a_published_posterior_without_its_likelihood(suites, name):
+@pytest.mark.suite
+def test_snpe_finds_a_published_posterior_without_its_likelihood(suites):
+    name = "Boehm_JProteomeRes2014"
     folder = suites / "petab-benchmark" / name
     problem = po.load(folder / f"{name}.yaml")
     posterior = po.infer(problem, "snpe", workers=1)

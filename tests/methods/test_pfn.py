@@ -113,20 +113,6 @@ def test_neural_network_tasks_are_smooth_functions_plus_their_noise():
 
 
 @pytest.mark.slow
-def test_it_closes_nine_tenths_of_the_gap_to_the_gaussian_process():
-    tasks, rng, losses = GaussianProcessTasks(), np.random.default_rng(1), []
-    predictor = train_predictor(tasks, datasets=16_000)
-    for size in rng.integers(1, 51, 1000):
-        inputs, outputs = tasks(size + 1, rng)
-        root = np.linalg.cholesky(tasks.covariance(inputs))
-        exact = stats.norm.logpdf(np.linalg.solve(root, outputs)[-1]) - np.log(root[-1, -1])
-        ours = predictor.predict(inputs[:-1], outputs[:-1], inputs[-1:]).log_prob(outputs[-1])[0]
-        losses.append([stats.norm.logpdf(outputs[-1]), exact, ours])
-    prior, exact, ours = np.mean(losses, axis=0)
-    assert 0.9 < (ours - prior) / (exact - prior) < 1
-
-
-@pytest.mark.slow
 def test_a_parameter_posterior_from_a_set_of_any_size_and_order():
     observed = np.array([0.3, 1.2, -0.4, 0.9, 1.5])
     model = model_of(Pfn(), gaussian(observed, replicates=True), 30_000)

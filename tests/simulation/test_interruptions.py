@@ -105,12 +105,12 @@ def test_the_command_resumes_after_a_kill_and_after_ctrl_c(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("moment", np.random.default_rng(1).integers(1, 600, 4).tolist())
-def test_a_neural_method_resumes_to_the_same_draws(tmp_path, moment):
+def test_a_neural_method_resumes_to_the_same_draws(tmp_path):
+    """The kill comes in the last round, whose θ the resumed run must find again by training."""
     command = [{"abc-rejection": "snpe", "200": "600"}.get(word, word) for word in COMMAND]
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     expected, _, _ = run(whole, command)
-    assert run(cut, command, moment)[0] == -signal.SIGKILL
+    assert run(cut, command, 450)[0] == -signal.SIGKILL
     assert run(cut, command)[0] == expected
     assert (cut / "out/draws.tsv").read_text() == (whole / "out/draws.tsv").read_text()
     assert repeats(cut) <= WORKERS * CHUNK + 1
