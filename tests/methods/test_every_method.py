@@ -8,10 +8,12 @@ import functools
 
 import numpy as np
 import pytest
-from known_problems import add_noise, failing
+from known_problems import failing
 from scipy import stats
 
 import posterity as po
+from posterity.estimators.descent import Descent
+from posterity.estimators.schedule import Control
 from posterity.methods import CLASS_NAMES, method_class
 
 every_method = pytest.mark.parametrize("name", CLASS_NAMES)
@@ -26,63 +28,96 @@ def infer(problem, name, seed=0):
     return po.infer(problem, name, simulations=budget(name), seed=seed, workers=1)
 
 
-def gaussian(name, simulator=add_noise):
-    """θ ~ N(0, 1) and x ~ N(θ, 1) at x = 1. Only `exact` is given the likelihood."""
-    prior = po.Prior({"mu": po.priors.Normal(0, 1)})
-    likelihood = (lambda theta: stats.norm.logpdf(1, theta[:, 0])) if name == "exact" else None
-    return po.Problem(prior, simulator, [1.0], batched=True, log_likelihood=likelihood)
+GRID = np.linspace(-4, 4, 8001)
+
+
+def fold(theta, rng):
+    return np.abs(theta) + 0.2 * rng.standard_normal(theta.shape)
+
+
+def fold_log_likelihood(theta):
+    return stats.norm.logpdf(1.2, np.abs(theta[:, 0]), 0.2)
+
+
+def two_modes(name, simulator=fold):
+    """θ ~ N(0.5, 1) and x ~ N(|θ|, 0.2²) at x = 1.2. Only `exact` is given the likelihood.
+
+    The modes weigh 24% and 76%. Neither θ given x nor x given θ is near a linear fit.
+    """
+    prior = po.Prior({"mu": po.priors.Normal(0.5, 1)})
+    likelihood = fold_log_likelihood if name == "exact" else None
+    return po.Problem(prior, simulator, [1.2], batched=True, log_likelihood=likelihood)
+
+
+def errors_of_two_modes(theta):
+    """Against quadrature: in the lesser mode's weight, the CDF, and the CDF within the modes."""
+    mass = stats.norm.pdf(GRID, 0.5) * np.exp(fold_log_likelihood(GRID[:, None]))
+    cdf = functools.partial(np.interp, xp=GRID, fp=mass.cumsum() / mass.sum())
+    return np.array(
+        [
+            abs(np.mean(theta < 0) - cdf(0)),
+            stats.kstest(theta, cdf).statistic,
+            stats.kstest(np.abs(theta), lambda size: cdf(size) - cdf(-size)).statistic,
+        ]
+    )
+
+
+TOLERANCES = np.array([0.07, 0.1, 0.1])
+"""Those of the CDFs are the verdict's own."""
 
 
 @functools.cache
-def gaussian_posterior(name):
-    """The posterior, and how many simulations the simulator itself counted."""
+def counted_posterior(name):
+    """The posterior with two modes, and how many simulations the simulator itself counted."""
     calls = []
 
     def counting(theta, rng):
         calls.append(len(theta))
-        return add_noise(theta, rng)
+        return fold(theta, rng)
 
-    return infer(gaussian(name, counting), name), sum(calls)
+    return infer(two_modes(name, counting), name), sum(calls)
 
 
 @every_method
-def test_the_gaussian_posterior_is_found(name):
-    posterior = gaussian_posterior(name)[0]
+def test_two_unequal_modes_are_found(name):
+    posterior = counted_posterior(name)[0]
     theta = posterior.sample(4000)
     assert theta.shape == (4000, 1)
-    assert theta.mean() == pytest.approx(0.5, abs=0.2 * np.sqrt(0.5))
-    assert theta.std() == pytest.approx(np.sqrt(0.5), rel=0.15)
+    np.testing.assert_array_less(errors_of_two_modes(theta[:, 0]), TOLERANCES)
     # Networks draw in single precision, where a few of 4,000 coincide by chance.
     assert len(np.unique(theta)) > 3980
-    assert posterior.verdict.status != "failed", posterior.verdict
+    assert posterior.verdict.status == "passed", posterior.verdict
+
+
+@pytest.mark.parametrize("name", ["npe", "nle", "nre"])
+def test_an_untrained_network_misses_those_modes_and_does_not_pass(name, monkeypatch):
+    def stand_still(descent, batches, steps, *settings):
+        descent.step += steps
+
+    monkeypatch.setattr(Descent, "run", stand_still)
+    posterior = infer(two_modes(name), name)
+    assert np.all(errors_of_two_modes(posterior.sample(4000)[:, 0])[1:] > 1.5 * TOLERANCES[1:])
+    assert posterior.verdict.status != "passed"
 
 
 @every_method
 def test_the_budget_is_kept(name):
-    posterior, simulated = gaussian_posterior(name)
+    posterior, simulated = counted_posterior(name)
     counts = posterior.run["counts"]
     assert 0 < counts["simulations"] + counts["likelihoods"] <= budget(name)
     assert simulated <= counts["simulations"] + counts["check_simulations"]
 
 
 @every_method
-def test_the_same_seed_gives_the_same_posterior(name):
-    first, again = gaussian_posterior(name)[0], infer(gaussian(name), name)
-    np.testing.assert_array_equal(again.sample(100), first.sample(100))
-    assert str(again.verdict) == str(first.verdict)
-    assert not np.isin(first.sample(100, seed=1), first.sample(100)).all()
-
-
-@every_method
 def test_a_saved_posterior_gives_the_same_draws(name, tmp_path):
-    posterior = gaussian_posterior(name)[0]
+    posterior = counted_posterior(name)[0]
     posterior.save(tmp_path / "posterior")
     loaded = po.load_posterior(tmp_path / "posterior")
     np.testing.assert_array_equal(loaded.sample(4000, seed=3), posterior.sample(4000, seed=3))
 
 
-@every_method
-def test_failed_simulations_count_against_their_parameters(name):
+@functools.cache
+def failing_posterior(name):
     problem = failing()
     if name == "exact":
         problem = po.Problem(
@@ -92,7 +127,20 @@ def test_failed_simulations_count_against_their_parameters(name):
             batched=True,
             log_likelihood=lambda theta: np.log1p(-theta[:, 0]) + stats.norm.logpdf(0.1),
         )
-    posterior = infer(problem, name)
+    return infer(problem, name)
+
+
+@every_method
+def test_the_same_seed_gives_the_same_posterior(name):
+    first, again = failing_posterior(name), failing_posterior.__wrapped__(name)
+    np.testing.assert_array_equal(again.sample(100), first.sample(100))
+    assert str(again.verdict) == str(first.verdict)
+    assert not np.isin(first.sample(100, seed=1), first.sample(100)).all()
+
+
+@every_method
+def test_failed_simulations_count_against_their_parameters(name):
+    posterior = failing_posterior(name)
     theta = posterior.sample(4000)
     assert np.all((theta >= 0) & (theta <= 1))
     assert theta.mean() == pytest.approx(1 / 3, abs=0.2 * np.sqrt(1 / 18))
@@ -183,8 +231,20 @@ def every_option():
             yield pytest.param(name, option, marks=() if is_quick else pytest.mark.slow)
 
 
+@pytest.fixture
+def brief_training(monkeypatch):
+    """Enough to tell two fits apart."""
+    start = Control.__init__
+
+    def limited(control, *arguments):
+        start(control, *arguments)
+        control.limit = min(control.limit, 100)
+
+    monkeypatch.setattr(Control, "__init__", limited)
+
+
 @pytest.mark.parametrize(("name", "option"), list(every_option()))
-def test_every_option_takes_effect(name, option):
+def test_every_option_takes_effect(name, option, brief_training):
     if option in SWITCHES:
         one, other = (draws_with(name, option, value) for value in (True, False))
     else:

@@ -43,7 +43,8 @@ def test_the_gaussian_posterior_and_its_density(method):
     assert posterior.run["counts"]["simulations"] == 4000
 
 
-@pytest.mark.parametrize("method", ["npe", "snpe", pytest.param("snpe-b", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["snpe", "snpe-b"])
 def test_both_moons(method):
     theta = draws(po.Problem(SQUARE, two_moons, [0.0, 0.0], batched=True), method, 4000)
     assert np.mean(theta.sum(axis=1) > 0) == pytest.approx(0.5, abs=0.1)
