@@ -13,7 +13,7 @@ test: .venv/.installed-dev
 	$(PYTEST)
 
 test-suites: .venv/.installed-dev
-	$(PYTEST) -m 'suite and not slow'
+	$(PYTEST) -m suite
 
 test-slow: .venv/.installed-dev
 	$(PYTEST) -m slow

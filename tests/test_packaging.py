@@ -1,44 +1,55 @@
-"""Installs outside the checkout. These need uv, and both versions of Python on the path."""
+"""Installs outside the checkout. These need Python 3.11 and 3.13 on the path."""
 
-import json
 import os
-import shutil
 import subprocess
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")]
+pytestmark = pytest.mark.slow
 
 
-def run(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+def uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    run("uv", "build", "--wheel", "--out-dir", folder, ROOT)
-    (file,) = folder.glob("*-py3-none-any.whl")
-    return file
+def environment_of(python, folder):
+    uv("venv", "--no-python-downloads", "--python", python, folder / "env")
+    return folder / "env" / ("Scripts" if os.name == "nt" else "bin")
 
 
-@pytest.mark.parametrize("python", ["3.11", "3.13"])
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_the_demo_without_a_compiler(python, source, wheel, tmp_path):
-    run("uv", "venv", "--no-python-downloads", "--python", python, tmp_path / "env")
-    scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
-    requirement = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
+def install(scripts, *requirements):
     # Only these, which are pure Python, may be built from source.
-    from_source = ["petab", *(["posterity"] if source == "git" else [])]
-    only_wheels = ["--only-binary=:all:", *(f"--no-binary={name}" for name in from_source)]
-    run("uv", "pip", "install", "--python", scripts / "python", *only_wheels, requirement)
+    only_wheels = ["--only-binary=:all:", "--no-binary=petab"]
+    uv("pip", "install", "--python", scripts / "python", *only_wheels, *requirements)
 
+
+def assert_works(scripts, folder):
+    pd.DataFrame({"x": [1.0]}).to_excel(folder / "observed.xlsx", index=False)
     # With nothing else on the path, no compiler can be found.
-    environment = os.environ | {"PATH": str(scripts), "POSTERITY_CACHE": str(tmp_path / "cache")}
+    environment = os.environ | {"PATH": str(scripts), "POSTERITY_CACHE": str(folder / "cache")}
     environment.pop("PYTHONPATH", None)
-    run(scripts / "posterity", "demo", cwd=tmp_path, env=environment)
-    records = [json.loads(path.read_text()) for path in tmp_path.glob("posterity-demo/**/run.json")]
-    assert "exact" in [record["method"] for record in records]
-    assert all(record["versions"]["python"].startswith(python) for record in records)
+    for command in (
+        [scripts / "posterity", "--help"],
+        [scripts / "python", "-P", ROOT / "tests" / "every_dependency.py"],
+    ):
+        subprocess.run(command, check=True, cwd=folder, env=environment, timeout=1200)
+
+
+def test_a_wheel_works_with_the_lowest_declared_versions_on_the_oldest_python(tmp_path):
+    uv("build", "--wheel", "--out-dir", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("*-py3-none-any.whl")
+    scripts = environment_of("3.11", tmp_path)
+    # A wheel's own dependencies would not count as direct ones.
+    install(scripts, "--resolution=lowest-direct", "-r", ROOT / "pyproject.toml", "--extra=dask")
+    install(scripts, "--no-deps", wheel)
+    assert_works(scripts, tmp_path)
+
+
+def test_a_git_install_works_with_the_newest_versions_on_a_newer_python(tmp_path):
+    scripts = environment_of("3.13", tmp_path)
+    install(scripts, "--no-binary=posterity", f"posterity[dask] @ git+{ROOT.as_uri()}")
+    assert_works(scripts, tmp_path)
