@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import jax
@@ -8,7 +9,7 @@ from trained_models import model_of, reloaded
 
 import posterity as po
 from posterity.methods import Amnre
-from posterity.methods.learning.ratio_classifier import random_masks
+from posterity.methods.learning.ratio_classifier import RatioClassifier, random_masks
 
 NAMES = ("a", "b", "alone", "unused")
 DESIGN = np.array([[2.0, 2, 0, 0], [0.6, 0, 0, 0], [0, 0, 1, 0]])
@@ -52,6 +53,24 @@ def test_a_marginal_posterior_has_only_the_named_parameters(model):
     assert (posterior.names, posterior.verdict.status) == (("b", "a"), "passed")
     np.testing.assert_allclose(draws.mean(axis=0), MEAN[[1, 0]], atol=0.07)
     np.testing.assert_allclose(np.cov(draws.T), COVARIANCE[1::-1, 1::-1], atol=0.06)
+
+
+def test_a_wrong_marginal_does_not_pass_on_the_strength_of_the_joint_ratio(model, monkeypatch):
+    right = RatioClassifier.log_ratio
+
+    def overconfident_in_part(classifier, theta, x, columns=None):
+        return right(classifier, theta, x, columns) * (1 if len(columns) == len(NAMES) else 4)
+
+    monkeypatch.setattr(RatioClassifier, "log_ratio", overconfident_in_part)
+    assert model.finding.status == "passed"
+    verdict = model.marginal(OBSERVED, ["alone"]).verdict
+    assert verdict.status != "passed"
+    assert "alone is" in verdict.reasons[0]
+
+
+def test_a_marginal_that_cannot_be_tested_does_not_pass(model):
+    untested = dataclasses.replace(model, held_out=None)
+    assert untested.marginal(OBSERVED, ["alone"]).verdict.status == "doubtful"
 
 
 def test_masks_are_never_empty_and_reach_every_subset():

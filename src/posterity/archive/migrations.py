@@ -26,10 +26,15 @@ def _without_estimator(node: Node) -> None:
     node["fields"]["estimator"] = None
 
 
+def _without_held_out_pairs(node: Node) -> None:
+    node["fields"]["held_out"] = None
+
+
 STEPS: Steps = {
     1: {
         "estimator.inputs": _without_labels,
         "finding": verdict_steps.add_subject,
+        "method.amnre.model": _without_held_out_pairs,
         "method.auto": _without_estimator,
         "posterior": verdict_steps.add_scope,
         "trained.design": _design_without_labels,

@@ -48,7 +48,7 @@ class Amnre(FromPairs):
         ratios = RatioClassifier.fit(context, estimator, theta[:cut], x[:cut], rng, masked=True)
         tests = theta[cut:], ratios.answerable(x[cut:])
         finding = checks.ratio_calibration(ratios.log_ratio, *tests, rng, ratios.prior.names)
-        return MarginalRatios(ratios, finding)
+        return MarginalRatios(ratios, finding, tests)
 
     def condition(self, model: MarginalRatios, x: Floats, seed: int) -> Fit:
         log_ratio = partial(model.log_ratio, x=x[None])

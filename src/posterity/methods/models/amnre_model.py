@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
+from posterity import checks
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_unlabelled, generator, with_last_axis
 from posterity.errors import InputError, UnsupportedError
@@ -29,6 +30,8 @@ class MarginalRatios:
     classifier: RatioClassifier
     finding: Finding
     """The calibration of the joint ratio on held-out pairs."""
+    held_out: tuple[Floats, Floats] | None
+    """Those pairs, which test each marginal when it is asked for. Format 1 did not keep them."""
 
     @property
     def prior(self) -> Prior:
@@ -62,13 +65,26 @@ class MarginalRatios:
         def log_ratio(theta: Floats) -> Floats:
             return self.classifier.log_ratio(theta if prior else theta[:, columns], x, columns)
 
-        fit = surrogate_fit(Region(prior or self.prior), log_ratio, seed, [self.finding])
+        tested = self._calibration(columns, seed)
+        fit = surrogate_fit(Region(prior or self.prior), log_ratio, seed, [tested])
         found = fit.distribution
         if prior is None:
             draw = partial(_projected, fit.distribution, columns)
             found = Pool(draw(_PROJECTED_DRAWS, generator(seed, "marginal")), draw)
         chosen = tuple(self.prior.names[column] for column in columns)
         return Posterior(found, chosen, prior, x, Verdict(fit.findings), "amnre")
+
+    def _calibration(self, columns: list[int], seed: Seed) -> Finding:
+        """Of the ratio of these parameters, which a right joint ratio does not vouch for."""
+        if len(columns) == self.prior.dim:
+            return self.finding
+        if self.held_out is None:
+            message = "This file holds no pairs on which to test a marginal."
+            return Finding("ratio", "doubtful", message, "Train it again.")
+        theta, x = self.held_out
+        names = [self.prior.names[column] for column in columns]
+        log_ratio = partial(self.log_ratio, names=names)
+        return checks.ratio_calibration(log_ratio, theta[:, columns], x, seed, names)
 
     def _columns(self, names: Sequence[str] | None) -> list[int]:
         known = self.prior.names
