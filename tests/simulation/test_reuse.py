@@ -64,6 +64,12 @@ def read_database():
 
 
 def write_behind_a_program(value):
+    """The script names no file."""
+    Path("model.sh").write_text("cat sh*.txt")
+    write_file(value)
+
+
+def write_for_a_program(value):
     Path("model.sh").write_text("cat shift.txt")
     write_file(value)
 
@@ -83,6 +89,7 @@ FILES = {
     "text": (write_file, lambda: Path("shift.txt").read_text()),
     "numpy": (write_file, lambda: np.loadtxt("sh" + "IFT".lower() + ".txt")),
     "program": (write_program, run_program),
+    "program's input": (write_for_a_program, run_program),
     "library": (write_database, read_database),
     "new file": (lambda value: value > 1 and Path("later.txt").write_text("5"), read_or_default),
 }

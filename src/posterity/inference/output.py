@@ -4,7 +4,6 @@ Each command keeps a list of what it wrote, with checksums, in `.posterity-COMMA
 that someone has edited since is theirs.
 """
 
-import hashlib
 import json
 import logging
 import os
@@ -15,6 +14,7 @@ from typing import Any
 from posterity.archive import replacing
 from posterity.errors import InputError
 from posterity.inference.unlisted import unlisted_files
+from posterity.simulation.inputs import file_checksum
 
 FORMAT = 1
 _MOST_OTHER_NAMES = 1000
@@ -130,13 +130,12 @@ def _list_path(folder: Path, command: str) -> Path:
 def _files_of(folder: Path, command: str) -> dict[str, str]:
     """The checksum of each file that the command wrote here, and that is as it was left."""
     path = _list_path(folder, command)
-    listed = _read_list(path) if path.exists() else dict.fromkeys(unlisted_files(folder, command))
-    found = {name: _checksum(folder / name) for name in listed}
-    return {
-        name: checksum
-        for name, checksum in found.items()
-        if checksum and (listed[name] is None or checksum in listed[name])
-    }
+    if path.exists():
+        listed = _read_list(path)
+        found = {name: _checksum(folder / name) for name in listed}
+        return {name: checksum for name, checksum in found.items() if checksum in listed[name]}
+    found = {name: _checksum(folder / name) for name in unlisted_files(folder, command)}
+    return {name: checksum for name, checksum in found.items() if checksum}
 
 
 def _read_list(path: Path) -> dict[str, Any]:
@@ -155,7 +154,4 @@ def _read_list(path: Path) -> dict[str, Any]:
 
 def _checksum(path: Path) -> str:
     """Empty for anything but a plain file."""
-    if path.is_symlink() or not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_checksum(path) if path.is_file() and not path.is_symlink() else ""

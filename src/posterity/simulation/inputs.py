@@ -4,6 +4,7 @@ Compiled libraries and other programs open files unseen; `reach.py` tells where 
 """
 
 import functools
+import hashlib
 import os
 import re
 import shutil
@@ -39,15 +40,22 @@ def stamp(path: str) -> Stamp:
     return status.st_size, status.st_mtime_ns
 
 
+def file_checksum(path: str | os.PathLike[str]) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def words(command: str) -> list[str]:
-    """The parts of a command line that may name a file."""
-    return [command, *re.findall(r"""[^\s=<>;|&"']+""", command)]
+    """The parts of a command line or a script that may name a file."""
+    return [command, *re.findall(r"""[^\s=<>;,|&()"']+""", command)]
 
 
 def watched(run: Callable[..., Outcome], *arguments: Any) -> Outcome:
     """`run(*arguments)`, with what this thread used meanwhile as the outcome's `inputs`."""
     _listen()
-    watch = _Watch(os.getcwd())
+    watch = _Watch()
+    with suppress(FileNotFoundError):  # A simulator may leave us in a folder that it has deleted.
+        watch.folder = os.getcwd()
     token = _watch.set(watch)
     try:
         outcome = run(*arguments)
@@ -59,7 +67,7 @@ def watched(run: Callable[..., Outcome], *arguments: Any) -> Outcome:
 
 @dataclass
 class _Watch:
-    folder: str
+    folder: str = os.sep
     inputs: dict[tuple[str, str], Stamp] = field(default_factory=dict)
     _made: set[str] = field(default_factory=set)
 

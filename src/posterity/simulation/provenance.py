@@ -1,12 +1,12 @@
 """What stored values were made from, beyond the fingerprint, and whether that has changed."""
 
 import dataclasses
-import hashlib
 import itertools
 import json
 import os
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ FILE = "provenance.json"
 
 _ABSENT = "absent"
 _LARGEST_HASHED = 2**30
-_MOST_TEXTS, _MOST_FOLDERS, _LONGEST_TEXT = 2000, 10, 1000
+_MOST_WORDS, _MOST_FOLDERS, _LONGEST_WORD, _LONGEST_SCRIPT = 2000, 10, 1000, 2**18
 
 
 @dataclass
@@ -168,12 +168,17 @@ class Tracker:
                 self._doubt(f"looked for {path} in vain")
             elif path not in self.record.files:
                 self._add_file(path, seen)
+                if use == inputs.NAMED and path in self.record.files:
+                    self._add_named([path, _script(path)])
             elif use == inputs.READ and seen != self._stamps.get(path):
                 self._refuse_edit(path, name)
         if self.record.unseen and not self._has_looked_for_names:
             self._has_looked_for_names = True
-            for path in _named_files(self._reach) - self.record.files.keys():
-                self._add_file(path, stamp(path))
+            self._add_named(self._reach.texts)
+
+    def _add_named(self, texts: Iterable[str]) -> None:
+        for path in _named_files(texts) - self.record.files.keys():
+            self._add_file(path, stamp(path))
 
     def _add_file(self, path: str, seen: Stamp) -> None:
         """One that is newer than the run is a program's output. One that differs is elsewhere."""
@@ -198,16 +203,23 @@ class Tracker:
         self.record.unseen = self.record.unseen or reason
 
 
-def _named_files(reach: Reach) -> set[str]:
-    """The files that a function's texts name, by themselves or within a folder that they name."""
-    short = sorted(text for text in reach.texts if len(text) < _LONGEST_TEXT)
-    words = {word for text in short[:_MOST_TEXTS] for word in inputs.words(text)}
-    folders = {word for word in words if os.path.isdir(word) and word != os.sep}
+def _named_files(texts: Iterable[str]) -> set[str]:
+    """The files that these texts name, by themselves or within a folder that they name."""
+    words = {word for text in texts for word in inputs.words(text) if len(word) < _LONGEST_WORD}
+    words = set(sorted(words, key=lambda word: ("." not in word, word))[:_MOST_WORDS])
+    folders = {word for word in words if os.path.isdir(word) and word.strip("./")}
     folders |= {os.path.dirname(word) for word in words if os.path.isfile(word)}
     paths = itertools.product(["", *sorted(folders)[:_MOST_FOLDERS]], words)
     files = filter(os.path.isfile, itertools.starmap(os.path.join, paths))
     # The fingerprint covers the function's own source, whose comments may change.
     return {os.path.normpath(f) for f in files if not (f.endswith(".py") or is_in_library(f))}
+
+
+def _script(path: str) -> str:
+    """The text of a small file that a program was given. It may name the program's own inputs."""
+    with open(path, "rb") as file:
+        start = file.read(_LONGEST_SCRIPT)
+    return "" if b"\0" in start else os.fsdecode(start)
 
 
 def _checksum(path: str) -> str:
@@ -216,5 +228,4 @@ def _checksum(path: str) -> str:
         return _ABSENT
     if seen[0] > _LARGEST_HASHED:
         return repr(seen)
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return inputs.file_checksum(path)
