@@ -12,8 +12,6 @@ from posterity.checks.saved_files import read_draws
 from posterity.simulation import cells
 from posterity.simulation.files import read_simulations
 
-pytestmark = pytest.mark.filterwarnings("ignore:The default load_merged_cells")
-
 RNG = np.random.default_rng(3)
 WEIGHTS = RNG.normal(21, 3, 14).round(1).tolist()
 MICE = toy(observed=WEIGHTS, replicates=True)
@@ -139,6 +137,11 @@ def test_one_dataset_is_matched_by_its_header_and_its_row_labels(tmp_path):
     assert read(tmp_path, "name,value\nz,1\ny,2\n", problem) == {"data": [2, 1]}
 
 
+def test_labels_that_look_the_same_are_one_dataset(tmp_path):
+    text = "dataset,g\nsouris âgée,1.5\nsouris\u00a0a\u0302ge\u0301e,2.5\n"
+    assert read(tmp_path, text, MICE) == {"souris âgée": [[1.5], [2.5]]}
+
+
 def workbook(path, **sheets):
     with pd.ExcelWriter(path) as writer:
         for name, frame in sheets.items():
@@ -173,6 +176,7 @@ def test_a_bad_workbook_is_refused_with_its_cause(tmp_path, monkeypatch):
     for path, message in {
         workbook(tmp_path / "two.xlsx", wild=frame, mutant=frame): "'wild', 'mutant' all hold",
         workbook(tmp_path / "total.xlsx", wild=frame): "row 6: the row 'Total'",
+        workbook(tmp_path / "ref.xlsx", wild=pd.DataFrame({"g": [1, "#REF!"]})): "'#REF!' is not",
         tmp_path / "text.xlsx": "not a workbook",
     }.items():
         with pytest.raises(po.InputError, match=message):

@@ -5,7 +5,7 @@ import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from posterity.errors import InputError
 
@@ -93,15 +93,28 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
                 f"{path}: unpacked, it is past the limit of {MAX_WORKBOOK_BYTES // 2**20} MiB for "
                 "a workbook; save it as CSV"
             )
-        sheets = pd.read_excel(
-            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
-        )
+        with pd.ExcelFile(path, engine="calamine") as file:
+            # `parse` would turn a cell such as #REF! into a missing value.
+            sheets = (
+                file.book.get_sheet_by_name(name, load_merged_cells=False)
+                for name in file.sheet_names
+            )
+            return {
+                sheet.name: [
+                    list(map(_cell_text, row))
+                    for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)
+                ]
+                for sheet in sheets
+            }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: damaged, locked, or not a workbook ({error})") from None
-    return {
-        name: [[str(cell).strip() for cell in row] for row in sheet.to_numpy()]
-        for name, sheet in sheets.items()
-    }
+
+
+def _cell_text(cell: Any) -> str:
+    """A workbook holds whole numbers, such as the labels of datasets, as floats."""
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    return str(getattr(cell, "value", cell)).strip()
 
 
 def _unpacked_size(path: Path) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -138,9 +139,10 @@ def _read_rows(path: Path, expected: Collection[str]) -> Table:
     if not _is_header(path, header, expected):
         return _filled(path, chain([(line, first)], lines), len(first), None, [])
     # Names that differ only in letter case are left as they are.
-    folded = Counter(name.lower() for name in expected)
-    spelling = {name.lower(): name for name in expected if folded[name.lower()] == 1}
-    header = [spelling.get(name.lower(), name) for name in header]
+    folded = {name: _as_it_looks(name).lower() for name in expected}
+    uses = Counter(folded.values())
+    spelling = {key: name for name, key in folded.items() if uses[key] == 1}
+    header = [spelling.get(_as_it_looks(name).lower(), name) for name in header]
     while not header[-1]:
         header.pop()
     label_at = [at for at, name in enumerate(header) if _is_label(name, expected)]
@@ -157,7 +159,7 @@ def _filled(
     for line, cells in rows:
         for at, column in labels.items():
             if at < len(cells):
-                column.append(cells[at])
+                column.append(_as_it_looks(cells[at]))
                 cells[at] = "0"
         values.extend(_numbers(path, line, cells, width, header))
         lines.append(line)
@@ -167,6 +169,11 @@ def _filled(
         return Table(path, table, lines=lines)
     names = [name for at, name in enumerate(header) if at not in labels]
     return Table(path, table, names, {header[at]: labels[at] for at in reversed(labels)}, lines)
+
+
+def _as_it_looks(text: str) -> str:
+    """Labels that nobody could tell apart must not make two datasets."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _is_header(path: Path, cells: list[str], expected: Collection[str]) -> bool:
