@@ -1,4 +1,5 @@
 import itertools
+import os
 import random
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from toy_problems import PRIOR, CompiledToy, noisy, toy
 
 import posterity as po
 from posterity.simulation import Runner
+from posterity.simulation.workers import stop_idle_workers
 
 MODULE_RNG = np.random.default_rng(3)
 
@@ -72,6 +74,20 @@ def test_noise_from_state_that_cannot_be_seeded_is_refused():
     problem = toy(lambda theta, rng: np.random.default_rng(next(seeds)).random(2))
     with pytest.raises(po.InputError, match="each worker would repeat the same noise"):
         Runner(problem, workers=2).from_prior(50)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it calls the C library")
+def test_workers_do_not_share_the_numbers_of_an_unseeded_c_library():
+    def simulator(theta, rng):
+        import ctypes
+
+        return [ctypes.CDLL(None).rand(), 0]
+
+    draws = []
+    for _ in range(2):
+        stop_idle_workers()
+        draws.append(toy(simulator).simulate(PRIOR.sample(3))[:, 0])
+    assert len(np.unique(draws)) == 6
 
 
 def test_state_that_is_not_noise_is_allowed():

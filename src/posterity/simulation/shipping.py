@@ -1,9 +1,12 @@
 """Packs a job so that another process runs it just as this one would."""
 
+import ctypes
 import functools
 import io
 import marshal
+import os
 import pickle
+import secrets
 import sys
 import threading
 from collections.abc import Iterator
@@ -17,6 +20,7 @@ import cloudpickle
 from posterity.errors import InputError
 from posterity.simulation.contents import is_users_file, module_file
 from posterity.simulation.jobs import Job
+from posterity.simulation.package_variables import Variable, collect, is_in_package, restore
 from posterity.simulation.streams import GLOBAL_GENERATORS
 
 _CACHED = type(functools.cache(print))
@@ -34,10 +38,15 @@ class Shipment:
     name: str
     forms: tuple[bytes, ...]
     jax_x64: bool
+    variables: tuple[Variable, ...] = ()
 
     def open(self) -> Job:
+        if os.name == "posix":
+            # Unseeded, C's `rand` gives every process the same numbers.
+            ctypes.CDLL(None).srand(secrets.randbits(31))
         for form in self.forms:
             try:
+                restore(self.variables)
                 return pickle.loads(form)
             except Exception as error:
                 problem = error
@@ -48,29 +57,28 @@ def pack(job: Job) -> Shipment:
     """The user's own files travel by value, so that workers see edits and set variables."""
     forms: dict[bytes, None] = {}
     for modules in (_loose_modules(), []):
-        buffer = io.BytesIO()
         try:
             with _packing, _by_value(modules):
-                _Pickler(buffer).dump(replace(job))
-            forms[buffer.getvalue()] = None
+                forms[_dumps(replace(job))] = None
         except Exception as error:
             problem = error
     if not forms:
         raise _refusal(job.name, problem)
     jax_x64 = bool(getattr(getattr(sys.modules.get("jax"), "config", None), "jax_enable_x64", 0))
-    return Shipment(job.name, tuple(forms), jax_x64)
+    variables = () if job.compiled else collect((job.function, job.summary), _dumps)
+    return Shipment(job.name, tuple(forms), jax_x64, variables)
+
+
+def _dumps(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(value)
+    return buffer.getvalue()
 
 
 def users_modules() -> dict[str, ModuleType]:
     """The imported modules that are not part of an installed library."""
     modules = sys.modules.copy().items()
     return {name: module for name, module in modules if is_users_file(module_file(module))}
-
-
-def is_in_package(name: str) -> bool:
-    """Packages may hold compiled code and data files, so workers import them for themselves."""
-    top = module_file(sys.modules.get(name.partition(".")[0]))
-    return top is not None and top.endswith("__init__.py")
 
 
 def _loose_modules() -> list[ModuleType]:
