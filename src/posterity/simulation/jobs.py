@@ -212,7 +212,8 @@ class _Calls:
         except Exception as error:
             return self._raised(start, stop, error)
         if not job.batched:
-            return job.expected_summary.conform(x, "the summary")
+            is_plain = type(x) is np.ndarray and _fits(x, job.summary_shape)
+            return x if is_plain else job.expected_summary.conform(x, "the summary")
         values = np.full((stop - start, *job.summary_shape), np.nan)
         values[succeeded] = job.expected_summary.conform(x, "the summary", int(succeeded.sum()))
         return values
