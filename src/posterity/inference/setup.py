@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from posterity import checks
-from posterity.arrays import Floats, Seed, as_count, as_seconds
+from posterity.arrays import Floats, Seed, as_count, as_parameters, as_seconds
 from posterity.errors import InputError
 from posterity.inference.supplied import Supplied
 from posterity.methods import Context, Method, method_class
@@ -121,7 +121,7 @@ class Options:
         def simulate(theta: Floats, seed: Seed) -> Floats:
             return Runner(
                 problem, seed=seed, workers=self.workers, timeout=self.timeout, stops_early=False
-            ).simulate_raw(theta)
+            ).simulate_raw(as_parameters(theta, problem.prior.names))
 
         return problem.simulate if (self.workers, self.timeout) == (None, None) else simulate
 
