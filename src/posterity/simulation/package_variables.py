@@ -1,6 +1,6 @@
 """The variables of packages, which a worker would otherwise have as they were on import.
 
-Of the user's own packages, each variable that the function's code names is sent. An installed
+Of the user's own packages, each variable that the function can reach is sent. An installed
 package's code is not looked into, so its public, plain data are; private ones may say no more than
 what it has set up in this process.
 """
@@ -41,6 +41,7 @@ def collect(roots: tuple[Any, ...], dumps: Callable[[Any], bytes]) -> tuple[Vari
     """The variables on which the functions in `roots` may depend."""
     reached = list(contents.walk(*roots))
     names = {each for each in reached if type(each) is str}
+    held = {id(each) for each in reached if not isinstance(each, contents.PLAIN)}
     packages = {_package(each) for each in reached} - _GENERAL
     found = []
     for module_name, module in sorted(sys.modules.copy().items()):
@@ -52,7 +53,8 @@ def collect(roots: tuple[Any, ...], dumps: Callable[[Any], bytes]) -> tuple[Vari
         if is_users and not is_in_package(module_name):
             continue
         for owner, name, value in _members(module):
-            if (name in names) if is_users else (not name.startswith("_") and _is_plain(value)):
+            is_used = name in names or id(value) in held
+            if is_used if is_users else (not name.startswith("_") and _is_plain(value)):
                 pickled = None
                 with suppress(Exception):  # Users' objects may raise anything.
                     pickled = dumps(value)
