@@ -11,8 +11,10 @@ import posterity as po
 from posterity.methods import Context, method_class
 from posterity.simulation import Runner
 
-METHODS = ["flexcode", "nqe", "transport", "carl", "amnre", "jana", "pfn"]
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("method", METHODS)]
+pytestmark = pytest.mark.slow
+every_method = pytest.mark.parametrize(
+    "method", ["flexcode", "nqe", "transport", "carl", "amnre", "jana", "pfn"]
+)
 
 
 def fit_of(problem, method, simulations):
@@ -27,6 +29,7 @@ def assert_matches(draws, theta, log_weights):
     np.testing.assert_allclose(draws.std(axis=0), sd, rtol=0.16)
 
 
+@every_method
 def test_a_joint_prior_with_failures_a_constant_and_a_missing_value(method):
     def simulator(theta, rng):
         x = theta[:, [0, 1, 1]] + rng.normal(0, [0.5, 0.7, 0.1], (len(theta), 3))
@@ -45,7 +48,10 @@ def test_a_joint_prior_with_failures_a_constant_and_a_missing_value(method):
         assert fit.log_evidence == pytest.approx(np.log(np.exp(log_likelihood).mean()), abs=0.15)
 
 
+@pytest.mark.parametrize("method", ["flexcode", "amnre", "jana"])
 def test_replicates_with_failures_and_a_gap(method):
+    """The others read replicates as `npe` or `nre` does."""
+
     def simulator(theta, rng):
         x = theta + rng.standard_normal((len(theta), 2))
         return np.where(rng.random(theta.shape) < 0.4 * (theta > 0.5), np.nan, x)
@@ -58,6 +64,7 @@ def test_replicates_with_failures_and_a_gap(method):
     assert_matches(draws, theta, log_likelihood + 3 * np.log(1 - 0.4 * (theta[:, 0] > 0.5)))
 
 
+@every_method
 def test_a_deadline_that_has_passed_still_gives_draws_inside_the_prior(method):
     prior = po.Prior({"a": po.priors.Uniform(-1, 1)})
     problem = po.Problem(prior, lambda t, rng: rng.normal(t, 0.1), [50.0], batched=True)

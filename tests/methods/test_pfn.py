@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from known_problems import gaussian
 from scipy import stats
@@ -23,6 +24,13 @@ def predictor():
 @pytest.fixture(scope="module")
 def context():
     return np.random.default_rng(0).random((4, 2)), np.array([108.0, 113, 104, 111])
+
+
+def test_columns_of_new_inputs_are_matched_to_the_context_by_name(predictor, context):
+    inputs, at = pd.DataFrame(context[0], columns=["u", "v"]), np.array([[0.1, 0.9]])
+    swapped = predictor.predict(inputs, context[1], pd.DataFrame({"v": [0.9], "u": [0.1]}))
+    assert swapped.mean == predictor.predict(*context, at).mean
+    assert swapped.mean != predictor.predict(*context, at[:, ::-1]).mean
 
 
 @pytest.mark.parametrize("size", [0, 1, 4])

@@ -14,7 +14,7 @@ from posterity.arrays import (
     Floats,
     Seed,
     as_count,
-    as_floats,
+    as_data,
     failed_rows,
     generator,
     with_last_axis,
@@ -64,7 +64,7 @@ class CalibratedRatio(LearnedRatio):
             thresholds = special.chdtri(1, 1 - _level(0.95 if level is None else level))
         elif level is not None:
             raise InputError("give level or thresholds, not both")
-        thresholds = as_floats(thresholds, "thresholds")
+        thresholds = as_data(thresholds, "thresholds", names=self.prior.names)
         if thresholds.shape not in ((), (self.prior.dim,)) or not np.all(thresholds >= 0):
             raise InputError("thresholds must hold a number of zero or more for each parameter")
         profile, each = self._profile(x), np.broadcast_to(thresholds, self.prior.dim)

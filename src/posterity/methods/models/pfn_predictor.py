@@ -16,6 +16,7 @@ from posterity.errors import InputError
 from posterity.estimators import History, Training, train
 from posterity.estimators.compiled import Packed, compiled, padded
 from posterity.estimators.training import Rows
+from posterity.labels import axes_of, matched
 from posterity.methods.models.pfn_network import GROUPS, InContext, query_loss
 from posterity.methods.models.pfn_prediction import Prediction, Units
 from posterity.methods.models.pfn_tasks import Tasks, as_table, draw_tasks
@@ -114,6 +115,7 @@ class Predictor:
 
         A point of the context with a NaN is left out. The context may be empty.
         """
+        at = matched(at, axes_of(inputs, "inputs")[1:], "at")
         known = as_table(self._rows(inputs, "inputs"), outputs, "the context")
         known, at = known[~np.isnan(known).any(axis=1)], self._rows(at, "at")
         if not (np.isfinite(known).all() and np.isfinite(at).all() and len(at)):

@@ -13,6 +13,7 @@ from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.estimators import Estimator, Fitted, Scored, train
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
+from posterity.methods.learning.conflict import with_simulations
 from posterity.methods.learning.regions import Region
 from posterity.methods.learning.survival import Survival
 from posterity.methods.sequential.weight_posterior import Divergence, Sampled, WeightPosterior
@@ -124,14 +125,14 @@ class WeightedRounds:
         assert self.fitted is not None
         prior, sizes = self.context.problem.prior, [effective_size(each[2]) for each in self.rounds]
         region = Region.around(prior, self.posterior.sample(3000, self.rng), 0.25, self.rng)
-        return Fit(
+        fit = Fit(
             self.posterior,
             findings=(_weights_finding(sizes[-1], len(self.rounds[-1][0])),),
             conditional=Reweighted(self.fitted, region),
             region=region,
-            simulated=pairs.for_checks(self.rounds[-1][1]),
             details={"rounds": len(sizes), "effective_sizes": sizes},
         )
+        return with_simulations(fit, self.context, self.rounds[-1][1])
 
 
 def log_kernel(x: Floats, observed: Floats, bandwidth: float) -> Floats:
