@@ -41,7 +41,7 @@ def choose_method(method: Any, estimator: Any = None, default: str = "auto") -> 
         estimator = Estimator(density=estimator)
     if not (dataclasses.is_dataclass(method) and hasattr(method, "estimator")):
         raise InputError(f"estimator: the method {method.name!r} does not use one")
-    return dataclasses.replace(method, estimator=estimator)  # type: ignore[type-var]
+    return dataclasses.replace(method, estimator=estimator)  # type: ignore[type-var, return-value]
 
 
 @dataclass(frozen=True)

@@ -158,7 +158,7 @@ def _matches(value: float, column: Floats, names: Sequence[str]) -> Iterator[tup
             # Data are taken to follow Student's t of 3 degrees, unless they cluster there.
             spread = max(sd, step)
             density = 0.37 / spread / (1 + ((value - mean) / spread) ** 2 / 3) ** 2
-            share = np.mean(np.abs(column - value) <= tolerance)
+            share = float(np.mean(np.abs(column - value) <= tolerance))
             yield min(1.0, max(2 * tolerance * density, share, 0.0 if n > 2 else 0.5)), name
 
 
