@@ -3,6 +3,7 @@
 import collections
 import errno
 import functools
+import importlib
 import os
 import sqlite3
 import subprocess
@@ -362,3 +363,17 @@ def test_raw_and_summarised_simulations_are_stored_side_by_side():
             runner = Runner(problem, store=store, workers=1)
             shapes = runner.simulate_raw(theta).shape, runner.simulate(theta).shape
         assert (shapes, runner.failures.reused) == (((5, 2), (5, 1)), reused)
+
+
+def test_a_worker_from_an_earlier_run_keeps_no_old_copy_of_a_file(tmp_path, monkeypatch):
+    Path("cached_model").mkdir()
+    Path("cached_model/__init__.py").write_text(
+        "import functools\n"
+        "read = functools.cache(lambda: float(open('shift.txt').read()))\n"
+        "def simulate(theta, rng): return theta + read()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    problem = toy(importlib.import_module("cached_model").simulate)
+    for value in (1, 5):
+        write_file(value)
+        assert run(problem, overwrite=True, timeout=60)[1] == pytest.approx(value)

@@ -48,6 +48,10 @@ class Reuse:
             self._begin_compiled()
         else:
             self._reach = reach_of(problem, is_simulator)
+            if self._reach.may_read:
+                from posterity.simulation.workers import stop_idle_workers
+
+                stop_idle_workers()  # They may hold what they read for an earlier run.
             self._begin()
 
     def note(self, outcome: Outcome) -> None:
