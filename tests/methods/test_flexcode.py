@@ -12,7 +12,7 @@ from trained_models import model_of, reloaded
 
 import posterity as po
 from posterity.methods import FlexCode
-from posterity.methods.models.flexcode_regressors import NAMED, Recipe
+from posterity.methods.models.flexcode_regressors import NAMED
 from posterity.methods.models.flexcode_series import UnitSeries, quadratic_loss, without_bumps
 
 
@@ -154,12 +154,6 @@ def test_a_regressor_of_ones_own_is_asked_for_on_loading(tmp_path):
         reloaded(model, tmp_path)
     again = reloaded(model, tmp_path, [Mean()])
     np.testing.assert_array_equal(again.sample([0.6], 50), model.sample([0.6], 50))
-
-
-@pytest.mark.parametrize(("module", "name"), [("fractions", "Fraction"), ("sklearn.base", "clone")])
-def test_a_file_can_name_only_scikit_learn_estimators(module, name):
-    with pytest.raises(po.InputError, match="not a scikit-learn estimator"):
-        Recipe(module, name, {}).build()
 
 
 @pytest.mark.parametrize(

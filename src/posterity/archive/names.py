@@ -79,7 +79,7 @@ HOMES = {
     "method.pfn.predictor": "methods.models.pfn_predictor",
     "method.pfn.units": "methods.models.pfn_prediction",
     "method.regressor": "methods.models.flexcode_regressors",
-    "method.regressor.recipe": "methods.models.flexcode_regressors",
+    "method.regressor.recipe": "methods.models.flexcode_recipes",
     "method.snle": "methods.snle",
     "method.snpe": "methods.snpe",
     "method.snpe-b": "methods.snpe_b",

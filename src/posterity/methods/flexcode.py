@@ -87,7 +87,7 @@ class FlexCode(FromPairs):
         models = [
             FlexCodeModel(
                 **fields_of(shell),
-                links=tuple(self._links(shell, layout, rows, held_out, rng, context.deadline)),
+                links=tuple(self._links(shell, layout, rows, held_out, rng, context)),
             )
             for layout in self._layouts(prior.dim)
         ]
@@ -118,9 +118,9 @@ class FlexCode(FromPairs):
         rows: Rows,
         held_out: Rows,
         rng: np.random.Generator,
-        deadline: float | None,
+        context: Context,
     ) -> list[Link]:
-        links = []
+        links, deadline = [], context.deadline
         for first, terms in enumerate(layout):
             own, held = (
                 _regression_rows(shell, each, first, len(terms)) for each in (rows, held_out)
@@ -131,12 +131,12 @@ class FlexCode(FromPairs):
             # A network stops early when most of its outputs are noise, so it starts again without.
             fewer = (min(max(2 * max(link.series.kept) + 1, _FEWEST_TERMS), terms[0]),) * len(terms)
             is_late = share is not None and time.monotonic() > (now + share) / 2
-            if (
-                self.regressor == "network"
-                and 2 * math.prod(fewer) < math.prod(terms)
-                and not is_late
-            ):
+            is_network = self.regressor == "network"
+            starts_again = is_network and 2 * math.prod(fewer) < math.prod(terms)
+            if starts_again and not is_late:
                 link = self._link(fewer, own, held, len(layout), rng, share)
+            was_stopped = is_network and share is not None and time.monotonic() >= share
+            context.runner.cut_short |= was_stopped or (starts_again and is_late)
             links.append(link)
         return links
 

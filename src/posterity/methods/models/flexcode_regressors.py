@@ -4,7 +4,6 @@ A file holds a scikit-learn regressor's class name, its settings, its seed and i
 After loading, it is fitted again on first use.
 """
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +27,7 @@ from posterity.estimators import Training, train
 from posterity.estimators.layers import Weights
 from posterity.estimators.training import Rows
 from posterity.methods.learning.perceptron import Perceptron, outputs, untrained
+from posterity.methods.models.flexcode_recipes import Recipe, built, described
 from posterity.methods.models.flexcode_series import UnitSeries
 
 _WIDTH, _DEPTH = 64, 4
@@ -74,25 +74,6 @@ class _Quadratic:
         return (found * (found - 2 * self.series.targets(batch["unit"]))).sum(axis=1)
 
 
-@storable("method.regressor.recipe")
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """One of scikit-learn's own estimators, as the name of its class and its settings."""
-
-    module: str
-    name: str
-    settings: dict[str, Any]
-
-    def build(self) -> BaseEstimator:
-        is_ours = self.module.startswith("sklearn.") and "__" not in self.module
-        kind = getattr(importlib.import_module(self.module), self.name, None) if is_ours else None
-        if not (isinstance(kind, type) and issubclass(kind, BaseEstimator)):
-            raise InputError(f"{self.module}.{self.name} is not a scikit-learn estimator")
-        # A pipeline's `memory` is a folder of pickles, which a file must not make us read.
-        settings = {key: value for key, value in self.settings.items() if key != "memory"}
-        return kind(**_each(_built, settings))
-
-
 def checked(regressor: Any, also: str) -> Any:
     """A regressor as a user gave it, in the form that is stored. `also` is one more valid name."""
     is_named = isinstance(regressor, str) and regressor in (also, *NAMED)
@@ -102,27 +83,7 @@ def checked(regressor: Any, also: str) -> Any:
             f"regressor is {regressor!r}; give a scikit-learn regressor, or one of "
             f"{', '.join([also, *NAMED])}"
         )
-    return _described(regressor)
-
-
-def _described(value: Any) -> Any:
-    """`value` with scikit-learn's estimators as recipes. Other objects stay as they are."""
-    if not (isinstance(value, BaseEstimator) and type(value).__module__.startswith("sklearn.")):
-        return value
-    settings = _each(_described, value.get_params(deep=False))
-    return Recipe(type(value).__module__, type(value).__name__, settings)
-
-
-def _built(value: Any) -> Any:
-    return value.build() if isinstance(value, Recipe) else value
-
-
-def _each(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _each(function, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_each(function, item) for item in value)
-    return function(value)
+    return described(regressor)
 
 
 @storable("method.regressor")
@@ -146,7 +107,7 @@ class Regression:
         if isinstance(self.regressor, str):
             model = NAMED[self.regressor](len(self.features))
         else:
-            model = clone(_built(self.regressor))
+            model = clone(built(self.regressor))
         for key, value in model.get_params().items():
             if key.rpartition("__")[2] == "random_state" and value is None:
                 model.set_params(**{key: self.seed})
