@@ -1,6 +1,7 @@
 """The zip around a tree. No size that it states is believed until it is held against the file's."""
 
 import json
+import logging
 import math
 import zipfile
 import zlib
@@ -27,6 +28,8 @@ _DAMAGE = (
     *(LookupError, TypeError, ValueError, RuntimeError, AttributeError),
 )
 
+log = logging.getLogger("posterity")
+
 
 def save(path: str | Path, kind: str, value: Any) -> None:
     """Write `value` as a file of this kind, such as "posterior"."""
@@ -47,7 +50,8 @@ def load(path: str | Path, kind: str, parts: Iterable[Any] = ()) -> Any:
         with zipfile.ZipFile(path) as file:
             entries = _Entries(file, Path(path).stat().st_size)
             header = _current(entries.header(), kind)
-            return Decoder(entries.array, by_label(parts)).decode(header["value"])
+            decoder = Decoder(entries.array, by_label(parts))
+            value = decoder.decode(header["value"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -56,6 +60,14 @@ def load(path: str | Path, kind: str, parts: Iterable[Any] = ()) -> Any:
         raise InputError(f"{path}: damaged, or not a saved {kind} (nested too deeply)") from None
     except _DAMAGE as error:
         raise InputError(f"{path}: damaged, or not a saved {kind} ({error!r:.200})") from error
+    if header["format"] == 1 and decoder.unprobed:
+        log.warning(
+            "%s is from Posterity 0.1.0, which recorded nothing of what your %s computed. Its "
+            "answers hold only if that has not changed.",
+            path,
+            " and ".join(dict.fromkeys(decoder.unprobed)),
+        )
+    return value
 
 
 def _current(header: dict[str, Any], kind: str) -> dict[str, Any]:

@@ -14,13 +14,11 @@ Node = dict[str, Any]
 Steps = Mapping[int, Mapping[str, Callable[[Node], None]]]
 
 
-def _without_labels(node: Node) -> None:
-    node["fields"]["axes"] = {"tuple": []}
+def _adding(**fields: Any) -> Callable[[Node], None]:
+    return lambda node: node["fields"].update(fields)
 
 
-def _design_without_labels(node: Node) -> None:
-    node["fields"] |= {"axes": {"tuple": []}, "summary_axes": {"tuple": []}}
-
+_EMPTY: Node = {"tuple": []}
 
 def _without_estimator(node: Node) -> None:
     node["fields"]["estimator"] = None
@@ -32,12 +30,12 @@ def _without_held_out_pairs(node: Node) -> None:
 
 STEPS: Steps = {
     1: {
-        "estimator.inputs": _without_labels,
+        "estimator.inputs": _adding(axes=_EMPTY, examples=None),
         "finding": verdict_steps.add_subject,
         "method.amnre.model": _without_held_out_pairs,
         "method.auto": _without_estimator,
         "posterior": verdict_steps.add_scope,
-        "trained.design": _design_without_labels,
+        "trained.design": _adding(axes=_EMPTY, summary_axes=_EMPTY, examples=None),
     },
 }
 """For each earlier format, the step of each stored name that the next format changed."""

@@ -132,11 +132,19 @@ HOMES = {
     "supported-mixture": "methods.mixtures",
     "survival": "methods.learning.survival",
     "trained": "inference.trained",
-    "trained.design": "inference.trained",
+    "trained.design": "inference.design",
     "untapered": "methods.sequential.untapered",
     "verdict": "results.verdict",
 }
 """For each stored name, the module under `posterity` that defines its class."""
+
+PROBED = {
+    "estimator.fitted": ("estimators.probes", "of_fitted"),
+    "estimator.inputs": ("estimators.probes", "of_inputs"),
+    "prior": ("priors.comparison", "probes"),
+    "trained.design": ("inference.design", "probes"),
+}
+"""For each class whose answers can rest on a user's code, the function that gives its probes."""
 
 _LAYERS = """
     AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool1d AdaptiveMaxPool2d

@@ -12,6 +12,7 @@ import numpy as np
 from posterity.archive.field_types import fits
 from posterity.archive.names import HOMES, LIBRARIES
 from posterity.archive.own_parts import label_of
+from posterity.archive.probes import probes_of, refuse_changes
 from posterity.archive.registry import is_record, stored_class, stored_fields, stored_name
 from posterity.errors import InputError
 
@@ -20,6 +21,8 @@ from posterity.errors import InputError
 class Encoder:
     arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """Those that the tree names so far."""
+    unprobed: list[str] = dataclasses.field(default_factory=list)
+    """The labels of the user's parts on which nothing has been recorded."""
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -41,9 +44,13 @@ class Encoder:
         return self._record(value) if is_record(value) else self._reference(value)
 
     def _record(self, record: Any) -> dict[str, Any]:
-        names = [field.name for field in stored_fields(record)]
+        start, names = len(self.unprobed), [field.name for field in stored_fields(record)]
         fields = {name: self.encode(getattr(record, name)) for name in names}
-        return {**self._reference(type(record)), "fields": fields}
+        node = {**self._reference(type(record)), "fields": fields}
+        if self.unprobed[start:] and (probes := probes_of(record)):
+            del self.unprobed[start:]
+            node["probes"] = self.encode({name: each.recorded() for name, each in probes.items()})
+        return node
 
     def _reference(self, part: Any) -> dict[str, str]:
         """How the file names a class, a function or an object whose insides we cannot store."""
@@ -53,6 +60,7 @@ class Encoder:
         for library, names in LIBRARIES.items():
             if name in names and getattr(sys.modules.get(library), name, None) is part:
                 return {"library": library, "name": name}
+        self.unprobed.append(label_of(part))
         return {"own": label_of(part)}
 
 
@@ -67,6 +75,8 @@ def _is_array(value: Any) -> bool:
 class Decoder:
     read_array: Callable[[str], np.ndarray]
     own: dict[str, Any]
+    unprobed: list[str] = dataclasses.field(default_factory=list)
+    """The labels of the user's parts that have been held against no record."""
 
     def decode(self, node: Any) -> Any:
         match node:
@@ -82,7 +92,11 @@ class Decoder:
                 array = self.read_array(name)
                 return importlib.import_module("jax.numpy").asarray(array) if on_device else array
             case {"fields": dict(fields)}:
-                return self._record(self._resolve(node), fields)
+                start, record = len(self.unprobed), self._record(self._resolve(node), fields)
+                if "probes" in node:
+                    refuse_changes(record, self.decode(node["probes"]), self.unprobed[start:])
+                    del self.unprobed[start:]
+                return record
             case dict():
                 return self._resolve(node)
         return node
@@ -105,6 +119,7 @@ class Decoder:
                 f"it uses your own {label}; pass that again in parts=[...], or on the command "
                 "line name the problem that has it"
             )
+        self.unprobed.append(label)
         return self.own[label]
 
     def _record(self, cls: type, stored: dict[str, Any]) -> Any:

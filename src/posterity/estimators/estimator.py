@@ -19,6 +19,7 @@ from posterity.estimators.mappings import Mapping
 from posterity.estimators.mappings.own import as_mapping
 from posterity.estimators.network import Network, Scored
 from posterity.estimators.pairs import LEAST_PAIRS, Pairs
+from posterity.estimators.probes import examples_for
 from posterity.estimators.schedule import Training
 from posterity.estimators.scores import Score
 from posterity.estimators.scores.base import as_score
@@ -172,12 +173,13 @@ class Estimator:
         names = _names(prior, names, pairs)
         self._check_start(start, rescale, names, pairs)
         salt = start.salt if start else int(rng.integers(2**53))
+        examples = examples_for(self.mapping, pairs.x)
         pairs = self._arranged(pairs.split(self.training.held_out, salt), rng)
         if pairs.held.all() or not pairs.held.any():
             raise InputError("the mapping leaves nearly every dataset NaN throughout")
         if start is None or rescale:
             inputs = Inputs.fit(self.mapping, pairs.shape, pairs.x, start.inputs if start else None)
-            inputs = dataclasses.replace(inputs, axes=axes)
+            inputs = dataclasses.replace(inputs, axes=axes, examples=examples)
             targets = Targets.fit(pairs.theta, prior, names, rng)
         else:
             inputs, targets = start.inputs, start.targets

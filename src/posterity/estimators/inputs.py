@@ -82,6 +82,8 @@ class Inputs:
     """The fewest and the most rows in a set or series."""
     axes: Axes = ()
     """The labels of one dataset, if the training data had any."""
+    examples: Floats | None = None
+    """Some datasets as they were given, if the user's own code arranges them, to probe it with."""
 
     @classmethod
     def fit(

@@ -7,8 +7,10 @@ from typing import Any
 
 from posterity import archive
 from posterity.errors import InputError
+from posterity.inference.compatibility import unrecorded_prior_difference
 from posterity.inference.result_files import SAVED_POSTERIOR
 from posterity.inference.scripts import problem_in, script_and_name
+from posterity.priors import comparison
 from posterity.results import Posterior
 from posterity.simulation import Problem
 
@@ -54,7 +56,8 @@ def load_posterior(
     """The posterior in a folder of results, or in a file that `Posterior.save` wrote.
 
     With its `problem` it can draw predictive datasets again. `parts` are your own classes,
-    functions or joint prior that it uses: a file holds no code.
+    functions or joint prior that it uses: a file holds no code. A problem with another prior
+    is refused, as is a part that no longer computes what it did.
     """
     path = Path(path, SAVED_POSTERIOR) if Path(path).is_dir() else path
     own = [] if problem is None else [problem.prior]
@@ -63,8 +66,10 @@ def load_posterior(
         raise _wrong_type(path, posterior, "posterior")
     if problem is None:
         return posterior
-    if problem.prior.names != posterior.names:
+    if posterior.prior is None and problem.prior.names != posterior.names:
         raise InputError(f"{path} has other parameters than the problem: {posterior.names}")
+    if posterior.prior and (change := comparison.difference(posterior.prior, problem.prior)):
+        raise InputError(f"{path} is the posterior of another problem: {change}")
     return dataclasses.replace(posterior, simulate=problem.simulate)
 
 
@@ -72,13 +77,15 @@ def load_estimator(path: str | Path, *, parts: Iterable[Any] = ()) -> Any:
     """What `Estimator.fit` or `train` returned, from the file that its `save` wrote.
 
     `parts` are your own densities, mappings, scores, summary function or joint prior that it uses:
-    a file holds no code.
+    a file holds no code. A part that no longer computes what it did is refused.
     """
     if Path(path).is_dir():
         raise InputError(f"{path} is a folder, and an estimator is the file that train writes")
     estimator = archive.load(path, "estimator", parts)
     if isinstance(estimator, type) or not any(hasattr(estimator, each) for each in _ANSWERS):
         raise _wrong_type(path, estimator, "estimator")
+    if hasattr(estimator, "design") and (change := unrecorded_prior_difference(estimator)):
+        raise InputError(f"{path}: your joint prior has changed since it was saved: {change}")
     return estimator
 
 

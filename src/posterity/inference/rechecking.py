@@ -7,6 +7,7 @@ from posterity.checks import saved_files
 from posterity.errors import InputError
 from posterity.inference.loading import load_estimator, load_posterior, own_parts
 from posterity.inference.scripts import defined_in, script_and_name
+from posterity.inference.trained import Trained
 from posterity.simulation import Problem
 
 
@@ -35,7 +36,9 @@ def _posterior(source: str, problem: Problem | None) -> Any:
             raise InputError(f"{source} holds one dataset's posterior: name its problem, not pairs")
         return load_posterior(source, problem=problem)
     if (named := script_and_name(source)) is None:
-        return load_estimator(source, parts=own_parts(problem))
+        estimator = load_estimator(source, parts=own_parts(problem))
+        is_trained = problem is not None and isinstance(estimator, Trained)
+        return estimator.with_problem(problem) if is_trained else estimator
     script, name = named
     if not name:
         raise InputError(f"{script}: name the function too, as in {script}:posterior")

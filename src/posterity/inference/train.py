@@ -9,10 +9,11 @@ from typing import Any
 from posterity import checks
 from posterity.errors import InputError
 from posterity.inference.accounts import accounts, failures_of, run_findings
+from posterity.inference.design import Design
 from posterity.inference.output import Output
 from posterity.inference.result_files import after_saving, failure_table
 from posterity.inference.setup import Options, choose_method
-from posterity.inference.trained import Design, Trained
+from posterity.inference.trained import Trained
 from posterity.inference.unlisted import is_trained_file
 from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
 from posterity.results import CUT_SHORT
@@ -116,6 +117,7 @@ def _train(
     fitted = time.perf_counter()
     log.info("Checking the estimator.")
     runner = options.check_runner(problem, context.runner)
+    design = Design.of(runner)
     if options.supplied is not None and problem.simulator is None:
         validation = options.supplied.validation(example.conditional, problem, seed, gaps=missing)
     else:
@@ -130,7 +132,7 @@ def _train(
         method,
         model,
         problem.prior,
-        Design.of(problem),
+        design,
         validation,
         example.conditional,
         tuple(findings),

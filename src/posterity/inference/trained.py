@@ -1,8 +1,7 @@
 """A method that was trained once, and serves any dataset of the same design."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,76 +13,23 @@ from numpy.typing import ArrayLike
 from posterity import archive
 from posterity.arrays import Floats, Seed, as_count, as_data, generator, paired_parameters
 from posterity.checks import Validation, importance_correct
+from posterity.checks.modes import with_modes
 from posterity.checks.validation import supported
 from posterity.errors import InputError, UnsupportedError
-from posterity.labels import Axes, disagree
+from posterity.inference.compatibility import problem_difference
+from posterity.inference.design import Design
 from posterity.methods import Amortised
 from posterity.priors import Prior
-from posterity.results import Conditional, Finding, Fit, Posterior, Verdict
+from posterity.results import DRAWS, Conditional, Finding, Fit, Posterior, Verdict
 from posterity.simulation import Problem
 from posterity.simulation.files import read_observations
-from posterity.simulation.problem import summarise
 
-
-@archive.storable("trained.design")
-@dataclass(frozen=True, eq=False)
-class Design:
-    """What the datasets of a problem look like, so that new ones can be used without it."""
-
-    shape: tuple[int, ...]
-    """Of one simulation."""
-    names: tuple[str, ...] | None
-    replicates: bool
-    summary: Callable[[Floats], Any] | None
-    batched: bool
-    bundle: dict[str, Any] | None
-    """A PEtab problem's files, from which its likelihood is built again."""
-    axes: Axes = ()
-    """The labels of one simulation, if the problem's observation had any."""
-    summary_axes: Axes = ()
-
-    @classmethod
-    def of(cls, problem: Any) -> "Design":
-        return cls(
-            problem.data_shape,
-            problem.data_names,
-            problem.replicates,
-            problem.summary,
-            problem.batched,
-            problem.bundle() if hasattr(problem, "bundle") else None,
-            axes=problem.axes,
-            summary_axes=problem.summary_axes,
-        )
-
-    def is_labelled_as(self, problem: Problem) -> bool:
-        """Whether each label that both have stands for the same value."""
-        pairs = (self.axes, problem.axes), (self.summary_axes, problem.summary_axes)
-        names = self.names is None or problem.data_names in (None, self.names)
-        return names and not any(disagree(*pair) for pair in pairs)
-
-    def datasets(self, x: ArrayLike) -> tuple[Floats, bool]:
-        """x with a leading axis of datasets, and whether it came without one."""
-        data = as_data(x, "x", self.axes, self.names)
-        if np.isinf(data).any():
-            raise InputError("x has an infinite value; use NaN for a missing one")
-        axes = self.replicates + len(self.shape)
-        is_column = data.ndim > self.replicates and data.shape[-1] == 1
-        if math.prod(self.shape) == 1 and not is_column:
-            data = data.reshape(data.shape + self.shape)
-        batch = data[None] if data.ndim == axes else data
-        if batch.ndim != axes + 1 or batch.shape[1 + self.replicates :] != self.shape:
-            one = f"any number of rows of shape {self.shape}" if self.replicates else self.shape
-            raise InputError(f"x has shape {data.shape}, but one dataset has {one}")
-        if batch.size == 0:
-            raise InputError("x holds no values")
-        return batch, data.ndim == axes
-
-    def summaries(self, batch: Floats) -> Floats:
-        """Datasets as the method saw them."""
-        rows = summarise(
-            self.summary, self.batched, batch.reshape(-1, *self.shape), self.summary_axes
-        )
-        return rows.reshape(*batch.shape[: 1 + self.replicates], *rows.shape[1:])
+_ON_TRUST = Finding(
+    "summary",
+    "note",
+    "This estimator was saved by Posterity 0.1.0, which kept no record of its summary. It is taken "
+    "on trust that the summary has not changed since.",
+)
 
 
 @archive.storable("trained")
@@ -150,7 +96,9 @@ class Trained:
         if len(batch) > 1:
             raise InputError(f"x holds {len(batch)} datasets; a posterior is for one")
         (posterior,) = self.posteriors(batch, seed)
-        return self.corrected(posterior, seed) if correct else posterior
+        if correct:
+            return self.corrected(posterior, seed)
+        return with_modes(posterior, posterior.sample(DRAWS, seed))
 
     def posteriors(self, x: ArrayLike, seed: int = 0) -> list[Posterior]:
         """A posterior for each of several datasets. They are judged together, which is quicker."""
@@ -171,8 +119,9 @@ class Trained:
                 fit.log_evidence_error,
                 {**self.run, "seed": seed},
                 None if self.source is None else self.source.simulate,
+                dataclasses.replace(fit, findings=tuple(own)).scope,
             )
-            for fit, observed, verdict in zip(fits, batch, verdicts, strict=True)
+            for fit, own, observed, verdict in zip(fits, findings, batch, verdicts, strict=True)
         ]
 
     def corrected(
@@ -211,9 +160,10 @@ class Trained:
 
     def read(self, path: str | Path) -> dict[str, Floats]:
         """The named datasets in a measurement table, or in a file with a row for each."""
-        if self.problem is not None:
-            return self.problem.read_observations(Path(path))
-        design = self.design
+        design, problem = self.design, self.problem
+        # A Python problem may have lost the labels that the design still knows.
+        if problem is not None and (design.bundle or not (design.names or design.axes)):
+            return problem.read_observations(Path(path))
         return read_observations(
             Path(path), design.shape, design.names, design.replicates, design.axes
         )
@@ -223,14 +173,12 @@ class Trained:
         archive.save(path, "estimator", self)
 
     def with_problem(self, problem: Problem) -> "Trained":
-        """A loaded estimator with its problem at hand again, for predictive draws."""
-        if (problem.prior.names, problem.data_shape) != (self.names, self.design.shape):
-            raise InputError(f"the estimator has other parameters or data than {problem!r}")
-        if not self.design.is_labelled_as(problem):
-            raise InputError(
-                "the estimator's data or summaries have other labels than the problem's, or the "
-                "same in another order"
-            )
+        """A loaded estimator with its problem at hand again, for predictive draws.
+
+        The problem may have other observed values. Another prior, summary or design is refused.
+        """
+        if problem is not self.source and (change := problem_difference(self, problem)):
+            raise InputError(f"the estimator was trained for another problem: {change}")
         return dataclasses.replace(self, source=problem)
 
     def _fit(self, x: Floats, seed: int) -> Fit:
@@ -240,4 +188,5 @@ class Trained:
 
     def _all_findings(self, fit: Fit) -> Sequence[Finding]:
         repeated = {finding.check for finding in fit.findings}
-        return [*fit.findings, *(each for each in self.findings if each.check not in repeated)]
+        own = [*self.findings, *[_ON_TRUST] * self.design.trusts_summary]
+        return [*fit.findings, *(each for each in own if each.check not in repeated)]

@@ -1,0 +1,57 @@
+"""How a saved estimator tells that the user's own density, mapping or function has changed."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from posterity.archive.probes import Probe, example_count
+from posterity.arrays import Floats, generator
+from posterity.estimators import queries
+from posterity.estimators.fitted import Fitted
+from posterity.estimators.inputs import Inputs
+from posterity.estimators.mappings import Mapping
+from posterity.estimators.mappings.own import Summary
+
+_DATASETS, _POINTS = 4, 8
+_NETWORK_TOLERANCE = 1e-3
+
+
+def examples_for(mapping: Mapping, x: Floats) -> Floats | None:
+    """Some of the datasets x, if it is the user's code that arranges them."""
+    is_ours = type(mapping).arrange.__module__.startswith("posterity.")
+    if is_ours and not isinstance(mapping, Summary):
+        return None
+    return x[:: -(-len(x) // example_count(x[0].size))].copy()
+
+
+def of_inputs(inputs: Inputs) -> dict[str, Probe]:
+    if inputs.examples is None:
+        return {}
+    return {"mapping's summary": Probe(inputs.mapping.arrange, inputs.examples)}
+
+
+def of_fitted(fitted: Fitted) -> dict[str, Probe]:
+    """Each input is one scaled dataset. The points that go with it follow from a formula."""
+    density, dim, x = fitted.network.density, len(fitted.names), _usual_datasets(fitted.inputs)
+
+    def probe(query: Callable[..., Any], size: int) -> Probe:
+        points = 2 * np.sin(np.arange(1, 1 + _POINTS * size) ** 2).reshape(1, _POINTS, size)
+        answer = partial(fitted.ask, query, values=points.astype(np.float32))
+        return Probe(answer, x, _NETWORK_TOLERANCE)
+
+    found = {}
+    if density.has_log_prob:
+        found["network's log density"] = probe(queries.log_prob, dim)
+    # Draws that interact come from a sampler, in which one rounding changes all that follows.
+    if density.least_draws == 1:
+        found["network's draw"] = probe(queries.sample, density.noise_size(dim))
+    return found
+
+
+def _usual_datasets(inputs: Inputs) -> np.ndarray:
+    rows = inputs.lengths[1:] if inputs.mapping.rows else ()
+    scaled = generator(0, "probe").standard_normal((_DATASETS, *rows, len(inputs.varies)))
+    x = inputs.scaling.inverse(scaled)
+    return inputs.encode(x if rows or inputs.mapping.flat else x.reshape(-1, *inputs.shape))
