@@ -5,6 +5,7 @@ import shutil
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 import stored_formats as stored
 from stored_formats import FOLDER, QUESTIONS, SAMPLES, STORED_PAIRS, THETA, stored_problem
@@ -72,16 +73,28 @@ def test_every_released_name_is_in_a_sample():
     assert names - {None} == set(RELEASED_NAMES)
 
 
-@pytest.mark.parametrize(
-    ("folder", "problem"), [("run", stored_problem), ("petab-run", stored.petab_problem)]
-)
-def test_a_stored_run_still_resumes(folder, problem, tmp_path):
-    problem = problem()
-    with Store(shutil.copytree(FOLDER / folder, tmp_path / "run"), problem) as store:
+def test_a_stored_run_still_resumes(tmp_path):
+    problem = stored_problem()
+    with Store(shutil.copytree(FOLDER / "run", tmp_path / "run"), problem) as store:
         runner = Runner(problem, workers=1, store=store)
         _, x = runner.from_prior(STORED_PAIRS)
     assert runner.failures.reused == STORED_PAIRS
-    assert np.allclose(x, Runner(problem, workers=1).from_prior(STORED_PAIRS)[1], atol=1e-5)
+    assert np.allclose(x, Runner(problem, workers=1).from_prior(STORED_PAIRS)[1])
+
+
+def test_a_petab_run_keeps_the_earlier_solvers_simulations_and_makes_its_own(tmp_path):
+    folder, problem = (
+        shutil.copytree(FOLDER / "petab-run", tmp_path / "run"),
+        stored.petab_problem(),
+    )
+    (earlier,) = folder.glob("simulations/*/fit-0-prior")
+    with Store(folder, problem, beside_others=True) as store:
+        runner = Runner(problem, workers=1, store=store)
+        theta, x = runner.from_prior(STORED_PAIRS)
+    assert runner.failures.reused == 0
+    pairs = pd.read_parquet(earlier).sort_values("row")
+    assert np.stack(pairs["theta"]) == pytest.approx(theta)
+    assert np.stack(pairs["x"]) == pytest.approx(x, abs=1e-5)
 
 
 def test_a_folder_of_results_still_gives_its_posterior():
