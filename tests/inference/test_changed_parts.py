@@ -1,5 +1,6 @@
 """A saved result is refused with code, or a problem, other than those that it was made with."""
 
+import dataclasses
 import functools
 import logging
 import shutil
@@ -11,6 +12,7 @@ import pytest
 import stored_formats as stored
 from estimator_cases import shaken
 from scipy import stats
+from sklearn.base import BaseEstimator, RegressorMixin
 from stored_formats import FLAT, FOLDER, POINTS, SAMPLES, flat_problem, three_values
 
 import posterity as po
@@ -170,7 +172,7 @@ def test_an_edited_density_or_mapping_is_refused(tmp_path):
     for parts, what in [
         ([own_density(tails=1.1), own_mapping()], "log density"),
         ([own_density(spread=1.1), own_mapping()], "draw"),
-        ([own_density(), own_mapping(jnp.tanh)], "log density"),
+        ([own_density(), own_mapping(jnp.tanh)], "summary"),
     ]:
         with pytest.raises(po.InputError, match=f"Shifted or .*Waves has changed.*'s {what}"):
             po.load_estimator(tmp_path / "file", parts=parts)
@@ -181,6 +183,28 @@ def test_an_edited_function_in_the_place_of_a_mapping_is_refused(tmp_path):
     po.load_estimator(tmp_path / "file", parts=[roots])
     with pytest.raises(po.InputError, match=r"your roots has changed.*mapping's summary"):
         po.load_estimator(tmp_path / "file", parts=[named("roots", lambda x: x)])
+
+
+def own_regressor(shrinkage):
+    class Shrunk(RegressorMixin, BaseEstimator):
+        def fit(self, features, targets):
+            self.mean_ = shrinkage() * targets.mean()
+            return self
+
+        def predict(self, features):
+            return np.full(len(features), self.mean_)
+
+    return Shrunk()
+
+
+def test_an_edited_regressor_is_refused_but_a_random_one_is_not(tmp_path):
+    steady, random = (own_regressor(each) for each in (lambda: 1, np.random.default_rng(0).random))
+    for regressor, path in [(steady, tmp_path / "steady"), (random, tmp_path / "random")]:
+        method = dataclasses.replace(QUICK, regressor=regressor)
+        po.train(flat_problem(), method, simulations=300, check_simulations=0, workers=1).save(path)
+        po.load_estimator(path, parts=[regressor])
+    with pytest.raises(po.InputError, match="Shrunk has changed"):
+        po.load_estimator(tmp_path / "steady", parts=[own_regressor(lambda: 0.9)])
 
 
 def prior_with(**changes):

@@ -141,6 +141,7 @@ HOMES = {
 PROBED = {
     "estimator.fitted": ("estimators.probes", "of_fitted"),
     "estimator.inputs": ("estimators.probes", "of_inputs"),
+    "method.regressor": ("methods.models.flexcode_regressors", "probes"),
     "prior": ("priors.comparison", "probes"),
     "trained.design": ("inference.design", "probes"),
 }

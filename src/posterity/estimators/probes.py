@@ -36,12 +36,12 @@ def of_fitted(fitted: Fitted) -> dict[str, Probe]:
     """Each input is one scaled dataset. The points that go with it follow from a formula."""
     density, dim, x = fitted.network.density, len(fitted.names), _usual_datasets(fitted.inputs)
 
-    def probe(query: Callable[..., Any], size: int) -> Probe:
-        points = 2 * np.sin(np.arange(1, 1 + _POINTS * size) ** 2).reshape(1, _POINTS, size)
+    def probe(query: Callable[..., Any], size: int, count: int = _POINTS) -> Probe:
+        points = 2 * np.sin(np.arange(1, 1 + count * size) ** 2).reshape(1, count, size)
         answer = partial(fitted.ask, query, values=points.astype(np.float32))
         return Probe(answer, x, _NETWORK_TOLERANCE)
 
-    found = {}
+    found = {"network's summary": probe(queries.features, 1, 1)}
     if density.has_log_prob:
         found["network's log density"] = probe(queries.log_prob, dim)
     # Draws that interact come from a sampler, in which one rounding changes all that follows.

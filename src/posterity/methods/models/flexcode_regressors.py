@@ -5,7 +5,7 @@ After loading, it is fitted again on first use.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,7 @@ from sklearn.preprocessing import SplineTransformer
 from sklearn.utils import get_tags
 
 from posterity.archive import storable
+from posterity.archive.probes import Probe
 from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.estimators import Training, train
@@ -32,6 +33,7 @@ from posterity.methods.models.flexcode_series import UnitSeries
 
 _WIDTH, _DEPTH = 64, 4
 _CHAIN_STEPS, _FEWEST_STEPS = 10_000, 800
+_PROBED_ROWS = 2000
 NAMED: dict[str, Callable[[int], BaseEstimator]] = {
     "forest": lambda n: ExtraTreesRegressor(50, min_samples_leaf=max(5, n // 1000)),
     "neighbours": lambda n: KNeighborsRegressor(int(np.sqrt(n)) + 1),
@@ -115,3 +117,13 @@ class Regression:
         if not get_tags(last).target_tags.multi_output:
             model = MultiOutputRegressor(model)
         return model.fit(self.features, self.series.targets(self.unit))
+
+
+def probes(regression: Regression) -> dict[str, Probe]:
+    """Each answer comes from a new fit, so that a regressor that is random is seen to be."""
+    rows = {name: getattr(regression, name)[:_PROBED_ROWS] for name in ("features", "unit")}
+
+    def refitted(features: Floats) -> Floats:
+        return replace(regression, **rows).predict(features[0])
+
+    return {"regressor": Probe(refitted, regression.features[None, -4:], 1e-3)}
