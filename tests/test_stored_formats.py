@@ -88,7 +88,7 @@ def test_a_petab_run_keeps_the_earlier_solvers_simulations_and_makes_its_own(tmp
         stored.petab_problem(),
     )
     (earlier,) = folder.glob("simulations/*/fit-0-prior")
-    with Store(folder, problem, beside_others=True) as store:
+    with Store(folder, problem) as store:
         runner = Runner(problem, workers=1, store=store)
         theta, x = runner.from_prior(STORED_PAIRS)
     assert runner.failures.reused == 0

@@ -95,8 +95,9 @@ def test_a_file_must_hold_what_it_says(load, value, tmp_path):
     ],
 )
 def test_a_field_must_hold_what_it_declares(field, value, tmp_path):
-    sound = {"distribution": Pool(np.ones((3, 1))), "names": ("mu",)}
-    po.Posterior(**sound | {field: value}).save(tmp_path / "odd")
+    posterior = po.Posterior(Pool(np.ones((3, 1))), ("mu",))
+    object.__setattr__(posterior, field, value)
+    posterior.save(tmp_path / "odd")
     with pytest.raises(po.InputError, match=f"odd: damaged.*Posterior.{field} is a"):
         po.load_posterior(tmp_path / "odd")
 
