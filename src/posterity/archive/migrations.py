@@ -20,20 +20,12 @@ def _adding(**fields: Any) -> Callable[[Node], None]:
 
 _EMPTY: Node = {"tuple": []}
 
-def _without_estimator(node: Node) -> None:
-    node["fields"]["estimator"] = None
-
-
-def _without_held_out_pairs(node: Node) -> None:
-    node["fields"]["held_out"] = None
-
-
 STEPS: Steps = {
     1: {
         "estimator.inputs": _adding(axes=_EMPTY, examples=None),
         "finding": verdict_steps.add_subject,
-        "method.amnre.model": _without_held_out_pairs,
-        "method.auto": _without_estimator,
+        "method.amnre.model": _adding(held_out=None),
+        "method.auto": _adding(estimator=None),
         "posterior": verdict_steps.add_scope,
         "trained.design": _adding(axes=_EMPTY, summary_axes=_EMPTY, examples=None),
     },
