@@ -178,6 +178,9 @@ def test_a_changed_environment_variable_is_noticed(monkeypatch, seeded):
     monkeypatch.setenv("SHIFT", "5")
     with pytest.raises(po.InputError, match="variable SHIFT has changed"):
         run(problem)
+    monkeypatch.setenv("SHIFT", "1")
+    assert run(problem, finish=False)[0].failures.reused == 200
+    monkeypatch.setenv("SHIFT", "5")
     assert run(problem, overwrite=True)[1] == pytest.approx(5, abs=0.1)
 
 

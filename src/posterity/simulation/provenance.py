@@ -141,20 +141,17 @@ class Tracker:
         return None
 
     def changed_setting(self) -> str:
-        """It stays so in the record, which may come to hold values from before and after."""
-        before, now = self.record.settings, self._reach.settings
-        changed = sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
-        before |= dict.fromkeys(changed, "changed")
+        changed = self._changed_settings()
         return f"{changed[0]} has changed" if changed and not self._is_versioned else ""
 
     def unseen(self) -> str:
         """Why the record cannot show that the values are current; or nothing."""
-        self._doubt(self._reach.unseen)
-        if self.record.state != self._reach.state:
-            self._doubt("uses an object that may have changed")
-        return "" if self._is_versioned else self.record.unseen
+        return "" if self._is_versioned else self.record.unseen or self._unseen_now()
 
     def add(self, outcome: Outcome, name: str) -> None:
+        # From here on, values from before and after a change lie together.
+        self.record.settings |= dict.fromkeys(self._changed_settings(), "changed")
+        self._doubt(self._unseen_now())
         for (use, path), seen in outcome.inputs.items():
             if use in (inputs.RAN, inputs.TOO_MANY):
                 self._doubt(use)
@@ -175,6 +172,14 @@ class Tracker:
         if self.record.unseen and not self._has_looked_for_names:
             self._has_looked_for_names = True
             self._add_named(self._reach.texts)
+
+    def _changed_settings(self) -> list[str]:
+        before, now = self.record.settings, self._reach.settings
+        return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
+
+    def _unseen_now(self) -> str:
+        is_same = self.record.state == self._reach.state
+        return self._reach.unseen or ("" if is_same else "uses an object that may have changed")
 
     def _add_named(self, texts: Iterable[str]) -> None:
         for path in _named_files(texts) - self.record.files.keys():

@@ -86,9 +86,8 @@ class Reuse:
             return []
         if self._repeats is None and stored.calls(1):
             self._repeats = stored.repeat(stored.calls(1)) == "same"
-        if self._repeats is False and stored.mended(rows[:_SAMPLE]) != stored.mended(
-            rows[:_SAMPLE]
-        ):
+        some = rows[:_SAMPLE]
+        if self._repeats is False and stored.mended(some) != stored.mended(some):
             return []
         # A batch is run again whole, so its rows are first tried alone.
         return rows if stored.request.grid.size == 1 else stored.mended(rows)
