@@ -204,6 +204,12 @@ def test_a_problem_without_a_prior_is_simulated_at_its_values(run, tmp_path, row
         assert (status, record["no_prior"] in printed) == (2, True)
 
 
+def test_a_table_of_values_without_rows_is_refused(run, tmp_path):
+    (tmp_path / "values.tsv").write_text("parameterId\tnominalValue\n")
+    _, printed = run("simulate", write_problem(tmp_path), "--parameters", tmp_path / "values.tsv")
+    assert "values.tsv: there is no parameter in the table" in printed
+
+
 def test_written_tables_hold_no_formulas_and_mean_the_same(run, tmp_path):
     header = "observableId|simulationConditionId|time|measurement|observableParameters"
     path = write_problem(

@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from posterity.petab.tables import quoted, suggestion
 from posterity.simulation import Problem, Runner
 from posterity.simulation.shards import Shards
 
+_P = TypeVar("_P", bound=Problem)
 _MOST_DRAWS, _FEWEST_DRAWS, _PYTHON_DRAWS = 1_000, 50, 200
 _NOMINAL_MICROSECONDS = 5e6
 _DEFAULT_VALUES, _VALUES_AT_ONCE = 2**26, 2**22
@@ -116,7 +118,7 @@ def default_draws(problem: Problem) -> int:
 def prior_predictive(problem: Problem, draws: int, seed: int, workers: int | None) -> Predictive:
     """Simulate from the prior."""
     theta = problem.prior.sample(as_count(draws, "draws"), generator(seed, "prior"))
-    return _predictive(problem, theta, seed, workers)
+    return _predictive(_uncensored(problem), theta, seed, workers)
 
 
 def trial(problem: Problem, theta: Floats, draws: int, seed: int, workers: int | None) -> Trial:
@@ -132,11 +134,21 @@ def trial(problem: Problem, theta: Floats, draws: int, seed: int, workers: int |
         raise InputError(": ".join(["the simulation at the given values failed", *reasons]))
     log_likelihood = float(problem.log_likelihood(theta)) if problem.has_likelihood else None
     if isinstance(problem, PetabProblem) and problem.has_likelihood:
-        exact, chi2 = problem.quantiles(theta, BAND_LEVELS), np.sum(problem.residuals(theta) ** 2)
+        exact = _uncensored(problem).quantiles(theta, BAND_LEVELS)
+        chi2 = np.sum(problem.residuals(theta) ** 2)
         return Trial(synthetic, noise_free, exact, log_likelihood, float(chi2), reasons)
-    repeated = _predictive(problem, np.tile(theta, (draws, 1)), seed, workers) if draws else None
+    repeats = np.tile(theta, (draws, 1))
+    repeated = _predictive(_uncensored(problem), repeats, seed, workers) if draws else None
     bands = repeated.bands if repeated else None
     return Trial(synthetic, noise_free, bands, log_likelihood, None, reasons)
+
+
+def _uncensored(problem: _P) -> _P:
+    """Bands show where the values lie, which a censored range would hide."""
+    if not isinstance(problem, PetabProblem) or problem.censoring is None:
+        return problem
+    simulator = replace(problem.simulator, noise=problem.simulator.noise.uncensored())
+    return type(problem)(problem.source, simulator, problem.observed)
 
 
 def _predictive(problem: Problem, theta: Floats, seed: int, workers: int | None) -> Predictive:

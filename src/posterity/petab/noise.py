@@ -7,6 +7,7 @@ A censored row reports every m within its range as one value. Its likelihood the
 probability (Tobin 1958), and its residual is the deviance residual.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -130,6 +131,12 @@ class Noise:
     def restricted(self, rows: Iterable[int]) -> "Noise":
         """The same noise with a density that counts only the given rows."""
         return Noise(self.models, rows)
+
+    def uncensored(self) -> "Noise":
+        """The same noise with every draw reported as it is. The same simulations fail."""
+        other = copy.copy(self)
+        other.censoring = None
+        return other
 
     def is_censored(self, values: np.ndarray) -> np.ndarray:
         """Which values, a dataset in the last axis, lie in their row's censored range."""
