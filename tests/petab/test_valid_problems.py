@@ -71,6 +71,18 @@ def test_names_in_the_tables_of_version_2(tmp_path, name, in_model):
     assert load(path).predict([1]) == close(15 * DECAYED[:1])
 
 
+def test_a_local_parameter_is_set_through_the_mapping_table(tmp_path):
+    local = '<listOfLocalParameters><localParameter id="k" value="7"/></listOfLocalParameters>'
+    path = write_problem(
+        tmp_path,
+        2,
+        decay().replace("</kineticLaw>", f"{local}</kineticLaw>"),
+        mappings="petabEntityId|modelEntityId\nrate|r0.k",
+        parameters=f"{V2_PRIORS}\nrate|0|9|true",
+    )
+    assert load(path).predict([2]) == close(DECAYED**2)
+
+
 def test_a_placeholder_named_na(tmp_path):
     path = write_problem(
         tmp_path,

@@ -91,3 +91,9 @@ def test_a_users_joint_prior_is_passed_again_on_loading(tmp_path):
 def test_bad_priors_are_named(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+def test_labelled_bounds_of_a_joint_prior_are_matched_by_name():
+    source = stats.multivariate_normal([0, 50])
+    prior = Prior(source, names=["a", "b"], bounds={"b": (30, 70), "a": (-20, 20)})
+    assert prior.bounds.tolist() == [[-20, 20], [30, 70]]

@@ -117,7 +117,8 @@ def _solvers(study: Study, count: int, digest: str, dynamics: str) -> list[Solve
 def _built(study: Study, dynamics: str) -> list[Solver]:
     from posterity.kinetics.sbml import read_sbml
 
-    bound = bind(study, [read_sbml(part.model_path) for part in study.parts])
+    models = [read_sbml(part.model_path, set(part.aliases.values())) for part in study.parts]
+    bound = bind(study, models)
     solvers = [Solver.build(model, plan, dynamics) for model, plan in bound if plan.readings]
     # The library takes seconds to import. Meanwhile LLVM, which frees the GIL, can do its work.
     with ThreadPoolExecutor(1) as pool:

@@ -102,7 +102,7 @@ def _is_censored(known: Measurement, value: float) -> bool:
 
 
 def _vocabulary(settings: Iterable[Setting]) -> Vocabulary:
-    models, experiments, overrides, placeholders = set(), set(), set[str](), {}
+    models, experiments, overrides, placeholders = set[str](), set[str](), set[str](), {}
     for setting in settings:
         given = setting.value_overrides, setting.noise_overrides
         models.add(setting.model)

@@ -11,7 +11,7 @@ from scipy import special
 from posterity.archive import storable
 from posterity.arrays import Floats, as_data, as_floats
 from posterity.errors import InputError, UnsupportedError
-from posterity.labels import names_of
+from posterity.labels import Axis, axis_of, names_of
 from posterity.priors.laws import standard_normal_log_pdf
 from posterity.priors.scipy_priors import ScipyJoint
 
@@ -65,7 +65,8 @@ class Joint:
             )
         if len(inspect.signature(source.sample).parameters) < 2:
             raise InputError("the prior's sample must take (n, seed), so that runs can repeat")
-        box = as_floats([(-np.inf, np.inf)] * len(names) if bounds is None else bounds, "bounds")
+        bounds = [(-np.inf, np.inf)] * len(names) if bounds is None else bounds
+        box = as_data(bounds, "bounds", (axis_of(names), Axis(2)))
         if box.shape != (len(names), 2) or not np.all(box[:, 0] < box[:, 1]):
             raise InputError(f"bounds must hold (lower, upper) for each of {', '.join(names)}")
         joint = cls(source, box)
