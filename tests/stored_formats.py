@@ -4,11 +4,13 @@ Each file's answers were recorded by the release that wrote it, in `answers.json
 """
 
 import dataclasses
+import json
 from pathlib import Path
 
 import equinox as eqx
 import jax
 import numpy as np
+import pandas as pd
 from known_problems import gaussian
 
 import posterity as po
@@ -229,6 +231,26 @@ def ask_petab(trained):
     }
 
 
+def ask_scope(posterior):
+    scope, x = posterior.scope, three_values(POINTS, np.random.default_rng(0))
+    conditional = scope.conditional or posterior.distribution.tapered.conditional
+    return ask_posterior(posterior) | {
+        "kind": scope.kind,
+        "subjects": [each.subject for each in posterior.verdict.findings],
+        "conditional": conditional.log_prob(POINTS, x),
+        "region": scope.region.log_prob(POINTS),
+        "distances": scope.near and scope.near.distances(x),
+    }
+
+
+def ask_by_labels(estimator):
+    return estimator.log_prob(POINTS, pd.Series(FLAT, index=["u", "v", "w"]).iloc[::-1])
+
+
+def ask_held_out(trained):
+    return ask_marginals(trained) | {"held_out": [each[:2] for each in trained.model.held_out]}
+
+
 PAIRINGS = {
     "gaussian": "linear",
     "mixture": "additive",
@@ -268,17 +290,47 @@ QUESTIONS = {
     "pfn": ("estimator", ask_trained),
     "flexcode-network": ("estimator", ask_trained),
     "flexcode-pipeline": ("estimator", ask_trained),
+    "snpe-scope": ("posterior", ask_scope),
+    "snpe-b-scope": ("posterior", ask_scope),
+    "npe-labelled": ("estimator", ask_by_labels),
+    "fitted-labelled": ("estimator", ask_by_labels),
+    "amnre-held-out": ("estimator", ask_held_out),
 }
 """For each sample: the kind of file, and what it is asked."""
 
 
-def opened(name):
-    path, kind = SAMPLES / f"{name}.posterity", QUESTIONS[name][0]
+def samples(number):
+    """The folder of a format's samples. After the first, it has only what that format changed."""
+    return FIXTURES / f"format-{number}" / "samples"
+
+
+def recorded(number):
+    path = samples(number) / "answers.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def opened(name, number=1):
+    path, kind = samples(number) / f"{name}.posterity", QUESTIONS[name][0]
     if kind == "options":
         return archive.load(path, kind)
     parts = [squashed()] if name.endswith("module") else [log_sizes, means_of_rows, Wedge()]
     return (po.load_posterior if kind == "posterior" else po.load_estimator)(path, parts=parts)
 
 
-def answers_of(name):
-    return QUESTIONS[name][1](opened(name))
+def answers_of(name, number):
+    return QUESTIONS[name][1](opened(name, number))
+
+
+def write_samples(recipes, number):
+    """Write those that have no answers yet, since a released sample is never written again."""
+    if number != archive.FORMAT:
+        raise SystemExit(f"This release writes format {archive.FORMAT}.")
+    answers = recorded(number)
+    for name in [name for name in recipes if name not in answers]:
+        archive.save(samples(number) / f"{name}.posterity", QUESTIONS[name][0], recipes[name]())
+        answers[name] = answers_of(name, number)
+        lines = (
+            f"{json.dumps(key)}: {json.dumps(value, default=np.ndarray.tolist)}"
+            for key, value in answers.items()
+        )
+        (samples(number) / "answers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import stored_formats as stored
-from stored_formats import FOLDER, QUESTIONS, SAMPLES, STORED_PAIRS, THETA, stored_problem
+from stored_formats import FOLDER, QUESTIONS, STORED_PAIRS, THETA, stored_problem
 
 import posterity as po
+from posterity import archive
+from posterity.archive.migrations import STEPS
+from posterity.archive.names import HOMES
 from posterity.simulation import Runner, Store
 
 LOADERS = {
@@ -18,10 +21,10 @@ LOADERS = {
     "estimator": lambda path: po.load_estimator(path).posterior([1.0]),
     "posterior": po.load_posterior,
 }
-RECORDED = json.loads((SAMPLES / "answers.json").read_text())
-RELEASED_NAMES = (FOLDER / "names.txt").read_text().split()
+FORMATS = range(1, archive.FORMAT + 1)
+EVERY = [(number, name) for number in FORMATS for name in stored.recorded(number)]
 QUICK = {"priors", "scipy-joint-prior", "exact", "abc-smc", "options", "flexcode-pipeline"}
-QUICK |= {"snpe", "npe-own-summary", "npe-own-prior", "npe-petab", "nle", "carl"}
+QUICK |= {"snpe", "npe-own-summary", "npe-own-prior", "npe-petab", "nle", "carl", "npe-labelled"}
 """The others each have a network of their own to compile."""
 
 
@@ -50,27 +53,34 @@ def assert_agrees(found, recorded, where):
 
 
 @pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in RECORDED],
+    ("number", "name"),
+    [pytest.param(*each, marks=[pytest.mark.slow] * (each[1] not in QUICK)) for each in EVERY],
 )
-def test_a_sample_gives_its_recorded_answers(name):
-    assert_agrees(stored.answers_of(name), RECORDED[name], name)
+def test_a_sample_gives_its_recorded_answers(number, name):
+    assert_agrees(stored.answers_of(name, number), stored.recorded(number)[name], name)
 
 
-@pytest.mark.parametrize("name", QUESTIONS)
-def test_a_sample_opens(name):
-    assert name in RECORDED
-    assert stored.opened(name) is not None
+def test_every_sample_of_the_first_release_opens():
+    assert {name for _, name in EVERY} == set(QUESTIONS)
+    for name in stored.recorded(1):
+        stored.opened(name)
 
 
-def test_every_released_name_is_in_a_sample():
+def names_in_samples(number):
     names = set()
-    for path in SAMPLES.glob("*.posterity"):
+    for path in stored.samples(number).glob("*.posterity"):
         with zipfile.ZipFile(path) as file:
             text = file.read("posterity.json")
-        assert json.loads(text)["format"] == 1
+        assert json.loads(text)["format"] == number
         json.loads(text, object_hook=lambda node: names.add(node.get("part")))
-    assert names - {None} == set(RELEASED_NAMES)
+    return names - {None}
+
+
+def test_every_name_is_in_a_sample_and_again_after_each_change():
+    assert names_in_samples(1) == set((FOLDER / "names.txt").read_text().split())
+    assert set().union(*map(names_in_samples, FORMATS)) == set(HOMES)
+    for number, steps in STEPS.items():
+        assert set(steps) <= names_in_samples(number + 1)
 
 
 def test_a_stored_run_still_resumes(tmp_path):
