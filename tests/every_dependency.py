@@ -14,7 +14,7 @@ MODEL = """
 import posterity as po
 
 prior = po.Prior({"mu": po.priors.Normal(0, 1)})
-problem = po.Problem(prior, lambda mu, rng: rng.normal(mu), "observed.xlsx", batched=True)
+problem = po.Problem(prior, lambda mu, rng: rng.normal(mu), [1.0], batched=True)
 """
 
 
@@ -32,8 +32,9 @@ def run():
     # A workbook, worker processes, a network, and the store of simulations, written and read.
     Path("model.py").write_text(MODEL)
     command = ["infer", "model.py", "--method", "npe", "--simulations", "3000", "--workers", "2"]
-    assert main([*command, "--out", "npe"]) == 0
-    assert main([*command, "--out", "npe", "--overwrite"]) == 0
+    command += ["--simulations-from", "simulations.xlsx", "--out", "npe"]
+    assert main(command) == 0
+    assert main([*command, "--overwrite"]) == 0
     assert_is_the_posterior(po.load_posterior("npe"))
 
     # Dask and scikit-learn.

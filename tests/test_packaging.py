@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -28,7 +29,8 @@ def install(scripts, *requirements):
 
 
 def assert_works(scripts, folder):
-    pd.DataFrame({"x": [1.0]}).to_excel(folder / "observed.xlsx", index=False)
+    mu, noise = np.random.default_rng(0).standard_normal((2, 200))
+    pd.DataFrame({"mu": mu, "x": mu + noise}).to_excel(folder / "simulations.xlsx", index=False)
     # With nothing else on the path, no compiler can be found.
     environment = os.environ | {"PATH": str(scripts), "POSTERITY_CACHE": str(folder / "cache")}
     environment.pop("PYTHONPATH", None)

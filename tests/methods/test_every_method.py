@@ -195,13 +195,13 @@ OTHER_VALUES = {
     "log_weight": 0.5,
     "composite": False,
     "estimator": po.Estimator(density="gaussian", mapping="linear"),
-    "emulator": po.Estimator(density="gaussian", mapping="linear"),
     ("jana", "summaries"): 1,
-    ("nqe", "estimator"): po.Estimator(density="quantile", mapping="linear"),
-    ("transport", "estimator"): po.Estimator(density="transport", mapping="linear"),
-    ("nre", "estimator"): po.Estimator(density="ratio", mapping="linear"),
-    ("amnre", "estimator"): po.Estimator(density="ratio", mapping="linear"),
-    ("carl", "estimator"): po.Estimator(density="ratio", mapping="linear"),
+}
+ESTIMATORS = ("estimator", "emulator")
+DENSITIES = {
+    "nqe": "quantile",
+    "transport": "transport",
+    **dict.fromkeys(("nre", "amnre", "carl"), "ratio"),
 }
 SWITCHES = ("tensor", "broaden")
 """Options whose default may come to the same as either value, so the values are compared."""
@@ -227,8 +227,9 @@ def draws_with(name, option=None, value=None):
 def every_option():
     for name in CLASS_NAMES:
         for option in options_of(name):
-            is_quick = name in WITHOUT_NETWORKS and (option != "estimator" or name == "abc-smc")
-            yield pytest.param(name, option, marks=() if is_quick else pytest.mark.slow)
+            if option not in ESTIMATORS or name == "abc-smc":
+                marks = () if name in WITHOUT_NETWORKS else pytest.mark.slow
+                yield pytest.param(name, option, marks=marks)
 
 
 @pytest.fixture
@@ -253,6 +254,24 @@ def test_every_option_takes_effect(name, option, brief_training):
     assert not np.array_equal(one, other)
 
 
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [(name, each) for name in CLASS_NAMES for each in options_of(name) if each in ESTIMATORS],
+)
+def test_a_given_estimator_is_the_one_that_is_fitted(name, option, monkeypatch):
+    """No method's own estimator goes without the linear start."""
+    prepare = po.Estimator.prepare
+
+    def stop_at_it(estimator, *arguments, **options):
+        if not estimator.linear_start:
+            raise NotImplementedError("reached")
+        return prepare(estimator, *arguments, **options)
+
+    monkeypatch.setattr(po.Estimator, "prepare", stop_at_it)
+    with pytest.raises(NotImplementedError, match="reached"):
+        draws_with(name, option, po.Estimator(DENSITIES.get(name, "gaussian"), linear_start=False))
+
+
 @every_method
 def test_every_option_is_listed_for_that_test(name):
-    assert set(options_of(name)) <= {*OTHER_VALUES, *SWITCHES}
+    assert set(options_of(name)) <= {*OTHER_VALUES, *SWITCHES, *ESTIMATORS}
