@@ -35,10 +35,14 @@ class Output:
     """Formulas that are read together, such as an observable and its noise.
 
     They may use the model's symbols, inputs, time and the `placeholders`, which each reading fills.
+
+    `negligible` has, for each formula, the size below which its relative error does not matter,
+    such as that of its noise. By default it is `atol / rtol`.
     """
 
     formulas: Sequence[Formula]
     placeholders: Sequence[str] = ()
+    negligible: Sequence[Formula] = ()
 
 
 @dataclass(frozen=True)

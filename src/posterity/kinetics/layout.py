@@ -14,6 +14,7 @@ class Register(IntEnum):
     RTOL = auto()
     ATOL = auto()
     STEP_LIMIT = auto()
+    FLOOR = auto()  # ATOL; or a lower one, above which small states are under relative control
 
     OUTCOME = auto()  # RUNNING, IDLE or a Status
     NEXT = auto()  # the time of the next sample
@@ -27,13 +28,16 @@ class Register(IntEnum):
     FIRED = auto()
     TIED = auto()  # among rival events of the highest priority
     CROSSED = auto()  # a watched switch no longer has its held value
+    PULSE = auto()  # an input lies far outside its values at the ends of the step
+    UNCLEAR = auto()  # either may hold somewhere between EARLIER and STAGE_TIME
+    UNRESOLVED = auto()  # a switch or an assigned value depends on a small state
     CLOCK = auto()  # the next time at which a clock switch flips
 
     STAGE_TIME = auto()
+    EARLIER = auto()
     STEP = auto()  # the size to try next, or 0 at the start
     GROWTH = auto()  # the most by which it may grow
     ELAPSED = auto()  # since the last discontinuity
-    PEAK = auto()  # the largest size that a state has had in this segment
     SHIFT = auto()  # what the step adds to the diagonal of minus the Jacobian
     INVERSE_PIVOTS = auto()  # minus the sum of their squares
     FASTEST = auto()  # the largest size on the Jacobian's diagonal
@@ -46,6 +50,11 @@ class Register(IntEnum):
 
 RUNNING, IDLE = -1.0, -2.0
 
+LOOSEST = 100
+"""Times `rtol`: the largest relative error of a step in a state that matters, however small."""
+SMALLEST = 1e-295
+"""The lowest floor. Below it, increments would lose digits to underflow."""
+
 
 class Field(IntEnum):
     """Places in a state's record."""
@@ -56,11 +65,19 @@ class Field(IntEnum):
     TIME_SLOPE = 3
     PROPOSED = 4
     SCALE = 5  # what the absolute tolerance is multiplied by
-    INCREMENTS = 6  # one for each stage
+    INVERSE_PIVOT = 6
+    PEAK = 7  # the largest size so far in the experiment
+    ERROR = 8  # what small states' local errors have added up to in this one
+    NEXT_ERROR = 9
+    INCREMENTS = 10  # one for each stage
+    # The rest are seldom touched.
+    SPOILT = 18  # whether it has had such a local error since it was last large
+    LOW = 19  # the range in a part of the step; before that, the magnitude of the rate
+    HIGH = 20
 
 
 FIRST_STATE = len(Register)
-RECORD = Field.INCREMENTS + 8
+RECORD = Field.HIGH + 1
 
 
 def state_slot(state: int, field: int = Field.VALUE) -> int:

@@ -25,12 +25,14 @@ class Dynamics:
     loaded: np.ndarray  # slots filled at the start of a segment
     sampled: np.ndarray  # slots saved at each sample time
     carried: np.ndarray  # slots saved at the end, for the next period
-    watched: np.ndarray  # records of the states that `watch` reads
+    watched: np.ndarray  # records of the states that `survey` and `watch` read
     fire: np.ndarray  # tape: execute at most one event
     refresh: np.ndarray  # tape: switches, the clock, and all that is constant during steps
-    watch: np.ndarray  # tape: has a switch been crossed?
+    watch: np.ndarray  # tape: has a switch been crossed, or a pulse passed over?
     stage: np.ndarray  # compiled tape: one Rosenbrock stage, or one jump
     factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: the Jacobian
+    survey: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is `watch` needed?
+    rounding: np.ndarray = field(default_factory=_empty_tape)  # tape: the rates' magnitudes
     # The parts of `stage` and `factor` that are too long to compile, as elimination tables.
     stage_table: np.ndarray = field(default_factory=_empty_table)
     factor_table: np.ndarray = field(default_factory=_empty_table)
@@ -41,7 +43,8 @@ class Dynamics:
         stage = len(self.stage) + len(self.stage_table)
         if self.stochastic:
             return stage + 100
-        return 8 * (stage + 12 * self.n_states + 20) + len(self.factor) + len(self.factor_table)
+        once = len(self.factor) + len(self.factor_table) + len(self.survey)
+        return 8 * (stage + 12 * self.n_states + 20) + once
 
 
 @dataclass(frozen=True)
@@ -68,5 +71,6 @@ class Schedule:
     cursors: np.ndarray  # where each segment starts in `times`
     times: np.ndarray
     horizons: np.ndarray
+    first_setting: int  # slot; `atol`, `rtol`, and whether a reading needs a small state
     first_count: int  # slot; each segment leaves its count of steps
     first_sample: int  # slot; the samples follow in the order of `times`

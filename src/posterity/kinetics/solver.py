@@ -13,11 +13,12 @@ import numpy as np
 
 from posterity.errors import InputError
 from posterity.kinetics.design import Design
-from posterity.kinetics.layout import Register
+from posterity.kinetics.layout import SMALLEST, Register
 from posterity.kinetics.lowering import lower
 from posterity.kinetics.machine.engine import Engine
 from posterity.kinetics.model import Model
 from posterity.kinetics.program import Dynamics, Schedule
+from posterity.kinetics.status import Status
 
 RTOL = 1e-6
 ATOL = 1e-9
@@ -119,6 +120,14 @@ class Solver:
         def solve(rows: slice) -> None:
             own_seeds = np.ascontiguousarray(row_seeds[rows], np.uint64)
             status[rows], steps = engine.solve(inputs[rows], own_seeds, values[rows], settings)
+            for floor in _floors(settings[Register.ATOL]):
+                again = rows.start + np.flatnonzero(status[rows] == Status.UNRESOLVED)
+                if not len(again):
+                    break
+                better, lower = values[again], settings | {Register.FLOOR: floor}
+                status[again], more = engine.solve(inputs[again], own_seeds, better, lower)
+                values[again] = better
+                steps[again - rows.start] += more
             if counts is not None:
                 counts[rows] = steps
 
@@ -168,7 +177,12 @@ class Solver:
         steps = max_steps or (
             MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / rtol, 1) ** 0.25
         )
-        return {Register.RTOL: rtol, Register.ATOL: atol, Register.STEP_LIMIT: steps}
+        return {
+            Register.RTOL: rtol,
+            Register.ATOL: atol,
+            Register.STEP_LIMIT: steps,
+            Register.FLOOR: atol,
+        }
 
     def _seeds(self, seeds: np.ndarray | None, n: int) -> np.ndarray:
         if seeds is None and not self._dynamics.stochastic:
@@ -176,6 +190,11 @@ class Solver:
         if seeds is None or np.shape(seeds) != (n,):
             raise InputError(f"seeds must hold an integer for each of the {n} rows")
         return np.asarray(seeds)
+
+
+def _floors(atol: float) -> list[float]:
+    """For each further solve of a row in which a small state matters. The lowest are dear."""
+    return [max(atol * factor, SMALLEST) for factor in (1e-8, 1e-30, 0)]
 
 
 def _chunks(n: int, most_rows: int, width: int, threads: int) -> list[slice]:

@@ -15,6 +15,8 @@ class Status(IntEnum):
     ENDLESS_EVENTS = 6
     BAD_PROPENSITY = 7
     RANDOM_EVENT_ORDER = 8
+    UNRESOLVED = 9
+    """Never reported: the solver repeats such a row under relative error control."""
 
     @property
     def reason(self) -> str:
@@ -32,4 +34,5 @@ _REASONS = {
     Status.ENDLESS_EVENTS: "events or switches set each other off without end",
     Status.BAD_PROPENSITY: "a propensity was negative",
     Status.RANDOM_EVENT_ORDER: "rival events tied in priority: random order is not supported",
+    Status.UNRESOLVED: "a state that matters fell below the absolute tolerance",
 }

@@ -150,7 +150,9 @@ class _Binder:
             if name in self.table:
                 message = f"'{name}' is a placeholder, which the measurement table fills"
                 raise self.table[name].error("parameterId", message)
-        return Output((observable.value.expr, observable.noise.expr), placeholders)
+        value, noise = observable.value.expr, observable.noise.expr
+        negligible = 0.0 if observable.noise_model.is_log else noise
+        return Output((value, noise), placeholders, (negligible, 0.0))
 
     def _parsed_overrides(self, item: Measurement) -> list[tuple[str, float | Parsed]]:
         parsed: list[tuple[str, float | Parsed]] = []

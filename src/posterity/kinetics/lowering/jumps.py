@@ -38,7 +38,7 @@ def jump_dynamics(equations: Equations, system: System, fixed: Mapping[Expr, Exp
         raise refuse_for_jumps(f"the rate rule for '{name}'")
     changes = {name: _changes(equations, name, system, fixed) for name in equations.model.reactions}
     reactions = {name: change for name, change in changes.items() if change}
-    lane = Lane(system, fixed, [equations.meaning(name) for name in reactions])
+    lane = Lane(system, fixed, [equations.meaning(name) for name in reactions], stochastic=True)
     for (name, change), rate in zip(reactions.items(), lane.rates, strict=True):
         _require_propensity(name, rate, change, equations.model.reactions[name].reversible)
     if TIME in in_order(lane.switches.watched):
@@ -47,7 +47,8 @@ def jump_dynamics(equations: Equations, system: System, fixed: Mapping[Expr, Exp
     lane.hoist(rates)
     jump = _jump(rates, list(reactions.values()))
     stage = assemble([(lane.slots[target], value) for target, value in jump], lane.slots.places)
-    return lane.dynamics(stochastic=True, stage=stage)
+    watch = {register(Register.CROSSED): lane.switches.crossed()} if lane.switches.watched else {}
+    return lane.dynamics(stage=stage, watch=lane.tape(watch))
 
 
 def _jump(rates: list[Expr], changes: list[_Changes]) -> Iterator[tuple[Expr, Expr]]:

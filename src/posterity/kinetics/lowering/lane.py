@@ -1,16 +1,15 @@
 """What ODEs and jumps have in common in a lane: variables in slots, events and switches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from posterity.kinetics.expressions import TIME, Expr, apply, in_order, substitute
+from posterity.kinetics.expressions import TIME, Expr, apply, substitute
 from posterity.kinetics.layout import Field, Register, state_slot
 from posterity.kinetics.lowering.events import UNSETTLED
 from posterity.kinetics.lowering.hoisting import constant_parts
-from posterity.kinetics.lowering.scales import scale_of
-from posterity.kinetics.lowering.slots import Slots, register
-from posterity.kinetics.lowering.switches import Switches, with_plain_clocks
+from posterity.kinetics.lowering.slots import Slots, field_of, register
+from posterity.kinetics.lowering.switches import Switches, instants, with_plain_clocks
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.program import Dynamics
 from posterity.kinetics.tape import assemble
@@ -19,21 +18,26 @@ from posterity.kinetics.tape import assemble
 class Lane:
     """`rates` are the formulas that drive the states, with numbers put in and switches held."""
 
-    def __init__(self, system: System, fixed: Mapping[Expr, Expr], rates: Sequence[Expr]) -> None:
-        self._system, self._fixed = system, fixed
+    def __init__(
+        self, system: System, fixed: Mapping[Expr, Expr], rates: Sequence[Expr], *, stochastic: bool
+    ) -> None:
+        self._system, self._fixed, self._stochastic = system, fixed, stochastic
         self.states = list(system.rates)
         events = system.events
-        self._updates = self._prepared([*events.updates.values(), events.fired, events.tied])
-        rates = self._prepared(rates)
-        self.switches = Switches(rates, self._prepared(events.triggers), self.states)
-        self.rates = self.switches.frozen(rates)
-        self.resets: dict[Expr, Expr] = {}  # registers to set whenever the lane settles
+        self.live_rates, triggers = self._prepared(rates), self._prepared(events.triggers)
+        flow = {} if stochastic else dict(zip(self.states, self.live_rates, strict=True))
+        brief = instants(triggers, flow)
+        updates = self._prepared([*events.updates.values(), events.fired, events.tied])
+        self._updates, self.triggers = substitute(updates, brief), substitute(triggers, brief)
+        self.switches = Switches(self.live_rates, self.triggers, self.states, brief.values())
+        self.rates = self.switches.frozen(self.live_rates)
         self._constants: list[Expr] = []
 
         places: dict[Expr, int] = {register(which): which for which in Register}
         places |= {TIME: Register.TIME, UNSETTLED: Register.UNSETTLED}
         places |= {state: state_slot(k) for k, state in enumerate(self.states)}
-        places |= {scale_of(s): state_slot(k, Field.SCALE) for k, s in enumerate(self.states)}
+        for field in set(Field) - {Field.VALUE}:
+            places |= {field_of(s, field): state_slot(k, field) for k, s in enumerate(self.states)}
         self.slots = Slots(places, state_slot(len(self.states)))
         self._loaded = [variable for variable in system.variables if variable not in fixed]
         self.slots.add([*self._loaded, *self.switches.held.values()])
@@ -52,31 +56,32 @@ class Lane:
         stages = {state: state_slot(k, Field.STAGE) for k, state in enumerate(self.states)}
         return self.slots.places | stages | {TIME: Register.STAGE_TIME}
 
-    def dynamics(self, *, stochastic: bool, **kernels: np.ndarray) -> Dynamics:
-        """Complete the kernels with the tapes for events and switches."""
-        system, slots, switches = self._system, self.slots, self.switches
+    def tape(self, values: Mapping[Expr, Expr]) -> np.ndarray:
+        """A tape that gives symbols these values."""
+        return assemble([(self.slots[name], f) for name, f in values.items()], self.slots.places)
+
+    def dynamics(self, watched: Iterable[Expr] = (), **tapes: np.ndarray) -> Dynamics:
+        """Complete the method's own tapes with those for events and switches."""
+        system, slots = self._system, self.slots
         hoisted = set(self._constants)
         places = {node: slot for node, slot in slots.places.items() if node not in hoisted}
         targets = [*slots.table(system.events.updates).tolist(), Register.FIRED, Register.TIED]
         fire = list(zip(targets, self._updates, strict=True)) if system.events.updates else []
-        watch = [(Register.CROSSED, switches.crossed())] if switches.watched else []
-        watched = set(in_order(switches.watched))
         return Dynamics(
-            stochastic=stochastic,
+            stochastic=self._stochastic,
             n_states=len(self.states),
             n_slots=slots.count,
             loaded=slots.table(self._loaded),
             sampled=slots.table(system.sampled),
             carried=slots.table(system.carried),
-            watched=slots.table(state for state in self.states if state in watched),
+            watched=slots.table(watched),
             fire=assemble(fire, places),
             refresh=assemble(self._refreshed(), places),
-            watch=assemble(watch, places if stochastic else self.at_stage()),
-            **kernels,
+            **tapes,
         )
 
     def _refreshed(self) -> list[tuple[int, Expr]]:
-        live = {held: node for node, held in self.switches.held.items()} | self.resets
+        live = {held: node for node, held in self.switches.held.items()}
         live[register(Register.CLOCK)] = self.switches.next_clock()
         new = {old: apply("select", UNSETTLED, value, old) for old, value in live.items()}
         new |= zip(self._constants, substitute(self._constants, new), strict=True)

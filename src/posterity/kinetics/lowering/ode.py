@@ -1,12 +1,12 @@
 """The two kernels of a Rosenbrock step: factorising its matrix, and one stage."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 
 import numpy as np
 
 from posterity.kinetics.expressions import (
-    ONE,
     TIME,
     ZERO,
     Expr,
@@ -19,26 +19,28 @@ from posterity.kinetics.expressions import (
 from posterity.kinetics.layout import Field, Register, state_slot
 from posterity.kinetics.lowering.calculus import gradients
 from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, as_table, written_out
+from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.hoisting import gather_factors
 from posterity.kinetics.lowering.lane import Lane
-from posterity.kinetics.lowering.scales import has_cancelling_tail, scale_of
-from posterity.kinetics.lowering.slots import register
+from posterity.kinetics.lowering.rounding import magnitudes
+from posterity.kinetics.lowering.scales import scale_of
+from posterity.kinetics.lowering.slots import field_of, register
 from posterity.kinetics.lowering.switches import PARTIAL
 from posterity.kinetics.lowering.system import System
+from posterity.kinetics.lowering.watch import Watch
 from posterity.kinetics.program import Dynamics
 from posterity.kinetics.tape import assemble
 
 _MOST_COMPILED_TERMS = 4_000
+_POLYNOMIAL = ("add", "sub", "mul", "neg", "select")
 _UNDERSHOOT = 100  # in units of the absolute tolerance
 
 
 def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) -> Dynamics:
     """`steady` says whether some segment waits for a steady state."""
-    lane = Lane(system, fixed, list(system.rates.values()))
+    lane = Lane(system, fixed, list(system.rates.values()), stochastic=False)
     if steady:
         lane.switches.outlast_smooth_inputs(lane.rates)
-    if has_cancelling_tail(lane.rates, lane.states):
-        lane.resets[register(Register.PEAK)] = ONE
     moving = [TIME, *lane.states]
     rates = gather_factors(_forgiving_undershoot(lane.rates, lane.states), moving)
     columns = {variable: column for column, variable in enumerate(moving, -1)}
@@ -47,7 +49,7 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
         for row, gradient in enumerate(gradients(rates, moving))
         for variable, slope in gradient.items()
     }
-    slopes = dict(zip(slopes, gather_factors(list(slopes.values()), moving), strict=True))
+    slopes = dict(zip(slopes, _finite([*slopes.values()], moving), strict=True))
     lane.hoist([*rates, *slopes.values()])
 
     n = len(lane.states)
@@ -57,16 +59,41 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
         diagonal = (apply("abs", slopes.get((k, k), ZERO)) for k in range(n))
         extras[Register.FASTEST] = reduce(partial(apply, "max"), diagonal, ZERO)
     elimination = Elimination(n, slopes)
-    places = {entry: lane.slots.reserve(1) for entry in elimination.entries}
+    places = {
+        (i, j): state_slot(i, Field.INVERSE_PIVOT) if i == j else lane.slots.reserve(1)
+        for i, j in elimination.entries
+    }
     factor, factor_table = _factor(lane, elimination, places, slopes, extras)
     stage, stage_table = _stage(lane, elimination, places, rates)
+    sizes = dict(zip(lane.states, magnitudes(rates, moving), strict=True))
+    watch = Watch(lane.switches, dict(zip(lane.states, lane.live_rates, strict=True)), lane.triggers)
+    lane.slots.add(watch.memory)
     return lane.dynamics(
-        stochastic=False,
+        watched=watch.states,
+        survey=lane.tape(watch.survey),
+        watch=lane.tape(watch.probe),
+        rounding=lane.tape({field_of(state, Field.LOW): size for state, size in sizes.items()}),
         factor=factor,
         factor_table=factor_table,
         stage=stage,
         stage_table=stage_table,
     )
+
+
+def _finite(slopes: Sequence[Expr], moving: Sequence[Expr]) -> list[Expr]:
+    """A finite rate such as 1 / (1 + (K/x)⁴) has the slope 0 · ∞ at x = 0.
+
+    That would stop the solver, whereas a wrong slope at one point costs it a few steps.
+    """
+    slopes = gather_factors(slopes, moving)
+    singular = (n for n in depending_on(slopes, moving) if n.args and n.op not in _POLYNOMIAL)
+    risky = depending_on(slopes, singular)
+    return [
+        apply("select", apply("lt", apply("abs", slope), math.inf), slope, 0)
+        if slope in risky
+        else slope
+        for slope in slopes
+    ]
 
 
 def _factor(
@@ -84,6 +111,10 @@ def _factor(
     # Taking the squares of the inverse pivots from zero is one more step of the same kind.
     matrix[Register.INVERSE_PIVOTS] = ZERO
     steps.append(Step(Register.INVERSE_PIVOTS, -1, [slot for slot in pivots for _ in range(2)]))
+    moved = [state_slot(k, Field.NEXT_ERROR) for k in range(len(lane.states))]
+    for slot, state in zip(moved, lane.states, strict=True):
+        matrix[slot] = error_of(state) * register(Register.SHIFT)
+    steps += elimination.solve_steps(places, moved)
     results, table = _compiled_or_tabled(steps, matrix)
     return assemble([*results.items(), *extras.items()], lane.slots.places), table
 

@@ -1,7 +1,8 @@
 """The tape that evaluates every reading from the samples.
 
 Readings of one output in one period differ only in their arguments, so their tape is assembled
-once and repeated.
+once and repeated. Each is evaluated a second time, with the states moved by the errors that
+small states have left in them, to show whether those matter.
 """
 
 from bisect import bisect_right
@@ -25,11 +26,16 @@ from posterity.kinetics.expressions import (
     symbol,
 )
 from posterity.kinetics.lowering.equations import Equations
+from posterity.kinetics.lowering.errors import error_of, unless_moved
 from posterity.kinetics.lowering.hoisting import constant_parts
 from posterity.kinetics.lowering.scope import Scope
 from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.timeline import Segment, Stretch, Timeline
 from posterity.kinetics.tape import COLUMNS, OPCODES, assemble
+
+ATOL, RTOL, UNRESOLVED = SETTINGS = [
+    symbol(name) for name in ("the row's atol", "the row's rtol", "a reading is unresolved")
+]
 
 
 def _placeholder(position: int) -> Expr:
@@ -37,9 +43,10 @@ def _placeholder(position: int) -> Expr:
 
 
 def output_formulas(output: Output, equations: Equations) -> list[Expr]:
-    """An output's formulas over variables, inputs and numbered placeholders."""
+    """An output's formulas, and then their negligible sizes, over variables and placeholders."""
     numbered = {symbol(name): _placeholder(k) for k, name in enumerate(output.placeholders)}
-    formulas = substitute([as_expr(formula) for formula in output.formulas], numbered)
+    negligible = output.negligible or [ATOL / RTOL] * len(output.formulas)
+    formulas = substitute([as_expr(f) for f in (*output.formulas, *negligible)], numbered)
     return [equations.meaning(formula) for formula in formulas]
 
 
@@ -76,9 +83,10 @@ class Readout:
         most = max((len(output.placeholders) for output in self.design.outputs), default=0)
         self._placeholders = {_placeholder(k): k for k in range(most)}
         self._offsets = {variable: k for k, variable in enumerate(self.sampled)}
+        self._errors = {v: error_of(v) for v in self.sampled if error_of(v) in self._offsets}
         self._arguments = {TIME: 0} | self._placeholders | self._offsets
         self.slots.add(self._arguments)
-        self._width = max(map(len, self.formulas), default=0)
+        self._width = max(map(len, self.formulas), default=0) // 2
         self._operations = 0
         self._first_result = self.slots.reserve(self._width)
 
@@ -90,8 +98,10 @@ class Readout:
         for output, positions in groups.items():
             readings = [self.design.readings[position] for position in positions]
             formulas = [scope(formula) for formula in self.formulas[output]]
+            sized = zip(formulas[: self._width], formulas[self._width :], strict=True)
+            formulas[self._width :] = [unless_moved(UNRESOLVED, sized, self._errors, RTOL)]
             bound = self._bound(readings, scope)
-            shared = constant_parts(formulas, self._arguments)
+            shared = constant_parts(formulas, [*self._arguments, UNRESOLVED])
             tapes.append(self.slots.compute([*shared, *bound.values()]))
             used = [node for node in in_order(formulas) if node in self._arguments]
             loads = [self._load(argument, readings, stretch.segment, bound) for argument in used]
@@ -132,9 +142,9 @@ class Readout:
     def _repeated(
         self, formulas: Sequence[Expr], loads: Sequence[np.ndarray], positions: np.ndarray
     ) -> np.ndarray:
-        places = self.slots.places
+        places, (*formulas, unresolved) = self.slots.places, formulas
         results = [places.get(f, self._first_result + k) for k, f in enumerate(formulas)]
-        pairs = zip(results, formulas, strict=True)
+        pairs = [*zip(results, formulas, strict=True), (places[UNRESOLVED], unresolved)]
         body = assemble([(slot, f) for slot, f in pairs if f not in places], places)
         self._operations += len(positions) * (len(loads) + len(body) + self._width)
         limits.require_at_most(self._operations, limits.READOUT_OPERATIONS, "operations in outputs")

@@ -9,7 +9,7 @@ import numpy as np
 from posterity.kinetics.design import Design
 from posterity.kinetics.expressions import Expr
 from posterity.kinetics.lowering.equations import Equations
-from posterity.kinetics.lowering.readout import Readout, group_readings
+from posterity.kinetics.lowering.readout import SETTINGS, Readout, group_readings
 from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.system import System
@@ -33,6 +33,7 @@ def build_schedule(
 
     slots = Slots({}, 0)
     slots.add(map(input_symbol, design.inputs))
+    slots.add(SETTINGS)
     slots.add(end for segment in segments for end in segment.ends)
     first_count = slots.reserve(len(segments))
     levels = [list(level) for _, level in groupby(segments, lambda segment: segment.level)]
@@ -50,7 +51,7 @@ def build_schedule(
         inputs=np.array(list(design.inputs), str),
         n_slots=slots.count,
         n_readings=len(design.readings),
-        n_formulas=max(map(len, formulas), default=0),
+        n_formulas=max((len(output.formulas) for output in design.outputs), default=0),
         level_segments=_offsets(levels),
         level_tapes=_offsets(prepare),
         prepare=_joined(prepare),
@@ -65,6 +66,7 @@ def build_schedule(
         cursors=_offsets(times),
         times=np.array([time for _, time in moments], float),
         horizons=np.array([horizon for own in times for horizon in _horizons(own)], float),
+        first_setting=slots[SETTINGS[0]],
         first_count=first_count,
         first_sample=first_sample,
     )

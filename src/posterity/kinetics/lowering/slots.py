@@ -5,13 +5,18 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from posterity.kinetics.expressions import Expr, symbol
-from posterity.kinetics.layout import Register
+from posterity.kinetics.layout import Field, Register
 from posterity.kinetics.tape import assemble
 
 
 def register(which: Register) -> Expr:
     """The symbol for a register."""
     return symbol(f"the register {which.name}")
+
+
+def field_of(state: Expr, which: Field) -> Expr:
+    """The symbol for a field of a state's record."""
+    return symbol(f"the field {which.name} of {state.name}")
 
 
 class Slots:

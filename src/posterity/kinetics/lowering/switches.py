@@ -3,8 +3,8 @@
 A clock is a comparison that is linear in time and free of states, so its moment is known ahead.
 Any other switch is watched, and located inside the step.
 
-An input that is flat at both ends of a step can hide a pulse between them. Steps therefore also end
-at landmarks: the moments at which something linear in time is zero inside a curved function.
+Steps also end at landmarks: the moments at which something linear in time is zero inside a curved
+function. Corners are then met exactly, and no steady state is declared ahead of an input.
 """
 
 import math
@@ -21,16 +21,15 @@ from posterity.kinetics.expressions import (
     number,
     substitute,
     symbol,
+    total,
 )
-from posterity.kinetics.layout import Register
 from posterity.kinetics.lowering.calculus import gradients
-from posterity.kinetics.lowering.slots import register
 
 _COMPARISONS = ("lt", "le", "eq")
 _DISCONTINUOUS = (*_COMPARISONS, "floor")
-_CORNERS = ("min", "max", "abs")
 _WITHOUT_LANDMARK = (*_DISCONTINUOUS, "select", "not", "and", "or")
 _EARLIEST_REST = 1e6
+_INSTANT = 1e-12  # of the time: thousands of doubles, so that rounding cannot hide it
 PARTIAL = ("sqrt", "log", "pow")
 
 
@@ -40,6 +39,26 @@ def with_plain_clocks(roots: Sequence[Expr], states: Iterable[Expr]) -> list[Exp
     comparisons = (node for node in in_order(roots) if node.op in _COMPARISONS)
     clocks = (node for node in comparisons if _is_clock(node, linear))
     return substitute(roots, {node: _plain_clock(node) for node in clocks})
+
+
+def instants(triggers: Sequence[Expr], rates: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
+    """For equalities such as rem(time, 12) = 0, conditions that hold for an instant around them.
+
+    No double need make the two sides equal. The gap between them counts as zero while it is so
+    small that its present slope would close it within `_INSTANT` of the time.
+    """
+    linear, nodes = _linear_in_time(triggers, rates), in_order(triggers)
+    jumping = depending_on(triggers, (n for n in nodes if n.op == "floor" and n in linear))
+    speeds, found = {TIME: number(1), **rates}, {}
+    for node in nodes:
+        touches = node.op == "eq" or (node.op == "le" and node in jumping)
+        if touches and node in linear and not _is_clock(node, linear):
+            gap = node.args[0] - node.args[1]
+            slope = total(d * speeds[v] for v, d in gradients([gap], speeds)[0].items())
+            if slope is not ZERO:
+                gap = apply("abs", gap) if node.op == "eq" else gap
+                found[node] = apply("le", gap, apply("abs", slope * TIME) * _INSTANT)
+    return found
 
 
 def _linear_in_time(roots: Sequence[Expr], states: Iterable[Expr]) -> dict[Expr, bool]:
@@ -96,8 +115,13 @@ class Switches:
     """The discontinuities of rates and triggers, whose clocks are plain."""
 
     def __init__(
-        self, rates: Sequence[Expr], triggers: Sequence[Expr], states: Sequence[Expr]
+        self,
+        rates: Sequence[Expr],
+        triggers: Sequence[Expr],
+        states: Sequence[Expr],
+        instants: Iterable[Expr],
     ) -> None:
+        self.instants = set(instants)
         roots = [*rates, *triggers]
         moving, of_states = depending_on(roots, [TIME, *states]), depending_on(roots, states)
         guards = _guards(rates, moving) & of_states
@@ -118,7 +142,7 @@ class Switches:
 
     def outlast_smooth_inputs(self, frozen_rates: Sequence[Expr]) -> None:
         """Put off a steady state, for an input such as t⁴/(K⁴ + t⁴) starts as flat as it ends."""
-        if TIME in in_order(frozen_rates) and TIME not in in_order(self.watched):
+        if TIME in in_order([*frozen_rates, *self.watched]):
             self._stops.append(number(_EARLIEST_REST))
 
     def frozen(self, formulas: Sequence[Expr]) -> list[Expr]:
@@ -135,20 +159,6 @@ class Switches:
         """Whether a watched switch differs from its held value."""
         same = (apply("eq", node, self.held[node]) for node in self.watched)
         return apply("not", reduce(partial(apply, "and"), same))
-
-
-def waves_in_switches(roots: Sequence[Expr]) -> list[Expr]:
-    """Periodic functions of time that decide a switch or a corner. Steps must resolve them."""
-    switching, cornering = _waves_under(roots, _DISCONTINUOUS), _waves_under(roots, _CORNERS)
-    # A wave never rests, so it must not hold up a pre-equilibration in which its input is off.
-    ends = apply("lt", register(Register.FINAL), math.inf)
-    return switching + [apply("select", ends, w, 0) for w in cornering if w not in switching]
-
-
-def _waves_under(roots: Sequence[Expr], ops: Sequence[str]) -> list[Expr]:
-    timed = depending_on(roots, [TIME])
-    deciding = in_order(node for node in in_order(roots) if node.op in ops)
-    return [node for node in deciding if node.op in ("sin", "cos") and node in timed]
 
 
 def _guards(rates: Sequence[Expr], moving: set[Expr]) -> set[Expr]:

@@ -4,19 +4,25 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from posterity.kinetics import limits
-from posterity.kinetics.expressions import ZERO, Expr, in_order, symbol
+from posterity.kinetics.expressions import ZERO, Expr, in_order
+from posterity.kinetics.layout import Field
 from posterity.kinetics.lowering.equations import Equations
+from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.events import EventRound, event_round
 from posterity.kinetics.lowering.scales import scale_of
-from posterity.kinetics.lowering.switches import waves_in_switches
+from posterity.kinetics.lowering.slots import field_of
 
 
 @dataclass(frozen=True)
 class System:
-    """States move by their rates, `carried` variables change at all, and `variables` matter."""
+    """States move by their rates, `carried` variables change at all, and `variables` matter.
+
+    `memory` has the solver's own variables that pass from period to period, with first values.
+    """
 
     rates: dict[Expr, Expr]
     events: EventRound
+    memory: dict[Expr, Expr]
     variables: list[Expr]
     carried: list[Expr]
     sampled: list[Expr]
@@ -35,17 +41,18 @@ def needed_system(
     roots = [*read, *handed_over, *derived, *event_formulas, *(all_rates if whole else ())]
     needed = _closure(roots, all_rates)
     rates = {state: rate for state, rate in all_rates.items() if state in needed}
-    # These states exist only for their effect on the step size.
-    for k, wave in enumerate(waves_in_switches([*rates.values(), *events.triggers])):
-        rates[symbol(f"wave {k}")], events.memory[symbol(f"wave {k}")] = wave, ZERO
     limits.require_at_most(len(rates), limits.STATES, "states")
 
-    carried = list(dict.fromkeys([*rates, *events.updates]))
+    fields = () if equations.stochastic else (Field.PEAK, Field.ERROR, Field.SPOILT)
+    notes = {field_of(state, field): ZERO for state in rates for field in fields}
+    memory = events.memory | notes
+    carried = list(dict.fromkeys([*rates, *events.updates, *notes]))
     used = in_order([*carried, *rates.values(), *event_formulas])
-    variables = [node for node in used if node in equations.starts or node in events.memory]
+    variables = [node for node in used if node in equations.starts or node in memory]
     variables += [] if equations.stochastic else map(scale_of, rates)
     seen = set(in_order(read))
-    return System(rates, events, variables, carried, [v for v in carried if v in seen])
+    seen |= {error_of(state) for state in rates if state in seen}
+    return System(rates, events, memory, variables, carried, [v for v in carried if v in seen])
 
 
 def _closure(roots: Iterable[Expr], rates: dict[Expr, Expr]) -> set[Expr]:

@@ -90,7 +90,7 @@ class Timeline:
         changes = dict(zip(map(symbol, period.changes), formulas, strict=True))
         scope = self._scope(self._initial | self.given | changes, period)
         values = self._start_values(scope)
-        values |= self._system.events.memory
+        values |= self._system.memory
         return values | scales({state: values[state] for state in self._system.rates})
 
     def _later(self, period: Period, before: Stretch) -> dict[Expr, Expr]:
@@ -98,7 +98,7 @@ class Timeline:
         old = Scope({**self.given, **before.values, **ends, TIME: number(period.start)})
         meaning = self._equations.meaning
         symbols = {s: old(meaning(period.changes.get(s.name, s))) for s in self._initial}
-        memory = {variable: ends[variable] for variable in self._system.events.memory}
+        memory = {variable: ends[variable] for variable in self._system.memory}
         return {**before.values, **self._start_values(self._scope(symbols, period)), **memory}
 
     def _scope(self, symbols: dict[Expr, Expr], period: Period) -> Scope:

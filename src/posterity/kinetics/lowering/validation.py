@@ -30,8 +30,10 @@ def check_design(design: Design, equations: Equations) -> None:
     bindings = {b for r in design.readings for b in r.bindings if not isinstance(b, float)}
     equations.require_known(map(as_expr, bindings), "a measurement", given)
     for output in design.outputs:
-        known = [*given, *output.placeholders]
-        equations.require_known(map(as_expr, output.formulas), "an observable", known)
+        known, formulas = [*given, *output.placeholders], [*output.formulas, *output.negligible]
+        if len(output.negligible) not in (0, len(output.formulas)):
+            raise InputError("an output needs a negligible size for each formula, or none")
+        equations.require_known(map(as_expr, formulas), "an observable", known)
     if len({len(output.formulas) for output in design.outputs}) > 1:
         raise InputError("all outputs must have the same number of formulas")
     _check_times(design)

@@ -8,7 +8,8 @@ from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, Pointer, Va
 
 _ARRAYS = {
     **dict.fromkeys(("loaded", "sampled", "carried", "watched"), INT32),
-    **dict.fromkeys(("fire", "refresh", "watch", "stage_table", "factor_table"), INT32),
+    **dict.fromkeys(("fire", "refresh", "watch", "rounding"), INT32),
+    **dict.fromkeys(("stage_table", "factor_table"), INT32),
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
     **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons"), REAL),
 }
@@ -19,6 +20,7 @@ _NUMBERS = (
     "block_slots",
     "stage_kernel",
     "factor_kernel",
+    "survey_kernel",
 )
 _DTYPES = {INT32: np.int32, REAL: np.float64}
 

@@ -7,6 +7,7 @@ from queue import Empty, SimpleQueue
 
 import numpy as np
 
+from posterity.kinetics.layout import SMALLEST, Register
 from posterity.kinetics.machine import context, jit
 from posterity.kinetics.machine.gillespie import Gillespie
 from posterity.kinetics.machine.integrator import Integrator
@@ -14,6 +15,7 @@ from posterity.kinetics.machine.ir import Module
 from posterity.kinetics.machine.kernels import write_kernel
 from posterity.kinetics.machine.scheduler import NO_FAILURE, STATUS_BITS, write_scheduler
 from posterity.kinetics.program import Dynamics, Schedule
+from posterity.kinetics.status import Status
 from posterity.kinetics.tape import temporaries_in
 
 _CHUNK_BYTES = 32 << 20
@@ -22,6 +24,8 @@ _CHUNK_ROWS = 4096
 _CHUNK_OPERATIONS = 50_000_000
 # Two registers to a slot hide the latency of each operation, as long as all slots stay in cache.
 _MOST_SLOTS_FOR_TWO_REGISTERS = 300
+_SELDOM_TOUCHED = 7  # of each state's slots
+_KERNELS = ("stage", "factor", "survey")
 
 
 class Engine:
@@ -35,11 +39,11 @@ class Engine:
         width: int | None = None,
     ) -> None:
         target = target or jit.host()
-        small = dynamics.n_slots <= _MOST_SLOTS_FOR_TWO_REGISTERS
+        small = dynamics.n_slots - _SELDOM_TOUCHED * dynamics.n_states <= _MOST_SLOTS_FOR_TWO_REGISTERS
         self.width = width or target.register_width * (2 if small else 1)
         self._dynamics, self._schedule = dynamics, schedule
         self._lane_temporaries = temporaries_in(
-            dynamics.fire, dynamics.refresh, dynamics.watch, dynamics.stage, dynamics.factor
+            *(getattr(dynamics, name) for name in ("fire", "refresh", "watch", "rounding", *_KERNELS))
         )
         self._row_temporaries = temporaries_in(schedule.prepare, schedule.readout)
         self._block_slots = self._row_temporaries + schedule.n_slots
@@ -55,7 +59,7 @@ class Engine:
         self._context = context.pack(
             vars(dynamics)
             | vars(schedule)
-            | {f"{name}_kernel": self._kernels.address(name) for name in ("stage", "factor")}
+            | {f"{name}_kernel": self._kernels.address(name) for name in _KERNELS}
             | {"block_slots": self._block_slots}
         )
         # Fresh pages cost about as much as solving a small model, so memory is used again.
@@ -76,6 +80,8 @@ class Engine:
         self._spread(inputs, rows)
 
         schedule, n = self._schedule, len(inputs)
+        own = rows[: math.ceil(n / self.width), schedule.first_setting :]
+        own[:, 0], own[:, 1], own[:, 2] = settings[Register.ATOL], settings[Register.RTOL], 0
         failures = np.full(n, NO_FAILURE, np.int64)
         arrays = [array.ctypes.data for array in (self._context, lanes, rows, failures, seeds)]
         segments, tapes = schedule.level_segments.tolist(), schedule.level_tapes.tolist()
@@ -83,10 +89,12 @@ class Engine:
             self._run_tape(schedule.prepare[tapes[level] : tapes[level + 1]], rows, values)
             self._solve(*arrays, n, segments[level], segments[level + 1])
         self._run_tape(schedule.readout, rows, values)
-        steps = self._steps(rows, failures)
+        steps, status = self._steps(rows, failures), failures & ((1 << STATUS_BITS) - 1)
+        if settings[Register.FLOOR] > SMALLEST:
+            status[(status == Status.OK) & (own[:, 2].ravel()[:n] != 0)] = Status.UNRESOLVED
         self._spare_memory.put((lane_memory, row_memory))
         values[failures < NO_FAILURE] = np.nan
-        return failures & ((1 << STATUS_BITS) - 1), steps
+        return status, steps
 
     def _steps(self, rows: np.ndarray, failures: np.ndarray) -> np.ndarray:
         """Up to each row's failure. Whether later segments were begun depends on the batch."""
@@ -128,9 +136,9 @@ def _driver(target: jit.Target, width: int, stochastic: bool) -> jit.Library:
 def _kernels(target: jit.Target, width: int, dynamics: Dynamics) -> jit.Library:
     def write() -> Module:
         module = Module(width)
-        write_kernel(module, "stage", dynamics.stage)
-        write_kernel(module, "factor", dynamics.factor)
+        for name in _KERNELS:
+            write_kernel(module, name, getattr(dynamics, name))
         return module
 
-    tapes = (dynamics.stage.tobytes(), dynamics.factor.tobytes())
+    tapes = (getattr(dynamics, name).tobytes() for name in _KERNELS)
     return jit.Library(target, write, f"kernels on {width} lanes", *tapes, optimise=False)

@@ -5,8 +5,9 @@ from functools import partial
 
 from posterity.kinetics.layout import FIRST_STATE, RECORD, Field, Register
 from posterity.kinetics.machine import rodas, roots, steady
-from posterity.kinetics.machine.ir import INT, INT32, REAL, Operand, Pointer, Value
+from posterity.kinetics.machine.ir import BOOL, INT, INT32, REAL, Operand, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
+from posterity.kinetics.machine.small_states import SmallStates
 from posterity.kinetics.status import Status
 
 _FIRST_STEP = 1e-3  # of the way to the first stop
@@ -17,8 +18,7 @@ _SMALLEST_PIVOT = 1e-5  # of the shift, which is what a pivot comes to as the st
 _SMALLEST_STEP = 1e-14  # of the time since the last discontinuity
 _LARGEST_STATE = 1e100
 _RUNAWAY_STATE = 1e9
-_SMALLEST_PEAK = 1e-15
-_CRAMPED_STEP = 1e-10  # of the time since the last discontinuity
+_BRIEF_STEP = 1e-6  # of the way to the next stop
 
 
 class Integrator:
@@ -26,55 +26,61 @@ class Integrator:
 
     def __init__(self, lanes: Lanes) -> None:
         self.lanes, self.fn, self.memory = lanes, lanes.fn, lanes.memory
+        self.small = SmallStates(lanes)
 
     def start(self, lane: Value, seed: Value) -> None:
         """Forget the last segment's steps."""
         own = self.memory.lane(lane)
         own[Register.STEP] = own[Register.ELAPSED] = 0.0
         own[Register.GROWTH] = _MOST_GROWTH
-        own[Register.PEAK] = _SMALLEST_PEAK
 
     def advance(self) -> None:
         """Try one step in every lane."""
         lanes, memory, running = self.lanes, self.memory, self.lanes.running()
-        wanted, h, end = self._choose_step()
-        error = self.fn.variable(self._guarded(rodas.propose(lanes, h)))
-        passed = running & (error.get() <= 1)
-        crossed, fraction = roots.first_crossing(lanes, passed, h, end)
-        end = roots.time_at(lanes, fraction, h, end)
-        interpolating = passed & (crossed | (memory[Register.NEXT] < end))
+        wanted, h, end, is_brief = self._choose_step()
+        estimate = self.small.relative_error(self._guarded(rodas.propose(lanes, h)), is_brief)
+        passed = running & (estimate <= 1)
+        found = roots.search(lanes, passed, h, end)
+        # The error estimate knew nothing of a pulse, so the step is tried again up to it.
+        passed, error = passed & ~found.pulse, self.fn.variable(found.pulse.where(2.0, estimate))
+        end = roots.time_at(lanes, found.fraction, h, end)
+        interpolating = passed & (found.crossed | (memory[Register.NEXT] < end))
         with self.fn.when(interpolating):
             inside = rodas.interpolation_error(lanes, h).at_least(error.get())
             error.set(interpolating.where(inside, error.get()))
         accepted = running & (error.get() <= 1)
-        crossed = crossed & accepted
+        crossed = found.crossed & accepted
 
         self._sample_inside(accepted & (memory[Register.NEXT] < end), h, end)
-        self._cut_short(crossed, fraction)
-        largest = self._keep(accepted)
+        self._cut_short(crossed, found.fraction)
+        largest = self.small.keep(accepted)
         lanes.update(Register.TIME, accepted, end)
         lanes.update(Register.ELAPSED, accepted, memory[Register.ELAPSED] + h)
         self._resize(accepted, wanted, h, error.get())
-        self._stop_at_rest(accepted & ~crossed)
+        lanes.update(Register.STEP, found.pulse, h * found.fraction.at_most(_SAFETY))
+        resting = self._stop_at_rest(accepted & ~crossed)
         # Only a step without a crossing can show rest, so leave room for one before the next.
         waiting = crossed & memory[Register.NEXT].equals(math.inf)
         lanes.update(Register.STEP, waiting, memory[Register.STEP].at_most(h * 0.1))
         self._give_up(running, error.get(), largest)
+        self.small.check(resting, accepted & found.unresolved)
         broken = crossed | (accepted & (memory[Register.CLOCK] <= end))
-        lanes.update(Register.UNSETTLED, broken, 1.0)
+        lanes.update(Register.UNSETTLED, broken | (accepted & found.late), 1.0)
         lanes.update(Register.ELAPSED, broken, 0.0)
 
-    def _choose_step(self) -> tuple[Value, Value, Value]:
-        """The size that the error allows, the size to take, and the time that it leads to."""
+    def _choose_step(self) -> tuple[Value, Value, Value, Value]:
+        """The size that the error allows, the size to take, its end, and whether it is brief."""
         memory = self.memory
         time, step, clock = memory[Register.TIME], memory[Register.STEP], memory[Register.CLOCK]
         dense = time + step >= memory[Register.HORIZON]
         stop = dense.where(memory[Register.FINAL], memory[Register.NEXT]).at_most(clock)
         way = stop - time
-        wanted = (step > 0).where(step, (way < math.inf).where(way, 1.0) * _FIRST_STEP)
+        finite_way = (way < math.inf).where(way, memory[Register.ELAPSED].at_least(1.0))
+        wanted = (step > 0).where(step, finite_way * _FIRST_STEP)
         arrives = way <= wanted * _STRETCH
         h = arrives.where(way, wanted.at_most(way * 0.5)).at_least(1e-290)
-        return wanted, h, arrives.where(stop, time + h)
+        is_brief = h <= (finite_way * _BRIEF_STEP).at_least(abs(time) * _SMALLEST_STEP * 100)
+        return wanted, h, arrives.where(stop, time + h), is_brief
 
     def _guarded(self, error: Value) -> Value:
         """Pivots are taken in a fixed order, so a step that meets a tiny one is refused."""
@@ -93,7 +99,11 @@ class Integrator:
     def _value_inside(self, own: Pointer, weights: list[Operand], slot: Value) -> Value:
         value = self.fn.variable(own[slot], wide=False)
         with self.fn.when(slot < self.lanes.context.numbers["n_states"] * RECORD + FIRST_STATE):
-            value.set(rodas.interpolated(own + slot, weights))
+            is_error = ((slot - FIRST_STATE) % RECORD).equals(Field.ERROR)
+            with self.fn.when(~is_error):
+                value.set(rodas.interpolated(own + slot, weights))
+            with self.fn.when(is_error):
+                value.set(self.small.error_inside(own + (slot - Field.ERROR)))
         return value.get()
 
     def _cut_short(self, crossed: Value, fraction: Value) -> None:
@@ -103,15 +113,6 @@ class Integrator:
                 at_root = rodas.interpolated(state, weights)
                 state[Field.PROPOSED] = crossed.where(at_root, state[Field.PROPOSED])
 
-    def _keep(self, accepted: Value) -> Value:
-        """Move the states on, and return the size of the largest."""
-        largest = self.fn.variable(0.0)
-        for state in self.lanes.states():
-            value = accepted.where(state[Field.PROPOSED], state[Field.VALUE])
-            state[Field.VALUE] = value
-            largest.set(largest.get().at_least(abs(value)))
-        return largest.get()
-
     def _resize(self, accepted: Value, wanted: Value, h: Value, error: Value) -> None:
         memory = self.memory
         factor = (error < math.inf).where(_rough_power(error, -0.1) * _SAFETY, 0.0)
@@ -119,17 +120,15 @@ class Integrator:
         # A step that was cut short by a stop says little against the size that was wanted.
         memory[Register.STEP] = (accepted & (factor > 2)).where(step.at_least(wanted), step)
         memory[Register.GROWTH] = accepted.where(_MOST_GROWTH, 1.0)
-        # At a corner of its input, a model that is still empty could be held to any tolerance.
-        cramped = ~accepted & (h < memory[Register.ELAPSED] * _CRAMPED_STEP)
-        self.lanes.update(Register.PEAK, cramped, memory[Register.PEAK] * 1e3)
 
-    def _stop_at_rest(self, moved: Value) -> None:
-        memory = self.memory
+    def _stop_at_rest(self, moved: Value) -> Value:
+        memory, arrived = self.memory, self.fn.variable(0, BOOL)
         waiting = moved & memory[Register.NEXT].equals(math.inf)
         waiting = waiting & (memory[Register.CLOCK] > steady.LONGEST_WAIT)
         with self.fn.when(waiting):
-            arrived = waiting & steady.is_at_rest(self.lanes)
-            self.lanes.update(Register.NEXT, arrived, memory[Register.TIME])
+            arrived.set(waiting & steady.is_at_rest(self.lanes))
+            self.lanes.update(Register.NEXT, arrived.get(), memory[Register.TIME])
+        return arrived.get()
 
     def _give_up(self, running: Value, error: Value, largest: Value) -> None:
         memory = self.memory
@@ -143,6 +142,7 @@ class Integrator:
             why_stalled = (largest > _RUNAWAY_STATE).where(Status.BLOW_UP, why_stalled)
             why_spent = waiting.where(Status.NO_STEADY_STATE, Status.TOO_MANY_STEPS)
             why = stalled.where(why_stalled, spent.where(why_spent, Status.BLOW_UP))
+            why = (~spent & self.small.to_blame()).where(Status.UNRESOLVED, why)
             self.lanes.update(Register.OUTCOME, failed, why)
 
 

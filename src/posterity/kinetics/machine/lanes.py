@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, Field, Register
+from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, Register
 from posterity.kinetics.machine.context import Context
 from posterity.kinetics.machine.interpreter import write_eliminator, write_interpreter
 from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, Function, Operand, Pointer, Value
@@ -47,17 +47,6 @@ class Lanes:
         for state in self.fn.range(0, self.context.numbers["n_states"]):
             yield self.memory + (state * RECORD + FIRST_STATE)
 
-    def note_peak(self) -> None:
-        """Raise the peak to the largest state."""
-        peak = self.fn.variable(self.memory[Register.PEAK])
-        for state in self.states():
-            peak.set(peak.get().at_least(abs(state[Field.VALUE])))
-        self.memory[Register.PEAK] = peak.get()
-
-    def scale(self, state: Pointer) -> Value:
-        """The factor of a state's absolute tolerance. The peak gives an empty model its unit."""
-        return state[Field.SCALE].at_most(self.memory[Register.PEAK])
-
     def entries(self, table: str) -> Iterator[tuple[Value, Value]]:
         """Run the body for each position and entry of a table."""
         for position in self.fn.range(0, self.context.lengths[table]):
@@ -73,6 +62,8 @@ class Lanes:
         """Run one of the model's compiled tapes, and then the table that completes it."""
         kernel = self.context.numbers[f"{name}_kernel"].cast("inttoptr", ADDRESS)
         self.fn.call(kernel, self.memory.address)
+        if f"{name}_table" not in self.context.arrays:
+            return
         table, length = self.context.arrays[f"{name}_table"], self.context.lengths[f"{name}_table"]
         with self.fn.when(length > 0):
             self.fn.call(self._eliminator, self.memory.address, table.address, length)

@@ -51,16 +51,15 @@ _DENSE = (
      -52.072871366152654, -59.78993625266729, -0.15582684282751913, 4.883087185713722),
 )
 # fmt: on
-_STAGES = len(_NODES)
+STAGES = len(_NODES)
 
 
 def propose(lanes: Lanes, h: Value) -> Value:
     """Take a step into each state's `PROPOSED`. Returns the mean square of error over tolerance."""
     memory, time, inverse = lanes.memory, lanes.memory[Register.TIME], 1 / h
     memory[Register.SHIFT] = inverse * (1 / GAMMA)
-    lanes.note_peak()
     lanes.run_kernel("factor")
-    for stage in range(_STAGES):
+    for stage in range(STAGES):
         slope_weight = h * _D[stage] if stage < len(_D) else None
         for state in lanes.states():
             _prepare_stage(state, stage, inverse, slope_weight)
@@ -69,7 +68,7 @@ def propose(lanes: Lanes, h: Value) -> Value:
     error = _MeanSquare(lanes)
     for state in lanes.states():
         last = state[Field.SOLVED]
-        state[Field.INCREMENTS + _STAGES - 1] = last
+        state[Field.INCREMENTS + STAGES - 1] = last
         state[Field.PROPOSED] = state[Field.STAGE] + last
         error.add(state)
     return error.result()
@@ -86,7 +85,13 @@ def weights_at(fraction: Operand) -> list[Operand]:
 
 def interpolated(state: Pointer, weights: Sequence[Operand]) -> Value:
     """A state inside the step just proposed."""
-    return state[Field.VALUE] + _weighted(_increments(state, _STAGES), weights)
+    return state[Field.VALUE] + _weighted(_increments(state, STAGES), weights)
+
+
+def curvature(state: Pointer) -> Value:
+    """A bound on the interpolant's second derivative by the fraction of the step."""
+    p, q, r = (abs(_weighted(_increments(state, STAGES), row)) for row in _DENSE[1:])
+    return p * 2 + q * 4 + r * 6
 
 
 def interpolation_error(lanes: Lanes, h: Value) -> Value:
@@ -99,7 +104,7 @@ def interpolation_error(lanes: Lanes, h: Value) -> Value:
     inverse = -1 / h
     for state in lanes.states():
         state[Field.STAGE] = interpolated(state, weights_at(0.5))
-        state[Field.SOLVED] = _weighted(_increments(state, _STAGES), slopes) * inverse
+        state[Field.SOLVED] = _weighted(_increments(state, STAGES), slopes) * inverse
     lanes.memory[Register.STAGE_TIME] = lanes.memory[Register.TIME] + h * 0.5
     lanes.run_kernel("stage")
     error = _MeanSquare(lanes)
@@ -138,13 +143,12 @@ class _MeanSquare:
 
     def __init__(self, lanes: Lanes) -> None:
         self._rtol, self._atol = lanes.memory[Register.RTOL], lanes.memory[Register.ATOL]
-        self._scale = lanes.scale
         self._count = lanes.context.numbers["n_states"].at_least(1).cast("sitofp", REAL)
         self._sum = lanes.fn.variable(0.0)
 
     def add(self, state: Pointer) -> None:
         size = abs(state[Field.PROPOSED]).at_least(abs(state[Field.VALUE]))
-        ratio = state[Field.SOLVED] / (size * self._rtol + self._scale(state) * self._atol)
+        ratio = state[Field.SOLVED] / (size * self._rtol + state[Field.SCALE] * self._atol)
         self._sum.set(self._sum.get() + ratio * ratio)
 
     def result(self) -> Value:

@@ -1,12 +1,35 @@
-"""Finding the first moment in a step at which a watched switch flips."""
+"""The first moment in a step at which a watched switch flips, or a pulse shows itself.
+
+This is interval bisection. A part of the step is passed over only if interval arithmetic shows
+that nothing happens in it, so a switch is found however briefly it holds.
+"""
+
+from typing import NamedTuple
 
 from posterity.kinetics.layout import Field, Register
 from posterity.kinetics.machine import rodas
-from posterity.kinetics.machine.ir import BOOL, INT, Value
+from posterity.kinetics.machine.ir import BOOL, Value
 from posterity.kinetics.machine.lanes import Lanes
 
-_PROBES = 4  # A switch that flips and flips back between two of them is missed.
-_EXTRA_HALVINGS = 14  # beyond those that reach the relative tolerance
+_MOST_INTERVALS = 300
+"""Bounds can be too wide at any width, as those of x − x are. Past this, only points count."""
+_MOST_PROBES = _MOST_INTERVALS + 130
+_COARSEST, _FINEST = 2.0**-34, 2.0**-60  # of the step
+_HALF_AN_ULP = 2.0**-54  # of the time, so that a whole-numbered moment is hit exactly
+
+
+class Found(NamedTuple):
+    """For each lane, what the step met."""
+
+    crossed: Value
+    """A switch flips just before `fraction` of the step."""
+    pulse: Value
+    """At `fraction`, an input has a value that the step's ends do not suggest."""
+    fraction: Value
+    late: Value
+    """A switch that stayed within the tolerances has flipped by the end."""
+    unresolved: Value
+    """Whether it has depends on a state below its absolute tolerance."""
 
 
 def time_at(lanes: Lanes, fraction: Value, h: Value, end: Value) -> Value:
@@ -14,32 +37,56 @@ def time_at(lanes: Lanes, fraction: Value, h: Value, end: Value) -> Value:
     return (fraction < 1).where((lanes.memory[Register.TIME] + fraction * h).at_most(end), end)
 
 
-def first_crossing(lanes: Lanes, candidates: Value, h: Value, end: Value) -> tuple[Value, Value]:
-    """Which of the candidates cross a switch, and the fraction of the step just past it, or 1."""
-    fn = lanes.fn
-    before, after, found = fn.variable(0.0), fn.variable(1.0), fn.variable(0, BOOL)
-    digits = 1023 - (lanes.memory.lane(0)[Register.RTOL].cast("bitcast", INT) >> 52)
+def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
+    """Look through the step that each of the candidates has just proposed."""
+    fn, memory = lanes.fn, lanes.memory
+    before, after, width = fn.variable(0.0), fn.variable(1.0), fn.variable(1.0)
+    active, crossed, pulse, late, unresolved = (fn.variable(0, BOOL) for _ in range(5))
+    with fn.when(lanes.context.lengths["watch"] > 0):
+        _enclose(lanes, before.get(), after.get(), h, end)
+        lanes.run_kernel("survey")
+        active.set(candidates & (memory[Register.UNCLEAR] > 0))
+        late.set(memory[Register.CROSSED] > 0)
+        unresolved.set(memory[Register.UNRESOLVED] > 0)
     done = fn.label()
-    fn.jump_if(lanes.context.lengths["watch"].equals(0), done)
-    for probe in fn.range(0, digits + (_PROBES + _EXTRA_HALVINGS)):
-        scanning = probe < _PROBES
-        active = scanning.where(candidates & ~found.get(), found.get())
-        fn.jump_if(~scanning & ~active.any(), done)
-        middle = (before.get() + after.get()) * 0.5
-        fraction = scanning.where(before.get() + 1 / _PROBES, middle)
-        crossed = active & _is_crossed(lanes, fraction, time_at(lanes, fraction, h, end))
-        before.set((active & ~crossed).where(fraction, before.get()))
-        after.set(crossed.where(fraction, after.get()))
-        found.set(found.get() | crossed)
+    for probe in fn.range(0, _MOST_PROBES):
+        fn.jump_if(~active.get().any(), done)
+        start, going = before.get(), active.get()
+        stop = (start + width.get()).at_most(after.get())
+        _enclose(lanes, start, stop, h, end)
+        lanes.interpret("watch")
+        finest = abs(memory[Register.STAGE_TIME]) / h * _HALF_AN_ULP
+        finest = finest.at_most(_COARSEST).at_least(stop * (2 * _HALF_AN_ULP)).at_least(_FINEST)
+        is_wide = stop - start > finest * 2
+
+        flips = going & (memory[Register.CROSSED] > 0)
+        shows = going & ~flips & (memory[Register.PULSE] > 0)
+        unclear = (memory[Register.UNCLEAR] > 0) & is_wide & (probe < _MOST_INTERVALS)
+        passed = going & ~flips & ~shows & ~unclear
+        after.set((flips | shows).where(stop, after.get()))
+        before.set(passed.where(stop, start))
+        crossed.set((crossed.get() | flips) & ~shows)
+        pulse.set(pulse.get() | shows)
+        left = after.get() - before.get()
+        onward = crossed.get().where(left * 0.5, (stop - start) * 2)
+        width.set(passed.where(onward, (stop - start) * 0.5))
+        active.set(going & ~shows & (left > crossed.get().where(finest * 2, 0.0)))
     fn.place(done)
-    return found.get(), after.get()
+    return Found(crossed.get(), pulse.get(), after.get(), late.get(), unresolved.get())
 
 
-def _is_crossed(lanes: Lanes, fraction: Value, time: Value) -> Value:
-    weights = rodas.weights_at(fraction)
+def _enclose(lanes: Lanes, start: Value, stop: Value, h: Value, end: Value) -> None:
+    """Set the time and the watched states at `stop`, and their ranges since `start`."""
+    first, last = rodas.weights_at(start), rodas.weights_at(stop)
+    sag = (stop - start) * (stop - start) * 0.125
     for _, slot in lanes.entries("watched"):
         state = lanes.memory + slot
-        state[Field.STAGE] = rodas.interpolated(state, weights)
-    lanes.memory[Register.STAGE_TIME] = time
-    lanes.interpret("watch")
-    return lanes.memory[Register.CROSSED] > 0
+        a = rodas.interpolated(state, first)
+        b = (stop < 1).where(rodas.interpolated(state, last), state[Field.PROPOSED])
+        curvature = rodas.curvature(state)
+        # Where the slope keeps its sign, the ends are the extremes.
+        margin = (abs(b - a) > curvature * sag * 4).where(0.0, curvature * sag)
+        state[Field.STAGE] = b
+        state[Field.LOW], state[Field.HIGH] = a.at_most(b) - margin, a.at_least(b) + margin
+    lanes.memory[Register.EARLIER] = time_at(lanes, start, h, end)
+    lanes.memory[Register.STAGE_TIME] = time_at(lanes, stop, h, end)

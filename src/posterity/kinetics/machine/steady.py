@@ -23,8 +23,12 @@ def is_at_rest(lanes: Lanes) -> Value:
     rate = rate.at_most(_LOOSEST_RATE).at_most(_CHANGE_IN_ELAPSED_TIME / memory[Register.ELAPSED])
     allowed = rate / memory[Register.SHIFT]
     floor = memory[Register.ATOL] / memory[Register.RTOL]
+    relative = memory[Register.FLOOR] < memory[Register.ATOL]
     at_rest = lanes.fn.variable(1, BOOL)
     for state in lanes.states():
-        size = abs(state[Field.VALUE]) + floor * lanes.scale(state)
-        at_rest.set(at_rest.get() & (abs(state[Field.INCREMENTS]) <= allowed * size))
+        value, change = state[Field.VALUE], state[Field.INCREMENTS]
+        # Where small states matter, one that grows is not at rest however small it is.
+        grows = relative & ((value > 0) ^ (change < 0)) & (abs(value) > memory[Register.FLOOR])
+        size = abs(value) + grows.where(0.0, floor * state[Field.SCALE].at_most(state[Field.PEAK]))
+        at_rest.set(at_rest.get() & (abs(change) <= allowed * size))
     return at_rest.get()

@@ -1,0 +1,27 @@
+"""Whether the errors of small states matter to a formula. See `machine/small_states.py`."""
+
+from collections.abc import Iterable, Mapping
+
+from posterity.kinetics.expressions import Expr, Formula, apply, substitute
+from posterity.kinetics.layout import LOOSEST, Field
+from posterity.kinetics.lowering.slots import field_of
+
+
+def error_of(state: Expr) -> Expr:
+    """The variable for the error that small states have left in a state."""
+    return field_of(state, Field.ERROR)
+
+
+def unless_moved(
+    flag: Expr,
+    values: Iterable[tuple[Expr, Formula]],
+    errors: Mapping[Expr, Expr],
+    rtol: Expr,
+) -> Expr:
+    """`flag`, or 1 if the states' `errors` move a value. Each comes with its negligible size."""
+    shifted = {state: state + error for state, error in errors.items()}
+    for value, negligible in values:
+        if (other := substitute([value], shifted)[0]) is not value:
+            allowed = (apply("abs", value) + negligible) * (rtol * LOOSEST)
+            flag = apply("select", apply("le", apply("abs", other - value), allowed), flag, 1)
+    return flag

@@ -1,0 +1,160 @@
+"""The formulas that say whether a step passes over a switch or a pulse.
+
+`survey` looks at the whole step, in interval arithmetic, and nearly always clears it. Otherwise
+`machine/roots.py` halves the step, and `probe` looks at each part and at the point that ends it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial, reduce
+
+from posterity.kinetics.expressions import (
+    ONE,
+    TIME,
+    ZERO,
+    Expr,
+    apply,
+    depending_on,
+    in_order,
+    substitute,
+    symbol,
+    total,
+)
+from posterity.kinetics.layout import Field, Register
+from posterity.kinetics.lowering.calculus import gradients
+from posterity.kinetics.lowering.intervals import Interval, Intervals, hull
+from posterity.kinetics.lowering.pulses import pulses_in
+from posterity.kinetics.lowering.rounding import ROUNDING, magnitudes
+from posterity.kinetics.lowering.slots import field_of, register
+from posterity.kinetics.lowering.switches import Switches
+
+_OVERSHOOT = 0.25
+"""How far a formula may leave the range between its values at a step's ends, by their size."""
+
+
+class Watch:
+    """`survey` and `probe` map registers, and the symbols in `memory`, to their new values."""
+
+    def __init__(
+        self, switches: Switches, rates: Mapping[Expr, Expr], triggers: Sequence[Expr]
+    ) -> None:
+        self._states = list(rates)
+        self._rates = dict(zip(rates, switches.frozen(list(rates.values())), strict=True))
+        ranges = {s: Interval(field_of(s, Field.LOW), field_of(s, Field.HIGH)) for s in rates}
+        ranges[TIME] = Interval(register(Register.EARLIER), register(Register.STAGE_TIME))
+        self._interval = Intervals(ranges)
+        self._point = {state: field_of(state, Field.STAGE) for state in rates}
+        self._point[TIME] = register(Register.STAGE_TIME)
+        self.memory: dict[Expr, Expr] = {}
+        self._found: dict[Register, list[Expr]] = {}
+        self._surveyed: dict[Register, list[Expr]] = {}
+
+        felt = self._influence([*rates.values(), *triggers], switches.watched)
+        for node in switches.watched:
+            self._add_switch(node, switches.held[node], felt[node], node in switches.instants)
+        pulses = pulses_in(list(self._rates.values()), self._states)
+        felt = self._influence(list(self._rates.values()), pulses)
+        for node, size in zip(pulses, magnitudes(pulses, self._point), strict=True):
+            self._add_pulse(node, size, felt[node])
+
+    @property
+    def survey(self) -> dict[Expr, Expr]:
+        if not self._found:
+            return {}
+        found = self._surveyed | {Register.UNCLEAR: self._found[Register.UNCLEAR]}
+        flags = _any(found, (Register.UNCLEAR, Register.CROSSED, Register.UNRESOLVED))
+        values = substitute(list(flags.values()), self.memory)
+        return self.memory | dict(zip(flags, values, strict=True))
+
+    @property
+    def probe(self) -> dict[Expr, Expr]:
+        flags = (Register.UNCLEAR, Register.CROSSED, Register.PULSE)
+        return _any(self._found, flags) if self._found else {}
+
+    @property
+    def states(self) -> list[Expr]:
+        """Those whose values or ranges in the step are read."""
+        read = set(in_order([*self.survey.values(), *self.probe.values()]))
+        return [s for s in self._states if read & {self._point[s], *self._interval(s)}]
+
+    def _add_switch(self, node: Expr, held: Expr, felt: Expr, is_instant: bool) -> None:
+        flipped = apply("and", felt, apply("not", apply("eq", self._at_point(node), held)))
+        unclear = apply("and", felt, apply("not", self._interval(node).within(held, held)))
+        if node.op != "floor" and not is_instant:
+            gap = node.args[0] - node.args[1]
+            absolute, relative = self._tolerances(gap)
+            if absolute is not ZERO:
+                # A gap that stays within the states' errors has no moment of crossing. To look
+                # for one would end every step at once, so the switch flips at the step's end.
+                close = apply("le", self._interval(gap).size, absolute + relative)
+                unresolved = apply("and", close, apply("lt", 100 * relative, absolute))
+                _note(self._surveyed, Register.UNRESOLVED, apply("and", felt, unresolved))
+                _note(self._surveyed, Register.CROSSED, apply("and", close, flipped))
+                apart = self._remembered(apply("not", close))
+                flipped, unclear = apply("and", apart, flipped), apply("and", apart, unclear)
+        _note(self._found, Register.CROSSED, flipped)
+        _note(self._found, Register.UNCLEAR, apply("or", unclear, flipped))
+
+    def _add_pulse(self, node: Expr, magnitude: Expr, felt: Expr) -> None:
+        point = self._at_point(node)
+        ends = hull([node, point])
+        margin = _OVERSHOOT * ends.size + ROUNDING * (magnitude + self._at_point(magnitude))
+        low, high = self._remembered(ends.low - margin), self._remembered(ends.high + margin)
+        outside = apply("or", apply("lt", point, low), apply("lt", high, point))
+        unclear = apply("not", self._interval(node).within(low, high))
+        _note(self._found, Register.PULSE, apply("and", felt, outside))
+        _note(self._found, Register.UNCLEAR, apply("and", felt, unclear))
+
+    def _tolerances(self, gap: Expr) -> tuple[Expr, Expr]:
+        """The errors that the states' absolute and relative tolerances allow in a formula."""
+        slopes = gradients([gap], self._states)[0]
+        noises = magnitudes([self._rates[state] for state in slopes], self._point)
+        absolute, relative = [], []
+        for (state, slope), noise in zip(slopes.items(), noises, strict=True):
+            weight, values = apply("abs", self._at_point(slope)), self._interval(state)
+            tolerance = register(Register.FLOOR) * field_of(state, Field.SCALE)
+            absolute.append(weight * apply("select", values.possibly, tolerance, 0))
+            rounding = ROUNDING * noise * apply("abs", field_of(state, Field.INVERSE_PIVOT))
+            relative.append(weight * (register(Register.RTOL) * values.size + rounding))
+        return total(absolute), total(relative)
+
+    def _influence(self, roots: Sequence[Expr], parts: Iterable[Expr]) -> dict[Expr, Expr]:
+        """Whether each part can affect a root. An input that is off must not limit the steps."""
+        above = depending_on(roots, parts)
+        felt = dict.fromkeys(roots, ONE)
+        for node in reversed(in_order(roots)):
+            for position, arg in enumerate(node.args):
+                if arg in above and felt.get(arg) is not ONE:
+                    passed = _both(felt[node], self._passes_on(node, position))
+                    is_first = arg not in felt or passed is ONE
+                    felt[arg] = passed if is_first else apply("or", felt[arg], passed)
+        return felt
+
+    def _passes_on(self, node: Expr, position: int) -> Expr:
+        if node.op == "mul" and node.args[0] is not node.args[1]:
+            return self._interval(node.args[1 - position]).possibly
+        if node.op in ("div", "select") and position == 1:
+            return self._interval(node.args[0]).possibly
+        if node.op == "select" and position == 2:
+            return apply("not", self._interval(node.args[0]).surely)
+        return ONE
+
+    def _at_point(self, formula: Expr) -> Expr:
+        return substitute([formula], self._point)[0]
+
+    def _remembered(self, formula: Expr) -> Expr:
+        """A symbol for a value of the whole step, which the probes of its parts read."""
+        name = symbol(f"surveyed value {len(self.memory)}")
+        self.memory[name] = formula
+        return name
+
+
+def _note(found: dict[Register, list[Expr]], flag: Register, condition: Expr) -> None:
+    found.setdefault(flag, []).append(condition)
+
+
+def _any(found: Mapping[Register, list[Expr]], flags: Iterable[Register]) -> dict[Expr, Expr]:
+    return {register(f): reduce(partial(apply, "or"), found.get(f, [ZERO])) for f in flags}
+
+
+def _both(a: Expr, b: Expr) -> Expr:
+    return b if a is ONE else a if b is ONE else apply("and", a, b)
