@@ -14,6 +14,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from posterity.kinetics.rounding import snap
+
 
 class Expr:
     """A node of the graph. Build it with `symbol`, `number`, `apply` and arithmetic."""
@@ -130,6 +132,7 @@ OPERATIONS: dict[str, Callable[..., float]] = {
     "gamma": _gamma,
     "min": np.minimum,
     "max": np.maximum,
+    "snap": snap,
     "lt": operator.lt,
     "le": operator.le,
     "eq": operator.eq,
@@ -168,6 +171,8 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
         case "mul" if b.op == "number" and abs(b.value) == 1:
             return a if b is ONE else -a
         case "div" if a is ZERO or b is ONE:
+            return a
+        case "snap" if b is ZERO:
             return a
         case "neg" if a.op == "neg":
             return a.args[0]

@@ -14,7 +14,7 @@ from posterity.kinetics.expressions import OPERATIONS, Expr, in_order
 
 NAMES = ("number", "copy", "emit", *OPERATIONS)
 OPCODES = {name: code for code, name in enumerate(NAMES)}
-_BINARY = ("add", "sub", "mul", "div", "pow", "min", "max", "lt", "le", "eq", "and", "or")
+_BINARY = ("add", "sub", "mul", "div", "pow", "min", "max", "snap", "lt", "le", "eq", "and", "or")
 ARITY = dict.fromkeys(NAMES, 1) | dict.fromkeys(_BINARY, 2) | {"number": 0, "select": 3}
 COLUMNS = 5
 

@@ -26,6 +26,7 @@ _PARTIALS: dict[str, Callable[..., tuple[Expr, ...]]] = {
         _unless_zero(a, b * y / a, apply("eq", b, 1)),
         _unless_zero(a, y * apply("log", a)),
     ),
+    "snap": lambda y, x, unit: (ONE, ZERO),
     "neg": lambda y, x: (-ONE,),
     "abs": lambda y, x: (call("sign", x),),
     "sqrt": lambda y, x: (_unless_zero(x, 0.5 / y),),

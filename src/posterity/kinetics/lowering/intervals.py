@@ -152,7 +152,7 @@ def _endwise(op: str, a: Interval, b: Interval) -> Interval:
 
 
 _RULES: dict[str, Callable[..., Interval]] = {
-    **{op: partial(_endwise, op) for op in ("add", "min", "max")},
+    **{op: partial(_endwise, op) for op in ("add", "min", "max", "snap")},
     **{op: partial(_ordering, op) for op in ("lt", "le")},
     **{op: partial(_logical, op) for op in ("and", "or")},
     "sub": lambda a, b: Interval(a.low - b.high, a.high - b.low),

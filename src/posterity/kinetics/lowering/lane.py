@@ -9,6 +9,7 @@ from posterity.kinetics.layout import Field, Register, state_slot
 from posterity.kinetics.lowering.events import UNSETTLED
 from posterity.kinetics.lowering.hoisting import constant_parts
 from posterity.kinetics.lowering.slots import Slots, field_of, register
+from posterity.kinetics.lowering.snaps import without_idle_snaps
 from posterity.kinetics.lowering.switches import Switches, instants, with_plain_clocks
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.program import Dynamics
@@ -43,7 +44,9 @@ class Lane:
         self.slots.add([*self._loaded, *self.switches.held.values()])
 
     def _prepared(self, formulas: Sequence[Expr]) -> list[Expr]:
-        return with_plain_clocks(substitute(formulas, self._fixed), self.states)
+        continuous = [TIME] if self._stochastic else [TIME, *self.states]
+        formulas = without_idle_snaps(substitute(formulas, self._fixed), continuous)
+        return with_plain_clocks(formulas, self.states)
 
     def hoist(self, formulas: Sequence[Expr]) -> None:
         """Have their constant parts computed whenever the lane settles, and not in each step."""
