@@ -24,6 +24,8 @@ class EventRound:
     triggers: list[Expr] = field(default_factory=list)
     updates: dict[Expr, Expr] = field(default_factory=dict)
     memory: dict[Expr, Expr] = field(default_factory=dict)
+    assigned: list[tuple[Expr, Expr]] = field(default_factory=list)
+    """Each event's values, with the condition under which they are computed."""
     fired: Expr = ZERO
     tied: Expr = ZERO
 
@@ -41,6 +43,8 @@ def event_round(equations: Equations) -> EventRound:
     for index, (waiting, values) in enumerate(queued):
         fires = apply("eq", winner, index)
         result.updates[_pending(index)] = waiting - fires
+        formulas = events[index].assignments.values()
+        result.assigned += [(fires, equations.meaning(formula)) for formula in formulas]
         for variable, value in equations.assignments(values).items():
             otherwise = result.updates.get(variable, variable)
             result.updates[variable] = apply("select", fires, value, otherwise)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from posterity.kinetics.expressions import TIME, Expr, apply, substitute
+from posterity.kinetics.expressions import TIME, ZERO, Expr, apply, substitute, total
 from posterity.kinetics.layout import Field, Register, state_slot
+from posterity.kinetics.lowering.errors import error_of, unless_moved
 from posterity.kinetics.lowering.events import UNSETTLED
 from posterity.kinetics.lowering.hoisting import constant_parts
 from posterity.kinetics.lowering.slots import Slots, field_of, register
@@ -28,7 +29,8 @@ class Lane:
         self.live_rates, triggers = self._prepared(rates), self._prepared(events.triggers)
         flow = {} if stochastic else dict(zip(self.states, self.live_rates, strict=True))
         brief = instants(triggers, flow)
-        updates = self._prepared([*events.updates.values(), events.fired, events.tied])
+        flags = [events.fired, events.tied, self._assigns_errors()]
+        updates = self._prepared([*events.updates.values(), *flags])
         self._updates, self.triggers = substitute(updates, brief), substitute(triggers, brief)
         self.switches = Switches(self.live_rates, self.triggers, self.states, brief.values())
         self.rates = self.switches.frozen(self.live_rates)
@@ -42,6 +44,13 @@ class Lane:
         self.slots = Slots(places, state_slot(len(self.states)))
         self._loaded = [variable for variable in system.variables if variable not in fixed]
         self.slots.add([*self._loaded, *self.switches.held.values()])
+
+    def _assigns_errors(self) -> Expr:
+        errors = {} if self._stochastic else {state: error_of(state) for state in self.states}
+        return total(
+            due * unless_moved(ZERO, [(value, 0)], errors, register(Register.RTOL))
+            for due, value in self._system.events.assigned
+        )
 
     def _prepared(self, formulas: Sequence[Expr]) -> list[Expr]:
         continuous = [TIME] if self._stochastic else [TIME, *self.states]
@@ -68,7 +77,8 @@ class Lane:
         system, slots = self._system, self.slots
         hoisted = set(self._constants)
         places = {node: slot for node, slot in slots.places.items() if node not in hoisted}
-        targets = [*slots.table(system.events.updates).tolist(), Register.FIRED, Register.TIED]
+        flags = [Register.FIRED, Register.TIED, Register.UNRESOLVED]
+        targets = [*slots.table(system.events.updates).tolist(), *flags]
         fire = list(zip(targets, self._updates, strict=True)) if system.events.updates else []
         return Dynamics(
             stochastic=self._stochastic,

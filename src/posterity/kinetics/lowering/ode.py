@@ -66,7 +66,9 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
     factor, factor_table = _factor(lane, elimination, places, slopes, extras)
     stage, stage_table = _stage(lane, elimination, places, rates)
     sizes = dict(zip(lane.states, magnitudes(rates, moving), strict=True))
-    watch = Watch(lane.switches, dict(zip(lane.states, lane.live_rates, strict=True)), lane.triggers)
+    watch = Watch(
+        lane.switches, dict(zip(lane.states, lane.live_rates, strict=True)), lane.triggers
+    )
     lane.slots.add(watch.memory)
     return lane.dynamics(
         watched=watch.states,

@@ -9,13 +9,14 @@ import numpy as np
 from posterity.kinetics.design import Design
 from posterity.kinetics.expressions import Expr
 from posterity.kinetics.lowering.equations import Equations
-from posterity.kinetics.lowering.readout import SETTINGS, Readout, group_readings
+from posterity.kinetics.lowering.errors import unless_moved
+from posterity.kinetics.lowering.readout import RTOL, SETTINGS, UNRESOLVED, Readout, group_readings
 from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.timeline import Segment, Timeline, input_symbol
 from posterity.kinetics.program import Schedule
-from posterity.kinetics.tape import COLUMNS
+from posterity.kinetics.tape import COLUMNS, assemble
 
 # Interpolating costs a check, which pays only if a step passes over this many further samples.
 _DENSE_SAMPLES = 2
@@ -45,6 +46,9 @@ def build_schedule(
     samples = {moment: first_sample + k * len(system.sampled) for k, moment in enumerate(moments)}
     readout = Readout(design, equations, formulas, timeline.given, system.sampled, samples, slots)
     readings = [tape for item in groups.items() for tape in readout.tapes(*item)]
+    assigned = ((value, 0) for value in timeline.handed_over)
+    unresolved = unless_moved(UNRESOLVED, assigned, timeline.errors, RTOL)
+    readings.append(assemble([(slots[UNRESOLVED], unresolved)], slots.places))
 
     sources = slots.table(segment.values[k] for segment in segments for k in loaded)
     schedule = Schedule(

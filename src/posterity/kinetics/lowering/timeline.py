@@ -20,6 +20,7 @@ from posterity.kinetics.expressions import (
     symbol,
 )
 from posterity.kinetics.lowering.equations import Equations
+from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.scales import scales
 from posterity.kinetics.lowering.scope import Scope
 from posterity.kinetics.lowering.system import System
@@ -61,6 +62,10 @@ class Timeline:
         self._segments: dict[tuple[object, ...], Segment] = {}
         self._stretches: dict[tuple[object, ...], Stretch] = {}
         self._paths: dict[int, list[Stretch]] = {}
+        self.handed_over: dict[Expr, None] = {}
+        """The values that conditions assign."""
+        self.errors: dict[Expr, Expr] = {}
+        """For each state at the end of a segment, the error that small states have left in it."""
 
     @property
     def segments(self) -> list[Segment]:
@@ -98,6 +103,8 @@ class Timeline:
         old = Scope({**self.given, **before.values, **ends, TIME: number(period.start)})
         meaning = self._equations.meaning
         symbols = {s: old(meaning(period.changes.get(s.name, s))) for s in self._initial}
+        self.handed_over |= dict.fromkeys(symbols[symbol(name)] for name in period.changes)
+        self.errors |= {ends[v]: ends[error_of(v)] for v in ends if error_of(v) in ends}
         memory = {variable: ends[variable] for variable in self._system.memory}
         return {**before.values, **self._start_values(self._scope(symbols, period)), **memory}
 

@@ -39,11 +39,16 @@ class Engine:
         width: int | None = None,
     ) -> None:
         target = target or jit.host()
-        small = dynamics.n_slots - _SELDOM_TOUCHED * dynamics.n_states <= _MOST_SLOTS_FOR_TWO_REGISTERS
+        small = (
+            dynamics.n_slots - _SELDOM_TOUCHED * dynamics.n_states <= _MOST_SLOTS_FOR_TWO_REGISTERS
+        )
         self.width = width or target.register_width * (2 if small else 1)
         self._dynamics, self._schedule = dynamics, schedule
         self._lane_temporaries = temporaries_in(
-            *(getattr(dynamics, name) for name in ("fire", "refresh", "watch", "rounding", *_KERNELS))
+            *(
+                getattr(dynamics, name)
+                for name in ("fire", "refresh", "watch", "rounding", *_KERNELS)
+            )
         )
         self._row_temporaries = temporaries_in(schedule.prepare, schedule.readout)
         self._block_slots = self._row_temporaries + schedule.n_slots

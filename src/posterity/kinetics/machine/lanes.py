@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, Register
+from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, SMALLEST, Register
 from posterity.kinetics.machine.context import Context
 from posterity.kinetics.machine.interpreter import write_eliminator, write_interpreter
 from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, Function, Operand, Pointer, Value
@@ -32,6 +32,10 @@ class Lanes:
     def running(self) -> Value:
         """Which lanes are under way."""
         return self.memory[Register.OUTCOME].equals(RUNNING)
+
+    def can_repeat(self) -> Value:
+        """Whether there is a lower floor left, at which to solve an `UNRESOLVED` row again."""
+        return self.memory.lane(0)[Register.FLOOR] > SMALLEST
 
     def update(self, slot: int, mask: Value, value: Operand) -> None:
         """Set a register in some lanes."""

@@ -126,6 +126,8 @@ class _Scheduler:
                     lanes.interpret("fire")
                     tied = unsettled & (memory[Register.TIED] > 0)
                     lanes.update(Register.OUTCOME, tied, Status.RANDOM_EVENT_ORDER)
+                    spoilt = unsettled & (memory[Register.UNRESOLVED] > 0) & lanes.can_repeat()
+                    lanes.update(Register.OUTCOME, spoilt, Status.UNRESOLVED)
                     fn.jump_if(~(unsettled & (memory[Register.FIRED] > 0)).any(), settled)
                 endless = unsettled & (memory[Register.FIRED] > 0)
                 lanes.update(Register.OUTCOME, endless, Status.ENDLESS_EVENTS)

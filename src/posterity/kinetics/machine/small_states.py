@@ -9,6 +9,7 @@ control, which holds every state above a far lower `FLOOR` to that share, or to 
 | Sign | Where |
 |---|---|
 | e has moved a state that is not small | here |
+| No state has been large by the end | here |
 | A small state lies in a growing mode | here |
 | The solve breaks down beside a state that e has made negative | here |
 | e moves an output, or a value that an event or a condition assigns | `lowering/errors.py` |
@@ -25,6 +26,8 @@ from posterity.kinetics.machine.ir import BOOL, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 from posterity.kinetics.status import Status
 
+_GAIN = 1e3
+"""Local errors that only add up stay below so many absolute tolerances."""
 _ONSET = 1e3
 """A state that grows by this factor in one step has next to no past, and tⁿ has no scale."""
 
@@ -36,7 +39,7 @@ class SmallStates:
         self.lanes, self.fn, self.memory = lanes, lanes.fn, lanes.memory
         settings = self.memory.lane(0)
         self._is_relative = settings[Register.FLOOR] < settings[Register.ATOL]
-        self._can_repeat = settings[Register.FLOOR] > SMALLEST
+        self._can_repeat = lanes.can_repeat()
         self._rtol = self.memory[Register.RTOL]
         self._loosest = self._rtol * LOOSEST
         self._level = self.memory[Register.FLOOR] / self._loosest
@@ -93,7 +96,7 @@ class SmallStates:
             state[Field.PEAK] = peak = state[Field.PEAK].at_least(new)
             largest.set(largest.get().at_least(new))
             level = state[Field.SCALE] * self._level
-            self._flag(abs(error) > peak.at_least(level * 10) * self._loosest)
+            self._flag(abs(error) > peak.at_least(level * _GAIN) * self._loosest)
             small = accepted & (old.at_most(new) < level) & (new > 0)
             with fn.when(small):
                 self._note(state, small, old, new, new < level)
@@ -123,8 +126,18 @@ class SmallStates:
                 asked = risen | (resting & is_small & (size > 0))
                 self._flag(asked & (state[Field.INVERSE_PIVOT] < 0))
                 state[Field.SPOILT] = risen.where(0.0, state[Field.SPOILT])
+        ending = resting | (memory[Register.TIME] >= memory[Register.FINAL])
+        with self.fn.when(ending):
+            self._flag(ending & self._is_tiny())
         unresolved = (self._unresolved.get() | by_switches) & self.lanes.running()
         self.lanes.update(Register.OUTCOME, unresolved & self._can_repeat, Status.UNRESOLVED)
+
+    def _is_tiny(self) -> Value:
+        """A model that starts empty has no unit but that of its largest state."""
+        highest = self.fn.variable(0.0)
+        for state in self.lanes.states():
+            highest.set(highest.get().at_least(state[Field.PEAK] / state[Field.SCALE]))
+        return (highest.get() > 0) & (highest.get() * self._rtol < self.memory[Register.FLOOR])
 
     def to_blame(self) -> Value:
         """The lanes in which a breakdown may come from a small state's wrong sign."""
