@@ -38,6 +38,8 @@ class Register(IntEnum):
     STEP = auto()  # the size to try next, or 0 at the start
     GROWTH = auto()  # the most by which it may grow
     ELAPSED = auto()  # since the last discontinuity
+    HIGHEST = auto()  # the largest size that a state has had in this segment
+    SPOILT = auto()  # whether a state has an ERROR
     SHIFT = auto()  # what the step adds to the diagonal of minus the Jacobian
     INVERSE_PIVOTS = auto()  # minus the sum of their squares
     FASTEST = auto()  # the largest size on the Jacobian's diagonal
@@ -66,14 +68,13 @@ class Field(IntEnum):
     PROPOSED = 4
     SCALE = 5  # what the absolute tolerance is multiplied by
     INVERSE_PIVOT = 6
-    PEAK = 7  # the largest size so far in the experiment
-    ERROR = 8  # what small states' local errors have added up to in this one
-    NEXT_ERROR = 9
-    INCREMENTS = 10  # one for each stage
+    INCREMENTS = 7  # one for each stage
     # The rest are seldom touched.
-    SPOILT = 18  # whether it has had such a local error since it was last large
-    LOW = 19  # the range in a part of the step; before that, the magnitude of the rate
-    HIGH = 20
+    PEAK = 15  # the largest size in the segment, while waiting for rest or under relative control
+    ERROR = 16  # what small states' local errors have added up to in this one
+    NEXT_ERROR = 17
+    LOW = 18  # the range in a part of the step; before that, the magnitude of the rate
+    HIGH = 19
 
 
 FIRST_STATE = len(Register)

@@ -24,6 +24,7 @@ class Dynamics:
     n_slots: int
     loaded: np.ndarray  # slots filled at the start of a segment
     sampled: np.ndarray  # slots saved at each sample time
+    sampled_errors: np.ndarray  # and after them, unless they are all zero
     carried: np.ndarray  # slots saved at the end, for the next period
     watched: np.ndarray  # records of the states that `survey` and `watch` read
     fire: np.ndarray  # tape: execute at most one event
@@ -33,9 +34,11 @@ class Dynamics:
     factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: the Jacobian
     survey: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is `watch` needed?
     rounding: np.ndarray = field(default_factory=_empty_tape)  # tape: the rates' magnitudes
-    # The parts of `stage` and `factor` that are too long to compile, as elimination tables.
+    spread: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: errors move on
+    # The parts of the compiled tapes that are too long to compile, as elimination tables.
     stage_table: np.ndarray = field(default_factory=_empty_table)
     factor_table: np.ndarray = field(default_factory=_empty_table)
+    spread_table: np.ndarray = field(default_factory=_empty_table)
 
     @property
     def step_operations(self) -> int:
@@ -63,6 +66,7 @@ class Schedule:
     level_tapes: np.ndarray  # and in `prepare`
     prepare: np.ndarray  # tape: the segments' start values
     readout: np.ndarray  # tape: the readings
+    recheck: np.ndarray  # tape: do the errors of small states move a reading?
     starts: np.ndarray
     handovers: np.ndarray
     finals: np.ndarray
@@ -71,6 +75,8 @@ class Schedule:
     cursors: np.ndarray  # where each segment starts in `times`
     times: np.ndarray
     horizons: np.ndarray
-    first_setting: int  # slot; `atol`, `rtol`, and whether a reading needs a small state
+    first_setting: int  # slot; `atol`, `rtol`, the result of `recheck`, and whether it is needed
+    carries_errors: bool  # whether segments are given their states' errors
     first_count: int  # slot; each segment leaves its count of steps
     first_sample: int  # slot; the samples follow in the order of `times`
+    first_error: int  # slot; likewise their errors, each set after a flag for whether it is there

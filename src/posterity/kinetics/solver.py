@@ -77,15 +77,13 @@ class Solver:
         A row that fails is all NaN. Stochastic dynamics need `seeds`, an integer for each row.
         `max_steps` replaces `MOST_STEPS` or `MOST_JUMPS`.
         """
-        return self._solve(inputs, self._settings(rtol, atol, max_steps), threads, seeds)
+        return self._solve(inputs, self._settings(rtol, atol, max_steps), threads, seeds)[:2]
 
     def steps(
         self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None
     ) -> np.ndarray:
         """How many steps or jumps each row of inputs takes, rejected ones included."""
-        counts = np.empty(len(inputs), np.int64)
-        self._solve(inputs, self._settings(rtol, atol, None), 1, np.arange(len(inputs)), counts)
-        return counts
+        return self._solve(inputs, self._settings(rtol, atol, None), 1, np.arange(len(inputs)))[2]
 
     def cost(
         self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None
@@ -106,30 +104,37 @@ class Solver:
         settings: dict[int, float],
         threads: int,
         seeds: np.ndarray | None,
-        counts: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         inputs = np.asarray(inputs, np.float64)
         if inputs.ndim != 2 or inputs.shape[1] != len(self._schedule.inputs):
             raise InputError(f"inputs must have shape (n, {len(self.inputs)}), not {inputs.shape}")
         if threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
-        n, engine, row_seeds = len(inputs), self._engine, self._seeds(seeds, len(inputs))
+        seeds = self._seeds(seeds, len(inputs))
+        values, status, steps = self._solve_once(inputs, settings, threads, seeds)
+        for floor in _floors(settings[Register.ATOL]):
+            again = np.flatnonzero(status == Status.UNRESOLVED)
+            if not len(again):
+                break
+            lower = settings | {Register.FLOOR: floor}
+            values[again], status[again], more = self._solve_once(
+                inputs[again], lower, threads, seeds[again]
+            )
+            steps[again] += more
+        return values, status, steps
+
+    def _solve_once(
+        self, inputs: np.ndarray, settings: dict[int, float], threads: int, seeds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        n, engine = len(inputs), self._engine
         values = np.empty((n, self._schedule.n_readings, self._schedule.n_formulas))
-        status = np.empty(n, np.int64)
+        status, steps = np.empty((2, n), np.int64)
 
         def solve(rows: slice) -> None:
-            own_seeds = np.ascontiguousarray(row_seeds[rows], np.uint64)
-            status[rows], steps = engine.solve(inputs[rows], own_seeds, values[rows], settings)
-            for floor in _floors(settings[Register.ATOL]):
-                again = rows.start + np.flatnonzero(status[rows] == Status.UNRESOLVED)
-                if not len(again):
-                    break
-                better, lower = values[again], settings | {Register.FLOOR: floor}
-                status[again], more = engine.solve(inputs[again], own_seeds, better, lower)
-                values[again] = better
-                steps[again - rows.start] += more
-            if counts is not None:
-                counts[rows] = steps
+            own_seeds = np.ascontiguousarray(seeds[rows], np.uint64)
+            status[rows], steps[rows] = engine.solve(
+                inputs[rows], own_seeds, values[rows], settings
+            )
 
         chunks = _chunks(n, engine.chunk_rows, engine.width, threads)
         if threads == 1 or len(chunks) < 2:
@@ -137,7 +142,7 @@ class Solver:
         else:
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(solve, chunks))
-        return values, status
+        return values, status, steps
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """All of the solver, free of pickle and the same on every CPU."""

@@ -27,12 +27,14 @@ def lower(model: Model, design: Design, *, stochastic: bool) -> tuple[Dynamics, 
     formulas = [output_formulas(output, equations) for output in design.outputs]
     bindings = dict.fromkeys(b for r in design.readings for b in r.bindings if type(b) is not float)
     read = [*(f for output in formulas for f in output), *map(equations.meaning, bindings)]
-    later = (period for experiment in design.experiments for period in experiment.periods[1:])
+    later = [period for experiment in design.experiments for period in experiment.periods[1:]]
     handed_over = [
         equations.meaning(value) for period in later for value in period.changes.values()
     ]
     # A steady state is one of the whole model, whether or not all of it is measured.
-    system = needed_system(equations, read, handed_over, whole=steady or stochastic)
+    system = needed_system(
+        equations, read, handed_over, whole=steady or stochastic, has_later_periods=bool(later)
+    )
     schedule, fixed = build_schedule(design, equations, system, formulas)
     if stochastic:
         return jump_dynamics(equations, system, fixed), schedule

@@ -86,6 +86,7 @@ class Lane:
             n_slots=slots.count,
             loaded=slots.table(self._loaded),
             sampled=slots.table(system.sampled),
+            sampled_errors=slots.table(system.sampled_errors.values()),
             carried=slots.table(system.carried),
             watched=slots.table(watched),
             fire=assemble(fire, places),

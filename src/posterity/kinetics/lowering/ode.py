@@ -64,12 +64,14 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
         for i, j in elimination.entries
     }
     factor, factor_table = _factor(lane, elimination, places, slopes, extras)
-    stage, stage_table = _stage(lane, elimination, places, rates)
+    stage, stage_table = _solve(lane, elimination, places, Field.SOLVED, rates, adds=True)
+    errors = [error_of(state) * register(Register.SHIFT) for state in lane.states]
+    spread, spread_table = _solve(lane, elimination, places, Field.NEXT_ERROR, errors, adds=False)
     sizes = dict(zip(lane.states, magnitudes(rates, moving), strict=True))
     watch = Watch(
         lane.switches, dict(zip(lane.states, lane.live_rates, strict=True)), lane.triggers
     )
-    lane.slots.add(watch.memory)
+    lane.slots.add([*watch.memory, *watch.peaks])
     return lane.dynamics(
         watched=watch.states,
         survey=lane.tape(watch.survey),
@@ -79,6 +81,8 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
         factor_table=factor_table,
         stage=stage,
         stage_table=stage_table,
+        spread=spread,
+        spread_table=spread_table,
     )
 
 
@@ -113,20 +117,23 @@ def _factor(
     # Taking the squares of the inverse pivots from zero is one more step of the same kind.
     matrix[Register.INVERSE_PIVOTS] = ZERO
     steps.append(Step(Register.INVERSE_PIVOTS, -1, [slot for slot in pivots for _ in range(2)]))
-    moved = [state_slot(k, Field.NEXT_ERROR) for k in range(len(lane.states))]
-    for slot, state in zip(moved, lane.states, strict=True):
-        matrix[slot] = error_of(state) * register(Register.SHIFT)
-    steps += elimination.solve_steps(places, moved)
     results, table = _compiled_or_tabled(steps, matrix)
     return assemble([*results.items(), *extras.items()], lane.slots.places), table
 
 
-def _stage(
-    lane: Lane, elimination: Elimination, places: Mapping[Entry, int], rates: Sequence[Expr]
+def _solve(
+    lane: Lane,
+    elimination: Elimination,
+    places: Mapping[Entry, int],
+    field: Field,
+    right: Sequence[Expr],
+    *,
+    adds: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    vector = [state_slot(k, Field.SOLVED) for k in range(len(rates))]
+    """Solve into a field, for a right-hand side that `adds` to what the field holds, or not."""
+    vector = [state_slot(k, field) for k in range(len(right))]
     held = {slot: symbol(f"slot {slot}") for slot in [*places.values(), *vector]}
-    sums = {slot: held[slot] + rate for slot, rate in zip(vector, rates, strict=True)}
+    sums = {slot: held[slot] + f if adds else f for slot, f in zip(vector, right, strict=True)}
     results, table = _compiled_or_tabled(elimination.solve_steps(places, vector), held | sums)
     slots = lane.at_stage() | {content: slot for slot, content in held.items()}
     return assemble([(slot, results[slot]) for slot in vector], slots), table

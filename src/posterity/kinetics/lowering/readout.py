@@ -1,14 +1,15 @@
 """The tape that evaluates every reading from the samples.
 
 Readings of one output in one period differ only in their arguments, so their tape is assembled
-once and repeated. Each is evaluated a second time, with the states moved by the errors that
-small states have left in them, to show whether those matter.
+once and repeated. A second tape evaluates each with the states moved by the errors that small
+states have left in them, to show whether those matter.
 """
 
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from posterity.kinetics.expressions import (
     TIME,
     Expr,
     Formula,
+    apply,
     as_expr,
     depending_on,
     in_order,
@@ -26,16 +28,18 @@ from posterity.kinetics.expressions import (
     symbol,
 )
 from posterity.kinetics.lowering.equations import Equations
-from posterity.kinetics.lowering.errors import error_of, unless_moved
+from posterity.kinetics.lowering.errors import unless_moved
 from posterity.kinetics.lowering.hoisting import constant_parts
 from posterity.kinetics.lowering.scope import Scope
 from posterity.kinetics.lowering.slots import Slots
+from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.timeline import Segment, Stretch, Timeline
 from posterity.kinetics.tape import COLUMNS, OPCODES, assemble
 
-ATOL, RTOL, UNRESOLVED = SETTINGS = [
-    symbol(name) for name in ("the row's atol", "the row's rtol", "a reading is unresolved")
+ATOL, RTOL, UNRESOLVED, _ = SETTINGS = [
+    symbol(f"the row's {name}") for name in ("atol", "rtol", "being unresolved", "having errors")
 ]
+_HAS_ERRORS = symbol("the sample has errors")
 
 
 def _placeholder(position: int) -> Expr:
@@ -67,34 +71,52 @@ def group_readings(design: Design, timeline: Timeline) -> dict[Stretch, dict[int
     return groups
 
 
+class Samples(NamedTuple):
+    """The number of each segment's sample at each time, and where values and errors start."""
+
+    numbers: Mapping[tuple[Segment, float], int]
+    first_value: int
+    first_error: int
+
+
 @dataclass
 class Readout:
-    """Builds the tape. `samples` has the first slot of each segment's sample at each time."""
+    """Builds the `tapes` for the readings, and the `rechecks` for rows with errors."""
 
     design: Design
     equations: Equations
     formulas: Sequence[Sequence[Expr]]
     given: Mapping[Expr, Expr]
-    sampled: Sequence[Expr]
-    samples: Mapping[tuple[Segment, float], int]
+    system: System
+    samples: Samples
     slots: Slots
 
     def __post_init__(self) -> None:
         most = max((len(output.placeholders) for output in self.design.outputs), default=0)
         self._placeholders = {_placeholder(k): k for k in range(most)}
-        self._offsets = {variable: k for k, variable in enumerate(self.sampled)}
-        self._errors = {v: error_of(v) for v in self.sampled if error_of(v) in self._offsets}
-        self._arguments = {TIME: 0} | self._placeholders | self._offsets
+        errors = self.system.sampled_errors
+        self._errors = {state: apply("select", _HAS_ERRORS, e, 0) for state, e in errors.items()}
+        # For each sampled value, its slot in the first sample and the distance to the next.
+        self._sampled = {
+            name: (first + k, len(names))
+            for first, names in (
+                (self.samples.first_value, self.system.sampled),
+                (self.samples.first_error, [_HAS_ERRORS, *errors.values()]),
+            )
+            for k, name in enumerate(names)
+        }
+        self._arguments = dict.fromkeys([TIME, *self._placeholders, *self._sampled])
         self.slots.add(self._arguments)
         self._width = max(map(len, self.formulas), default=0) // 2
         self._operations = 0
         self._first_result = self.slots.reserve(self._width)
+        self.tapes: list[np.ndarray] = []
+        self.rechecks: list[np.ndarray] = []
 
-    def tapes(self, stretch: Stretch, groups: Mapping[int, Sequence[int]]) -> list[np.ndarray]:
-        """For the readings of one period."""
+    def add(self, stretch: Stretch, groups: Mapping[int, Sequence[int]]) -> None:
+        """The readings of one period."""
         values = {**self.given, **stretch.values}
-        scope = Scope({name: value for name, value in values.items() if name not in self._offsets})
-        tapes = []
+        scope = Scope({name: value for name, value in values.items() if name not in self._sampled})
         for output, positions in groups.items():
             readings = [self.design.readings[position] for position in positions]
             formulas = [scope(formula) for formula in self.formulas[output]]
@@ -102,11 +124,15 @@ class Readout:
             formulas[self._width :] = [unless_moved(UNRESOLVED, sized, self._errors, RTOL)]
             bound = self._bound(readings, scope)
             shared = constant_parts(formulas, [*self._arguments, UNRESOLVED])
-            tapes.append(self.slots.compute([*shared, *bound.values()]))
+            self.tapes.append(self.slots.compute([*shared, *bound.values()]))
+            numbers = np.array([self.samples.numbers[stretch.segment, r.time] for r in readings])
             used = [node for node in in_order(formulas) if node in self._arguments]
-            loads = [self._load(argument, readings, stretch.segment, bound) for argument in used]
-            tapes.append(self._repeated(formulas, loads, np.array(positions)))
-        return tapes
+            loads = {name: self._load(name, readings, numbers, bound) for name in used}
+            *read, unresolved = formulas
+            self.tapes.append(self._emitting(read, loads, np.array(positions)))
+            if unresolved is not UNRESOLVED:
+                body = [(self.slots[UNRESOLVED], unresolved)]
+                self.rechecks.append(self._repeated(body, loads, len(positions)))
 
     def _bound(self, readings: Sequence[Reading], scope: Scope) -> dict[Formula, Expr]:
         """The bindings that are not plain numbers."""
@@ -122,14 +148,15 @@ class Readout:
         self,
         argument: Expr,
         readings: Sequence[Reading],
-        segment: Segment,
+        numbers: np.ndarray,
         bound: Mapping[Formula, Expr],
     ) -> np.ndarray:
         """For each reading, the instruction that puts an argument in its slot."""
         rows = np.zeros((len(readings), COLUMNS), np.int32)
         rows[:, 0], rows[:, 1] = OPCODES["copy"], self.slots[argument]
-        if argument in self._offsets:
-            rows[:, 2] = [self.samples[segment, r.time] + self._offsets[argument] for r in readings]
+        if argument in self._sampled:
+            first, distance = self._sampled[argument]
+            rows[:, 2] = first + numbers * distance
             return rows
         position = self._placeholders.get(argument)
         values = [r.time if position is None else r.bindings[position] for r in readings]
@@ -139,18 +166,31 @@ class Readout:
         rows[~plain, 2] = [self.slots[bound[value]] for value in values if value in bound]
         return rows
 
-    def _repeated(
-        self, formulas: Sequence[Expr], loads: Sequence[np.ndarray], positions: np.ndarray
+    def _emitting(
+        self, formulas: Sequence[Expr], loads: Mapping[Expr, np.ndarray], positions: np.ndarray
     ) -> np.ndarray:
-        places, (*formulas, unresolved) = self.slots.places, formulas
+        places = self.slots.places
         results = [places.get(f, self._first_result + k) for k, f in enumerate(formulas)]
-        pairs = [*zip(results, formulas, strict=True), (places[UNRESOLVED], unresolved)]
-        body = assemble([(slot, f) for slot, f in pairs if f not in places], places)
-        self._operations += len(positions) * (len(loads) + len(body) + self._width)
-        limits.require_at_most(self._operations, limits.READOUT_OPERATIONS, "operations in outputs")
+        body = [(slot, f) for slot, f in zip(results, formulas, strict=True) if f not in places]
         emits = np.zeros((len(positions), self._width, COLUMNS), np.int32)
         emits[..., 0], emits[..., 2] = OPCODES["emit"], results
         emits[..., 1] = positions[:, None] * self._width + np.arange(self._width)
-        bodies = np.broadcast_to(body, (len(positions), *body.shape))
-        parts = [*(load[:, None] for load in loads), bodies, emits]
+        used = set(in_order(formulas))
+        needed = {name: load for name, load in loads.items() if name in used}
+        return self._repeated(body, needed, len(positions), emits)
+
+    def _repeated(
+        self,
+        body: Sequence[tuple[int, Expr]],
+        loads: Mapping[Expr, np.ndarray],
+        count: int,
+        *endings: np.ndarray,
+    ) -> np.ndarray:
+        tape = assemble(body, self.slots.places)
+        if endings:
+            self._operations += count * (len(loads) + len(tape) + self._width)
+            what = "operations in outputs"
+            limits.require_at_most(self._operations, limits.READOUT_OPERATIONS, what)
+        bodies = np.broadcast_to(tape, (count, *tape.shape))
+        parts = [*(load[:, None] for load in loads.values()), bodies, *endings]
         return np.concatenate(parts, axis=1).reshape(-1, COLUMNS)

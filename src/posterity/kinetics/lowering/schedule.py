@@ -9,8 +9,15 @@ import numpy as np
 from posterity.kinetics.design import Design
 from posterity.kinetics.expressions import Expr
 from posterity.kinetics.lowering.equations import Equations
-from posterity.kinetics.lowering.errors import unless_moved
-from posterity.kinetics.lowering.readout import RTOL, SETTINGS, UNRESOLVED, Readout, group_readings
+from posterity.kinetics.lowering.errors import error_of, unless_moved
+from posterity.kinetics.lowering.readout import (
+    RTOL,
+    SETTINGS,
+    UNRESOLVED,
+    Readout,
+    Samples,
+    group_readings,
+)
 from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.system import System
@@ -43,12 +50,14 @@ def build_schedule(
     times = [sorted(segment.times) for segment in segments]
     moments = [(s, time) for s, own in zip(segments, times, strict=True) for time in own]
     first_sample = slots.reserve(len(moments) * len(system.sampled))
-    samples = {moment: first_sample + k * len(system.sampled) for k, moment in enumerate(moments)}
-    readout = Readout(design, equations, formulas, timeline.given, system.sampled, samples, slots)
-    readings = [tape for item in groups.items() for tape in readout.tapes(*item)]
+    first_error = slots.reserve(len(moments) * (1 + len(system.sampled_errors)))
+    samples = Samples({moment: k for k, moment in enumerate(moments)}, first_sample, first_error)
+    readout = Readout(design, equations, formulas, timeline.given, system, samples, slots)
+    for stretch, group in groups.items():
+        readout.add(stretch, group)
     assigned = ((value, 0) for value in timeline.handed_over)
     unresolved = unless_moved(UNRESOLVED, assigned, timeline.errors, RTOL)
-    readings.append(assemble([(slots[UNRESOLVED], unresolved)], slots.places))
+    readout.tapes.append(assemble([(slots[UNRESOLVED], unresolved)], slots.places))
 
     sources = slots.table(segment.values[k] for segment in segments for k in loaded)
     schedule = Schedule(
@@ -59,7 +68,8 @@ def build_schedule(
         level_segments=_offsets(levels),
         level_tapes=_offsets(prepare),
         prepare=_joined(prepare),
-        readout=_joined(readings),
+        readout=_joined(readout.tapes),
+        recheck=_joined(readout.rechecks),
         starts=np.array([segment.start for segment in segments], float),
         handovers=np.array([math.inf if s.stop is None else s.stop for s in segments], float),
         finals=np.array(
@@ -73,6 +83,8 @@ def build_schedule(
         first_setting=slots[SETTINGS[0]],
         first_count=first_count,
         first_sample=first_sample,
+        first_error=first_error,
+        carries_errors=any(error_of(state) in system.memory for state in system.rates),
     )
     return schedule, fixed
 

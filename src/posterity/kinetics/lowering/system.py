@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 from posterity.kinetics import limits
 from posterity.kinetics.expressions import ZERO, Expr, in_order
-from posterity.kinetics.layout import Field
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.events import EventRound, event_round
 from posterity.kinetics.lowering.scales import scale_of
-from posterity.kinetics.lowering.slots import field_of
 
 
 @dataclass(frozen=True)
@@ -26,10 +24,16 @@ class System:
     variables: list[Expr]
     carried: list[Expr]
     sampled: list[Expr]
+    sampled_errors: dict[Expr, Expr]
 
 
 def needed_system(
-    equations: Equations, read: Sequence[Expr], handed_over: Sequence[Expr], *, whole: bool
+    equations: Equations,
+    read: Sequence[Expr],
+    handed_over: Sequence[Expr],
+    *,
+    whole: bool,
+    has_later_periods: bool,
 ) -> System:
     """What the formulas that are read or handed over need; if `whole`, every state."""
     events = event_round(equations)
@@ -43,16 +47,17 @@ def needed_system(
     rates = {state: rate for state, rate in all_rates.items() if state in needed}
     limits.require_at_most(len(rates), limits.STATES, "states")
 
-    fields = () if equations.stochastic else (Field.PEAK, Field.ERROR, Field.SPOILT)
-    notes = {field_of(state, field): ZERO for state in rates for field in fields}
+    errors = {} if equations.stochastic else {state: error_of(state) for state in rates}
+    notes = dict.fromkeys(errors.values() if has_later_periods else (), ZERO)
     memory = events.memory | notes
     carried = list(dict.fromkeys([*rates, *events.updates, *notes]))
     used = in_order([*carried, *rates.values(), *event_formulas])
     variables = [node for node in used if node in equations.starts or node in memory]
     variables += [] if equations.stochastic else map(scale_of, rates)
     seen = set(in_order(read))
-    seen |= {error_of(state) for state in rates if state in seen}
-    return System(rates, events, memory, variables, carried, [v for v in carried if v in seen])
+    sampled = [variable for variable in carried if variable in seen]
+    sampled_errors = {state: errors[state] for state in sampled if state in errors}
+    return System(rates, events, memory, variables, carried, sampled, sampled_errors)
 
 
 def _closure(roots: Iterable[Expr], rates: dict[Expr, Expr]) -> set[Expr]:

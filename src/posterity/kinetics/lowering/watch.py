@@ -29,10 +29,12 @@ from posterity.kinetics.lowering.switches import Switches
 
 _OVERSHOOT = 0.25
 """How far a formula may leave the range between its values at a step's ends, by their size."""
+_SLACK = 3.0
+"""How far its bounds may, away from zero. They are wider than its true range."""
 
 
 class Watch:
-    """`survey` and `probe` map registers, and the symbols in `memory`, to their new values."""
+    """`survey` and `probe` give new values to registers, and to what `memory` and `peaks` name."""
 
     def __init__(
         self, switches: Switches, rates: Mapping[Expr, Expr], triggers: Sequence[Expr]
@@ -45,6 +47,7 @@ class Watch:
         self._point = {state: field_of(state, Field.STAGE) for state in rates}
         self._point[TIME] = register(Register.STAGE_TIME)
         self.memory: dict[Expr, Expr] = {}
+        self.peaks: dict[Expr, Expr] = {}
         self._found: dict[Register, list[Expr]] = {}
         self._surveyed: dict[Register, list[Expr]] = {}
 
@@ -62,8 +65,9 @@ class Watch:
             return {}
         found = self._surveyed | {Register.UNCLEAR: self._found[Register.UNCLEAR]}
         flags = _any(found, (Register.UNCLEAR, Register.CROSSED, Register.UNRESOLVED))
-        values = substitute(list(flags.values()), self.memory)
-        return self.memory | dict(zip(flags, values, strict=True))
+        values = [*self.memory.values(), *substitute(list(flags.values()), self.memory)]
+        values = substitute(values, {register(Register.EARLIER): TIME})
+        return dict(zip([*self.memory, *flags], values, strict=True)) | self.peaks
 
     @property
     def probe(self) -> dict[Expr, Expr]:
@@ -97,10 +101,18 @@ class Watch:
     def _add_pulse(self, node: Expr, magnitude: Expr, felt: Expr) -> None:
         point = self._at_point(node)
         ends = hull([node, point])
-        margin = _OVERSHOOT * ends.size + ROUNDING * (magnitude + self._at_point(magnitude))
+        peak = symbol(f"the peak of pulse {len(self.peaks)}")
+        earlier = apply("select", register(Register.STEPS), peak, 0)
+        self.peaks[peak] = apply("max", earlier, apply("abs", node))
+        # Nothing counts that is lost in rounding, or within the tolerance of an earlier pulse.
+        share = register(Register.RTOL) * register(Register.FLOOR) / register(Register.ATOL)
+        noise = ROUNDING * (magnitude + self._at_point(magnitude)) + share * self.peaks[peak]
+        margin = _OVERSHOOT * ends.size + noise
         low, high = self._remembered(ends.low - margin), self._remembered(ends.high + margin)
         outside = apply("or", apply("lt", point, low), apply("lt", high, point))
-        unclear = apply("not", self._interval(node).within(low, high))
+        below, above = apply("min", ends.low, 0) * _SLACK, apply("max", ends.high, 0) * _SLACK
+        slack = low + self._remembered(below), high + self._remembered(above)
+        unclear = apply("not", self._interval(node).within(*slack))
         _note(self._found, Register.PULSE, apply("and", felt, outside))
         _note(self._found, Register.UNCLEAR, apply("and", felt, unclear))
 

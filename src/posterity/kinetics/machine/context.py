@@ -7,20 +7,24 @@ import numpy as np
 from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, Pointer, Value
 
 _ARRAYS = {
-    **dict.fromkeys(("loaded", "sampled", "carried", "watched"), INT32),
+    **dict.fromkeys(("loaded", "sampled", "sampled_errors", "carried", "watched"), INT32),
     **dict.fromkeys(("fire", "refresh", "watch", "rounding"), INT32),
-    **dict.fromkeys(("stage_table", "factor_table"), INT32),
+    **dict.fromkeys(("stage_table", "factor_table", "spread_table"), INT32),
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
     **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons"), REAL),
 }
 _NUMBERS = (
     "n_states",
     "first_sample",
+    "first_error",
+    "first_setting",
     "first_count",
+    "carries_errors",
     "block_slots",
     "stage_kernel",
     "factor_kernel",
     "survey_kernel",
+    "spread_kernel",
 )
 _DTYPES = {INT32: np.int32, REAL: np.float64}
 

@@ -24,8 +24,8 @@ _CHUNK_ROWS = 4096
 _CHUNK_OPERATIONS = 50_000_000
 # Two registers to a slot hide the latency of each operation, as long as all slots stay in cache.
 _MOST_SLOTS_FOR_TWO_REGISTERS = 300
-_SELDOM_TOUCHED = 7  # of each state's slots
-_KERNELS = ("stage", "factor", "survey")
+_SELDOM_TOUCHED = 6  # of each state's slots
+_KERNELS = ("stage", "factor", "survey", "spread")
 
 
 class Engine:
@@ -50,7 +50,7 @@ class Engine:
                 for name in ("fire", "refresh", "watch", "rounding", *_KERNELS)
             )
         )
-        self._row_temporaries = temporaries_in(schedule.prepare, schedule.readout)
+        self._row_temporaries = temporaries_in(schedule.prepare, schedule.readout, schedule.recheck)
         self._block_slots = self._row_temporaries + schedule.n_slots
         by_memory = _CHUNK_BYTES // (8 * self._block_slots)
         by_work = _CHUNK_OPERATIONS // (dynamics.step_operations * max(len(schedule.starts), 1))
@@ -86,7 +86,7 @@ class Engine:
 
         schedule, n = self._schedule, len(inputs)
         own = rows[: math.ceil(n / self.width), schedule.first_setting :]
-        own[:, 0], own[:, 1], own[:, 2] = settings[Register.ATOL], settings[Register.RTOL], 0
+        own[:, 0], own[:, 1], own[:, 2:4] = settings[Register.ATOL], settings[Register.RTOL], 0
         failures = np.full(n, NO_FAILURE, np.int64)
         arrays = [array.ctypes.data for array in (self._context, lanes, rows, failures, seeds)]
         segments, tapes = schedule.level_segments.tolist(), schedule.level_tapes.tolist()
@@ -96,6 +96,10 @@ class Engine:
         self._run_tape(schedule.readout, rows, values)
         steps, status = self._steps(rows, failures), failures & ((1 << STATUS_BITS) - 1)
         if settings[Register.FLOOR] > SMALLEST:
+            for first, stop in _runs(own[:, 3].any(axis=1)):
+                self._run_tape(
+                    schedule.recheck, rows[first:], values[: (stop - first) * self.width]
+                )
             status[(status == Status.OK) & (own[:, 2].ravel()[:n] != 0)] = Status.UNRESOLVED
         self._spare_memory.put((lane_memory, row_memory))
         values[failures < NO_FAILURE] = np.nan
@@ -125,6 +129,11 @@ class Engine:
     def _run_tape(self, tape: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
         results = (values.ctypes.data, values[0].size, len(values))
         self._interpret(rows.ctypes.data, tape.ctypes.data, len(tape), *results, self._block_slots)
+
+
+def _runs(flags: np.ndarray) -> list[list[int]]:
+    """The start and the end of each run of true values."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
 def _function(address: int, n_words: int) -> "ctypes._CFunctionType":

@@ -17,6 +17,7 @@ class Gillespie:
 
     def start(self, lane: Value, seed: Value) -> None:
         """Seed one lane."""
+        self.lanes.memory.lane(lane)[Register.SPOILT] = 0.0
         segment = self.lanes.segment.lane(lane).get()
         self._stream.lane(lane).set(_mixed(_mixed(seed) + (segment + 1) * _GOLDEN))
 

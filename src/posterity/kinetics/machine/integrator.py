@@ -31,14 +31,17 @@ class Integrator:
     def start(self, lane: Value, seed: Value) -> None:
         """Forget the last segment's steps."""
         own = self.memory.lane(lane)
-        own[Register.STEP] = own[Register.ELAPSED] = 0.0
+        own[Register.STEP] = own[Register.ELAPSED] = own[Register.HIGHEST] = 0.0
+        own[Register.SPOILT] = self.lanes.context.numbers["carries_errors"].cast("sitofp", REAL)
         own[Register.GROWTH] = _MOST_GROWTH
 
     def advance(self) -> None:
         """Try one step in every lane."""
         lanes, memory, running = self.lanes, self.memory, self.lanes.running()
         wanted, h, end, is_brief = self._choose_step()
-        estimate = self.small.relative_error(self._guarded(rodas.propose(lanes, h)), is_brief)
+        self.small.start(running & memory[Register.STEPS].equals(0))
+        proposal = rodas.propose(lanes, h)
+        estimate = self.small.relative_error(self._guarded(proposal.error), is_brief)
         passed = running & (estimate <= 1)
         found = roots.search(lanes, passed, h, end)
         # The error estimate knew nothing of a pulse, so the step is tried again up to it.
@@ -51,9 +54,10 @@ class Integrator:
         accepted = running & (error.get() <= 1)
         crossed = found.crossed & accepted
 
+        self.small.follow(accepted, proposal)
         self._sample_inside(accepted & (memory[Register.NEXT] < end), h, end)
         self._cut_short(crossed, found.fraction)
-        largest = self.small.keep(accepted)
+        largest = self._keep(accepted)
         lanes.update(Register.TIME, accepted, end)
         lanes.update(Register.ELAPSED, accepted, memory[Register.ELAPSED] + h)
         self._resize(accepted, wanted, h, error.get())
@@ -99,11 +103,7 @@ class Integrator:
     def _value_inside(self, own: Pointer, weights: list[Operand], slot: Value) -> Value:
         value = self.fn.variable(own[slot], wide=False)
         with self.fn.when(slot < self.lanes.context.numbers["n_states"] * RECORD + FIRST_STATE):
-            is_error = ((slot - FIRST_STATE) % RECORD).equals(Field.ERROR)
-            with self.fn.when(~is_error):
-                value.set(rodas.interpolated(own + slot, weights))
-            with self.fn.when(is_error):
-                value.set(self.small.error_inside(own + (slot - Field.ERROR)))
+            value.set(rodas.interpolated(own + slot, weights))
         return value.get()
 
     def _cut_short(self, crossed: Value, fraction: Value) -> None:
@@ -112,6 +112,16 @@ class Integrator:
             for state in self.lanes.states():
                 at_root = rodas.interpolated(state, weights)
                 state[Field.PROPOSED] = crossed.where(at_root, state[Field.PROPOSED])
+
+    def _keep(self, accepted: Value) -> Value:
+        """Move the states on, and return the size of the largest."""
+        largest = self.fn.variable(0.0)
+        for state in self.lanes.states():
+            value = accepted.where(state[Field.PROPOSED], state[Field.VALUE])
+            state[Field.VALUE] = value
+            largest.set(largest.get().at_least(abs(value)))
+        self.memory[Register.HIGHEST] = self.memory[Register.HIGHEST].at_least(largest.get())
+        return largest.get()
 
     def _resize(self, accepted: Value, wanted: Value, h: Value, error: Value) -> None:
         memory = self.memory
@@ -126,7 +136,7 @@ class Integrator:
         waiting = moved & memory[Register.NEXT].equals(math.inf)
         waiting = waiting & (memory[Register.CLOCK] > steady.LONGEST_WAIT)
         with self.fn.when(waiting):
-            arrived.set(waiting & steady.is_at_rest(self.lanes))
+            arrived.set(steady.is_at_rest(self.lanes, waiting))
             self.lanes.update(Register.NEXT, arrived.get(), memory[Register.TIME])
         return arrived.get()
 

@@ -92,6 +92,7 @@ class Lanes:
         sample = self.row_memory(lane) + first
         for position, slot in self.entries("sampled"):
             sample[position] = value_in(slot)
+        self._sample_errors(lane, cursor)
         stop = self.context.arrays["cursors"][self.segment.lane(lane).get() + 1]
         more = cursor + 1 < stop
         own = self.memory.lane(lane)
@@ -99,3 +100,15 @@ class Lanes:
         earned = own[Register.STEP_LIMIT] * _EXTRA_STEPS_FOR_A_SAMPLE
         own[Register.LAST_STEP] = own[Register.LAST_STEP] + earned
         self.aim_at(lane, more.where(cursor + 1, cursor))
+
+    def _sample_errors(self, lane: Value, cursor: Value) -> None:
+        own, row, numbers = self.memory.lane(lane), self.row_memory(lane), self.context.numbers
+        errors = row + (
+            numbers["first_error"] + cursor * (self.context.lengths["sampled_errors"] + 1)
+        )
+        errors[0] = spoilt = own[Register.SPOILT]
+        with self.fn.when(spoilt > 0):
+            for position, slot in self.entries("sampled_errors"):
+                errors[position + 1] = own[slot]
+                with self.fn.when(~own[slot].equals(0)):
+                    row[numbers["first_setting"] + 3] = 1.0

@@ -9,8 +9,9 @@ and the last kᵢ estimates the error.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from posterity.kinetics.layout import Field, Register
+from posterity.kinetics.layout import LOOSEST, Field, Register
 from posterity.kinetics.machine.ir import REAL, Operand, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 
@@ -54,8 +55,18 @@ _DENSE = (
 STAGES = len(_NODES)
 
 
-def propose(lanes: Lanes, h: Value) -> Value:
-    """Take a step into each state's `PROPOSED`. Returns the mean square of error over tolerance."""
+class Proposal(NamedTuple):
+    """What a step found of its own accuracy."""
+
+    error: Value
+    """The mean square of error over tolerance."""
+    spoils: Value
+    """Whether some state's error is over `LOOSEST` times its relative tolerance."""
+    lowest_inverse_pivot: Value
+
+
+def propose(lanes: Lanes, h: Value) -> Proposal:
+    """Take a step into each state's `PROPOSED`."""
     memory, time, inverse = lanes.memory, lanes.memory[Register.TIME], 1 / h
     memory[Register.SHIFT] = inverse * (1 / GAMMA)
     lanes.run_kernel("factor")
@@ -65,13 +76,15 @@ def propose(lanes: Lanes, h: Value) -> Value:
             _prepare_stage(state, stage, inverse, slope_weight)
         memory[Register.STAGE_TIME] = time + h * _NODES[stage]
         lanes.run_kernel("stage")
-    error = _MeanSquare(lanes)
+    error, excess, lowest = _MeanSquare(lanes), lanes.fn.variable(0.0), lanes.fn.variable(0.0)
+    loosest = memory[Register.RTOL] * LOOSEST
     for state in lanes.states():
         last = state[Field.SOLVED]
         state[Field.INCREMENTS + STAGES - 1] = last
         state[Field.PROPOSED] = state[Field.STAGE] + last
-        error.add(state)
-    return error.result()
+        excess.set(excess.get().at_least(abs(last) - error.add(state) * loosest))
+        lowest.set(lowest.get().at_most(state[Field.INVERSE_PIVOT]))
+    return Proposal(error.result(), excess.get() > 0, lowest.get())
 
 
 def weights_at(fraction: Operand) -> list[Operand]:
@@ -146,10 +159,12 @@ class _MeanSquare:
         self._count = lanes.context.numbers["n_states"].at_least(1).cast("sitofp", REAL)
         self._sum = lanes.fn.variable(0.0)
 
-    def add(self, state: Pointer) -> None:
+    def add(self, state: Pointer) -> Value:
+        """Count a state in, and return its size."""
         size = abs(state[Field.PROPOSED]).at_least(abs(state[Field.VALUE]))
         ratio = state[Field.SOLVED] / (size * self._rtol + state[Field.SCALE] * self._atol)
         self._sum.set(self._sum.get() + ratio * ratio)
+        return size
 
     def result(self) -> Value:
         return self._sum.get() * (1 / self._count)

@@ -19,7 +19,7 @@ A growing mode shows in the factors of σ − J, whose determinant changes sign 
 eigenvalue. For the linearised kinetics of scarce species, a pivot is negative exactly then.
 """
 
-from posterity.kinetics.layout import LOOSEST, SMALLEST, Field, Register
+from posterity.kinetics.layout import LOOSEST, Field, Register
 from posterity.kinetics.lowering.rounding import ROUNDING
 from posterity.kinetics.machine import rodas
 from posterity.kinetics.machine.ir import BOOL, Pointer, Value
@@ -45,6 +45,14 @@ class SmallStates:
         self._level = self.memory[Register.FLOOR] / self._loosest
         self._risen, self._unresolved = self.fn.variable(0, BOOL), self.fn.variable(0, BOOL)
 
+    def start(self, fresh: Value) -> None:
+        """Clear what the last segment left in these lanes."""
+        with self.fn.when(fresh):
+            forgets = fresh & self.lanes.context.numbers["carries_errors"].equals(0)
+            for state in self.lanes.states():
+                state[Field.PEAK] = fresh.where(abs(state[Field.VALUE]), state[Field.PEAK])
+                state[Field.ERROR] = forgets.where(0.0, state[Field.ERROR])
+
     def relative_error(self, error: Value, is_brief: Value) -> Value:
         """The larger of `error` and, where that is on, the measure of relative error control."""
         result = self.fn.variable(error)
@@ -64,7 +72,8 @@ class SmallStates:
         for state in self.lanes.states():
             old, new = abs(state[Field.VALUE]), abs(state[Field.PROPOSED])
             size, floor = old.at_least(new), memory[Register.FLOOR] * state[Field.SCALE]
-            in_own_unit = size * self._rtol + state[Field.PEAK] * memory[Register.ATOL]
+            state[Field.PEAK] = peak = state[Field.PEAK].at_least(old)
+            in_own_unit = size * self._rtol + peak * memory[Register.ATOL]
             if rounded:
                 noise = state[Field.LOW] * abs(state[Field.INVERSE_PIVOT]) * ROUNDING
                 floor = floor + (noise > 0).where(noise, 0.0)
@@ -76,42 +85,35 @@ class SmallStates:
             worst.set(worst.get().at_least(damped.where(1e3, ratio * ratio)))
         return worst.get()
 
-    def error_inside(self, state: Pointer) -> Value:
-        """One lane's error in a state, inside the step that it has just proposed."""
-        local, size = state[Field.INCREMENTS + rodas.STAGES - 1], abs(state[Field.PROPOSED])
-        spoils = abs(local) > size * self.memory.lane(0)[Register.RTOL] * LOOSEST
-        return state[Field.ERROR] + spoils.where(local, 0.0)
-
-    def keep(self, accepted: Value) -> Value:
-        """Move the states and their errors on, and return the size of the largest state."""
-        fn = self.fn
-        largest = fn.variable(0.0)
+    def follow(self, accepted: Value, proposal: rodas.Proposal) -> None:
+        """Move the errors on over the step, and add its own."""
+        fn, memory = self.fn, self.memory
         self._risen.set(0)
         self._unresolved.set(0)
-        for state in self.lanes.states():
-            old = abs(state[Field.VALUE])
-            value = accepted.where(state[Field.PROPOSED], state[Field.VALUE])
-            error = accepted.where(state[Field.NEXT_ERROR], state[Field.ERROR])
-            state[Field.VALUE], state[Field.ERROR], new = value, error, abs(value)
-            state[Field.PEAK] = peak = state[Field.PEAK].at_least(new)
-            largest.set(largest.get().at_least(new))
-            level = state[Field.SCALE] * self._level
-            self._flag(abs(error) > peak.at_least(level * _GAIN) * self._loosest)
-            small = accepted & (old.at_most(new) < level) & (new > 0)
-            with fn.when(small):
-                self._note(state, small, old, new, new < level)
-        return largest.get()
-
-    def _note(self, state: Pointer, small: Value, old: Value, new: Value, stays: Value) -> None:
-        local = state[Field.INCREMENTS + rodas.STAGES - 1]
-        spoils = small & (abs(local) > old.at_least(new) * self._loosest)
-        vanishes = small & (new < SMALLEST * 1e8)
-        error = spoils.where(state[Field.ERROR] + local, state[Field.ERROR])
-        state[Field.VALUE] = vanishes.where(0.0, state[Field.VALUE])
-        state[Field.ERROR] = vanishes.where(0.0, error)
-        state[Field.SPOILT] = spoilt = spoils.where(1.0, state[Field.SPOILT])
-        self._risen.set(self._risen.get() | (small & ~stays & (spoilt > 0)))
-        self._flag(small & stays & (state[Field.INVERSE_PIVOT] < 0))
+        with fn.when(accepted & (proposal.lowest_inverse_pivot < 0)):
+            for state in self.lanes.states():
+                self._flag(accepted & self._grows(state, abs(state[Field.PROPOSED])))
+        following = accepted & (proposal.spoils | (memory[Register.SPOILT] > 0))
+        with fn.when(following):
+            self.lanes.run_kernel("spread")
+            excess, risen, left = fn.variable(0.0), fn.variable(0.0), fn.variable(0.0)
+            for state in self.lanes.states():
+                old, new = abs(state[Field.VALUE]), abs(state[Field.PROPOSED])
+                local, level = state[Field.INCREMENTS + rodas.STAGES - 1], self._level_of(state)
+                allowed = old.at_least(new) * self._loosest
+                error = state[Field.NEXT_ERROR] + (abs(local) > allowed).where(local, 0.0)
+                gained = abs(error) - allowed.at_least(level * self._loosest * _GAIN)
+                excess.set(excess.get().at_least(gained))
+                # A large state answers for its own errors. A small one keeps them as it grows.
+                was_small = old < level
+                error = was_small.where(error, (new < level).where(error, 0.0))
+                out = (was_small & (new >= level)).where(abs(error), 0.0)
+                risen.set(risen.get() + out)
+                left.set(left.get() + abs(error))
+                state[Field.ERROR] = following.where(error, state[Field.ERROR])
+            self._flag(following & (excess.get() > 0))
+            self._risen.set(following & (risen.get() > 0))
+            self.lanes.update(Register.SPOILT, following, (left.get() > 0).where(1.0, 0.0))
 
     def check(self, resting: Value, by_switches: Value) -> None:
         """End the lanes in which a small state matters, or would grow after their rest."""
@@ -121,30 +123,37 @@ class SmallStates:
             self.lanes.run_kernel("factor")
             for state in self.lanes.states():
                 size = abs(state[Field.VALUE])
-                is_small = size < state[Field.SCALE] * self._level
-                risen = suspect & (state[Field.SPOILT] > 0) & ~is_small
-                asked = risen | (resting & is_small & (size > 0))
-                self._flag(asked & (state[Field.INVERSE_PIVOT] < 0))
-                state[Field.SPOILT] = risen.where(0.0, state[Field.SPOILT])
+                is_large = size >= self._level_of(state)
+                risen = self._risen.get() & is_large & ~state[Field.ERROR].equals(0)
+                self._flag(risen & (state[Field.INVERSE_PIVOT] < 0))
+                self._flag(resting & self._grows(state, size))
+        # A model that starts empty has no unit but that of its largest state.
         ending = resting | (memory[Register.TIME] >= memory[Register.FINAL])
-        with self.fn.when(ending):
-            self._flag(ending & self._is_tiny())
+        highest = memory[Register.HIGHEST] * self._rtol
+        tiny = ending & (highest > 0) & (highest < memory[Register.FLOOR])
+        with self.fn.when(tiny):
+            unit = self.fn.variable(1.0)
+            for state in self.lanes.states():
+                unit.set(unit.get().at_most(state[Field.SCALE]))
+            self._flag(tiny & (highest < memory[Register.FLOOR] * unit.get()))
         unresolved = (self._unresolved.get() | by_switches) & self.lanes.running()
         self.lanes.update(Register.OUTCOME, unresolved & self._can_repeat, Status.UNRESOLVED)
-
-    def _is_tiny(self) -> Value:
-        """A model that starts empty has no unit but that of its largest state."""
-        highest = self.fn.variable(0.0)
-        for state in self.lanes.states():
-            highest.set(highest.get().at_least(state[Field.PEAK] / state[Field.SCALE]))
-        return (highest.get() > 0) & (highest.get() * self._rtol < self.memory[Register.FLOOR])
 
     def to_blame(self) -> Value:
         """The lanes in which a breakdown may come from a small state's wrong sign."""
         negative = self.fn.variable(0, BOOL)
         for state in self.lanes.states():
-            negative.set(negative.get() | ((state[Field.SPOILT] > 0) & (state[Field.VALUE] < 0)))
+            negative.set(
+                negative.get() | (~state[Field.ERROR].equals(0) & (state[Field.VALUE] < 0))
+            )
         return negative.get() & self._can_repeat
+
+    def _level_of(self, state: Pointer) -> Value:
+        """The size below which a state is small."""
+        return state[Field.SCALE] * self._level
+
+    def _grows(self, state: Pointer, size: Value) -> Value:
+        return (size > 0) & (size < self._level_of(state)) & (state[Field.INVERSE_PIVOT] < 0)
 
     def _flag(self, lanes: Value) -> None:
         self._unresolved.set(self._unresolved.get() | lanes)

@@ -13,10 +13,10 @@ _STRICTEST_RATE, _LOOSEST_RATE = 1e-15, 1e-9
 _CHANGE_IN_ELAPSED_TIME = 1e-4
 
 
-def is_at_rest(lanes: Lanes) -> Value:
-    """Whether every state's relative rate was negligible in the step just taken.
+def is_at_rest(lanes: Lanes, asked: Value) -> Value:
+    """Of the lanes that are `asked`, those in which every state's relative rate is negligible.
 
-    The rates are those of the first stage, in which the fast modes are damped.
+    The rates are those of the last step's first stage, in which the fast modes are damped.
     """
     memory = lanes.memory
     rate = (memory[Register.FASTEST] * _ABOVE_ROUNDING).at_least(_STRICTEST_RATE)
@@ -24,9 +24,10 @@ def is_at_rest(lanes: Lanes) -> Value:
     allowed = rate / memory[Register.SHIFT]
     floor = memory[Register.ATOL] / memory[Register.RTOL]
     relative = memory[Register.FLOOR] < memory[Register.ATOL]
-    at_rest = lanes.fn.variable(1, BOOL)
+    at_rest = lanes.fn.variable(asked, BOOL)
     for state in lanes.states():
         value, change = state[Field.VALUE], state[Field.INCREMENTS]
+        state[Field.PEAK] = asked.where(state[Field.PEAK].at_least(abs(value)), state[Field.PEAK])
         # Where small states matter, one that grows is not at rest however small it is.
         grows = relative & ((value > 0) ^ (change < 0)) & (abs(value) > memory[Register.FLOOR])
         size = abs(value) + grows.where(0.0, floor * state[Field.SCALE].at_most(state[Field.PEAK]))
