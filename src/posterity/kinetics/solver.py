@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ MOST_STEPS = 20_000
 MOST_JUMPS = 10_000_000
 """The same for a stochastic trajectory."""
 
+_LOWER_FLOORS = (1e-8, 1e-30, 0.0)
+"""Times `atol`, for each further solve of a row in which a small state matters."""
 _OPERATION_MICROSECONDS = 5e-5
 
 
@@ -77,13 +79,15 @@ class Solver:
         A row that fails is all NaN. Stochastic dynamics need `seeds`, an integer for each row.
         `max_steps` replaces `MOST_STEPS` or `MOST_JUMPS`.
         """
-        return self._solve(inputs, self._settings(rtol, atol, max_steps), threads, seeds)[:2]
+        return self._solve(inputs, self._settings(rtol, atol, max_steps), threads, seeds)
 
     def steps(
         self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None
     ) -> np.ndarray:
         """How many steps or jumps each row of inputs takes, rejected ones included."""
-        return self._solve(inputs, self._settings(rtol, atol, None), 1, np.arange(len(inputs)))[2]
+        counts = np.zeros(len(inputs), np.int64)
+        self._solve(inputs, self._settings(rtol, atol, None), 1, np.arange(len(inputs)), counts)
+        return counts
 
     def cost(
         self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None
@@ -104,45 +108,37 @@ class Solver:
         settings: dict[int, float],
         threads: int,
         seeds: np.ndarray | None,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        counts: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
         inputs = np.asarray(inputs, np.float64)
         if inputs.ndim != 2 or inputs.shape[1] != len(self._schedule.inputs):
             raise InputError(f"inputs must have shape (n, {len(self.inputs)}), not {inputs.shape}")
         if threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
-        seeds = self._seeds(seeds, len(inputs))
-        values, status, steps = self._solve_once(inputs, settings, threads, seeds)
-        for floor in _floors(settings[Register.ATOL]):
+        n, seeds = len(inputs), self._seeds(seeds, len(inputs))
+        values = np.empty((n, self._schedule.n_readings, self._schedule.n_formulas))
+        status, engine = np.empty(n, np.int64), self._engine
+
+        def solve(floor: float, rows: slice | np.ndarray) -> None:
+            own, own_seeds = values[rows], np.ascontiguousarray(seeds[rows], np.uint64)
+            steps = None if counts is None else np.empty(len(own), np.int64)
+            at_floor = settings | {Register.FLOOR: floor}
+            status[rows] = engine.solve(inputs[rows], own_seeds, own, at_floor, steps)
+            if not isinstance(rows, slice):
+                values[rows] = own
+            if counts is not None:
+                counts[rows] += steps
+
+        atol = settings[Register.ATOL]
+        _each(partial(solve, atol), _chunks(n, engine.chunk_rows, engine.width, threads), threads)
+        for factor in _LOWER_FLOORS:
             again = np.flatnonzero(status == Status.UNRESOLVED)
             if not len(again):
                 break
-            lower = settings | {Register.FLOOR: floor}
-            values[again], status[again], more = self._solve_once(
-                inputs[again], lower, threads, seeds[again]
-            )
-            steps[again] += more
-        return values, status, steps
-
-    def _solve_once(
-        self, inputs: np.ndarray, settings: dict[int, float], threads: int, seeds: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        n, engine = len(inputs), self._engine
-        values = np.empty((n, self._schedule.n_readings, self._schedule.n_formulas))
-        status, steps = np.empty((2, n), np.int64)
-
-        def solve(rows: slice) -> None:
-            own_seeds = np.ascontiguousarray(seeds[rows], np.uint64)
-            status[rows], steps[rows] = engine.solve(
-                inputs[rows], own_seeds, values[rows], settings
-            )
-
-        chunks = _chunks(n, engine.chunk_rows, engine.width, threads)
-        if threads == 1 or len(chunks) < 2:
-            list(map(solve, chunks))
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(solve, chunks))
-        return values, status, steps
+            chunks = _chunks(len(again), engine.chunk_rows, engine.width, threads)
+            floor = max(atol * factor, SMALLEST)
+            _each(partial(solve, floor), [again[chunk] for chunk in chunks], threads)
+        return values, status
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """All of the solver, free of pickle and the same on every CPU."""
@@ -182,12 +178,7 @@ class Solver:
         steps = max_steps or (
             MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / rtol, 1) ** 0.25
         )
-        return {
-            Register.RTOL: rtol,
-            Register.ATOL: atol,
-            Register.STEP_LIMIT: steps,
-            Register.FLOOR: atol,
-        }
+        return {Register.RTOL: rtol, Register.ATOL: atol, Register.STEP_LIMIT: steps}
 
     def _seeds(self, seeds: np.ndarray | None, n: int) -> np.ndarray:
         if seeds is None and not self._dynamics.stochastic:
@@ -197,9 +188,12 @@ class Solver:
         return np.asarray(seeds)
 
 
-def _floors(atol: float) -> list[float]:
-    """For each further solve of a row in which a small state matters. The lowest are dear."""
-    return [max(atol * factor, SMALLEST) for factor in (1e-8, 1e-30, 0)]
+def _each(function: Callable[[Any], None], chunks: Sequence[Any], threads: int) -> None:
+    if threads == 1 or len(chunks) < 2:
+        list(map(function, chunks))
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(function, chunks))
 
 
 def _chunks(n: int, most_rows: int, width: int, threads: int) -> list[slice]:

@@ -19,6 +19,11 @@ class Status(IntEnum):
     """Never reported: the solver repeats such a row under relative error control."""
 
     @property
+    def is_limit(self) -> bool:
+        """Whether the model may well have a solution, which the solver could not find."""
+        return self not in (Status.OK, Status.NOT_FINITE, Status.BLOW_UP, Status.BAD_PROPENSITY)
+
+    @property
     def reason(self) -> str:
         """What went wrong, in words."""
         return _REASONS[self]

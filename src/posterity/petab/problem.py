@@ -114,6 +114,9 @@ class PetabProblem(Problem):
         rows = theta.reshape(math.prod(theta.shape[:-1]), self.prior.dim)
         return self.simulator.failures(rows, generator(seed))
 
+    def unsolved(self, theta: Floats, seed: Seed = 0) -> np.ndarray:
+        return self.simulator.unsolved(theta, generator(seed))
+
     def tightened(self) -> "PetabProblem | None":
         """The problem with both tolerances 100 times smaller, down to 1e-12 and 1e-16."""
         old = self.simulator.options

@@ -93,6 +93,12 @@ class Simulator:
                 left &= ~bad
         return +reasons
 
+    def unsolved(self, theta: Floats, rng: np.random.Generator) -> np.ndarray:
+        """For each θ, why the solver gave up; empty if it did not, or if the model is at fault."""
+        reasons = np.array([each.reason if each.is_limit else "" for each in Status])
+        solves = self._solved(theta, self._seeds(len(theta), rng))
+        return reasons[np.concatenate([np.zeros(0, int), *(status for *_, status in solves)])]
+
     def cost(self, theta: Floats) -> float:
         """The nominal microseconds for one θ like these."""
         _, rtol, atol, _ = self.options

@@ -154,6 +154,10 @@ class Problem:
         """How many simulations at θ fail for each reason, if the model itself can tell why."""
         return Counter()
 
+    def unsolved(self, theta: Floats, seed: Seed = 0) -> np.ndarray:
+        """For each row of θ, why a solver gave up though the model may be sound; else empty."""
+        return np.full(len(theta), "")
+
     def tightened(self) -> "Problem | None":
         """The same problem solved more accurately, if it has tolerances left to tighten."""
         return None

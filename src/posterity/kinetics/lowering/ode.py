@@ -22,7 +22,7 @@ from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, as
 from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.hoisting import gather_factors
 from posterity.kinetics.lowering.lane import Lane
-from posterity.kinetics.lowering.rounding import magnitudes
+from posterity.kinetics.lowering.magnitudes import magnitudes
 from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import field_of, register
 from posterity.kinetics.lowering.switches import PARTIAL

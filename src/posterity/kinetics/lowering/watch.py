@@ -22,8 +22,8 @@ from posterity.kinetics.expressions import (
 from posterity.kinetics.layout import Field, Register
 from posterity.kinetics.lowering.calculus import gradients
 from posterity.kinetics.lowering.intervals import Interval, Intervals, hull
+from posterity.kinetics.lowering.magnitudes import ROUNDING, magnitudes
 from posterity.kinetics.lowering.pulses import pulses_in
-from posterity.kinetics.lowering.rounding import ROUNDING, magnitudes
 from posterity.kinetics.lowering.slots import field_of, register
 from posterity.kinetics.lowering.switches import Switches
 

@@ -71,9 +71,14 @@ class Engine:
         self._spare_memory: SimpleQueue[tuple[np.ndarray, np.ndarray]] = SimpleQueue()
 
     def solve(
-        self, inputs: np.ndarray, seeds: np.ndarray, values: np.ndarray, settings: dict[int, float]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Fill `values` for at most `chunk_rows` rows. Returns their status and count of steps."""
+        self,
+        inputs: np.ndarray,
+        seeds: np.ndarray,
+        values: np.ndarray,
+        settings: dict[int, float],
+        steps: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Fill `values`, and `steps` if given, for at most `chunk_rows` rows. Returns statuses."""
         try:
             lane_memory, row_memory = self._spare_memory.get_nowait()
         except Empty:
@@ -94,16 +99,18 @@ class Engine:
             self._run_tape(schedule.prepare[tapes[level] : tapes[level + 1]], rows, values)
             self._solve(*arrays, n, segments[level], segments[level + 1])
         self._run_tape(schedule.readout, rows, values)
-        steps, status = self._steps(rows, failures), failures & ((1 << STATUS_BITS) - 1)
+        status = failures & ((1 << STATUS_BITS) - 1)
+        if steps is not None:
+            steps[:] = self._steps(rows, failures)
         if settings[Register.FLOOR] > SMALLEST:
-            for first, stop in _runs(own[:, 3].any(axis=1)):
+            for first, stop in _runs(own[:, 3].max(axis=1) > 0):
                 self._run_tape(
                     schedule.recheck, rows[first:], values[: (stop - first) * self.width]
                 )
             status[(status == Status.OK) & (own[:, 2].ravel()[:n] != 0)] = Status.UNRESOLVED
         self._spare_memory.put((lane_memory, row_memory))
         values[failures < NO_FAILURE] = np.nan
-        return status, steps
+        return status
 
     def _steps(self, rows: np.ndarray, failures: np.ndarray) -> np.ndarray:
         """Up to each row's failure. Whether later segments were begun depends on the batch."""

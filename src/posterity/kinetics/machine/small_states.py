@@ -20,7 +20,7 @@ eigenvalue. For the linearised kinetics of scarce species, a pivot is negative e
 """
 
 from posterity.kinetics.layout import LOOSEST, Field, Register
-from posterity.kinetics.lowering.rounding import ROUNDING
+from posterity.kinetics.lowering.magnitudes import ROUNDING
 from posterity.kinetics.machine import rodas
 from posterity.kinetics.machine.ir import BOOL, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
@@ -117,18 +117,21 @@ class SmallStates:
 
     def check(self, resting: Value, by_switches: Value) -> None:
         """End the lanes in which a small state matters, or would grow after their rest."""
-        memory, suspect = self.memory, (self._risen.get() | resting) & self._can_repeat
+        memory = self.memory
+        ending = resting | (memory[Register.TIME] >= memory[Register.FINAL])
+        # No later step will see the growth that the last one has passed over.
+        last = ending & (memory[Register.SPOILT] > 0)
+        suspect = (self._risen.get() | resting | last) & self.lanes.running() & self._can_repeat
         with self.fn.when(suspect):
             memory[Register.SHIFT] = 1 / memory[Register.ELAPSED]
             self.lanes.run_kernel("factor")
             for state in self.lanes.states():
                 size = abs(state[Field.VALUE])
-                is_large = size >= self._level_of(state)
-                risen = self._risen.get() & is_large & ~state[Field.ERROR].equals(0)
+                is_large, is_spoilt = size >= self._level_of(state), ~state[Field.ERROR].equals(0)
+                risen = self._risen.get() & is_large & is_spoilt
                 self._flag(risen & (state[Field.INVERSE_PIVOT] < 0))
-                self._flag(resting & self._grows(state, size))
+                self._flag((resting | (last & is_spoilt)) & self._grows(state, size))
         # A model that starts empty has no unit but that of its largest state.
-        ending = resting | (memory[Register.TIME] >= memory[Register.FINAL])
         highest = memory[Register.HIGHEST] * self._rtol
         tiny = ending & (highest > 0) & (highest < memory[Register.FLOOR])
         with self.fn.when(tiny):

@@ -6,7 +6,7 @@ large terms, such as 1 + tanh(t − μ) long before μ, has a far larger error t
 
 from collections.abc import Iterable, Sequence
 
-from posterity.kinetics.expressions import ZERO, Expr, apply, depending_on, in_order
+from posterity.kinetics.expressions import ZERO, Expr, apply, depending_on, in_order, total
 
 ROUNDING = 1e-13
 """Of a magnitude: a few hundred units in the last place, as a step adds up its stages."""
@@ -24,17 +24,14 @@ def magnitudes(roots: Sequence[Expr], moving: Iterable[Expr]) -> list[Expr]:
 
 def _magnitude(node: Expr, found: dict[Expr, Expr]) -> Expr:
     sizes = [found[arg] for arg in node.args]
-    match node.op, *node.args:
-        case "add" | "sub" | "min" | "max", _, _:
-            return sizes[0] + sizes[1]
-        case "neg" | "abs", _:
-            return sizes[0]
-        case "mul", a, b:
-            return sizes[0] * apply("abs", b) + sizes[1] * apply("abs", a)
-        case "div", _, b if sizes[0] is not ZERO:
-            return sizes[0] / apply("abs", b)
-        case "select", condition, _, _:
-            return apply("select", condition, *sizes[1:])
-        case "log" | "sin" | "cos", _:
-            return apply("abs", node) + 1
-    return apply("abs", node)
+    op, args = node.op, node.args
+    if op in ("add", "sub", "min", "max", "neg", "abs"):
+        return total(sizes)
+    if op == "mul":
+        return sizes[0] * apply("abs", args[1]) + sizes[1] * apply("abs", args[0])
+    if op == "div" and sizes[0] is not ZERO:
+        return sizes[0] / apply("abs", args[1])
+    if op == "select":
+        return apply("select", args[0], *sizes[1:])
+    # Near its zeros, such a function keeps the absolute error of its argument.
+    return apply("abs", node) + float(op in ("log", "sin", "cos"))
