@@ -1,4 +1,7 @@
-"""The functions of MathML and PEtab, by their MathML names, in terms of the graph's operations."""
+"""The functions of MathML and PEtab, by their MathML names, in terms of the graph's operations.
+
+`rounding` explains each `snap`.
+"""
 
 import math
 from collections.abc import Callable
@@ -35,9 +38,13 @@ def _folded(op: str, *start: Expr) -> Callable[..., Expr]:
     return lambda *args: reduce(partial(apply, op), (*start, *args))
 
 
+def _compared(op: str, a: Expr, b: Expr) -> Expr:
+    return apply(op, apply("snap", a, b), b)
+
+
 def _chained(op: str, *, swap: bool = False) -> Callable[..., Expr]:
     def relation(*args: Expr) -> Expr:
-        links = [apply(op, b, a) if swap else apply(op, a, b) for a, b in pairwise(args)]
+        links = [_compared(op, b, a) if swap else _compared(op, a, b) for a, b in pairwise(args)]
         return reduce(partial(apply, "and"), links) if links else ONE
 
     return relation
@@ -47,8 +54,24 @@ def _xor(*args: Expr) -> Expr:
     return reduce(lambda a, b: apply("eq", a, apply("not", b)), args, ZERO)
 
 
+def _snapped(x: Expr) -> Expr:
+    return apply("snap", x, 1)
+
+
+def _radicand(x: Expr) -> Expr:
+    """Where a ≥ b holds within rounding, the root of a − b must exist."""
+    return apply("snap", *x.args) - x.args[1] if x.op == "sub" else x
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    is_whole = exponent.op == "number" and exponent.value.is_integer()
+    power = (base if is_whole else _radicand(base)) ** exponent
+    # Any other form is multiplied out, and as exact as its base.
+    return _snapped(power) if power.op in ("pow", "number") else power
+
+
 def _quotient(a: Expr, b: Expr) -> Expr:
-    ratio = a / b
+    ratio = _snapped(a / b)
     return apply("select", apply("lt", ratio, 0), -apply("floor", -ratio), apply("floor", ratio))
 
 
@@ -61,7 +84,7 @@ _TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _RECIPROCALS = dict(zip(("csc", "sec", "cot", "csch", "sech", "coth"), _TRIGONOMETRIC, strict=True))
 
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
-    **{op: _unary(op) for op in ("abs", "sqrt", "exp", "floor", "not", *_TRIGONOMETRIC)},
+    **{op: _unary(op) for op in ("abs", "exp", "not", *_TRIGONOMETRIC)},
     **{f"arc{op}": _unary(f"a{op}") for op in _TRIGONOMETRIC},
     **{name: _reciprocal_of(op) for name, op in _RECIPROCALS.items()},
     **{f"arc{name}": _of_reciprocal(f"a{op}") for name, op in _RECIPROCALS.items()},
@@ -69,15 +92,17 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "times": _folded("mul", ONE),
     "minus": lambda a, b=None: -a if b is None else a - b,
     "divide": lambda a, b: a / b,
-    "power": lambda a, b: a**b,
-    "root": lambda degree, x: x ** (1 / degree),
+    "power": _power,
+    "sqrt": lambda x: apply("sqrt", _radicand(x)),
+    "root": lambda degree, x: _power(x, 1 / degree),
     "ln": _unary("log"),
-    "log": lambda base, x: apply("log", x) / apply("log", base),
-    "ceiling": lambda x: -apply("floor", -x),
+    "log": lambda base, x: _snapped(apply("log", x) / apply("log", base)),
+    "floor": lambda x: apply("floor", _snapped(x)),
+    "ceiling": lambda x: -apply("floor", -_snapped(x)),
     "factorial": lambda x: apply("gamma", x + 1),
     "sign": lambda x: apply("lt", 0, x) - apply("lt", x, 0),
     "quotient": _quotient,
-    "rem": lambda a, b: a - b * _quotient(a, b),
+    "rem": lambda a, b: apply("snap", a, b) - b * _quotient(a, b),
     "min": _folded("min"),
     "max": _folded("max"),
     "lt": _chained("lt"),
@@ -85,7 +110,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "gt": _chained("lt", swap=True),
     "geq": _chained("le", swap=True),
     "eq": _chained("eq"),
-    "neq": lambda a, b: apply("not", apply("eq", a, b)),
+    "neq": lambda a, b: apply("not", _compared("eq", a, b)),
     "and": _folded("and", ONE),
     "or": _folded("or", ZERO),
     "xor": _xor,
