@@ -36,9 +36,12 @@ class Jitter:
         if ranges is None:
             return cls(None)
         with gaps_allowed():
-            uncensored = np.where(is_censored(x, ranges), np.nan, _collapsed(x, ranges))
+            censored = is_censored(x, ranges)
+            uncensored = np.where(censored, np.nan, _collapsed(x, ranges))
             is_known = (~np.isnan(uncensored)).sum(axis=0) >= _FEWEST_UNCENSORED
             own = np.where(is_known, np.nanstd(uncensored, axis=0), np.nan)
+            # The more are censored, the more the rest are a tail, narrower than the noise.
+            own *= 0.5 + 2 * censored.mean(axis=0)
             # Where nearly all are censored, the other columns or the bound must give the scale.
             usual = column_quantiles(own[:, None], np.array([0.5])).item()
             borrowed = np.fmax(usual, np.abs(_bound(ranges)) / 3)
@@ -47,7 +50,7 @@ class Jitter:
     def __call__(self, values: Floats, rng: np.random.Generator) -> Floats:
         if self.ranges is None:
             return values
-        scatter = 0.5 * self.spread * rng.standard_normal(values.shape)
+        scatter = self.spread * rng.standard_normal(values.shape)
         return _collapsed(values, self.ranges) + is_censored(values, self.ranges) * scatter
 
 
