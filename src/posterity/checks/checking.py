@@ -23,6 +23,7 @@ from posterity.checks.subjects import (
 from posterity.errors import InputError
 from posterity.results import Conditioned, Finding, Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner
+from posterity.simulation.independence import refuse_dependence
 from posterity.simulation.runner import checked_problem
 
 FEWEST_DRAWS = 19
@@ -70,15 +71,12 @@ def check(
     if names is not None:
         raise InputError("names are for pairs; a problem's prior brings its own")
     limit = default_check_simulations(problem) if simulations is None else simulations
+    limit, fit = as_count(limit, "simulations", 0), _as_fit(posterior, problem)
     runner = Runner(
-        problem,
-        seed=seed,
-        limit=as_count(limit, "simulations", 0),
-        stream="checks",
-        workers=workers,
-        timeout=timeout,
+        problem, seed=seed, limit=limit, stream="checks", workers=workers, timeout=timeout
     )
-    return judge(_as_fit(posterior, problem), runner, seed, draws or DRAWS_PER_CASE)
+    refuse_dependence(problem, seed, limit, workers=workers, timeout=timeout)
+    return judge(fit, runner, seed, draws or DRAWS_PER_CASE)
 
 
 def _as_fit(posterior: Any, problem: Problem) -> Fit:

@@ -73,13 +73,20 @@ def mode_notes(theta: Floats, prior: Prior, jointly: bool = True) -> list[Findin
         offsets = np.abs((scaled - quartiles[0, 1]) / widths).sum(axis=1)
         places = theta[[rows[offsets[rows].argmin()] for rows in modes]]
     shown = np.sort(apart[np.argsort(-separation[apart])[:_NAMED]])
+    names = tuple(prior.names[i] for i in apart)
     weights = np.array([len(rows) for rows in modes]) / len(theta)
     texts = [
         f"{weight:.0%} near {place}"
         for weight, place in zip(weights, _described(places, shown, prior.names), strict=True)
     ]
     advice = "A mean and an sd mix them, so use the draws, or narrow the prior to one."
-    values = {"modes": len(modes), "weights": weights, "places": places}
+    values = {
+        "kind": "several modes",
+        "modes": len(modes),
+        "weights": weights,
+        "places": places,
+        "names": names,
+    }
     return [Finding("multimodality", "note", f"{lead}: {listed(texts, '; ')}.", advice, values)]
 
 
@@ -184,15 +191,21 @@ def _is_ridge(along: Floats, points: Floats, cut: int, depths: Floats) -> bool:
     if len(inside) < 10:
         return False
     valley, *modes = (_spread_across(along[rows], points[rows]) for rows in (inside, *cores))
-    thinning = (np.array(modes) / valley).max(axis=1)
-    return bool(np.any((thinning > 2) & (depths / thinning < _DEPTH)))
+    # By chance alone, a few draws can be twice as thin in one of many coordinates.
+    thinning = (np.array(modes) / valley).max(axis=1) / np.exp(3 / len(inside) ** 0.5)
+    return bool((thinning > 1.5).all() and (depths / thinning < _DEPTH).any())
 
 
 def _spread_across(along: Floats, points: Floats) -> Floats:
-    """Each coordinate's standard deviation about its regression on `along`."""
-    design = np.column_stack([np.ones(len(along)), along])
-    residuals = points - design @ np.linalg.lstsq(design, points)[0]
-    return residuals.std(axis=0) + 1e-9
+    """Each coordinate's median distance from its line on `along`.
+
+    The line is Tukey's resistant one, since the tails of a curve can cross the slice again.
+    """
+    third = len(along) // 3
+    run = np.median(along[-third:]) - np.median(along[:third])
+    rise = np.median(points[-third:], axis=0) - np.median(points[:third], axis=0)
+    residuals = points - np.outer(along, rise / max(run, 1e-100))
+    return np.median(np.abs(residuals - np.median(residuals, axis=0)), axis=0) + 1e-9
 
 
 def _whitened(points: Floats) -> Floats:
@@ -219,22 +232,25 @@ def _least_normal_directions(white: Floats) -> Floats:
 
 
 def _graph_component(white: Floats, total: int) -> NDArray[np.bool_] | None:
-    """The second largest component of the graph that joins each point to its nearest ones."""
+    """The second largest component of the graph that joins mutual nearest neighbours."""
     from scipy.sparse import csgraph, csr_array
     from scipy.spatial import KDTree
 
-    nodes = white[:: -(-total // _GRAPH_DRAWS)]
+    step = -(-total // _GRAPH_DRAWS)
+    nodes = white[::step]
     if len(nodes) < 6 * _NEIGHBOURS:
         return None
     distances, nearest = KDTree(nodes).query(nodes, _NEIGHBOURS)
-    # A few strays between two modes must not join them.
-    radii = distances[:, -1]
-    is_core = radii <= 2 * np.median(radii[nearest], axis=1)
-    first, place = np.nonzero(is_core[:, None] & is_core[nearest])
-    edges = np.ones(len(first)), (first, nearest[first, place])
-    labels = csgraph.connected_components(csr_array(edges, (len(nodes),) * 2), directed=False)[1]
+    starts = np.arange(0, nearest.size + 1, _NEIGHBOURS)
+    edges = csr_array((np.ones(nearest.size), nearest.ravel(), starts), (len(nodes),) * 2)
+    labels = csgraph.connected_components(edges.multiply(edges.T), directed=False)[1]
     sizes = np.bincount(labels)
-    if len(sizes) < 2 or np.sort(sizes)[-2] < 3 * _NEIGHBOURS:
+    is_large = sizes[labels] >= 3 * _NEIGHBOURS
+    if len(np.unique(labels[is_large])) < 2:
         return None
-    closest = KDTree(nodes[is_core]).query(white)[1]
-    return labels[is_core][closest] == np.argsort(sizes)[-2]
+    side = labels[is_large][KDTree(nodes[is_large]).query(white)[1]] == np.argsort(sizes)[-2]
+    own, others = np.flatnonzero(side[::step]), np.flatnonzero(~side[::step])
+    gaps, facing = KDTree(nodes[others]).query(nodes[own])
+    # A sudden fall in density also parts the graph, but leaves no gap on the thinner side's scale.
+    radii = np.maximum(distances[own, -1], distances[others[facing], -1])
+    return side if (gaps > 0.8 * radii).all() else None

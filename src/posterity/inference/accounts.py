@@ -1,7 +1,8 @@
 """What a run spent, and which of its simulations failed."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from posterity.errors import InputError
@@ -40,6 +41,22 @@ def accounts(fit: Sequence[Runner], checks: Runner) -> dict[str, Any]:
 def failures_of(*runners: Runner) -> list[Failure]:
     logs = [log for each in runners for log in (each.failures, each.likelihood_failures)]
     return [failure for log in logs for failure in log.records]
+
+
+@contextmanager
+def blaming_time(*contexts: Context) -> Iterator[None]:
+    """A method that is left with too few simulations cannot know that time was the cause."""
+    try:
+        yield
+    except InputError as error:
+        runner = next((each.runner for each in contexts if each.runner.cut_short), None)
+        if runner is None:
+            raise
+        failed = f" ({runner.failed:,} failed)" if runner.failed else ""
+        raise InputError(
+            f"time ran out after {runner.spent:,} runs of the simulator{failed}, too few for a "
+            "fit; raise max_time (--max-time)"
+        ) from error
 
 
 def run_findings(context: Context, supplied: Supplied | None) -> list[Finding]:

@@ -11,7 +11,7 @@ from typing import Any
 from posterity import checks
 from posterity.checks.judging import stamp
 from posterity.errors import InputError
-from posterity.inference.accounts import accounts, failures_of, run_findings
+from posterity.inference.accounts import accounts, blaming_time, failures_of, run_findings
 from posterity.inference.output import Output
 from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
 from posterity.inference.setup import Options, choose_method
@@ -104,7 +104,8 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     started = time.perf_counter()
     context = options.context(problem, method)
     log.info("Fitting by %s, with a budget of %s.", method.name, f"{context.runner.limit:,}")
-    fit, contexts = fit_accurately(method, context, options)
+    with blaming_time(context):
+        fit, contexts = fit_accurately(method, context, options)
     problem, fitted = contexts[-1].problem, time.perf_counter()
     runners = [each.runner for each in contexts]
     fit = dataclasses.replace(

@@ -1,6 +1,7 @@
 """`compare_models`: which of several models the data favour."""
 
 import dataclasses
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from scipy import special
 
 from posterity.arrays import Floats, as_floats, generator, same_data
 from posterity.errors import InputError
+from posterity.inference.accounts import blaming_time
 from posterity.inference.infer import run_method
 from posterity.inference.setup import Options, choose_method
 from posterity.methods import Method
@@ -166,7 +168,12 @@ def _from_simulations(problems: dict[str, Problem], method: str, options: Option
         )
     options = dataclasses.replace(options, simulations=options.simulations or budget)
     contexts = [_own(options, i).context(each, abc) for i, each in enumerate(problems.values())]
-    choice = choose_by_abc(contexts) if method == "abc" else choose_by_classifier(contexts)
+    now = time.monotonic()
+    for index, runner in enumerate(each.runner for each in contexts):
+        if runner.deadline is not None:  # The first model must not take all the time.
+            runner.deadline = now + (runner.deadline - now) * (index + 1) / len(contexts)
+    with blaming_time(*contexts):
+        choice = choose_by_abc(contexts) if method == "abc" else choose_by_classifier(contexts)
     late = (CUT_SHORT,) if any(context.cut_short for context in contexts) else ()
     return dataclasses.replace(choice, findings=choice.findings + late)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from posterity import checks
 from posterity.errors import InputError
-from posterity.inference.accounts import accounts, failures_of, run_findings
+from posterity.inference.accounts import accounts, blaming_time, failures_of, run_findings
 from posterity.inference.design import Design
 from posterity.inference.output import Output
 from posterity.inference.result_files import after_saving, failure_table
@@ -110,7 +110,8 @@ def _train(
     started, seed = time.perf_counter(), options.seed
     context = dataclasses.replace(options.context(problem, method), missing=missing)
     log.info("Training %s, with a budget of %s.", method.name, f"{context.runner.limit:,}")
-    model = method.train(context)
+    with blaming_time(context):
+        model = method.train(context)
     findings = run_findings(context, options.supplied)
     example = method.condition(model, problem.x_observed, seed)
     findings += [each for each in example.findings if each.check in _OF_THE_MODEL]

@@ -144,9 +144,9 @@ def _summary_rows(posterior: Posterior) -> list[dict[str, Any]]:
     seed, prior = posterior.run.get("seed", 0), posterior.prior
     summary = posterior.summary(seed=seed)[["median", "2.5%", "97.5%", "mean", "sd"]].to_numpy()
     learned = np.full(len(summary), np.nan)
-    if prior is not None:
+    if prior is not None and posterior.verdict.speaks_of_data:
         learned = contraction(posterior.sample(DRAWS, seed), prior, generator(seed, "report"))
-    remarks = [each.values for each in posterior.verdict.findings if each.check == "parameters"]
+    remarks = [each.values for each in posterior.verdict.findings if "kind" in each.values]
     return [
         {
             "name": name,
@@ -184,7 +184,9 @@ def _parameter_sections(posterior: Posterior) -> list[_Section]:
     marginals = posterior_plots.plot_marginals(posterior, names)
     sections = [_Section("Marginals", caption, [_Picture.of(marginals)])]
     if len(names) > 1:
-        caption = "Draws from the posterior. A ridge means that the data fix only a combination."
+        caption = "Draws from the posterior."
+        if posterior.verdict.speaks_of_data:
+            caption += " A ridge means that the data fix only a combination."
         if len(names) > posterior_plots.MOST_PAIRED:
             caption += " These are the parameters of the most strongly correlated pairs."
         pairs = posterior_plots.plot_pairs(posterior)

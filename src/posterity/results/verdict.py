@@ -96,6 +96,12 @@ class Verdict:
         return next((subject for subject in _HEADLINES if subject in found), "computation")
 
     @property
+    def speaks_of_data(self) -> bool:
+        """Whether the computation finished and passed, so that its draws tell of the data."""
+        is_late = any(each.subject == "time" for each in self.findings)
+        return self.cause in (None, "model") and not is_late
+
+    @property
     def headline(self) -> str:
         """One sentence that says whether the status is about the computation or the model."""
         if all(each.status == "note" for each in self.findings):
