@@ -200,4 +200,5 @@ def test_too_little_time_for_any_fit_is_named(clock):
 
 def test_a_choice_of_models_says_that_time_cut_it_short(clock):
     models = [taking(1, clock, gaussian_problem(noise=noise)) for noise in (1, 2)]
-    assert "time limit" in str(po.compare_models(models, "abc", max_time=2000, workers=1).verdict)
+    options = {"simulations": 30_000, "max_time": 20_000, "workers": 1}
+    assert "time limit" in str(po.compare_models(models, "abc", **options).verdict)

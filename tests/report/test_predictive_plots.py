@@ -107,4 +107,4 @@ def test_censored_values_have_marks_of_their_own():
     assert (marks["^"].tolist(), marks["v"].tolist()) == ([[0, 4]], [[19, 0.9]])
     assert figure.axes[0].collections[-1].get_segments()[0].tolist() == [[10, 1], [10, 2]]
     assert np.flatnonzero(np.isnan(marks["o"][:, 1])).tolist() == [0, 10, 19]
-    assert sum("censored" in text.get_text() for text in figure.legends[0].texts) == 3
+    assert figure.legends[0].texts[-1].get_text() == "censored"

@@ -8,6 +8,7 @@ also part modes that no straight cut can.
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -143,7 +144,7 @@ def _across_valley(projections: Floats, points: Floats, total: int) -> NDArray[n
     below = np.unique(np.linspace(fewest, n - fewest, _CUTS).astype(np.intp))
     above = n - below
 
-    def at(ranks: Floats | Rows) -> Floats:
+    def at(ranks: NDArray[Any]) -> Floats:
         return ordered[np.clip(ranks, 0, n - 1).astype(np.intp)]
 
     def density(count: float, width: Floats) -> Floats:

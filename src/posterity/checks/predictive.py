@@ -91,8 +91,8 @@ def predictive_findings(
         "residual_ratios": fit.ratios[:-1],
     }
     kinds = value_names(problem) if problem.layout is not None else [""] * x.shape[1]
-    can_ask = more is not None and blame != "computation" and problem.censoring is None
-    outliers = find_outliers(x, observed, kinds, (lambda n: _flat(more(n))) if can_ask else None)
+    ask = None if more is None or blame == "computation" else lambda n: jitter(_flat(more(n)), rng)
+    outliers = find_outliers(x, observed, kinds, ask)
     status, how = _impossible(x, observed, problem) or _misfit(fit)
     finding = _fit_finding(status, how, exact, blame, values, bool(outliers))
     # Where a large share lies far off, the fault is not that of single values.

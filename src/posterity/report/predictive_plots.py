@@ -76,9 +76,9 @@ def draw_panels(
         labels = list(bands) if len(bands) > 1 else ["50% and 95% predictive bands"]
         marks = {"data": Line2D([], [], color=style.DATA, marker="o", ms=3, ls="")}
         shown = np.concatenate([series.columns for panel in panels for series in panel.series])
-        for label, chosen, _, marker in _censored_marks(*ranges[:, shown]):
-            if chosen.any():
-                marks[label] = Line2D([], [], color=style.DATA, marker=marker, **_OPEN)
+        used = [marker for chosen, _, marker in _censored_marks(*ranges[:, shown]) if chosen.any()]
+        if used:
+            marks["censored"] = Line2D([], [], color=style.DATA, marker=used[0], **_OPEN)
         style.legend(figure, [*handles, *marks.values()], [*labels, *marks])
     return figure
 
@@ -161,18 +161,18 @@ def _draw_data(axes: Axes, series: Series, observed: Floats, colour: str) -> Non
     axes.plot(x, y, "o", color=colour, ms=1.3 if many else 3, mew=0, rasterized=many)
 
 
-def _censored_marks(low: Floats, high: Floats) -> list[tuple[str, NDArray[np.bool_], Floats, str]]:
-    """For each kind of censoring: its label, its values, where the mark goes, and the marker."""
+def _censored_marks(low: Floats, high: Floats) -> list[tuple[NDArray[np.bool_], Floats, str]]:
+    """For each kind of censoring: its values, where the mark goes, and the marker."""
     return [
-        ("censored: below this", np.isneginf(low), high, "v"),
-        ("censored: above this", np.isposinf(high), low, "^"),
-        ("censored: in this range", np.isfinite(low + high), (low + high) / 2, "|"),
+        (np.isneginf(low), high, "v"),
+        (np.isposinf(high), low, "^"),
+        (np.isfinite(low + high), (low + high) / 2, "|"),
     ]
 
 
 def _draw_censored(axes: Axes, series: Series, ranges: Floats, colour: str) -> None:
     low, high = ranges[:, series.columns]
-    for _, chosen, heights, marker in _censored_marks(low, high):
+    for chosen, heights, marker in _censored_marks(low, high):
         x, y = series.positions[chosen], heights[chosen]
         if len(x) and marker == "|":
             axes.errorbar(x, y, high[chosen] - y, fmt="none", ecolor=colour, lw=0.9, capsize=2.5)
