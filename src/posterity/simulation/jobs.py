@@ -38,10 +38,14 @@ class Job:
     axes: Axes = ()
     data_names: tuple[str, ...] | None = None
     summary_axes: Axes = ()
+    label: str = "log_likelihood"
+    """What messages call a function that is no simulator."""
+    cost: float = 1.0
+    """Of one row, in likelihoods."""
 
     @property
     def name(self) -> str:
-        return "the simulator" if self.is_simulator else "log_likelihood"
+        return "the simulator" if self.is_simulator else self.label
 
     @property
     def value_shape(self) -> tuple[int, ...]:

@@ -46,11 +46,13 @@ class Problem:
         prior: A `posterity.Prior`.
         simulator: `simulator(theta, rng)` returns one dataset, shaped as `observed`, for one θ. A
             simulation fails if it raises, returns None, is NaN throughout or holds an infinite
-            value. Pass None if all simulations come from a file.
+            value. Leave it out if there is a likelihood, or all simulations come from a file.
         observed: The data. NaN marks a missing value. If they have labels (pandas, xarray or a
             dict), so may whatever else stands for a dataset, and it is matched to them.
-        batched: Whether θ has shape (n, d) and the result n rows, for all three functions.
+        batched: Whether θ has shape (n, d) and the result n rows, for all the functions.
         log_likelihood: `log_likelihood(theta)` is ln p(observed | θ), without any randomness.
+        gradient: `gradient(theta)` is the derivative of `log_likelihood` by each parameter.
+            Without it, finite differences stand in, at two likelihoods for each parameter.
         summary: `summary(dataset)` reduces a dataset before any method sees it.
         data_names: A name for each value of a dataset, for reports and the columns of files.
             By default they are the labels of `observed`, if it has a name for each value.
@@ -75,11 +77,12 @@ class Problem:
     def __init__(
         self,
         prior: "Prior",
-        simulator: Callable[[Floats, np.random.Generator], Any] | None,
-        observed: Any,
+        simulator: Callable[[Floats, np.random.Generator], Any] | None = None,
+        observed: Any = None,
         *,
         batched: bool = False,
         log_likelihood: Callable[[Floats], Any] | None = None,
+        gradient: Callable[[Floats], Any] | None = None,
         summary: Callable[[Floats], Any] | None = None,
         data_names: Sequence[str] | None = None,
         replicates: bool = False,
@@ -89,6 +92,9 @@ class Problem:
         self.prior = _checked_prior(prior)
         self.simulator = _checked_function(simulator, "simulator", "theta", "rng")
         self.likelihood = _checked_function(log_likelihood, "log_likelihood", "theta")
+        self.likelihood_gradient = _checked_function(gradient, "gradient", "theta")
+        if gradient is not None and log_likelihood is None:
+            raise InputError("gradient needs the log_likelihood that it is the derivative of")
         self.summary = _checked_function(summary, "summary", "data")
         self.batched = _checked_flag(batched, "batched")
         self.replicates = _checked_flag(replicates, "replicates")
@@ -145,6 +151,10 @@ class Problem:
     def log_likelihood(self, theta: ArrayLike, workers: int | None = None) -> Floats:
         """ln p(observed | θ) for each θ. A failure is −∞."""
         return self._evaluate("log_likelihood", theta, 0, workers)
+
+    def gradient(self, theta: ArrayLike, workers: int | None = None) -> Floats:
+        """∂ ln L / ∂θ for each θ, on the linear scale. A failure is NaN throughout."""
+        return self._evaluate("gradient", theta, 0, workers)
 
     def predict(self, theta: ArrayLike) -> Floats:
         """The noise-free data for each θ."""
@@ -245,6 +255,36 @@ class Problem:
         """
         return None
 
+    def gradient_job(self) -> Job | None:
+        """The user's own gradient, as workers call it."""
+        if self.likelihood_gradient is None:
+            return None
+        return Job(
+            self.likelihood_gradient,
+            (self.prior.dim,),
+            self.batched,
+            self.compiled,
+            is_simulator=False,
+            parameters=self.prior.names,
+            data_names=self.prior.names,
+            label="gradient",
+        )
+
+    def derivatives_job(self, information: bool) -> Job | None:
+        """The likelihood's derivatives by θ, if the model computes them along with it.
+
+        A row holds the log likelihood, its gradient and, if asked, the flattened Gauss–Newton
+        matrix JᵀJ, where J is the Jacobian of the r and s of `misfit_job`. A failure is −∞ and
+        then zeros.
+        """
+        return None
+
+    def derivatives_cost(self, information: bool) -> float:
+        """How many likelihoods one row of `Runner.derivatives` counts as."""
+        if information and self.misfit_job() is not None:
+            return self.prior.dim + 1
+        return 2 * self.prior.dim + 1 if self.likelihood_gradient is None else 2
+
     def _evaluate(self, what: str, theta: ArrayLike, seed: Seed, workers: int | None) -> Floats:
         from posterity.simulation.runner import Runner
 
@@ -255,6 +295,7 @@ class Problem:
         for name, failures in (
             ("The simulator", runner.failures),
             ("log_likelihood", runner.likelihood_failures),
+            ("gradient", runner.gradient_failures),
         ):
             if failures.traceback:
                 log.warning("%s", failures.describe(name, self))

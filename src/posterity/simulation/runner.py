@@ -1,12 +1,14 @@
 """Runs a problem's simulator and likelihood, seeded and counted."""
 
+import dataclasses
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from posterity.arrays import Floats, Seed, as_count, as_seconds, generator
+from posterity.differences import Derivatives, central_differences, gauss_newton_differences
 from posterity.errors import InputError
 from posterity.simulation import shards
 from posterity.simulation.chunks import Chunk, Grid, Outcome
@@ -20,6 +22,11 @@ from posterity.simulation.shards import Shards
 from posterity.simulation.store import LIKELIHOODS, Store
 from posterity.simulation.streams import Key
 
+if TYPE_CHECKING:
+    from posterity.priors.coordinates import Coordinates
+
+_CENTRAL_STEP, _FORWARD_STEP = 1e-5, 1e-6
+"""Of finite differences, in `Coordinates`."""
 _PRIOR_BLOCK = 4096
 _UNLIMITED = 2**62
 _WORTH_STORING = 100
@@ -69,6 +76,9 @@ class Runner:
         self.failures = FailureLog()
         """The simulations that failed, with their θ and reason."""
         self.likelihood_failures = FailureLog()
+        self.gradient_failures = FailureLog()
+        self._derivatives: dict[bool, Service | None] = {}
+        self._derivatives_cost = 0.0
         self._placement = Placement(
             self.workers, as_seconds(timeout, "timeout"), client, isolate, watch=store is not None
         )
@@ -91,8 +101,9 @@ class Runner:
 
     @property
     def evaluations(self) -> int:
-        """Likelihoods so far."""
-        return self.likelihood_failures.calls
+        """Likelihoods so far, with derivatives at their cost in likelihoods."""
+        others = self.gradient_failures.calls + round(self._derivatives_cost)
+        return self.likelihood_failures.calls + others
 
     @property
     def unused(self) -> int:
@@ -157,6 +168,52 @@ class Runner:
     def misfit(self, theta: Floats) -> Floats:
         """The rows of `Problem.misfit_job`. They count as likelihoods, and are never stored."""
         return self._misfits.answer(Chunk((0, 0), Grid(), 0, np.asarray(theta, np.float64)))
+
+    def gradient(self, theta: Floats) -> Floats:
+        """The gradient of the log likelihood by θ. A failure is NaN throughout."""
+        values, gradient, _ = self._differentiate(np.asarray(theta, np.float64), False)
+        gradient[np.isinf(values) | ~np.isfinite(gradient).all(axis=1)] = np.nan
+        return gradient
+
+    def derivatives(self, theta: Floats, information: bool = False) -> Derivatives:
+        """The log likelihood and its derivatives by θ, which are zero where they fail.
+
+        With `information` they are meant for a search, and may come from a rougher solve.
+        """
+        found = self._differentiate(np.asarray(theta, np.float64), information)
+        for part in found[1:]:
+            if part is not None:
+                part[~np.isfinite(part)] = 0
+        return found
+
+    def _differentiate(self, theta: Floats, information: bool) -> Derivatives:
+        problem, (n, d) = self.problem, theta.shape
+        if (service := self._derivatives_service(information)) is not None:
+            rows = service.answer(Chunk((0, 0), Grid(), 0, theta))
+            self._derivatives_cost += n * (service.job.cost - 1)
+            values = np.where(np.isnan(rows[:, 0]), -np.inf, rows[:, 0])
+            matrices = rows[:, 1 + d :].reshape(n, d, d) if information else None
+            return Derivatives(values, rows[:, 1 : 1 + d], matrices)
+        if self._gradients is not None:
+            values, gradient = self.log_likelihood(theta), np.full((n, d), np.nan)
+            request = Chunk((0, 0), self._grid(), 0, theta[values > -np.inf])
+            gradient[values > -np.inf] = self._gradients.answer(request)
+            return Derivatives(values, gradient)
+        stretch, bounds = self._coordinates.stretch(theta), problem.prior.bounds
+        if information and (job := problem.misfit_job()) is not None:
+            steps = _FORWARD_STEP * stretch
+            return gauss_newton_differences(self.misfit, job.shape[0], theta, steps, bounds)
+        steps = _CENTRAL_STEP * stretch
+        return Derivatives(*central_differences(self.log_likelihood, theta, steps, bounds))
+
+    def _derivatives_service(self, information: bool) -> Service | None:
+        if information not in self._derivatives:
+            job, service = self.problem.derivatives_job(information), None
+            if job is not None:
+                job = dataclasses.replace(job, cost=self.problem.derivatives_cost(information))
+                service = self._service(job, self.likelihood_failures)
+            self._derivatives[information] = service
+        return self._derivatives[information]
 
     def _propose(self, service: Service, theta: Floats) -> Floats:
         self._check_budget(len(theta))
@@ -236,6 +293,17 @@ class Runner:
         job = self.problem.misfit_job()
         assert job is not None
         return self._service(job, self.likelihood_failures)
+
+    @functools.cached_property
+    def _gradients(self) -> Service | None:
+        job = self.problem.gradient_job()
+        return None if job is None else self._service(job, self.gradient_failures)
+
+    @functools.cached_property
+    def _coordinates(self) -> "Coordinates":
+        from posterity.priors.coordinates import Coordinates  # Workers start faster without SciPy.
+
+        return Coordinates.of(self.problem.prior)
 
     def _service(self, job: Job, failures: FailureLog) -> Service:
         return Service(job, self._placement, self.problem, failures, self._stops_early)

@@ -17,6 +17,7 @@ _MOST_VALUES = 2**20
 _FIRST_COMPILED_ROWS = 2048
 _FEWEST_COMPILED_ROWS = 256
 """Compiled code solves rows side by side, and idles at the end of each chunk for its slowest."""
+_FEWEST_COSTLY_ROWS = 8
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Pace:
     row_values: int
     """How many numbers one row holds."""
     compiled: bool = False
+    cost: float = 1.0
+    """Of one row, in likelihoods. Costly rows are worth sharing out in smaller chunks."""
     largest: int = 0
     """The most rows that one chunk has had."""
     busy: float = 0.0
@@ -44,16 +47,19 @@ class Pace:
 
     def chunk_rows(self, left: int, lanes: int) -> int:
         """For the next round. It takes half of what is left, or all if that would be too little."""
-        fewest = _FEWEST_COMPILED_ROWS if self.compiled else 1
+        fewest = self._compiled_rows(_FEWEST_COMPILED_ROWS) if self.compiled else 1
         # A long run takes longer chunks, and so writes fewer files.
         seconds = min(max(_CHUNK_SECONDS, self.busy / lanes / 100), _LONGEST_CHUNK)
         most = max(min(_GROWTH * self.largest, seconds / self.row_seconds), fewest)
         least = max(_SHORTEST_CHUNK / self.row_seconds, fewest)
         if self.compiled and not self._rows:
-            most = least = _FIRST_COMPILED_ROWS
+            most = least = self._compiled_rows(_FIRST_COMPILED_ROWS)
         share = left / lanes
         rounds = math.ceil(share / min(most, max(_MOST_VALUES // self.row_values, 1)))
         return math.ceil(share / max(rounds, 2 if lanes > 1 and share > 2 * least else 1))
+
+    def _compiled_rows(self, likelihoods: int) -> float:
+        return max(likelihoods / self.cost, _FEWEST_COSTLY_ROWS)
 
 
 @dataclass

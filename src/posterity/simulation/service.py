@@ -63,7 +63,7 @@ class Service:
 
     def __post_init__(self) -> None:
         row_values = math.prod(self.job.value_shape) + self.problem.prior.dim
-        self._pace = Pace(row_values, self.job.compiled)
+        self._pace = Pace(row_values, self.job.compiled, self.job.cost)
 
     def answer(
         self,
