@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from known_problems import failing
 from scipy import stats
@@ -113,3 +114,11 @@ def test_the_same_seed_repeats():
 def test_bad_comparisons_are_refused(other, options, message):
     with pytest.raises(po.InputError, match=message):
         po.compare_models([normal_model(1), *filter(None, [other])], **options)
+
+
+def test_labelled_odds_are_matched_by_name():
+    prior = po.Prior({"a": po.priors.Normal(0, 1)})
+    model = po.Posterior(prior, prior.names, observed=np.zeros(1), log_evidence=0.0)
+    odds = pd.Series({"second": 3.0, "first": 1.0})
+    result = po.compare_models({"first": model, "second": model}, prior=odds)
+    np.testing.assert_allclose(result.probabilities, [0.25, 0.75])

@@ -45,6 +45,11 @@ def page(tmp_path_factory):
     return path
 
 
+def test_control_characters_in_names_are_spelt_out(page):
+    text = page.read_text(encoding="utf-8")
+    assert "\x07" not in text and "速度\\x07" in text
+
+
 def test_the_verdict_comes_first_and_the_way_to_repeat_last(page):
     text = page.read_text(encoding="utf-8")
     headings = [re.sub("<.*?>", "", each) for each in re.findall("<h2>(.*?)</h2>", text)]

@@ -85,13 +85,18 @@ def _as_fit(posterior: Any, problem: Problem) -> Fit:
     known = getattr(posterior, "names", None)
     if known is not None:
         require_parameters(tuple(known), problem)
-    # What `train` returns keeps its estimator of the summarised data, if it has one.
+    own: tuple[Finding, ...] = ()
+    if hasattr(posterior, "with_problem"):  # What `train` returns knows what it was trained for.
+        posterior, own = posterior.with_problem(problem), posterior.findings
+    # It keeps its estimator of the summarised data, if it has one.
     conditional = getattr(posterior, "conditional", posterior)
     if conditional is None and posterior is not None:
         posterior = posterior.posterior(problem.observed)
     if not isinstance(posterior, Posterior):
         conditional = as_conditional(conditional, problem.prior.names)
-        return Fit(Conditioned(conditional, problem.x_observed), conditional=conditional)
+        return Fit(
+            Conditioned(conditional, problem.x_observed), findings=own, conditional=conditional
+        )
     if not is_for_data_of(posterior, problem):
         raise InputError("the posterior is for other observed data than the problem's")
     if posterior.scope.kind != "prior" and not _has_prior(posterior, problem):

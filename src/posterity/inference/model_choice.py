@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from posterity.arrays import Floats, as_floats, generator, same_data
+from posterity.arrays import Floats, as_data, generator, same_data
 from posterity.errors import InputError
 from posterity.inference.accounts import blaming_time
 from posterity.inference.infer import run_method
@@ -125,7 +125,7 @@ def _prior_odds(prior: Any, names: tuple[str, ...]) -> Floats:
         if set(prior) != set(names):
             raise InputError(f"prior must name the models {', '.join(names)}, not {list(prior)}")
         prior = [prior[name] for name in names]
-    odds = np.ones(len(names)) if prior is None else as_floats(prior, "prior")
+    odds = np.ones(len(names)) if prior is None else as_data(prior, "prior", names=names)
     if odds.shape != (len(names),) or not np.all((odds > 0) & np.isfinite(odds)):
         raise InputError(f"prior must hold a positive number for each of the {len(names)} models")
     return odds

@@ -22,6 +22,7 @@ from posterity.report.bands import checked_bands, predictive_bands, was_checked_
 from posterity.report.panels import panels_of
 from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation import Problem
+from posterity.text import printable
 
 _MOST_MARGINALS = 300
 _MOST_PANELS = 160
@@ -105,6 +106,7 @@ def _render(path: str | Path, verdict: Verdict, **content: Any) -> None:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=lambda value: printable(value) if isinstance(value, str) else value,
     )
     page = environment.get_template("report.html.jinja").render(
         status=verdict.status,
