@@ -6,9 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import posterity as po
+from posterity.checks.modes import mode_notes
 from posterity.cli import main
+from posterity.cli.apply import _print_results
+from posterity.inference.applying import Applied
+from posterity.results import Finding, Verdict
 
 FLAGS = ["--method=abc-rejection", "--simulations=1000", "--check-simulations=0"]
 FAILING = """
@@ -91,3 +97,14 @@ def test_a_caller_gets_its_standard_output_back(capfd):
     printed, chatter = capfd.readouterr()
     assert json.loads(printed.removesuffix("after"))["draws"] == 5
     assert printed.endswith("after") and "one" in chatter and "two" in chatter
+
+
+def test_apply_says_which_datasets_have_several_modes(capsys):
+    prior, rng = po.Prior({"a": po.priors.Normal(0, 5)}), np.random.default_rng(0)
+    one = rng.normal(3, 0.1, (2000, 1))
+    draws = {"single": one, "mirrored": one * rng.choice([-1, 1], one.shape)}
+    passed = Finding("calibration", "passed", "It is calibrated.")
+    verdicts = {name: Verdict((passed, *mode_notes(theta, prior))) for name, theta in draws.items()}
+    _print_results([Applied(name, verdict, "npe") for name, verdict in verdicts.items()])
+    count, example = capsys.readouterr().out.splitlines()[-2:]
+    assert "several modes: 1." in count and example.startswith("mirrored: ")

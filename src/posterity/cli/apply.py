@@ -75,3 +75,12 @@ def _print_results(results: list["Applied"]) -> None:
     if shown[0].verdict.status != "passed":
         worst = shown[0].verdict
         terminal.print_line(f"{shown[0].name}: {worst.headline} {worst.reasons[0]}")
+    split = [
+        f"{each.name}: {finding}"
+        for each in results
+        for finding in each.verdict.findings
+        if finding.check == "multimodality"
+    ]
+    if split:
+        print(f"Datasets with several modes: {len(split):,}. run.json has each one's.")
+        terminal.print_line(split[0])
