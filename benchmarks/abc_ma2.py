@@ -1,10 +1,11 @@
 """The ABC methods and `bsl` on MA(2), against the exact posterior on a grid.
 
-    python benchmarks/abc_ma2.py [--datasets N]
+    python benchmarks/abc_ma2.py [--datasets N] [--recurrent]
 
 Each method runs at its defaults, so it learns summaries from the raw series. The last row is
 rejection on the two autocovariances of Marin et al. (2012), without adjustment. A dataset's shift
-is the larger of its two means' errors, in exact posterior standard deviations.
+is the larger of its two means' errors, in exact posterior standard deviations. `--recurrent` adds
+`snpe-b` with recurrent summaries, which takes minutes for each dataset.
 """
 
 import argparse
@@ -36,10 +37,14 @@ def row(label, method, datasets, **options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--datasets", type=int, default=5)
-    datasets = [ma2_moments(ma2(seed).observed) for seed in range(parser.parse_args().datasets)]
+    parser.add_argument("--recurrent", action="store_true")
+    options = parser.parse_args()
+    datasets = [ma2_moments(ma2(seed).observed) for seed in range(options.datasets)]
     print("| Method | Shift, by dataset | Width over the exact one | CPU s |\n|---|---|---|--:|")
     for name in METHODS:
         print(row(f"`{name}`", name, datasets), flush=True)
+    if options.recurrent:
+        print(row("`snpe-b`, recurrent", po.methods.SnpeB(recurrent=True), datasets), flush=True)
     plain = po.methods.AbcRejection(adjustment="none")
     print(row("two autocovariances", plain, datasets, summary=autocovariances))
 

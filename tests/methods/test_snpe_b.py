@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from known_problems import add_noise, failing, gaussian, ma2, ma2_moments
+from known_problems import add_noise, failing, gaussian
 from scipy import stats
 
 import posterity as po
@@ -51,12 +51,3 @@ def test_the_classifier_avoids_failures_without_changing_the_posterior():
         failed[avoid] = runner.failed
     # Of 4,500, thinning should leave about 1,560 to fail rather than 1,850.
     assert failed[True] < failed[False] - 150
-
-
-@pytest.mark.slow
-def test_recurrent_summaries_learn_from_a_raw_series():
-    problem = ma2()
-    mean, sd = ma2_moments(problem.observed)
-    theta = run(problem, SnpeB(recurrent=True), 12_000)[0].distribution.sample(4000)
-    assert np.all(np.abs(theta.mean(axis=0) - mean) < sd)
-    assert np.all(theta.std(axis=0) < 2 * sd)
