@@ -160,7 +160,7 @@ def test_data_that_even_the_posterior_hardly_simulates_come_near_and_are_right_i
     if posterior.verdict.status == "passed":
         assert_moments(theta, 3.5, 0.5**0.5)
     else:
-        assert "conflict with the prior of mu" in str(posterior.verdict.reasons)
+        assert "conflict with the prior" in str(posterior.verdict.reasons)
 
 
 @pytest.mark.parametrize("method", ["npe", "nle"])
@@ -171,7 +171,7 @@ def test_data_in_an_unseen_tail_of_skewed_noise_do_not_pass(method):
         return theta - rng.gumbel(0, 2, theta.shape)
 
     problem = po.Problem(UNIT, simulator, [7.5], batched=True)
-    assert po.infer(problem, method, simulations=4000, workers=1).verdict.status != "passed"
+    assert "is an extrapolation" in str(po.infer(problem, method, workers=1).verdict.reasons)
 
 
 @pytest.mark.parametrize("method", METHODS)

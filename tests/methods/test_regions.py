@@ -147,6 +147,23 @@ def test_a_conflict_with_the_prior_is_doubted_if_too_few_simulations_reach_the_d
     assert [finding.check for finding in fit.findings] == ["conflict"] * doubted
 
 
+@pytest.mark.parametrize(
+    ("observed", "doubted"),
+    [([4.5, 0.087], True), ([-4.5, 0.087], True), ([2.5, 0.088], False), ([np.nan, 0.087], False)],
+)
+def test_a_value_that_hardly_a_simulation_reaches_is_doubted_whatever_the_posterior(
+    observed, doubted
+):
+    def simulator(theta, rng):
+        return np.hstack([theta, np.full_like(theta, 0.087)])
+
+    context = Context(
+        Runner(po.Problem(normal_prior(1), simulator, observed, batched=True), workers=1)
+    )
+    fit = learned_from(Fit(normal_prior(1)), context.runner.from_prior(10_000)[1], context)
+    assert [finding.check for finding in fit.findings] == ["conflict"] * doubted
+
+
 @given(st.floats(0.1, 0.9), st.integers(-100, 100))
 def test_nearness_keeps_its_share_whatever_the_units_gaps_and_failures(share, exponent):
     rng = np.random.default_rng(0)

@@ -65,7 +65,7 @@ class Npe(Amortised):
         else:
             blocks = ((theta, without(x, hidden)) for theta, x in _blocks(shards))
             fitted = estimator.fit_stream(blocks, prior, rng, deadline=deadline)
-        return fitted, pairs.for_checks(x)
+        return fitted, x
 
 
 def _blocks(shards: Shards) -> Iterator[tuple[Floats, Floats]]:
