@@ -70,7 +70,7 @@ class Field(IntEnum):
     INVERSE_PIVOT = 6
     INCREMENTS = 7  # one for each stage
     # The rest are seldom touched.
-    PEAK = 15  # the largest size in the segment, while waiting for rest or under relative control
+    PEAK = 15  # the largest size in the segment, while it waits for rest
     ERROR = 16  # what small states' local errors have added up to in this one
     NEXT_ERROR = 17
     LOW = 18  # the range in a part of the step; before that, the magnitude of the rate

@@ -34,7 +34,7 @@ from posterity.kinetics.lowering.scope import Scope
 from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.timeline import Segment, Stretch, Timeline
-from posterity.kinetics.tape import COLUMNS, OPCODES, assemble
+from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, OPCODES, assemble
 
 ATOL, RTOL, UNRESOLVED, _ = SETTINGS = [
     symbol(f"the row's {name}") for name in ("atol", "rtol", "being unresolved", "having errors")
@@ -131,8 +131,9 @@ class Readout:
             *read, unresolved = formulas
             self.tapes.append(self._emitting(read, loads, np.array(positions)))
             if unresolved is not UNRESOLVED:
-                body = [(self.slots[UNRESOLVED], unresolved)]
-                self.rechecks.append(self._repeated(body, loads, len(positions)))
+                body = assemble([(self.slots[UNRESOLVED], unresolved)], self.slots.places)
+                repeated = self._repeated(body, loads, len(positions))
+                self.rechecks.append(repeated.reshape(-1, COLUMNS))
 
     def _bound(self, readings: Sequence[Reading], scope: Scope) -> dict[Formula, Expr]:
         """The bindings that are not plain numbers."""
@@ -151,20 +152,15 @@ class Readout:
         numbers: np.ndarray,
         bound: Mapping[Formula, Expr],
     ) -> np.ndarray:
-        """For each reading, the instruction that puts an argument in its slot."""
-        rows = np.zeros((len(readings), COLUMNS), np.int32)
-        rows[:, 0], rows[:, 1] = OPCODES["copy"], self.slots[argument]
+        """For each reading, the slot in which an argument lies."""
         if argument in self._sampled:
             first, distance = self._sampled[argument]
-            rows[:, 2] = first + numbers * distance
-            return rows
+            return first + numbers * distance
         position = self._placeholders.get(argument)
         values = [r.time if position is None else r.bindings[position] for r in readings]
-        plain = np.array([value not in bound for value in values])
-        numbers = np.array([value for value in values if value not in bound], np.float64)
-        rows[plain, 0], rows[plain, 2:4] = OPCODES["number"], numbers[:, None].view(np.int32)
-        rows[~plain, 2] = [self.slots[bound[value]] for value in values if value in bound]
-        return rows
+        formulas = {value: bound.get(value) or as_expr(value) for value in dict.fromkeys(values)}
+        self.tapes.append(self.slots.compute(formulas.values()))
+        return np.array([self.slots[formulas[value]] for value in values])
 
     def _emitting(
         self, formulas: Sequence[Expr], loads: Mapping[Expr, np.ndarray], positions: np.ndarray
@@ -172,25 +168,22 @@ class Readout:
         places = self.slots.places
         results = [places.get(f, self._first_result + k) for k, f in enumerate(formulas)]
         body = [(slot, f) for slot, f in zip(results, formulas, strict=True) if f not in places]
-        emits = np.zeros((len(positions), self._width, COLUMNS), np.int32)
-        emits[..., 0], emits[..., 2] = OPCODES["emit"], results
-        emits[..., 1] = positions[:, None] * self._width + np.arange(self._width)
-        used = set(in_order(formulas))
-        needed = {name: load for name, load in loads.items() if name in used}
-        return self._repeated(body, needed, len(positions), emits)
+        emits = [(OPCODES["emit"], column, slot, 0, 0) for column, slot in enumerate(results)]
+        tape = np.concatenate([assemble(body, places), np.array(emits, np.int32)])
+        self._operations += len(positions) * len(tape)
+        limits.require_at_most(self._operations, limits.READOUT_OPERATIONS, "operations in outputs")
+        repeated = self._repeated(tape, loads, len(positions))
+        repeated[:, -self._width :, 1] += positions[:, None].astype(np.int32) * self._width
+        return repeated.reshape(-1, COLUMNS)
 
     def _repeated(
-        self,
-        body: Sequence[tuple[int, Expr]],
-        loads: Mapping[Expr, np.ndarray],
-        count: int,
-        *endings: np.ndarray,
+        self, tape: np.ndarray, loads: Mapping[Expr, np.ndarray], count: int
     ) -> np.ndarray:
-        tape = assemble(body, self.slots.places)
-        if endings:
-            self._operations += count * (len(loads) + len(tape) + self._width)
-            what = "operations in outputs"
-            limits.require_at_most(self._operations, limits.READOUT_OPERATIONS, what)
-        bodies = np.broadcast_to(tape, (count, *tape.shape))
-        parts = [*(load[:, None] for load in loads.values()), bodies, *endings]
-        return np.concatenate(parts, axis=1).reshape(-1, COLUMNS)
+        """The tape for each reading, with the arguments' slots in place of those that stand in."""
+        repeated = np.tile(tape, (count, 1, 1))
+        arities = np.array([ARITY[NAMES[opcode]] for opcode in tape[:, 0]])
+        operand = np.arange(COLUMNS) - 2
+        is_operand = (operand >= 0) & (operand < arities[:, None])
+        for argument, slots in loads.items():
+            repeated[:, is_operand & (tape == self.slots[argument])] = slots[:, None]
+        return repeated

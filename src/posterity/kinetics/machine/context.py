@@ -6,9 +6,15 @@ import numpy as np
 
 from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, Pointer, Value
 
+STEP_TAPES = ("stage", "factor", "survey", "spread")
+"""Always compiled."""
+EVENT_TAPES = ("fire", "refresh", "watch")
+"""They must agree to the last bit on whether a switch has flipped, so all are run in one way."""
+TAPES = (*STEP_TAPES, *EVENT_TAPES, "rounding")
+
 _ARRAYS = {
     **dict.fromkeys(("loaded", "sampled", "sampled_errors", "carried", "watched"), INT32),
-    **dict.fromkeys(("fire", "refresh", "watch", "rounding"), INT32),
+    **dict.fromkeys((*EVENT_TAPES, "rounding"), INT32),
     **dict.fromkeys(("stage_table", "factor_table", "spread_table"), INT32),
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
     **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons"), REAL),
@@ -21,10 +27,7 @@ _NUMBERS = (
     "first_count",
     "carries_errors",
     "block_slots",
-    "stage_kernel",
-    "factor_kernel",
-    "survey_kernel",
-    "spread_kernel",
+    *(f"{name}_kernel" for name in TAPES),
 )
 _DTYPES = {INT32: np.int32, REAL: np.float64}
 

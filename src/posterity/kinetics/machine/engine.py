@@ -25,7 +25,8 @@ _CHUNK_OPERATIONS = 50_000_000
 # Two registers to a slot hide the latency of each operation, as long as all slots stay in cache.
 _MOST_SLOTS_FOR_TWO_REGISTERS = 300
 _SELDOM_TOUCHED = 6  # of each state's slots
-_KERNELS = ("stage", "factor", "survey", "spread")
+_MOST_COMPILED_OPERATIONS = 1500
+"""In the tapes that seldom run. Longer ones would take longer to compile than to interpret."""
 
 
 class Engine:
@@ -44,12 +45,7 @@ class Engine:
         )
         self.width = width or target.register_width * (2 if small else 1)
         self._dynamics, self._schedule = dynamics, schedule
-        self._lane_temporaries = temporaries_in(
-            *(
-                getattr(dynamics, name)
-                for name in ("fire", "refresh", "watch", "rounding", *_KERNELS)
-            )
-        )
+        self._lane_temporaries = temporaries_in(*(getattr(dynamics, n) for n in context.TAPES))
         self._row_temporaries = temporaries_in(schedule.prepare, schedule.readout, schedule.recheck)
         self._block_slots = self._row_temporaries + schedule.n_slots
         by_memory = _CHUNK_BYTES // (8 * self._block_slots)
@@ -59,12 +55,14 @@ class Engine:
 
         self._driver = driver = _driver(target, self.width, dynamics.stochastic)
         self._solve = _function(driver.address("solve"), 8)
-        self._interpret = _function(driver.address("interpret_blocks"), 7)
-        self._kernels = _kernels(target, self.width, dynamics)
+        self._interpret = _function(driver.address("interpret"), 7)
+        compiled = _worth_compiling(dynamics)
+        self._kernels = _kernels(target, self.width, compiled)
         self._context = context.pack(
             vars(dynamics)
             | vars(schedule)
-            | {f"{name}_kernel": self._kernels.address(name) for name in _KERNELS}
+            | {f"{name}_kernel": 0 for name in context.TAPES}
+            | {f"{name}_kernel": self._kernels.address(name) for name in compiled}
             | {"block_slots": self._block_slots}
         )
         # Fresh pages cost about as much as solving a small model, so memory is used again.
@@ -154,12 +152,19 @@ def _driver(target: jit.Target, width: int, stochastic: bool) -> jit.Library:
     return jit.Library(target, lambda: write_scheduler(width, method), identity, optimise=True)
 
 
-def _kernels(target: jit.Target, width: int, dynamics: Dynamics) -> jit.Library:
+def _worth_compiling(dynamics: Dynamics) -> dict[str, np.ndarray]:
+    names: list[str] = [*context.STEP_TAPES]
+    if sum(len(getattr(dynamics, n)) for n in context.EVENT_TAPES) <= _MOST_COMPILED_OPERATIONS:
+        names += context.EVENT_TAPES
+    return {name: getattr(dynamics, name) for name in names}
+
+
+def _kernels(target: jit.Target, width: int, tapes: dict[str, np.ndarray]) -> jit.Library:
     def write() -> Module:
         module = Module(width)
-        for name in _KERNELS:
-            write_kernel(module, name, getattr(dynamics, name))
+        for name, tape in tapes.items():
+            write_kernel(module, name, tape, fused=name in context.STEP_TAPES)
         return module
 
-    tapes = (getattr(dynamics, name).tobytes() for name in _KERNELS)
-    return jit.Library(target, write, f"kernels on {width} lanes", *tapes, optimise=False)
+    identity = (part for name, tape in tapes.items() for part in (name, tape.tobytes()))
+    return jit.Library(target, write, f"kernels on {width} lanes", *identity, optimise=False)

@@ -26,9 +26,9 @@ class Gillespie:
         lanes, memory, running = self.lanes, self.lanes.memory, self.lanes.running()
         memory[Register.WAIT_DRAW] = self._uniform()
         memory[Register.PICK_DRAW] = self._uniform()
-        lanes.run_kernel("stage")
+        lanes.run("stage")
         with lanes.fn.when(lanes.context.lengths["watch"] > 0):
-            lanes.interpret("watch")
+            lanes.run("watch")
             memory[Register.UNSETTLED] = memory[Register.CROSSED]
         lanes.update(Register.UNSETTLED, memory[Register.CLOCK] <= memory[Register.TIME], 1.0)
         spent = lanes.count_step()

@@ -4,38 +4,37 @@ from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, Function, M
 from posterity.kinetics.machine.operations import ON_LANES
 from posterity.kinetics.tape import ARITY, COLUMNS, NAMES
 
+_BLOCKS_AT_ONCE = 8
+"""They share the cost of decoding each instruction."""
+
 
 def write_interpreter(module: Module) -> Function:
-    """`interpret(slots, tape, length, results, columns, rows)`; only `emit` uses the last three."""
-    fn = Function(module, "interpret", [ADDRESS, ADDRESS, INT, ADDRESS, INT, INT])
-    slots, tape, length, results, columns, rows = fn.parameters
-    memory = Pointer(slots, REAL, wide=True)
-    for index in fn.range(0, length):
-        row = Pointer(tape, INT32) + index * COLUMNS
-        target = row[1]
-        for opcode in fn.cases(row[0], len(NAMES)):
-            op = NAMES[opcode]
-            if op == "number":
-                memory[target] = Pointer((row + 2).address, REAL).get()
-            elif op == "emit":
-                source = Pointer((memory + row[2]).address, REAL)
-                for lane in fn.range(0, rows):
-                    Pointer(results, REAL)[lane * columns + target] = source[lane]
-            else:
-                memory[target] = ON_LANES[op](*(memory[row[2 + k]] for k in range(ARITY[op])))
-    return fn
+    """`interpret(slots, tape, length, results, columns, rows, block_slots)`.
 
-
-def write_block_interpreter(module: Module, interpret: Function) -> None:
-    """`interpret_blocks(…, block_slots)`: the same for any number of rows, a block at a time."""
-    fn = Function(module, "interpret_blocks", [ADDRESS, ADDRESS, INT, ADDRESS, INT, INT, INT])
+    It runs the tape on each block of lanes that the rows fill. Only `emit` uses the results.
+    """
+    fn = Function(module, "interpret", [ADDRESS, ADDRESS, INT, ADDRESS, INT, INT, INT])
     slots, tape, length, results, columns, rows, block_slots = fn.parameters
-    for block in fn.range(0, (rows + (fn.width - 1)) // fn.width):
-        first = block * fn.width
-        memory = Pointer(slots, REAL, wide=True) + block * block_slots
-        out = Pointer(results, REAL) + first * columns
-        filled = (rows - first).at_most(fn.width)
-        fn.call(interpret, memory.address, tape, length, out.address, columns, filled)
+    blocks = (rows + (fn.width - 1)) // fn.width
+    for group in fn.range(0, (blocks + (_BLOCKS_AT_ONCE - 1)) // _BLOCKS_AT_ONCE):
+        first = group * _BLOCKS_AT_ONCE
+        for index in fn.range(0, length):
+            row = Pointer(tape, INT32) + index * COLUMNS
+            target, operands = row[1], [row[2 + k] for k in range(COLUMNS - 2)]
+            for opcode in fn.cases(row[0], len(NAMES)):
+                op = NAMES[opcode]
+                for block in fn.range(first, blocks.at_most(first + _BLOCKS_AT_ONCE)):
+                    memory = Pointer(slots, REAL, wide=True) + block * block_slots
+                    if op == "number":
+                        memory[target] = Pointer((row + 2).address, REAL).get()
+                    elif op == "emit":
+                        source = Pointer((memory + operands[0]).address, REAL)
+                        out = Pointer(results, REAL) + (block * fn.width * columns + target)
+                        for lane in fn.range(0, (rows - block * fn.width).at_most(fn.width)):
+                            out[lane * columns] = source[lane]
+                    else:
+                        memory[target] = ON_LANES[op](*(memory[k] for k in operands[: ARITY[op]]))
+    return fn
 
 
 def write_eliminator(module: Module) -> Function:

@@ -21,6 +21,7 @@ def _operator(real: str, whole: str, *, swap: bool = False) -> Callable[[Value, 
     def method(self: Value, other: Operand) -> Value:
         a, b = self.fn.alike(self, other)[:: -1 if swap else 1]
         op = real if a.kind == REAL else whole
+        op += " contract" if self.fn.fused and op in ("fadd", "fsub", "fmul") else ""
         return self.fn.emit(BOOL if "cmp" in op else a.kind, a.wide, f"{op} {a}, {b.text}")
 
     return method
@@ -35,10 +36,10 @@ class Value:
     wide: bool
     text: str
 
-    __add__ = __radd__ = _operator("fadd contract", "add")
-    __mul__ = __rmul__ = _operator("fmul contract", "mul")
-    __sub__ = _operator("fsub contract", "sub")
-    __rsub__ = _operator("fsub contract", "sub", swap=True)
+    __add__ = __radd__ = _operator("fadd", "add")
+    __mul__ = __rmul__ = _operator("fmul", "mul")
+    __sub__ = _operator("fsub", "sub")
+    __rsub__ = _operator("fsub", "sub", swap=True)
     __truediv__ = __floordiv__ = _operator("fdiv", "sdiv")
     __rtruediv__ = _operator("fdiv", "sdiv", swap=True)
     __mod__ = _operator("frem", "srem")
@@ -163,9 +164,15 @@ class Module:
 
 
 class Function:
-    """A function without a result, whose parameters are scalars of the given kinds."""
+    """A function without a result, whose parameters are scalars of the given kinds.
 
-    def __init__(self, module: Module, name: str, kinds: Sequence[str]) -> None:
+    If it is `fused`, LLVM may round a product and the sum that takes it only once.
+    """
+
+    def __init__(
+        self, module: Module, name: str, kinds: Sequence[str], *, fused: bool = True
+    ) -> None:
+        self.fused = fused
         self.module, self.name, self.width = module, name, module.width
         self.parameters = [Value(self, kind, False, f"%p{i}") for i, kind in enumerate(kinds)]
         self._ids = count()

@@ -12,17 +12,20 @@ from posterity.kinetics.tape import ARITY, NAMES, number_in
 _PIECE = 400
 
 
-def write_kernel(module: Module, name: str, tape: np.ndarray) -> None:
-    """Add a function that runs the tape on the slots at its one argument."""
+def write_kernel(module: Module, name: str, tape: np.ndarray, *, fused: bool) -> None:
+    """Add a function that runs the tape on the slots at its one argument.
+
+    Unless it is `fused`, a formula has the same bits in every kernel.
+    """
     rows = tape.tolist()
     kept = _kept_in_memory(rows)
     numbers: dict[int, float] = {}
-    whole = Function(module, name, [ADDRESS])
+    whole = Function(module, name, [ADDRESS], fused=fused)
     if len(rows) <= _PIECE:
         _write_piece(whole, rows, kept, numbers)
         return
     for start in range(0, len(rows), _PIECE):
-        piece = Function(module, f"{name}_{start}", [ADDRESS])
+        piece = Function(module, f"{name}_{start}", [ADDRESS], fused=fused)
         _write_piece(piece, rows[start : start + _PIECE], kept[start : start + _PIECE], numbers)
         whole.call(piece, *whole.parameters)
 

@@ -22,7 +22,7 @@ class Lanes:
         self.fn = fn
         self.context = Context(context)
         self.memory = Pointer(slots, REAL, wide=True)
-        self.interpreter = write_interpreter(fn.module)
+        self._interpreter = write_interpreter(fn.module)
         self._eliminator = write_eliminator(fn.module)
         self._rows = Pointer(rows, REAL, wide=True)
         self.row = fn.variable(0, INT)
@@ -56,21 +56,23 @@ class Lanes:
         for position in self.fn.range(0, self.context.lengths[table]):
             yield position, self.context.arrays[table][position]
 
-    def interpret(self, tape: str) -> None:
-        """Run one of the model's tapes."""
-        unused = self.fn.coerce(0, INT, False)
-        start, length = self.context.arrays[tape].address, self.context.lengths[tape]
-        self.fn.call(self.interpreter, self.memory.address, start, length, start, unused, unused)
-
-    def run_kernel(self, name: str) -> None:
-        """Run one of the model's compiled tapes, and then the table that completes it."""
-        kernel = self.context.numbers[f"{name}_kernel"].cast("inttoptr", ADDRESS)
-        self.fn.call(kernel, self.memory.address)
-        if f"{name}_table" not in self.context.arrays:
-            return
-        table, length = self.context.arrays[f"{name}_table"], self.context.lengths[f"{name}_table"]
-        with self.fn.when(length > 0):
-            self.fn.call(self._eliminator, self.memory.address, table.address, length)
+    def run(self, name: str) -> None:
+        """Run one of the model's tapes, compiled if it is, and any table that completes it."""
+        fn, context, memory = self.fn, self.context, self.memory.address
+        address = context.numbers[f"{name}_kernel"]
+        if name in context.arrays:
+            one, tape = fn.index(1), context.arrays[name].address
+            with fn.when(address.equals(0)):
+                fn.call(self._interpreter, memory, tape, context.lengths[name], tape, one, one, one)
+            with fn.when(~address.equals(0)):
+                fn.call(address.cast("inttoptr", ADDRESS), memory)
+        else:
+            fn.call(address.cast("inttoptr", ADDRESS), memory)
+        if (table := f"{name}_table") in context.arrays:
+            with fn.when(context.lengths[table] > 0):
+                fn.call(
+                    self._eliminator, memory, context.arrays[table].address, context.lengths[table]
+                )
 
     def row_memory(self, lane: Value) -> Pointer:
         """The slots of the row of inputs that a lane works for."""

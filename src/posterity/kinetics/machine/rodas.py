@@ -69,13 +69,17 @@ def propose(lanes: Lanes, h: Value) -> Proposal:
     """Take a step into each state's `PROPOSED`."""
     memory, time, inverse = lanes.memory, lanes.memory[Register.TIME], 1 / h
     memory[Register.SHIFT] = inverse * (1 / GAMMA)
-    lanes.run_kernel("factor")
+    lanes.run("factor")
+    always = memory.lane(0)[Register.RTOL] > 0
     for stage in range(STAGES):
         slope_weight = h * _D[stage] if stage < len(_D) else None
+        # LLVM would load constants anew for each state, but keeps these in registers.
+        shifts = [always.where(a, 0.0) for a in (_A[stage] if stage < len(_A) else ())]
+        couplings = [always.where(c, 0.0) for c in _C[stage]]
         for state in lanes.states():
-            _prepare_stage(state, stage, inverse, slope_weight)
+            _prepare_stage(state, shifts, couplings, inverse, slope_weight)
         memory[Register.STAGE_TIME] = time + h * _NODES[stage]
-        lanes.run_kernel("stage")
+        lanes.run("stage")
     error, excess, lowest = _MeanSquare(lanes), lanes.fn.variable(0.0), lanes.fn.variable(0.0)
     loosest = memory[Register.RTOL] * LOOSEST
     for state in lanes.states():
@@ -119,27 +123,32 @@ def interpolation_error(lanes: Lanes, h: Value) -> Value:
         state[Field.STAGE] = interpolated(state, weights_at(0.5))
         state[Field.SOLVED] = _weighted(_increments(state, STAGES), slopes) * inverse
     lanes.memory[Register.STAGE_TIME] = lanes.memory[Register.TIME] + h * 0.5
-    lanes.run_kernel("stage")
+    lanes.run("stage")
     error = _MeanSquare(lanes)
     for state in lanes.states():
         error.add(state)
     return error.result()
 
 
-def _prepare_stage(state: Pointer, stage: int, inverse: Value, slope_weight: Value | None) -> None:
-    source = None if slope_weight is None else state[Field.TIME_SLOPE] * slope_weight
-    if stage == 0:
-        assert source is not None
-        state[Field.STAGE], state[Field.SOLVED] = state[Field.VALUE], source
-        return
-    increments = [*_increments(state, stage - 1), state[Field.SOLVED]]
-    state[Field.INCREMENTS + stage - 1] = increments[-1]
+def _prepare_stage(
+    state: Pointer,
+    shifts: Sequence[Value],
+    couplings: Sequence[Value],
+    inverse: Value,
+    slope_weight: Value | None,
+) -> None:
+    stage = len(couplings)
+    increments = [*_increments(state, stage - 1), state[Field.SOLVED]] if stage else []
+    if stage:
+        state[Field.INCREMENTS + stage - 1] = increments[-1]
     if stage < len(_A):
-        state[Field.STAGE] = state[Field.VALUE] + _weighted(increments, _A[stage])
+        pairs = zip(increments, shifts, strict=True)
+        state[Field.STAGE] = sum((k * a for k, a in pairs), state[Field.VALUE])
     else:
         state[Field.STAGE] = state[Field.STAGE] + increments[-1]
-    coupling = _weighted(increments, _C[stage]) * inverse
-    state[Field.SOLVED] = coupling if source is None else coupling + source
+    terms = [(_weighted(increments, couplings), inverse)] if stage else []
+    terms += [] if slope_weight is None else [(state[Field.TIME_SLOPE], slope_weight)]
+    state[Field.SOLVED] = _weighted(*zip(*terms, strict=True))
 
 
 def _increments(state: Pointer, count: int) -> list[Value]:

@@ -44,7 +44,7 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
     active, crossed, pulse, late, unresolved = (fn.variable(0, BOOL) for _ in range(5))
     with fn.when(lanes.context.lengths["watch"] > 0):
         _enclose(lanes, before.get(), after.get(), h, end)
-        lanes.run_kernel("survey")
+        lanes.run("survey")
         active.set(candidates & (memory[Register.UNCLEAR] > 0))
         late.set(memory[Register.CROSSED] > 0)
         unresolved.set(memory[Register.UNRESOLVED] > 0)
@@ -54,7 +54,7 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
         start, going = before.get(), active.get()
         stop = (start + width.get()).at_most(after.get())
         _enclose(lanes, start, stop, h, end)
-        lanes.interpret("watch")
+        lanes.run("watch")
         finest = abs(memory[Register.STAGE_TIME]) / h * _HALF_AN_ULP
         finest = finest.at_most(_COARSEST).at_least(stop * (2 * _HALF_AN_ULP)).at_least(_FINEST)
         is_wide = stop - start > finest * 2

@@ -6,7 +6,6 @@ It is the same for every model, so it is compiled once for each CPU, lane count 
 from typing import Protocol
 
 from posterity.kinetics.layout import IDLE, RUNNING, Register
-from posterity.kinetics.machine.interpreter import write_block_interpreter
 from posterity.kinetics.machine.ir import ADDRESS, INT, Function, Module, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 from posterity.kinetics.status import Status
@@ -31,14 +30,13 @@ class Method(Protocol):
 
 
 def write_scheduler(width: int, method: type[Method]) -> Module:
-    """A module with `solve` and `interpret_blocks`.
+    """A module with `solve` and `interpret`.
 
     `solve(context, slots, row_slots, failures, seeds, rows, first_segment, stop_segment)`
     """
     module = Module(width)
     scheduler = _Scheduler(Function(module, "solve", [ADDRESS] * 5 + [INT] * 3), method)
     scheduler.write()
-    write_block_interpreter(module, scheduler.lanes.interpreter)
     return module
 
 
@@ -123,7 +121,7 @@ class _Scheduler:
             with fn.when(lanes.context.lengths["fire"] > 0):
                 settled = fn.label()
                 for _ in fn.range(0, _MOST_EVENTS_AT_ONCE):
-                    lanes.interpret("fire")
+                    lanes.run("fire")
                     tied = unsettled & (memory[Register.TIED] > 0)
                     lanes.update(Register.OUTCOME, tied, Status.RANDOM_EVENT_ORDER)
                     spoilt = unsettled & (memory[Register.UNRESOLVED] > 0) & lanes.can_repeat()
@@ -132,7 +130,7 @@ class _Scheduler:
                 endless = unsettled & (memory[Register.FIRED] > 0)
                 lanes.update(Register.OUTCOME, endless, Status.ENDLESS_EVENTS)
                 fn.place(settled)
-            lanes.interpret("refresh")
+            lanes.run("refresh")
             memory[Register.UNSETTLED] = 0.0
 
     def _take_due_samples(self) -> None:

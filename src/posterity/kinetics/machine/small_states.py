@@ -28,6 +28,7 @@ from posterity.kinetics.status import Status
 
 _GAIN = 1e3
 """Local errors that only add up stay below so many absolute tolerances."""
+_MANY_STEPS = 1000
 _ONSET = 1e3
 """A state that grows by this factor in one step has next to no past, and tⁿ has no scale."""
 
@@ -59,10 +60,12 @@ class SmallStates:
         with self.fn.when(self._is_relative):
             plain = self._relative_error(is_brief, rounded=False)
             result.set(plain.at_least(error))
-            # The bound on rounding is dear, and matters only to a step that would be refused.
-            refused = self.lanes.running() & (plain > 1) & (error <= 1)
+            # The bound on rounding is dear, so it is asked for only by a lane that is in trouble.
+            memory = self.memory
+            struggles = (memory[Register.GROWTH] <= 1) | (memory[Register.STEPS] > _MANY_STEPS)
+            refused = self.lanes.running() & struggles & (plain > 1) & (error <= 1)
             with self.fn.when(refused):
-                self.lanes.interpret("rounding")
+                self.lanes.run("rounding")
                 forgiving = self._relative_error(is_brief, rounded=True).at_least(error)
                 result.set(refused.where(forgiving, result.get()))
         return result.get()
@@ -72,8 +75,8 @@ class SmallStates:
         for state in self.lanes.states():
             old, new = abs(state[Field.VALUE]), abs(state[Field.PROPOSED])
             size, floor = old.at_least(new), memory[Register.FLOOR] * state[Field.SCALE]
-            state[Field.PEAK] = peak = state[Field.PEAK].at_least(old)
-            in_own_unit = size * self._rtol + peak * memory[Register.ATOL]
+            unit = state[Field.SCALE].at_most(memory[Register.HIGHEST].at_least(size))
+            in_own_unit = size * self._rtol + unit * memory[Register.ATOL]
             if rounded:
                 noise = state[Field.LOW] * abs(state[Field.INVERSE_PIVOT]) * ROUNDING
                 floor = floor + (noise > 0).where(noise, 0.0)
@@ -95,7 +98,7 @@ class SmallStates:
                 self._flag(accepted & self._grows(state, abs(state[Field.PROPOSED])))
         following = accepted & (proposal.spoils | (memory[Register.SPOILT] > 0))
         with fn.when(following):
-            self.lanes.run_kernel("spread")
+            self.lanes.run("spread")
             excess, risen, left = fn.variable(0.0), fn.variable(0.0), fn.variable(0.0)
             for state in self.lanes.states():
                 old, new = abs(state[Field.VALUE]), abs(state[Field.PROPOSED])
@@ -124,7 +127,7 @@ class SmallStates:
         suspect = (self._risen.get() | resting | last) & self.lanes.running() & self._can_repeat
         with self.fn.when(suspect):
             memory[Register.SHIFT] = 1 / memory[Register.ELAPSED]
-            self.lanes.run_kernel("factor")
+            self.lanes.run("factor")
             for state in self.lanes.states():
                 size = abs(state[Field.VALUE])
                 is_large, is_spoilt = size >= self._level_of(state), ~state[Field.ERROR].equals(0)
