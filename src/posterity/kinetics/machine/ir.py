@@ -89,7 +89,10 @@ class Value:
     def where(self, yes: Operand, no: Operand) -> Value:
         """`yes` where this is true, and `no` elsewhere."""
         a, b = self.fn.alike(yes, no, wide=self.wide)
-        return self.fn.emit(a.kind, a.wide, f"select {self}, {a}, {b}")
+        choice = self.fn.emit(a.kind, a.wide, f"select {self}, {a}, {b}")
+        if choice.wide:
+            self.fn.choices.add(choice.text)
+        return choice
 
     def at_most(self, limit: Operand) -> Value:
         """The smaller of the two. A NaN here stays NaN."""
@@ -143,7 +146,10 @@ class Pointer:
     def set(self, value: Operand) -> None:
         """Replace the first element."""
         fn = self.address.fn
-        fn.write(f"store {fn.coerce(value, self.kind, self.wide)}, {self.address}, align 4")
+        # LLVM would make a choice between new and old a masked store, which AMD's CPUs run slowly.
+        is_choice = isinstance(value, Value) and value.text in fn.choices
+        store = "store volatile" if is_choice and self.address.text not in fn.stack else "store"
+        fn.write(f"{store} {fn.coerce(value, self.kind, self.wide)}, {self.address}, align 4")
 
     def lane(self, lane: Value | int) -> Pointer:
         """One lane of an array of vectors."""
@@ -175,6 +181,8 @@ class Function:
         self.fused = fused
         self.module, self.name, self.width = module, name, module.width
         self.parameters = [Value(self, kind, False, f"%p{i}") for i, kind in enumerate(kinds)]
+        self.choices: set[str] = set()
+        self.stack: set[str] = set()
         self._ids = count()
         self._entry: list[str] = []
         self._body: list[str] = []
@@ -226,6 +234,7 @@ class Function:
         """Storage on the stack."""
         address = Value(self, ADDRESS, False, f"%v{next(self._ids)}")
         self._entry.append(f"{address.text} = alloca {self.type(kind, wide)}")
+        self.stack.add(address.text)
         pointer = Pointer(address, kind, wide)
         pointer.set(initial)
         return pointer
