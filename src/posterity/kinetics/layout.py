@@ -36,6 +36,7 @@ class Register(IntEnum):
     STAGE_TIME = auto()
     EARLIER = auto()
     STEP = auto()  # the size to try next, or 0 at the start
+    IDEAL = auto()  # the size that the last step's error asked for, or 0
     GROWTH = auto()  # the most by which it may grow
     ELAPSED = auto()  # since the last discontinuity
     HIGHEST = auto()  # the largest size that a state has had in this segment

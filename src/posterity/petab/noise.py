@@ -197,7 +197,7 @@ class Noise:
             for rows, distribution, unit in exact:
                 m, scale = measured[rows], np.ascontiguousarray(sigma[:, rows])
                 total -= distribution.penalty(_residuals(m, y[:, rows], scale, unit))
-                total -= np.log(scale).sum(axis=1) + len(m) * distribution.log_normaliser
+                total -= _sum_of_logs(scale) + len(m) * distribution.log_normaliser
                 if unit is not None:
                     total -= np.log(m * unit).sum()
             for group in censored:
@@ -262,6 +262,21 @@ def _residuals(m: np.ndarray, y: np.ndarray, sigma: np.ndarray, unit: float | No
     e = m - y if unit is None else np.log(m / y) / unit
     e /= sigma
     return e
+
+
+def _sum_of_logs(scale: np.ndarray) -> np.ndarray:
+    """For each row. Logarithms are dear, so they are taken of products of eight."""
+    whole = scale.shape[1] // 8 * 8
+    if whole < 32:
+        return np.log(scale).sum(axis=1)
+    products = scale[:, :whole]
+    for _ in range(3):
+        half = products.shape[1] // 2
+        products = products[:, :half] * products[:, half:]
+    total = np.log(products).sum(axis=1) + np.log(scale[:, whole:]).sum(axis=1)
+    extreme = ~np.isfinite(total) | (scale.min(axis=1) < 1e-35)
+    total[extreme] = np.log(scale[extreme]).sum(axis=1)
+    return total
 
 
 def _indexer(indices: list[int]) -> slice | np.ndarray:

@@ -3,16 +3,18 @@
 import math
 from functools import partial
 
-from posterity.kinetics.layout import FIRST_STATE, RECORD, Field, Register
+from posterity.kinetics.layout import Field, Register
 from posterity.kinetics.machine import rodas, roots, steady
-from posterity.kinetics.machine.ir import BOOL, INT, INT32, REAL, Operand, Pointer, Value
+from posterity.kinetics.machine.ir import BOOL, INT, INT32, REAL, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 from posterity.kinetics.machine.small_states import SmallStates
 from posterity.kinetics.status import Status
 
-_FIRST_STEP = 1e-3  # of the way to the first stop
+_FIRST_STEP = 1e-2  # of the way to the first stop
 _SAFETY = 0.9
-_MOST_GROWTH, _MOST_SHRINKAGE = 16.0, 0.1
+_MOST_GROWTH, _MOST_SHRINKAGE = 100.0, 0.01
+_TREND, _MOST_TREND = 0.75, 1.5
+_TELLING = 4.0  # an error that allows more growth than this may be mostly rounding
 _STRETCH = 1.05  # to reach a stop that is just out of reach
 _SMALLEST_PIVOT = 1e-5  # of the shift, which is what a pivot comes to as the step shrinks
 _SMALLEST_STEP = 1e-14  # of the time since the last discontinuity
@@ -32,6 +34,7 @@ class Integrator:
         """Forget the last segment's steps."""
         own = self.memory.lane(lane)
         own[Register.STEP] = own[Register.ELAPSED] = own[Register.HIGHEST] = 0.0
+        own[Register.IDEAL] = 0.0
         own[Register.SPOILT] = self.lanes.context.numbers["carries_errors"].cast("sitofp", REAL)
         own[Register.GROWTH] = _MOST_GROWTH
 
@@ -71,6 +74,7 @@ class Integrator:
         broken = crossed | (accepted & (memory[Register.CLOCK] <= end))
         lanes.update(Register.UNSETTLED, broken | (accepted & found.late), 1.0)
         lanes.update(Register.ELAPSED, broken, 0.0)
+        lanes.update(Register.IDEAL, broken, 0.0)
 
     def _choose_step(self) -> tuple[Value, Value, Value, Value]:
         """The size that the error allows, the size to take, its end, and whether it is brief."""
@@ -93,17 +97,23 @@ class Integrator:
         return (smallness > _SMALLEST_PIVOT**-2).where(error.at_least(1e3), error)
 
     def _sample_inside(self, mask: Value, h: Value, end: Value) -> None:
-        for lane in self.fn.lanes_of(mask):
-            own, size, until = self.memory.lane(lane), h[lane], end[lane]
-            with self.fn.loop() as (_, done):
-                self.fn.jump_if(own[Register.NEXT] >= until, done)
-                weights = rodas.weights_at((own[Register.NEXT] - own[Register.TIME]) / size)
-                self.lanes.take_sample(lane, partial(self._value_inside, own, weights))
+        lanes, fn = self.lanes, self.fn
+        with fn.when(mask):
+            for _, slot in lanes.entries("sampled"):
+                with fn.when(lanes.is_state(slot)):
+                    rodas.expand(self.memory + slot)
+            inverse = 1 / h
+            for lane in fn.lanes_of(mask):
+                own, scale, until = self.memory.lane(lane), inverse[lane], end[lane]
+                with fn.loop() as (_, done):
+                    fn.jump_if(own[Register.NEXT] >= until, done)
+                    fraction = (own[Register.NEXT] - own[Register.TIME]) * scale
+                    lanes.take_sample(lane, partial(self._value_inside, own, fraction))
 
-    def _value_inside(self, own: Pointer, weights: list[Operand], slot: Value) -> Value:
+    def _value_inside(self, own: Pointer, fraction: Value, slot: Value) -> Value:
         value = self.fn.variable(own[slot], wide=False)
-        with self.fn.when(slot < self.lanes.context.numbers["n_states"] * RECORD + FIRST_STATE):
-            value.set(rodas.interpolated(own + slot, weights))
+        with self.fn.when(self.lanes.is_state(slot)):
+            value.set(rodas.expanded_at(own + slot, fraction))
         return value.get()
 
     def _cut_short(self, crossed: Value, fraction: Value) -> None:
@@ -126,6 +136,12 @@ class Integrator:
     def _resize(self, accepted: Value, wanted: Value, h: Value, error: Value) -> None:
         memory = self.memory
         factor = (error < math.inf).where(_rough_power(error, -0.1) * _SAFETY, 0.0)
+        # Gustafsson's predictive control: the size that the error asks for keeps part of its trend.
+        ideal, last = h * factor, memory[Register.IDEAL]
+        trend = _rough_power(ideal / last, _TREND).at_least(1 / _MOST_TREND).at_most(_MOST_TREND)
+        is_telling = accepted & (factor < _TELLING)
+        factor = (is_telling & (last > 0)).where(factor * trend, factor)
+        memory[Register.IDEAL] = is_telling.where(ideal, accepted.where(0.0, last))
         step = h * factor.at_least(_MOST_SHRINKAGE).at_most(memory[Register.GROWTH])
         # A step that was cut short by a stop says little against the size that was wanted.
         memory[Register.STEP] = (accepted & (factor > 2)).where(step.at_least(wanted), step)

@@ -24,8 +24,9 @@ class Lanes:
         self.memory = Pointer(slots, REAL, wide=True)
         self._interpreter = write_interpreter(fn.module)
         self._eliminator = write_eliminator(fn.module)
-        self._rows = Pointer(rows, REAL, wide=True)
+        self._rows = Pointer(rows, REAL)
         self.row = fn.variable(0, INT)
+        self._row_offset = fn.variable(0, INT)
         self.segment = fn.variable(0, INT)
         self.cursor = fn.variable(0, INT)
 
@@ -51,6 +52,10 @@ class Lanes:
         for state in self.fn.range(0, self.context.numbers["n_states"]):
             yield self.memory + (state * RECORD + FIRST_STATE)
 
+    def is_state(self, slot: Value) -> Value:
+        """Whether a variable's slot starts the record of a state."""
+        return slot < self.context.numbers["n_states"] * RECORD + FIRST_STATE
+
     def entries(self, table: str) -> Iterator[tuple[Value, Value]]:
         """Run the body for each position and entry of a table."""
         for position in self.fn.range(0, self.context.lengths[table]):
@@ -74,11 +79,17 @@ class Lanes:
                     self._eliminator, memory, context.arrays[table].address, context.lengths[table]
                 )
 
+    def work_for(self, lane: Value, row: Value) -> None:
+        """Give a lane its row of inputs."""
+        width = self.fn.width
+        self.row.lane(lane).set(row)
+        block = row // width * self.context.numbers["block_slots"]
+        self._row_offset.lane(lane).set(block * width + row % width)
+
     def row_memory(self, lane: Value) -> Pointer:
         """The slots of the row of inputs that a lane works for."""
-        row, width = self.row.lane(lane).get(), self.fn.width
-        block = self._rows + row // width * self.context.numbers["block_slots"]
-        return block.lane(row % width)
+        first = self._rows + self._row_offset.lane(lane).get()
+        return Pointer(first.address, REAL, stride=self.fn.width)
 
     def aim_at(self, lane: Value, cursor: Value) -> None:
         """Make a sample time the lane's next one."""

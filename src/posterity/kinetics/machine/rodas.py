@@ -53,6 +53,7 @@ _DENSE = (
 )
 # fmt: on
 STAGES = len(_NODES)
+_COEFFICIENTS = (Field.STAGE, Field.SOLVED, Field.LOW, Field.HIGH)
 
 
 class Proposal(NamedTuple):
@@ -103,6 +104,19 @@ def weights_at(fraction: Operand) -> list[Operand]:
 def interpolated(state: Pointer, weights: Sequence[Operand]) -> Value:
     """A state inside the step just proposed."""
     return state[Field.VALUE] + _weighted(_increments(state, STAGES), weights)
+
+
+def expand(state: Pointer) -> None:
+    """Keep the interpolant's coefficients, for many `expanded_at`, in fields that are now spare."""
+    for field, row in zip(_COEFFICIENTS, _DENSE, strict=True):
+        state[field] = _weighted(_increments(state, STAGES), row)
+
+
+def expanded_at(state: Pointer, fraction: Value) -> Value:
+    """As `interpolated`, after `expand`."""
+    b, p, q, r = (state[field] for field in _COEFFICIENTS)
+    bulge = p + fraction * (q + fraction * r)
+    return state[Field.VALUE] + fraction * (b + (1 - fraction) * bulge)
 
 
 def curvature(state: Pointer) -> Value:

@@ -99,7 +99,7 @@ class _Scheduler:
 
     def _load(self, lane: Value, row: Value, segment: Value) -> None:
         lanes, own, arrays = self.lanes, self.lanes.memory.lane(lane), self.lanes.context.arrays
-        lanes.row.lane(lane).set(row)
+        lanes.work_for(lane, row)
         lanes.segment.lane(lane).set(segment)
         values = lanes.row_memory(lane)
         sources = arrays["sources"] + segment * lanes.context.lengths["loaded"]
