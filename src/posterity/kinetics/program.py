@@ -1,6 +1,7 @@
 """A model with its experiments as plain arrays, the same on every CPU."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Dynamics:
     n_states: int
     n_slots: int
     loaded: np.ndarray  # slots filled at the start of a segment
+    variables: np.ndarray  # those, and all that `refresh` computes from them
     sampled: np.ndarray  # slots saved at each sample time
     sampled_errors: np.ndarray  # and after them, unless they are all zero
     carried: np.ndarray  # slots saved at the end, for the next period
@@ -39,6 +41,13 @@ class Dynamics:
     stage_table: np.ndarray = field(default_factory=_empty_table)
     factor_table: np.ndarray = field(default_factory=_empty_table)
     spread_table: np.ndarray = field(default_factory=_empty_table)
+    # For derivatives alone.
+    rates: np.ndarray = field(default_factory=_empty_tape)  # tape: `stage` without its solve
+    pattern: np.ndarray = field(default_factory=_empty_table)  # the Jacobian's rows and columns
+    factors: np.ndarray = field(default_factory=_empty_table)  # the slots of its factors
+    crossing: np.ndarray = field(default_factory=_empty_tape)  # the tapes of `lowering.crossings`
+    enter: np.ndarray = field(default_factory=_empty_tape)
+    leave: np.ndarray = field(default_factory=_empty_tape)
 
     @property
     def step_operations(self) -> int:
@@ -80,3 +89,8 @@ class Schedule:
     first_count: int  # slot; each segment leaves its count of steps
     first_sample: int  # slot; the samples follow in the order of `times`
     first_error: int  # slot; likewise their errors, each set after a flag for whether it is there
+
+    @property
+    def prepares(self) -> list[np.ndarray]:
+        """The part of `prepare` for each level."""
+        return [self.prepare[start:stop] for start, stop in pairwise(self.level_tapes.tolist())]

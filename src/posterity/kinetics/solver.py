@@ -7,18 +7,23 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from posterity.errors import InputError
+from posterity.errors import InputError, UnsupportedError
 from posterity.kinetics.design import Design
 from posterity.kinetics.layout import SMALLEST, Register
 from posterity.kinetics.lowering import lower
-from posterity.kinetics.machine.engine import Engine
+from posterity.kinetics.machine.engine import Engine, Solve
 from posterity.kinetics.model import Model
 from posterity.kinetics.program import Dynamics, Schedule
 from posterity.kinetics.status import Status
+
+if TYPE_CHECKING:
+    from posterity.kinetics.derivatives.engine import Differentiator
+
+Rows: TypeAlias = slice | np.ndarray
 
 RTOL = 1e-6
 ATOL = 1e-9
@@ -79,14 +84,85 @@ class Solver:
         A row that fails is all NaN. Stochastic dynamics need `seeds`, an integer for each row.
         `max_steps` replaces `MOST_STEPS` or `MOST_JUMPS`.
         """
-        return self._solve(inputs, self._settings(rtol, atol, max_steps), threads, seeds)
+        engine = self._engine
+        settings = self._settings(rtol, atol, max_steps)
+        return self._solve(
+            inputs,
+            settings,
+            lambda solve, _: engine.solve(solve),
+            engine.chunk_rows,
+            threads,
+            seeds,
+        )
+
+    def gradient(
+        self,
+        inputs: np.ndarray,
+        weights: Callable[[np.ndarray], np.ndarray],
+        rtol: float | None = None,
+        atol: float | None = None,
+        max_steps: int | None = None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `run`, and the gradient (rows, inputs) of a function of each row's values.
+
+        `weights` maps some rows' values to that function's derivatives by them. This is the
+        adjoint method, whose cost does not grow with the number of inputs.
+        """
+        differentiator, gradient = self._differentiator, np.empty(np.shape(inputs))
+
+        def work(solve: Solve, rows: Rows) -> np.ndarray:
+            own = np.empty(solve.inputs.shape)
+            status = differentiator.gradient(solve, weights, own)
+            gradient[rows] = own
+            return status
+
+        settings = self._settings(rtol, atol, max_steps)
+        values, status = self._solve(inputs, settings, work, differentiator.chunk_rows)
+        gradient[status != Status.OK] = np.nan
+        return values, status, gradient
+
+    def sensitivities(
+        self,
+        inputs: np.ndarray,
+        rtol: float | None = None,
+        atol: float | None = None,
+        max_steps: int | None = None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `run`, and the values' derivatives (inputs, rows, readings, formulas)."""
+        differentiator, schedule = self._differentiator, self._schedule
+        slopes = np.empty((len(self.inputs), len(inputs), schedule.n_readings, schedule.n_formulas))
+
+        def work(solve: Solve, rows: Rows) -> np.ndarray:
+            own = slopes[:, rows] if isinstance(rows, slice) else np.empty(slopes[:, rows].shape)
+            status = differentiator.sensitivities(solve, own)
+            if not isinstance(rows, slice):
+                slopes[:, rows] = own
+            return status
+
+        settings = self._settings(rtol, atol, max_steps)
+        values, status = self._solve(inputs, settings, work, differentiator.chunk_rows)
+        slopes[:, status != Status.OK] = np.nan
+        return values, status, slopes
+
+    @property
+    def moving_inputs(self) -> np.ndarray:
+        """Which inputs the trajectories depend on. The sensitivities of the rest cost no solve."""
+        return self._differentiator.moving_inputs
 
     def steps(
         self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None
     ) -> np.ndarray:
         """How many steps or jumps each row of inputs takes, rejected ones included."""
-        counts = np.zeros(len(inputs), np.int64)
-        self._solve(inputs, self._settings(rtol, atol, None), 1, np.arange(len(inputs)), counts)
+        counts, engine = np.zeros(len(inputs), np.int64), self._engine
+
+        def work(solve: Solve, rows: Rows) -> np.ndarray:
+            steps = np.empty(len(solve.inputs), np.int64)
+            status = engine.solve(solve._replace(steps=steps))
+            counts[rows] += steps
+            return status
+
+        settings = self._settings(rtol, atol, None)
+        self._solve(inputs, settings, work, engine.chunk_rows, seeds=np.arange(len(inputs)))
         return counts
 
     def cost(
@@ -106,10 +182,12 @@ class Solver:
         self,
         inputs: np.ndarray,
         settings: dict[int, float],
-        threads: int,
-        seeds: np.ndarray | None,
-        counts: np.ndarray | None = None,
+        work: Callable[[Solve, Rows], np.ndarray],
+        chunk_rows: int,
+        threads: int = 1,
+        seeds: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Do the `work` in chunks, and again for the rows in which a small state matters."""
         inputs = np.asarray(inputs, np.float64)
         if inputs.ndim != 2 or inputs.shape[1] != len(self._schedule.inputs):
             raise InputError(f"inputs must have shape (n, {len(self.inputs)}), not {inputs.shape}")
@@ -117,25 +195,23 @@ class Solver:
             raise InputError(f"threads must be at least 1, not {threads}")
         n, seeds = len(inputs), self._seeds(seeds, len(inputs))
         values = np.empty((n, self._schedule.n_readings, self._schedule.n_formulas))
-        status, engine = np.empty(n, np.int64), self._engine
+        status, width = np.empty(n, np.int64), self._engine.width
 
-        def solve(floor: float, rows: slice | np.ndarray) -> None:
+        def solve(floor: float, rows: Rows) -> None:
             own, own_seeds = values[rows], np.ascontiguousarray(seeds[rows], np.uint64)
-            steps = None if counts is None else np.empty(len(own), np.int64)
-            at_floor = settings | {Register.FLOOR: floor}
-            status[rows] = engine.solve(inputs[rows], own_seeds, own, at_floor, steps)
+            status[rows] = work(
+                Solve(inputs[rows], own_seeds, settings | {Register.FLOOR: floor}, own), rows
+            )
             if not isinstance(rows, slice):
                 values[rows] = own
-            if counts is not None:
-                counts[rows] += steps
 
         atol = settings[Register.ATOL]
-        _each(partial(solve, atol), _chunks(n, engine.chunk_rows, engine.width, threads), threads)
+        _each(partial(solve, atol), _chunks(n, chunk_rows, width, threads), threads)
         for factor in _LOWER_FLOORS:
             again = np.flatnonzero(status == Status.UNRESOLVED)
             if not len(again):
                 break
-            chunks = _chunks(len(again), engine.chunk_rows, engine.width, threads)
+            chunks = _chunks(len(again), chunk_rows, width, threads)
             floor = max(atol * factor, SMALLEST)
             _each(partial(solve, floor), [again[chunk] for chunk in chunks], threads)
         return values, status
@@ -164,6 +240,14 @@ class Solver:
     @cached_property
     def _engine(self) -> Engine:
         return Engine(self._dynamics, self._schedule)
+
+    @cached_property
+    def _differentiator(self) -> Differentiator:
+        from posterity.kinetics.derivatives.engine import Differentiator
+
+        if self._dynamics.stochastic:
+            raise UnsupportedError("stochastic dynamics have no derivatives")
+        return Differentiator(self._engine, self._dynamics, self._schedule)
 
     def _settings(
         self, rtol: float | None, atol: float | None, max_steps: int | None

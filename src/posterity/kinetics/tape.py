@@ -10,7 +10,15 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from posterity.kinetics.expressions import OPERATIONS, Expr, in_order
+from posterity.kinetics.expressions import (
+    OPERATIONS,
+    Expr,
+    apply,
+    in_order,
+    number,
+    symbol,
+    symbols_in,
+)
 
 NAMES = ("number", "copy", "emit", *OPERATIONS)
 OPCODES = {name: code for code, name in enumerate(NAMES)}
@@ -50,6 +58,29 @@ def assemble(assignments: Sequence[tuple[int, Expr]], slots: Mapping[Expr, int])
         rows.append(_row(node.op, place[node], operands))
     rows += [_row("copy", slot, [place[f]]) for slot, f in assignments if place[f] != slot]
     return np.array(rows, np.int32).reshape(-1, COLUMNS)
+
+
+def slot_symbol(slot: int) -> Expr:
+    """The symbol for what a slot holds."""
+    return symbol(f"slot {slot}")
+
+
+def slots_in(formulas: Iterable[Expr]) -> list[int]:
+    """The slots that formulas over `slot_symbol` read."""
+    return [int(name.removeprefix("slot ")) for name in symbols_in(formulas)]
+
+
+def disassemble(tape: np.ndarray) -> dict[int, Expr]:
+    """The formula that a tape leaves in each slot, over the slots' contents before it."""
+    contents: dict[int, Expr] = {}
+    for opcode, target, *operands in tape.tolist():
+        op = NAMES[opcode]
+        args = [contents.get(slot) or slot_symbol(slot) for slot in operands[: ARITY[op]]]
+        if op == "number":
+            contents[target] = number(number_in(*operands[:2]))
+        else:
+            contents[target] = args[0] if op == "copy" else apply(op, *args)
+    return contents
 
 
 def number_in(low: int, high: int) -> float:

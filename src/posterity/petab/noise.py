@@ -30,6 +30,8 @@ class _Distribution(NamedTuple):
     """A smooth function of e, half of whose square is about the penalty."""
     from_penalty: Callable[[np.ndarray], np.ndarray]
     """The size of an e that has this penalty."""
+    slope: Callable[[np.ndarray], np.ndarray]
+    """The penalty's derivative."""
     law: Law
     """For the probability of a range."""
 
@@ -61,6 +63,7 @@ DISTRIBUTIONS = {
         from_normal=np.asarray,
         squarable=np.asarray,
         from_penalty=_root_of_twice,
+        slope=np.asarray,
         law=NormalLaw(0, 1),
     ),
     "laplace": _Distribution(
@@ -69,6 +72,7 @@ DISTRIBUTIONS = {
         from_normal=_laplace_from_normal,
         squarable=_soft_root,
         from_penalty=np.asarray,
+        slope=np.sign,
         law=LaplaceLaw(0, 1),
     ),
 }
@@ -205,6 +209,26 @@ class Noise:
                 total += np.ascontiguousarray(terms).sum(axis=1)
         return total
 
+    def slopes(self, measured: np.ndarray, y: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+        """The derivatives of `log_density` by each y and σ, in a last axis of two."""
+        slopes = np.zeros((*y.shape, 2))
+        exact, censored = self._split(measured)
+        with np.errstate(all="ignore"):
+            for rows, distribution, unit in exact:
+                e = _residuals(measured[rows], y[:, rows], sigma[:, rows], unit)
+                pull, inverse = distribution.slope(e), 1 / sigma[:, rows]
+                slopes[:, rows, 0] = pull * inverse * _stretch(y[:, rows], unit)
+                slopes[:, rows, 1] = (pull * e - 1) * inverse
+            for group in censored:
+                rows, law, ends = group.rows, group.distribution.law, self._ends(group, y, sigma)
+                log_mass, by_y, by_sigma = log_between(law, *ends), 0.0, 0.0
+                for sign, end in zip((1, -1), ends, strict=True):
+                    share = sign * np.exp(law.log_pdf(end) - log_mass) / sigma[:, rows]
+                    by_y += np.where(np.isinf(end), 0, share * _stretch(y[:, rows], group.unit))
+                    by_sigma += np.where(np.isinf(end), 0, share * end)
+                slopes[:, rows, 0], slopes[:, rows, 1] = by_y, by_sigma
+        return slopes
+
     def draw(self, y: np.ndarray, sigma: np.ndarray, normal: np.ndarray) -> np.ndarray:
         """Measurements, from standard normal draws. NaN where the noise model does not apply."""
         drawn = np.empty(y.shape)
@@ -262,6 +286,11 @@ def _residuals(m: np.ndarray, y: np.ndarray, sigma: np.ndarray, unit: float | No
     e = m - y if unit is None else np.log(m / y) / unit
     e /= sigma
     return e
+
+
+def _stretch(y: np.ndarray, unit: float | None) -> np.ndarray | float:
+    """The derivative of the transformation."""
+    return 1.0 if unit is None else 1 / (y * unit)
 
 
 def _sum_of_logs(scale: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from scipy.special import ndtri
 
 from posterity.arrays import Floats, Seed, as_parameters, generator
 from posterity.errors import InputError, UnsupportedError
+from posterity.petab.derivatives import Differentiated
 from posterity.petab.measurements import Measurement
 from posterity.petab.new_measurements import (
     is_measurement_table,
@@ -89,6 +90,10 @@ class PetabProblem(Problem):
         """The noise-free value of each measurement. A failed simulation is NaN throughout."""
         return self._for_rows(lambda rows: self._deterministic(rows)[0], theta)
 
+    def sensitivities(self, theta: ArrayLike) -> Floats:
+        """The derivatives of `predict` by θ, in a last axis. A failure is NaN throughout."""
+        return self._for_rows(Differentiated(self.simulator, self.observed).sensitivities, theta)
+
     def quantiles(self, theta: ArrayLike, levels: ArrayLike) -> Floats:
         """For one θ, quantiles of each measurement's distribution: a row for each level."""
         y, sigma = self._deterministic(as_parameters(theta, self.prior.names).reshape(1, -1))
@@ -130,10 +135,24 @@ class PetabProblem(Problem):
     def misfit_job(self) -> Job | None:
         if not self.has_likelihood:
             return None
-        old = self.simulator.options
-        rough = old._replace(rtol=max(old.rtol, min(old.rtol * _TIGHTENING, _ROUGHEST_RTOL)))
-        misfit = partial(dataclasses.replace(self.simulator, options=rough).misfit, self.observed)
+        misfit = partial(self._rough.misfit, self.observed)
         return Job(misfit, (1 + 2 * self.simulator.size,), True, True, is_simulator=False)
+
+    def derivatives_job(self, information: bool) -> Job | None:
+        if not self.has_likelihood:
+            return None
+        d = self.prior.dim
+        if information:
+            function = Differentiated(self._rough, self.observed).gauss_newton
+        else:
+            function = Differentiated(self.simulator, self.observed).gradient
+        return Job(function, (1 + d + information * d * d,), True, True, is_simulator=False)
+
+    def derivatives_cost(self, information: bool) -> float:
+        cost = Differentiated(self.simulator, self.observed).cost(information)
+        # Steps grow as the fifth root of the tolerance, but many end on a measurement anyway.
+        roughness = self._rough.options.rtol / self.simulator.options.rtol
+        return cost * roughness**-0.15 if information else cost
 
     def observing(self, observed: ArrayLike) -> "PetabProblem":
         """The same design with other measurements and their likelihood. NaN marks a gap.
@@ -183,6 +202,13 @@ class PetabProblem(Problem):
         laws = [(type(prior).__name__, *dataclasses.astuple(prior)) for prior in priors]
         rest = simulator.rows, noise, self.prior.names, laws, tuple(simulator.options)
         return f"petab:{digest(programs, repr(rest))}"
+
+    @property
+    def _rough(self) -> Simulator:
+        """Good enough to guide a search."""
+        old = self.simulator.options
+        rtol = max(old.rtol, min(old.rtol * _TIGHTENING, _ROUGHEST_RTOL))
+        return dataclasses.replace(self.simulator, options=old._replace(rtol=rtol))
 
     def _deterministic(self, theta: Floats) -> tuple[Floats, Floats]:
         if self.simulator.stochastic:

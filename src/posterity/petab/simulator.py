@@ -17,7 +17,7 @@ _READINGS_IN_A_SOLVE = 2**20
 _READINGS_IN_A_BLOCK = 2**14
 """Few, so that the noise model's temporary arrays stay in the processor's cache."""
 _MICROSECONDS_OF_NOISE = 0.005
-_HOPELESS = 1e100
+HOPELESS = 1e100
 """A misfit whose slopes could not be squared."""
 
 
@@ -78,7 +78,7 @@ class Simulator:
         for chunk, y, sigma, _ in self._solved(theta, None):
             terms[chunk, 0] = noise.log_density(measured, y, sigma)
             terms[chunk, 1:] = noise.least_squares(measured, y, sigma)
-        failed = ~(np.abs(terms[:, 0]) < _HOPELESS)
+        failed = ~(np.abs(terms[:, 0]) < HOPELESS)
         terms[failed], terms[failed, 0] = 0, -np.inf
         return terms
 
@@ -120,9 +120,9 @@ class Simulator:
         self, theta: Floats, seeds: np.ndarray | None
     ) -> Iterator[tuple[slice, Floats, Floats, np.ndarray]]:
         """Observables, noise scales and statuses, in chunks so that memory stays bounded."""
-        for solve in _slices(len(theta), _READINGS_IN_A_SOLVE // self.size):
+        for solve in slices(len(theta), _READINGS_IN_A_SOLVE // self.size):
             values, status = self._run(theta[solve], None if seeds is None else seeds[solve])
-            for block in _slices(len(values), _READINGS_IN_A_BLOCK // self.size):
+            for block in slices(len(values), _READINGS_IN_A_BLOCK // self.size):
                 rows = slice(solve.start + block.start, solve.start + block.stop)
                 yield rows, values[block, :, 0], values[block, :, 1], status[block]
 
@@ -148,6 +148,6 @@ class Simulator:
         return values, status
 
 
-def _slices(n: int, size: int) -> Iterator[slice]:
+def slices(n: int, size: int) -> Iterator[slice]:
     size = max(size, 1)
     return (slice(start, min(start + size, n)) for start in range(0, n, size))

@@ -1,11 +1,11 @@
 """Sparse derivatives of formulas. Comparisons and `floor` count as constant."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from posterity.errors import UnsupportedError
 from posterity.kinetics import limits
-from posterity.kinetics.expressions import ONE, ZERO, Expr, apply, in_order
+from posterity.kinetics.expressions import ONE, ZERO, Expr, apply, depending_on, in_order
 from posterity.kinetics.functions import call
 
 Gradient = dict[Expr, Expr]
@@ -45,8 +45,70 @@ _PARTIALS: dict[str, Callable[..., tuple[Expr, ...]]] = {
     "asinh": lambda y, x: ((x * x + 1) ** -0.5,),
     "acosh": lambda y, x: (_unless_zero(x * x - 1, (x * x - 1) ** -0.5),),
     "atanh": lambda y, x: (1 / (1 - x * x),),
+    # There is no operation for the digamma function, and this is right to ten digits.
+    "gamma": lambda y, x: ((apply("gamma", x + 1e-5) - apply("gamma", x - 1e-5)) / 2e-5,),
+    "min": lambda y, a, b: (apply("le", a, b), apply("lt", b, a)),
+    "max": lambda y, a, b: (apply("le", b, a), apply("lt", a, b)),
+    "select": lambda y, c, a, b: (ZERO, apply("select", c, 1, 0), apply("not", c)),
 }
 _STEPWISE = ("floor", "lt", "le", "eq", "not", "and", "or")
+_POLYNOMIAL = ("add", "sub", "mul", "neg", "select", *_STEPWISE)
+
+
+def partials(op: str, result: Expr, operands: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The derivatives of an operation by its operands."""
+    return (ZERO,) * len(operands) if op in _STEPWISE else _PARTIALS[op](result, *operands)
+
+
+def finite(slope: Expr) -> Expr:
+    """The slope, or 0 where it is not finite, as that of 1 / (1 + (K/x)⁴) is not at x = 0."""
+    return apply("select", apply("lt", apply("abs", slope), math.inf), slope, 0)
+
+
+def singular(roots: Sequence[Expr], moving: Iterable[Expr]) -> set[Expr]:
+    """The parts of the roots that may not be finite, though all the moving variables are."""
+    curved = (n for n in depending_on(roots, moving) if n.args and n.op not in _POLYNOMIAL)
+    return depending_on(roots, curved)
+
+
+def tangents(roots: Sequence[Expr], changes: Mapping[Expr, Expr]) -> list[Expr]:
+    """The roots' derivatives in one direction: forward-mode differentiation."""
+    found = dict(changes)
+    for node, slopes in _linearised(roots, changes):
+        found[node] = sum((slope * found[arg] for arg, slope in slopes), ZERO)
+    return [found.get(root, ZERO) for root in roots]
+
+
+def adjoints(seeds: Sequence[tuple[Expr, Expr]], variables: Collection[Expr]) -> Gradient:
+    """The derivatives of Σ root·weight, with the weights held: reverse-mode differentiation."""
+    found: Gradient = {}
+    for root, weight in seeds:
+        found[root] = found.get(root, ZERO) + weight
+    for node, slopes in reversed(_linearised([root for root, _ in seeds], variables)):
+        for arg, slope in slopes:
+            found[arg] = found.get(arg, ZERO) + slope * found.get(node, ZERO)
+    return found
+
+
+def _linearised(
+    roots: Sequence[Expr], variables: Collection[Expr]
+) -> list[tuple[Expr, list[tuple[Expr, Expr]]]]:
+    """Each node that moves, with its finite slope by each operand that does."""
+    moving = depending_on(roots, variables)
+    nodes = [node for node in in_order(roots) if node in moving and node.args]
+    slopes = [partials(node.op, node, node.args) for node in nodes]
+    risky = singular([slope for own in slopes for slope in own], variables)
+    return [
+        (
+            node,
+            [
+                (a, finite(s) if s in risky else s)
+                for a, s in zip(node.args, own, strict=True)
+                if a in moving
+            ],
+        )
+        for node, own in zip(nodes, slopes, strict=True)
+    ]
 
 
 def gradients(roots: Sequence[Expr], variables: Iterable[Expr]) -> list[Gradient]:
@@ -76,8 +138,6 @@ def _chain(node: Expr, operands: Sequence[Gradient]) -> Gradient:
         condition = node.args[0] if node.op == "select" else apply("le", *ordered)
         yes, no = operands[-2:]
         return {v: apply("select", condition, yes.get(v, ZERO), no.get(v, ZERO)) for v in yes | no}
-    if node.op not in _PARTIALS:
-        raise UnsupportedError("a rate with the factorial of a changing number is not supported")
     gradient: Gradient = {}
     for operand, partial in zip(operands, _PARTIALS[node.op](node, *node.args), strict=True):
         _accumulate(gradient, operand, partial)

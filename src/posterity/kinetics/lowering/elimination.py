@@ -11,6 +11,7 @@ from posterity.kinetics import limits
 from posterity.kinetics.expressions import Expr
 
 Entry = tuple[int, int]
+_MOST_COMPILED_TERMS = 4_000
 
 
 class Step(NamedTuple):
@@ -89,6 +90,28 @@ class Elimination:
             Step(vector[i], slots[i, i], terms(i, self._upper[i][::-1])) for i in self._order
         ]
         return [step for step in forward if step.terms] + backward[::-1]
+
+    def transposed_steps(self, slots: Mapping[Entry, int], vector: Sequence[int]) -> list[Step]:
+        """The same for the transposed matrix, Uᵀ·Lᵀ."""
+        above: dict[int, list[int]] = defaultdict(list)
+        below: dict[int, list[int]] = defaultdict(list)
+        for i in self._order:
+            for j in self._upper[i]:
+                above[j] += slots[i, j], vector[i]
+        for i in reversed(self._order):
+            for j in self._lower[i]:
+                below[j] += slots[i, j], vector[i]
+        forward = [Step(vector[j], slots[j, j], above[j]) for j in self._order]
+        return forward + [Step(vector[j], -1, below[j]) for j in self._order[::-1] if below[j]]
+
+
+def compiled_or_tabled(
+    steps: Sequence[Step], contents: Mapping[int, Expr]
+) -> tuple[Mapping[int, Expr], np.ndarray]:
+    """The slots' formulas after the steps; or, if those are too many, before them and a table."""
+    if sum(len(step.terms) for step in steps) > 2 * _MOST_COMPILED_TERMS:
+        return contents, as_table(steps)
+    return written_out(steps, contents), as_table([])
 
 
 def as_table(steps: Iterable[Step]) -> np.ndarray:

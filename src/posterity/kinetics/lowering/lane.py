@@ -85,6 +85,7 @@ class Lane:
             n_states=len(self.states),
             n_slots=slots.count,
             loaded=slots.table(self._loaded),
+            variables=slots.table([*self._loaded, *self.switches.held.values(), *self._constants]),
             sampled=slots.table(system.sampled),
             sampled_errors=slots.table(system.sampled_errors.values()),
             carried=slots.table(system.carried),

@@ -1,6 +1,5 @@
 """The two kernels of a Rosenbrock step: factorising its matrix, and one stage."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 
@@ -14,11 +13,11 @@ from posterity.kinetics.expressions import (
     depending_on,
     in_order,
     substitute,
-    symbol,
 )
 from posterity.kinetics.layout import Field, Register, state_slot
-from posterity.kinetics.lowering.calculus import gradients
-from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, as_table, written_out
+from posterity.kinetics.lowering.calculus import finite, gradients, singular
+from posterity.kinetics.lowering.crossings import crossing
+from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, compiled_or_tabled
 from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.hoisting import gather_factors
 from posterity.kinetics.lowering.lane import Lane
@@ -29,10 +28,8 @@ from posterity.kinetics.lowering.switches import PARTIAL
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.watch import Watch
 from posterity.kinetics.program import Dynamics
-from posterity.kinetics.tape import assemble
+from posterity.kinetics.tape import assemble, slot_symbol
 
-_MOST_COMPILED_TERMS = 4_000
-_POLYNOMIAL = ("add", "sub", "mul", "neg", "select")
 _UNDERSHOOT = 100  # in units of the absolute tolerance
 
 
@@ -71,7 +68,9 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
     watch = Watch(
         lane.switches, dict(zip(lane.states, lane.live_rates, strict=True)), lane.triggers
     )
-    lane.slots.add([*watch.memory, *watch.peaks])
+    jump = crossing(lane)
+    lane.slots.add([*watch.memory, *watch.peaks, *jump.prepare])
+    bare = [(state_slot(k, Field.SOLVED), rate) for k, rate in enumerate(rates)]
     return lane.dynamics(
         watched=watch.states,
         survey=lane.tape(watch.survey),
@@ -83,23 +82,20 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
         stage_table=stage_table,
         spread=spread,
         spread_table=spread_table,
+        rates=assemble(bare, lane.at_stage()),
+        pattern=np.array(list(slopes), np.int32).reshape(-1, 2),
+        factors=np.array(list(places.values()), np.int32),
+        crossing=lane.tape(jump.prepare),
+        enter=lane.tape(jump.enter),
+        leave=lane.tape(jump.leave),
     )
 
 
 def _finite(slopes: Sequence[Expr], moving: Sequence[Expr]) -> list[Expr]:
-    """A finite rate such as 1 / (1 + (K/x)⁴) has the slope 0 · ∞ at x = 0.
-
-    That would stop the solver, whereas a wrong slope at one point costs it a few steps.
-    """
+    """A slope that is NaN would stop the solver, whereas a wrong one costs it a few steps."""
     slopes = gather_factors(slopes, moving)
-    singular = (n for n in depending_on(slopes, moving) if n.args and n.op not in _POLYNOMIAL)
-    risky = depending_on(slopes, singular)
-    return [
-        apply("select", apply("lt", apply("abs", slope), math.inf), slope, 0)
-        if slope in risky
-        else slope
-        for slope in slopes
-    ]
+    risky = singular(slopes, moving)
+    return [finite(slope) if slope in risky else slope for slope in slopes]
 
 
 def _factor(
@@ -117,7 +113,7 @@ def _factor(
     # Taking the squares of the inverse pivots from zero is one more step of the same kind.
     matrix[Register.INVERSE_PIVOTS] = ZERO
     steps.append(Step(Register.INVERSE_PIVOTS, -1, [slot for slot in pivots for _ in range(2)]))
-    results, table = _compiled_or_tabled(steps, matrix)
+    results, table = compiled_or_tabled(steps, matrix)
     return assemble([*results.items(), *extras.items()], lane.slots.places), table
 
 
@@ -132,19 +128,11 @@ def _solve(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solve into a field, for a right-hand side that `adds` to what the field holds, or not."""
     vector = [state_slot(k, field) for k in range(len(right))]
-    held = {slot: symbol(f"slot {slot}") for slot in [*places.values(), *vector]}
+    held = {slot: slot_symbol(slot) for slot in [*places.values(), *vector]}
     sums = {slot: held[slot] + f if adds else f for slot, f in zip(vector, right, strict=True)}
-    results, table = _compiled_or_tabled(elimination.solve_steps(places, vector), held | sums)
+    results, table = compiled_or_tabled(elimination.solve_steps(places, vector), held | sums)
     slots = lane.at_stage() | {content: slot for slot, content in held.items()}
     return assemble([(slot, results[slot]) for slot in vector], slots), table
-
-
-def _compiled_or_tabled(
-    steps: Sequence[Step], contents: Mapping[int, Expr]
-) -> tuple[Mapping[int, Expr], np.ndarray]:
-    if sum(len(step.terms) for step in steps) > 2 * _MOST_COMPILED_TERMS:
-        return contents, as_table(steps)
-    return written_out(steps, contents), as_table([])
 
 
 def _forgiving_undershoot(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:

@@ -1,6 +1,7 @@
 """What the lane loop is given, as packed in Python and as read in machine code."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, Pointer, Va
 STEP_TAPES = ("stage", "factor", "survey", "spread")
 """Always compiled."""
 EVENT_TAPES = ("fire", "refresh", "watch")
-"""They must agree to the last bit on whether a switch has flipped, so all are run in one way."""
+"""They must agree to the last bit on whether a switch has flipped, so they are never fused."""
 TAPES = (*STEP_TAPES, *EVENT_TAPES, "rounding")
 
 _ARRAYS = {
-    **dict.fromkeys(("loaded", "sampled", "sampled_errors", "carried", "watched"), INT32),
+    **dict.fromkeys(
+        ("loaded", "variables", "sampled", "sampled_errors", "carried", "watched"), INT32
+    ),
     **dict.fromkeys((*EVENT_TAPES, "rounding"), INT32),
     **dict.fromkeys(("stage_table", "factor_table", "spread_table"), INT32),
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
@@ -27,30 +30,40 @@ _NUMBERS = (
     "first_count",
     "carries_errors",
     "block_slots",
+    "n_row_slots",
+    "has_crossings",
     *(f"{name}_kernel" for name in TAPES),
 )
 _DTYPES = {INT32: np.int32, REAL: np.float64}
 
 
-def pack(fields: Mapping[str, np.ndarray | int]) -> np.ndarray:
-    """Addresses, lengths and numbers. The caller keeps the arrays alive."""
-    words: list[np.ndarray | int] = []
-    for name, kind in _ARRAYS.items():
-        array = np.asarray(fields[name])
-        if array.dtype != _DTYPES[kind] or not array.flags.c_contiguous:
-            raise TypeError(f"'{name}' is not a contiguous array of {kind}")
-        words += [array.ctypes.data, len(array)]
-    return np.array(words + [fields[name] for name in _NUMBERS], np.int64)
+@dataclass(frozen=True)
+class Layout:
+    """The arrays and numbers that a lane loop takes beyond those that all do."""
+
+    arrays: Mapping[str, str] = field(default_factory=dict)
+    numbers: tuple[str, ...] = ()
+
+    def pack(self, fields: Mapping[str, np.ndarray | int]) -> np.ndarray:
+        """Addresses, lengths and numbers. The caller keeps the arrays alive."""
+        words: list[np.ndarray | int] = []
+        for name, kind in {**_ARRAYS, **self.arrays}.items():
+            array = np.asarray(fields[name])
+            if array.dtype != _DTYPES[kind] or not array.flags.c_contiguous:
+                raise TypeError(f"'{name}' is not a contiguous array of {kind}")
+            words += [array.ctypes.data, len(array)]
+        return np.array(words + [fields[name] for name in _NUMBERS + self.numbers], np.int64)
 
 
 class Context:
-    """What `pack` packed, read once at the start of a function."""
+    """What `Layout.pack` packed, read once at the start of a function."""
 
-    def __init__(self, address: Value) -> None:
-        words = Pointer(address, INT)
+    def __init__(self, address: Value, layout: Layout) -> None:
+        words, arrays = Pointer(address, INT), {**_ARRAYS, **layout.arrays}
         self.arrays = {
             name: Pointer(words[2 * index].cast("inttoptr", ADDRESS), kind)
-            for index, (name, kind) in enumerate(_ARRAYS.items())
+            for index, (name, kind) in enumerate(arrays.items())
         }
-        self.lengths = {name: words[2 * index + 1] for index, name in enumerate(_ARRAYS)}
-        self.numbers = {name: words[2 * len(_ARRAYS) + k] for k, name in enumerate(_NUMBERS)}
+        self.lengths = {name: words[2 * index + 1] for index, name in enumerate(arrays)}
+        names = _NUMBERS + layout.numbers
+        self.numbers = {name: words[2 * len(arrays) + k] for k, name in enumerate(names)}

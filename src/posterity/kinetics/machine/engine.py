@@ -2,8 +2,12 @@
 
 import ctypes
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +33,25 @@ _MOST_COMPILED_OPERATIONS = 1500
 """In the tapes that seldom run. Longer ones would take longer to compile than to interpret."""
 
 
+class Solve(NamedTuple):
+    """At most `chunk_rows` rows of inputs, and the arrays to fill for them."""
+
+    inputs: np.ndarray
+    seeds: np.ndarray
+    settings: dict[int, float]
+    values: np.ndarray
+    steps: np.ndarray | None = None
+
+
+@dataclass
+class Workspace:
+    """The slots of the lanes and of the blocks of rows, and each row's failure."""
+
+    lanes: np.ndarray
+    rows: np.ndarray
+    failures: np.ndarray
+
+
 class Engine:
     """Solves chunks of rows. Any number of threads may use it at once."""
 
@@ -39,76 +62,108 @@ class Engine:
         target: jit.Target | None = None,
         width: int | None = None,
     ) -> None:
-        target = target or jit.host()
-        small = (
-            dynamics.n_slots - _SELDOM_TOUCHED * dynamics.n_states <= _MOST_SLOTS_FOR_TWO_REGISTERS
-        )
-        self.width = width or target.register_width * (2 if small else 1)
-        self._dynamics, self._schedule = dynamics, schedule
-        self._lane_temporaries = temporaries_in(*(getattr(dynamics, n) for n in context.TAPES))
-        self._row_temporaries = temporaries_in(schedule.prepare, schedule.readout, schedule.recheck)
-        self._block_slots = self._row_temporaries + schedule.n_slots
-        by_memory = _CHUNK_BYTES // (8 * self._block_slots)
+        self.target = target = target or jit.host()
+        touched = dynamics.n_slots - _SELDOM_TOUCHED * dynamics.n_states
+        registers = 2 if touched <= _MOST_SLOTS_FOR_TWO_REGISTERS else 1
+        self.width = width or target.register_width * registers
+        self._dynamics, self._schedule, self._prepares = dynamics, schedule, schedule.prepares
+        self.lane_temporaries = temporaries_in(*(getattr(dynamics, n) for n in context.TAPES))
+        self.row_temporaries = temporaries_in(schedule.prepare, schedule.readout, schedule.recheck)
+        self.block_slots = self.row_temporaries + schedule.n_slots
+        by_memory = _CHUNK_BYTES // (8 * self.block_slots)
         by_work = _CHUNK_OPERATIONS // (dynamics.step_operations * max(len(schedule.starts), 1))
         rows = min(_CHUNK_ROWS, by_memory, by_work)
         self.chunk_rows = max(rows // self.width, 1) * self.width
 
         self._driver = driver = _driver(target, self.width, dynamics.stochastic)
-        self._solve = _function(driver.address("solve"), 8)
-        self._interpret = _function(driver.address("interpret"), 7)
+        self._solve = function_at(driver.address("solve"), 9)
+        self._interpret = function_at(driver.address("interpret"), 7)
         compiled = _worth_compiling(dynamics)
-        self._kernels = _kernels(target, self.width, compiled)
-        self._context = context.pack(
+        self._kernels = self.compile(compiled)
+        self.fields = (
             vars(dynamics)
             | vars(schedule)
             | {f"{name}_kernel": 0 for name in context.TAPES}
             | {f"{name}_kernel": self._kernels.address(name) for name in compiled}
-            | {"block_slots": self._block_slots}
+            | {"block_slots": self.block_slots, "n_row_slots": schedule.n_slots}
+            | {"has_crossings": len(dynamics.crossing)}
         )
+        self._context = context.Layout().pack(self.fields)
         # Fresh pages cost about as much as solving a small model, so memory is used again.
-        self._spare_memory: SimpleQueue[tuple[np.ndarray, np.ndarray]] = SimpleQueue()
+        self._spare: SimpleQueue[Workspace] = SimpleQueue()
 
-    def solve(
-        self,
-        inputs: np.ndarray,
-        seeds: np.ndarray,
-        values: np.ndarray,
-        settings: dict[int, float],
-        steps: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """Fill `values`, and `steps` if given, for at most `chunk_rows` rows. Returns statuses."""
+    def solve(self, solve: Solve) -> np.ndarray:
+        """Fill in its results, and return the statuses."""
+        with self.workspace() as workspace:
+            return self.solve_in(workspace, solve)
+
+    @contextmanager
+    def workspace(self) -> Iterator[Workspace]:
+        """Memory that no other thread uses meanwhile."""
         try:
-            lane_memory, row_memory = self._spare_memory.get_nowait()
+            workspace = self._spare.get_nowait()
         except Empty:
-            lane_memory = self._slots(self._lane_temporaries + self._dynamics.n_slots)
-            row_memory = self._slots(self.chunk_rows // self.width, self._block_slots)
-        lanes, rows = lane_memory[self._lane_temporaries :], row_memory[:, self._row_temporaries :]
+            lanes = self.slots(self.lane_temporaries + self._dynamics.n_slots)
+            rows = self.slots(self.chunk_rows // self.width, self.block_slots)
+            workspace = Workspace(
+                lanes[self.lane_temporaries :],
+                rows[:, self.row_temporaries :],
+                np.zeros(0, np.int64),
+            )
+        yield workspace
+        self._spare.put(workspace)
+
+    def solve_in(
+        self, workspace: Workspace, solve: Solve, record: np.ndarray | None = None
+    ) -> np.ndarray:
+        """As `solve`. `record` has the words of `trajectories`, if the steps are to be kept."""
+        inputs, seeds, settings, values, steps = solve
+        lanes, rows, schedule, n = workspace.lanes, workspace.rows, self._schedule, len(inputs)
         for register, setting in settings.items():
             lanes[register] = setting
         self._spread(inputs, rows)
-
-        schedule, n = self._schedule, len(inputs)
         own = rows[: math.ceil(n / self.width), schedule.first_setting :]
         own[:, 0], own[:, 1], own[:, 2:4] = settings[Register.ATOL], settings[Register.RTOL], 0
-        failures = np.full(n, NO_FAILURE, np.int64)
-        arrays = [array.ctypes.data for array in (self._context, lanes, rows, failures, seeds)]
-        segments, tapes = schedule.level_segments.tolist(), schedule.level_tapes.tolist()
-        for level in range(len(segments) - 1):
-            self._run_tape(schedule.prepare[tapes[level] : tapes[level + 1]], rows, values)
-            self._solve(*arrays, n, segments[level], segments[level + 1])
-        self._run_tape(schedule.readout, rows, values)
+        workspace.failures = failures = np.full(n, NO_FAILURE, np.int64)
+        addresses = [array.ctypes.data for array in (self._context, lanes, rows, failures, seeds)]
+        addresses.append(0 if record is None else record.ctypes.data)
+        segments = schedule.level_segments.tolist()
+        for level, prepare in enumerate(self._prepares):
+            self.interpret(prepare, rows, values)
+            self._solve(*addresses, n, segments[level], segments[level + 1])
+        self.interpret(schedule.readout, rows, values)
         status = failures & ((1 << STATUS_BITS) - 1)
         if steps is not None:
             steps[:] = self._steps(rows, failures)
         if settings[Register.FLOOR] > SMALLEST:
             for first, stop in _runs(own[:, 3].max(axis=1) > 0):
-                self._run_tape(
+                self.interpret(
                     schedule.recheck, rows[first:], values[: (stop - first) * self.width]
                 )
             status[(status == Status.OK) & (own[:, 2].ravel()[:n] != 0)] = Status.UNRESOLVED
-        self._spare_memory.put((lane_memory, row_memory))
         values[failures < NO_FAILURE] = np.nan
         return status
+
+    def interpret(self, tape: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
+        """Run a tape on the blocks that hold as many rows as `values` has."""
+        results = (values.ctypes.data, values[0].size, len(values))
+        stride = rows.strides[0] // rows.strides[1]
+        self._interpret(rows.ctypes.data, tape.ctypes.data, len(tape), *results, stride)
+
+    def compile(self, tapes: dict[str, np.ndarray], shadow: float = math.inf) -> jit.Library:
+        """A kernel for each tape. Its slots from `shadow` on lie in a second memory."""
+
+        def write() -> Module:
+            module = Module(self.width)
+            for name, tape in tapes.items():
+                write_kernel(
+                    module, name, tape, fused=name not in context.EVENT_TAPES, shadow=shadow
+                )
+            return module
+
+        identity = [part for name, tape in tapes.items() for part in (name, tape.tobytes())]
+        identity.append(f"kernels on {self.width} lanes, with a shadow at {shadow}")
+        return jit.Library(self.target, write, *identity, optimise=False)
 
     def _steps(self, rows: np.ndarray, failures: np.ndarray) -> np.ndarray:
         """Up to each row's failure. Whether later segments were begun depends on the batch."""
@@ -117,7 +172,7 @@ class Engine:
         counts = blocks.transpose(0, 2, 1).reshape(len(blocks) * self.width, segments)[:n]
         return counts.sum(axis=1, where=np.arange(segments) <= failures[:, None] >> STATUS_BITS)
 
-    def _slots(self, *shape: int) -> np.ndarray:
+    def slots(self, *shape: int) -> np.ndarray:
         """Zeros with a last axis of lanes, aligned to a cache line."""
         size = math.prod(shape) * self.width
         raw = np.zeros(size + 8)
@@ -131,17 +186,14 @@ class Engine:
         if rest:
             rows[blocks, :k, :rest] = inputs[-rest:].T
 
-    def _run_tape(self, tape: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
-        results = (values.ctypes.data, values[0].size, len(values))
-        self._interpret(rows.ctypes.data, tape.ctypes.data, len(tape), *results, self._block_slots)
-
 
 def _runs(flags: np.ndarray) -> list[list[int]]:
     """The start and the end of each run of true values."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
-def _function(address: int, n_words: int) -> "ctypes._CFunctionType":
+def function_at(address: int, n_words: int) -> Callable[..., None]:
+    """A function of addresses and integers, which runs without the GIL."""
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * n_words)(address)
 
 
@@ -157,14 +209,3 @@ def _worth_compiling(dynamics: Dynamics) -> dict[str, np.ndarray]:
     if sum(len(getattr(dynamics, n)) for n in context.EVENT_TAPES) <= _MOST_COMPILED_OPERATIONS:
         names += context.EVENT_TAPES
     return {name: getattr(dynamics, name) for name in names}
-
-
-def _kernels(target: jit.Target, width: int, tapes: dict[str, np.ndarray]) -> jit.Library:
-    def write() -> Module:
-        module = Module(width)
-        for name, tape in tapes.items():
-            write_kernel(module, name, tape, fused=name in context.STEP_TAPES)
-        return module
-
-    identity = (part for name, tape in tapes.items() for part in (name, tape.tobytes()))
-    return jit.Library(target, write, f"kernels on {width} lanes", *identity, optimise=False)

@@ -3,6 +3,7 @@
 from posterity.kinetics.layout import Register
 from posterity.kinetics.machine.ir import INT, REAL, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
+from posterity.kinetics.machine.trajectories import Trajectories
 from posterity.kinetics.status import Status
 
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
@@ -11,7 +12,7 @@ _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 class Gillespie:
     """Each segment has a SplitMix64 stream that depends on the row's seed and the segment alone."""
 
-    def __init__(self, lanes: Lanes) -> None:
+    def __init__(self, lanes: Lanes, record: Trajectories) -> None:
         self.lanes = lanes
         self._stream = Pointer((lanes.memory + Register.STREAM).address, INT, wide=True)
 

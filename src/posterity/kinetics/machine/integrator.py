@@ -8,6 +8,7 @@ from posterity.kinetics.machine import rodas, roots, steady
 from posterity.kinetics.machine.ir import BOOL, INT, INT32, REAL, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 from posterity.kinetics.machine.small_states import SmallStates
+from posterity.kinetics.machine.trajectories import Trajectories
 from posterity.kinetics.status import Status
 
 _FIRST_STEP = 1e-2  # of the way to the first stop
@@ -26,7 +27,8 @@ _BRIEF_STEP = 1e-6  # of the way to the next stop
 class Integrator:
     """Steps end on each sample time, except that a step which spans several interpolates them."""
 
-    def __init__(self, lanes: Lanes) -> None:
+    def __init__(self, lanes: Lanes, record: Trajectories) -> None:
+        self.record = record
         self.lanes, self.fn, self.memory = lanes, lanes.fn, lanes.memory
         self.small = SmallStates(lanes)
 
@@ -57,6 +59,7 @@ class Integrator:
         accepted = running & (error.get() <= 1)
         crossed = found.crossed & accepted
 
+        self.record.add_steps(accepted, h, found.fraction, end)
         self.small.follow(accepted, proposal)
         self._sample_inside(accepted & (memory[Register.NEXT] < end), h, end)
         self._cut_short(crossed, found.fraction)

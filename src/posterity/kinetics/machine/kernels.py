@@ -12,35 +12,47 @@ from posterity.kinetics.tape import ARITY, NAMES, number_in
 _PIECE = 400
 
 
-def write_kernel(module: Module, name: str, tape: np.ndarray, *, fused: bool) -> None:
-    """Add a function that runs the tape on the slots at its one argument.
+def write_kernel(
+    module: Module, name: str, tape: np.ndarray, *, fused: bool, shadow: float
+) -> None:
+    """Add a function that runs the tape on the slots at its first argument.
 
+    Slots from `shadow` on lie at its second.
     Unless it is `fused`, a formula has the same bits in every kernel.
     """
     rows = tape.tolist()
     kept = _kept_in_memory(rows)
     numbers: dict[int, float] = {}
-    whole = Function(module, name, [ADDRESS], fused=fused)
+    whole = Function(module, name, [ADDRESS] * 2, fused=fused)
     if len(rows) <= _PIECE:
-        _write_piece(whole, rows, kept, numbers)
+        _write_piece(whole, rows, kept, numbers, shadow)
         return
     for start in range(0, len(rows), _PIECE):
-        piece = Function(module, f"{name}_{start}", [ADDRESS], fused=fused)
-        _write_piece(piece, rows[start : start + _PIECE], kept[start : start + _PIECE], numbers)
+        piece = Function(module, f"{name}_{start}", [ADDRESS] * 2, fused=fused)
+        _write_piece(
+            piece, rows[start : start + _PIECE], kept[start : start + _PIECE], numbers, shadow
+        )
         whole.call(piece, *whole.parameters)
 
 
 def _write_piece(
-    fn: Function, rows: Sequence[list[int]], kept: Sequence[bool], numbers: dict[int, float]
+    fn: Function,
+    rows: Sequence[list[int]],
+    kept: Sequence[bool],
+    numbers: dict[int, float],
+    shadow: float,
 ) -> None:
-    memory = Pointer(fn.parameters[0], REAL, wide=True)
+    memory, second = (Pointer(address, REAL, wide=True) for address in fn.parameters)
     values: dict[int, Value] = {}
+
+    def place(slot: int) -> Pointer:
+        return memory + slot if slot < shadow else second + (slot - int(shadow))
 
     def read(slot: int) -> Value:
         if slot in numbers:
             return fn.coerce(numbers[slot], REAL, True)
         if slot not in values:
-            values[slot] = memory[slot]
+            values[slot] = place(slot).get()
         return values[slot]
 
     for (opcode, target, *operands), keep in zip(rows, kept, strict=True):
@@ -51,7 +63,7 @@ def _write_piece(
             values[target] = ON_LANES[op](*map(read, operands[: ARITY[op]]))
             numbers.pop(target, None)
         if target >= 0 or (keep and op != "number"):
-            memory[target] = read(target)
+            place(target).set(read(target))
 
 
 def _kept_in_memory(rows: Sequence[list[int]]) -> list[bool]:

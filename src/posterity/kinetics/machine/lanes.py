@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, SMALLEST, Register
-from posterity.kinetics.machine.context import Context
+from posterity.kinetics.machine.context import Context, Layout
 from posterity.kinetics.machine.interpreter import write_eliminator, write_interpreter
 from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, Function, Operand, Pointer, Value
 from posterity.kinetics.status import Status
@@ -18,9 +18,11 @@ class Lanes:
     needs it must leave the other lanes as they were.
     """
 
-    def __init__(self, fn: Function, context: Value, slots: Value, rows: Value) -> None:
+    def __init__(
+        self, fn: Function, context: Value, slots: Value, rows: Value, layout: Layout
+    ) -> None:
         self.fn = fn
-        self.context = Context(context)
+        self.context = Context(context, layout)
         self.memory = Pointer(slots, REAL, wide=True)
         self._interpreter = write_interpreter(fn.module)
         self._eliminator = write_eliminator(fn.module)
@@ -52,6 +54,12 @@ class Lanes:
         for state in self.fn.range(0, self.context.numbers["n_states"]):
             yield self.memory + (state * RECORD + FIRST_STATE)
 
+    def states_in(self, shadow: Pointer) -> Iterator[tuple[Pointer, Pointer]]:
+        """The same, with the state's record in a memory of the same layout."""
+        for state in self.fn.range(0, self.context.numbers["n_states"]):
+            slot = state * RECORD + FIRST_STATE
+            yield self.memory + slot, shadow + slot
+
     def is_state(self, slot: Value) -> Value:
         """Whether a variable's slot starts the record of a state."""
         return slot < self.context.numbers["n_states"] * RECORD + FIRST_STATE
@@ -61,23 +69,22 @@ class Lanes:
         for position in self.fn.range(0, self.context.lengths[table]):
             yield position, self.context.arrays[table][position]
 
-    def run(self, name: str) -> None:
+    def run(self, name: str, shadow: Pointer | None = None) -> None:
         """Run one of the model's tapes, compiled if it is, and any table that completes it."""
         fn, context, memory = self.fn, self.context, self.memory.address
-        address = context.numbers[f"{name}_kernel"]
+        address, second = context.numbers[f"{name}_kernel"], (shadow or self.memory).address
         if name in context.arrays:
             one, tape = fn.index(1), context.arrays[name].address
             with fn.when(address.equals(0)):
                 fn.call(self._interpreter, memory, tape, context.lengths[name], tape, one, one, one)
             with fn.when(~address.equals(0)):
-                fn.call(address.cast("inttoptr", ADDRESS), memory)
+                fn.call(address.cast("inttoptr", ADDRESS), memory, second)
         else:
-            fn.call(address.cast("inttoptr", ADDRESS), memory)
+            fn.call(address.cast("inttoptr", ADDRESS), memory, second)
         if (table := f"{name}_table") in context.arrays:
-            with fn.when(context.lengths[table] > 0):
-                fn.call(
-                    self._eliminator, memory, context.arrays[table].address, context.lengths[table]
-                )
+            words, length = context.arrays[table].address, context.lengths[table]
+            with fn.when(length > 0):
+                fn.call(self._eliminator, memory, second, words, length)
 
     def work_for(self, lane: Value, row: Value) -> None:
         """Give a lane its row of inputs."""
@@ -90,6 +97,18 @@ class Lanes:
         """The slots of the row of inputs that a lane works for."""
         first = self._rows + self._row_offset.lane(lane).get()
         return Pointer(first.address, REAL, stride=self.fn.width)
+
+    def sources(self, lane: Value) -> Pointer:
+        """The slots of its row from which a lane's `loaded` slots start."""
+        segment = self.segment.lane(lane).get()
+        return self.context.arrays["sources"] + segment * self.context.lengths["loaded"]
+
+    def handed_over(self, lane: Value, row: Pointer) -> Iterator[tuple[Value, Pointer]]:
+        """Run the body for each slot that a next period takes, and its place in the row."""
+        first = self.context.arrays["ends"][self.segment.lane(lane).get()]
+        with self.fn.when(first >= 0):
+            for position, slot in self.entries("carried"):
+                yield slot, row + (first + position)
 
     def aim_at(self, lane: Value, cursor: Value) -> None:
         """Make a sample time the lane's next one."""

@@ -8,7 +8,7 @@ Julia Differential Equations package, BIT Numerical Mathematics 63 (2023). Stage
 and the last kᵢ estimates the error.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from posterity.kinetics.layout import LOOSEST, Field, Register
@@ -56,6 +56,82 @@ STAGES = len(_NODES)
 _COEFFICIENTS = (Field.STAGE, Field.SOLVED, Field.LOW, Field.HIGH)
 
 
+class Stage:
+    """One stage of the step that the lanes are taking."""
+
+    def __init__(self, lanes: Lanes, index: int, h: Value, inverse: Value) -> None:
+        self.index, self._inverse = index, inverse
+        self._slope_weight = h * _D[index] if index < len(_D) else None
+        # LLVM would load constants anew for each state, but keeps these in registers.
+        always = lanes.memory.lane(0)[Register.RTOL] > 0
+        shifts = _A[index] if index < len(_A) else _DENSE[0][:index]
+        self._shifts = [always.where(a, 0.0) for a in shifts]
+        self._couplings = [always.where(c, 0.0) for c in _C[index]]
+
+    def prepare(self, state: Pointer) -> None:
+        """Keep the last increment, and set the point and the right-hand side but for the rates."""
+        index = self.index
+        increments = [*_increments(state, index - 1), state[Field.SOLVED]] if index else []
+        if index:
+            state[Field.INCREMENTS + index - 1] = increments[-1]
+        if index < len(_A):
+            state[Field.STAGE] = self._point(state, increments)
+        else:
+            state[Field.STAGE] = state[Field.STAGE] + increments[-1]
+        terms = [(_weighted(increments, self._couplings), self._inverse)] if index else []
+        if self._slope_weight is not None:
+            terms.append((state[Field.TIME_SLOPE], self._slope_weight))
+        state[Field.SOLVED] = _weighted(*zip(*terms, strict=True))
+
+    def recall(self, state: Pointer) -> None:
+        """Set the point and the solution again, after the whole step."""
+        state[Field.STAGE] = self._point(state, _increments(state, self.index))
+        state[Field.SOLVED] = state[Field.INCREMENTS + self.index]
+
+    def pull(self, weight: Pointer) -> None:
+        """The transpose of `prepare`, from the weights of the solution and of the point."""
+        solved, point = weight[Field.SOLVED], weight[Field.STAGE]
+        weight[Field.INCREMENTS + self.index] = solved
+        weight[Field.VALUE] = weight[Field.VALUE] + point
+        coupled = solved * self._inverse
+        for earlier, (a, c) in enumerate(zip(self._shifts, self._couplings, strict=True)):
+            increment = weight + (Field.INCREMENTS + earlier)
+            increment.set(increment.get() + point * a + coupled * c)
+
+    def _point(self, state: Pointer, increments: Sequence[Value]) -> Value:
+        pairs = zip(increments, self._shifts, strict=True)
+        return sum((k * a for k, a in pairs), state[Field.VALUE])
+
+
+def stages(lanes: Lanes, h: Value, *, backward: bool = False) -> Iterator[Stage]:
+    """Each stage in turn, with its time set."""
+    inverse = 1 / h
+    for index in range(STAGES)[:: -1 if backward else 1]:
+        lanes.memory[Register.STAGE_TIME] = lanes.memory[Register.TIME] + h * _NODES[index]
+        yield Stage(lanes, index, h, inverse)
+
+
+def take_stages(lanes: Lanes, h: Value) -> None:
+    """Factorise and solve. The last increment is left in `SOLVED`."""
+    lanes.memory[Register.SHIFT] = (1 / h) * (1 / GAMMA)
+    lanes.run("factor")
+    for stage in stages(lanes, h):
+        for state in lanes.states():
+            stage.prepare(state)
+        lanes.run("stage")
+
+
+def keep_last_increment(state: Pointer) -> Value:
+    """Put it beside the others."""
+    state[Field.INCREMENTS + STAGES - 1] = last = state[Field.SOLVED]
+    return last
+
+
+def time_slope_weight(weight: Pointer) -> Value:
+    """The weight of h·∂f/∂t, from those of the stages' right-hand sides."""
+    return _weighted(_increments(weight, len(_D)), _D)
+
+
 class Proposal(NamedTuple):
     """What a step found of its own accuracy."""
 
@@ -68,24 +144,12 @@ class Proposal(NamedTuple):
 
 def propose(lanes: Lanes, h: Value) -> Proposal:
     """Take a step into each state's `PROPOSED`."""
-    memory, time, inverse = lanes.memory, lanes.memory[Register.TIME], 1 / h
-    memory[Register.SHIFT] = inverse * (1 / GAMMA)
-    lanes.run("factor")
-    always = memory.lane(0)[Register.RTOL] > 0
-    for stage in range(STAGES):
-        slope_weight = h * _D[stage] if stage < len(_D) else None
-        # LLVM would load constants anew for each state, but keeps these in registers.
-        shifts = [always.where(a, 0.0) for a in (_A[stage] if stage < len(_A) else ())]
-        couplings = [always.where(c, 0.0) for c in _C[stage]]
-        for state in lanes.states():
-            _prepare_stage(state, shifts, couplings, inverse, slope_weight)
-        memory[Register.STAGE_TIME] = time + h * _NODES[stage]
-        lanes.run("stage")
+    memory = lanes.memory
+    take_stages(lanes, h)
     error, excess, lowest = _MeanSquare(lanes), lanes.fn.variable(0.0), lanes.fn.variable(0.0)
     loosest = memory[Register.RTOL] * LOOSEST
     for state in lanes.states():
-        last = state[Field.SOLVED]
-        state[Field.INCREMENTS + STAGES - 1] = last
+        last = keep_last_increment(state)
         state[Field.PROPOSED] = state[Field.STAGE] + last
         excess.set(excess.get().at_least(abs(last) - error.add(state) * loosest))
         lowest.set(lowest.get().at_most(state[Field.INVERSE_PIVOT]))
@@ -142,27 +206,6 @@ def interpolation_error(lanes: Lanes, h: Value) -> Value:
     for state in lanes.states():
         error.add(state)
     return error.result()
-
-
-def _prepare_stage(
-    state: Pointer,
-    shifts: Sequence[Value],
-    couplings: Sequence[Value],
-    inverse: Value,
-    slope_weight: Value | None,
-) -> None:
-    stage = len(couplings)
-    increments = [*_increments(state, stage - 1), state[Field.SOLVED]] if stage else []
-    if stage:
-        state[Field.INCREMENTS + stage - 1] = increments[-1]
-    if stage < len(_A):
-        pairs = zip(increments, shifts, strict=True)
-        state[Field.STAGE] = sum((k * a for k, a in pairs), state[Field.VALUE])
-    else:
-        state[Field.STAGE] = state[Field.STAGE] + increments[-1]
-    terms = [(_weighted(increments, couplings), inverse)] if stage else []
-    terms += [] if slope_weight is None else [(state[Field.TIME_SLOPE], slope_weight)]
-    state[Field.SOLVED] = _weighted(*zip(*terms, strict=True))
 
 
 def _increments(state: Pointer, count: int) -> list[Value]:

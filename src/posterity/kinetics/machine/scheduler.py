@@ -3,11 +3,14 @@
 It is the same for every model, so it is compiled once for each CPU, lane count and method.
 """
 
+from collections.abc import Callable
 from typing import Protocol
 
 from posterity.kinetics.layout import IDLE, RUNNING, Register
+from posterity.kinetics.machine.context import Layout
 from posterity.kinetics.machine.ir import ADDRESS, INT, Function, Module, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
+from posterity.kinetics.machine.trajectories import Kind, Trajectories
 from posterity.kinetics.status import Status
 
 STATUS_BITS = 4
@@ -20,7 +23,7 @@ _MOST_EVENTS_AT_ONCE = 10_000
 class Method(Protocol):
     """A way to move all lanes forward."""
 
-    def __init__(self, lanes: Lanes) -> None: ...
+    def __init__(self, lanes: Lanes, record: Trajectories) -> None: ...
 
     def start(self, lane: Value, seed: Value) -> None:
         """Prepare one lane for a new segment."""
@@ -32,23 +35,51 @@ class Method(Protocol):
 def write_scheduler(width: int, method: type[Method]) -> Module:
     """A module with `solve` and `interpret`.
 
-    `solve(context, slots, row_slots, failures, seeds, rows, first_segment, stop_segment)`
+    `solve(context, slots, row_slots, failures, seeds, record, rows, first_segment, stop_segment)`
     """
     module = Module(width)
-    scheduler = _Scheduler(Function(module, "solve", [ADDRESS] * 5 + [INT] * 3), method)
+    scheduler = _Scheduler(Function(module, "solve", [ADDRESS] * 6 + [INT] * 3), method)
     scheduler.write()
     return module
 
 
+class Tasks:
+    """Each segment of a level, for each row that has not failed."""
+
+    def __init__(
+        self, lanes: Lanes, failures: Pointer, rows: Value, first: Value, stop: Value
+    ) -> None:
+        self._lanes, self._failures, self._rows, self._stop = lanes, failures, rows, stop
+        self._row = lanes.fn.variable(0, INT, wide=False)
+        self._segment = lanes.fn.variable(first, INT, wide=False)
+
+    def hand_out(self, start: Callable[[Value], None]) -> None:
+        """Give each idle lane the next task, if there is one, and `start` it."""
+        lanes, fn = self._lanes, self._lanes.fn
+        with fn.when(self._segment.get() < self._stop):
+            for lane in fn.lanes_of(~lanes.running()):
+                with fn.loop() as (again, end):
+                    row, segment = self._row.get(), self._segment.get()
+                    fn.jump_if(segment >= self._stop, end)
+                    wraps = (row + 1).equals(self._rows)
+                    self._row.set(wraps.where(0, row + 1))
+                    self._segment.set(wraps.where(segment + 1, segment))
+                    fn.jump_if(self._failures[row] < NO_FAILURE, again)
+                    lanes.work_for(lane, row)
+                    lanes.segment.lane(lane).set(segment)
+                    start(lane)
+                    fn.jump_if(lanes.memory.lane(lane)[Register.OUTCOME].equals(RUNNING), end)
+
+
 class _Scheduler:
     def __init__(self, fn: Function, method: type[Method]) -> None:
-        context, slots, row_slots, failures, seeds, self.rows, first, self.stop = fn.parameters
+        context, slots, row_slots, failures, seeds, record, *tasks = fn.parameters
         self.fn = fn
-        self.lanes = Lanes(fn, context, slots, row_slots)
-        self.method = method(self.lanes)
+        self.lanes = Lanes(fn, context, slots, row_slots, Layout())
+        self.record = Trajectories(self.lanes, record)
+        self.method = method(self.lanes, self.record)
         self.failures, self.seeds = Pointer(failures, INT), Pointer(seeds, INT)
-        self.next_row = fn.variable(0, INT, wide=False)
-        self.next_segment = fn.variable(first, INT, wide=False)
+        self.tasks = Tasks(self.lanes, self.failures, *tasks)
 
     def write(self) -> None:
         fn, lanes, memory = self.fn, self.lanes, self.lanes.memory
@@ -57,11 +88,10 @@ class _Scheduler:
             # A period that hands over leaves the events of that moment to the next one.
             handing_over = lanes.running() & (memory[Register.TIME] >= memory[Register.HANDOVER])
             lanes.update(Register.OUTCOME, handing_over, Status.OK)
+            self.record.add(memory[Register.OUTCOME] >= 0, Kind.END)
             for lane in fn.lanes_of(memory[Register.OUTCOME] >= 0):
                 self._retire(lane)
-            with fn.when(self.next_segment.get() < self.stop):
-                for lane in fn.lanes_of(~lanes.running()):
-                    self._refill(lane)
+            self.tasks.hand_out(self._load)
             fn.jump_if(~lanes.running().any(), end)
             self._settle()
             self._take_due_samples()
@@ -77,32 +107,14 @@ class _Scheduler:
             failure = self.failures + lanes.row.lane(lane).get()
             failure.set(failure.get().at_most(segment << STATUS_BITS | status))
         lanes.row_memory(lane)[lanes.context.numbers["first_count"] + segment] = own[Register.STEPS]
-        first = lanes.context.arrays["ends"][segment]
-        with self.fn.when(first >= 0):
-            end = lanes.row_memory(lane) + first
-            for position, slot in lanes.entries("carried"):
-                end[position] = own[slot]
+        for slot, end in lanes.handed_over(lane, lanes.row_memory(lane)):
+            end.set(own[slot])
         own[Register.OUTCOME] = IDLE
 
-    def _refill(self, lane: Value) -> None:
-        """Give the lane the next task whose row has not failed, if there is one."""
-        fn = self.fn
-        with fn.loop() as (again, end):
-            row, segment = self.next_row.get(), self.next_segment.get()
-            fn.jump_if(segment >= self.stop, end)
-            wraps = (row + 1).equals(self.rows)
-            self.next_row.set(wraps.where(0, row + 1))
-            self.next_segment.set(wraps.where(segment + 1, segment))
-            fn.jump_if(self.failures[row] < NO_FAILURE, again)
-            self._load(lane, row, segment)
-            fn.jump_if(self.lanes.memory.lane(lane)[Register.OUTCOME].equals(RUNNING), end)
-
-    def _load(self, lane: Value, row: Value, segment: Value) -> None:
+    def _load(self, lane: Value) -> None:
         lanes, own, arrays = self.lanes, self.lanes.memory.lane(lane), self.lanes.context.arrays
-        lanes.work_for(lane, row)
-        lanes.segment.lane(lane).set(segment)
-        values = lanes.row_memory(lane)
-        sources = arrays["sources"] + segment * lanes.context.lengths["loaded"]
+        row, segment = lanes.row.lane(lane).get(), lanes.segment.lane(lane).get()
+        values, sources = lanes.row_memory(lane), lanes.sources(lane)
         for position, slot in lanes.entries("loaded"):
             own[slot] = values[sources[position]]
         own[Register.TIME] = arrays["starts"][segment]
@@ -118,9 +130,15 @@ class _Scheduler:
         fn, lanes, memory = self.fn, self.lanes, self.lanes.memory
         unsettled = lanes.running() & (memory[Register.UNSETTLED] > 0)
         with fn.when(unsettled):
+            can_move = lanes.context.numbers["has_crossings"] > 0
+            crossing = unsettled & (memory[Register.STEPS] > 0) & can_move
+            self.record.add(crossing, Kind.ENTER)
             with fn.when(lanes.context.lengths["fire"] > 0):
                 settled = fn.label()
-                for _ in fn.range(0, _MOST_EVENTS_AT_ONCE):
+                for count in fn.range(0, _MOST_EVENTS_AT_ONCE):
+                    self.record.add(
+                        unsettled & ((memory[Register.FIRED] > 0) | count.equals(0)), Kind.FIRE
+                    )
                     lanes.run("fire")
                     tied = unsettled & (memory[Register.TIED] > 0)
                     lanes.update(Register.OUTCOME, tied, Status.RANDOM_EVENT_ORDER)
@@ -130,7 +148,9 @@ class _Scheduler:
                 endless = unsettled & (memory[Register.FIRED] > 0)
                 lanes.update(Register.OUTCOME, endless, Status.ENDLESS_EVENTS)
                 fn.place(settled)
+            self.record.add(unsettled, Kind.REFRESH)
             lanes.run("refresh")
+            self.record.add(crossing, Kind.LEAVE)
             memory[Register.UNSETTLED] = 0.0
 
     def _take_due_samples(self) -> None:

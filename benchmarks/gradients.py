@@ -1,0 +1,80 @@
+"""The error and the cost of gradients on the published PEtab problems.
+
+    python benchmarks/gradients.py [NAME ...]
+
+The error is that of `problem.gradient` at the default tolerances, on the parameter scale, from
+central differences of solves at rtol 1e-11, as a share of their norm: the worst of four vectors
+near the nominal one. Costs are in likelihoods, from CPU times on one thread in batches there.
+"""
+
+import argparse
+import time
+
+import numpy as np
+from likelihoods import BATCH, SUITE, parameter_sets
+
+import posterity as po
+
+STEP = 1e-5
+
+
+def error(path, problem, theta):
+    prior, tight = problem.prior, po.load(path, rtol=1e-11, atol=1e-15)
+    z = prior.to_scale(theta)
+    steps = (
+        STEP * np.where(np.array(prior.scales) == "lin", np.abs(z), 1)[:, None] * np.eye(prior.dim)
+    )
+    up, down = (prior.from_scale(z[:, None] + sign * steps) for sign in (1, -1))
+    expected = tight.log_likelihood(up) - tight.log_likelihood(down)
+    found = np.einsum("nij,nj->ni", up - down, problem.gradient(theta))
+    return np.max(np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1))
+
+
+def seconds_each(function, theta, seconds):
+    function(theta[:1])
+    times, n = [], 16
+    for _ in range(3):
+        start = time.process_time()
+        function(theta[:n])
+        times.append((time.process_time() - start) / n)
+        n = int(np.clip(seconds / times[0], 16, len(theta)))
+    return min(times)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="how the problems' names start")
+    parser.add_argument("--seconds", type=float, default=0.3, help="about, for each timing")
+    parser.add_argument("--vectors", type=int, default=4, help="for the error")
+    options = parser.parse_args()
+    costs = []
+    print("| Problem | Parameters | In the ODE | Error | Gradient | Sensitivities |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for path in sorted(SUITE.glob("*/*.yaml")):
+        if not path.name.startswith(tuple(options.names) or ""):
+            continue
+        problem = po.load(path)
+        theta = parameter_sets(problem)["near"]
+        solved = theta[:64][np.isfinite(problem.log_likelihood(theta[:64]))]
+        theta = np.resize(solved, (BATCH, problem.prior.dim))
+        one, gradient, sensitivities = (
+            seconds_each(function, theta, options.seconds)
+            for function in (
+                lambda rows, p=problem: p.log_likelihood(rows, workers=1),
+                lambda rows, p=problem: p.gradient(rows, workers=1),
+                problem.sensitivities,
+            )
+        )
+        costs.append(gradient / one)
+        moving = max(solver.moving_inputs.sum() for solver in problem.simulator.solvers)
+        worst = error(path, problem, theta[: options.vectors])
+        cells = f"{problem.prior.dim} | {moving} | {worst:.0e} | {gradient / one:.1f}"
+        print(f"| {path.name.split('_')[0]} | {cells} | {sensitivities / one:.0f} |", flush=True)
+    mean = np.exp(np.log(costs).mean())
+    print(
+        f"A gradient costs {mean:.1f} likelihoods in the geometric mean, and {max(costs):.1f} at worst."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The derivatives of a compiled problem's predictions and likelihood by θ, on one thread."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.kinetics.solver import Solver
+from posterity.petab.noise import Noise
+from posterity.petab.simulator import HOPELESS, Simulator, slices
+
+_SLOPES_IN_A_SOLVE = 2**22
+_FEWEST_ROWS = 16
+_NOISE_STEP = 1e-5
+"""Of σ, for the slopes of the residuals by y and σ. They only guide an optimiser."""
+_RECORDING, _ADJOINT, _DIRECTION = 2.0, 2.5, 1.2
+"""Costs in likelihoods: a solve and its replay; the adjoint, or one direction, on top of that."""
+
+
+@dataclass(frozen=True)
+class Differentiated:
+    """A simulator's derivatives, for the `measured` values. A failure is NaN, or −∞ and zeros."""
+
+    simulator: Simulator
+    measured: Floats
+
+    def cost(self, information: bool) -> float:
+        """About how many likelihoods one row takes."""
+        moving = max(int(solver.moving_inputs.sum()) for solver in self.simulator.solvers)
+        forward = _DIRECTION * moving
+        return _RECORDING + (forward if information else min(forward, _ADJOINT))
+
+    def sensitivities(self, theta: Floats) -> Floats:
+        """Of the predictions: (n, measurements, d)."""
+        found = np.empty((len(theta), self.simulator.size, theta.shape[1]))
+        for solver, rows, _, _ in self._parts:
+            for chunk, _, slopes in self._forward(solver, theta):
+                found[chunk, rows] = slopes[..., 0].transpose(1, 2, 0)
+        found[np.isnan(found).any(axis=(1, 2))] = np.nan
+        return found
+
+    def gradient(self, theta: Floats) -> Floats:
+        """Rows of the log likelihood and its gradient, by the adjoint if that is cheaper."""
+        total = np.zeros((len(theta), 1 + theta.shape[1]))
+        _, rtol, atol, max_steps = self.simulator.options
+        for solver, rows, noise, measured in self._parts:
+            if 0 < _DIRECTION * solver.moving_inputs.sum() < _ADJOINT and theta.shape[1] <= 4:
+                total += self._by_sensitivities(solver, noise, measured, theta, False)
+                continue
+            weights = partial(_weights, noise, measured)
+            for chunk in _chunks(len(theta), len(rows)):
+                values, _, gradient = solver.gradient(theta[chunk], weights, rtol, atol, max_steps)
+                total[chunk, 0] += noise.log_density(measured, values[..., 0], values[..., 1])
+                total[chunk, 1:] += gradient
+        return _with_failures(total)
+
+    def gauss_newton(self, theta: Floats) -> Floats:
+        """The same rows, and then the flattened JᵀJ of `Noise.least_squares`."""
+        parts = (
+            self._by_sensitivities(solver, noise, measured, theta, True)
+            for solver, _, noise, measured in self._parts
+        )
+        return _with_failures(np.sum(list(parts), axis=0))
+
+    def _by_sensitivities(
+        self, solver: Solver, noise: Noise, measured: Floats, theta: Floats, information: bool
+    ) -> Floats:
+        d = theta.shape[1]
+        found = np.empty((len(theta), 1 + d + information * d * d))
+        for chunk, values, slopes in self._forward(solver, theta):
+            y, sigma = values[..., 0], values[..., 1]
+            found[chunk, 0] = noise.log_density(measured, y, sigma)
+            flat = slopes.reshape(d, len(y), -1).transpose(1, 0, 2)
+            with np.errstate(all="ignore"):
+                weights = _weights(noise, measured, values).reshape(len(y), -1, 1)
+                found[chunk, 1 : 1 + d] = (flat @ weights)[..., 0]
+                if information:
+                    by_y, by_sigma = _residual_slopes(noise, measured, y, sigma)
+                    jacobian = np.empty((len(y), d, 2, y.shape[1]))
+                    for k in range(2):
+                        own = slopes[..., 0] * by_y[:, k] + slopes[..., 1] * by_sigma[:, k]
+                        jacobian[:, :, k] = own.transpose(1, 0, 2)
+                    jacobian = jacobian.reshape(len(y), d, -1)
+                    found[chunk, 1 + d :] = (jacobian @ jacobian.mT).reshape(len(y), -1)
+        return found
+
+    def _forward(self, solver: Solver, theta: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
+        _, rtol, atol, max_steps = self.simulator.options
+        for chunk in _chunks(len(theta), self.simulator.size * theta.shape[1]):
+            values, _, slopes = solver.sensitivities(theta[chunk], rtol, atol, max_steps)
+            yield chunk, values, slopes
+
+    @cached_property
+    def _parts(self) -> list[tuple[Solver, list[int], Noise, Floats]]:
+        """For each model, its measurements' places, noise and values."""
+        simulator, parts = self.simulator, []
+        for solver, rows in zip(simulator.solvers, simulator.rows, strict=True):
+            measured = self.measured[list(rows)]
+            models = [simulator.noise.models[row] for row in rows]
+            noise = Noise(models, np.flatnonzero(~np.isnan(measured)).tolist())
+            parts.append((solver, list(rows), noise, measured))
+        return parts
+
+
+def _chunks(n: int, row_values: int) -> Iterator[slice]:
+    return slices(n, max(_SLOPES_IN_A_SOLVE // max(2 * row_values, 1), _FEWEST_ROWS))
+
+
+def _weights(noise: Noise, measured: Floats, values: Floats) -> Floats:
+    return noise.slopes(measured, values[..., 0], values[..., 1])
+
+
+def _residual_slopes(noise: Noise, measured: Floats, y: Floats, sigma: Floats) -> list[Floats]:
+    """Of r and ln σ, (n, 2, measurements), by y and then by σ."""
+    by_y = _NOISE_STEP * np.where(noise.is_log, y * np.minimum(sigma, 1), sigma + 1e-6 * np.abs(y))
+    by_sigma, found = _NOISE_STEP * sigma, []
+    for step, dy, dsigma in ((by_y, by_y, 0), (by_sigma, 0, by_sigma)):
+        up, down = (noise.least_squares(measured, y + s * dy, sigma + s * dsigma) for s in (1, -1))
+        slope = (up - down).reshape(len(y), 2, -1) / (2 * step[:, None])
+        found.append(np.where(np.isfinite(slope), slope, 0))
+    return found
+
+
+def _with_failures(rows: Floats) -> Floats:
+    failed = ~(np.abs(rows[:, 0]) < HOPELESS) | ~np.isfinite(rows).all(axis=1)
+    rows[failed], rows[failed, 0] = 0, -np.inf
+    return rows
