@@ -15,8 +15,9 @@ _SLOPES_IN_A_SOLVE = 2**22
 _FEWEST_ROWS = 16
 _NOISE_STEP = 1e-5
 """Of σ, for the slopes of the residuals by y and σ. They only guide an optimiser."""
-_RECORDING, _ADJOINT, _DIRECTION = 2.0, 2.5, 1.2
-"""Costs in likelihoods: a solve and its replay; the adjoint, or one direction, on top of that."""
+_SOLVE, _ADJOINT, _DIRECTION, _READOUT = 2.0, 2.2, 1.3, 0.1
+"""Costs in likelihoods: a solve with its replay; on top of that the adjoint; or else each
+parameter that enters the ODE, and each that does not."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,8 @@ class Differentiated:
 
     def cost(self, information: bool) -> float:
         """About how many likelihoods one row takes."""
-        moving = max(int(solver.moving_inputs.sum()) for solver in self.simulator.solvers)
-        forward = _DIRECTION * moving
-        return _RECORDING + (forward if information else min(forward, _ADJOINT))
+        forward = max(map(_forward_cost, self.simulator.solvers))
+        return _SOLVE + (forward if information else min(forward, _ADJOINT))
 
     def sensitivities(self, theta: Floats) -> Floats:
         """Of the predictions: (n, measurements, d)."""
@@ -46,7 +46,7 @@ class Differentiated:
         total = np.zeros((len(theta), 1 + theta.shape[1]))
         _, rtol, atol, max_steps = self.simulator.options
         for solver, rows, noise, measured in self._parts:
-            if 0 < _DIRECTION * solver.moving_inputs.sum() < _ADJOINT and theta.shape[1] <= 4:
+            if _forward_cost(solver) < _ADJOINT:
                 total += self._by_sensitivities(solver, noise, measured, theta, False)
                 continue
             weights = partial(_weights, noise, measured)
@@ -102,6 +102,10 @@ class Differentiated:
             noise = Noise(models, np.flatnonzero(~np.isnan(measured)).tolist())
             parts.append((solver, list(rows), noise, measured))
         return parts
+
+
+def _forward_cost(solver: Solver) -> float:
+    return float(np.where(solver.moving_inputs, _DIRECTION, _READOUT).sum())
 
 
 def _chunks(n: int, row_values: int) -> Iterator[slice]:
