@@ -72,7 +72,7 @@ def main():
         print(f"| {path.name.split('_')[0]} | {cells} | {sensitivities / one:.0f} |", flush=True)
     mean = np.exp(np.log(costs).mean())
     print(
-        f"A gradient costs {mean:.1f} likelihoods in the geometric mean, and {max(costs):.1f} at worst."
+        f"Likelihoods for a gradient: {mean:.1f} in the geometric mean, {max(costs):.1f} at worst."
     )
 
 

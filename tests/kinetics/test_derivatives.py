@@ -113,9 +113,11 @@ def test_a_row_is_the_same_in_any_batch_and_beside_failures(name):
         assert np.array_equal(solver.gradient(inputs[[row]], np.cos)[2][0], gradient[row])
 
 
-def test_a_long_solve_outgrows_its_first_record():
+@pytest.mark.parametrize("most", [2**28, 2**23], ids=["grows", "splits"])
+def test_a_long_solve_outgrows_its_first_record(monkeypatch, most):
+    monkeypatch.setattr("posterity.kinetics.derivatives.engine._RECORD_BYTES", most)
     solver = time_course(ode({"x": 1, "y": 0, "w": 1}, x="w * y", y="-w * x"), "x", [100], "w")
-    w = np.linspace(5, 8, 150)[:, None]
+    w = np.linspace(5, 8, 200)[:, None]
     gradient = solver.gradient(w, np.ones_like)[2]
     np.testing.assert_allclose(gradient, -100 * np.sin(100 * w), atol=0.05)
 

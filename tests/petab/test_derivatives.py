@@ -14,12 +14,13 @@ PARAMETERS = """parameterId|parameterScale|lowerBound|upperBound|nominalValue|es
                 m|log10|0.1|3|1|1
                 s|lin|0.5|2|1|1
                 sd|log10|0.05|0.5|1|1"""
-MEASUREMENTS = """observableId|simulationConditionId|time|measurement|measurementType|censoringBounds
-                  y|c|0.5|0.3
-                  y|c|1|0.4
-                  y|c|2|0.3|interval-censored|0.2;0.4
-                  y|c|3|0.1|right-censored|0.1
-                  y|c|6|0.05|left-censored|0.05"""
+MEASUREMENTS = """
+        observableId|simulationConditionId|time|measurement|measurementType|censoringBounds
+        y|c|0.5|0.3
+        y|c|1|0.4
+        y|c|2|0.3|interval-censored|0.2;0.4
+        y|c|3|0.1|right-censored|0.1
+        y|c|6|0.05|left-censored|0.05"""
 
 
 def differences(function, theta):
@@ -43,8 +44,9 @@ def test_decay_has_its_closed_form(tmp_path):
 @pytest.mark.parametrize("transformation", ["lin", "log", "log10"])
 @pytest.mark.parametrize("distribution", ["normal", "laplace"])
 def test_every_noise_model_with_censoring(tmp_path, distribution, transformation):
-    observables = f"""observableId|observableFormula|noiseFormula|noiseDistribution|observableTransformation
-                      y|s * z|sd * (1 + z)|{distribution}|{transformation}"""
+    observables = f"""
+        observableId|observableFormula|noiseFormula|noiseDistribution|observableTransformation
+        y|s * z|sd * (1 + z)|{distribution}|{transformation}"""
     tables = {"parameters": PARAMETERS, "observables": observables, "measurements": MEASUREMENTS}
     path = write_problem(tmp_path, model=CHAIN, **tables)
     problem, tight = po.load(path), po.load(path, rtol=1e-12, atol=1e-15)

@@ -82,8 +82,8 @@ class Differentiated:
                     for k in range(2):
                         own = slopes[..., 0] * by_y[:, k] + slopes[..., 1] * by_sigma[:, k]
                         jacobian[:, :, k] = own.transpose(1, 0, 2)
-                    jacobian = jacobian.reshape(len(y), d, -1)
-                    found[chunk, 1 + d :] = (jacobian @ jacobian.mT).reshape(len(y), -1)
+                    wide = jacobian.reshape(len(y), d, -1)
+                    found[chunk, 1 + d :] = (wide @ wide.mT).reshape(len(y), -1)
         return found
 
     def _forward(self, solver: Solver, theta: Floats) -> Iterator[tuple[slice, Floats, Floats]]:

@@ -221,12 +221,11 @@ class Noise:
                 slopes[:, rows, 1] = (pull * e - 1) * inverse
             for group in censored:
                 rows, law, ends = group.rows, group.distribution.law, self._ends(group, y, sigma)
-                log_mass, by_y, by_sigma = log_between(law, *ends), 0.0, 0.0
+                log_mass, stretch = log_between(law, *ends), _stretch(y[:, rows], group.unit)
                 for sign, end in zip((1, -1), ends, strict=True):
                     share = sign * np.exp(law.log_pdf(end) - log_mass) / sigma[:, rows]
-                    by_y += np.where(np.isinf(end), 0, share * _stretch(y[:, rows], group.unit))
-                    by_sigma += np.where(np.isinf(end), 0, share * end)
-                slopes[:, rows, 0], slopes[:, rows, 1] = by_y, by_sigma
+                    slopes[:, rows, 0] += np.where(np.isinf(end), 0, share * stretch)
+                    slopes[:, rows, 1] += np.where(np.isinf(end), 0, share * end)
         return slopes
 
     def draw(self, y: np.ndarray, sigma: np.ndarray, normal: np.ndarray) -> np.ndarray:

@@ -44,8 +44,8 @@ class Adjoint(Replay):
             for state, weight in lanes.states_in(shadow):
                 rodas.keep_last_increment(state)
                 value = weight[Field.VALUE]
-                for stage, share in enumerate(weights):
-                    weight[Field.INCREMENTS + stage] = value * share
+                for index, share in enumerate(weights):
+                    weight[Field.INCREMENTS + index] = value * share
             self._sample(direction, shadow, inside=True)
 
             later = None

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cache, cached_property
 from queue import Empty, SimpleQueue
 
@@ -23,6 +22,8 @@ Weights = Callable[[np.ndarray], np.ndarray]
 """From values (rows, readings, formulas), a sum's derivative by each of them."""
 
 _CHUNK_BYTES = 24 << 20
+_RECORD_BYTES = 256 << 20
+"""A record grows past this only for a single row, which the limit on steps bounds."""
 _USUAL_STEPS = 100  # of a segment, for the size of a chunk
 _SHADOW_BYTES = 64 << 20
 """More directions than fit in this take turns."""
@@ -36,6 +37,7 @@ class Differentiator:
         self._formulas = StepFormulas(dynamics)
         self._block_slots = engine.block_slots + schedule.sources.size
         self._tapes = [*schedule.prepares, schedule.readout]
+        self._levels = range(len(self._tapes) - 1)
         steps = len(schedule.starts) * _USUAL_STEPS * (len(Head) + dynamics.n_states)
         row_bytes = 8 * (steps + 2 * self._block_slots + 2 * sum(map(len, self._tapes)))
         blocks = max(_CHUNK_BYTES // (row_bytes * engine.width), 2)
@@ -55,57 +57,69 @@ class Differentiator:
 
     def gradient(self, solve: Solve, weights: Weights, out: np.ndarray) -> np.ndarray:
         """Fill `out`, (rows, inputs), by the adjoint. Returns the statuses."""
-        travel, n = self._backward, len(solve.inputs)
-        with self._recorded(solve, travel) as (memory, status):
-            lanes, shadows, row_shadows = travel.memory(memory, n, 1, solve.settings)
-            rows, seeds = row_shadows[0], np.ascontiguousarray(weights(solve.values))
+        travel = self._backward
+        statuses: list[np.ndarray] = []
+        for part, own, memory in self._recorded(solve, travel, statuses):
+            n, seeds = len(own.inputs), np.ascontiguousarray(weights(own.values))
+            lanes, shadows, row_shadows = travel.memory(memory, n, 1, own.settings)
+            rows = row_shadows[0]
             self._sweep(travel.sweep, rows, -1, memory, seeds)
-            for level in reversed(range(len(self._tapes) - 1)) if self.moving_inputs.any() else ():
-                travel.replay(memory, lanes, shadows, row_shadows, n, level)
-                self._engine.interpret(self._gathers[level], rows, solve.values)
+            for level in reversed(self._levels):
+                if self.moving_inputs.any():
+                    travel.replay(memory, lanes, shadows, row_shadows, n, level)
+                    self._engine.interpret(self._gathers[level], rows, seeds)
                 self._sweep(travel.sweep, rows, level, memory, seeds)
-            out[:] = rows[:, : out.shape[1]].transpose(0, 2, 1).reshape(-1, out.shape[1])[:n]
-        return status
+            out[part] = np.concatenate(rows[:, : out.shape[1]].mT)[:n]
+        return np.concatenate(statuses)
 
     def sensitivities(self, solve: Solve, out: np.ndarray) -> np.ndarray:
         """Fill `out`, (inputs, rows, readings, formulas), going forward. Returns the statuses."""
-        travel, n = self._forward, len(solve.inputs)
-        at_once = max(_SHADOW_BYTES // (8 * self._block_slots * (n + self._engine.width)), 1)
+        travel = self._forward
+        statuses: list[np.ndarray] = []
+        block_bytes = 8 * self._block_slots * (len(solve.inputs) + self._engine.width)
+        at_once = max(_SHADOW_BYTES // block_bytes, 1)
         moving, others = (np.flatnonzero(self.moving_inputs == each) for each in (True, False))
         groups = [*np.split(moving, range(at_once, len(moving), at_once)), *others[:, None]]
-        with self._recorded(solve, travel) as (memory, status):
+        for part, own, memory in self._recorded(solve, travel, statuses):
+            n = len(own.inputs)
             for group in filter(len, groups):
-                lanes, shadows, row_shadows = travel.memory(memory, n, len(group), solve.settings)
+                lanes, shadows, row_shadows = travel.memory(memory, n, len(group), own.settings)
                 row_shadows[np.arange(len(group)), :, group] = 1
-                for level in range(len(self._tapes) - 1) if group[0] in moving else ():
+                for level in self._levels:
                     for rows in row_shadows:
-                        self._sweep(travel.sweep, rows, level, memory, solve.values)
-                    travel.replay(memory, lanes, shadows, row_shadows, n, level)
+                        self._sweep(travel.sweep, rows, level, memory, own.values)
+                    if group[0] in moving:
+                        travel.replay(memory, lanes, shadows, row_shadows, n, level)
                 for column, rows in zip(group, row_shadows, strict=True):
-                    if column not in moving:  # It may still start a value that is read as it is.
-                        for level in range(len(self._tapes) - 1):
-                            self._sweep(travel.sweep, rows, level, memory, solve.values)
-                    self._sweep(travel.sweep, rows, -1, memory, out[column])
-        return status
+                    self._sweep(travel.sweep, rows, -1, memory, out[column, part])
+        return np.concatenate(statuses)
 
-    @contextmanager
-    def _recorded(self, solve: Solve, travel: "_Travel") -> Iterator[tuple["_Memory", np.ndarray]]:
+    def _recorded(
+        self, solve: Solve, travel: "_Travel", statuses: list[np.ndarray]
+    ) -> Iterator[tuple[slice, Solve, "_Memory"]]:
+        """Solve the rows in order, in as few parts as fit in a record, and note their statuses."""
         try:
             memory = self._spare.get_nowait()
         except Empty:
             memory = _Memory(self._engine, self._schedule, self._tapes, self.chunk_rows)
-        with self._engine.workspace() as workspace:
-            status = self._engine.solve_in(
-                workspace, solve, memory.record(len(self._dynamics.variables))
-            )
-            if memory.words[Word.USED] > memory.words[Word.CAPACITY]:
-                status = self._engine.solve_in(
-                    workspace, solve, memory.record(memory.words[Word.USED])
-                )
-            memory.failures = workspace.failures
-            for index in range(len(self._tapes)):
-                self._sweep(travel.linearise, workspace.rows, index, memory, solve.values)
-        yield memory, status
+        start, size, room = 0, len(solve.inputs), len(self._dynamics.variables)
+        while start < len(solve.inputs):
+            part = slice(start, start + size)
+            own = Solve(solve.inputs[part], solve.seeds[part], solve.settings, solve.values[part])
+            with self._engine.workspace() as workspace:
+                status = self._engine.solve_in(workspace, own, memory.record(room))
+                used, capacity = memory.words[[Word.USED, Word.CAPACITY]].tolist()
+                if used > capacity:
+                    # The next try has room for all of this, or for a part of half the size or less.
+                    parts = min(math.ceil(8 * used / _RECORD_BYTES), size)
+                    room, size = used // parts, size // parts
+                    continue
+                memory.failures = workspace.failures
+                for index in range(len(self._tapes)):
+                    self._sweep(travel.linearise, workspace.rows, index, memory, own.values)
+            statuses.append(status)
+            yield part, own, memory
+            start += size
         self._spare.put(memory)
 
     def _sweep(
