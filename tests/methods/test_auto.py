@@ -59,7 +59,7 @@ def test_a_stated_budget_is_spent_at_once_even_if_it_equals_the_default(monkeypa
 )
 def test_it_simulates_more_only_if_that_may_mend_the_verdict(monkeypatch, check, status, goes_on):
     verdict = Verdict((Finding(check, status, "Planted."),))
-    monkeypatch.setattr(likelihood_free.checks, "judge", lambda *_: verdict)
+    monkeypatch.setattr(likelihood_free.checks, "judge", lambda *_, **__: verdict)
     runner = Runner(gaussian(1.0), limit=1300, workers=1)
     likelihood_free.likelihood_free_fit(Context(runner), first=300)
     assert runner.spent == (1300 if goes_on else 300)
