@@ -138,3 +138,11 @@ def test_a_deep_cycle_of_predators_and_prey_agrees_with_one_in_logarithms():
 def test_a_finite_rate_whose_slope_is_not(rate, expected):
     value = solved(ode({"x": 0, "s": 0}, x=rate, s="1"), "x", [4]).item()
     assert value == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("start", [1, 1e9])
+def test_the_remnant_of_one_stiff_step_is_not_taken_for_a_value(start):
+    model = ode({"x": start, "y": 1e-20, "k": 1}, x="k * (y - x)", y="0 * y")
+    values, status = time_course(model, ["ln(x)"], [1], ["k"]).run(np.logspace(2, 14, 25)[:, None])
+    assert not status.any()
+    np.testing.assert_allclose(values, math.log(1e-20), rtol=1e-4)

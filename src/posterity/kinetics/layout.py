@@ -73,7 +73,7 @@ class Field(IntEnum):
     # The rest are seldom touched.
     PEAK = 15  # the largest size in the segment, while it waits for rest
     ERROR = 16  # what small states' local errors have added up to in this one
-    NEXT_ERROR = 17
+    NEXT_ERROR = 17  # and once that is taken over, whether the state has outgrown its error
     LOW = 18  # the range in a part of the step; before that, the magnitude of the rate
     HIGH = 19
 

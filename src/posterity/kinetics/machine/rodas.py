@@ -151,9 +151,19 @@ def propose(lanes: Lanes, h: Value) -> Proposal:
     for state in lanes.states():
         last = keep_last_increment(state)
         state[Field.PROPOSED] = state[Field.STAGE] + last
-        excess.set(excess.get().at_least(abs(last) - error.add(state) * loosest))
+        error.add(state)
+        excess.set(excess.get().at_least(abs(last) - standing(state) * loosest))
         lowest.set(lowest.get().at_most(state[Field.INVERSE_PIVOT]))
     return Proposal(error.result(), excess.get() > 0, lowest.get())
+
+
+def standing(state: Pointer) -> Value:
+    """The size that a state's error is held against, if it is to keep its digits.
+
+    A stiff step can take a state from 1 to a remnant of 1e-7, all of it error.
+    """
+    new = abs(state[Field.PROPOSED])
+    return new.at_least(abs(state[Field.VALUE])).at_most(new * 4)
 
 
 def weights_at(fraction: Operand) -> list[Operand]:
@@ -225,12 +235,10 @@ class _MeanSquare:
         self._count = lanes.context.numbers["n_states"].at_least(1).cast("sitofp", REAL)
         self._sum = lanes.fn.variable(0.0)
 
-    def add(self, state: Pointer) -> Value:
-        """Count a state in, and return its size."""
+    def add(self, state: Pointer) -> None:
         size = abs(state[Field.PROPOSED]).at_least(abs(state[Field.VALUE]))
         ratio = state[Field.SOLVED] / (size * self._rtol + state[Field.SCALE] * self._atol)
         self._sum.set(self._sum.get() + ratio * ratio)
-        return size
 
     def result(self) -> Value:
         return self._sum.get() * (1 / self._count)

@@ -27,7 +27,7 @@ from posterity.kinetics.machine.lanes import Lanes
 from posterity.kinetics.status import Status
 
 _GAIN = 1e3
-"""Local errors that only add up stay below so many absolute tolerances."""
+"""Errors that only pass from state to state stay below so many absolute tolerances."""
 _MANY_STEPS = 1000
 _ONSET = 1e3
 """A state that grows by this factor in one step has next to no past, and tⁿ has no scale."""
@@ -74,7 +74,7 @@ class SmallStates:
         memory, worst = self.memory, self.fn.variable(0.0)
         for state in self.lanes.states():
             old, new = abs(state[Field.VALUE]), abs(state[Field.PROPOSED])
-            size, floor = old.at_least(new), memory[Register.FLOOR] * state[Field.SCALE]
+            size, floor = rodas.standing(state), memory[Register.FLOOR] * state[Field.SCALE]
             unit = state[Field.SCALE].at_most(memory[Register.HIGHEST].at_least(size))
             in_own_unit = size * self._rtol + unit * memory[Register.ATOL]
             if rounded:
@@ -99,19 +99,21 @@ class SmallStates:
         following = accepted & (proposal.spoils | (memory[Register.SPOILT] > 0))
         with fn.when(following):
             self.lanes.run("spread")
+            gain = self._loosest * _GAIN
             excess, risen, left = fn.variable(0.0), fn.variable(0.0), fn.variable(0.0)
             for state in self.lanes.states():
-                old, new = abs(state[Field.VALUE]), abs(state[Field.PROPOSED])
-                local, level = state[Field.INCREMENTS + rodas.STAGES - 1], self._level_of(state)
-                allowed = old.at_least(new) * self._loosest
-                error = state[Field.NEXT_ERROR] + (abs(local) > allowed).where(local, 0.0)
-                gained = abs(error) - allowed.at_least(level * self._loosest * _GAIN)
-                excess.set(excess.get().at_least(gained))
+                new, level = abs(state[Field.PROPOSED]), self._level_of(state)
+                local, moved = state[Field.INCREMENTS + rodas.STAGES - 1], state[Field.NEXT_ERROR]
+                allowed = rodas.standing(state) * self._loosest
+                gained = abs(moved) - abs(state[Field.ERROR])
+                excess.set(excess.get().at_least(gained - allowed.at_least(level * gain)))
+                error = moved + (abs(local) > allowed).where(local, 0.0)
                 # A large state answers for its own errors. A small one keeps them as it grows.
-                was_small = old < level
-                error = was_small.where(error, (new < level).where(error, 0.0))
-                out = (was_small & (new >= level)).where(abs(error), 0.0)
-                risen.set(risen.get() + out)
+                keeps = (new < level) | (abs(error) > allowed)
+                recovers = ~keeps & (abs(state[Field.ERROR]) > 0)
+                risen.set(risen.get().at_least(recovers.where(gained, 0.0)))
+                state[Field.NEXT_ERROR] = recovers.where(1.0, 0.0)
+                error = keeps.where(error, 0.0)
                 left.set(left.get() + abs(error))
                 state[Field.ERROR] = following.where(error, state[Field.ERROR])
             self._flag(following & (excess.get() > 0))
@@ -130,8 +132,8 @@ class SmallStates:
             self.lanes.run("factor")
             for state in self.lanes.states():
                 size = abs(state[Field.VALUE])
-                is_large, is_spoilt = size >= self._level_of(state), ~state[Field.ERROR].equals(0)
-                risen = self._risen.get() & is_large & is_spoilt
+                is_spoilt = ~state[Field.ERROR].equals(0)
+                risen = self._risen.get() & (state[Field.NEXT_ERROR] > 0)
                 self._flag(risen & (state[Field.INVERSE_PIVOT] < 0))
                 self._flag((resting | (last & is_spoilt)) & self._grows(state, size))
         # A model that starts empty has no unit but that of its largest state.
