@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from kinetic_models import NO_INPUTS, event, ode, solved, time_course
-from scipy.integrate import solve_ivp
+from scipy.integrate import quad, solve_ivp
 from scipy.linalg import expm
 from scipy.special import expn
 
@@ -146,3 +146,17 @@ def test_the_remnant_of_one_stiff_step_is_not_taken_for_a_value(start):
     values, status = time_course(model, ["ln(x)"], [1], ["k"]).run(np.logspace(2, 14, 25)[:, None])
     assert not status.any()
     np.testing.assert_allclose(values, math.log(1e-20), rtol=1e-4)
+
+
+@pytest.mark.parametrize("rate", ["x / (k + x)", "x * 3 / (k * (2 + y) + 3 * x)"])
+def test_a_saturated_enzyme_stops_when_its_substrate_is_gone(rate):
+    model = ode({"x": 50, "y": 1, "k": 1}, x=f"-{rate}", y="0 * y")
+    values, status = time_course(model, "x", [20, 90], "k").run(np.logspace(-9, -3, 30)[:, None])
+    assert not status.any()
+    np.testing.assert_allclose(values[..., 0], np.tile([30, 0], (30, 1)), atol=1e-3)
+
+
+def test_a_removable_pole_of_a_signed_state_is_passed():
+    model = ode({"v": 5, "y": 0}, v="-20", y="(v + 40) / (1 - exp(-(v + 40) / 10))")
+    expected = quad(lambda u: u / -math.expm1(-u / 10), -35, 45, points=[0])[0] / 20
+    assert solved(model, "y", [4]).item() == pytest.approx(expected, rel=1e-5)

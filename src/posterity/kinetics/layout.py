@@ -43,6 +43,7 @@ class Register(IntEnum):
     SPOILT = auto()  # whether a state has an ERROR
     SHIFT = auto()  # what the step adds to the diagonal of minus the Jacobian
     INVERSE_PIVOTS = auto()  # minus the sum of their squares
+    POLE = auto()  # whether the step has passed a pole of a rate
     FASTEST = auto()  # the largest size on the Jacobian's diagonal
 
     STREAM = auto()  # the bits of the random generator

@@ -35,6 +35,7 @@ class Dynamics:
     stage: np.ndarray  # compiled tape: one Rosenbrock stage, or one jump
     factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: the Jacobian
     survey: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is `watch` needed?
+    poles: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is one passed?
     rounding: np.ndarray = field(default_factory=_empty_tape)  # tape: the rates' magnitudes
     spread: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: errors move on
     # The parts of the compiled tapes that are too long to compile, as elimination tables.

@@ -22,6 +22,7 @@ from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.hoisting import gather_factors
 from posterity.kinetics.lowering.lane import Lane
 from posterity.kinetics.lowering.magnitudes import magnitudes
+from posterity.kinetics.lowering.poles import past_a_pole
 from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import field_of, register
 from posterity.kinetics.lowering.switches import PARTIAL
@@ -75,6 +76,7 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
         watched=watch.states,
         survey=lane.tape(watch.survey),
         watch=lane.tape(watch.probe),
+        poles=lane.tape(past_a_pole(rates, lane.states)),
         rounding=lane.tape({field_of(state, Field.LOW): size for state, size in sizes.items()}),
         factor=factor,
         factor_table=factor_table,

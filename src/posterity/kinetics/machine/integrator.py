@@ -94,10 +94,12 @@ class Integrator:
         return wanted, h, arrives.where(stop, time + h), is_brief
 
     def _guarded(self, error: Value) -> Value:
-        """Pivots are taken in a fixed order, so a step that meets a tiny one is refused."""
+        """Refuse a step that passes a pole, or meets a tiny pivot: their order is fixed."""
         shift = self.memory[Register.SHIFT]
         smallness = -self.memory[Register.INVERSE_PIVOTS] * shift * shift
-        return (smallness > _SMALLEST_PIVOT**-2).where(error.at_least(1e3), error)
+        self.lanes.run("poles")
+        refused = (smallness > _SMALLEST_PIVOT**-2) | (self.memory[Register.POLE] > 0)
+        return refused.where(error.at_least(1e3), error)
 
     def _sample_inside(self, mask: Value, h: Value, end: Value) -> None:
         lanes, fn = self.lanes, self.fn
