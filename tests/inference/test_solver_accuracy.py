@@ -76,3 +76,16 @@ def test_a_tighter_solve_that_fails_is_evidence_against_the_run(tmp_path):
     assert not problem.failures(problem.prior.sample(20))
     finding = tolerance_finding(problem, problem.tightened(), problem.prior, 0)
     assert finding.status == "doubtful" and "limit on steps" in finding.message
+
+
+def test_an_estimator_that_the_step_limit_has_shaped_does_not_pass(tmp_path):
+    problem = oscillator(tmp_path, 1e-8, "k|log10|0.1|2|1|1\nw|log10|1|1000|1|1", max_steps=300)
+    verdict = po.train(problem, simulations=600, check_simulations=0, missing=False).verdict
+    assert any("gives up on" in line and "max_steps" in line for line in verdict.reasons)
+
+
+def test_an_estimated_amount_in_moles_is_not_rounded_away(tmp_path):
+    model = sbml({"x": 0}, {"k": 1, "x0": 1}, [("x", None, "k * x")], initial={"x": "2 * x0"})
+    path = write_problem(tmp_path, model=model, parameters=PARAMETERS + "x0|log10|1e-9|1e-6|1e-7|1")
+    with pytest.raises(po.InputError, match="2e-06, rounds to no molecules"):
+        po.load(path, dynamics="stochastic")

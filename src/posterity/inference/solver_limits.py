@@ -12,7 +12,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.results import Distribution, Finding
-from posterity.simulation import Problem
+from posterity.simulation import Problem, Runner
 
 CHECK = "solver-limits"
 ADVICE = "Raise max_steps (--max-steps), or narrow the prior to where the model can be solved."
@@ -61,6 +61,23 @@ def limit_findings(problem: Problem, fit: Distribution, rng: np.random.Generator
             )
             return [Finding(CHECK, "doubtful", message, ADVICE, {"share": leak / n})]
     return []
+
+
+def training_findings(runner: Runner, rng: np.random.Generator) -> list[Finding]:
+    """An estimator serves any dataset, so the solver must reach nearly all of the prior."""
+    failures = runner.failures
+    if failures.failed < _LEAK * failures.calls or not failures.records:
+        return []
+    theta = np.array([each.theta for each in failures.records[:_FOLLOWED]])
+    reasons = [reason for reason in runner.problem.unsolved(theta, rng) if reason]
+    share = len(reasons) / len(theta) * failures.failed / failures.calls
+    if share < _LEAK:
+        return []
+    message = (
+        f"The solver gives up on {share:.0%} of the prior: {Counter(reasons).most_common(1)[0][0]}. "
+        "The estimator takes those parameters for impossible, whatever the data."
+    )
+    return [Finding(CHECK, "doubtful", message, ADVICE, {"share": share})]
 
 
 def _acceptance(problem: Problem, starts: Floats, ends: Floats) -> Floats:

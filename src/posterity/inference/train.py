@@ -13,6 +13,7 @@ from posterity.inference.design import Design
 from posterity.inference.output import Output
 from posterity.inference.result_files import after_saving, failure_table
 from posterity.inference.setup import Options, choose_method
+from posterity.inference.solver_limits import training_findings
 from posterity.inference.trained import Trained
 from posterity.inference.unlisted import is_trained_file
 from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
@@ -113,6 +114,7 @@ def _train(
     with blaming_time(context):
         model = method.train(context)
     findings = run_findings(context, options.supplied)
+    findings += training_findings(context.runner, context.rng("limits"))
     example = method.condition(model, problem.x_observed, seed)
     findings += [each for each in example.findings if each.check in _OF_THE_MODEL]
     fitted = time.perf_counter()

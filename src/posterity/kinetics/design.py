@@ -73,3 +73,5 @@ class Design:
     outputs: Sequence[Output]
     readings: Sequence[Reading]
     constants: Mapping[str, float] = field(default_factory=dict)
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """Of the inputs, where they are known. They serve only to refuse a design."""

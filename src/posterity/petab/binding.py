@@ -77,12 +77,17 @@ class _Binder:
         self._check_parameter_table()
         experiments: dict[tuple[str, str], int] = {}
         outputs: dict[str, int] = {}
+        prior, no_prior = self.parameters.prior, self.parameters.no_prior
         design = Design(
-            inputs=[self._resolved(name) for name in self.parameters.prior.names],
+            inputs=[self._resolved(name) for name in prior.names],
             experiments=(made_experiments := []),
             outputs=(made_outputs := []),
             readings=(readings := []),
             constants={self._resolved(n): value for n, value in self.parameters.fixed.items()},
+            bounds={
+                self._resolved(name): marginal.bounds
+                for name, marginal in ({} if no_prior else prior.marginals).items()
+            },
         )
         for item in self.part.measurements:
             setting = item.setting

@@ -21,6 +21,7 @@ from posterity.kinetics.expressions import (
 )
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.errors import error_of
+from posterity.kinetics.lowering.intervals import Interval, Intervals
 from posterity.kinetics.lowering.scales import scales
 from posterity.kinetics.lowering.scope import Scope
 from posterity.kinetics.lowering.system import System
@@ -59,6 +60,8 @@ class Timeline:
         self.given = {symbol(name): number(value) for name, value in design.constants.items()}
         self.given |= {symbol(name): input_symbol(name) for name in design.inputs}
         self._initial = {symbol(name): value for name, value in equations.model.initial.items()}
+        bounds = {input_symbol(n): Interval(*map(number, b)) for n, b in design.bounds.items()}
+        self._interval = Intervals(bounds)
         self._segments: dict[tuple[object, ...], Segment] = {}
         self._stretches: dict[tuple[object, ...], Stretch] = {}
         self._paths: dict[int, list[Stretch]] = {}
@@ -112,7 +115,8 @@ class Timeline:
         return Scope(symbols | self._equations.computed | {TIME: number(_clock(period))})
 
     def _start_values(self, scope: Scope) -> dict[Expr, Expr]:
-        _require_molecules({name: scope(a) for name, a in self._equations.counted.items()})
+        for name, amount in self._equations.counted.items():
+            _require_molecules(name, self._interval(scope(amount)).high)
         return {variable: scope(start) for variable, start in self._equations.starts.items()}
 
     def _segment(
@@ -130,14 +134,13 @@ class Timeline:
         return self._segments[key]
 
 
-def _require_molecules(amounts: Mapping[str, Expr]) -> None:
+def _require_molecules(name: str, most: Expr) -> None:
     """A species in moles would round to nothing, and silently stay there."""
-    for name, amount in amounts.items():
-        if amount.op == "number" and 0 < amount.value < 0.5:
-            raise InputError(
-                f"the initial amount of '{name}', {amount.value:g}, rounds to no molecules: "
-                "stochastic dynamics take one unit of substance as one molecule"
-            )
+    if most.op == "number" and 0 < most.value < 0.5:
+        raise InputError(
+            f"the initial amount of '{name}', {most.value:g}, rounds to no molecules: "
+            "stochastic dynamics take one unit of substance as one molecule"
+        )
 
 
 def _clock(period: Period) -> float:
