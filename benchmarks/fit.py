@@ -1,57 +1,103 @@
-"""`posterity fit` on Boehm, whose best known negative log likelihood is 138.22, beside pyPESTO.
+"""How long `fit` takes to reach the best known value of the published problems.
 
-    python benchmarks/fit.py [--peers] [--seeds 0 1 2]
+    python benchmarks/fit.py [NAME ...] [--seeds 0 1 2] [--max-time 300] [--until-reached] [--peers]
 
-"CPU s" is the optimisation alone, on one thread. "Command s" is the wall time of the whole command,
-with its files and plot, once the model is in the cache. For --peers, add pypesto==0.8.0 to the
-environment that likelihoods.py describes.
+The values are in $POSTERITY_SUITES/best_fits.tsv. One is reached when the objective is less than
+1.92 above it; the search knows neither it nor the nominal parameters. Times are CPU seconds on one
+thread, without loading or compiling, and so is --max-time here. With --until-reached a run ends as
+soon as it gets there, and otherwise where `fit` itself stops.
+
+For --peers, which runs 50 starts of pyPESTO at its defaults, add pypesto==0.8.0 to the environment
+that likelihoods.py describes.
 """
 
 import argparse
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
+from contextlib import suppress
+from unittest import mock
 
+import numpy as np
+import pandas as pd
 from likelihoods import HERE, SUITE, run_peer
 
 import posterity as po
+from posterity.inference.fitting import driver
+from posterity.samplers.global_search import GlobalSearch
 
-BOEHM = SUITE / "Boehm_JProteomeRes2014" / "Boehm_JProteomeRes2014.yaml"
-
-
-def command_seconds(seed):
-    with tempfile.TemporaryDirectory() as out:
-        command = [Path(sys.executable).with_name("posterity"), "fit", BOEHM, "--out", out]
-        start = time.perf_counter()
-        subprocess.run([*command, "--seed", seed], check=True, capture_output=True)
-        return time.perf_counter() - start
+MARGIN = 1.92
 
 
-def print_row(tool, seed, best, found, starts, seconds, command=""):
-    print(f"| {tool} | {seed} | {best:.3f} | {found} of {starts} | {seconds:.1f} | {command} |")
+class Reached(Exception):
+    pass
+
+
+def best_known(problem, stated):
+    if stated != "published":
+        return float(stated)
+    theta = np.clip(problem.nominal, *problem.prior.bounds.T)
+    return float(-problem.tightened().log_likelihood(theta) - problem.log_objective_prior(theta))
+
+
+def timed_fit(problem, target, seed, options):
+    """The cells of one row."""
+    step, began, reached = GlobalSearch.step, time.process_time(), []
+
+    def watched(search):
+        step(search)
+        if not reached and search.best < target + MARGIN:
+            reached.append(f"{time.process_time() - began:.1f}")
+            if options.until_reached:
+                raise Reached
+
+    clock = mock.Mock(monotonic=time.process_time)
+    with (
+        mock.patch.object(GlobalSearch, "step", watched),
+        mock.patch.object(driver, "time", clock),
+        suppress(Reached),
+    ):
+        optima = po.fit(problem, seed=seed, workers=1, max_time=options.max_time)
+        return [
+            reached[0] if reached else "not reached",
+            f"{optima.objective[0] - target:.2f}",
+            f"{optima.seconds:.1f}",
+            optima.stopped,
+            f"{optima.times_found} in {len(optima.theta)}",
+        ]
+    return [*reached, "", "", "", ""]
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
+    known = pd.read_csv(SUITE.parent / "best_fits.tsv", sep="\t", index_col=0).best
+    parser.add_argument("problems", nargs="*", default=list(known.index))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--max-time", type=float, default=driver.DEFAULT_SECONDS)
+    parser.add_argument("--until-reached", action="store_true")
     parser.add_argument("--peers", action="store_true", help="run pyPESTO too")
-    parser.add_argument("--seeds", nargs="+", default=["0", "1", "2"])
     options = parser.parse_args()
-    problem = po.load(BOEHM)
-    print("| Tool | Seed | Best | Reached by | CPU s | Command s |\n|---|--:|--:|--:|--:|--:|")
-    for seed in options.seeds:
-        start = time.process_time()
-        optima = po.fit(problem, seed=int(seed), workers=1)
-        seconds = time.process_time() - start
-        found = optima.objective[0], optima.times_found, len(optima.theta)
-        print_row("Posterity", seed, *found, seconds, f"{command_seconds(seed):.1f}")
-    if options.peers:
-        folder = HERE / ".peers" / "pypesto-models" / BOEHM.stem
-        for seed, result in run_peer("fit_pypesto.py", BOEHM, folder, *options.seeds).items():
-            print_row("pyPESTO", seed, **result)
+    print("| Problem | Seed | Reached after, s | Ends above by | Ends after, s | Why | Finds |")
+    print("|---|--:|--:|--:|--:|---|--:|")
+    for name in options.problems:
+        (path,) = SUITE.glob(f"{name}*/{name}*.yaml")
+        problem = po.load(path)
+        target = best_known(problem, known[name])
+        po.fit(problem, starts=1, workers=1, max_time=1e-3)  # Compiles the derivatives.
+        for seed in options.seeds:
+            print(
+                "|",
+                " | ".join([name, str(seed), *timed_fit(problem, target, seed, options)]),
+                "|",
+                flush=True,
+            )
+        if options.peers:
+            folder, seeds = HERE / ".peers" / "pypesto-models" / path.stem, map(str, options.seeds)
+            for seed, run in run_peer("fit_pypesto.py", path, folder, *seeds).items():
+                print(
+                    f"| {name}, pyPESTO | {seed} | | {run['best'] - target:.2f} "
+                    f"| {run['seconds']:.1f} | starts | {run['found']} in {run['starts']} |"
+                )
 
 
 if __name__ == "__main__":

@@ -58,9 +58,10 @@ def test_a_command_replaces_its_own_files_and_no_others(command, capsys):
     write_problem(Path("petab"))
     assert run(command) in (0, 3)
     # As 0.1.0 left a folder: without a list of its files.
-    Path(f"out/.posterity-{command}.json").unlink()
-    assert run(command) == 2 and "--overwrite" in capsys.readouterr().err
     names = set(contents())
+    Path(f"out/.posterity-{command}.json").unlink()
+    Path("out/fit.png").unlink(missing_ok=True)
+    assert run(command) == 2 and "--overwrite" in capsys.readouterr().err
     assert run(command, "--overwrite") in (0, 3) and set(contents()) == names
 
     Path("out", COMMANDS[command][1]).write_text("my own\tnotes\n")

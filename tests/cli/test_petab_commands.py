@@ -118,7 +118,7 @@ def test_fit_writes_a_table_that_simulate_and_load_take(run, tmp_path):
     record = run("fit", path, "--starts", 8, "--json")
     assert record["parameters"] == pytest.approx({"k": np.log(2)}, rel=1e-3)
     assert len(written(tmp_path, "searches.tsv")) == 8
-    assert pictures(tmp_path) == ["waterfall.png"]
+    assert pictures(tmp_path) == ["fit.png", "waterfall.png"]
     fitted = tmp_path / "out" / "fitted_parameters.tsv"
     simulated = run("simulate", path, "--parameters", fitted, "--draws", 0, "--json")
     assert simulated["log_likelihood"] == pytest.approx(-record["neg_log_likelihood"])

@@ -71,4 +71,54 @@ def test_a_problem_without_a_likelihood_is_refused(tmp_path):
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_boehm_reaches_the_best_known_optimum(suites, seed):
     (path,) = suites.glob("petab-benchmark/Boehm*/*.yaml")
-    assert 138.2 < po.fit(po.load(path), seed=seed).objective[0] <= 138.23
+    optima = po.fit(po.load(path), seed=seed)
+    assert 138.2 < optima.objective[0] <= 138.23
+    assert (optima.stopped, optima.warnings) == ("repeated", ())
+
+
+@pytest.mark.suite
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "best"), [("Crauste", 190.457), ("Fujita", -66.581)])
+def test_rugged_problems_reach_the_best_known_optimum(suites, name, best):
+    (path,) = suites.glob(f"petab-benchmark/{name}*/{name}*.yaml")
+    assert po.fit(po.load(path)).objective[0] < best + 1.92
+
+
+def test_a_fixed_parameter_has_no_prior_term_and_may_leave_its_bounds(tmp_path):
+    columns = f"{PARAMETERS}|objectivePriorType|objectivePriorParameters"
+    table = f"{columns}\nk|log10|0.1|20|1||\nb|log10|1|20|1|normal|10;2"
+    optima = po.fit(observing(tmp_path, "k + b", 2, 6, table), fixed={"b": 0.0}, starts=3)
+    assert optima.best == pytest.approx({"k": 6, "b": 0}, abs=1e-3)
+    assert optima.objective[0] == pytest.approx(-stats.norm(0, 2).logpdf(0), abs=1e-6)
+
+
+def oscillator(folder, w, sd, times, **options):
+    model = sbml({}, {"u": 1, "v": 0, "w": 1}, rates={"u": "w * v", "v": "-w * u"})
+    rows = "".join(f"\ny|c|{t}|{float(np.cos(w * t))!r}" for t in times)
+    tables = {
+        "parameters": f"{PARAMETERS}\nw|lin|0.99|1.01|1"
+        if w < 2
+        else f"{PARAMETERS}\nw|lin|1|30|1",
+        "observables": f"observableId|observableFormula|noiseFormula\ny|u|{sd}",
+        "measurements": f"observableId|simulationConditionId|time|measurement{rows}",
+    }
+    return po.load(write_problem(folder, model=model, **tables), **options)
+
+
+def test_the_best_value_is_not_the_solvers_error(tmp_path):
+    times, sd = [10, 20, 30, 40], 1e-4
+    problem = oscillator(tmp_path, 1.0, sd, times, rtol=1e-3)
+    exact = -len(times) * stats.norm(0, sd).logpdf(0)
+    assert -problem.log_likelihood([1.0]) > exact + 10
+    optima = po.fit(problem, starts=4)
+    assert optima.objective[0] == pytest.approx(exact, abs=0.01)
+    assert optima.best["w"] == pytest.approx(1, abs=1e-6)
+    assert "rtol" in optima.warnings[0]
+
+
+def test_a_step_limit_beside_the_optimum_is_named(tmp_path):
+    times = [0.02, 0.05, 0.1]
+    assert po.fit(oscillator(tmp_path, 25, 0.01, times), starts=4).warnings == ()
+    optima = po.fit(oscillator(tmp_path, 25, 0.01, times, max_steps=6), starts=4)
+    assert optima.best["w"] < 24
+    assert any("with w above" in each and "max_steps" in each for each in optima.warnings)

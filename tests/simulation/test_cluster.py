@@ -44,6 +44,12 @@ def test_a_compiled_model_is_rebuilt_on_each_worker(client):
     assert np.array_equal(remote.log_likelihood(theta), local.log_likelihood(theta))
 
 
+def test_a_fit_on_the_cluster_equals_the_local_one(client):
+    problem = po.load(DEMO)
+    remote, local = po.fit(problem, starts=4, client=client), po.fit(problem, starts=4, workers=1)
+    assert np.array_equal(remote.theta, local.theta)
+
+
 def test_a_crash_or_a_hang_does_not_reach_the_cluster(client):
     def simulator(theta, rng):
         if theta[0] == 1:

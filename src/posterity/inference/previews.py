@@ -81,16 +81,24 @@ def chosen_values(problem: Problem, table: Path | None, settings: Iterable[str])
         raise InputError("a parameter table is for PEtab problems; give each value as name=value")
     else:
         theta = np.full(len(names), np.nan)
+    for name, value in named_values(names, settings).items():
+        theta[names.index(name)] = value
+    missing = [name for name, value in zip(names, theta, strict=True) if np.isnan(value)]
+    if missing and (table or settings):
+        raise InputError(f"no value is given for {', '.join(missing)}")
+    return None if missing else theta
+
+
+def named_values(names: Sequence[str], settings: Iterable[str]) -> dict[str, float]:
+    """The values of "name=value" settings."""
+    values = {}
     for setting in settings:
         name, _, value = map(str.strip, setting.rpartition("="))
         if name not in names:
             why = f"{quoted(name)} is not an estimated parameter{suggestion(name, names)}"
             raise InputError(f"{quoted(setting)}: {why if name else 'write name=value'}")
-        theta[names.index(name)] = _finite(value, setting)
-    missing = [name for name, value in zip(names, theta, strict=True) if np.isnan(value)]
-    if missing and (table or settings):
-        raise InputError(f"no value is given for {', '.join(missing)}")
-    return None if missing else theta
+        values[name] = _finite(value, setting)
+    return values
 
 
 def _finite(text: str, setting: str) -> float:
@@ -133,14 +141,22 @@ def trial(problem: Problem, theta: Floats, draws: int, seed: int, workers: int |
     if np.isnan(synthetic).all() and (noise_free is None or np.isnan(noise_free).all()):
         raise InputError(": ".join(["the simulation at the given values failed", *reasons]))
     log_likelihood = float(problem.log_likelihood(theta)) if problem.has_likelihood else None
+    chi2 = None
     if isinstance(problem, PetabProblem) and problem.has_likelihood:
-        exact = _uncensored(problem).quantiles(theta, BAND_LEVELS)
-        chi2 = np.sum(problem.residuals(theta) ** 2)
-        return Trial(synthetic, noise_free, exact, log_likelihood, float(chi2), reasons)
-    repeats = np.tile(theta, (draws, 1))
-    repeated = _predictive(_uncensored(problem), repeats, seed, workers) if draws else None
-    bands = repeated.bands if repeated else None
-    return Trial(synthetic, noise_free, bands, log_likelihood, None, reasons)
+        chi2 = float(np.sum(problem.residuals(theta) ** 2))
+    bands = bands_at(problem, theta, draws, seed, workers)
+    return Trial(synthetic, noise_free, bands, log_likelihood, chi2, reasons)
+
+
+def bands_at(
+    problem: Problem, theta: Floats, draws: int, seed: int, workers: int | None
+) -> Floats | None:
+    """The data's quantiles at θ, from the noise model or `draws` runs. None if there are none."""
+    if isinstance(problem, PetabProblem) and problem.has_likelihood:
+        return _uncensored(problem).quantiles(theta, BAND_LEVELS)
+    if not draws or problem.simulator is None:
+        return None
+    return _predictive(_uncensored(problem), np.tile(theta, (draws, 1)), seed, workers).bands
 
 
 def _uncensored(problem: _P) -> _P:

@@ -43,6 +43,10 @@ class Coordinates:
         )
         return cls(np.select([is_linear, is_log], [middle, 0.0], origin), unit, prior.bounds)
 
+    def of_columns(self, columns: np.ndarray) -> "Coordinates":
+        """Those of some parameters only."""
+        return Coordinates(self.origin[columns], self.unit[columns], self.bounds[columns])
+
     @property
     def box(self) -> Floats:
         """The (d, 2) box of z."""

@@ -11,11 +11,11 @@ def plot_waterfall(optima: Optima) -> Figure:
     """Each search's objective above the best, in order. A plateau is an optimum found again."""
     excess = optima.objective - optima.objective[0]
     rank = np.arange(1, len(excess) + 1)
-    is_best = rank <= optima.times_found
+    is_best = optima.is_best
     groups = {
         "the best optimum": (is_best, POSTERIOR, "o"),
         "other optima": (~is_best & optima.converged, PRIOR, "o"),
-        "not converged": (~is_best & ~optima.converged, ALERT, "x"),
+        "not converged, or abandoned": (~is_best & ~optima.converged, ALERT, "x"),
     }
     with styled():
         figure, (axis,) = grid(1, size=(5.5, 3.4))

@@ -25,7 +25,7 @@ ENOUGH_FINDS = 4
 _FRESH_SHARE = 0.3
 _SCREENED = 4
 """A fresh search starts from the best of this many draws."""
-_MOST_ROUNDS_OF_DRAWS = 100
+_MOST_ROUNDS_OF_DRAWS, _MOST_BARREN_STEPS = 100, 1_000
 _TOLERANCE = 1e-3
 _MOST_STEPS = 2_000
 _SHARE_OF_GAP = 0.02
@@ -101,7 +101,7 @@ class GlobalSearch:
         self._running = Searches.at(
             np.empty((0, len(objective.box))), np.empty(0), np.empty(0, int)
         )
-        self._ended = Ends.of(self._running)
+        self._ended, self._barren = Ends.of(self._running), 0
 
     @property
     def started(self) -> int:
@@ -165,7 +165,8 @@ class GlobalSearch:
         An end that lies inside the normal approximation at a better one belongs to it.
         """
         ends, d = self.ends(), len(self.objective.box)
-        left, kept, curvatures = np.flatnonzero(ends.values <= self.best + within), [], []
+        left, curvatures = np.flatnonzero(ends.values <= self.best + within), []
+        kept: list[int] = []
         while len(left) and len(kept) < most:
             kept.append(left[0])
             curvatures.append(self.objective.curvature(ends.points[left[0]]))
@@ -201,7 +202,8 @@ class GlobalSearch:
             found = self.objective(draws).reshape(len(rows), _SCREENED)
             best = _SCREENED * np.arange(len(rows)) + found.argmin(axis=1)
             points[rows], values[rows] = draws[best], found.min(axis=1)
-        if values.min() == np.inf and not self.started:
+        self._barren = self._barren + 1 if values.min() == np.inf else 0
+        if self._barren > (_MOST_BARREN_STEPS if self.started else 0):
             raise NoStart
         return Searches.at(points, values, self._lineages + np.arange(n))
 

@@ -9,7 +9,7 @@ from scipy import optimize
 from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.priors import Prior
-from posterity.samplers.optimise import minimise
+from posterity.samplers.trust_region import Objective, minimise
 
 _SCAN = 64
 _MOST_STARTS = 8
@@ -72,7 +72,8 @@ class ProfileLikelihood:
         if not np.isfinite(values).any():
             raise InputError("these data have no likelihood anywhere in the prior")
         starts = self.scan[np.argsort(values)[: min(2 * self.prior.dim, _MOST_STARTS)]]
-        optima = minimise(self._objective, starts, self.box, iterations=_iterations(self.prior.dim))
+        objective = Objective(self._objective, self.box)
+        optima = minimise(objective, starts, iterations=_iterations(self.prior.dim))
         return np.concatenate([self.scan, optima.points]), np.concatenate([values, optima.values])
 
     def _theta(self, points: Floats) -> Floats:
@@ -115,5 +116,5 @@ class ProfileLikelihood:
         if self.prior.dim == 1:
             return np.array([value]), float(objective(others)[0])
         box = np.delete(self.box, index, axis=0)
-        best = minimise(objective, others, box, iterations=_iterations(len(box)))
+        best = minimise(Objective(objective, box), others, iterations=_iterations(len(box)))
         return np.insert(best.points[0], index, value), float(best.values[0])

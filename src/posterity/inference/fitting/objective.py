@@ -1,0 +1,118 @@
+"""What `fit` minimises, as a function of the free parameters' `Coordinates`."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from posterity.arrays import Floats, as_floats
+from posterity.errors import InputError
+from posterity.petab import PetabProblem
+from posterity.petab.tables import quoted, suggestion
+from posterity.priors import LogUniform, ParameterScaleUniform, Uniform
+from posterity.priors.coordinates import Coordinates
+from posterity.samplers.trust_region import Objective
+from posterity.simulation import Problem, Runner
+
+_FLAT = (Uniform, LogUniform, ParameterScaleUniform)
+_DIFFERENCE = 1e-4
+
+
+class FitObjective:
+    """The negative log likelihood, plus the negative log density of each prior that is not flat.
+
+    A `fixed` parameter has no prior term of its own, and may lie outside its bounds.
+    """
+
+    def __init__(self, runner: Runner, fixed: Mapping[str, float]) -> None:
+        self.runner, self.problem, self.fixed = runner, runner.problem, fixed
+        prior = self.problem.prior
+        self.free = np.flatnonzero([name not in fixed for name in prior.names])
+        self.coordinates = Coordinates.of(prior).of_columns(self.free)
+        self._template = np.array([fixed.get(name, np.nan) for name in prior.names])
+        self._log_prior = _log_prior(self.problem, fixed)
+        self.objective = Objective(self._value, self.coordinates.box, self._derivatives)
+
+    def theta(self, z: Floats) -> Floats:
+        """All the parameters, the fixed ones too."""
+        theta = np.tile(self._template, (len(z), 1))
+        theta[:, self.free] = self.coordinates.to_theta(z)
+        return theta
+
+    def draw(self, n: int, rng: np.random.Generator) -> Floats:
+        """Start points."""
+        theta = (self.problem.initial_prior or self.problem.prior).sample(n, rng)[:, self.free]
+        return self.coordinates.from_theta(np.clip(theta, *self.coordinates.bounds.T))
+
+    def neg_log_prior(self, z: Floats) -> Floats:
+        return np.zeros(len(z)) if self._log_prior is None else 0.0 - self._log_prior(self.theta(z))
+
+    def _value(self, z: Floats) -> Floats:
+        values, theta = self.neg_log_prior(z), self.theta(z)
+        inside = np.isfinite(values) & np.isfinite(theta).all(axis=1)
+        values[inside] -= self.runner.log_likelihood(theta[inside])
+        return np.where(inside, values, np.inf)
+
+    def _derivatives(self, z: Floats) -> tuple[Floats, Floats | None]:
+        theta, free = self.theta(z), self.free
+        stretch = self.coordinates.stretch(theta[:, free])
+        _, gradients, matrices = self.runner.derivatives(theta, information=True)
+        slopes, curvatures = self._prior_derivatives(z)
+        if matrices is not None:
+            matrices = matrices[:, free[:, None], free] * stretch[:, None] * stretch[:, :, None]
+            matrices += curvatures[:, None] * np.eye(len(free))
+        return slopes - gradients[:, free] * stretch, matrices
+
+    def _prior_derivatives(self, z: Floats) -> tuple[Floats, Floats]:
+        """The slope and the curvature along each coordinate, by differences inside the box."""
+        n, d = z.shape
+        if self._log_prior is None:
+            return np.zeros((n, d)), np.zeros((n, d))
+        low, high = self.objective.box.T
+        centres = np.clip(z, low + 2 * _DIFFERENCE, high - 2 * _DIFFERENCE)
+        shifts = _DIFFERENCE * np.vstack([np.eye(d), -np.eye(d), np.zeros(d)])
+        values = self.neg_log_prior((centres[:, None] + shifts).reshape(-1, d)).reshape(n, -1)
+        above, below, centre = np.split(values, [d, 2 * d], axis=1)
+        with np.errstate(invalid="ignore"):
+            found = np.array([(above - below) / 2, (above + below - 2 * centre) / _DIFFERENCE])
+        slopes, curvatures = np.where(np.isfinite(found), found, 0) / _DIFFERENCE
+        return slopes, np.maximum(curvatures, 0)
+
+
+def checked_fixed(fixed: Mapping[str, float] | None, names: tuple[str, ...]) -> dict[str, float]:
+    if not isinstance(fixed, Mapping | None):
+        raise InputError(f"fixed must be a dict of names and values, not {type(fixed).__name__}")
+    values = {}
+    for name, given in (fixed or {}).items():
+        if name not in names:
+            hint = suggestion(str(name), names)
+            raise InputError(f"fixed: {quoted(str(name))} is not an estimated parameter{hint}")
+        value = as_floats(given, f"fixed[{name!r}]")
+        if value.ndim or not np.isfinite(value):
+            raise InputError(f"fixed[{name!r}] must be one finite number")
+        values[name] = float(value)
+    if len(values) == len(names):
+        raise InputError("fixed leaves no parameter to fit")
+    return values
+
+
+def _log_prior(problem: Problem, fixed: Mapping[str, float]) -> Callable[[Floats], Floats] | None:
+    """None if there is nothing to add."""
+    prior = problem.prior
+    if isinstance(problem, PetabProblem):
+        table = problem.source.parameters
+        stated = tuple(name for name in table.stated if name not in fixed)
+        return dataclasses.replace(table, stated=stated).log_objective_prior if stated else None
+    if not prior.marginals:
+        return prior.log_prob
+    terms = {
+        column: marginal.log_prob
+        for column, (name, marginal) in enumerate(prior.marginals.items())
+        if name not in fixed and not isinstance(marginal, _FLAT)
+    }
+    return partial(_summed, terms) if terms else None
+
+
+def _summed(terms: Mapping[int, Callable[[Floats], Floats]], theta: Floats) -> Floats:
+    return np.sum([term(theta[:, column]) for column, term in terms.items()], axis=0)
