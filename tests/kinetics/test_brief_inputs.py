@@ -151,3 +151,18 @@ def test_intervals_hold_every_value(text, x, y):
     if math.isfinite(value):
         slack = 1e-9 * (1 + abs(value))
         assert not low > value + slack and not high < value - slack
+
+
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [
+        ("exp(1e5 * (u - 1))", 2 * math.pi * ive(0, 1e5)),
+        ("((1 + u) / 2)^40000", 2 * beta(40000.5, 0.5)),
+        ("max(0, u - 0.9999)", 2 * (math.sqrt(1 - 0.9999**2) - 0.9999 * math.acos(0.9999))),
+        ("(1 + tanh(1e6 * (u - 0.9999))) / 2", 2 * math.acos(0.9999)),
+    ],
+)
+def test_a_pulse_at_the_crest_of_an_oscillating_state(pulse, area):
+    model = ode({"x": 0, "u": -1, "v": 0}, x=pulse, u="v", v="-u")
+    values = solved(model, "x", [6 * math.pi], rtol=1e-8)
+    assert values.item() == pytest.approx(3 * area, rel=0.01)

@@ -160,3 +160,9 @@ def test_a_removable_pole_of_a_signed_state_is_passed():
     model = ode({"v": 5, "y": 0}, v="-20", y="(v + 40) / (1 - exp(-(v + 40) / 10))")
     expected = quad(lambda u: u / -math.expm1(-u / 10), -35, 45, points=[0])[0] / 20
     assert solved(model, "y", [4]).item() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("basal", [1e-13, 1e-24])
+def test_a_steady_state_far_below_the_start(basal):
+    model = ode({"x": 1, "y": 2}, x=f"{basal} * y - x", y="(1 - y) / 3")
+    assert solved(model, ["ln(x)"], [math.inf]).item() == pytest.approx(math.log(basal), rel=1e-5)

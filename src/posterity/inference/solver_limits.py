@@ -73,8 +73,9 @@ def training_findings(runner: Runner, rng: np.random.Generator) -> list[Finding]
     share = len(reasons) / len(theta) * failures.failed / failures.calls
     if share < _LEAK:
         return []
+    reason = Counter(reasons).most_common(1)[0][0]
     message = (
-        f"The solver gives up on {share:.0%} of the prior: {Counter(reasons).most_common(1)[0][0]}. "
+        f"The solver gives up on {share:.0%} of the prior: {reason}. "
         "The estimator takes those parameters for impossible, whatever the data."
     )
     return [Finding(CHECK, "doubtful", message, ADVICE, {"share": share})]

@@ -2,13 +2,13 @@
 
 A formula that is monotone during a step shows all of its change at the step's end, where the error
 estimate sees it. A pulse needs a turn: a wave, a steep function of a square, or two steep functions
-of one variable. Mass action, Michaelis–Menten and Hill kinetics have none, and so cost nothing.
+of one variable. Mass action and Michaelis–Menten kinetics have none, and so cost nothing.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from posterity.kinetics.expressions import TIME, Expr, in_order
+from posterity.kinetics.expressions import TIME, Expr, depending_on, in_order
 from posterity.kinetics.lowering.intervals import RISING
 
 _WAVES = ("sin", "cos", "tan")
@@ -45,6 +45,13 @@ def pulses_in(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
     return found
 
 
+def steep_functions(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
+    """Those of states. A state can turn within a step, and these make a pulse of its crest."""
+    of_states = depending_on(rates, states)
+    curved = (node for node in in_order(rates) if node.op in ("exp", "tanh", "atan", "pow"))
+    return [node for node in curved if node.args[0] in of_states]
+
+
 def _shape(node: Expr, operands: Sequence[_Shape]) -> _Shape:
     op, a, b = node.op, operands[0], operands[-1]
     variables = frozenset().union(*(each.variables for each in operands))
@@ -65,16 +72,9 @@ def _shape(node: Expr, operands: Sequence[_Shape]) -> _Shape:
     is_steep = op in _STEEP or op in _WAVES or degree >= _STEEP_DEGREE > max(a.degree, b.degree)
     divides_by_turn = op == "div" and b.turns and (is_binary or node.args[1].args != ())
     pulses = op in _WAVES or (is_steep and turned) or divides_by_turn
-    pulses |= op in ("min", "max") and is_binary
-    pulses |= any(
-        one is not other and variable is same
-        for one, variable in (a.steep - b.steep if is_binary else ())
-        for other, same in b.steep
-    ) or any(
-        variable is same
-        for _, variable in (b.steep - a.steep if is_binary else ())
-        for _, same in a.steep
-    )
+    pulses |= op in ("min", "max") and (is_binary or variables != {TIME})
+    for own, other in ((a.steep, b.steep), (b.steep, a.steep)):
+        pulses |= not {v for _, v in own - other}.isdisjoint(v for _, v in other)
     # Such as t·exp(−t).
     pulses |= op in ("mul", "div") and TIME in shared and a.steep != b.steep
     if is_steep:

@@ -19,11 +19,11 @@ from posterity.kinetics.expressions import (
     symbol,
     total,
 )
-from posterity.kinetics.layout import Field, Register
+from posterity.kinetics.layout import LOOSEST, Field, Register
 from posterity.kinetics.lowering.calculus import gradients
 from posterity.kinetics.lowering.intervals import Interval, Intervals, hull
 from posterity.kinetics.lowering.magnitudes import ROUNDING, magnitudes
-from posterity.kinetics.lowering.pulses import pulses_in
+from posterity.kinetics.lowering.pulses import pulses_in, steep_functions
 from posterity.kinetics.lowering.slots import field_of, register
 from posterity.kinetics.lowering.switches import Switches
 
@@ -55,7 +55,12 @@ class Watch:
         for node in switches.watched:
             self._add_switch(node, switches.held[node], felt[node], node in switches.instants)
         pulses = pulses_in(list(self._rates.values()), self._states)
-        felt = self._influence(list(self._rates.values()), pulses)
+        steep = [
+            n for n in steep_functions([*self._rates.values()], self._states) if n not in pulses
+        ]
+        felt = self._influence(list(self._rates.values()), [*pulses, *steep])
+        for node in steep:
+            self._add_crest(node, felt[node])
         for node, size in zip(pulses, magnitudes(pulses, self._point), strict=True):
             self._add_pulse(node, size, felt[node])
 
@@ -90,7 +95,7 @@ class Watch:
                 # A gap that stays within the states' errors has no moment of crossing. To look
                 # for one would end every step at once, so the switch flips at the step's end.
                 close = apply("le", self._interval(gap).size, absolute + relative)
-                unresolved = apply("and", close, apply("lt", 100 * relative, absolute))
+                unresolved = apply("and", close, apply("lt", LOOSEST * relative, absolute))
                 _note(self._surveyed, Register.UNRESOLVED, apply("and", felt, unresolved))
                 _note(self._surveyed, Register.CROSSED, apply("and", close, flipped))
                 apart = self._remembered(apply("not", close))
@@ -108,18 +113,34 @@ class Watch:
         share = register(Register.RTOL) * register(Register.FLOOR) / register(Register.ATOL)
         noise = ROUNDING * (magnitude + self._at_point(magnitude)) + share * self.peaks[peak]
         margin = _OVERSHOOT * ends.size + noise
-        low, high = self._remembered(ends.low - margin), self._remembered(ends.high + margin)
-        outside = apply("or", apply("lt", point, low), apply("lt", high, point))
         below, above = apply("min", ends.low, 0) * _SLACK, apply("max", ends.high, 0) * _SLACK
-        slack = low + self._remembered(below), high + self._remembered(above)
-        unclear = apply("not", self._interval(node).within(*slack))
+        self._add_range(node, ends.low - margin, ends.high + margin, felt, (below, above))
+
+    def _add_crest(self, node: Expr, felt: Expr) -> None:
+        """Watch the argument of a steep function, in that function's own unit."""
+        argument = node.args[0]
+        ends = hull([argument, self._at_point(argument)])
+        unit = ends.size / apply("abs", node.args[1]) if node.op == "pow" else ONE
+        absolute, relative = self._tolerances(argument, rounded=False)
+        margin = _OVERSHOOT * unit + LOOSEST * (absolute + relative)
+        self._add_range(argument, ends.low - margin, ends.high + margin, felt, (ZERO, ZERO))
+
+    def _add_range(
+        self, node: Expr, low: Expr, high: Expr, felt: Expr, slack: tuple[Expr, Expr]
+    ) -> None:
+        point, (low, high, below, above) = (
+            self._at_point(node),
+            map(self._remembered, (low, high, *slack)),
+        )
+        outside = apply("or", apply("lt", point, low), apply("lt", high, point))
+        unclear = apply("not", self._interval(node).within(low + below, high + above))
         _note(self._found, Register.PULSE, apply("and", felt, outside))
         _note(self._found, Register.UNCLEAR, apply("and", felt, unclear))
 
-    def _tolerances(self, gap: Expr) -> tuple[Expr, Expr]:
+    def _tolerances(self, gap: Expr, *, rounded: bool = True) -> tuple[Expr, Expr]:
         """The errors that the states' absolute and relative tolerances allow in a formula."""
         slopes = gradients([gap], self._states)[0]
-        noises = magnitudes([self._rates[state] for state in slopes], self._point)
+        noises = magnitudes([self._rates[s] if rounded else ZERO for s in slopes], self._point)
         absolute, relative = [], []
         for (state, slope), noise in zip(slopes.items(), noises, strict=True):
             weight, values = apply("abs", self._at_point(slope)), self._interval(state)
@@ -155,6 +176,8 @@ class Watch:
 
     def _remembered(self, formula: Expr) -> Expr:
         """A symbol for a value of the whole step, which the probes of its parts read."""
+        if formula.op == "number":
+            return formula
         name = symbol(f"surveyed value {len(self.memory)}")
         self.memory[name] = formula
         return name

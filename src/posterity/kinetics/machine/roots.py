@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from posterity.kinetics.layout import Field, Register
 from posterity.kinetics.machine import rodas
-from posterity.kinetics.machine.ir import BOOL, Value
+from posterity.kinetics.machine.ir import BOOL, Operand, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 
 _MOST_INTERVALS = 300
@@ -43,7 +43,10 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
     before, after, width = fn.variable(0.0), fn.variable(1.0), fn.variable(1.0)
     active, crossed, pulse, late, unresolved = (fn.variable(0, BOOL) for _ in range(5))
     with fn.when(lanes.context.lengths["watch"] > 0):
-        _enclose(lanes, before.get(), after.get(), h, end)
+        for _, slot in lanes.entries("watched"):
+            state = memory + slot
+            _bound(state, state[Field.VALUE], state[Field.PROPOSED], 1.0)
+        memory[Register.STAGE_TIME] = end
         lanes.run("survey")
         active.set(candidates & (memory[Register.UNCLEAR] > 0))
         late.set(memory[Register.CROSSED] > 0)
@@ -78,15 +81,17 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
 def _enclose(lanes: Lanes, start: Value, stop: Value, h: Value, end: Value) -> None:
     """Set the time and the watched states at `stop`, and their ranges since `start`."""
     first, last = rodas.weights_at(start), rodas.weights_at(stop)
-    sag = (stop - start) * (stop - start) * 0.125
     for _, slot in lanes.entries("watched"):
         state = lanes.memory + slot
-        a = rodas.interpolated(state, first)
-        b = (stop < 1).where(rodas.interpolated(state, last), state[Field.PROPOSED])
-        curvature = rodas.curvature(state)
-        # Where the slope keeps its sign, the ends are the extremes.
-        margin = (abs(b - a) > curvature * sag * 4).where(0.0, curvature * sag)
-        state[Field.STAGE] = b
-        state[Field.LOW], state[Field.HIGH] = a.at_most(b) - margin, a.at_least(b) + margin
+        reached = (stop < 1).where(rodas.interpolated(state, last), state[Field.PROPOSED])
+        _bound(state, rodas.interpolated(state, first), reached, (stop - start) * (stop - start))
     lanes.memory[Register.EARLIER] = time_at(lanes, start, h, end)
     lanes.memory[Register.STAGE_TIME] = time_at(lanes, stop, h, end)
+
+
+def _bound(state: Pointer, a: Value, b: Value, width_squared: Operand) -> None:
+    sag = rodas.curvature(state) * width_squared * 0.125
+    # Where the slope keeps its sign, the ends are the extremes.
+    margin = (abs(b - a) > sag * 4).where(0.0, sag)
+    state[Field.STAGE] = b
+    state[Field.LOW], state[Field.HIGH] = a.at_most(b) - margin, a.at_least(b) + margin

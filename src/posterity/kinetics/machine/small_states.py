@@ -28,6 +28,7 @@ from posterity.kinetics.status import Status
 
 _GAIN = 1e3
 """Errors that only pass from state to state stay below so many absolute tolerances."""
+_OUTGROWN = 0.1  # of the error that one step may add
 _MANY_STEPS = 1000
 _ONSET = 1e3
 """A state that grows by this factor in one step has next to no past, and tⁿ has no scale."""
@@ -108,8 +109,8 @@ class SmallStates:
                 gained = abs(moved) - abs(state[Field.ERROR])
                 excess.set(excess.get().at_least(gained - allowed.at_least(level * gain)))
                 error = moved + (abs(local) > allowed).where(local, 0.0)
-                # A large state answers for its own errors. A small one keeps them as it grows.
-                keeps = (new < level) | (abs(error) > allowed)
+                # A state outgrows its error, unless it is small and the error grows too.
+                keeps = ((new < level) & (gained > 0)) | (abs(error) > allowed * _OUTGROWN)
                 recovers = ~keeps & (abs(state[Field.ERROR]) > 0)
                 risen.set(risen.get().at_least(recovers.where(gained, 0.0)))
                 state[Field.NEXT_ERROR] = recovers.where(1.0, 0.0)

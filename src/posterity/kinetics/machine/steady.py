@@ -22,14 +22,11 @@ def is_at_rest(lanes: Lanes, asked: Value) -> Value:
     rate = (memory[Register.FASTEST] * _ABOVE_ROUNDING).at_least(_STRICTEST_RATE)
     rate = rate.at_most(_LOOSEST_RATE).at_most(_CHANGE_IN_ELAPSED_TIME / memory[Register.ELAPSED])
     allowed = rate / memory[Register.SHIFT]
-    floor = memory[Register.ATOL] / memory[Register.RTOL]
-    relative = memory[Register.FLOOR] < memory[Register.ATOL]
+    floor = memory[Register.FLOOR] / memory[Register.RTOL]
     at_rest = lanes.fn.variable(asked, BOOL)
     for state in lanes.states():
         value, change = state[Field.VALUE], state[Field.INCREMENTS]
         state[Field.PEAK] = asked.where(state[Field.PEAK].at_least(abs(value)), state[Field.PEAK])
-        # Where small states matter, one that grows is not at rest however small it is.
-        grows = relative & ((value > 0) ^ (change < 0)) & (abs(value) > memory[Register.FLOOR])
-        size = abs(value) + grows.where(0.0, floor * state[Field.SCALE].at_most(state[Field.PEAK]))
+        size = abs(value) + floor * state[Field.SCALE].at_most(state[Field.PEAK])
         at_rest.set(at_rest.get() & (abs(change) <= allowed * size))
     return at_rest.get()
