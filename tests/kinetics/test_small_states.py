@@ -10,6 +10,7 @@ from scipy.linalg import expm
 from scipy.special import expn
 
 from posterity.kinetics.design import Period
+from posterity.kinetics.status import Status
 
 RATES = np.array([[0.3], [2.0], [7.0], [25.0]])
 
@@ -166,3 +167,9 @@ def test_a_removable_pole_of_a_signed_state_is_passed():
 def test_a_steady_state_far_below_the_start(basal):
     model = ode({"x": 1, "y": 2}, x=f"{basal} * y - x", y="(1 - y) / 3")
     assert solved(model, ["ln(x)"], [math.inf]).item() == pytest.approx(math.log(basal), rel=1e-5)
+
+
+def test_a_step_into_nan_is_refused_under_relative_control_too():
+    # The threshold asks for that control, long before the root has no value.
+    model = ode({"x": 1, "y": 0}, [event("x < 1e-12", y=0)], x="-x", y="sqrt(45 - time)")
+    assert time_course(model, "xy", [50]).run(NO_INPUTS)[1][0] == Status.NOT_FINITE

@@ -60,7 +60,7 @@ class SmallStates:
         result = self.fn.variable(error)
         with self.fn.when(self._is_relative):
             plain = self._relative_error(is_brief, rounded=False)
-            result.set(plain.at_least(error))
+            result.set(error.at_least(plain))
             # The bound on rounding is dear, so it is asked for only by a lane that is in trouble.
             memory = self.memory
             struggles = (memory[Register.GROWTH] <= 1) | (memory[Register.STEPS] > _MANY_STEPS)
