@@ -9,7 +9,7 @@ from known_problems import weighted_moments
 from scipy import stats
 
 import posterity as po
-from posterity.methods.abc import datasets
+from posterity.methods.abc import datasets, pilot
 
 CHANCE = po.Prior({"p": po.priors.Uniform(0, 1)})
 UNIT = po.Prior({"mu": po.priors.Normal(0, 1)})
@@ -60,6 +60,7 @@ def test_long_datasets_are_not_kept(name, monkeypatch):
     # As few datasets at a time as those of 200,000 values would get.
     monkeypatch.setattr(datasets, "_BATCH_VALUES", 20 * values)
     monkeypatch.setattr(datasets, "_EXAMPLE_VALUES", 100 * values)
+    monkeypatch.setattr(pilot, "_MOST_HELD", 150 * values)
     tracemalloc.start()
     try:
         fitted = fit(problem, name, simulations)
@@ -75,5 +76,5 @@ def test_long_datasets_are_not_kept(name, monkeypatch):
 
 @pytest.mark.parametrize("options", [{"summaries": "given"}, {"tolerance": 1.0}])
 def test_long_datasets_that_must_stay_whole_are_refused_at_once(options):
-    with pytest.raises(po.InputError, match=r"100,000 values whole.*limit is 40,000,000"):
+    with pytest.raises(po.InputError, match=r"100,000 values whole.*more than 20,000,000"):
         fit(long_problem(100_000, 1), "abc-smc", 10_000, **options)

@@ -15,10 +15,10 @@ from posterity.methods.abc.region import FEWEST
 from posterity.methods.abc.summaries import Features
 from posterity.simulation.gaps import hidden_values
 
-_LONGEST = 2000
-"""A dataset of more values is reduced as it arrives."""
+_SHORT = 300
+"""A dataset of no more values is never reduced."""
 _BINS = 64
-_MOST_HELD = 40_000_000
+_MOST_HELD = 20_000_000
 _HELD_PER_ROOT = 120
 """Of n datasets, the particles and the rejected ones that a region remembers are about 120√n."""
 _MOST_DATASETS, _MOST_BATCHES = 1000, 5
@@ -39,7 +39,7 @@ def find_gaps(models: Sequence[Datasets]) -> None:
 
 def shorten(models: Sequence[Datasets]) -> None:
     """Reduce long datasets to the regressors of learned summaries, so that thousands fit."""
-    if len(models[0].observed) <= _LONGEST:
+    if not _is_too_long(models[0]):
         return
     x = np.concatenate([each.from_prior(_size(each) // len(models)).x for each in models])
     succeeded = ~failed_rows(x)
@@ -55,14 +55,17 @@ def shorten(models: Sequence[Datasets]) -> None:
 
 def require_room(datasets: Datasets) -> None:
     """Refuse to compare long datasets whole, if those that must be kept would fill the memory."""
-    values, count = len(datasets.observed), datasets.remaining
-    held = values * min(count, _HELD_PER_ROOT * math.isqrt(count))
-    if values > _LONGEST and held > _MOST_HELD:
+    if _is_too_long(datasets):
         raise InputError(
-            f"summaries: comparing datasets of {values:,} values whole would keep {held:,} numbers "
-            f"in memory, and the limit is {_MOST_HELD:,}; give the problem a summary, or leave "
+            f"summaries: comparing datasets of {len(datasets.observed):,} values whole would keep "
+            f"more than {_MOST_HELD:,} numbers in memory; give the problem a summary, or leave "
             "summaries and tolerance at their defaults"
         )
+
+
+def _is_too_long(datasets: Datasets) -> bool:
+    values, count = len(datasets.observed), datasets.remaining
+    return values > _SHORT and values * min(count, _HELD_PER_ROOT * math.isqrt(count)) > _MOST_HELD
 
 
 def _size(datasets: Datasets) -> int:
