@@ -157,3 +157,10 @@ def test_heavy_tails_are_tamed(family):
 def test_bad_pairs_are_named(change, message):
     with pytest.raises(po.InputError, match=message):
         po.Estimator(mapping=SMALL).fit(*change(*model_g(100)), po.Prior({"a": Uniform(-9, 9)}))
+
+
+def test_a_flat_dataset_too_long_to_regress_on_is_refused(monkeypatch):
+    monkeypatch.setattr("posterity.estimators.frame._MOST_FEATURES", 200)
+    rng = np.random.default_rng(0)
+    with pytest.raises(po.InputError, match=r"201 values .* takes 200;"):
+        po.Estimator().fit(rng.standard_normal((30, 1)), rng.standard_normal((30, 201)))

@@ -7,9 +7,12 @@ from jax import Array
 
 from posterity.archive import storable
 from posterity.arrays import Floats
+from posterity.errors import InputError
 from posterity.regression import fit_ridge
 
 _MOST_ROWS = 50_000
+_MOST_FEATURES = 20_000
+"""The regression holds their square in memory: 3.2 GB."""
 _LEAST_SPREAD = 1e-5
 """Of a residual, in units of the target's own spread: float32 resolves little less."""
 
@@ -32,6 +35,12 @@ class Frame(eqx.Module):
 
     @classmethod
     def fit(cls, features: np.ndarray, theta: np.ndarray, correlated: bool) -> "Frame":
+        if features.shape[1] > _MOST_FEATURES:
+            raise InputError(
+                f"x has {features.shape[1]:,} values in a dataset, and a flat network takes "
+                f"{_MOST_FEATURES:,}; give the problem a summary, or use the mapping 'sequence' "
+                "or 'set'"
+            )
         stride = -(-len(theta) // _MOST_ROWS)
         features, theta = features[::stride].astype(float), theta[::stride].astype(float)
         line = fit_ridge(features, theta, is_scaled=True)
