@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from posterity.results import Posterior, Verdict
     from posterity.simulation import Problem
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _PACKAGES = ("checks", "estimators", "methods", "priors", "report")
 _HOMES = {
