@@ -1,6 +1,8 @@
 """Tables as they come out of spreadsheets: workbooks, totals, units and headers of times."""
 
 import io
+import re
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -84,6 +86,7 @@ def test_units_and_totals_are_found_above_and_among_the_data(tmp_path, text, lin
         "1,2,5,10\n1.13,2.71,6.02,9.44\n",
         "100,10,1,0.1\n97,61,22,4\n",
         "0,6,18,42\n11,25,37,81\n",
+        "1,3,7,14\n12,25,61,90\n11,28,55,97\n",
     ],
 )
 def test_a_header_of_times_is_not_one_more_dataset(tmp_path, text):
@@ -184,6 +187,32 @@ def test_a_bad_workbook_is_refused_with_its_cause(tmp_path, monkeypatch):
     monkeypatch.setattr(cells, "MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(po.InputError, match="past the limit"):
         MICE.read_observations(tmp_path / "total.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("saved", "is_computed", "expected"),
+    [
+        ("><f>1+1</f><v/>", False, None),
+        ("><f>1+1</f><v>0</v>", False, None),
+        ("><f>1-1</f><v>0</v>", True, 0),
+        ("><f>1+1</f><v>2</v>", False, 2),
+        (' t="str"><f>""</f><v></v>', True, np.nan),
+    ],
+)
+def test_a_formula_needs_its_computed_value(tmp_path, saved, is_computed, expected):
+    written = workbook(tmp_path / "a.xlsx", day=pd.DataFrame({"y": [1.5], "z": ["=1+1"]}))
+    with zipfile.ZipFile(written) as old, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as new:
+        for name in old.namelist():
+            text = re.sub(r"><f>.*?(?=</c>)", saved, old.read(name).decode())
+            new.writestr(name, text.replace('fullCalcOnLoad="1"', "") if is_computed else text)
+    problem = toy(data_names=["y", "z"])
+    if expected is None:
+        with pytest.raises(po.InputError, match="formula in cell C4 was saved without its value"):
+            problem.read_observations(tmp_path / "b.xlsx")
+    else:
+        np.testing.assert_equal(
+            problem.read_observations(tmp_path / "b.xlsx")["b"], [1.5, expected]
+        )
 
 
 def test_the_names_in_archives_order_the_parameters(tmp_path):

@@ -3,11 +3,14 @@
 import csv
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
+from xml.etree.ElementTree import ParseError
 
 from posterity.errors import InputError
+from posterity.simulation.uncomputed import refuse_uncomputed
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_WORKBOOK_BYTES = 2**28
@@ -93,6 +96,7 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
                 f"{path}: unpacked, it is past the limit of {MAX_WORKBOOK_BYTES // 2**20} MiB for "
                 "a workbook; save it as CSV"
             )
+        refuse_uncomputed(path)
         with pd.ExcelFile(path, engine="calamine") as file:
             # `parse` would turn a cell such as #REF! into a missing value.
             sheets = (
@@ -106,7 +110,7 @@ def _sheets(path: Path) -> dict[str, list[list[str]]]:
                 ]
                 for sheet in sheets
             }
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, ParseError) as error:
         raise InputError(f"{path}: damaged, locked, or not a workbook ({error})") from None
 
 

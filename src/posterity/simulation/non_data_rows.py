@@ -32,6 +32,7 @@ _LAST_ROWS = 6
 _MOST_COLUMNS, _MOST_GROUPS, _MOST_COMPARED = 50, 100, 200
 _FALSE_ALARMS = 1e-4
 _RARE = 0.1
+_FAR = 3
 
 
 def refuse_summary_rows(
@@ -88,12 +89,22 @@ def refuse_numeric_header(table: Table) -> None:
     # Only a progression may fall, as dilutions do. pandas heads a column that has no name by 0.
     tried = marks if _rises(first) and first[0] >= 0 and digits <= 3 else marks[:1]
     is_unnamed = first.tolist() == [0] and np.mean(others % 1 == 0) < _RARE
-    if is_unnamed or any(mark(first) and np.mean([*map(mark, others)]) < _RARE for mark in tried):
+    is_marked = any(mark(first) and np.mean([*map(mark, others)]) < _RARE for mark in tried)
+    if is_unnamed or is_marked or (len(tried) > 1 and _lies_apart(first, others)):
         shown = ", ".join(f"{value:g}" for value in first[:5]) + ", ..." * (len(first) > 5)
         raise InputError(
             f"{table.place(0)}: {shown} is unlike the other rows, so it may be a header or data; "
             "put a header of names in its place, or above it"
         )
+
+
+def _lies_apart(row: Floats, others: Floats) -> bool:
+    """Whether most of a row's values are far outside the range of their column."""
+    if len(row) < 3 or len(others) < 2:
+        return False
+    low, high = np.fmin.reduce(others), np.fmax.reduce(others)
+    margin = _FAR * np.maximum(high - low, _step(float(row[-1])))
+    return bool(np.mean((row < low - margin) | (row > high + margin)) > 0.5)
 
 
 def _lone_words(labels: list[str]) -> Iterator[int]:
