@@ -9,6 +9,7 @@ import posterity as po
 from posterity.inference import previews
 from posterity.petab import load, unbundle
 from posterity.petab.noise import Noise, NoiseModel
+from posterity.simulation.files import read_simulations
 
 HEADER = "observableId|simulationConditionId|time|measurement|measurementType|censoringBounds"
 ROWS = ["y|c|1|0.5||", "y|c|3||left-censored|0.2", "y|c|0.2|0|right-censored|0.9"]
@@ -170,6 +171,20 @@ def test_a_new_table_must_censor_as_the_design_does(problem, tmp_path, row):
     (tmp_path / "new.tsv").write_text(tsv(f"{HEADER}\n{row}"))
     with pytest.raises(po.InputError, match=r"line 2, column measurementType: the censoring is"):
         problem.read_observations(tmp_path / "new.tsv")
+
+
+def test_an_estimator_takes_any_value_in_a_range_for_the_whole_range(problem):
+    trained = po.train(problem, simulations=200, check_simulations=0, missing=False)
+    inside, outside = [0.5, 0.01, 3.0, 0.39], [0.5, 0.3, 0.8, 0.45]
+    np.testing.assert_equal(trained.posterior(inside).observed, problem.observed)
+    np.testing.assert_equal(trained.sample(inside, 5), trained.sample(problem.observed, 5))
+    assert trained.posterior(outside).observed.tolist() == outside
+
+
+def test_simulations_from_elsewhere_are_censored_too(problem):
+    theta = problem.prior.sample(50)
+    _, x = read_simulations((theta, np.tile([0.5, 0.01, 0.8, 0.39], (50, 1))), problem)
+    assert x[0].tolist() == [0.5, 0.2, 0.8, 0.25]
 
 
 def test_an_estimator_that_was_trained_without_the_censoring_is_refused(problem):

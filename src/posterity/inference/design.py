@@ -70,6 +70,10 @@ class Design:
             raise InputError(f"x has shape {data.shape}, but one dataset has {one}")
         if batch.size == 0:
             raise InputError("x holds no values")
+        if self.bundle is not None and "censoring" in self.bundle:
+            from posterity.petab.noise import with_stand_ins
+
+            batch = with_stand_ins(batch, self.bundle["censoring"])
         return batch, data.ndim == axes
 
     def summaries(self, batch: Floats) -> Floats:

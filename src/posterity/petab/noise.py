@@ -98,6 +98,16 @@ def stand_in(censored: Range) -> float:
     return sum(end / len(ends) for end in ends)
 
 
+def with_stand_ins(values: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+    """Datasets along the last axis, with the stand-in for each value in its row's range."""
+    rows = np.flatnonzero(~np.isnan(ranges[:, 0]))
+    low, high = ranges[rows].T
+    part, values = values[..., rows], values.copy()
+    is_inside = (low <= part) & (part <= high) & np.isfinite(part)
+    values[..., rows] = np.where(is_inside, list(map(stand_in, ranges[rows].tolist())), part)
+    return values
+
+
 class _Group(NamedTuple):
     """Rows with the same distribution and transformation."""
 
@@ -128,7 +138,6 @@ class Noise:
         self._needs_positive = self.is_log
         if any(model.censored for model in models):
             self.censoring = np.array([model.censored or (np.nan, np.nan) for model in models])
-            self._stand_ins = np.array([stand_in(model.censored or (0, 0)) for model in models])
             # A prediction of 0 has no logarithm, but it does lie below any limit of detection.
             self._needs_positive = self.is_log & (self.censoring[:, 0] != -np.inf)
 
@@ -151,9 +160,7 @@ class Noise:
 
     def reported(self, values: np.ndarray) -> np.ndarray:
         """The values, with its stand-in for each that is censored."""
-        if self.censoring is None:
-            return values
-        return np.where(self.is_censored(values), self._stand_ins, values)
+        return values if self.censoring is None else with_stand_ins(values, self.censoring)
 
     def faults(
         self, y: np.ndarray, sigma: np.ndarray, *, zero_is_exact: bool

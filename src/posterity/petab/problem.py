@@ -154,6 +154,12 @@ class PetabProblem(Problem):
         roughness = self._rough.options.rtol / self.simulator.options.rtol
         return cost * roughness**-0.15 if information else cost
 
+    def as_data(self, value: Any, argument: str = "observed") -> Floats:
+        """Datasets as this problem's simulations would report them, with censored values alike."""
+        values = super().as_data(value, argument)
+        is_shaped = values.shape[-1:] == self.observed.shape
+        return self.simulator.noise.reported(values) if is_shaped else values
+
     def observing(self, observed: ArrayLike) -> "PetabProblem":
         """The same design with other measurements and their likelihood. NaN marks a gap.
 
@@ -162,7 +168,6 @@ class PetabProblem(Problem):
         values = self.as_data(observed)
         if values.shape != self.observed.shape:
             raise InputError(f"observed has shape {values.shape}, not {self.observed.shape}")
-        values = self.simulator.noise.reported(values)
         impossible = np.isinf(values) | (self.simulator.noise.is_log & (values <= 0))
         if impossible.any():
             row = int(impossible.argmax())
