@@ -5,7 +5,9 @@ import pytest
 from petab_files import sbml, write_problem
 
 import posterity as po
+from posterity.inference import tolerances
 from posterity.inference.tolerances import tolerance_finding
+from posterity.results import Finding, Fit
 
 PARAMETERS = "parameterId|parameterScale|lowerBound|upperBound|nominalValue|estimate\n"
 TIMES = np.array([3.0, 9.0, 18.0, 27.0])
@@ -76,6 +78,26 @@ def test_a_tighter_solve_that_fails_is_evidence_against_the_run(tmp_path):
     assert not problem.failures(problem.prior.sample(20))
     finding = tolerance_finding(problem, problem.tightened(), problem.prior, 0)
     assert finding.status == "doubtful" and "limit on steps" in finding.message
+
+
+def test_a_refit_keeps_the_deadline_and_says_that_it_was_cut_short(tmp_path, monkeypatch):
+    shifted = Finding("tolerances", "doubtful", "Moved.", values={"shift": 1.0})
+    found = iter([shifted, Finding("tolerances", "note", "Unmoved.")])
+    monkeypatch.setattr(tolerances, "tolerance_finding", lambda *_: next(found))
+    deadlines = []
+
+    class Late(po.methods.Method):
+        name = "late"
+
+        def run(self, context):
+            deadlines.append((context.deadline, context.runner.deadline))
+            context.runner.cut_short = len(deadlines) > 1
+            return Fit(context.problem.prior)
+
+    problem = po.load(write_problem(tmp_path))
+    posterior = po.infer(problem, Late(), simulations=100, check_simulations=0, max_time=600)
+    assert deadlines[1] == deadlines[0]
+    assert posterior.run["cut_short"] and posterior.verdict.cause == "time"
 
 
 def test_an_estimator_that_the_step_limit_has_shaped_does_not_pass(tmp_path):

@@ -156,6 +156,17 @@ def test_a_sample_shows_a_change_behind_a_program_when_a_run_resumes():
         run(problem, 60)
 
 
+@pytest.mark.parametrize(("seeded", "version"), [(False, None), (True, None), (False, "1")])
+def test_a_resumed_run_that_cannot_be_shown_current_does_not_pass(seeded, version):
+    problem = shifted_by(lambda: os.environ.get("UNSET_SHIFT", 0), seeded, version=version)
+    run(problem, finish=False, stream="fit")
+    options = {"simulations": 300, "check_simulations": 0, "workers": 1, "out": "out"}
+    posterior = po.infer(problem, "abc-rejection", **options)
+    assert posterior.run["counts"]["reused_simulations"] == 200
+    doubts = [each for each in posterior.verdict.findings if each.check == "stored"]
+    assert [each.status for each in doubts] == ["doubtful"] * (not seeded and not version)
+
+
 def test_what_a_program_writes_does_not_keep_a_run_from_resuming():
     def simulate(theta, rng):
         Path("in.txt").write_text(str(theta[0]))

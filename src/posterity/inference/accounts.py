@@ -9,8 +9,9 @@ from posterity.errors import InputError
 from posterity.inference.supplied import Supplied
 from posterity.methods import Context
 from posterity.results import CUT_SHORT, Finding
-from posterity.simulation import Runner
+from posterity.simulation import Runner, Store
 from posterity.simulation.failures import RETURNED_NAN, TIMED_OUT, Failure
+from posterity.simulation.label_order import LabelOrder
 
 _MOST_REASONS = 20
 _LISTED_FAILURES = 100
@@ -43,6 +44,17 @@ def failures_of(*runners: Runner) -> list[Failure]:
     return [failure for log in logs for failure in log.records]
 
 
+def label_order(supplied: Supplied | None, *runners: Runner) -> LabelOrder:
+    """The labels of all the run's simulations. A file and a simulator that disagree are refused."""
+    order = LabelOrder()
+    for runner in runners:
+        order.add(runner.failures.order.axes, "the simulator returns its labels in changing order")
+    if supplied is not None:
+        cause = "simulations_from has the simulator's labels in another order"
+        order.add(supplied.order.axes, cause)
+    return order
+
+
 @contextmanager
 def blaming_time(*contexts: Context) -> Iterator[None]:
     """A method that is left with too few simulations cannot know that time was the cause."""
@@ -59,16 +71,24 @@ def blaming_time(*contexts: Context) -> Iterator[None]:
         ) from error
 
 
-def run_findings(context: Context, supplied: Supplied | None) -> list[Finding]:
+def run_findings(context: Context, supplied: Supplied | None, *refits: Context) -> list[Finding]:
     """What the user should know of how the fit's simulations went."""
     runner = context.runner
-    findings = [CUT_SHORT] if context.cut_short else []
+    findings = [CUT_SHORT] if any(each.cut_short for each in (context, *refits)) else []
     if supplied is not None and runner.unused == len(supplied):
         raise InputError("simulations_from: this method, on this problem, has no use for them")
     if runner.unused:
         message = f"{runner.unused:,} of the simulations in the file were not used."
         findings.append(Finding("supplied", "note", message))
     return findings + _failure_findings(runner)
+
+
+def store_findings(store: Store | None) -> list[Finding]:
+    advice = (
+        "If nothing that it uses has changed, the posterior stands; --overwrite simulates afresh. "
+        "For a resumed run to pass, draw all noise from rng, or give Problem(version=...)."
+    )
+    return [Finding("stored", "doubtful", each, advice) for each in (store.doubts if store else ())]
 
 
 def _failure_findings(runner: Runner) -> list[Finding]:

@@ -11,7 +11,14 @@ from typing import Any
 from posterity import checks
 from posterity.checks.judging import stamp
 from posterity.errors import InputError
-from posterity.inference.accounts import accounts, blaming_time, failures_of, run_findings
+from posterity.inference.accounts import (
+    accounts,
+    blaming_time,
+    failures_of,
+    label_order,
+    run_findings,
+    store_findings,
+)
 from posterity.inference.output import Output
 from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
 from posterity.inference.setup import Options, choose_method
@@ -112,7 +119,8 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
         fit,
         findings=(
             *fit.findings,
-            *run_findings(context, options.supplied),
+            *run_findings(context, options.supplied, *contexts[1:]),
+            *store_findings(options.store),
             *options.replicate_findings(context.runner, fit.distribution),
         ),
     )
@@ -120,6 +128,7 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     check_runner = options.check_runner(problem, context.runner)
     log.info("Checking the posterior.")
     verdict = _judge(fit, check_runner, options)
+    label_order(options.supplied, *runners, check_runner)
     if problem is not context.problem:  # It is the user's own, only solved more accurately.
         verdict = dataclasses.replace(verdict, checked=stamp(context.problem))
     details = dict(fit.details)

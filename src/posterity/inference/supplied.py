@@ -12,6 +12,7 @@ from posterity.results import Conditional
 from posterity.simulation import Problem
 from posterity.simulation.files import read_simulations
 from posterity.simulation.gaps import as_observed
+from posterity.simulation.label_order import LabelOrder
 
 _TEST_CASES = 1000
 _MOST_TEST_SHARE = 0.2
@@ -23,10 +24,12 @@ class Supplied:
 
     for_fit: tuple[Floats, Floats]
     for_checks: tuple[Floats, Floats]
+    order: LabelOrder
 
     @classmethod
     def read(cls, source: Any, problem: Problem, seed: int, test_cases: int | None) -> "Supplied":
-        theta, x = read_simulations(source, problem)
+        labels = LabelOrder()
+        theta, x = read_simulations(source, problem, labels)
         if problem.simulator is not None:
             test_cases = 0
         elif test_cases is None:
@@ -38,7 +41,7 @@ class Supplied:
         # A file may be sorted, and any part of it must be typical of the prior.
         order = generator(seed, "supplied").permutation(len(theta))
         held, used = order[:test_cases], order[test_cases:]
-        return cls((theta[used], x[used]), (theta[held], x[held]))
+        return cls((theta[used], x[used]), (theta[held], x[held]), labels)
 
     def __len__(self) -> int:
         return len(self.for_fit[0])

@@ -60,5 +60,6 @@ def fit_accurately(method: Method, context: Context, options: Options) -> tuple[
             return dataclasses.replace(fit, findings=(*fit.findings, *findings)), contexts
         assert tighter is not None
         again = dataclasses.replace(options, simulations=left).context(tighter, method)
+        again.runner.deadline = runner.deadline
         context = dataclasses.replace(again, deadline=context.deadline)
         contexts.append(context)

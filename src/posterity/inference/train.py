@@ -8,7 +8,14 @@ from typing import Any
 
 from posterity import checks
 from posterity.errors import InputError
-from posterity.inference.accounts import accounts, blaming_time, failures_of, run_findings
+from posterity.inference.accounts import (
+    accounts,
+    blaming_time,
+    failures_of,
+    label_order,
+    run_findings,
+    store_findings,
+)
 from posterity.inference.design import Design
 from posterity.inference.output import Output
 from posterity.inference.result_files import after_saving, failure_table
@@ -113,7 +120,7 @@ def _train(
     log.info("Training %s, with a budget of %s.", method.name, f"{context.runner.limit:,}")
     with blaming_time(context):
         model = method.train(context)
-    findings = run_findings(context, options.supplied)
+    findings = run_findings(context, options.supplied) + store_findings(options.store)
     findings += training_findings(context.runner, context.rng("limits"))
     example = method.condition(model, problem.x_observed, seed)
     findings += [each for each in example.findings if each.check in _OF_THE_MODEL]
@@ -125,6 +132,8 @@ def _train(
         validation = options.supplied.validation(example.conditional, problem, seed, gaps=missing)
     else:
         validation = checks.validate(example.conditional, runner, seed, gaps=missing)
+    order = label_order(options.supplied, context.runner, runner)
+    design = dataclasses.replace(design, axes=order.completing(design.axes))
     run = {
         "seed": seed,
         **accounts([context.runner], runner),

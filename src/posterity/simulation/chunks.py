@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posterity.arrays import Floats
+from posterity.labels import Axes
 from posterity.simulation.streams import Key
 
 
@@ -71,6 +72,8 @@ class Outcome:
     seconds: float = 0.0
     inputs: dict[tuple[str, str], tuple[int, int] | None] = field(default_factory=dict)
     """What the calls used outside Python, as `inputs.watched` lists it."""
+    axes: Axes = ()
+    """The labels that the calls returned, where the observation has none."""
 
     @property
     def stop(self) -> int:

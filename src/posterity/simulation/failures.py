@@ -8,6 +8,7 @@ import numpy as np
 
 from posterity.arrays import Floats, failed_rows, parameter_values
 from posterity.simulation.chunks import Outcome
+from posterity.simulation.label_order import LabelOrder
 
 if TYPE_CHECKING:
     from posterity.simulation.problem import Problem
@@ -52,6 +53,8 @@ class FailureLog:
     seconds: float = 0.0
     is_proven: bool = False
     """Whether enough calls have worked that the run will not be stopped."""
+    order: LabelOrder = field(default_factory=LabelOrder)
+    """Each worker knows only the labels of its own calls; this holds those of all."""
 
     def add(self, theta: Floats, outcome: Outcome) -> None:
         rows = np.flatnonzero(failed_rows(outcome.values))

@@ -13,6 +13,7 @@ import numpy as np
 from posterity.arrays import Floats, as_data, failed_rows, paired_parameters
 from posterity.errors import InputError
 from posterity.labels import Axes, Axis, Labelled, axes_of, axis_of, names_of, shares_labels
+from posterity.simulation.label_order import LabelOrder, unmatched
 from posterity.simulation.non_data_rows import refuse_numeric_header, refuse_summary_rows
 from posterity.simulation.problem import Problem
 from posterity.simulation.tables import Table, read_table, refuse_too_many
@@ -146,10 +147,13 @@ def _replicate_labels(table: Table) -> list[str] | None:
     return None
 
 
-def read_simulations(source: Any, problem: Problem) -> tuple[Floats, Floats]:
+def read_simulations(
+    source: Any, problem: Problem, order: LabelOrder | None = None
+) -> tuple[Floats, Floats]:
     """Pairs (θ, x) as methods see them. θ must have been drawn from the problem's prior.
 
     `source` is a file, the pair (θ, x), or a table with the columns that a file would have.
+    `order` is told of the labels that go by position.
     """
     path = Path(source) if isinstance(source, str | os.PathLike) else _ARGUMENT
     theta, data = _given_pairs(source, problem) if path is _ARGUMENT else _file_pairs(path, problem)
@@ -159,10 +163,13 @@ def read_simulations(source: Any, problem: Problem) -> tuple[Floats, Floats]:
     if len(theta) != len(np.atleast_1d(plain)):
         raise InputError(f"{path}: theta has {len(theta):,} rows, and x has shape {plain.shape}")
     _refuse_other_proposals(path, theta, problem)
-    if _is_summarised(axes_of(data, what), plain[0].size, problem):
+    axes = axes_of(data, what)
+    if _is_summarised(axes, plain[0].size, problem):
         x = _shaped(path, as_data(data, what, problem.summary_axes), problem.x_shape).copy()
     else:
         x = _summarised(_shaped(path, problem.as_data(data, what), problem.data_shape), problem)
+        if order is not None:
+            order.axes = unmatched(axes[1:], problem.data_shape, problem.axes, problem.data_names)
     if failed_rows(x).all():
         raise InputError(f"{path}: every simulation is NaN throughout")
     x[np.isinf(x).reshape(len(x), -1).any(axis=1)] = np.nan

@@ -5,6 +5,8 @@
 | A file that it used has changed | refused | run again |
 | All that it depends on is as it was | reused | reused |
 | It may depend on what we cannot see | reused, if a sample repeats | run again |
+
+Where noise that we cannot seed keeps the sample from repeating, the run resumes but cannot pass.
 """
 
 import logging
@@ -150,8 +152,12 @@ class Reuse:
             return False
         assert self._tracker is not None
         if unseen := self._tracker.unseen():
-            message = "The stored %s are taken on trust: %s %s, and does not repeat its values."
-            log.warning(message, self._kind, self._name, unseen)
+            doubt = (
+                f"Nothing shows that the {self._kind} from before the interruption are current: "
+                f"{self._name} {unseen}, and does not repeat its values."
+            )
+            log.warning("%s", doubt)
+            self._store.doubts.append(doubt)
         return True
 
 

@@ -159,6 +159,13 @@ class Service:
             bar.close()
 
     def _drain(self, schedule: Schedule) -> None:
+        receive, cause = schedule.receive, f"{self.job.name} returns its labels in changing order"
+
+        def receive_in_order(outcome: Outcome) -> None:
+            self.failures.order.add(outcome.axes, cause)
+            receive(outcome)
+
+        schedule.receive = receive_in_order
         self._backend = self._backend or self._new_backend()
         self._backend.drain(schedule)
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from posterity.arrays import Floats, as_data
 from posterity.errors import InputError
-from posterity.labels import Axes, Axis, is_reordered, labelled
+from posterity.labels import Axes, labelled
+from posterity.simulation.label_order import LabelOrder, unmatched
 
 
 @dataclass(eq=False)
@@ -19,7 +20,7 @@ class Expected:
     names: tuple[str, ...] | None = None
     whole_set: int = 0
     """The number of observed replicates. The function may return as many; the first is used."""
-    _first: Axis | None = field(default=None, init=False)
+    order: LabelOrder = field(default_factory=LabelOrder, init=False)
 
     def conform(self, value: Any, who: str, rows: int | None = None) -> Floats:
         """`value` as floats of this shape, with `rows` of them for a batched call."""
@@ -34,8 +35,8 @@ class Expected:
         what, batch = f"what {who} returns", () if rows is None else (rows,)
         if (found := labelled(value, what)) is not None:
             value = found
-            if not (self.axes or self.names):
-                self._refuse_changing_order(found.axes[-1:], who)
+            loose = unmatched(found.axes, self.shape, self.axes, self.names)
+            self.order.add(loose, f"{who} returns its labels in changing order")
         array = as_data(value, what, self.axes, self.names)
         wanted, given = (*batch, *self.shape), _long_axes(array.shape)
         if given == _long_axes(wanted):
@@ -48,15 +49,6 @@ class Expected:
         raise InputError(
             f"{who} returned shape {array.shape} for {asked}, but must return {wanted}"
         )
-
-    def _refuse_changing_order(self, last: Axes, who: str) -> None:
-        for axis in last:
-            self._first = self._first or axis
-            if self.shape[-1:] == (axis.size,) and is_reordered(axis, self._first):
-                raise InputError(
-                    f"{who} returns its labels in changing order, and observed has none to match "
-                    "them to; give observed the same labels"
-                )
 
 
 def _long_axes(shape: tuple[int, ...]) -> list[int]:

@@ -48,6 +48,8 @@ class Store:
         self.problem = problem
         self.root = Path(folder)
         self.overwrite = overwrite
+        self.doubts: list[str] = []
+        """Why stored values that this run has used may be outdated."""
         self._reuses: dict[bool, Reuse] = {}
         self._shelves: dict[str, Shelf] = {}
         self._kept_bytes, self._kept_seconds = 0, 0.0

@@ -255,4 +255,5 @@ def _joined(parts: list[Outcome]) -> Outcome:
         {row: reason for part in parts for row, reason in part.reasons.items()},
         next((part.traceback for part in parts if part.traceback), ""),
         inputs={use: stamp for part in reversed(parts) for use, stamp in part.inputs.items()},
+        axes=next((part.axes for part in parts if part.axes), ()),
     )
