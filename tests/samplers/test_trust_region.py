@@ -76,6 +76,27 @@ def test_large_residuals_converge_where_gauss_newton_crawls():
     assert minima.converged.all()
 
 
+def test_gradients_alone_save_gauss_newton_matrices():
+    def residuals(p):
+        return np.hstack([10 * (p[:, 1:] - p[:, :-1] ** 2), 1 - p[:, :-1]])
+
+    def jacobian(p):
+        matrices.append(len(p))
+        first, second = np.eye(5, 6), np.eye(5, 6, 1)
+        slopes = 10 * second - 20 * first * p[:, None]
+        return np.hstack([slopes, np.broadcast_to(-first, slopes.shape)])
+
+    plain, counts = least_squares(residuals, jacobian, box(6)), []
+    for gradient in (None, lambda p: np.array([optimize.rosen_der(row) for row in p]) / 2):
+        matrices = []
+        objective = Objective(plain.value, plain.box, plain.derivatives, gradient)
+        minima = minimise(objective, starts(4, 6) + 3)
+        assert minima.points == pytest.approx(np.ones((4, 6)), abs=1e-3)
+        assert minima.converged.all()
+        counts.append(sum(matrices))
+    assert counts[1] < 0.7 * counts[0]
+
+
 def test_a_search_steps_back_from_failures_and_a_failed_start_stays():
     def value(points):
         return np.where(points[:, 0] > 1.1, np.nan, 1e6 * (points[:, 0] - 1) ** 2)

@@ -2,8 +2,9 @@
 
 Where the objective has a Gauss–Newton matrix, that is the model's curvature. A search that slows
 down adds a secant estimate of the rest whenever that predicts its steps better (Dennis, Gay and
-Welsch 1981). Other objectives use the BFGS estimate. Derivatives cost many values, so each step
-tries several radii at once and keeps the best.
+Welsch 1981). Where that matrix is dear, BFGS updates of it serve for several steps in between.
+Other objectives use BFGS throughout. Derivatives cost many values, so each step tries several
+radii at once and keeps the best.
 """
 
 from collections.abc import Callable
@@ -23,6 +24,8 @@ _PATIENCE = 8
 """How many steps that is."""
 _SLOW_GAIN = 20.0
 """Over as many steps. A faster search moves too far for a secant estimate to hold."""
+BFGS_STEPS = 8
+"""Between two Gauss–Newton steps. They pay only if the matrix costs at least as many gradients."""
 _NO_GAIN = 1e-8
 _DIFFERENCE, _SECOND_DIFFERENCE = 1e-4, 1e-3
 _FIRST_RADIUS, _LEAST_RADIUS, _MOST_RADIUS = 1.0, 1e-9, 8.0
@@ -40,12 +43,14 @@ class Objective:
 
     `value` maps (n, d) points to n values, and is NaN or infinite where it fails. `box` is (d, 2),
     and one unit of any coordinate should be a long step. `derivatives` gives the gradients, and
-    the Gauss–Newton matrices or None. Without it, central differences stand in.
+    the Gauss–Newton matrices or None. Without it, central differences stand in. Give the
+    `gradient` alone as well where the matrices are much dearer.
     """
 
     value: Callable[[Floats], Floats]
     box: Floats
     derivatives: Callable[[Floats], tuple[Floats, Floats | None]] | None = None
+    gradient: Callable[[Floats], Floats] | None = None
 
     def __call__(self, points: Floats) -> Floats:
         """The values, with +∞ for a failure."""
@@ -151,8 +156,12 @@ class Searches(Rows):
     def advanced(self, objective: Objective, tolerance: float = TOLERANCE) -> "Searches":
         """A copy, one step further."""
         new = self.take(np.arange(len(self)))
+        new.history = np.column_stack([new.values, new.history[:, :-1]])
+        new.steps += 1
         new._differentiate(objective)
         is_stuck = new._step(objective)
+        if objective.gradient is not None:
+            new._take_bfgs_steps(objective, objective.gradient)
         new.converged = is_stuck | (new.gains < tolerance + 1e-10 * np.abs(new.values))
         # A BFGS estimate that has gone stale stops a search too, which a fresh one reveals.
         fallen, size = new.restarted_at - new.values, np.abs(new.values) + 1
@@ -177,6 +186,23 @@ class Searches(Rows):
             changes -= model.times((matrices + self.matrices[rows]) / 2, moves)
             self.corrections[rows] = model.structured_secant(self.corrections[rows], moves, changes)
         self.gradients[rows], self.matrices[rows] = gradients, matrices
+
+    def _take_bfgs_steps(self, objective: Objective, gradient: Callable[[Floats], Floats]) -> None:
+        """They go on from a Gauss–Newton step that succeeded, and leave its radius as it is."""
+        rows = np.flatnonzero((self.moves != 0).any(axis=1))
+        if not len(rows):
+            return
+        own = self.take(rows)
+        for _ in range(BFGS_STEPS):
+            moved = np.flatnonzero((own.moves != 0).any(axis=1))
+            if len(moved):
+                changes = model.finite(gradient(own.points[moved])) - own.gradients[moved]
+                own.matrices[moved] = model.bfgs(own.matrices[moved], own.moves[moved], changes)
+                own.gradients[moved] += changes
+            own.is_corrected[:] = False
+            if own._step(objective).all():
+                break
+        self.points[rows], self.history[rows], self.moves[rows] = own.points, own.history, np.nan
 
     def _step(self, objective: Objective) -> np.ndarray:
         """Move to the best trial that is an improvement. Returns which searches cannot go on."""
@@ -206,9 +232,7 @@ class Searches(Rows):
         self.radii = np.minimum(np.where(is_better, kept, lengths[:, 1] / _SHRINKAGE), _MOST_RADIUS)
         points = np.where(is_better[:, None], trials[best], self.points)
         self.moves, self.points = points - self.points, points
-        reached = np.minimum(values[best], self.values)
-        self.history = np.column_stack([reached, self.history[:, :-1]])
-        self.steps += 1
+        self.history[:, 0] = np.minimum(values[best], self.values)
         return is_flat | (self.radii < _LEAST_RADIUS)
 
 

@@ -12,7 +12,7 @@ from posterity.petab import PetabProblem
 from posterity.petab.tables import quoted, suggestion
 from posterity.priors import LogUniform, ParameterScaleUniform, Uniform
 from posterity.priors.coordinates import Coordinates
-from posterity.samplers.trust_region import Objective
+from posterity.samplers.trust_region import BFGS_STEPS, Objective
 from posterity.simulation import Problem, Runner
 
 _FLAT = (Uniform, LogUniform, ParameterScaleUniform)
@@ -32,7 +32,9 @@ class FitObjective:
         self.coordinates = Coordinates.of(prior).of_columns(self.free)
         self._template = np.array([fixed.get(name, np.nan) for name in prior.names])
         self._log_prior = _log_prior(self.problem, fixed)
-        self.objective = Objective(self._value, self.coordinates.box, self._derivatives)
+        cost = self.problem.derivatives_cost
+        gradient = self._gradient if cost(True) >= BFGS_STEPS * cost(False) else None
+        self.objective = Objective(self._value, self.coordinates.box, self._derivatives, gradient)
 
     def theta(self, z: Floats) -> Floats:
         """All the parameters, the fixed ones too."""
@@ -54,10 +56,13 @@ class FitObjective:
         values[inside] -= self.runner.log_likelihood(theta[inside])
         return np.where(inside, values, np.inf)
 
-    def _derivatives(self, z: Floats) -> tuple[Floats, Floats | None]:
+    def _gradient(self, z: Floats) -> Floats:
+        return self._derivatives(z, information=False)[0]
+
+    def _derivatives(self, z: Floats, information: bool = True) -> tuple[Floats, Floats | None]:
         theta, free = self.theta(z), self.free
         stretch = self.coordinates.stretch(theta[:, free])
-        _, gradients, matrices = self.runner.derivatives(theta, information=True)
+        _, gradients, matrices = self.runner.derivatives(theta, information)
         slopes, curvatures = self._prior_derivatives(z)
         if matrices is not None:
             matrices = matrices[:, free[:, None], free] * stretch[:, None] * stretch[:, :, None]
