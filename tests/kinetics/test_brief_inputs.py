@@ -35,6 +35,13 @@ ROOT_PI = math.sqrt(math.pi)
         ),
         ("tanh(30 * (T - 77)) - tanh(30 * (T - 78))", 2),
         ("max(0, 1 - abs(T - 61) / 0.2)", 0.2),
+        ("1 - tanh(25 * (T - 43))^2", 0.08),
+        (
+            "(T / 70)^300 / (1 + (T / 70)^300) / (1 + (T / 70)^300)",
+            70 * math.pi / 9e4 / math.sin(math.pi / 300),
+        ),
+        ("piecewise(sqrt(T), T > 100 && T < 100.2, 0)", (100.2**1.5 - 1000) / 1.5),
+        ("piecewise(sqrt(1 - (T - 31)^2), abs(T - 31) < 1, 0)", math.pi / 2),
         ("1 / (1 + ((T - 150) / 0.05)^8)", 0.1 * (math.pi / 8) / math.sin(math.pi / 8)),
         ("piecewise(1, (T - 88)^2 < 1e-6, 0)", 0.002),
         ("piecewise(1, T > 88 && T < 88.01, 0)", 0.01),
@@ -74,6 +81,10 @@ def test_ordinary_kinetics_are_not_watched(rate):
         ("floor(time / 9.1) == time / 9.1", [9.1, 18.2, 27.3]),
         ("ceil(time / 8) == floor(time / 8)", [8, 16, 24]),
         ("sin(time / 3) == 0", [3 * math.pi, 6 * math.pi, 9 * math.pi]),
+        ("ceil(time / 7.3) == floor(time / 7.3)", [7.3, 14.6, 21.9, 29.2]),
+        ("rem(time, 8) == 0 && time > 8", [16, 24]),
+        ("rem(time, 10) == 3.5 && time < 23.5", [3.5, 13.5]),
+        ("rem(time, 8) == 0 && time != 16", [8, 24]),
         ("time^2 == 200", [math.sqrt(200)]),
         ("rem(c, 11) == 0", [11, 22]),
         ("s == 0.25", [10 * math.log(4)]),
@@ -166,3 +177,25 @@ def test_a_pulse_at_the_crest_of_an_oscillating_state(pulse, area):
     model = ode({"x": 0, "u": -1, "v": 0}, x=pulse, u="v", v="-u")
     values = solved(model, "x", [6 * math.pi], rtol=1e-8)
     assert values.item() == pytest.approx(3 * area, rel=0.01)
+
+
+def test_a_small_threshold_on_a_large_state_is_located():
+    model = ode({"x": 5e8, "y": 0}, x="-2", y="piecewise(1, x < 5e8 - 30, 0)")
+    assert solved(model, "y", [40]).item() == pytest.approx(25)
+    counted = ode({"s": 1e8, "when": 0}, [event("1e8 - s > 10", when="time")], s="-exp(time)")
+    assert solved(counted, ["when"], [4]).item() == pytest.approx(math.log(11), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("rate", "guards"),
+    [("piecewise(40 * x, x > 0, 0)", []), ("40 * x", [event("x < 0", x=0)])],
+    ids=["rate", "event"],
+)
+def test_a_guard_that_changes_nothing_costs_few_steps(rate, guards):
+    doses = [event("rem(time, 24) == 0", x="x + 1")]
+    guarded, plain = (
+        time_course(ode({"x": 1, "y": 0}, events, x=f"-{r}", y=f"{r} - y / 9"), "y", [700])
+        for r, events in ((rate, doses + guards), ("40 * x", doses))
+    )
+    assert guarded.run(NO_INPUTS)[0] == pytest.approx(plain.run(NO_INPUTS)[0], rel=1e-5)
+    assert guarded.steps(NO_INPUTS) < 1.5 * plain.steps(NO_INPUTS)

@@ -57,6 +57,8 @@ CASES = {
     ),
     "small state": case(["ln(x)"], [30, 60], x="-b * x - c * x^2"),
     "dead branch": case(x="-b", y="piecewise(c * x^2.5, x > 0, 0)"),
+    "power of time": case(x="time^c / (b^c + time^c) - x", y="exp(-b * time^c)"),
+    "guarded power": case(x="-x / 2", y="piecewise(x^c / (1 + x^c), x > b / 5, 0)"),
     "corners": case(x="-b", y="min(x, a / 2) * abs(x - 0.2) + max(c, time)"),
 }
 
@@ -73,7 +75,8 @@ def test_both_ways_agree_with_differences(name):
     solver = time_course(model, outputs, times, "abc", periods)
     values, status, slopes = solver.sensitivities(INPUTS)
     expected = differences(solver, INPUTS)
-    assert not status.any() and np.array_equal(values, solver.run(INPUTS)[0])
+    assert not status.any()
+    np.testing.assert_allclose(values, solver.run(INPUTS)[0], rtol=1e-5, atol=1e-8)
     np.testing.assert_allclose(slopes, expected, rtol=1e-3, atol=2e-5 * np.abs(expected).max())
 
     _, _, gradient = solver.gradient(INPUTS, np.cos)
@@ -125,3 +128,16 @@ def test_a_long_solve_outgrows_its_first_record(monkeypatch, most):
 def test_inputs_that_only_the_readings_use_are_known():
     model, outputs, times, _ = CASES["readings alone"]
     assert time_course(model, outputs, times, "abc").moving_inputs.tolist() == [True, False, False]
+
+
+def test_a_model_at_rest_has_derivatives_that_move():
+    times = np.array([2.0, 9.0, 14.0])
+    forced = time_course(ode({"x": 1, "a": 0}, x="1 + a * cos(time) - x"), "x", times, "a")
+    expected = (np.cos(times) + np.sin(times) - np.exp(-times)) / 2
+    np.testing.assert_allclose(forced.sensitivities([[0.0]])[2].ravel(), expected, atol=1e-4)
+    spring = time_course(ode({"x": "a", "v": 0, "a": 1}, x="v", v="1 - x"), "x", times, "a")
+    assert spring.gradient([[1.0]], np.ones_like)[2].item() == pytest.approx(
+        np.cos(times).sum(), abs=1e-3
+    )
+    empty = time_course(ode({"x": 0, "a": 0}, x="a - x / 50"), "x", [math.inf], "a")
+    assert empty.gradient([[0.0]], np.ones_like)[2].item() == pytest.approx(50, rel=1e-4)

@@ -173,3 +173,16 @@ def test_a_step_into_nan_is_refused_under_relative_control_too():
     # The threshold asks for that control, long before the root has no value.
     model = ode({"x": 1, "y": 0}, [event("x < 1e-12", y=0)], x="-x", y="sqrt(45 - time)")
     assert time_course(model, "xy", [50]).run(NO_INPUTS)[1][0] == Status.NOT_FINITE
+
+
+def test_a_threshold_at_which_a_state_is_wiped_out():
+    wiped = event("x < 1e-14", x=0, when="time")
+    values = solved(ode({"x": 1, "when": 0}, [wiped], x="-3 * x"), ["when"], [50])
+    assert values.item() == pytest.approx(14 * math.log(10) / 3, rel=1e-4)
+
+
+def test_the_small_complement_of_a_large_state():
+    bound = solved(ode({"x": 0}, x="2 * (5 - x)"), ["ln(5 - x)"], [4, 10])
+    np.testing.assert_allclose(bound[:, 0], math.log(5) - np.array([8, 20]), atol=2e-3)
+    share = ode({"x": 0.5}, x="piecewise(2, time < 9, -2) * x * (1 - x)")
+    assert solved(share, "x", [18]).item() == pytest.approx(0.5, rel=2e-3)

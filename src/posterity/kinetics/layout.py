@@ -15,6 +15,7 @@ class Register(IntEnum):
     ATOL = auto()
     STEP_LIMIT = auto()
     FLOOR = auto()  # ATOL; or a lower one, above which small states are under relative control
+    CANCELLATION = auto()  # a difference below this share of its terms has too few digits; or 0
 
     OUTCOME = auto()  # RUNNING, IDLE or a Status
     NEXT = auto()  # the time of the next sample
@@ -31,6 +32,8 @@ class Register(IntEnum):
     PULSE = auto()  # an input lies far outside its values at the ends of the step
     UNCLEAR = auto()  # either may hold somewhere between EARLIER and STAGE_TIME
     UNRESOLVED = auto()  # a switch or an assigned value depends on a small state
+    BLURRED = auto()  # a switch has flipped by a change that is small beside its states' errors
+    STUCK = auto()  # the last step ended on a switch, and had hardly begun
     CLOCK = auto()  # the next time at which a clock switch flips
 
     STAGE_TIME = auto()
@@ -39,17 +42,30 @@ class Register(IntEnum):
     IDEAL = auto()  # the size that the last step's error asked for, or 0
     GROWTH = auto()  # the most by which it may grow
     ELAPSED = auto()  # since the last discontinuity
+    MOVED = auto()  # the states' relative change since then, in a solve for derivatives
     HIGHEST = auto()  # the largest size that a state has had in this segment
     SPOILT = auto()  # whether a state has an ERROR
     SHIFT = auto()  # what the step adds to the diagonal of minus the Jacobian
     INVERSE_PIVOTS = auto()  # minus the sum of their squares
     POLE = auto()  # whether the step has passed a pole of a rate
+    IMPRECISE = auto()  # whether a state's complement is too small for `rtol`, and grows
     FASTEST = auto()  # the largest size on the Jacobian's diagonal
 
     STREAM = auto()  # the bits of the random generator
     WAIT_DRAW = auto()
     PICK_DRAW = auto()
     FAULT = auto()
+
+
+class Setting(IntEnum):
+    """Slots of each row of inputs, from the schedule's `first_setting` on."""
+
+    ATOL = 0
+    RTOL = 1
+    CANCELLATION = 2
+    HAS_ERRORS = 3  # in a sample, so that `recheck` is needed
+    UNRESOLVED = 4
+    IMPRECISE = 5
 
 
 RUNNING, IDLE = -1.0, -2.0

@@ -35,7 +35,7 @@ class Dynamics:
     stage: np.ndarray  # compiled tape: one Rosenbrock stage, or one jump
     factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: the Jacobian
     survey: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is `watch` needed?
-    poles: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is one passed?
+    hazards: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: poles, complements
     rounding: np.ndarray = field(default_factory=_empty_tape)  # tape: the rates' magnitudes
     spread: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: errors move on
     # The parts of the compiled tapes that are too long to compile, as elimination tables.
@@ -85,7 +85,7 @@ class Schedule:
     cursors: np.ndarray  # where each segment starts in `times`
     times: np.ndarray
     horizons: np.ndarray
-    first_setting: int  # slot; `atol`, `rtol`, the result of `recheck`, and whether it is needed
+    first_setting: int  # slot; the `Setting`s of the row
     carries_errors: bool  # whether segments are given their states' errors
     first_count: int  # slot; each segment leaves its count of steps
     first_sample: int  # slot; the samples follow in the order of `times`

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from functools import cached_property, partial
@@ -35,6 +35,10 @@ MOST_JUMPS = 10_000_000
 
 _LOWER_FLOORS = (1e-8, 1e-30, 0.0)
 """Times `atol`, for each further solve of a row in which a small state matters."""
+_MORE_STEPS = 5
+"""Those solves may take so many times the steps."""
+_TIGHTENING, _TIGHTEST = 1e-3, 1e-13
+"""Of `rtol`, for each further solve of a row in which a small difference matters."""
 _OPERATION_MICROSECONDS = 5e-5
 
 
@@ -181,13 +185,13 @@ class Solver:
     def _solve(
         self,
         inputs: np.ndarray,
-        settings: dict[int, float],
+        settings: Iterator[list[dict[int, float]]],
         work: Callable[[Solve, Rows], np.ndarray],
         chunk_rows: int,
         threads: int = 1,
         seeds: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Do the `work` in chunks, and again for the rows in which a small state matters."""
+        """Do the `work` in chunks, and again for the rows in which a small value matters."""
         inputs = np.asarray(inputs, np.float64)
         if inputs.ndim != 2 or inputs.shape[1] != len(self._schedule.inputs):
             raise InputError(f"inputs must have shape (n, {len(self.inputs)}), not {inputs.shape}")
@@ -197,23 +201,26 @@ class Solver:
         values = np.empty((n, self._schedule.n_readings, self._schedule.n_formulas))
         status, width = np.empty(n, np.int64), self._engine.width
 
-        def solve(floor: float, rows: Rows) -> None:
+        def solve(own_settings: dict[int, float], rows: Rows) -> None:
             own, own_seeds = values[rows], np.ascontiguousarray(seeds[rows], np.uint64)
-            status[rows] = work(
-                Solve(inputs[rows], own_seeds, settings | {Register.FLOOR: floor}, own), rows
-            )
+            status[rows] = work(Solve(inputs[rows], own_seeds, own_settings, own), rows)
             if not isinstance(rows, slice):
                 values[rows] = own
 
-        atol = settings[Register.ATOL]
-        _each(partial(solve, atol), _chunks(n, chunk_rows, width, threads), threads)
-        for factor in _LOWER_FLOORS:
-            again = np.flatnonzero(status == Status.UNRESOLVED)
-            if not len(again):
+        def solve_again(own_settings: dict[int, float], reason: Status) -> None:
+            again = np.flatnonzero(status == reason)
+            chunks = [again[chunk] for chunk in _chunks(len(again), chunk_rows, width, threads)]
+            _each(partial(solve, own_settings), chunks, threads)
+
+        for attempt, (first, *floors) in enumerate(settings):
+            if attempt:
+                solve_again(first, Status.IMPRECISE)
+            else:
+                _each(partial(solve, first), _chunks(n, chunk_rows, width, threads), threads)
+            if status.max(initial=0) < Status.UNRESOLVED:
                 break
-            chunks = _chunks(len(again), chunk_rows, width, threads)
-            floor = max(atol * factor, SMALLEST)
-            _each(partial(solve, floor), [again[chunk] for chunk in chunks], threads)
+            for own_settings in floors:
+                solve_again(own_settings, Status.UNRESOLVED)
         return values, status
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -251,7 +258,8 @@ class Solver:
 
     def _settings(
         self, rtol: float | None, atol: float | None, max_steps: int | None
-    ) -> dict[int, float]:
+    ) -> Iterator[list[dict[int, float]]]:
+        """For the first solve and each tighter one, those of each floor."""
         rtol, atol = RTOL if rtol is None else rtol, ATOL if atol is None else atol
         if not 1e-14 <= rtol < 1:
             raise InputError(f"rtol must be at least 1e-14 and below 1, not {rtol}")
@@ -259,10 +267,20 @@ class Solver:
             raise InputError(f"atol must be positive and finite, not {atol}")
         if max_steps is not None and not 1 <= max_steps < math.inf:
             raise InputError(f"max_steps must be at least 1 and finite, not {max_steps}")
-        steps = max_steps or (
-            MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / rtol, 1) ** 0.25
-        )
-        return {Register.RTOL: rtol, Register.ATOL: atol, Register.STEP_LIMIT: steps}
+        for tighter in (rtol, rtol * _TIGHTENING, rtol * _TIGHTENING**2):
+            own = max(tighter, min(rtol, _TIGHTEST))
+            steps = (
+                MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / own, 1) ** 0.25
+            )
+            # A difference may lose a factor of 1,000 of the first solve's accuracy.
+            is_last = own <= max(_TIGHTEST, rtol * _TIGHTENING**2)
+            shared = {Register.RTOL: own, Register.ATOL: atol}
+            shared[Register.CANCELLATION] = 0 if is_last else own / rtol * _TIGHTENING
+            floors = [(atol, 1), *((max(atol * f, SMALLEST), _MORE_STEPS) for f in _LOWER_FLOORS)]
+            yield [
+                {**shared, Register.FLOOR: floor, Register.STEP_LIMIT: max_steps or steps * more}
+                for floor, more in floors
+            ]
 
     def _seeds(self, seeds: np.ndarray | None, n: int) -> np.ndarray:
         if seeds is None and not self._dynamics.stochastic:

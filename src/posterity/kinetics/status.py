@@ -17,6 +17,8 @@ class Status(IntEnum):
     RANDOM_EVENT_ORDER = 8
     UNRESOLVED = 9
     """Never reported: the solver repeats such a row under relative error control."""
+    IMPRECISE = 10
+    """Nor is this: it repeats the row at a tighter `rtol`."""
 
     @property
     def is_limit(self) -> bool:
@@ -40,4 +42,5 @@ _REASONS = {
     Status.BAD_PROPENSITY: "a propensity was negative",
     Status.RANDOM_EVENT_ORDER: "rival events tied in priority: random order is not supported",
     Status.UNRESOLVED: "a state that matters fell below the absolute tolerance",
+    Status.IMPRECISE: "a difference that matters fell below the relative tolerance",
 }

@@ -97,7 +97,8 @@ def _linearised(
     moving = depending_on(roots, variables)
     nodes = [node for node in in_order(roots) if node in moving and node.args]
     slopes = [partials(node.op, node, node.args) for node in nodes]
-    risky = singular([slope for own in slopes for slope in own], variables)
+    flat = [slope for own in slopes for slope in own]
+    risky = singular(flat, (node for node in in_order(flat) if node.op == "symbol"))
     return [
         (
             node,

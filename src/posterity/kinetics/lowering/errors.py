@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from posterity.kinetics.expressions import Expr, Formula, apply, substitute
-from posterity.kinetics.layout import LOOSEST, Field
+from posterity.kinetics.layout import Field
 from posterity.kinetics.lowering.slots import field_of
 
 
@@ -16,12 +16,15 @@ def unless_moved(
     flag: Expr,
     values: Iterable[tuple[Expr, Formula]],
     errors: Mapping[Expr, Expr],
-    rtol: Expr,
+    share: Formula,
 ) -> Expr:
-    """`flag`, or 1 if the states' `errors` move a value. Each comes with its negligible size."""
+    """`flag`, or 1 if the states' `errors` move a value by this `share` of its size.
+
+    Each value comes with its negligible size, which is added to that.
+    """
     shifted = {state: state + error for state, error in errors.items()}
     for value, negligible in values:
         if (other := substitute([value], shifted)[0]) is not value:
-            allowed = (apply("abs", value) + negligible) * (rtol * LOOSEST)
+            allowed = (apply("abs", value) + negligible) * share
             flag = apply("select", apply("le", apply("abs", other - value), allowed), flag, 1)
     return flag

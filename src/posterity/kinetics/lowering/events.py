@@ -24,6 +24,8 @@ class EventRound:
     triggers: list[Expr] = field(default_factory=list)
     updates: dict[Expr, Expr] = field(default_factory=dict)
     memory: dict[Expr, Expr] = field(default_factory=dict)
+    effects: list[dict[Expr, Expr]] = field(default_factory=list)
+    """What each event would do to the variables, were it to fire alone."""
     assigned: list[tuple[Expr, Expr]] = field(default_factory=list)
     """Each event's values, with the condition under which they are computed."""
     fired: Expr = ZERO
@@ -93,6 +95,7 @@ def _queue(
     result.updates[was_true] = is_true
 
     values = {name: equations.meaning(value) for name, value in event.assignments.items()}
+    result.effects.append(equations.assignments(values))
     if event.values_from_trigger_time:
         for name, value in values.items():
             saved = symbol(f"the value for {name} from event {index}")

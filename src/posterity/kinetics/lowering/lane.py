@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from posterity.kinetics.expressions import TIME, ZERO, Expr, apply, substitute, total
-from posterity.kinetics.layout import Field, Register, state_slot
+from posterity.kinetics.layout import LOOSEST, Field, Register, state_slot
 from posterity.kinetics.lowering.errors import error_of, unless_moved
 from posterity.kinetics.lowering.events import UNSETTLED
 from posterity.kinetics.lowering.hoisting import constant_parts
 from posterity.kinetics.lowering.slots import Slots, field_of, register
 from posterity.kinetics.lowering.snaps import without_idle_snaps
-from posterity.kinetics.lowering.switches import Switches, instants, with_plain_clocks
+from posterity.kinetics.lowering.switches import Switches, with_instants, with_plain_clocks
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.program import Dynamics
 from posterity.kinetics.tape import assemble
@@ -28,11 +28,14 @@ class Lane:
         events = system.events
         self.live_rates, triggers = self._prepared(rates), self._prepared(events.triggers)
         flow = {} if stochastic else dict(zip(self.states, self.live_rates, strict=True))
-        brief = instants(triggers, flow)
+        self.triggers, instants = with_instants(triggers, flow)
+        self.effects = [
+            dict(zip(e, self._prepared([*e.values()]), strict=True)) for e in events.effects
+        ]
         flags = [events.fired, events.tied, self._assigns_errors()]
         updates = self._prepared([*events.updates.values(), *flags])
-        self._updates, self.triggers = substitute(updates, brief), substitute(triggers, brief)
-        self.switches = Switches(self.live_rates, self.triggers, self.states, brief.values())
+        self._updates = substitute(updates, dict(zip(triggers, self.triggers, strict=True)))
+        self.switches = Switches(self.live_rates, self.triggers, self.states, instants)
         self.rates = self.switches.frozen(self.live_rates)
         self._constants: list[Expr] = []
 
@@ -48,7 +51,7 @@ class Lane:
     def _assigns_errors(self) -> Expr:
         errors = {} if self._stochastic else {state: error_of(state) for state in self.states}
         return total(
-            due * unless_moved(ZERO, [(value, 0)], errors, register(Register.RTOL))
+            due * unless_moved(ZERO, [(value, 0)], errors, register(Register.RTOL) * LOOSEST)
             for due, value in self._system.events.assigned
         )
 

@@ -16,6 +16,7 @@ from posterity.kinetics.expressions import (
 )
 from posterity.kinetics.layout import Field, Register, state_slot
 from posterity.kinetics.lowering.calculus import finite, gradients, singular
+from posterity.kinetics.lowering.complements import growing_complements
 from posterity.kinetics.lowering.crossings import crossing
 from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, compiled_or_tabled
 from posterity.kinetics.lowering.errors import error_of
@@ -66,9 +67,7 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
     errors = [error_of(state) * register(Register.SHIFT) for state in lane.states]
     spread, spread_table = _solve(lane, elimination, places, Field.NEXT_ERROR, errors, adds=False)
     sizes = dict(zip(lane.states, magnitudes(rates, moving), strict=True))
-    watch = Watch(
-        lane.switches, dict(zip(lane.states, lane.live_rates, strict=True)), lane.triggers
-    )
+    watch = Watch(lane)
     jump = crossing(lane)
     lane.slots.add([*watch.memory, *watch.peaks, *jump.prepare])
     bare = [(state_slot(k, Field.SOLVED), rate) for k, rate in enumerate(rates)]
@@ -76,7 +75,9 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
         watched=watch.states,
         survey=lane.tape(watch.survey),
         watch=lane.tape(watch.probe),
-        poles=lane.tape(past_a_pole(rates, lane.states)),
+        hazards=lane.tape(
+            past_a_pole(rates, lane.states) | growing_complements(rates, lane.states)
+        ),
         rounding=lane.tape({field_of(state, Field.LOW): size for state, size in sizes.items()}),
         factor=factor,
         factor_table=factor_table,

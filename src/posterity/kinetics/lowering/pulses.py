@@ -27,6 +27,8 @@ class _Shape:
     turns: bool = False
     """Whether it may fall and rise again, though as gently as a square."""
     pulses: bool = False
+    saturates: bool = False
+    """Whether it divides by something steep."""
 
 
 def pulses_in(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
@@ -75,9 +77,13 @@ def _shape(node: Expr, operands: Sequence[_Shape]) -> _Shape:
     pulses |= op in ("min", "max") and (is_binary or variables != {TIME})
     for own, other in ((a.steep, b.steep), (b.steep, a.steep)):
         pulses |= not {v for _, v in own - other}.isdisjoint(v for _, v in other)
+    # Such as s·(1 − s) or h/(1 + h)², but not the Hill function h/(1 + h).
+    is_hill = op == "div" and node.args[1].op == "add" and not a.saturates
+    pulses |= op in ("mul", "div") and is_binary and not is_hill and bool(a.steep & b.steep)
     # Such as t·exp(−t).
     pulses |= op in ("mul", "div") and TIME in shared and a.steep != b.steep
     if is_steep:
         steep = frozenset((node, variable) for variable in variables)
     pulses |= any(each.pulses for each in operands)
-    return _Shape(variables, steep, degree, signed, turned or folds or opposed, pulses)
+    saturates = a.saturates or b.saturates or (op == "div" and bool(b.steep))
+    return _Shape(variables, steep, degree, signed, turned or folds or opposed, pulses, saturates)

@@ -27,6 +27,8 @@ from posterity.kinetics.expressions import (
     substitute,
     symbol,
 )
+from posterity.kinetics.layout import LOOSEST, Setting
+from posterity.kinetics.lowering.complements import unless_cancelled
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.errors import unless_moved
 from posterity.kinetics.lowering.hoisting import constant_parts
@@ -36,9 +38,8 @@ from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.timeline import Segment, Stretch, Timeline
 from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, OPCODES, assemble
 
-ATOL, RTOL, UNRESOLVED, _ = SETTINGS = [
-    symbol(f"the row's {name}") for name in ("atol", "rtol", "being unresolved", "having errors")
-]
+SETTINGS = [symbol(f"the row's {setting.name}") for setting in Setting]
+ATOL, RTOL, CANCELLATION, _, UNRESOLVED, IMPRECISE = SETTINGS
 _HAS_ERRORS = symbol("the sample has errors")
 
 
@@ -120,20 +121,24 @@ class Readout:
         for output, positions in groups.items():
             readings = [self.design.readings[position] for position in positions]
             formulas = [scope(formula) for formula in self.formulas[output]]
-            sized = zip(formulas[: self._width], formulas[self._width :], strict=True)
-            formulas[self._width :] = [unless_moved(UNRESOLVED, sized, self._errors, RTOL)]
+            sized = [*zip(formulas[: self._width], formulas[self._width :], strict=True)]
+            formulas[self._width :] = [
+                unless_cancelled(IMPRECISE, sized, [*self._errors], CANCELLATION),
+                unless_moved(UNRESOLVED, sized, self._errors, RTOL * LOOSEST),
+            ]
             bound = self._bound(readings, scope)
-            shared = constant_parts(formulas, [*self._arguments, UNRESOLVED])
+            shared = constant_parts(formulas, [*self._arguments, UNRESOLVED, IMPRECISE])
             self.tapes.append(self.slots.compute([*shared, *bound.values()]))
             numbers = np.array([self.samples.numbers[stretch.segment, r.time] for r in readings])
             used = [node for node in in_order(formulas) if node in self._arguments]
             loads = {name: self._load(name, readings, numbers, bound) for name in used}
-            *read, unresolved = formulas
+            *read, imprecise, unresolved = formulas
             self.tapes.append(self._emitting(read, loads, np.array(positions)))
-            if unresolved is not UNRESOLVED:
-                body = assemble([(self.slots[UNRESOLVED], unresolved)], self.slots.places)
-                repeated = self._repeated(body, loads, len(positions))
-                self.rechecks.append(repeated.reshape(-1, COLUMNS))
+            checks = (IMPRECISE, imprecise, self.tapes), (UNRESOLVED, unresolved, self.rechecks)
+            for flag, value, tapes in checks:
+                if value is not flag:
+                    body = assemble([(self.slots[flag], value)], self.slots.places)
+                    tapes.append(self._repeated(body, loads, len(positions)).reshape(-1, COLUMNS))
 
     def _bound(self, readings: Sequence[Reading], scope: Scope) -> dict[Formula, Expr]:
         """The bindings that are not plain numbers."""

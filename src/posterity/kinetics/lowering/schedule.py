@@ -8,6 +8,7 @@ import numpy as np
 
 from posterity.kinetics.design import Design
 from posterity.kinetics.expressions import Expr
+from posterity.kinetics.layout import LOOSEST
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.errors import error_of, unless_moved
 from posterity.kinetics.lowering.readout import (
@@ -56,7 +57,7 @@ def build_schedule(
     for stretch, group in groups.items():
         readout.add(stretch, group)
     assigned = ((value, 0) for value in timeline.handed_over)
-    unresolved = unless_moved(UNRESOLVED, assigned, timeline.errors, RTOL)
+    unresolved = unless_moved(UNRESOLVED, assigned, timeline.errors, RTOL * LOOSEST)
     readout.tapes.append(assemble([(slots[UNRESOLVED], unresolved)], slots.places))
 
     sources = slots.table(segment.values[k] for segment in segments for k in loaded)

@@ -41,15 +41,19 @@ def with_plain_clocks(roots: Sequence[Expr], states: Iterable[Expr]) -> list[Exp
     return substitute(roots, {node: _plain_clock(node) for node in clocks})
 
 
-def instants(triggers: Sequence[Expr], rates: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
-    """For equalities such as rem(time, 12) = 0, conditions that hold for an instant around them.
+def with_instants(
+    triggers: Sequence[Expr], rates: Mapping[Expr, Expr]
+) -> tuple[list[Expr], set[Expr]]:
+    """The triggers, with equalities such as rem(time, 12) = 0 made to hold for an instant.
 
     No double need make the two sides equal. The gap between them counts as zero while it is so
-    small that its present slope would close it within `_INSTANT` of the time.
+    small that its present slope would close it within `_INSTANT` of the time. Also returns these
+    new conditions.
     """
     linear, nodes = _linear_in_time(triggers, rates), in_order(triggers)
-    jumping = depending_on(triggers, (n for n in nodes if n.op == "floor" and n in linear))
-    speeds, found = {TIME: number(1), **rates}, {}
+    floors = [node for node in nodes if node.op == "floor" and node in linear]
+    jumping = depending_on(triggers, floors)
+    speeds, brief, whole = {TIME: number(1), **rates}, {}, {}
     for node in nodes:
         touches = node.op == "eq" or (node.op == "le" and node in jumping)
         if touches and node in linear and not _is_clock(node, linear):
@@ -57,8 +61,26 @@ def instants(triggers: Sequence[Expr], rates: Mapping[Expr, Expr]) -> dict[Expr,
             slope = total(d * speeds[v] for v, d in gradients([gap], speeds)[0].items())
             if slope is not ZERO:
                 gap = apply("abs", gap) if node.op == "eq" else gap
-                found[node] = apply("le", gap, apply("abs", slope * TIME) * _INSTANT)
-    return found
+                brief[node] = apply("le", gap, apply("abs", slope * TIME) * _INSTANT)
+            elif node in jumping:  # As ceiling(x) = floor(x).
+                snapped = {f: apply("floor", apply("snap", f.args[0], 1)) for f in floors}
+                whole[node] = substitute([node], snapped)[0]
+    # Beside an instant at 24, `time > 24` must stay false for all of it.
+    clocks = {n: _blunt_clock(n) for n in nodes if n.op in _COMPARISONS and _is_clock(n, linear)}
+    changed = depending_on(triggers, [*brief, *whole])
+    new = substitute(triggers, brief | whole | clocks)
+    return [n if t in changed else t for t, n in zip(triggers, new, strict=True)], {*brief.values()}
+
+
+def _blunt_clock(clock: Expr) -> Expr:
+    """A plain clock that takes all times within a few instants of its moment for that moment."""
+    moment = clock.args[clock.args[0] is TIME]
+    early, late = (moment + apply("abs", moment) * (k * _INSTANT) for k in (-3, 3))
+    if clock.op == "eq":
+        return apply("and", apply("le", early, TIME), apply("le", TIME, late))
+    if clock.args[0] is TIME:
+        return apply(clock.op, TIME, early if clock.op == "lt" else late)
+    return apply(clock.op, late if clock.op == "lt" else early, TIME)
 
 
 def _linear_in_time(roots: Sequence[Expr], states: Iterable[Expr]) -> dict[Expr, bool]:
@@ -123,12 +145,9 @@ class Switches:
     ) -> None:
         self.instants = set(instants)
         roots = [*rates, *triggers]
-        moving, of_states = depending_on(roots, [TIME, *states]), depending_on(roots, states)
-        guards = _guards(rates, moving) & of_states
-        candidates = [*(n for n in in_order(rates) if n not in guards), *in_order(triggers)]
-        found = dict.fromkeys(n for n in candidates if n.op in _DISCONTINUOUS and n in moving)
+        self._moving = moving = depending_on(roots, [TIME, *states])
+        found = [node for node in in_order(roots) if node.op in _DISCONTINUOUS and node in moving]
         self.held = {node: symbol(f"switch {index}") for index, node in enumerate(found)}
-        self._frozen = {node: held for node, held in self.held.items() if node not in guards}
         self._moments = {
             node: node.args[node.args[0] is TIME]
             for node in found
@@ -147,7 +166,23 @@ class Switches:
 
     def frozen(self, formulas: Sequence[Expr]) -> list[Expr]:
         """The formulas with each switch at its held value."""
-        return substitute(formulas, self._frozen)
+        nodes, new = in_order(formulas), dict(self.held)
+        partial_functions = (node for node in nodes if node.op in PARTIAL and node in self._moving)
+        risky, watched = (
+            depending_on(formulas, partial_functions),
+            depending_on(formulas, self.watched),
+        )
+        for node in nodes:
+            args = tuple(new.get(arg, arg) for arg in node.args)
+            if (
+                node.op == "select"
+                and node.args[0] in watched
+                and not risky.isdisjoint(node.args[1:])
+            ):
+                new[node] = _in_doubt(node.args[0], args[1], args[2], args[0])
+            elif args != node.args and node not in self.held:
+                new[node] = apply(node.op, *args)
+        return [new.get(formula, formula) for formula in formulas]
 
     def next_clock(self) -> Expr:
         """The first moment of a clock or landmark that is not past."""
@@ -161,11 +196,8 @@ class Switches:
         return apply("not", reduce(partial(apply, "and"), same))
 
 
-def _guards(rates: Sequence[Expr], moving: set[Expr]) -> set[Expr]:
-    """Conditions as in `x > 0 ? sqrt(x) : 0`. Held past their edge, they would give NaN."""
-    nodes = in_order(rates)
-    risky = depending_on(rates, (node for node in nodes if node.op in PARTIAL and node in moving))
-    choices = (
-        node for node in nodes if node.op == "select" and not risky.isdisjoint(node.args[1:])
-    )
-    return set(in_order(choice.args[0] for choice in choices))
+def _in_doubt(choice: Expr, yes: Expr, no: Expr, held: Expr) -> Expr:
+    """Held past its edge, `x > 0 ? sqrt(x) : 0` would be NaN, and the step would never cross."""
+    is_yes, is_no = (apply("eq", branch, branch) for branch in (yes, no))
+    keeps_yes, keeps_no = apply("or", is_yes, choice), apply("or", is_no, apply("not", choice))
+    return apply("select", apply("select", held, keeps_yes, apply("not", keeps_no)), yes, no)

@@ -22,13 +22,15 @@ from posterity.kinetics.expressions import (
 from posterity.kinetics.layout import LOOSEST, Field, Register
 from posterity.kinetics.lowering.calculus import gradients
 from posterity.kinetics.lowering.intervals import Interval, Intervals, hull
+from posterity.kinetics.lowering.lane import Lane
 from posterity.kinetics.lowering.magnitudes import ROUNDING, magnitudes
 from posterity.kinetics.lowering.pulses import pulses_in, steep_functions
 from posterity.kinetics.lowering.slots import field_of, register
-from posterity.kinetics.lowering.switches import Switches
 
 _OVERSHOOT = 0.25
 """How far a formula may leave the range between its values at a step's ends, by their size."""
+_ON_A_SWITCH = 1e-3
+"""The most of its range in a step that a gap has at the start, if it starts on the switch."""
 _SLACK = 3.0
 """How far its bounds may, away from zero. They are wider than its true range."""
 
@@ -36,11 +38,15 @@ _SLACK = 3.0
 class Watch:
     """`survey` and `probe` give new values to registers, and to what `memory` and `peaks` name."""
 
-    def __init__(
-        self, switches: Switches, rates: Mapping[Expr, Expr], triggers: Sequence[Expr]
-    ) -> None:
-        self._states = list(rates)
-        self._rates = dict(zip(rates, switches.frozen(list(rates.values())), strict=True))
+    def __init__(self, lane: Lane) -> None:
+        switches, triggers, self._lane, self._states = (
+            lane.switches,
+            lane.triggers,
+            lane,
+            lane.states,
+        )
+        rates = dict(zip(lane.states, lane.live_rates, strict=True))
+        self._rates = dict(zip(lane.states, lane.rates, strict=True))
         ranges = {s: Interval(field_of(s, Field.LOW), field_of(s, Field.HIGH)) for s in rates}
         ranges[TIME] = Interval(register(Register.EARLIER), register(Register.STAGE_TIME))
         self._interval = Intervals(ranges)
@@ -69,7 +75,9 @@ class Watch:
         if not self._found:
             return {}
         found = self._surveyed | {Register.UNCLEAR: self._found[Register.UNCLEAR]}
-        flags = _any(found, (Register.UNCLEAR, Register.CROSSED, Register.UNRESOLVED))
+        flags = _any(
+            found, (Register.UNCLEAR, Register.CROSSED, Register.UNRESOLVED, Register.BLURRED)
+        )
         values = [*self.memory.values(), *substitute(list(flags.values()), self.memory)]
         values = substitute(values, {register(Register.EARLIER): TIME})
         return dict(zip([*self.memory, *flags], values, strict=True)) | self.peaks
@@ -92,16 +100,39 @@ class Watch:
             gap = node.args[0] - node.args[1]
             absolute, relative = self._tolerances(gap)
             if absolute is not ZERO:
-                # A gap that stays within the states' errors has no moment of crossing. To look
-                # for one would end every step at once, so the switch flips at the step's end.
-                close = apply("le", self._interval(gap).size, absolute + relative)
-                unresolved = apply("and", close, apply("lt", LOOSEST * relative, absolute))
-                _note(self._surveyed, Register.UNRESOLVED, apply("and", felt, unresolved))
+                if not self._is_idle_at_zero(node):
+                    near = apply("le", apply("abs", self._at_point(gap)), absolute)
+                    small = apply("and", near, apply("lt", LOOSEST * relative, absolute))
+                    _note(self._surveyed, Register.UNRESOLVED, apply("and", felt, small))
+                # A lane can be stuck on a switch whose gap stays within the states' errors. There
+                # is then no moment of crossing to find, so the switch flips at the step's end.
+                size = self._interval(gap).size
+                blurred = apply(
+                    "lt", size, LOOSEST * relative * apply("lt", 0, register(Register.CANCELLATION))
+                )
+                _note(self._surveyed, Register.BLURRED, apply("and", flipped, blurred))
+                is_on = apply("le", apply("abs", gap), size * _ON_A_SWITCH)
+                close = apply("and", is_on, apply("le", size, absolute + relative))
+                close = apply("and", close, register(Register.STUCK))
                 _note(self._surveyed, Register.CROSSED, apply("and", close, flipped))
                 apart = self._remembered(apply("not", close))
                 flipped, unclear = apply("and", apart, flipped), apply("and", apart, unclear)
         _note(self._found, Register.CROSSED, flipped)
         _note(self._found, Register.UNCLEAR, apply("or", unclear, flipped))
+
+    def _is_idle_at_zero(self, switch: Expr) -> bool:
+        """Whether it flips where its states are zero, and changes nothing there, as guards do."""
+        lane, zeros = self._lane, {node: ZERO for node in in_order([switch]) if node in self._rates}
+        powers = (node for node in in_order(lane.live_rates) if node.op == "pow")
+        zeros |= {node: ZERO for node in powers if node.args[0] in zeros}
+        formulas = [*lane.live_rates, *lane.triggers]
+        affected = depending_on(formulas, [switch])
+        rates = [rate for rate in lane.live_rates if rate in affected]
+        on, off = (substitute(rates, zeros | {switch: value}) for value in (ONE, ZERO))
+        events = zip(lane.triggers, lane.effects, strict=True)
+        effects = [effect for trigger, effect in events if trigger in affected]
+        same = [switch.args, *(pair for effect in effects for pair in effect.items())]
+        return on == off and all(len(set(substitute(pair, zeros))) == 1 for pair in same)
 
     def _add_pulse(self, node: Expr, magnitude: Expr, felt: Expr) -> None:
         point = self._at_point(node)

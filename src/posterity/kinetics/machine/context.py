@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, Pointer, Value
 
-STEP_TAPES = ("stage", "factor", "survey", "spread", "poles")
+STEP_TAPES = ("stage", "factor", "survey", "spread", "hazards")
 """Always compiled."""
 EVENT_TAPES = ("fire", "refresh", "watch")
 """They must agree to the last bit on whether a switch has flipped, so they are never fused."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posterity.kinetics.layout import SMALLEST, Register
+from posterity.kinetics.layout import SMALLEST, Register, Setting
 from posterity.kinetics.machine import context, jit
 from posterity.kinetics.machine.gillespie import Gillespie
 from posterity.kinetics.machine.integrator import Integrator
@@ -123,7 +123,9 @@ class Engine:
             lanes[register] = setting
         self._spread(inputs, rows)
         own = rows[: math.ceil(n / self.width), schedule.first_setting :]
-        own[:, 0], own[:, 1], own[:, 2:4] = settings[Register.ATOL], settings[Register.RTOL], 0
+        own[:, : len(Setting)] = 0
+        for name in ("ATOL", "RTOL", "CANCELLATION"):
+            own[:, Setting[name]] = settings[Register[name]]
         workspace.failures = failures = np.full(n, NO_FAILURE, np.int64)
         addresses = [array.ctypes.data for array in (self._context, lanes, rows, failures, seeds)]
         addresses.append(0 if record is None else record.ctypes.data)
@@ -136,11 +138,15 @@ class Engine:
         if steps is not None:
             steps[:] = self._steps(rows, failures)
         if settings[Register.FLOOR] > SMALLEST:
-            for first, stop in _runs(own[:, 3].max(axis=1) > 0):
+            for first, stop in _runs(own[:, Setting.HAS_ERRORS].max(axis=1) > 0):
                 self.interpret(
                     schedule.recheck, rows[first:], values[: (stop - first) * self.width]
                 )
-            status[(status == Status.OK) & (own[:, 2].ravel()[:n] != 0)] = Status.UNRESOLVED
+            flagged = own[:, Setting.UNRESOLVED].ravel()[:n] != 0
+            status[(status == Status.OK) & flagged] = Status.UNRESOLVED
+        if settings[Register.CANCELLATION]:
+            flagged = own[:, Setting.IMPRECISE].ravel()[:n] != 0
+            status[(status == Status.OK) & flagged] = Status.IMPRECISE
         values[failures < NO_FAILURE] = np.nan
         return status
 

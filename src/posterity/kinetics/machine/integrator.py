@@ -21,6 +21,10 @@ _SMALLEST_PIVOT = 1e-5  # of the shift, which is what a pivot comes to as the st
 _SMALLEST_STEP = 1e-14  # of the time since the last discontinuity
 _LARGEST_STATE = 1e100
 _RUNAWAY_STATE = 1e9
+_NO_PROGRESS = 1e-3  # of a step
+_STILL = 1e-2  # the relative change of states that have not yet shown their time scales
+_STILL_STEPS = 60  # to the last sample
+_STILL_WAIT = 1e9
 _BRIEF_STEP = 1e-6  # of the way to the next stop
 
 
@@ -36,7 +40,7 @@ class Integrator:
         """Forget the last segment's steps."""
         own = self.memory.lane(lane)
         own[Register.STEP] = own[Register.ELAPSED] = own[Register.HIGHEST] = 0.0
-        own[Register.IDEAL] = 0.0
+        own[Register.IDEAL] = own[Register.STUCK] = own[Register.MOVED] = 0.0
         own[Register.SPOILT] = self.lanes.context.numbers["carries_errors"].cast("sitofp", REAL)
         own[Register.GROWTH] = _MOST_GROWTH
 
@@ -63,21 +67,30 @@ class Integrator:
         self.small.follow(accepted, proposal)
         self._sample_inside(accepted & (memory[Register.NEXT] < end), h, end)
         self._cut_short(crossed, found.fraction)
+        change = self._change()
         largest = self._keep(accepted)
         lanes.update(Register.TIME, accepted, end)
         lanes.update(Register.ELAPSED, accepted, memory[Register.ELAPSED] + h)
         self._resize(accepted, wanted, h, error.get())
         lanes.update(Register.STEP, found.pulse, h * found.fraction.at_most(_SAFETY))
-        resting = self._stop_at_rest(accepted & ~crossed)
+        resting = self._stop_at_rest(accepted & ~crossed & ~self._pace_stillness(accepted, change))
         # Only a step without a crossing can show rest, so leave room for one before the next.
         waiting = crossed & memory[Register.NEXT].equals(math.inf)
         lanes.update(Register.STEP, waiting, memory[Register.STEP].at_most(h * 0.1))
         self._give_up(running, error.get(), largest)
         self.small.check(resting, accepted & found.unresolved)
+        lanes.update(
+            Register.OUTCOME,
+            accepted & (found.imprecise | (memory[Register.IMPRECISE] > 0)),
+            Status.IMPRECISE,
+        )
+        stuck = found.late | (crossed & (found.fraction < _NO_PROGRESS))
+        lanes.update(Register.STUCK, accepted, stuck.where(1.0, 0.0))
         broken = crossed | (accepted & (memory[Register.CLOCK] <= end))
         lanes.update(Register.UNSETTLED, broken | (accepted & found.late), 1.0)
         lanes.update(Register.ELAPSED, broken, 0.0)
         lanes.update(Register.IDEAL, broken, 0.0)
+        lanes.update(Register.MOVED, broken, 0.0)
 
     def _choose_step(self) -> tuple[Value, Value, Value, Value]:
         """The size that the error allows, the size to take, its end, and whether it is brief."""
@@ -97,7 +110,7 @@ class Integrator:
         """Refuse a step that passes a pole, or meets a tiny pivot: their order is fixed."""
         shift = self.memory[Register.SHIFT]
         smallness = -self.memory[Register.INVERSE_PIVOTS] * shift * shift
-        self.lanes.run("poles")
+        self.lanes.run("hazards")
         refused = (smallness > _SMALLEST_PIVOT**-2) | (self.memory[Register.POLE] > 0)
         return refused.where(error.at_least(1e3), error)
 
@@ -151,6 +164,34 @@ class Integrator:
         # A step that was cut short by a stop says little against the size that was wanted.
         memory[Register.STEP] = (accepted & (factor > 2)).where(step.at_least(wanted), step)
         memory[Register.GROWTH] = accepted.where(_MOST_GROWTH, 1.0)
+
+    def _change(self) -> Value:
+        """The largest relative change of a state in this step, if the steps are being recorded."""
+        memory, largest = self.memory, self.fn.variable(0.0)
+        with self.fn.when(self.record.is_kept & (memory[Register.MOVED] < _STILL)):
+            floor = memory[Register.ATOL] / memory[Register.RTOL]
+            for state in self.lanes.states():
+                size = abs(state[Field.VALUE]) + floor * state[Field.SCALE]
+                change = abs(state[Field.PROPOSED] - state[Field.VALUE]) / size
+                largest.set(largest.get().at_least(change))
+        return largest.get()
+
+    def _pace_stillness(self, accepted: Value, change: Value) -> Value:
+        """Keep recorded steps short while nothing moves, and return the lanes that may not rest.
+
+        The derivatives of a model at rest do move, as by an effect that is just now zero, and no
+        error of the states would tell of it.
+        """
+        memory, early = self.memory, self.fn.variable(0, BOOL)
+        with self.fn.when(self.record.is_kept):
+            self.lanes.update(Register.MOVED, accepted, memory[Register.MOVED] + change)
+            still, elapsed = accepted & (memory[Register.MOVED] < _STILL), memory[Register.ELAPSED]
+            span = memory[Register.FINAL] - memory[Register.TIME] + elapsed
+            span = (memory[Register.NEXT] < math.inf).where(span, math.inf)
+            longest = (elapsed * 0.5).at_most(span * (1 / _STILL_STEPS))
+            self.lanes.update(Register.STEP, still, memory[Register.STEP].at_most(longest))
+            early.set(still & (elapsed < _STILL_WAIT))
+        return early.get()
 
     def _stop_at_rest(self, moved: Value) -> Value:
         memory, arrived = self.memory, self.fn.variable(0, BOOL)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, SMALLEST, Register
+from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, SMALLEST, Register, Setting
 from posterity.kinetics.machine.context import Context, Layout
 from posterity.kinetics.machine.interpreter import write_eliminator, write_interpreter
 from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, Function, Operand, Pointer, Value
@@ -143,4 +143,4 @@ class Lanes:
             for position, slot in self.entries("sampled_errors"):
                 errors[position + 1] = own[slot]
                 with self.fn.when(~own[slot].equals(0)):
-                    row[numbers["first_setting"] + 3] = 1.0
+                    row[numbers["first_setting"] + Setting.HAS_ERRORS] = 1.0

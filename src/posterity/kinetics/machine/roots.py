@@ -30,6 +30,8 @@ class Found(NamedTuple):
     """A switch that stayed within the tolerances has flipped by the end."""
     unresolved: Value
     """Whether it has depends on a state below its absolute tolerance."""
+    imprecise: Value
+    """Or on a difference that is small beside the relative one."""
 
 
 def time_at(lanes: Lanes, fraction: Value, h: Value, end: Value) -> Value:
@@ -41,7 +43,7 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
     """Look through the step that each of the candidates has just proposed."""
     fn, memory = lanes.fn, lanes.memory
     before, after, width = fn.variable(0.0), fn.variable(1.0), fn.variable(1.0)
-    active, crossed, pulse, late, unresolved = (fn.variable(0, BOOL) for _ in range(5))
+    active, crossed, pulse, late, unresolved, imprecise = (fn.variable(0, BOOL) for _ in range(6))
     with fn.when(lanes.context.lengths["watch"] > 0):
         for _, slot in lanes.entries("watched"):
             state = memory + slot
@@ -51,6 +53,7 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
         active.set(candidates & (memory[Register.UNCLEAR] > 0))
         late.set(memory[Register.CROSSED] > 0)
         unresolved.set(memory[Register.UNRESOLVED] > 0)
+        imprecise.set(memory[Register.BLURRED] > 0)
     done = fn.label()
     for probe in fn.range(0, _MOST_PROBES):
         fn.jump_if(~active.get().any(), done)
@@ -75,7 +78,9 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
         width.set(passed.where(onward, (stop - start) * 0.5))
         active.set(going & ~shows & (left > crossed.get().where(finest * 2, 0.0)))
     fn.place(done)
-    return Found(crossed.get(), pulse.get(), after.get(), late.get(), unresolved.get())
+    return Found(
+        crossed.get(), pulse.get(), after.get(), late.get(), unresolved.get(), imprecise.get()
+    )
 
 
 def _enclose(lanes: Lanes, start: Value, stop: Value, h: Value, end: Value) -> None:
