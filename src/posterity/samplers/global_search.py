@@ -23,8 +23,9 @@ SAME_VALUE = 0.1
 ENOUGH_FINDS = 4
 
 _FRESH_SHARE = 0.3
-_SCREENED = 4
-"""A fresh search starts from the best of this many draws."""
+_SCREENED, _SCREENED_LINEAGES = 4, 100
+"""The first lineages start from the best of a few draws, which saves steps. Later ones do not,
+since that passes over the steep sides of a narrow optimum."""
 _MOST_ROUNDS_OF_DRAWS, _MOST_BARREN_STEPS = 100, 1_000
 _TOLERANCE = 1e-3
 _MOST_STEPS = 2_000
@@ -194,13 +195,14 @@ class GlobalSearch:
         """Draws at which the objective fails are replaced."""
         d = len(self.objective.box)
         points, values = np.empty((n, d)), np.full(n, np.inf)
+        each = _SCREENED if self._lineages < _SCREENED_LINEAGES else 1
         for _ in range(_MOST_ROUNDS_OF_DRAWS):
             rows = np.flatnonzero(values == np.inf)
             if not len(rows):
                 break
-            draws = self._draws(_SCREENED * len(rows), rng)
-            found = self.objective(draws).reshape(len(rows), _SCREENED)
-            best = _SCREENED * np.arange(len(rows)) + found.argmin(axis=1)
+            draws = self._draws(each * len(rows), rng)
+            found = self.objective(draws).reshape(len(rows), each)
+            best = each * np.arange(len(rows)) + found.argmin(axis=1)
             points[rows], values[rows] = draws[best], found.min(axis=1)
         self._barren = self._barren + 1 if values.min() == np.inf else 0
         if self._barren > (_MOST_BARREN_STEPS if self.started else 0):

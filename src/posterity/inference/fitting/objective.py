@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from posterity.arrays import Floats, as_floats
+from posterity.differences import central_differences
 from posterity.errors import InputError
 from posterity.petab import PetabProblem
 from posterity.petab.tables import quoted, suggestion
@@ -31,7 +32,8 @@ class FitObjective:
         self.free = np.flatnonzero([name not in fixed for name in prior.names])
         self.coordinates = Coordinates.of(prior).of_columns(self.free)
         self._template = np.array([fixed.get(name, np.nan) for name in prior.names])
-        self._log_prior = _log_prior(self.problem, fixed)
+        self._terms = _prior_terms(self.problem, [prior.names[column] for column in self.free])
+        self._is_joint = not prior.marginals
         cost = self.problem.derivatives_cost
         gradient = self._gradient if cost(True) >= BFGS_STEPS * cost(False) else None
         self.objective = Objective(self._value, self.coordinates.box, self._derivatives, gradient)
@@ -48,7 +50,9 @@ class FitObjective:
         return self.coordinates.from_theta(np.clip(theta, *self.coordinates.bounds.T))
 
     def neg_log_prior(self, z: Floats) -> Floats:
-        return np.zeros(len(z)) if self._log_prior is None else 0.0 - self._log_prior(self.theta(z))
+        if self._is_joint:
+            return -self.problem.prior.log_prob(self.theta(z))
+        return self._own_terms(z).sum(axis=1)
 
     def _value(self, z: Floats) -> Floats:
         values, theta = self.neg_log_prior(z), self.theta(z)
@@ -71,18 +75,26 @@ class FitObjective:
 
     def _prior_derivatives(self, z: Floats) -> tuple[Floats, Floats]:
         """The slope and the curvature along each coordinate, by differences inside the box."""
-        n, d = z.shape
-        if self._log_prior is None:
-            return np.zeros((n, d)), np.zeros((n, d))
-        low, high = self.objective.box.T
+        (n, d), (low, high) = z.shape, self.objective.box.T
         centres = np.clip(z, low + 2 * _DIFFERENCE, high - 2 * _DIFFERENCE)
-        shifts = _DIFFERENCE * np.vstack([np.eye(d), -np.eye(d), np.zeros(d)])
-        values = self.neg_log_prior((centres[:, None] + shifts).reshape(-1, d)).reshape(n, -1)
-        above, below, centre = np.split(values, [d, 2 * d], axis=1)
+        if self._is_joint:
+            slopes = central_differences(
+                self.neg_log_prior, centres, _DIFFERENCE, self.objective.box
+            )[1]
+            return np.nan_to_num(slopes), np.zeros((n, d))
+        shifted = np.concatenate([centres + _DIFFERENCE, centres - _DIFFERENCE, centres])
+        above, below, centre = self._own_terms(shifted).reshape(3, n, d)
         with np.errstate(invalid="ignore"):
             found = np.array([(above - below) / 2, (above + below - 2 * centre) / _DIFFERENCE])
         slopes, curvatures = np.where(np.isfinite(found), found, 0) / _DIFFERENCE
         return slopes, np.maximum(curvatures, 0)
+
+    def _own_terms(self, z: Floats) -> Floats:
+        """Each parameter's part of `neg_log_prior`, for an independent prior."""
+        terms, theta = np.zeros(z.shape), self.theta(z)
+        for place, log_density in self._terms.items():
+            terms[:, place] -= log_density(theta)
+        return terms
 
 
 def checked_fixed(fixed: Mapping[str, float] | None, names: tuple[str, ...]) -> dict[str, float]:
@@ -102,22 +114,22 @@ def checked_fixed(fixed: Mapping[str, float] | None, names: tuple[str, ...]) -> 
     return values
 
 
-def _log_prior(problem: Problem, fixed: Mapping[str, float]) -> Callable[[Floats], Floats] | None:
-    """None if there is nothing to add."""
-    prior = problem.prior
+def _prior_terms(problem: Problem, names: list[str]) -> dict[int, Callable[[Floats], Floats]]:
+    """By their place in `names`, the independent priors' log densities, as functions of all θ."""
     if isinstance(problem, PetabProblem):
         table = problem.source.parameters
-        stated = tuple(name for name in table.stated if name not in fixed)
-        return dataclasses.replace(table, stated=stated).log_objective_prior if stated else None
-    if not prior.marginals:
-        return prior.log_prob
-    terms = {
-        column: marginal.log_prob
-        for column, (name, marginal) in enumerate(prior.marginals.items())
-        if name not in fixed and not isinstance(marginal, _FLAT)
+        return {
+            place: dataclasses.replace(table, stated=(name,)).log_objective_prior
+            for place, name in enumerate(names)
+            if name in table.stated
+        }
+    marginals = problem.prior.marginals
+    return {
+        place: partial(_of_column, marginals[name].log_prob, problem.prior.names.index(name))
+        for place, name in enumerate(names)
+        if name in marginals and not isinstance(marginals[name], _FLAT)
     }
-    return partial(_summed, terms) if terms else None
 
 
-def _summed(terms: Mapping[int, Callable[[Floats], Floats]], theta: Floats) -> Floats:
-    return np.sum([term(theta[:, column]) for column, term in terms.items()], axis=0)
+def _of_column(function: Callable[[Floats], Floats], column: int, theta: Floats) -> Floats:
+    return function(theta[:, column])
