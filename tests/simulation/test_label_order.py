@@ -41,3 +41,18 @@ def test_labels_that_differ_each_time_are_not_held_to_an_order():
 def test_an_estimator_matches_new_data_to_the_labels_of_its_file():
     trained = po.train(toy(None), simulations_from=PAIRS, missing=False, **QUICK)
     assert trained.as_data({"u": 1, "v": 2}).tolist() == [2, 1]
+
+
+def test_an_estimator_matches_new_data_to_the_labels_of_its_simulator(tmp_path):
+    trained = po.train(toy(named), simulations=200, missing=False, **QUICK)
+    trained.save(tmp_path / "model")
+    (tmp_path / "new.csv").write_text("v,u\n0.2,0.9\n")
+    assert po.load_estimator(tmp_path / "model").read(tmp_path / "new.csv")["new"].tolist() == [
+        0.9,
+        0.2,
+    ]
+
+
+def test_a_file_in_another_order_than_the_simulator_is_refused():
+    with pytest.raises(po.InputError, match="the simulator's labels in another order"):
+        po.infer(toy(named), "abc-rejection", simulations=400, simulations_from=PAIRS, **QUICK)

@@ -126,6 +126,7 @@ class _Calls:
             rows = np.flatnonzero(infinite.reshape(len(values), -1).any(axis=1))
             values[rows] = np.nan
             self.outcome.reasons |= dict.fromkeys((rows + chunk.start).tolist(), INFINITE)
+        self.outcome.axes = self.job.expected.order.axes
         return self.outcome
 
     def _one_by_one(self) -> None:
