@@ -85,3 +85,19 @@ def test_a_models_own_derivatives_count_at_their_cost():
     assert found.gradient == pytest.approx(gradient(THETA))
     assert found.information.tolist() == [[[1, 2], [2, 5]]] * 2
     assert runner.evaluations == 7
+
+
+def test_residuals_without_derivatives_are_differenced():
+    def misfit(theta):
+        r = np.column_stack([np.log(theta[:, 0]), 3 * theta[:, 1]])
+        return np.column_stack([-np.square(r).sum(axis=1) / 2, r, 0 * r])
+
+    class Residuals(po.Problem):
+        def misfit_job(self):
+            return Job(misfit, (5,), True, True, is_simulator=False)
+
+    runner = Runner(Residuals(PRIOR, observed=[0.0], log_likelihood=log_likelihood), workers=1)
+    found = runner.derivatives(np.array([[20.0, 1.0]]), information=True)
+    assert found.gradient[0] == pytest.approx([-np.log(20) / 20, -9], rel=1e-5)
+    assert found.information[0] == pytest.approx(np.diag([1 / 400, 9]), rel=1e-5)
+    assert runner.evaluations == 3
