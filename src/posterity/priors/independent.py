@@ -9,6 +9,7 @@ from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.priors.laws import standard_normal_log_pdf
 from posterity.priors.marginal import Marginal
+from posterity.priors.scipy_priors import ScipyMarginal
 
 
 @storable("prior.independent")
@@ -23,9 +24,14 @@ class Independent:
         return np.array([marginal.support for marginal in self.marginals])
 
     def _columns(self, function: Callable[[Marginal, Floats], Floats], rows: Floats) -> Floats:
-        result = np.empty(rows.shape)
+        # Equal families share a call, whose overhead would otherwise outweigh a cheap likelihood.
+        groups: dict[Marginal | int, list[int]] = {}
         for column, marginal in enumerate(self.marginals):
-            result[:, column] = function(marginal, rows[:, column])
+            key = id(marginal) if isinstance(marginal, ScipyMarginal) else marginal
+            groups.setdefault(key, []).append(column)
+        result = np.empty(rows.shape)
+        for columns in groups.values():
+            result[:, columns] = function(self.marginals[columns[0]], rows[:, columns])
         return result
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
