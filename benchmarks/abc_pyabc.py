@@ -59,7 +59,7 @@ def compare(setting, number, simulations):
 
     import posterity as po
     from posterity.methods.abc.smoothing import smooth
-    from posterity.samplers.metropolis import Particles
+    from posterity.samplers.pseudo_marginal import Particles
 
     task = Task("two_moons")
     observed, reference = task.observation(number), task.reference(number)[:DRAWS]

@@ -27,9 +27,9 @@ from likelihoods import SUITE
 from scipy import stats
 
 import posterity as po
-from posterity.samplers.chart import straight_chart
-from posterity.samplers.least_squares import STIFFNESS, LeastSquares
-from posterity.samplers.target import Target
+from posterity.samplers.gauss_newton import GaussNewton
+from posterity.samplers.target import Differentiator, Target
+from posterity.samplers.trust_region import minimise
 from posterity.simulation import Runner
 
 
@@ -69,11 +69,10 @@ def yaml_of(name):
 def heaviest_peak(problem, theta):
     """The greatest log mass, by Laplace's method, of the peaks that these points lead up to."""
     prior, runner = problem.prior, Runner(problem)
-    chart = straight_chart(prior)
-    climber = LeastSquares(Target(prior, runner.log_likelihood, misfit=runner.misfit), chart)
-    w, heights = climber.climb(chart.forward(np.clip(prior.to_real(theta), -4, 4)))
-    widths = np.log(2 * np.pi / (climber.curvature(w)[0] + STIFFNESS)).sum(axis=1) / 2
-    return np.max(heights - chart.log_jacobian(chart.inverse(w)) + widths)
+    derivatives = Differentiator(lambda theta: runner.derivatives(theta, information=True), 1)
+    fit = GaussNewton(Target(prior, runner.log_likelihood, gauss_newton=derivatives))
+    ends = minimise(fit.objective(), fit.from_real(np.clip(prior.to_real(theta), -4, 4)))
+    return fit.modes(fit.to_real(ends.points), -ends.values).log_masses[0]
 
 
 def compare_with_fit(names):

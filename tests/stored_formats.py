@@ -144,6 +144,14 @@ def ask_pool(posterior):
     }
 
 
+def ask_chains(posterior):
+    tree = posterior.to_arviz(16)
+    return {
+        "draws": tree["posterior"].to_dataset().to_array().values,
+        "chains": tree["sample_stats"]["sampler_chain"].values,
+    }
+
+
 def ask_posterior(posterior):
     return ask_pool(posterior) | {"log_prob": posterior.log_prob(POINTS)}
 
@@ -290,6 +298,7 @@ QUESTIONS = {
     "pfn": ("estimator", ask_trained),
     "flexcode-network": ("estimator", ask_trained),
     "flexcode-pipeline": ("estimator", ask_trained),
+    "abc-mcmc-chains": ("posterior", ask_chains),
     "snpe-scope": ("posterior", ask_scope),
     "snpe-b-scope": ("posterior", ask_scope),
     "npe-labelled": ("estimator", ask_by_labels),

@@ -55,7 +55,8 @@ def test_the_files_agree_with_each_other_and_the_closed_form(infer, tmp_path):
     assert summary["mean"][0] == pytest.approx(0.5, abs=0.045)
     with xr.open_datatree(out / "posterior.nc") as tree:
         (stored,) = tree["posterior"].data_vars.values()
-        np.testing.assert_allclose(stored.values[0], draws.iloc[:, 0])
+        assert stored.shape == (4, 1000)
+        np.testing.assert_allclose(np.sort(stored.values, None), np.sort(draws.iloc[:, 0]))
     assert (record["format"], record["method"], record["seed"]) == (1, "exact", 3)
     assert record["verdict"]["status"] == "passed"
     assert record["log_evidence"] == pytest.approx(-1.5155, abs=0.01)

@@ -12,7 +12,7 @@ from posterity.methods.abc.findings import agreement_of_runs
 from posterity.methods.abc.modes import modes
 from posterity.methods.abc.smoothing import smooth
 from posterity.regression import fit_ridge
-from posterity.samplers.metropolis import Particles
+from posterity.samplers.pseudo_marginal import Particles
 
 NORMALS = po.Prior({name: po.priors.Normal(0, 1) for name in "ab"})
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from posterity.samplers.chart import fit_chart
 from posterity.samplers.mixture import StudentMixture, fit_mixture
-from posterity.samplers.proposals import learn_proposal
+from posterity.samplers.proposals import defended, fit_proposal
+from posterity.samplers.transport_map import fit_transport_map
 
 
 def ridges(n, rng):
@@ -38,20 +38,20 @@ def test_em_follows_the_weights():
     np.testing.assert_allclose(fitted.factors[order, 0, 0], [1, 0.5], atol=0.03)
 
 
-def test_the_chart_inverts_and_has_the_stated_jacobian():
+def test_the_map_inverts_and_has_the_stated_jacobian():
     u = ridges(3000, np.random.default_rng(0))
-    chart = fit_chart(u, np.full(len(u), 1 / len(u)))
-    assert chart.shears
-    assert chart.boxed[2:].all()
-    np.testing.assert_allclose(chart.inverse(chart.forward(u)), u, atol=1e-9)
+    transport = fit_transport_map(u, np.full(len(u), 1 / len(u)))
+    assert transport.shears
+    assert transport.boxed[2:].all()
+    np.testing.assert_allclose(transport.inverse(transport.forward(u)), u, atol=1e-9)
     steps = 1e-6 * np.eye(4)
-    slopes = (chart.forward(u[0] + steps) - chart.forward(u[0] - steps)) / 2e-6
-    assert chart.log_jacobian(u[:1])[0] == pytest.approx(np.linalg.slogdet(slopes)[1], abs=1e-6)
+    slopes = (transport.forward(u[0] + steps) - transport.forward(u[0] - steps)) / 2e-6
+    assert transport.log_jacobian(u[:1])[0] == pytest.approx(np.linalg.slogdet(slopes)[1], abs=1e-6)
 
 
 def test_a_learned_proposal_is_normalised_and_close_on_thin_ridges():
     rng = np.random.default_rng(0)
-    proposal = learn_proposal(ridges(4000, rng), np.zeros(4000), rng, components=8)
+    proposal = defended([fit_proposal(ridges(4000, rng), np.zeros(4000), rng, 8, 20)], [])
     u = proposal.sample(40_000, rng)
     a, b, shares = u[:, 0], u[:, 1], special.ndtr(u[:, 2:])
     truth = stats.norm.pdf(a) * stats.norm(a**2, 0.01).pdf(b) * stats.norm.pdf(u[:, 2:]).prod(1)

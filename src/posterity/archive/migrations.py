@@ -18,6 +18,11 @@ def _adding(**fields: Any) -> Callable[[Node], None]:
     return lambda node: node["fields"].update(fields)
 
 
+def _add_scope_and_chains(posterior: Node) -> None:
+    verdict_steps.add_scope(posterior)
+    posterior["fields"]["chains"] = None
+
+
 _EMPTY: Node = {"tuple": []}
 
 STEPS: Steps = {
@@ -26,7 +31,8 @@ STEPS: Steps = {
         "finding": verdict_steps.add_subject,
         "method.amnre.model": _adding(held_out=None),
         "method.auto": _adding(estimator=None),
-        "posterior": verdict_steps.add_scope,
+        "pool": _adding(chain=None),
+        "posterior": _add_scope_and_chains,
         "trained.design": _adding(axes=_EMPTY, summary_axes=_EMPTY, examples=None),
     },
 }

@@ -13,7 +13,8 @@ from posterity.checks.judging import judge
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.results import DRAWS, Distribution, Finding, Fit, Pool, Posterior, Verdict
-from posterity.samplers.bridge import Sample, bridge, distinct_draws
+from posterity.samplers.importance import distinct_draws, weigh_or_temper
+from posterity.samplers.smc import WeightedParticles
 from posterity.samplers.target import Exhausted, RealPrior, Target
 from posterity.samplers.weights import pareto_k
 from posterity.simulation import Problem, Runner
@@ -52,8 +53,8 @@ def importance_correct(
     facts = f"efficiency {values['efficiency']:.1%}, Pareto k {values['pareto_k']:.2f}"
     proposal = _Proposal(posterior.distribution, prior)
 
-    def corrected(target: Target, rng: np.random.Generator) -> tuple[Sample, Floats]:
-        sample = bridge(proposal, target, _POOL, _SWEEPS, rng)
+    def corrected(target: Target, rng: np.random.Generator) -> tuple[WeightedParticles, Floats]:
+        sample = weigh_or_temper(proposal, target, _POOL, _SWEEPS, rng)
         return sample, prior.from_real(distinct_draws(sample, target, _POOL, rng))
 
     try:

@@ -152,6 +152,7 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
         },
         None if problem.simulator is None else options.simulator(problem),
         fit.scope,
+        fit.chains,
     )
     return posterior, failures_of(*runners, check_runner)
 

@@ -31,6 +31,7 @@ class AbcMcmc(Abc):
     """
 
     name = "abc-mcmc"
+    keeps_chains = True
 
     chains: int | None = None
     jumps: float = 0.5

@@ -11,8 +11,8 @@ from posterity.methods.abc.modes import fit_normals, modes
 from posterity.methods.abc.region import Region
 from posterity.methods.abc.search import Accepted, descend
 from posterity.methods.options import check_count, check_number
-from posterity.samplers.metropolis import Particles
 from posterity.samplers.mixture import StudentMixture
+from posterity.samplers.pseudo_marginal import Particles
 from posterity.samplers.weights import normalised, resample
 
 _MOST_BATCHES = 20_000

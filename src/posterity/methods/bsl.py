@@ -21,8 +21,8 @@ from posterity.methods.options import (
     check_count,
     check_number,
 )
-from posterity.results import Finding, Fit
-from posterity.samplers.metropolis import RUNS, Chains, Particles
+from posterity.results import DRAWS, Finding, Fit
+from posterity.samplers.pseudo_marginal import RUNS, Chains, Particles
 from posterity.simulation import Problem
 
 _FEWEST_DATASETS = 1000
@@ -98,6 +98,7 @@ class Bsl(Summarising):
             findings=(*found, *self.summary_findings(datasets, region)),
             simulated=datasets.examples,
             details={"per_step": estimate.n, "summaries": estimate.width, "states": len(particles)},
+            chains=None if chains is None else particles.in_order(DRAWS, prior, rng),
         )
 
     def _tuned(

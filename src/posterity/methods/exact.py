@@ -1,6 +1,7 @@
 """The posterior from the likelihood itself: the answer, and the referee of the other methods."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from threadpoolctl import threadpool_limits
 
@@ -9,7 +10,8 @@ from posterity.errors import InputError
 from posterity.methods.base import Context, Method
 from posterity.results import Fit
 from posterity.samplers.posterior import sample_posterior
-from posterity.simulation import Problem
+from posterity.samplers.target import Differentiator
+from posterity.simulation import Problem, Runner
 
 _WORK = 9e8
 """What a compiled problem may cost by default, in the nominal microseconds of `Problem.work`."""
@@ -21,8 +23,8 @@ _OVERHEAD = 30.0
 class Exact(Method):
     """The posterior and the evidence, from a problem's own likelihood.
 
-    On a PEtab problem, least-squares climbs find the peaks and Markov chains spread from them.
-    Otherwise tempered SMC searches from the prior, and importance sampling finishes.
+    A global search finds the modes, two ensembles of Markov chains spread from them, and
+    importance sampling finishes where it is efficient. With `out`, it resumes from a checkpoint.
     """
 
     name = "exact"
@@ -43,6 +45,16 @@ class Exact(Method):
                 rng=context.rng("exact"),
                 evaluations=context.runner.remaining,
                 deadline=context.deadline,
-                misfit=context.runner.misfit if context.problem.misfit_job() else None,
+                gradient=_differentiator(context.runner, information=False),
+                gauss_newton=_differentiator(context.runner, information=True),
+                checkpoint=context.runner.checkpoint(self.name),
             )
         return replace(fit, exact=True)
+
+
+def _differentiator(runner: Runner, information: bool) -> Differentiator | None:
+    """None for a matrix without residuals, or a gradient that costs more than differences."""
+    problem, cost = runner.problem, runner.problem.derivatives_cost(information)
+    if problem.misfit_job() is None if information else cost > problem.prior.dim + 1:
+        return None
+    return Differentiator(partial(runner.derivatives, information=information), cost)

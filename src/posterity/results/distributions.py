@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from posterity.archive import TRANSIENT, storable
 from posterity.arrays import Floats, Seed, generator
 from posterity.errors import InputError, UnsupportedError
+
+SUPERCHAINS = 4
 
 
 class Distribution(Protocol):
@@ -51,6 +53,13 @@ class Conditioned:
         return self.conditional.log_prob(theta, self.x[None])
 
 
+def superchains(draws: NDArray[Any]) -> NDArray[Any]:
+    """Draws in their order, chain after chain, cut into (`SUPERCHAINS`, draws, ...)."""
+    return draws[: len(draws) // SUPERCHAINS * SUPERCHAINS].reshape(
+        SUPERCHAINS, -1, *draws.shape[1:]
+    )
+
+
 @storable("pool")
 @dataclass(frozen=True, eq=False)
 class Pool:
@@ -65,6 +74,18 @@ class Pool:
         default=None, metadata=TRANSIENT
     )
     density: Callable[[Floats], Floats] | None = field(default=None, metadata=TRANSIENT)
+    chain: NDArray[np.intp] | None = None
+    """The chain of each draw, if they are in their order, chain after chain."""
+
+    def in_order(self, n: int, seed: Seed = 0) -> tuple[Floats, NDArray[np.intp]]:
+        """The draws of `sample` in their order, and their chains.
+
+        Where it holds too few, each is repeated in its place, which claims no more than it knows.
+        """
+        assert self.chain is not None
+        held = len(self.theta)
+        rows = np.arange(n) * held // n if n > held else generator(seed).choice(held, n, False)
+        return self.theta[np.sort(rows)], self.chain[np.sort(rows)]
 
     def sample(self, n: int, seed: Seed = 0) -> Floats:
         rng, held = generator(seed), len(self.theta)

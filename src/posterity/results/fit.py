@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from posterity.arrays import Floats
-from posterity.results.distributions import Conditional, Conditioned, Distribution
+from posterity.results.distributions import Conditional, Conditioned, Distribution, Pool
 from posterity.results.scope import Scope
 from posterity.results.verdict import Finding
 
@@ -31,6 +31,8 @@ class Fit:
     """Whether it comes from the true likelihood, so that a misfit is the model's and not ours."""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain numbers and text for run.json."""
+    chains: Pool | None = None
+    """As in `Posterior`."""
 
     @property
     def scope(self) -> Scope:

@@ -1,5 +1,6 @@
 """The answer to an inference."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from html import escape
@@ -13,7 +14,7 @@ from posterity import archive
 from posterity.arrays import Floats, Seed, as_count, as_parameters, generator
 from posterity.errors import InputError
 from posterity.priors import Prior
-from posterity.results.distributions import Conditioned, Distribution
+from posterity.results.distributions import SUPERCHAINS, Conditioned, Distribution, Pool
 from posterity.results.scope import Scope
 from posterity.results.verdict import Verdict
 from posterity.text import printable
@@ -53,6 +54,8 @@ class Posterior:
 
     Unless stated, that is the whole prior for an estimator at one dataset, and else this dataset.
     """
+    chains: Pool | None = None
+    """The states of the Markov chains to which `distribution` was fitted, repeats and all."""
 
     def __post_init__(self) -> None:
         if self.scope is _UNSTATED:
@@ -87,13 +90,29 @@ class Posterior:
         return pd.DataFrame(statistics(self.sample(n, seed)), index, STATISTICS)
 
     def to_arviz(self, n: int = DRAWS, seed: Seed = 0) -> "xr.DataTree":
-        """`n` draws as one chain, with prior draws and the data, in ArviZ's layout."""
+        """`n` draws, with prior draws and the data, in ArviZ's layout.
+
+        A sampler's many short chains keep their order, and are laid end to end in four long ones,
+        so that ArviZ's R-hat and effective sizes hold. `sample_stats.sampler_chain` tells them
+        apart. Independent draws form one chain.
+        """
         from arviz_base import from_dict
 
-        def chain(theta: Floats) -> dict[str, Floats]:
-            return dict(zip(_netcdf_names(self.names), theta.T[:, None], strict=True))
+        def chain(theta: Floats, count: int = 1) -> dict[str, Floats]:
+            columns = theta.T.reshape(len(self.names), count, -1)
+            return dict(zip(_netcdf_names(self.names), columns, strict=True))
 
-        groups = {"posterior": chain(self.sample(n, seed))}
+        groups: dict[str, dict[str, Any]]
+        pool, n = self.chains or self.distribution, as_count(n, "n")
+        if isinstance(pool, Pool) and pool.chain is not None:
+            (theta, own), count = (
+                pool.in_order(n, seed),
+                math.gcd(n, SUPERCHAINS) if n >= SUPERCHAINS**2 else 1,
+            )
+            stats = {"sampler_chain": own.reshape(count, -1)}
+            groups = {"posterior": chain(theta, count), "sample_stats": stats}
+        else:
+            groups = {"posterior": chain(self.sample(n, seed))}
         if self.prior is not None:
             groups["prior"] = chain(self.prior.sample(n, generator(seed, "prior")))
         if self.observed is not None:

@@ -73,6 +73,8 @@ class StudentMixture:
     def noise(self, components: NDArray[np.intp], rng: np.random.Generator) -> Floats:
         """A centred normal draw with each given component's scale matrix."""
         noise = rng.standard_normal((len(components), self.dim))
+        if noise.size * self.dim <= _BLOCK:
+            return np.einsum("nij,nj->ni", self.factors[components], noise)
         for k, factor in enumerate(self.factors):
             members = np.flatnonzero(components == k)
             noise[members] = noise[members] @ factor.T

@@ -1,32 +1,34 @@
 """Proposals learned from weighted particles: a heavy-tailed mixture behind a transport."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.samplers.chart import Chart, fit_chart
 from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.target import Source
+from posterity.samplers.transport_map import TransportMap, fit_transport_map
 from posterity.samplers.weights import effective_size, normalised, resample
 
 _MOST_FITTED = 12_000
-_GUARD_SHARE = 0.05
+_WIDE_SHARE, _GUARD_SHARE = 0.2, 0.04
+_HEAVY_TAILS = 4.0
 
 
 @dataclass(frozen=True, eq=False)
-class Guide:
-    """A mixture in a chart's coordinates. Draws that fall off the chart are NaN."""
+class Proposal:
+    """A mixture in a transport map's coordinates. Draws that fall off the map are NaN."""
 
-    chart: Chart
+    transport: TransportMap
     mixture: StudentMixture
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
-        return self.chart.inverse(self.mixture.sample(n, rng))
+        return self.transport.inverse(self.mixture.sample(n, rng))
 
     @np.errstate(invalid="ignore")
     def log_prob(self, u: Floats) -> Floats:
-        return self.mixture.log_prob(self.chart.forward(u)) + self.chart.log_jacobian(u)
+        return self.mixture.log_prob(self.transport.forward(u)) + self.transport.log_jacobian(u)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,57 +45,71 @@ class Blend:
     @np.errstate(invalid="ignore")
     def log_prob(self, u: Floats) -> Floats:
         densities = np.array([source.log_prob(u) for source in self.sources])
+        # A point off one source's map may lie on another's.
+        densities = np.fmax(densities, -np.inf)
         return np.logaddexp.reduce(densities + np.log(self.shares)[:, None])
 
 
-def fit_guide(
+def fit_proposal(
     u: Floats, log_weights: Floats, rng: np.random.Generator, most: int = 12, iterations: int = 10
-) -> Guide:
+) -> Proposal:
     """As many components as the points can support, with a transport if that fits better."""
     u, log_weights = _thinned(u, log_weights, rng)
     dim, weights = u.shape[1], normalised(log_weights)
     count = int(np.clip(effective_size(log_weights) / (12 * dim + 20), 1, most))
 
-    def fitted(chart: Chart) -> Guide:
+    def fitted(transport: TransportMap) -> Proposal:
         mixture = fit_mixture(
-            chart.forward(u),
+            transport.forward(u),
             rng,
             log_weights=log_weights,
             components=count,
             df=4 + dim,
             iterations=iterations,
         )
-        return Guide(chart, mixture)
+        return Proposal(transport, mixture)
 
-    plain, chart = fitted(Chart.identity(dim)), fit_chart(u, weights)
-    if chart.is_linear:
+    plain, transport = fitted(TransportMap.identity(dim)), fit_transport_map(u, weights)
+    if transport.is_linear:
         return plain
-    return max(plain, fitted(chart), key=lambda guide: float(weights @ guide.log_prob(u)))
+    return max(plain, fitted(transport), key=lambda proposal: float(weights @ proposal.log_prob(u)))
 
 
-def refit_guide(guide: Guide, u: Floats, count: int, rng: np.random.Generator) -> Guide:
-    """A quick update to fit these points, with about `count` components.
+def refit_proposal(
+    proposal: Proposal, u: Floats, count: int, sheared: bool, rng: np.random.Generator
+) -> Proposal:
+    """A quick update to fit these draws of the target, with about `count` components.
 
-    It has no shears: refitted this often, they slowed the chains that it guides.
+    It may be `sheared` if that fits better.
     """
-    old, few = guide.mixture, u[::4]
-    shares = old.memberships(old.squared_distances(guide.chart.forward(u)))[0]
-    chart = fit_chart(few, np.full(len(few), 1 / len(few)), sheared=False)
-    w = chart.forward(u)
-    return Guide(
-        chart, fit_mixture(w, rng, components=count, df=12 + old.dim, iterations=2, start=shares)
-    )
+    old, few = proposal.mixture, u[::4]
+    shares = old.memberships(old.squared_distances(proposal.transport.forward(u)))[0]
+
+    def fitted(transport: TransportMap) -> Proposal:
+        w, df = transport.forward(u), 12 + old.dim
+        mixture = fit_mixture(w, rng, components=count, df=df, iterations=2, start=shares)
+        return Proposal(transport, mixture)
+
+    transport = fit_transport_map(few, np.full(len(few), 1 / len(few)), sheared)
+    maps = [replace(transport, shears=()), transport] if transport.shears else [transport]
+    return max(map(fitted, maps), key=lambda each: each.log_prob(few).mean())
 
 
-def learn_proposal(
-    u: Floats, log_weights: Floats, rng: np.random.Generator, components: int
-) -> Blend:
-    """A close fit to the draws, with a little weight on one broad component as a guard."""
-    u, log_weights = _thinned(u, log_weights, rng)
-    close = fit_guide(u, log_weights, rng, components, iterations=20)
-    whole = fit_mixture(u, rng, log_weights=log_weights, components=1)
-    broad = StudentMixture(whole.weights, whole.means, 1.4 * whole.factors, close.mixture.df)
-    return Blend((close, broad), np.array([1 - _GUARD_SHARE, _GUARD_SHARE]))
+def defended(close: Sequence[Proposal], guards: Sequence[Source]) -> Blend:
+    """A defensive mixture (Hesterberg 1995), whose weights stay bounded beyond the close fits.
+
+    Beside those and the `guards` it has a wider copy of each, with heavy tails, in which the light
+    components count for more.
+    """
+    wide = []
+    for each in close:
+        old, shares = each.mixture, np.sqrt(each.mixture.weights)
+        factors = (1 + 1 / np.sqrt(old.dim)) * old.factors
+        mixture = StudentMixture(shares / shares.sum(), old.means, factors, _HEAVY_TAILS)
+        wide.append(Proposal(each.transport, mixture))
+    groups = [(close, 1.0), (wide, _WIDE_SHARE), (guards, _GUARD_SHARE)]
+    shares = np.array([share / len(group) for group, share in groups for _ in group])
+    return Blend((*close, *wide, *guards), shares / shares.sum())
 
 
 def _thinned(u: Floats, log_weights: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:

@@ -1,15 +1,26 @@
 """A posterior in ℝᵈ, with a limit on the work spent on it."""
 
+import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.differences import Derivatives
 from posterity.priors import Prior
+from posterity.samplers.quadratic_model import finite
+from posterity.samplers.transport_map import TransportMap
+
+_DIFFERENCE = 1e-7
+_MOST_VALUES = 2**22
+_SECONDS_BETWEEN_REPORTS = 10.0
+
+log = logging.getLogger("posterity")
 
 
 class Source(Protocol):
@@ -36,22 +47,31 @@ class RealPrior:
         return self.prior.log_prob_real(u)
 
 
+@dataclass(frozen=True)
+class Differentiator:
+    """A likelihood's derivatives by rows of linear θ, and what a row costs in likelihoods."""
+
+    function: Callable[[Floats], Derivatives]
+    cost: float
+
+
 @dataclass
 class Target:
     """Prior times likelihood. `log_likelihood` takes rows of linear θ, all inside the prior.
 
-    `misfit` is as `Problem.misfit_job` describes it. Its rows count as evaluations too.
+    It may have its `own_gradient`, and derivatives with a `gauss_newton` matrix. Both may be rough.
     """
 
     prior: Prior
     log_likelihood: Callable[[Floats], Floats]
     limit: float = np.inf
     deadline: float | None = None
-    misfit: Callable[[Floats], Floats] | None = None
+    own_gradient: Differentiator | None = None
+    gauss_newton: Differentiator | None = None
     spent: int = 0
-    refusals: int = 0
     cut_short: bool = False
     """Whether any refusal was for want of time."""
+    _reported: float = field(default_factory=time.monotonic)
 
     def __call__(self, u: Floats) -> Floats:
         """The unnormalised log density of u; never NaN."""
@@ -64,19 +84,59 @@ class Target:
             density[rows[inside]] = log_prior[inside] + self.log_likelihood(theta[inside])
         return np.where(np.isfinite(density), density, -np.inf)
 
-    def terms(self, u: Floats) -> Floats:
-        """For each u, its rough log density, and then the residuals and log scales behind it."""
-        assert self.misfit is not None
-        self._spend(len(u))
-        terms = self.misfit(self.prior.from_real(u))
-        terms[:, 0] += self.prior.log_prob_real(u)
-        return terms
+    @np.errstate(invalid="ignore", over="ignore")
+    def gradient(self, w: Floats, box: TransportMap) -> Floats:
+        """Of the log density of w, the coordinates of a map without shears. Zero at a failure."""
+        gradient, u = np.zeros(w.shape), box.inverse(w)
+        rows = np.flatnonzero(np.isfinite(u).all(axis=1))
+        size = max(_MOST_VALUES // w.shape[1] ** 2, 1)
+        for block in (rows[start : start + size] for start in range(0, len(rows), size)):
+            if self.own_gradient is not None and self.prior.marginals:
+                gradient[block] = self._by_chain_rule(u[block], box)
+            else:
+                gradient[block] = self._by_differences(w[block], box)
+        return np.where(np.isfinite(gradient), gradient, 0)
+
+    def gauss_newton_terms(self, u: Floats, box: TransportMap) -> tuple[Floats, Floats]:
+        """The likelihood's gradient and Gauss–Newton matrix in the box. Zero at a failure."""
+        assert self.gauss_newton is not None
+        (_, gradients, matrices), slopes = self._differentiate(self.gauss_newton, u, box)
+        assert matrices is not None
+        return finite(gradients * slopes), finite(matrices * slopes[:, None] * slopes[:, :, None])
+
+    def report(self, progress: str) -> None:
+        """Log this, unless something was logged a moment ago."""
+        if time.monotonic() > self._reported + _SECONDS_BETWEEN_REPORTS:
+            log.info("After %s likelihoods, %s.", f"{self.spent:,}", progress)
+            self._reported = time.monotonic()
+
+    def _by_chain_rule(self, u: Floats, box: TransportMap) -> Floats:
+        """The prior is a standard normal in u, and flat in a box."""
+        assert self.own_gradient is not None
+        found, slopes = self._differentiate(self.own_gradient, u, box)
+        return found.gradient * slopes - u * ~box.boxed * box.slopes(u)
+
+    def _differentiate(
+        self, by: Differentiator, u: Floats, box: TransportMap
+    ) -> tuple[Derivatives, Floats]:
+        """Derivatives by θ, and each dθ/dw, for independent parameters."""
+        self._spend(math.ceil(len(u) * by.cost))
+        step = 100 * _DIFFERENCE
+        theta, above, below = self.prior.from_real(u + np.array([0, step, -step])[:, None, None])
+        return by.function(theta), (above - below) / (2 * step) * box.slopes(u)
+
+    def _by_differences(self, w: Floats, box: TransportMap) -> Floats:
+        dim = w.shape[1]
+        inward = np.where(w > 0, -_DIFFERENCE, _DIFFERENCE)
+        u = box.inverse((w[:, None] + inward[:, None] * np.eye(dim + 1, dim, -1)).reshape(-1, dim))
+        values = (self(u) - box.log_jacobian(u)).reshape(-1, dim + 1)
+        return (values[:, 1:] - values[:, :1]) / inward
 
     @contextmanager
     def within(self, share: float) -> Iterator[None]:
         """For a while, allow only this share of the limit, and of the time that is left."""
         limit, deadline = self.limit, self.deadline
-        self.limit *= share
+        self.limit *= (share := min(share, 1))
         if deadline is not None:
             self.deadline = deadline - (1 - share) * max(deadline - time.monotonic(), 0)
         try:
@@ -87,7 +147,6 @@ class Target:
     def _spend(self, count: int) -> None:
         late = self.deadline is not None and time.monotonic() > self.deadline
         if late or self.spent + count > self.limit:
-            self.refusals += 1
             self.cut_short |= late
             raise Exhausted
         self.spent += count

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -214,6 +215,17 @@ class Runner:
                 service = self._service(job, self.likelihood_failures)
             self._derivatives[information] = service
         return self._derivatives[information]
+
+    def checkpoint(self, name: str) -> Path | None:
+        """Where a sampler of this seed keeps its state, if there is a store.
+
+        It lies with the stored likelihoods, and is set aside with them once they are out of date.
+        """
+        if self._store is None:
+            return None
+        self._store.reuse(is_simulator=False)
+        label = short_hash(self._shelf, self.problem.fingerprint(), self._likelihood_version)
+        return self._store.folder / LIKELIHOODS / f"{name}-{label}.checkpoint"
 
     def _propose(self, service: Service, theta: Floats) -> Floats:
         self._check_budget(len(theta))

@@ -2,8 +2,8 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -22,8 +22,8 @@ from posterity.methods.options import (
     check_estimator,
     check_number,
 )
-from posterity.results import Finding, Fit
-from posterity.samplers.metropolis import RUNS, Particles
+from posterity.results import DRAWS, Finding, Fit
+from posterity.samplers.pseudo_marginal import RUNS, Particles
 from posterity.simulation import Problem
 
 FEWEST_DATASETS = 200
@@ -112,6 +112,9 @@ class Abc(Summarising):
             tolerance is as low as the budget allows.
     """
 
+    keeps_chains: ClassVar[bool] = False
+    """Whether the particles are the states of long chains, which ArviZ should see as such."""
+
     adjustment: Literal["heteroscedastic", "linear", "none"] = "heteroscedastic"
     kernel: Literal["epanechnikov", "uniform", "gaussian"] = "epanechnikov"
     tolerance: float | None = None
@@ -154,7 +157,14 @@ class Abc(Summarising):
             "particles": len(particles),
             "effective_particles": round(size),
         }
-        return Fit(distribution, findings=found, simulated=datasets.examples, details=details)
+        chains = particles.in_order(DRAWS, prior, rng) if self.keeps_chains else None
+        return Fit(
+            distribution,
+            findings=found,
+            simulated=datasets.examples,
+            details=details,
+            chains=chains,
+        )
 
     def corrected(
         self, particles: Particles, datasets: Datasets, region: Region, far: bool
@@ -175,7 +185,7 @@ class Abc(Summarising):
             # The last generation's simulations are the most, and the nearest, to learn from.
             covariates = np.hstack([summaries, region.refit(particles)(particles.x)])
         u = adjusted(particles.u, covariates, particles.weight, heteroscedastic=spread_too)
-        moved = Particles(u, particles.x, particles.weight, particles.run)
+        moved = replace(particles, u=u)
         inside = np.isfinite(datasets.prior.log_prob_real(u))
         if min(map(len, moved[inside].by_run())) < FEWEST:
             return particles, summaries

@@ -21,7 +21,7 @@ from posterity.methods.abc.search import nearest
 from posterity.methods.abc.summaries import Features, Scaled
 from posterity.methods.base import Context
 from posterity.results import Finding
-from posterity.samplers.metropolis import Particles
+from posterity.samplers.pseudo_marginal import Particles
 
 ERROR_DRAWS = 4000
 _SMALL_ERROR = 0.03

@@ -11,7 +11,7 @@ from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
 from posterity.methods.abc.summaries import Summary
 from posterity.methods.base import Context
-from posterity.samplers.metropolis import Particles
+from posterity.samplers.pseudo_marginal import Particles
 from posterity.simulation import Problem
 
 _LEVELS = np.array([0.1, 0.25, 0.5, 0.75, 0.9])

@@ -11,7 +11,7 @@ from posterity.methods.abc.summaries import Learned
 from posterity.priors import Prior
 from posterity.results import Finding, Status
 from posterity.samplers.agreement import Run, agreement
-from posterity.samplers.metropolis import RUNS, Particles
+from posterity.samplers.pseudo_marginal import RUNS, Particles
 
 _LARGE = 0.5
 """A shift in standard deviations, or about the share of the variance, that must not pass."""

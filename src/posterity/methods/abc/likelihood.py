@@ -11,7 +11,7 @@ from posterity.methods.abc import synthetic
 from posterity.methods.abc.datasets import Datasets
 from posterity.methods.abc.region import Region
 from posterity.methods.abc.summaries import Learned, Scaled, Summary
-from posterity.samplers.metropolis import Particles
+from posterity.samplers.pseudo_marginal import Particles
 
 PROBES = 4
 """How many posterior draws the tuning and the normality check each simulate at."""

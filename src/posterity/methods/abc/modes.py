@@ -8,8 +8,8 @@ from scipy import sparse, spatial
 
 from posterity.arrays import Floats
 from posterity.methods.mixtures import joined
-from posterity.samplers.metropolis import Particles
 from posterity.samplers.mixture import StudentMixture, fit_mixture
+from posterity.samplers.pseudo_marginal import Particles
 
 _NEIGHBOURS = 15
 _GRAPH_SIZE = 800

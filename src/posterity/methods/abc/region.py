@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
 from posterity.methods.abc.summaries import Learned, Scaled, Summary
-from posterity.samplers.metropolis import RUNS, Particles
+from posterity.samplers.pseudo_marginal import RUNS, Particles
 
 FEWEST = 5
 """A run is never left with fewer particles."""

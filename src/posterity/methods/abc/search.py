@@ -11,7 +11,7 @@ from posterity.methods.abc.datasets import Datasets
 from posterity.methods.abc.modes import PER_WEIGHT, fit_guides
 from posterity.methods.abc.region import FEWEST, Region, dealt, sift
 from posterity.methods.base import Context
-from posterity.samplers.metropolis import RUNS, Chains, Particles
+from posterity.samplers.pseudo_marginal import RUNS, Chains, Particles
 
 _MOST_GENERATIONS = 300
 _MOST_SWEEPS = 20_000

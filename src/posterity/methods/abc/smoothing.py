@@ -5,8 +5,8 @@ import numpy as np
 from posterity.methods.abc.modes import fit_normals, modes
 from posterity.methods.mixtures import Supported, joined
 from posterity.priors import Prior
-from posterity.samplers.metropolis import Particles
 from posterity.samplers.mixture import StudentMixture
+from posterity.samplers.pseudo_marginal import Particles
 
 _COUNTS = (1, 2, 3, 5, 8, 12, 18)
 _MOST_PARTICLES = 6000

@@ -15,11 +15,10 @@ from posterity.methods.learning.conflict import with_simulations
 from posterity.methods.learning.regions import Region, truncation_finding
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
-from posterity.samplers.moves import Population
+from posterity.samplers.particles import Tempered
 from posterity.samplers.posterior import sample_posterior
-from posterity.samplers.smc import temper
+from posterity.samplers.smc import smc
 from posterity.samplers.target import RealPrior, Target
-from posterity.samplers.weights import resample
 
 LogLikelihood = Callable[[Floats], Floats]
 
@@ -93,12 +92,11 @@ def learned_from(fit: Fit, x: Floats, context: Context) -> Fit:
 def rough_draws(region: Region, log_likelihood: LogLikelihood, n: int, seed: Seed) -> Floats:
     """`n` draws, with repeats, of the posterior under `region`: enough to place the next one."""
     rng, prior = generator(seed), _as_prior(region)
-    source, target = RealPrior(prior), Target(prior, log_likelihood)
-    start = Population.at(source.sample(_PARTICLES, rng), source, target)
+    path = Tempered(Target(prior, log_likelihood), source := RealPrior(prior))
+    start = path.at(source.sample(_PARTICLES, rng))
     if not np.isfinite(start.log_target).any():
         return region.sample(n, rng)
-    last = deque(temper(source, target, start, rng, _SWEEPS), 1)[0]
-    return prior.from_real(last.particles.u[resample(last.log_weights, n, rng)])
+    return prior.from_real(deque(smc(start, path, _SWEEPS, rng), 1)[0].resampled(n, rng).u)
 
 
 def _readvised(finding: Finding) -> Finding:

@@ -5,10 +5,12 @@ import pytest
 from scipy import integrate, stats
 
 from posterity import Prior, Verdict, priors
-from posterity.samplers.chart import straight_chart
-from posterity.samplers.least_squares import LeastSquares
+from posterity.differences import gauss_newton_differences
+from posterity.samplers.gauss_newton import GaussNewton
 from posterity.samplers.posterior import sample_posterior
-from posterity.samplers.target import Target
+from posterity.samplers.target import Differentiator, Target
+from posterity.samplers.transport_map import box_map
+from posterity.samplers.trust_region import minimise
 
 
 def box(dim, low, high):
@@ -33,26 +35,39 @@ class Model:
     def log_likelihood(self, theta):
         return self.misfit(theta)[:, 0]
 
+    def gauss_newton(self, prior):
+        width = 1 + 2 * np.broadcast(*self.errors_and_scales(prior.sample(1))).size
+
+        def derivatives(theta):
+            steps = np.full(theta.shape, 1e-7)
+            return gauss_newton_differences(self.misfit, width, theta, steps, prior.bounds)
+
+        return Differentiator(derivatives, prior.dim + 1)
+
     def run(self, prior, evaluations=3_000_000, **options):
         rng = np.random.default_rng(0)
-        options |= {"rng": rng, "evaluations": evaluations, "misfit": self.misfit}
+        options |= {
+            "rng": rng,
+            "evaluations": evaluations,
+            "gauss_newton": self.gauss_newton(prior),
+        }
         fit = sample_posterior(prior, self.log_likelihood, **options)
         return fit, Verdict(fit.findings).status
 
 
-def test_climbs_follow_a_thin_curved_valley():
+def test_searches_follow_a_thin_curved_valley():
     model = Model(lambda t: (np.column_stack([t[:, 0] - 1, t[:, 1] - t[:, 0] ** 2]), [1e-2, 1e-4]))
     prior = box(2, -5, 5)
-    chart = straight_chart(prior)
-    climber = LeastSquares(Target(prior, model.log_likelihood, misfit=model.misfit), chart)
-    ends, _ = climber.climb(chart.forward(prior.to_real([[-2, 4], [-1.2, 1], [3, -4]])))
-    np.testing.assert_allclose(prior.from_real(chart.inverse(ends)), 1, atol=0.005)
+    fit = GaussNewton(Target(prior, model.log_likelihood, gauss_newton=model.gauss_newton(prior)))
+    starts = fit.from_real(prior.to_real([[-2, 4], [-1.2, 1], [3, -4]]))
+    ends = minimise(fit.objective(), starts).points
+    np.testing.assert_allclose(prior.from_real(fit.to_real(ends)), 1, atol=0.005)
 
 
-def test_the_straight_chart_is_linear_in_each_parameters_scale():
+def test_the_box_map_is_linear_in_each_parameters_scale():
     prior = Prior({"a": priors.LogUniform(1e-5, 1e3), "b": priors.LogNormal(1, 2)})
     theta = prior.sample(2000)
-    w = straight_chart(prior).forward(prior.to_real(theta))
+    w = box_map(prior).forward(prior.to_real(theta))
     np.testing.assert_allclose(np.diag(np.corrcoef(w.T, np.log(theta).T), 2), 1, atol=1e-9)
     np.testing.assert_allclose(w.std(axis=0), 1, atol=0.05)
 
@@ -62,7 +77,7 @@ def test_a_conjugate_regression_gets_its_evidence_and_any_number_of_draws():
     design, y = rng.normal(size=(12, 5)), rng.normal(size=12)
     prior = Prior({f"p{i}": priors.Normal(0, 3) for i in range(5)})
     fit, status = Model(lambda t: (y - t @ design.T, 0.5)).run(prior)
-    assert status == "passed" and "sweeps" in fit.details
+    assert status == "passed" and fit.details["draws_from"] == "importance sampling"
     marginal = stats.multivariate_normal(cov=9 * design @ design.T + 0.25 * np.eye(12))
     assert fit.log_evidence == pytest.approx(marginal.logpdf(y), abs=0.02)
     covariance = np.linalg.inv(design.T @ design / 0.25 + np.eye(5) / 9)
@@ -119,7 +134,7 @@ def test_failures_count_as_zero_likelihood():
     assert fit.log_evidence == pytest.approx(np.log(0.5 / 400), abs=0.03)
 
 
-def test_more_modes_than_a_survey_can_find_do_not_pass():
+def test_more_modes_than_a_search_can_find_do_not_pass():
     model = Model(lambda t: (np.sin(np.pi * t), 0.02))
     assert model.run(box(4, -10.5, 10.5), evaluations=600_000)[1] != "passed"
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from posterity.samplers.metropolis import Chains, Particles
 from posterity.samplers.mixture import StudentMixture
+from posterity.samplers.pseudo_marginal import Chains, Particles
 
 
 def log_prior(u):

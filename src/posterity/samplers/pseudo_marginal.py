@@ -1,17 +1,19 @@
-"""Metropolis–Hastings chains, run as one batch, for likelihoods that are only estimated.
+"""Pseudo-marginal Metropolis–Hastings, for chains in lock step whose likelihood is estimated.
 
 A chain keeps its state's estimate until it moves. With an unbiased estimate that leaves the exact
 posterior invariant (Andrieu and Roberts 2009).
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posterity.arrays import Floats
+from posterity.priors import Prior
+from posterity.results import Pool
 from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.weights import effective_size, resample
 
@@ -27,6 +29,8 @@ class Particles:
     x: Floats
     weight: Floats
     run: NDArray[np.intp]
+    origin: NDArray[np.intp] | None = None
+    """For the states of chains, the chain and the step at which it came there."""
 
     @classmethod
     def independent(cls, u: Floats, x: Floats) -> "Particles":
@@ -35,13 +39,16 @@ class Particles:
 
     @classmethod
     def join(cls, parts: Sequence["Particles"]) -> "Particles":
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+        has_origins = all(part.origin is not None for part in parts)
+        names = ["u", "x", "weight", "run"] + ["origin"] * has_origins
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
     def __len__(self) -> int:
         return len(self.u)
 
     def __getitem__(self, rows: Any) -> "Particles":
-        return Particles(self.u[rows], self.x[rows], self.weight[rows], self.run[rows])
+        origin = None if self.origin is None else self.origin[rows]
+        return Particles(self.u[rows], self.x[rows], self.weight[rows], self.run[rows], origin)
 
     @property
     def log_weights(self) -> Floats:
@@ -57,12 +64,20 @@ class Particles:
         return [self[self.run == run] for run in range(RUNS)]
 
     def weighted(self, weight: Floats) -> "Particles":
-        return Particles(self.u, self.x, weight, self.run)
+        return replace(self, weight=weight)
 
     def distinct(self) -> "Particles":
         """The copies of each particle merged, and their weights added."""
         _, first, copy_of = np.unique(self.u, axis=0, return_index=True, return_inverse=True)
         return self[first].weighted(np.bincount(copy_of, self.weight).astype(float))
+
+    def in_order(self, n: int, prior: Prior, rng: np.random.Generator) -> Pool | None:
+        """`n` equally weighted states, chain after chain; None if these are no states of chains."""
+        if self.origin is None:
+            return None
+        ordered = np.lexsort(self.origin.T[::-1])
+        rows = ordered[np.sort(resample(self.log_weights[ordered], n, rng))]
+        return Pool(prior.from_real(self.u[rows]), chain=self.origin[rows, 0])
 
     def resampled(self, n: int, rng: np.random.Generator) -> "Particles":
         """`n` equally weighted particles, each run's share drawn from that run alone."""
@@ -93,7 +108,10 @@ class Chains:
         self._guides, self._log_prior, self._estimate = guides, log_prior, estimate
         self._jumps, self._ceiling = jumps, ceiling
         # The weight of a state counts the steps for which its chain has held it.
-        self._now = Particles(start.u.copy(), start.x.copy(), np.ones(len(start)), start.run)
+        self._origin = np.outer(np.arange(len(start)), [1, 0])
+        self._now = Particles(
+            start.u.copy(), start.x.copy(), np.ones(len(start)), start.run, self._origin
+        )
         self._past: list[Particles] = []
         self._prior = log_prior(start.u)
         self.log_likelihood = log_likelihood.copy()
@@ -104,7 +122,7 @@ class Chains:
     @property
     def states(self) -> Particles:
         """Where the chains are now, equally weighted."""
-        return self._now.weighted(np.ones(len(self._now)))
+        return replace(self._now, weight=np.ones(len(self._now)), origin=None)
 
     def visits(self) -> Particles:
         """Every state so far, weighted by how long it was held."""
@@ -136,6 +154,7 @@ class Chains:
             now.u[moved], now.x[moved], now.weight[moved] = u[moved], x[taken], 0
             self._prior[moved], self.log_likelihood[moved] = prior[moved], values[taken]
             self.moves[moved] += 1
+            self._origin[moved, 1] = self._steps
         now.weight[:] += 1
         self._steps += 1
         self._total += now.u

@@ -1,4 +1,4 @@
-"""A learned transport that straightens thin, curved ridges, so that a few ellipsoids cover them.
+"""A triangular transport map (Parno and Marzouk 2018) that straightens thin, curved ridges.
 
 It has two steps. The prior's map bends a ridge that is straight between a parameter's bounds, so
 some coordinates first go back to the prior's CDF. Then some have a cubic polynomial of the others
@@ -21,11 +21,10 @@ _LEAST_GAIN = 0.1
 _POINTS_PER_TERM = 8
 _REACH = 8.0
 """In standard deviations: beyond this, a polynomial goes on as a straight line."""
-_WALL, _FARTHEST = 1e-7, 30.0
 
 
 @dataclass(frozen=True, eq=False)
-class _Shear:
+class Shear:
     column: int
     linear: Floats
     quadratic: Floats
@@ -38,21 +37,27 @@ class _Shear:
 
 
 @dataclass(frozen=True, eq=False)
-class Chart:
+class TransportMap:
     """An invertible map from u to w. A w that no u maps to comes back as NaN."""
 
     boxed: NDArray[np.bool_]
     centre: Floats
     spread: Floats
-    shears: tuple[_Shear, ...] = ()
+    shears: tuple[Shear, ...] = ()
 
     @classmethod
-    def identity(cls, dim: int) -> "Chart":
+    def identity(cls, dim: int) -> "TransportMap":
         return cls(np.zeros(dim, dtype=bool), np.zeros(dim), np.ones(dim))
 
     @property
     def is_linear(self) -> bool:
         return not (self.shears or self.boxed.any())
+
+    @property
+    def walls(self) -> Floats:
+        """The (2, d) bounds of w, for no shears only."""
+        walls = (np.array([[0], [1]]) - self.centre) / self.spread
+        return np.where(self.boxed, walls, [[-np.inf], [np.inf]])
 
     def forward(self, u: Floats) -> Floats:
         w = u.copy()
@@ -74,33 +79,31 @@ class Chart:
         """ln |dw/du|."""
         return standard_normal_log_pdf(u[:, self.boxed]).sum(axis=1) - np.log(self.spread).sum()
 
-    def short_of_walls(self, start: Floats, end: Floats) -> Floats:
-        """The end of a step, cut to nine tenths of the way to any wall. For no shears only."""
-        walls = (np.array([[_WALL], [1 - _WALL]]) - self.centre) / self.spread
-        low, high = np.where(self.boxed, walls, [[-_FARTHEST], [_FARTHEST]])
-        return np.clip(end, 0.9 * low + 0.1 * start, 0.9 * high + 0.1 * start)
+    def slopes(self, u: Floats) -> Floats:
+        """Each du/dw, for no shears only."""
+        return self.spread * np.exp(-standard_normal_log_pdf(u * self.boxed) * self.boxed)
 
 
-def straight_chart(prior: Prior) -> Chart:
-    """The chart closest to each parameter's own scale, with the prior's spread as its unit."""
+def box_map(prior: Prior) -> TransportMap:
+    """The map closest to each parameter's own scale, with the prior's spread as its unit."""
     grid = np.outer(np.arange(-2.0, 3), np.ones(prior.dim))
     gaps = np.diff(prior.to_scale(prior.from_real(grid)), axis=0)
     # Equal steps in u shrink towards both ends of a prior that is flat between two bounds.
     boxed = (gaps[0] < 0.7 * gaps[1]) & (gaps[3] < 0.7 * gaps[2])
-    return Chart(boxed, 0.5 * boxed, np.where(boxed, 12**-0.5, 1))
+    return TransportMap(boxed, 0.5 * boxed, np.where(boxed, 12**-0.5, 1))
 
 
-def fit_chart(u: Floats, weights: Floats, sheared: bool = True) -> Chart:
-    """The chart under which these points, with weights that sum to one, look most like a normal."""
+def fit_transport_map(u: Floats, weights: Floats, sheared: bool = True) -> TransportMap:
+    """The map under which these points, with weights that sum to one, look most like a normal."""
     n, dim = 1 / np.square(weights).sum(), u.shape[1]
     if dim == 1 or n < _POINTS_PER_TERM * 3 * dim:
-        return Chart.identity(dim)
+        return TransportMap.identity(dim)
     boxed = _choose_boxed(u, weights)
     w = np.where(boxed, special.ndtr(u), u)
     centre = weights @ w
     spread = np.maximum(np.sqrt(weights @ np.square(w - centre)), 1e-12)
     shears = _fit_shears((w - centre) / spread, weights, n) if sheared else ()
-    return Chart(boxed, centre, spread, shears)
+    return TransportMap(boxed, centre, spread, shears)
 
 
 def _covariance(columns: Floats, weights: Floats) -> Floats:
@@ -129,7 +132,7 @@ def _choose_boxed(u: Floats, weights: Floats) -> NDArray[np.bool_]:
     return boxed if merit(boxed) > merit(none) + _LEAST_GAIN else none
 
 
-def _fit_shears(s: Floats, weights: Floats, n: float) -> tuple[_Shear, ...]:
+def _fit_shears(s: Floats, weights: Floats, n: float) -> tuple[Shear, ...]:
     """Greedily take out the coordinate that curved terms in the others explain best."""
     dim = s.shape[1]
     own = np.arange(dim)
@@ -145,22 +148,28 @@ def _fit_shears(s: Floats, weights: Floats, n: float) -> tuple[_Shear, ...]:
         slopes = np.linalg.solve(gram[np.ix_(terms, terms)], gram[terms, column])
         return slopes, max(gram[column, column] - slopes @ gram[terms, column], 1e-14)
 
-    def gain(column: int, terms: NDArray[np.intp]) -> float:
+    def terms_for(column: int) -> NDArray[np.intp]:
+        return np.flatnonzero(free & (firsts != column) & (seconds != column))
+
+    def gain(column: int) -> float:
+        terms = terms_for(column)
         ratio = regress(column, terms[terms < dim])[1] / regress(column, terms)[1]
         return float(np.log(ratio) / 2 - 2 * len(terms) / n)
 
-    shears: list[_Shear] = []
-    free, candidates = np.ones(len(gram), dtype=bool), list(range(dim))
-    while candidates and len(shears) < min(_MOST_SHEARS, dim - 1):
-        terms = {k: np.flatnonzero(free & (firsts != k) & (seconds != k)) for k in candidates}
-        gains = {k: gain(k, terms[k]) for k in candidates}
-        column = max(gains, key=gains.__getitem__)
-        if gains[column] < _LEAST_GAIN:
-            break
-        slopes, quadratic = np.zeros(len(gram)), np.zeros((dim, dim))
-        slopes[terms[column]] = regress(column, terms[column])[0]
+    shears: list[Shear] = []
+    free = np.ones(len(gram), dtype=bool)
+    gains = np.array([gain(k) for k in range(dim)])
+    is_current = np.ones(dim, dtype=bool)
+    while gains.max() >= _LEAST_GAIN and len(shears) < min(_MOST_SHEARS, dim - 1):
+        column = int(gains.argmax())
+        # Gains seldom rise as terms are taken away, so only the best is measured again.
+        if not is_current[column]:
+            gains[column], is_current[column] = gain(column), True
+            continue
+        slopes, quadratic, terms = np.zeros(len(gram)), np.zeros((dim, dim)), terms_for(column)
+        slopes[terms] = regress(column, terms)[0]
         quadratic[left, right] = slopes[dim:-dim]
-        shears.append(_Shear(column, slopes[:dim], quadratic, slopes[-dim:]))
+        shears.append(Shear(column, slopes[:dim], quadratic, slopes[-dim:]))
         free &= (firsts != column) & (seconds != column)
-        candidates = [k for k in candidates if k != column and gains[k] > _LEAST_GAIN]
+        gains[column], is_current[:] = -np.inf, False
     return tuple(shears)

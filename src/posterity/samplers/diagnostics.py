@@ -1,0 +1,44 @@
+"""Rank-normalised R-hat, and the bulk and tail effective sizes (Vehtari et al. 2021), by ArviZ.
+
+They are computed on a few superchains, each of which is many short chains laid end to end. R-hat
+between superchains is the nested R-hat of Margossian et al. (2024), and the autocorrelation along
+them gives effective sizes that short chains alone would overstate.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.results import Finding
+from posterity.results.distributions import superchains
+
+ADVICE = "Raise simulations, the limit on likelihood evaluations, or narrow the prior."
+MOST_RHAT, FEWEST_EFFECTIVE = 1.01, 400
+
+
+def convergence(draws: Floats, names: Sequence[str]) -> Finding:
+    """Of draws in their order, chain after chain."""
+    from arviz_stats.base import array_stats
+
+    if len(draws) < 40:
+        return Finding("convergence", "doubtful", f"There are only {len(draws)} draws.", ADVICE)
+    chains = np.moveaxis(superchains(draws), 2, 0)
+    rhat = np.nan_to_num(array_stats.rhat(chains), nan=np.inf)
+    bulk = array_stats.ess(chains, method="bulk")
+    tail = array_stats.ess(chains, method="tail", prob=(0.05, 0.95))
+    values = {
+        "rhat": float(rhat.max()),
+        "ess_bulk": float(bulk.min()),
+        "ess_tail": float(tail.min()),
+    }
+    facts = (
+        f"R-hat is at most {rhat.max():.3f}, with at least {bulk.min():,.0f} effective draws in "
+        f"the bulk and {tail.min():,.0f} in the tails"
+    )
+    sizes = np.minimum(bulk, tail)
+    if rhat.max() < MOST_RHAT and sizes.min() >= FEWEST_EFFECTIVE:
+        return Finding("convergence", "passed", f"{facts}.", values=values)
+    worst = names[rhat.argmax() if rhat.max() >= MOST_RHAT else sizes.argmin()]
+    message = f"The draws of {worst} have not converged: {facts}."
+    return Finding("convergence", "doubtful", message, ADVICE, values)

@@ -1,0 +1,256 @@
+"""From two ensembles that agree to the posterior's draws, by a test that they could still fail.
+
+Where importance weights are efficient they give the draws: they do not depend on any chain's
+mixing, and restore the tails that all chains visit too seldom. Otherwise each ensemble moves on
+under the other's mixture, now fixed, since one that was fitted to its own chains biases them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posterity.arrays import Floats
+from posterity.results import Finding
+from posterity.samplers.agreement import EVIDENCE_TOLERANCE, Run, agreement
+from posterity.samplers.diagnostics import ADVICE, convergence
+from posterity.samplers.ensemble import Ensemble, Trace
+from posterity.samplers.importance import (
+    LEAST_EFFICIENCY,
+    enlarged,
+    parted,
+    resampled_in_order,
+    weigh,
+)
+from posterity.samplers.proposals import defended, fit_proposal
+from posterity.samplers.smc import WeightedParticles
+from posterity.samplers.target import Target
+from posterity.samplers.weights import pareto_k
+
+MOST_RHAT_OF_CHAINS = 1.2
+"""Between single chains, which are many and short. Each must cross most of the posterior."""
+_LEAST_SPACING, _SPACING_SHARE = 10, 0.03
+_MOST_GAIN = 0.05
+_MOST_REFITS = 3
+_GOOD_EFFICIENCY = 0.5
+_EFFECTIVE_PER_DRAW = 1.5
+
+_Ordered = tuple[Floats, NDArray[np.intp]]
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Distinct draws of u in their order, the chain of each, and the verdict on them."""
+
+    u: Floats
+    chain: NDArray[np.intp]
+    log_evidence: float
+    error: float
+    findings: tuple[Finding, ...]
+    source: str
+    more: Callable[[Target, int, np.random.Generator], Floats] | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not any(finding.is_fault for finding in self.findings)
+
+
+def compare(traces: list[Trace], long: list[Trace], names: tuple[str, ...]) -> tuple[Finding, ...]:
+    """Whether all the traces agree, and whether the chains mix within the `long` ones."""
+    between = np.max([each.between_chains for each in long], axis=0)
+    rhat = float(1 / np.sqrt(max(1 - between.max(), 1e-6)))
+    values = {"rhat_of_chains": rhat}
+    message = f"Each chain crosses the posterior (R-hat between single chains {rhat:.2f})."
+    mixing = Finding("mixing", "passed", message, values=values)
+    if rhat > MOST_RHAT_OF_CHAINS or min(each.u.shape[1] for each in long) < 2:
+        message = (
+            f"The chains have not yet crossed the range of {names[between.argmax()]} "
+            f"(R-hat between single chains {rhat:.2f})."
+        )
+        mixing = Finding("mixing", "doubtful", message, ADVICE, values)
+    return agreement([each.run for each in traces], names, ADVICE), mixing
+
+
+def stationarity(pair: list[Ensemble]) -> Finding:
+    """Whether the chains have stopped finding mass. Two ensembles that both lack a tail agree.
+
+    The evidence of chains that fill a tail approaches its limit about as 1 / time. So what it has
+    gained since they were half as old is about what is still missing.
+    """
+    early, late = [each.early() for each in pair], [each.late() for each in pair]
+    gains = np.array([b.log_evidence - a.log_evidence for a, b in zip(early, late, strict=True)])
+    values = {"evidence_gain": float(gains.mean())}
+    if gains.mean() <= _MOST_GAIN:
+        return Finding(
+            "stationarity", "passed", "The chains have stopped spreading.", values=values
+        )
+    message = (
+        f"The chains are still spreading: the log evidence has risen by {gains.mean():.2f} since "
+        "they were half as old. The tails are too short."
+    )
+    return Finding("stationarity", "doubtful", message, ADVICE, values)
+
+
+def by_weights(
+    pair: list[Ensemble], target: Target, size: int, rng: np.random.Generator
+) -> Draws | None:
+    """Adaptive importance sampling from the chains' mixtures; None if it is not efficient."""
+    traces, names = [each.late() for each in pair], target.prior.names
+    close, pilot_size = [each.pcn.proposal for each in pair], max(size // 2, 200)
+    guards = [each.modes.proposal() for each in pair if len(each.modes)]
+    proposal = defended(close, guards)
+    pilot = weigh(proposal, target, pilot_size, rng)
+    seen = [pilot]
+    for _ in range(_MOST_REFITS):
+        if not pilot.efficiency >= LEAST_EFFICIENCY / 4 or pilot.efficiency > _GOOD_EFFICIENCY:
+            break
+        u = np.concatenate([each.particles.u for each in seen])
+        log_weights = np.concatenate([_truncated(each) for each in seen])
+        refitted = fit_proposal(u, log_weights, rng, 32, 20)
+        candidate = defended([*close, refitted, refitted], guards)
+        seen.append(weigh(candidate, target, pilot_size, rng))
+        is_better = seen[-1].efficiency > 1.15 * pilot.efficiency
+        has_found_more = seen[-1].log_evidence > pilot.log_evidence + 2 * pilot.error
+        if not (is_better or has_found_more):
+            break
+        proposal, pilot = candidate, seen[-1]
+    if pilot.efficiency < LEAST_EFFICIENCY:
+        return None
+    sample = enlarged(pilot, proposal, target, _EFFECTIVE_PER_DRAW * size, rng)
+    if sample.efficiency < LEAST_EFFICIENCY or not sample.has_sound_weights:
+        return None
+
+    def draw(
+        sample: WeightedParticles, target: Target, n: int, rng: np.random.Generator
+    ) -> _Ordered:
+        u, parents = resampled_in_order(sample, n + n // 50 + 5, rng)
+        u, rows = parted(u, close[0], target, rng)
+        return _at_most(n, u, parents[rows], rng)
+
+    def more(target: Target, n: int, rng: np.random.Generator) -> Floats:
+        count = int(_EFFECTIVE_PER_DRAW * n / sample.efficiency) + pilot_size
+        return draw(weigh(proposal, target, count, rng), target, n, rng)[0]
+
+    u, chain = draw(sample, target, min(size, int(sample.effective)), rng)
+    alive = sample.log_weights > -np.inf
+    weighted = Run(
+        sample.particles.u[alive],
+        sample.log_weights[alive],
+        None,
+        sample.log_evidence,
+        sample.error,
+    )
+    findings = (
+        agreement([*(each.run for each in traces), weighted], names, ADVICE),
+        stationarity(pair),
+        _weights_finding(sample),
+        convergence(u, names),
+    )
+    return Draws(u, chain, sample.log_evidence, sample.error, findings, "importance sampling", more)
+
+
+def by_chains(pair: list[Ensemble], target: Target, size: int, rng: np.random.Generator) -> Draws:
+    """The chains' states under each other's mixture."""
+    settled = stationarity(pair)
+    late, final = [each.late() for each in pair], _under_each_others_mixture(pair, target, size)
+    findings = (*compare([*late, *final], late, target.prior.names), settled)
+
+    def more(target: Target, n: int, rng: np.random.Generator) -> Floats:
+        fresh = [each.branch(rng) for each in pair]
+        return _ordered(_under_each_others_mixture(fresh, target, n), pair, target, n, rng)[0]
+
+    return replace(_from_traces(pair, [*late, *final], findings, target, size, rng), more=more)
+
+
+def so_far(pair: list[Ensemble], target: Target, size: int, rng: np.random.Generator) -> Draws:
+    """The latest states of chains that the limit has stopped. They never pass."""
+    traces = [*(each.early() for each in pair), *(each.late() for each in pair)]
+    findings = (*compare(traces, traces[2:], target.prior.names), stationarity(pair))
+    draws = _from_traces(pair, traces, findings, target, size, rng)
+    if not draws.passed:
+        return draws
+    message = "The run reached its limit before the chains' last test."
+    return replace(
+        draws, findings=(*draws.findings, Finding("budget", "doubtful", message, ADVICE))
+    )
+
+
+def _from_traces(
+    pair: list[Ensemble],
+    traces: list[Trace],
+    findings: tuple[Finding, ...],
+    target: Target,
+    size: int,
+    rng: np.random.Generator,
+) -> Draws:
+    """The draws are from the last two traces."""
+    evidences = np.array([each.log_evidence for each in traces])
+    # Where the two disagree, the lighter has missed something.
+    kept = np.flatnonzero(evidences[-2:] >= evidences[-2:].max() - 4 * EVIDENCE_TOLERANCE)
+    u, chain = _ordered([traces[k - 2] for k in kept], [pair[k] for k in kept], target, size, rng)
+    findings += (convergence(u, target.prior.names), *_divergences(pair))
+    log_evidence, error = float(evidences[-2:][kept].mean()), float(evidences.std(ddof=1))
+    return Draws(u, chain, log_evidence, error, findings, "Markov chains")
+
+
+def _under_each_others_mixture(pair: list[Ensemble], target: Target, size: int) -> list[Trace]:
+    """At least `size` states."""
+    traces, own = [], [each.pcn.proposal for each in pair]
+    for ensemble, mine, theirs in zip(pair, own, own[::-1], strict=True):
+        start, snapshots = ensemble.sweeps, 1 + int(0.55 * size / len(ensemble.particles))
+        spacing = max(_LEAST_SPACING, int(_SPACING_SHARE * start)) * 10 // max(snapshots - 1, 10)
+        ensemble.pcn.proposal = theirs
+        if ensemble.hmc is not None:
+            ensemble.hmc.is_tuning, ensemble.hmc.trajectories, ensemble.hmc.divergences = (
+                False,
+                0,
+                0,
+            )
+        try:
+            ensemble.move(target, snapshots * max(spacing, 2), max(spacing, 2))
+        finally:
+            ensemble.pcn.proposal = mine
+            if ensemble.hmc is not None:
+                ensemble.hmc.is_tuning = True
+        traces.append(ensemble.trace(start))
+    return traces
+
+
+def _ordered(
+    traces: list[Trace], pair: list[Ensemble], target: Target, size: int, rng: np.random.Generator
+) -> _Ordered:
+    chains = [chain for each in traces for chain in each.u]
+    chain = np.repeat(np.arange(len(chains)), [len(each) for each in chains])
+    u, chain = _at_most(size + size // 20 + 10, np.concatenate(chains), chain, rng)
+    u, rows = parted(u, pair[0].pcn.proposal, target, rng)
+    return _at_most(size, u, chain[rows], rng)
+
+
+def _at_most(n: int, u: Floats, chain: NDArray[np.intp], rng: np.random.Generator) -> _Ordered:
+    rows = np.sort(rng.permutation(len(u))[:n])
+    return u[rows], chain[rows]
+
+
+def _truncated(sample: WeightedParticles) -> Floats:
+    """Log weights cut at √n times their mean (Ionides 2008), so that no draw rules a fit."""
+    return np.minimum(sample.log_weights, sample.log_evidence + np.log(len(sample.particles)) / 2)
+
+
+def _weights_finding(sample: WeightedParticles) -> Finding:
+    k = pareto_k(sample.log_weights)
+    values = {"effective_size": sample.effective, "efficiency": sample.efficiency, "pareto_k": k}
+    facts = f"{sample.effective:,.0f} effective draws, Pareto k {k:.2f}"
+    return Finding("weights", "passed", f"The importance weights are sound ({facts}).", "", values)
+
+
+def _divergences(pair: list[Ensemble]) -> tuple[Finding, ...]:
+    """They are rejected, and pCN steps go where they cannot, so alone they condemn nothing."""
+    kernels = [each.hmc for each in pair if each.hmc is not None]
+    total = int(sum(each.trajectories for each in kernels))
+    lost = int(sum(each.divergences for each in kernels))
+    if not total:
+        return ()
+    message = f"Of {total:,} Hamiltonian trajectories, {lost:,} diverged and were rejected."
+    values = {"trajectories": total, "divergences": lost}
+    return (Finding("divergences", "note" if lost else "passed", message, values=values),)
