@@ -39,6 +39,8 @@ _SWEEPS_BEFORE_LONG_STEPS = 100
 _HIT_AND_RUN_SHARE = 0.3
 _SLOW = 0.01
 """The effective draws for each pCN step below which HMC is tried."""
+_MANY_PARAMETERS, _GOOD_FIT = 40, 0.6
+"""With more, a mixture that seldom serves for independent draws makes pCN's long steps deceive."""
 _HMC_BATCH = 32
 _LEAST_HMC, _MOST_HMC = 0.1, 10.0
 """HMC's likelihoods for each one of pCN's."""
@@ -180,7 +182,8 @@ class Ensemble:
         u = self._recent()
         variances = np.maximum(u.var(axis=0), 1e-300)
         by_pcn = self.pcn.travel.efficiency(variances)
-        if by_pcn.min() > _SLOW:
+        is_large = u.shape[1] > _MANY_PARAMETERS and self.pcn.independent_share < _GOOD_FIT
+        if by_pcn.min() > _SLOW and not is_large:
             self.hmc_share = 0.0
             return
         if self.hmc is None:
@@ -188,7 +191,7 @@ class Ensemble:
             self.hmc = Hamiltonian.at(some, box_map(target.prior), Tempered(target))
         self.hmc.fit_metric(u)
         advantage = self.hmc.travel.efficiency(variances).min() / max(by_pcn.min(), 1e-300)
-        self.hmc_share = float(np.clip(advantage**2, _LEAST_HMC, _MOST_HMC))
+        self.hmc_share = float(np.clip(advantage**2, 1 if is_large else _LEAST_HMC, _MOST_HMC))
         if self.hmc.travel.evaluations > self.hmc_share * self.pcn.travel.evaluations / 2:
             self.hmc.travel.fade(0.5)
 
