@@ -274,7 +274,7 @@ class Solver:
             )
             # A difference may lose a factor of 1,000 of the first solve's accuracy.
             is_last = own <= max(_TIGHTEST, rtol * _TIGHTENING**2)
-            shared = {Register.RTOL: own, Register.ATOL: atol}
+            shared: dict[int, float] = {Register.RTOL: own, Register.ATOL: atol}
             shared[Register.CANCELLATION] = 0 if is_last else own / rtol * _TIGHTENING
             floors = [(atol, 1), *((max(atol * f, SMALLEST), _MORE_STEPS) for f in _LOWER_FLOORS)]
             yield [
