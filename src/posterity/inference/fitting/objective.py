@@ -109,7 +109,7 @@ def checked_fixed(fixed: Mapping[str, float] | None, names: tuple[str, ...]) -> 
         if value.ndim or not np.isfinite(value):
             raise InputError(f"fixed[{name!r}] must be one finite number")
         values[name] = float(value)
-    if len(values) == len(names):
+    if values and len(values) == len(names):
         raise InputError("fixed leaves no parameter to fit")
     return values
 
