@@ -121,6 +121,7 @@ def test_a_misspelt_option_exits_with_2(infer):
     assert infer("model.py:problem", "--simulatons", "5")[0] == 2
 
 
+@pytest.mark.slow
 def test_the_demo_finds_one_posterior_twice(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["demo"]) == 0

@@ -110,6 +110,7 @@ def test_an_irregular_series_gives_up_its_memory(mapping):
     np.testing.assert_allclose(means(fitted, x[:, ::-1]), means(fitted, x), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_transformer_looks_up_one_row_by_another():
     rng = np.random.default_rng(0)
     keys = rng.uniform(size=(8000, 4, 1)).argsort(axis=1)

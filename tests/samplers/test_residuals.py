@@ -88,6 +88,7 @@ def test_a_conjugate_regression_gets_its_evidence_and_any_number_of_draws():
     assert stats.kstest(white, "norm").statistic.max() < 0.015
 
 
+@pytest.mark.slow
 def test_thin_arms_that_meet_at_corners_are_filled():
     """Three sums of two rates are known closely, so the ridge has eight long arms."""
     fit, status = Model(lambda t: (np.logaddexp(t[:, ::2], t[:, 1::2]), 0.01)).run(box(6, -20, 5))

@@ -74,6 +74,7 @@ def repeats(folder):
     return len(calls(folder)) - len(set(calls(folder)))
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_at_twenty_random_moments_resumes_to_the_same_draws(tmp_path):
     _, expected, _ = run(tmp_path / "whole", ["-c", ROUNDS])
     assert len(json.loads(expected)) == 40
