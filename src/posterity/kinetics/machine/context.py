@@ -32,6 +32,7 @@ _NUMBERS = (
     "block_slots",
     "n_row_slots",
     "has_crossings",
+    "has_hazards",
     *(f"{name}_kernel" for name in TAPES),
 )
 _DTYPES = {INT32: np.int32, REAL: np.float64}

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -29,6 +29,7 @@ _CHUNK_OPERATIONS = 50_000_000
 # Two registers to a slot hide the latency of each operation, as long as all slots stay in cache.
 _MOST_SLOTS_FOR_TWO_REGISTERS = 300
 _SELDOM_TOUCHED = 6  # of each state's slots
+_OPERATIONS_OF_A_CALL = 2000  # interpreted in the time that a call from Python takes
 _MOST_COMPILED_OPERATIONS = 1500
 """In the tapes that seldom run. Longer ones would take longer to compile than to interpret."""
 
@@ -86,7 +87,7 @@ class Engine:
             | {f"{name}_kernel": 0 for name in context.TAPES}
             | {f"{name}_kernel": self._kernels.address(name) for name in compiled}
             | {"block_slots": self.block_slots, "n_row_slots": schedule.n_slots}
-            | {"has_crossings": len(dynamics.crossing)}
+            | {"has_crossings": len(dynamics.crossing), "has_hazards": len(dynamics.hazards)}
         )
         self._context = context.Layout().pack(self.fields)
         # Fresh pages cost about as much as solving a small model, so memory is used again.
@@ -138,7 +139,8 @@ class Engine:
         if steps is not None:
             steps[:] = self._steps(rows, failures)
         if settings[Register.FLOOR] > SMALLEST:
-            for first, stop in _runs(own[:, Setting.HAS_ERRORS].max(axis=1) > 0):
+            gap = _OPERATIONS_OF_A_CALL // max(len(schedule.recheck), 1)
+            for first, stop in _runs(own[:, Setting.HAS_ERRORS].any(axis=1), gap):
                 self.interpret(
                     schedule.recheck, rows[first:], values[: (stop - first) * self.width]
                 )
@@ -193,9 +195,12 @@ class Engine:
             rows[blocks, :k, :rest] = inputs[-rest:].T
 
 
-def _runs(flags: np.ndarray) -> list[list[int]]:
-    """The start and the end of each run of true values."""
-    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+def _runs(flags: np.ndarray, gap: int) -> Iterable[tuple[int, int]]:
+    """The start and the end of each run of true values, which goes on over `gap` false ones."""
+    at = np.flatnonzero(flags)
+    breaks = np.flatnonzero(np.diff(at) > gap + 1)
+    starts, lasts = np.append(at[:1], at[breaks + 1]), np.append(at[breaks], at[-1:])
+    return zip(starts.tolist(), (lasts + 1).tolist(), strict=True)
 
 
 def function_at(address: int, n_words: int) -> Callable[..., None]:

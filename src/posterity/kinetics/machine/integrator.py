@@ -72,25 +72,32 @@ class Integrator:
         lanes.update(Register.TIME, accepted, end)
         lanes.update(Register.ELAPSED, accepted, memory[Register.ELAPSED] + h)
         self._resize(accepted, wanted, h, error.get())
-        lanes.update(Register.STEP, found.pulse, h * found.fraction.at_most(_SAFETY))
+        with self.fn.when(found.pulse):
+            lanes.update(Register.STEP, found.pulse, h * found.fraction.at_most(_SAFETY))
         resting = self._stop_at_rest(accepted & ~crossed & ~self._pace_stillness(accepted, change))
-        # Only a step without a crossing can show rest, so leave room for one before the next.
-        waiting = crossed & memory[Register.NEXT].equals(math.inf)
-        lanes.update(Register.STEP, waiting, memory[Register.STEP].at_most(h * 0.1))
+        with self.fn.when(crossed):
+            # Only a step without a crossing can show rest, so leave room for one before the next.
+            waiting = crossed & memory[Register.NEXT].equals(math.inf)
+            lanes.update(Register.STEP, waiting, memory[Register.STEP].at_most(h * 0.1))
         self._give_up(running, error.get(), largest)
         self.small.check(resting, accepted & found.unresolved)
-        lanes.update(
-            Register.OUTCOME,
-            accepted & (found.imprecise | (memory[Register.IMPRECISE] > 0)),
-            Status.IMPRECISE,
-        )
-        stuck = found.late | (crossed & (found.fraction < _NO_PROGRESS))
-        lanes.update(Register.STUCK, accepted, stuck.where(1.0, 0.0))
+        self._note_switches(accepted, crossed, found, end)
+
+    def _note_switches(
+        self, accepted: Value, crossed: Value, found: roots.Found, end: Value
+    ) -> None:
+        lanes, memory, context = self.lanes, self.memory, self.lanes.context
+        with self.fn.when((context.lengths["watch"] > 0) | (context.numbers["has_hazards"] > 0)):
+            imprecise = found.imprecise | (memory[Register.IMPRECISE] > 0)
+            lanes.update(Register.OUTCOME, accepted & imprecise, Status.IMPRECISE)
+            stuck = found.late | (crossed & (found.fraction < _NO_PROGRESS))
+            lanes.update(Register.STUCK, accepted, stuck.where(1.0, 0.0))
+            lanes.update(Register.UNSETTLED, accepted & found.late, 1.0)
         broken = crossed | (accepted & (memory[Register.CLOCK] <= end))
-        lanes.update(Register.UNSETTLED, broken | (accepted & found.late), 1.0)
-        lanes.update(Register.ELAPSED, broken, 0.0)
-        lanes.update(Register.IDEAL, broken, 0.0)
-        lanes.update(Register.MOVED, broken, 0.0)
+        with self.fn.when(broken):
+            lanes.update(Register.UNSETTLED, broken, 1.0)
+            for register in (Register.ELAPSED, Register.IDEAL, Register.MOVED):
+                lanes.update(register, broken, 0.0)
 
     def _choose_step(self) -> tuple[Value, Value, Value, Value]:
         """The size that the error allows, the size to take, its end, and whether it is brief."""
@@ -110,7 +117,8 @@ class Integrator:
         """Refuse a step that passes a pole, or meets a tiny pivot: their order is fixed."""
         shift = self.memory[Register.SHIFT]
         smallness = -self.memory[Register.INVERSE_PIVOTS] * shift * shift
-        self.lanes.run("hazards")
+        with self.fn.when(self.lanes.context.numbers["has_hazards"] > 0):
+            self.lanes.run("hazards")
         refused = (smallness > _SMALLEST_PIVOT**-2) | (self.memory[Register.POLE] > 0)
         return refused.where(error.at_least(1e3), error)
 
