@@ -140,7 +140,7 @@ class Engine:
             steps[:] = self._steps(rows, failures)
         if settings[Register.FLOOR] > SMALLEST:
             gap = _OPERATIONS_OF_A_CALL // max(len(schedule.recheck), 1)
-            for first, stop in _runs(own[:, Setting.HAS_ERRORS].any(axis=1), gap):
+            for first, stop in _runs(own[:, Setting.HAS_ERRORS].max(axis=1) > 0, gap):
                 self.interpret(
                     schedule.recheck, rows[first:], values[: (stop - first) * self.width]
                 )
