@@ -1,8 +1,6 @@
 """From format 1, in which a finding's subject and a posterior's scope followed from names alone."""
 
-from typing import Any
-
-_Node = dict[str, Any]
+from posterity.archive.steps import Node, Step, adding
 
 _SUBJECTS = {
     "time": "time",
@@ -26,13 +24,13 @@ _OF_THE_CHECKS = _ON_TEST_CASES | {
 }
 
 
-def add_subject(finding: _Node) -> None:
+def _add_subject(finding: Node) -> None:
     fields = finding["fields"]
     is_atypical = fields["check"] == "typicality" and fields["status"] in ("doubtful", "failed")
     fields["subject"] = "both" if is_atypical else _SUBJECTS.get(fields["check"], "computation")
 
 
-def add_scope(posterior: _Node) -> None:
+def _add_scope(posterior: Node) -> None:
     """A sequential fit did not keep all of its region, so it holds for its own dataset alone.
 
     Its calibration cannot be repeated, and so joins the method's own findings.
@@ -52,6 +50,7 @@ def add_scope(posterior: _Node) -> None:
         for each in findings
         if each["check"] not in repeatable
     ]
+    fields["chains"] = None
     fields["scope"] = {
         "part": "scope",
         "fields": {
@@ -63,3 +62,10 @@ def add_scope(posterior: _Node) -> None:
             "near": None,
         },
     }
+
+
+STEPS: dict[str, Step] = {
+    "finding": _add_subject,
+    "pool": adding(chain=None),
+    "posterior": _add_scope,
+}
