@@ -97,6 +97,14 @@ class Typicality:
         return Finding("typicality", "passed", message, values=values)
 
 
+def typicality_finding(simulated: Floats, observed: Floats) -> Finding:
+    """The test of one flat observation against rows of simulations that succeeded."""
+    if len(simulated) < FEWEST_SIMULATIONS:
+        advice = "Raise the number of simulations."
+        return Finding("typicality", "doubtful", "Too few simulations succeeded.", advice)
+    return Typicality.of(simulated).findings(observed[None])[0]
+
+
 def _soft_nearest(squared: Floats, bandwidth: float) -> Floats:
     """The distance whose Gaussian kernel is the sum of those of each row's distances."""
     squared = np.minimum(squared, 1e12)

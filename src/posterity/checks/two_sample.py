@@ -1,18 +1,19 @@
 """Classifier two-sample tests: of two sets of draws, and of a posterior at one dataset."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.arrays import Floats, Seed, as_count, as_data, generator
+from posterity.checks.classifier import CLASSIFIER, Kind, held_out_accuracy
 from posterity.checks.features import Scale, as_rows
 from posterity.checks.subjects import as_conditional, as_datasets, parameter_names, usable_pairs
 from posterity.errors import InputError
 from posterity.labels import names_of
 
-_FOLDS = 5
+_FOLDS = CLASSIFIER.folds
 _FEATURES = 400
 _DRAWS = 32
 
@@ -20,7 +21,7 @@ _DRAWS = 32
 def c2st(
     reference: ArrayLike,
     draws: ArrayLike,
-    classifier: Literal["forest", "mlp"] = "forest",
+    classifier: Kind = "forest",
     seed: int = 0,
     folds: int = _FOLDS,
 ) -> float:
@@ -30,10 +31,6 @@ def c2st(
     (2021). The larger sample is cut to the smaller's size. Only the first `folds` of five are run.
     The forest takes repeated draws for a difference.
     """
-    from sklearn.ensemble import RandomForestClassifier
-    from sklearn.model_selection import KFold, cross_val_score
-    from sklearn.neural_network import MLPClassifier
-
     names = names_of(reference, "the draws")
     a, b = (as_data(each, "the draws", names=names) for each in (reference, draws))
     if a.shape[1:] != b.shape[1:] or a.ndim not in (1, 2) or min(len(a), len(b)) < 2 * _FOLDS:
@@ -43,15 +40,7 @@ def c2st(
     n, rng = min(len(a), len(b)), generator(seed, "c2st")
     a, b = (rng.permutation(each)[:n].reshape(n, -1) for each in (a, b))
     points = (np.concatenate([a, b]) - a.mean(axis=0)) / np.where(np.ptp(a, 0) > 0, a.std(0), 1)
-    models = {
-        "forest": RandomForestClassifier(random_state=seed),
-        "mlp": MLPClassifier((10 * a.shape[1],) * 2, max_iter=10_000, random_state=seed),
-    }
-    if classifier not in models:
-        raise InputError(f"classifier must be 'forest' or 'mlp', not {classifier!r}")
-    splits = list(KFold(_FOLDS, shuffle=True, random_state=seed).split(points))[:folds]
-    labels = np.arange(2 * n) >= n
-    return float(cross_val_score(models[classifier], points, labels, cv=splits).mean())
+    return held_out_accuracy(points, np.arange(2 * n) >= n, classifier, seed, folds)
 
 
 @dataclass(frozen=True)

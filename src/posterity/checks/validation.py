@@ -54,6 +54,24 @@ class Validation:
     cases: tuple[Floats, Floats] | None = None
     """The test cases (θ, x), whole, to be ranked again with the gaps of a dataset."""
 
+    @classmethod
+    def of(
+        cls,
+        conditional: Conditional | None,
+        theta: Floats,
+        x: Floats,
+        problem: Problem,
+        rng: np.random.Generator,
+        *,
+        draws: int = DRAWS_PER_CASE,
+        gaps: bool = False,
+    ) -> "Validation":
+        return validate_on(conditional, theta, x, problem, rng, draws=draws, gaps=gaps)
+
+    def verdict(self, findings: Sequence[Finding] = ()) -> Verdict:
+        """On the model as a whole, with the method's own `findings`."""
+        return Verdict(supported((*findings, *self.findings)))
+
     def judge(
         self,
         x: ArrayLike,
