@@ -1,19 +1,21 @@
 """Mixtures on ℝᵈ as distributions over θ, for ABC's posteriors and the sequential proposals."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
-from posterity.errors import InputError
 from posterity.priors import Prior
+from posterity.rejection import rejection_sample
 from posterity.samplers.mixture import StudentMixture
 
-_LEAST_ACCEPTANCE = 1e-4
-_SPARE_BATCHES, _LARGEST_BATCH = 100, 200_000
+THIN_SUPPORT = (
+    "the prior's support is too thin to draw from by rejection; give the joint prior its own "
+    "to_real, from_real and log_jacobian"
+)
 
 
 @storable("supported-mixture")
@@ -26,8 +28,8 @@ class Supported:
     inside: float = 1.0
 
     def sample(self, n: int, seed: Seed = 0) -> Floats:
-        rng = generator(seed)
-        return accepted(lambda size: self.trial(size, rng), n, self.inside)
+        propose = partial(self.trial, rng=generator(seed))
+        return rejection_sample(propose, n, THIN_SUPPORT, acceptance=self.inside)
 
     def log_prob(self, theta: ArrayLike) -> Floats:
         theta, prior = np.asarray(theta, dtype=np.float64), self.prior
@@ -50,18 +52,4 @@ def joined(mixtures: list[StudentMixture], shares: list[float]) -> StudentMixtur
         np.concatenate(weights) / sum(shares),
         np.concatenate([each.means for each in mixtures]),
         np.concatenate([each.factors for each in mixtures]),
-    )
-
-
-def accepted(draw: Callable[[int], Floats], n: int, acceptance: float) -> Floats:
-    """`n` rows, from a function that keeps about this share of those that it is asked for."""
-    batches, missing, acceptance = [], n, max(acceptance, _LEAST_ACCEPTANCE)
-    for _ in range(_SPARE_BATCHES + int(2 * n / acceptance / _LARGEST_BATCH)):
-        batches.append(draw(int(min(1.1 * missing / acceptance + 50, _LARGEST_BATCH))))
-        missing -= len(batches[-1])
-        if missing <= 0:
-            return np.concatenate(batches)[:n]
-    raise InputError(
-        "the prior's support is too thin to draw from by rejection; give the joint prior its own "
-        "to_real, from_real and log_jacobian"
     )

@@ -73,7 +73,7 @@ class _Contest:
 
     def log_likelihoods(self, theta: Floats, x: Floats) -> Floats:
         """What each of the two estimators takes the log likelihood to be, up to a constant."""
-        implied = self.fitted.log_ratio(theta, x[None]) - self.batch.region.log_taper(theta)
+        implied = self.fitted.log_ratio(theta, x[None]) - self.batch.region.log_ratio(theta)
         return np.stack([implied, self.model.log_likelihood(theta, without(x, self.ignored))])
 
     def scores(self, x: Floats, cases: np.ndarray) -> dict[str, float]:

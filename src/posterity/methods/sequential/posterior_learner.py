@@ -9,11 +9,11 @@ from posterity.estimators import Estimator, Fitted, Training
 from posterity.estimators.densities import Autoregressive
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
-from posterity.methods.learning.regions import Region, truncation_finding
 from posterity.methods.sequential import rounds
 from posterity.methods.sequential.rounds import Batch, Rounds
 from posterity.methods.sequential.untapered import Untapered
 from posterity.methods.sequential.with_sizes import WithSizes
+from posterity.methods.tempered_proposal import TemperedProposal, truncation_finding
 from posterity.results import Conditioned, Fit
 from posterity.simulation.gaps import as_observed
 
@@ -51,7 +51,7 @@ class PosteriorLearner:
             batch = self.rounds.simulate(region, (end - runner.spent) // 3, share)
             self._fit(self._thorough(len(batch.x) // 2), batch.theta, batch.x)
             found = posterior_fit(self._context, self._latest, batch).distribution
-            region = Region.around(
+            region = TemperedProposal.around(
                 prior, found.sample(2 * rounds.DRAWS, self._rng), power, self._rng
             )
         return self.rounds.simulate(region, end - runner.spent, share)

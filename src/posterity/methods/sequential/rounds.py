@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.distance import Ball, Distance
 from posterity.errors import InputError
 from posterity.estimators import Estimator
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
-from posterity.methods.learning.regions import Region
-from posterity.methods.sequential.nearness import Nearness
+from posterity.methods.tempered_proposal import TemperedProposal
 from posterity.simulation import Problem
 
 DRAWS = 3000
@@ -53,10 +53,10 @@ def hurried(estimator: Estimator, steps: int = _SEARCH_STEPS) -> Estimator:
 class Batch:
     """Draws of a region and their simulations: all, failed ones too, or those that are `near`."""
 
-    region: Region
+    region: TemperedProposal
     theta: Floats
     x: Floats
-    near: Nearness | None = None
+    near: Ball | None = None
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Rounds:
         self._sets = self.whole and problem.replicates
         self._each = pairs.simulations_per_dataset(problem) if self._sets else 1
         self._rng = self.context.rng("rounds")
-        self._region, self._batches = Region(problem.prior), list[Batch]()
+        self._region, self._batches = TemperedProposal(problem.prior), list[Batch]()
         pairs.affordable_datasets(self.context, self._each)
 
     @property
@@ -92,7 +92,7 @@ class Rounds:
         simulations: int,
         rounds: int | None = None,
         share: float = 1.0,
-    ) -> Region:
+    ) -> TemperedProposal:
         """Find the posterior with at most half of `simulations`, and taper the prior around it.
 
         `learn` gives draws of the posterior under a batch's region. The search takes all but one
@@ -108,7 +108,7 @@ class Rounds:
                 break
         return self._region if theta is None else self._around(theta, power)
 
-    def simulate(self, region: Region, simulations: int, share: float = 1.0) -> Batch:
+    def simulate(self, region: TemperedProposal, simulations: int, share: float = 1.0) -> Batch:
         """A round from `region`, of which the `share` nearest to the observation is kept.
 
         If all is kept, it is pooled with the earlier rounds that overlap it.
@@ -125,11 +125,11 @@ class Rounds:
         self.log_volumes.append(region.log_volume(rng))
         return self._pooled()
 
-    def _around(self, theta: Floats, power: float) -> Region:
+    def _around(self, theta: Floats, power: float) -> TemperedProposal:
         """Across the posterior of many replicates, single ones vary too little to learn from."""
         problem = self.context.problem
         power *= min(1, _FEW_REPLICATES * self._each / pairs.simulations_per_dataset(problem))
-        return Region.around(problem.prior, theta, power, self._rng, halved=True)
+        return TemperedProposal.around(problem.prior, theta, power, self._rng, halved=True)
 
     def _plan(self, datasets: int, rounds: int | None) -> tuple[int, int]:
         """The size of a search round, and the most of them."""
@@ -159,12 +159,12 @@ class Rounds:
         runner.cut_short |= is_over
         return is_over
 
-    def _settled(self, before: Region) -> bool:
+    def _settled(self, before: TemperedProposal) -> bool:
         change = abs(self._region.log_volume(self._rng) - self.log_volumes[-1])
         is_small = change < 0.15 + 0.05 * before.prior.dim
         return is_small and before.overlap(self._region, self._rng) > _SETTLED_OVERLAP
 
-    def _pairs(self, region: Region, count: int) -> tuple[Floats, Floats]:
+    def _pairs(self, region: TemperedProposal, count: int) -> tuple[Floats, Floats]:
         if region.mixture is None and not self._sets:
             return self.context.runner.from_prior(count)
         theta, runner = region.sample(count, self._rng), self.context.runner
@@ -174,12 +174,14 @@ class Rounds:
         x = pairs.simulate_in_time(runner, theta)
         return theta[: len(x)], x
 
-    def _nearest(self, region: Region, count: int, share: float) -> Batch:
+    def _nearest(self, region: TemperedProposal, count: int, share: float) -> Batch:
         """Simulated in pieces, so that what is not kept takes no room."""
         count, near, kept = min(count, int(self._room / share)), None, []
         for piece in np.array_split(np.arange(count), -(-count // (self._room // 4))):
             theta, x = self._pairs(region, len(piece))
-            near = near or Nearness.holding(share, x, self.context.problem.x_observed)
+            near = near or Ball.holding(
+                share, x, Distance.fit(x, self.context.problem.x_observed, 0.25, robust=True)
+            )
             kept.append((theta[chosen := near(x)], x[chosen]))
             if self.is_late:
                 break
@@ -191,7 +193,9 @@ class Rounds:
         batches = self._batches
         if len(batches) == 1:
             return batches[0]
-        region = Region.join([each.region for each in batches], [len(each.x) for each in batches])
+        region = TemperedProposal.join(
+            [each.region for each in batches], [len(each.x) for each in batches]
+        )
         theta, x = (np.concatenate([getattr(b, name) for b in batches]) for name in ("theta", "x"))
         order = self._rng.permutation(len(x))
         return Batch(region, theta[order], x[order])

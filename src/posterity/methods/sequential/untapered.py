@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
-from posterity.methods.learning.regions import Region
-from posterity.methods.mixtures import accepted
+from posterity.methods.mixtures import THIN_SUPPORT
+from posterity.methods.tempered_proposal import TemperedProposal
+from posterity.rejection import rejection_sample
 from posterity.results import Distribution
 from posterity.samplers.weights import log_mean_exp, normalised
 
@@ -27,15 +28,15 @@ class Untapered:
     """
 
     tapered: Distribution
-    region: Region
+    region: TemperedProposal
     log_cap: float
     acceptance: float
     at_edge: float
     """The share of the posterior whose factor is capped."""
 
     @classmethod
-    def of(cls, tapered: Distribution, region: Region, seed: Seed) -> "Untapered":
-        log_factors = -region.log_taper(tapered.sample(_TRIAL_DRAWS, seed))
+    def of(cls, tapered: Distribution, region: TemperedProposal, seed: Seed) -> "Untapered":
+        log_factors = -region.log_ratio(tapered.sample(_TRIAL_DRAWS, seed))
         for share in _CAPPED_SHARE * 2.0 ** np.arange(6):
             log_cap = float(np.quantile(log_factors, 1 - share))
             capped = np.minimum(log_factors - log_cap, 0)
@@ -51,10 +52,10 @@ class Untapered:
             theta = self.tapered.sample(size, rng)
             return theta[-rng.exponential(size=size) < self._log_kept(theta)]
 
-        return accepted(kept, n, self.acceptance)
+        return rejection_sample(kept, n, THIN_SUPPORT, acceptance=self.acceptance)
 
     def log_prob(self, theta: ArrayLike) -> Floats:
         return self.tapered.log_prob(theta) + self._log_kept(theta) - np.log(self.acceptance)
 
     def _log_kept(self, theta: ArrayLike) -> Floats:
-        return np.minimum(-self.region.log_taper(theta) - self.log_cap, 0)
+        return np.minimum(-self.region.log_ratio(theta) - self.log_cap, 0)

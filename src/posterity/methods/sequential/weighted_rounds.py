@@ -14,9 +14,9 @@ from posterity.estimators import Estimator, Fitted, Scored, train
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
 from posterity.methods.learning.conflict import with_simulations
-from posterity.methods.learning.regions import Region
 from posterity.methods.learning.survival import Survival
 from posterity.methods.sequential.weight_posterior import Divergence, Sampled, WeightPosterior
+from posterity.methods.tempered_proposal import TemperedProposal
 from posterity.results import Conditioned, Finding, Fit
 from posterity.samplers.weights import effective_size, resample
 from posterity.simulation.gaps import as_observed
@@ -124,7 +124,9 @@ class WeightedRounds:
     def fit(self) -> Fit:
         assert self.fitted is not None
         prior, sizes = self.context.problem.prior, [effective_size(each[2]) for each in self.rounds]
-        region = Region.around(prior, self.posterior.sample(3000, self.rng), 0.25, self.rng)
+        region = TemperedProposal.around(
+            prior, self.posterior.sample(3000, self.rng), 0.25, self.rng
+        )
         fit = Fit(
             self.posterior,
             findings=(_weights_finding(sizes[-1], len(self.rounds[-1][0])),),
@@ -166,15 +168,15 @@ class Reweighted:
     """q(θ | x) with a region as its prior, so that it can be calibrated near the observation."""
 
     fitted: Fitted
-    region: Region
+    region: TemperedProposal
 
     def sample(self, x: ArrayLike, n: int, seed: Seed = 0) -> Floats:
         rng = generator(seed)
         candidates = self.fitted.sample(x, _CANDIDATES * n, rng)
-        tapers = self.region.log_taper(candidates)
+        tapers = self.region.log_ratio(candidates)
         cases = zip(candidates, tapers, strict=True)
         return np.stack([theta[resample(taper, n, rng)] for theta, taper in cases])
 
     def log_prob(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """Up to a term that depends on x alone."""
-        return self.fitted.log_prob(theta, x) + self.region.log_taper(theta)
+        return self.fitted.log_prob(theta, x) + self.region.log_ratio(theta)

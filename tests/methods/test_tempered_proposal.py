@@ -2,17 +2,14 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from known_problems import Triangle, gaussian
 from scipy import stats
 
 import posterity as po
 from posterity.methods import Context
-from posterity.methods.learning.regions import Region, truncation_finding
 from posterity.methods.learning.surrogates import learned_from, surrogate_fit
-from posterity.methods.sequential.nearness import Nearness
 from posterity.methods.sequential.untapered import Untapered
+from posterity.methods.tempered_proposal import TemperedProposal, truncation_finding
 from posterity.results import Fit
 from posterity.samplers.mixture import StudentMixture
 from posterity.simulation import Runner
@@ -24,7 +21,7 @@ def normal_prior(dim, mean=0.0, sd=1.0):
 
 def normal_region(dim, sd, mean=0.0):
     mixture = StudentMixture(np.ones(1), np.full((1, dim), mean), sd * np.eye(dim)[None])
-    return Region(normal_prior(dim), mixture, 0.0)
+    return TemperedProposal(normal_prior(dim), mixture, 0.0)
 
 
 def integral(distribution, bounds, points=300):
@@ -37,7 +34,7 @@ def integral(distribution, bounds, points=300):
 
 def test_a_region_widens_only_what_the_data_inform():
     theta = np.random.default_rng(0).normal([0.5, 0], [1e-4, 1], (4000, 2))
-    draws = Region.around(normal_prior(2), theta, 0.25, seed=0).sample(20_000)
+    draws = TemperedProposal.around(normal_prior(2), theta, 0.25, seed=0).sample(20_000)
     spread = stats.iqr(draws, axis=0, scale="normal")
     assert 1.5e-4 < spread[0] < 2.5e-4
     assert spread[1] == pytest.approx(1, abs=0.15)
@@ -45,7 +42,7 @@ def test_a_region_widens_only_what_the_data_inform():
 
 def test_a_region_of_a_vanishing_share_of_the_prior_is_drawn_from_directly():
     theta = np.random.default_rng(0).normal(0.3, 1e-3, (4000, 9))
-    region = Region.around(normal_prior(9), theta, 0.25, seed=0)
+    region = TemperedProposal.around(normal_prior(9), theta, 0.25, seed=0)
     assert region.log_volume(0) < np.log(1e-20)
     assert len(np.unique(region.sample(5000)[:, 0])) == 5000
 
@@ -53,7 +50,7 @@ def test_a_region_of_a_vanishing_share_of_the_prior_is_drawn_from_directly():
 def test_halving_gives_the_posterior_of_draws_that_count_the_likelihood_twice():
     # On θ ~ N(0, 1), x ~ N(θ, 1) with x = 6, twice is N(4, 1/3) and once is N(3, 1/2).
     twice = np.random.default_rng(0).normal(4, 3**-0.5, (4000, 1))
-    draws = Region.around(normal_prior(1), twice, 1, seed=0, halved=True).sample(20_000)
+    draws = TemperedProposal.around(normal_prior(1), twice, 1, seed=0, halved=True).sample(20_000)
     assert draws.mean() == pytest.approx(3, abs=0.2)
     assert draws.std() == pytest.approx(0.5**0.5, abs=0.1)
 
@@ -63,7 +60,7 @@ def test_halving_gives_the_posterior_of_draws_that_count_the_likelihood_twice():
 )
 def test_a_region_leans_towards_a_prior_that_falls_steeply_across_it(mean, sd, moves):
     theta = np.random.default_rng(0).normal(mean, sd, (4000, 1))
-    draws = Region.around(normal_prior(1), theta, 0.3, seed=0).sample(20_000)
+    draws = TemperedProposal.around(normal_prior(1), theta, 0.3, seed=0).sample(20_000)
     tempered = mean * 0.3 / (0.3 + 0.7 * sd**2)
     if moves:
         assert tempered < draws.mean() < (tempered + mean) / 2
@@ -74,10 +71,10 @@ def test_a_region_leans_towards_a_prior_that_falls_steeply_across_it(mean, sd, m
 def test_a_pool_of_regions_in_a_joint_prior_has_the_density_of_its_draws():
     prior, rng = po.Prior(Triangle(), names=["a", "b"]), np.random.default_rng(0)
     theta = prior.sample(40_000, rng)
-    corner = Region.around(prior, theta[theta[:, 1] < -0.5], 0.3, rng)
-    edge = Region.around(prior, theta[theta[:, 0] > 1], 0.3, rng)
+    corner = TemperedProposal.around(prior, theta[theta[:, 1] < -0.5], 0.3, rng)
+    edge = TemperedProposal.around(prior, theta[theta[:, 0] > 1], 0.3, rng)
     assert corner.inside < 0.9
-    pooled = Region.join([Region(prior), corner, edge], [100, 500, 400])
+    pooled = TemperedProposal.join([TemperedProposal(prior), corner, edge], [100, 500, 400])
     draws, (mass, mean) = pooled.sample(20_000, rng), integral(pooled, Triangle.bounds)
     assert np.isfinite(prior.log_prob(draws)).all()
     assert mass == pytest.approx(1, abs=0.02)
@@ -162,13 +159,3 @@ def test_a_value_that_hardly_a_simulation_reaches_is_doubted_whatever_the_poster
     )
     fit = learned_from(Fit(normal_prior(1)), context.runner.from_prior(10_000)[1], context)
     assert [finding.check for finding in fit.findings] == ["conflict"] * doubted
-
-
-@given(st.floats(0.1, 0.9), st.integers(-100, 100))
-def test_nearness_keeps_its_share_whatever_the_units_gaps_and_failures(share, exponent):
-    rng = np.random.default_rng(0)
-    x = np.column_stack([rng.standard_cauchy(500) * 10.0**exponent, np.zeros(500), rng.random(500)])
-    x[:20] = np.nan
-    kept = Nearness.holding(share, x, np.array([0, 0, np.nan]))(x)
-    assert kept.mean() == pytest.approx(share, abs=0.01)
-    assert np.abs(x[kept, 0]).max() <= np.abs(x[20:][~kept[20:], 0]).min()
