@@ -4,6 +4,7 @@ A name stays for as long as a released file may hold it. Its class may move, or 
 """
 
 HOMES = {
+    "ball": "distance",
     "checks.neighbours": "checks.neighbours",
     "checks.scale": "checks.features",
     "checks.typicality": "checks.neighbours",
@@ -20,6 +21,7 @@ HOMES = {
     "density.series": "estimators.densities.series",
     "density.spline": "estimators.densities.spline",
     "density.transport": "estimators.densities.transport",
+    "distance": "distance",
     "estimator": "estimators.estimator",
     "estimator.emulator": "estimators.emulator",
     "estimator.fitted": "estimators.fitted",
@@ -109,7 +111,7 @@ HOMES = {
     "prior.scipy-joint": "priors.scipy_priors",
     "prior.scipy-name": "priors.scipy_priors",
     "prior.uniform": "priors.families",
-    "region": "methods.learning.regions",
+    "region": "methods.tempered_proposal",
     "reweighted": "methods.sequential.weighted_rounds",
     "scope": "results.scope",
     "score.crps": "estimators.scores.of_quantiles",
