@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ from stored_formats import FOLDER, QUESTIONS, STORED_PAIRS, THETA, stored_proble
 import posterity as po
 from posterity import archive
 from posterity.archive.migrations import STEPS
-from posterity.archive.names import HOMES
 from posterity.simulation import Runner, Store
 
 LOADERS = {
@@ -67,20 +65,17 @@ def test_every_sample_of_the_first_release_opens():
 
 
 def names_in_samples(number):
-    names = set()
-    for path in stored.samples(number).glob("*.posterity"):
-        with zipfile.ZipFile(path) as file:
-            text = file.read("posterity.json")
-        assert json.loads(text)["format"] == number
-        json.loads(text, object_hook=lambda node: names.add(node.get("part")))
-    return names - {None}
+    headers = list(map(stored.header, stored.sample_files(number)))
+    assert {each["format"] for each in headers} == {number}
+    return set().union(*map(stored.names_in, headers))
 
 
 def test_every_name_is_in_a_sample_and_again_after_each_change():
     assert names_in_samples(1) == set((FOLDER / "names.txt").read_text().split())
-    assert set().union(*map(names_in_samples, FORMATS)) == set(HOMES)
+    current = set(stored.stored_classes())
+    assert current <= set().union(*map(names_in_samples, FORMATS))
     for number, steps in STEPS.items():
-        assert set(steps) <= names_in_samples(number + 1)
+        assert set(steps) & current <= names_in_samples(number + 1)
 
 
 def test_a_stored_run_still_resumes(tmp_path):

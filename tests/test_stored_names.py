@@ -1,39 +1,40 @@
 """The table of stored names, and migrations."""
 
-import importlib
 import json
-import pkgutil
 import subprocess
 import sys
 import zipfile
 
 import pytest
-from stored_formats import FOLDER
+from stored_formats import FOLDER, header, names_in, sample_files, stored_classes
 
 import posterity as po
 from posterity import archive
 from posterity.archive import migrations, names, registry
 
 
-def test_the_table_and_the_decorators_agree():
-    for module in pkgutil.walk_packages(po.__path__, "posterity."):
-        if module.name != "posterity.__main__":
-            importlib.import_module(module.name)
-    declared = {
-        name: cls.__module__.removeprefix("posterity.")
-        for name, cls in registry._classes.items()
-        if cls.__module__.startswith("posterity.")
-    }
-    assert declared == names.HOMES
+def test_every_class_is_found_from_its_stored_name():
+    for name, cls in stored_classes().items():
+        # A package that is imported registers what its modules define.
+        assert f"{cls.__module__}.".startswith(f"{names.module_of(name)}."), name
+    assert set(names.HOMES) <= set(stored_classes())
 
 
-def test_no_released_name_has_gone():
-    assert set((FOLDER / "names.txt").read_text().split()) <= set(names.HOMES)
+def test_a_released_name_still_has_its_class_or_a_step_that_replaces_it():
+    released = set((FOLDER / "names.txt").read_text().split())
+    migrated = set().union(*(names_in(header(path, migrated=True)) for path in sample_files(1)))
+    assert migrated <= set(stored_classes())
+    assert set(migrations.STEPS[1]) <= released
 
 
-def test_every_step_is_for_a_stored_name_and_no_format_is_skipped():
+def test_no_format_is_skipped():
     assert list(migrations.STEPS) == list(range(1, archive.FORMAT))
-    assert {name for steps in migrations.STEPS.values() for name in steps} <= set(names.HOMES)
+
+
+@pytest.mark.parametrize("name", ["method.no-such", "method.npe.no-such", "method.__init__", "x"])
+def test_an_unknown_name_is_refused(name):
+    with pytest.raises(po.InputError, match="does not know"):
+        registry.stored_class(name)
 
 
 def test_opening_a_file_imports_only_what_it_holds():
@@ -73,6 +74,17 @@ def test_steps_run_in_order_from_the_files_format_and_from_the_inside_out():
         assert tree == {"dict": [["key", latest]]}
     migrations.migrate(tree, 4, steps)
     assert tree == {"dict": [["key", latest]]}
+
+
+def test_a_step_may_dissolve_a_class_into_a_plain_value():
+    def to_pair(node):
+        fields = node["fields"]
+        node.clear()
+        node["tuple"] = [fields["low"], fields["high"]]
+
+    tree = [part("box", side=part("range", low=1, high=4))]
+    migrations.migrate(tree, 1, {1: {"range": to_pair}})
+    assert tree == [part("box", side={"tuple": [1, 4]})]
 
 
 @pytest.mark.parametrize(("number", "scale"), [(1, 6.0), (2, 3.0)])

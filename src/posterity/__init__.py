@@ -6,6 +6,8 @@ Names load on first use, so that importing the package costs nothing.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from posterity.version import VERSION
+
 if TYPE_CHECKING:
     from posterity import checks, estimators, methods, priors, report
     from posterity.checks import check
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from posterity.results import Posterior, Verdict
     from posterity.simulation import Problem
 
-__version__ = "0.2.0"
+__version__ = VERSION
 
 _PACKAGES = ("checks", "estimators", "methods", "priors", "report")
 _HOMES = {

@@ -1,7 +1,9 @@
-"""Every name that a file may hold.
+"""Where the class of each stored name is defined.
 
-A name stays for as long as a released file may hold it. Its class may move, or be renamed.
+A class may move, or be renamed. A released name may go only if a migration replaces it.
 """
+
+import re
 
 HOMES = {
     "ball": "distance",
@@ -47,45 +49,25 @@ HOMES = {
     "mapping.set": "estimators.mappings.rows",
     "mapping.summary": "estimators.mappings.own",
     "mapping.transformer": "estimators.mappings.transformer",
-    "method.abc-mcmc": "methods.abc_mcmc",
-    "method.abc-pmc": "methods.abc_pmc",
-    "method.abc-rejection": "methods.abc_rejection",
-    "method.abc-smc": "methods.abc_smc",
-    "method.amnre": "methods.amnre",
     "method.amnre.model": "methods.models.amnre_model",
-    "method.auto": "methods.auto",
-    "method.bsl": "methods.bsl",
-    "method.carl": "methods.carl",
     "method.carl.calibration": "methods.models.carl_calibration",
     "method.carl.model": "methods.models.carl_model",
     "method.classifier": "methods.learning.ratio_classifier",
     "method.classifier.density": "methods.learning.ratio_classifier",
-    "method.exact": "methods.exact",
-    "method.flexcode": "methods.flexcode",
     "method.flexcode.columns": "methods.models.flexcode_model",
     "method.flexcode.link": "methods.models.flexcode_model",
     "method.flexcode.model": "methods.models.flexcode_model",
     "method.flexcode.moments": "methods.models.flexcode_model",
     "method.flexcode.series": "methods.models.flexcode_series",
-    "method.jana": "methods.jana",
     "method.jana.mapping": "methods.models.jana_networks",
     "method.jana.model": "methods.models.jana_model",
-    "method.nle": "methods.nle",
-    "method.npe": "methods.npe",
-    "method.nqe": "methods.nqe",
     "method.nqe.density": "methods.models.nqe_model",
     "method.nqe.model": "methods.models.nqe_model",
-    "method.nre": "methods.nre",
-    "method.pfn": "methods.pfn",
     "method.pfn.network": "methods.models.pfn_network",
     "method.pfn.predictor": "methods.models.pfn_predictor",
     "method.pfn.units": "methods.models.pfn_prediction",
     "method.regressor": "methods.models.flexcode_regressors",
     "method.regressor.recipe": "methods.models.flexcode_recipes",
-    "method.snle": "methods.snle",
-    "method.snpe": "methods.snpe",
-    "method.snpe-b": "methods.snpe_b",
-    "method.transport": "methods.transport",
     "method.transport.model": "methods.models.transport_model",
     "nearness": "methods.sequential.nearness",
     "perceptron": "methods.learning.perceptron",
@@ -138,7 +120,7 @@ HOMES = {
     "untapered": "methods.sequential.untapered",
     "verdict": "results.verdict",
 }
-"""For each stored name, the module under `posterity` that defines its class."""
+"""The module under `posterity` of each stored name, but for those that `module_of` derives."""
 
 PROBED = {
     "estimator.fitted": ("estimators.probes", "of_fitted"),
@@ -164,3 +146,11 @@ _ACTIVATIONS = """
 """
 LIBRARIES = {"equinox.nn": _LAYERS.split(), "jax.nn": _ACTIVATIONS.split()}
 """What a file may name in other packages. All of it only computes."""
+
+
+def module_of(name: str) -> str | None:
+    """A method's own names need no entry: "method.snpe-b[.anything]" is in `methods.snpe_b`."""
+    if name in HOMES:
+        return f"posterity.{HOMES[name]}"
+    method = re.fullmatch(r"method\.([a-z][a-z0-9-]*)(\..+)?", name)
+    return f"posterity.methods.{method[1].replace('-', '_')}" if method else None

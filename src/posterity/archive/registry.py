@@ -2,10 +2,11 @@
 
 import dataclasses
 import importlib
+import importlib.util
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from posterity.archive.names import HOMES
+from posterity.archive.names import module_of
 from posterity.errors import InputError
 
 TRANSIENT = {"stored": False}
@@ -34,8 +35,8 @@ def stored_name(cls: type) -> str | None:
 
 def stored_class(name: str) -> type:
     """Only its own module is imported, since all of them would take seconds."""
-    if name in HOMES:
-        importlib.import_module(f"posterity.{HOMES[name]}")
+    if name not in _classes and (module := module_of(name)) and importlib.util.find_spec(module):
+        importlib.import_module(module)
     if name not in _classes:
         raise InputError(
             f"it holds a {name!r}, which Posterity does not know; if that is a class of your own, "

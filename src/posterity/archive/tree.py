@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from posterity.archive.field_types import fits
-from posterity.archive.names import HOMES, LIBRARIES
+from posterity.archive.names import LIBRARIES
 from posterity.archive.own_parts import label_of
 from posterity.archive.probes import probes_of, refuse_changes
 from posterity.archive.registry import is_record, stored_class, stored_fields, stored_name
@@ -123,7 +123,7 @@ class Decoder:
         return self.own[label]
 
     def _record(self, cls: type, stored: dict[str, Any]) -> Any:
-        is_ours = stored_name(cls) in HOMES
+        is_ours = stored_name(cls) is not None and cls.__module__.startswith("posterity.")
         if odd := set(stored) ^ {field.name for field in stored_fields(cls)}:
             if not is_ours:
                 raise InputError(

@@ -4,14 +4,14 @@ from importlib import import_module
 
 from cyclopts import App
 
-import posterity
+from posterity.version import VERSION
 
 COMMANDS = ("demo", "infer", "priors", "simulate", "fit", "train", "apply", "check", "compare")
 
 app = App(
     name="posterity",
     help="From a simulator and data to a posterior, with a verdict on whether to trust it.",
-    version=posterity.__version__,
+    version=VERSION,
     help_format="plaintext",  # The others take a while to load, so only commands use one.
     suppress_keyboard_interrupt=False,
 )

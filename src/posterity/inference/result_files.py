@@ -14,12 +14,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import posterity
 from posterity.archive import replacing
 from posterity.inference.output import Output
 from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation.failures import Failure
 from posterity.text import cell
+from posterity.version import VERSION
 
 RUN_FORMAT = 1
 RUN_FILE, SAVED_POSTERIOR, REPORT = "run.json", "posterior.zip", "report.html"
@@ -117,7 +117,7 @@ def verdict_record(verdict: Verdict) -> dict[str, Any]:
 
 def run_record(posterior: Posterior) -> dict[str, Any]:
     """What run.json holds."""
-    versions = {"posterity": posterity.__version__, "python": platform.python_version()}
+    versions = {"posterity": VERSION, "python": platform.python_version()}
     return {
         "method": posterior.method,
         "verdict": verdict_record(posterior.verdict),

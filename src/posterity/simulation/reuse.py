@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-import posterity
 from posterity.errors import InputError
 from posterity.simulation.chunks import Chunk, Outcome, agree
 from posterity.simulation.provenance import Record, Tracker
 from posterity.simulation.reach import reach_of
+from posterity.version import VERSION
 
 if TYPE_CHECKING:
     from posterity.simulation.store import Store
@@ -96,7 +96,7 @@ class Reuse:
 
     def _begin_compiled(self) -> None:
         """The fingerprint covers all of such a problem but our own solver."""
-        store, now = self._store, Record(state=f"Posterity {posterity.__version__}")
+        store, now = self._store, Record(state=f"Posterity {VERSION}")
         if store.provenance.records.get(self._kind, now).state != now.state:
             self._set_aside("another release of Posterity made them")
         store.provenance.records[self._kind] = now
