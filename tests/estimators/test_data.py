@@ -160,7 +160,7 @@ def test_bad_pairs_are_named(change, message):
 
 
 def test_a_flat_dataset_too_long_to_regress_on_is_refused(monkeypatch):
-    monkeypatch.setattr("posterity.estimators.frame._MOST_FEATURES", 200)
+    monkeypatch.setattr("posterity.estimators.whitening._MOST_FEATURES", 200)
     rng = np.random.default_rng(0)
     with pytest.raises(po.InputError, match=r"201 values .* takes 200;"):
         po.Estimator().fit(rng.standard_normal((30, 1)), rng.standard_normal((30, 201)))

@@ -2,25 +2,26 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 import equinox as eqx
 import jax
 import numpy as np
 
-_WISHES = {
+_XLA_OPTIONS = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_backend_optimization_level": 1,
 }
+"""For quicker compiling and quicker steps of small networks on a CPU."""
 
 
 @functools.cache
 def _options() -> dict[str, Any]:
     """The compiler options that this release of XLA knows. They apply to our functions alone."""
     known = {}
-    for option, value in _WISHES.items():
+    for option, value in _XLA_OPTIONS.items():
         try:
             jax.jit(lambda: None, compiler_options={option: value}).lower().compile()
         except jax.errors.JaxRuntimeError:
@@ -56,17 +57,34 @@ class Packed:
         return cls(list(arrays), rest)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+@final
+class Compiled:
     """`jax.jit` with our compiler options, put off until the first call."""
 
-    @functools.wraps(function)
-    def in_full_precision(*arguments: Any) -> Any:
-        # A GPU would otherwise multiply with 10-bit mantissas, too few for a narrow posterior.
-        with jax.default_matmul_precision("highest"):
-            return function(*arguments)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
 
-    jitted = functools.cache(lambda: jax.jit(in_full_precision, compiler_options=_options()))
-    return functools.wraps(function)(lambda *arguments: jitted()(*arguments))
+    def __call__(self, *arguments: Any) -> Any:
+        return self._jitted(*arguments)
+
+    def program(self, *arguments: Any) -> str:
+        """The text of what it computes for such arguments, with the code of the user's parts."""
+        return self._jitted.lower(*arguments).as_text()
+
+    @functools.cached_property
+    def _jitted(self) -> Any:
+        @functools.wraps(self._function)
+        def in_full_precision(*arguments: Any) -> Any:
+            # A GPU would otherwise multiply with 10-bit mantissas, too few for a narrow posterior.
+            with jax.default_matmul_precision("highest"):
+                return self._function(*arguments)
+
+        return jax.jit(in_full_precision, compiler_options=_options())
+
+
+def compiled(function: Callable[..., Any]) -> Compiled:
+    """`Compiled`, as a decorator."""
+    return Compiled(function)
 
 
 def padded(rows: np.ndarray, size: int, axis: int = 0) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""The compiled part of training: runs of gradient steps on any tree of weights."""
+"""Stochastic gradient descent on any tree of weights, in compiled runs of steps."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 import equinox as eqx
 import jax
@@ -9,50 +9,57 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from posterity.estimators import optimiser
+from posterity.estimators import soap
+from posterity.estimators.batches import Rows
 from posterity.estimators.compiled import Packed, compiled
 from posterity.estimators.layers import is_fixed
-from posterity.estimators.optimiser import Slot
+from posterity.estimators.soap import SoapState
 
-Rows: TypeAlias = dict[str, Any]
-"""Arrays with one row for each case. The entry "weight", if present, weights the cases."""
 Loss: TypeAlias = Callable[[Any, Rows, Array], Array]
 """`loss(model, batch, key)` gives one value for each row of the batch."""
 
-RUN = 20
-"""Steps in one call of the compiled loop."""
-_WARM_UP = 40
 
-
+@final
 class Descent:
-    """A model on its way down a loss, with the running average of its weights."""
+    """A model, its loss and its optimiser's state."""
 
     def __init__(self, model: Any, loss: Loss, penalty: Callable[[Any], Array] | None) -> None:
         trained, rest = eqx.partition(model, eqx.is_inexact_array, is_leaf=is_fixed)
         leaves, structure = jax.tree.flatten(trained)
         task = _Task(structure, rest, loss, penalty)
-        self.step, self.model = 0, task.model
-        self._task, self._typical_norm = Packed.of(task), np.float32(0)
-        self._slots = [optimiser.slot(np.asarray(leaf, np.float32)) for leaf in leaves]
+        self.step, self.model, self._task = 0, task.model, Packed.of(task)
+        self._state = soap.init([np.asarray(leaf, np.float32) for leaf in leaves])
 
     @property
     def averages(self) -> list[Array]:
-        return [state.average for state in self._slots]
+        """The running average of each weight array."""
+        return [slot.average for slot in self._state.slots]
 
     def run(self, batches: Rows, steps: int, rate: float, decay: float, bits: np.ndarray) -> None:
         """A step on each of the first `steps` of `RUN` stacked batches."""
         settings = np.array([self.step, steps, rate, decay], np.float32)
-        state = self._slots, self._typical_norm
-        self._slots, self._typical_norm = _run(self._task, *state, batches, settings, bits)
         self.step += steps
-        if self.step <= 5 * RUN or self.step % (3 * RUN) == 0:
-            self._slots = [optimiser.renewed(slot) for slot in self._slots]
+        self._state = soap.renewed(
+            _run(self._task, self._state, batches, settings, bits), self.step
+        )
 
     def evaluate(self, batch: Rows, bits: np.ndarray) -> tuple[Array, Array]:
         """The loss of each row, and the penalty, at the averaged weights."""
         return _evaluate(self._task, self.averages, batch, bits)
 
+    def identity(self, batch: Rows, bits: np.ndarray) -> list[Any]:
+        """The text and the arrays that decide what `evaluate` gives."""
+        arguments = self._task, self.averages, batch, bits
+        return [_evaluate.program(*arguments), *jax.tree.leaves(arguments)]
 
+    def snapshot(self) -> tuple[int, list[np.ndarray]]:
+        return self.step, [np.asarray(leaf) for leaf in jax.tree.leaves(self._state)]
+
+    def restore(self, step: int, leaves: list[np.ndarray]) -> None:
+        self.step, self._state = step, jax.tree.structure(self._state).unflatten(leaves)
+
+
+@final
 class _Task(eqx.Module):
     """All that the compiled functions need besides the trained weights."""
 
@@ -64,48 +71,30 @@ class _Task(eqx.Module):
     def model(self, leaves: list[Any]) -> Any:
         return eqx.combine(self.structure.unflatten(leaves), self.rest, is_leaf=is_fixed)
 
-    def evaluate(self, leaves: list[Array], batch: Rows, key: Array) -> tuple[Array, Array]:
+    def evaluate(self, leaves: list[Array], batch: Rows, bits: Array) -> tuple[Array, Array]:
         model = self.model(leaves)
-        values = self.loss(model, batch, key)
+        values = self.loss(model, batch, jax.random.wrap_key_data(bits, impl="threefry2x32"))
         return values, jnp.zeros(()) if self.penalty is None else self.penalty(model)
 
 
 @compiled
 def _run(
-    packed: Packed, slots: list[Slot], norm: Array, batches: Rows, settings: Array, bits: Array
-) -> tuple[list[Slot], Array]:
+    packed: Packed, state: SoapState, batches: Rows, settings: Array, bits: Array
+) -> SoapState:
     task, (done, steps, rate, decay) = packed.unpack(), settings
 
     def objective(leaves: list[Array], index: Array) -> Array:
         batch = {name: values[index] for name, values in batches.items()}
-        key = jax.random.wrap_key_data(bits + index.astype(bits.dtype), impl="threefry2x32")
-        values, penalty = task.evaluate(leaves, batch, key)
+        values, penalty = task.evaluate(leaves, batch, bits + index.astype(bits.dtype))
         return jnp.mean(batch["weight"] * values) + penalty
 
-    def one_step(index: Array, state: tuple[list[Slot], Array]) -> tuple[list[Slot], Array]:
-        slots, typical = state
-        count = done + index + 1
-        gradients, typical = _clipped(
-            jax.grad(objective)([s.weights for s in slots], index), typical
-        )
-        warm, share = rate * jnp.minimum(1, count / _WARM_UP), 10 / (count + 9)
-        pairs = zip(slots, gradients, strict=True)
-        return [optimiser.step(s, g, count, warm, decay, share) for s, g in pairs], typical
+    def one_step(index: Array, state: SoapState) -> SoapState:
+        gradients = jax.grad(objective)([slot.weights for slot in state.slots], index)
+        return soap.step(state, gradients, done + index + 1, rate, decay)
 
-    return jax.lax.fori_loop(0, steps.astype(jnp.int32), one_step, (slots, norm))
-
-
-def _clipped(gradients: list[Array], typical: Array) -> tuple[list[Array], Array]:
-    """Gradients cut to a few times their typical norm, or to zero if they are not finite."""
-    norm = jnp.sqrt(sum(jnp.sum(gradient**2) for gradient in gradients))
-    usable = jnp.isfinite(norm) & (norm > 0)
-    typical = jnp.where(usable & (typical == 0), norm, typical)
-    kept = jnp.where(usable, jnp.minimum(norm, 3 * typical), typical)
-    clipped = [jnp.where(usable, gradient * (kept / norm), 0) for gradient in gradients]
-    return clipped, 0.95 * typical + 0.05 * kept
+    return jax.lax.fori_loop(0, steps.astype(jnp.int32), one_step, state)
 
 
 @compiled
 def _evaluate(packed: Packed, leaves: list[Array], batch: Rows, bits: Array) -> tuple[Array, Array]:
-    key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-    return packed.unpack().evaluate(leaves, batch, key)
+    return packed.unpack().evaluate(leaves, batch, bits)

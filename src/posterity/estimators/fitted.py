@@ -1,10 +1,11 @@
 """A fitted estimator: NumPy in and out, in the user's units."""
 
 import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,43 +23,51 @@ from posterity.arrays import (
 )
 from posterity.errors import InputError, UnsupportedError
 from posterity.estimators import held_out, queries
-from posterity.estimators.compiled import Packed, over_grid
 from posterity.estimators.inputs import Inputs, as_datasets, as_pairs
 from posterity.estimators.law import QUANTILES
 from posterity.estimators.network import Network
+from posterity.estimators.queries import NetworkDensity, ScaledDensity
 from posterity.estimators.schedule import History
 from posterity.estimators.scores import Log, Score
 from posterity.estimators.scores.base import as_score
 from posterity.estimators.targets import Targets
 from posterity.priors import Prior
+from posterity.rejection import rejection_sample
 from posterity.results import Conditioned, Posterior
 
-_BLOCK = 512
 _DRAWS_AT_ONCE = 2**17
-_REJECTION_ROUNDS = 200
+"""Bounds the memory."""
+_MOST_PROPOSALS = 200
+"""For each draw. A fit with less of its mass inside the prior's support is not to be believed."""
 _MASS_DRAWS = 2048
+"""They estimate that mass to about 1%."""
 
 
-@archive.storable("estimator.fitted")
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Fitted:
-    """q(θ | x), as `Estimator.fit` returns it.
+class AbstractFitted(ABC):
+    """q(θ | x) in the user's units: the scaling and the prior's support, around a `ScaledDensity`.
 
     x is one dataset or a batch of m. Where a method takes θ too, θ has one row for each dataset,
     shape (m, n, d) for n rows each, or any leading shape if there is one dataset. One θ also goes
     with every dataset of a batch.
     """
 
-    network: Network
-    inputs: Inputs
-    targets: Targets
-    salt: int
-    """Decides which pairs are held out. A warm start keeps it, so that they stay held out."""
-    history: History = dataclasses.field(default_factory=History)
+    if TYPE_CHECKING:  # A dataclass would take real properties for the defaults of its fields.
+
+        @property
+        def network(self) -> Network: ...
+        @property
+        def inputs(self) -> Inputs: ...
+        @property
+        def targets(self) -> Targets: ...
+
+    @property
+    @abstractmethod
+    def scaled(self) -> ScaledDensity:
+        """The density that every answer comes from."""
 
     def __repr__(self) -> str:
         parts = f"{self.network.density.name}, {self.network.mapping.name}"
-        return f"<Fitted estimator of {', '.join(self.names)} ({parts})>"
+        return f"<{type(self).__name__} estimator of {', '.join(self.names)} ({parts})>"
 
     @property
     def prior(self) -> Prior | None:
@@ -91,7 +100,7 @@ class Fitted:
         if not inside.all():
             grid = np.where(inside[..., None], grid, self.targets.decode(np.zeros(grid.shape[-1])))
         scaled, log_jacobian = self.targets.encode_with_jacobian(grid)
-        values = self.ask(queries.log_prob, encoded, scaled) + log_jacobian
+        values = self.scaled.log_prob(encoded, scaled) + log_jacobian
         if self.leaks:
             distinct, back = np.unique(encoded, axis=0, return_inverse=True)
             values -= np.log([self._supported_mass(one[None]) for one in distinct])[back, None]
@@ -111,13 +120,13 @@ class Fitted:
         """Φ⁻¹ of `cdf`, precise in both tails: a standard normal vector if θ follows q."""
         self._require_quantiles()
         grid, encoded, shape = self.paired(theta, x)
-        return self.ask(queries.to_normal, encoded, self.targets.encode(grid)).reshape(*shape, -1)
+        return self.scaled.to_normal(encoded, self.targets.encode(grid)).reshape(*shape, -1)
 
     def from_normal(self, scores: ArrayLike, x: ArrayLike) -> Floats:
         """The inverse of `to_normal`."""
         self._require_quantiles()
         grid, encoded, shape = self.paired(scores, x, "scores")
-        scaled = self.ask(queries.from_normal, encoded, grid.astype(np.float32))
+        scaled = self.scaled.from_normal(encoded, grid.astype(np.float32))
         return self.targets.decode(scaled).reshape(*shape, -1)
 
     def cdf(self, theta: ArrayLike, x: ArrayLike) -> Floats:
@@ -181,6 +190,8 @@ class Fitted:
             check_dimension(term, len(self.names))
             if isinstance(term, Log):
                 total -= weight * self.log_prob(theta, x)
+            elif not isinstance(self.scaled, NetworkDensity):
+                raise UnsupportedError(f"{self!r} has only the log score; use posterity.compare")
             else:
                 pairs = self.targets.to_real(theta), self.inputs.checked(x)[0]
                 total += weight * held_out.losses(
@@ -192,23 +203,19 @@ class Fitted:
         """Write a file for `posterity.load_estimator`."""
         archive.save(path, "estimator", self)
 
-    def trained(self, network: Network, history: History) -> "Fitted":
-        """This estimator with a network that `train` returned."""
-        return dataclasses.replace(self, network=network, history=history)
-
     @property
     def leaks(self) -> bool:
         """Whether `draw` can leave the prior's support, for want of an exact map to ℝᵈ."""
         return self.prior is not None and not self.prior.map_is_exact
 
+    @abstractmethod
     def ask(self, query: Callable[..., Any], x: np.ndarray, values: np.ndarray) -> Floats:
-        """For subclasses: one of `queries`, for m encoded datasets and (m, n, ·) values."""
-        return over_grid(partial(query, self._packed), x, values, _BLOCK)
+        """A `queries.query` of the network, for m encoded datasets and (m, n, ·) values."""
 
     def paired(
         self, theta: ArrayLike, x: ArrayLike, argument: str = "theta"
     ) -> tuple[Floats, np.ndarray, tuple[int, ...]]:
-        """For subclasses: θ as (m, n, d), the encoded datasets, and the answer's leading shape."""
+        """θ as (m, n, d), the encoded datasets, and the answer's leading shape."""
         theta, dim = paired_parameters(theta, x, self.names, argument), len(self.names)
         if dim == 1 and (theta.ndim == 0 or theta.shape[-1] != 1):
             theta = theta[..., None]
@@ -227,47 +234,92 @@ class Fitted:
         return theta.reshape(len(encoded), -1, dim), encoded, theta.shape[:-1]
 
     def draw(self, x: np.ndarray, n: int, rng: np.random.Generator) -> Floats:
-        """For subclasses: (m, n, d) draws for m encoded datasets, before any rejection."""
-        density, size = self.network.density, max(1, _DRAWS_AT_ONCE // n)
-        theta = np.empty((len(x), n, len(self.names)))
+        """(m, n, d) draws for m encoded datasets, before any rejection."""
+        size, theta = max(1, _DRAWS_AT_ONCE // n), np.empty((len(x), n, len(self.names)))
         for i in range(0, len(x), size):
-            shape = (
-                len(x[i : i + size]),
-                max(n, density.least_draws),
-                density.noise_size(len(self.names)),
-            )
-            noise = rng.standard_normal(shape, dtype=np.float32)
-            theta[i : i + size] = self.targets.decode(
-                self.ask(queries.sample, x[i : i + size], noise)[:, :n]
-            )
+            theta[i : i + size] = self.targets.decode(self.scaled.sample(x[i : i + size], n, rng))
         return theta
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    @cached_property
-    def _packed(self) -> Packed:
-        return Packed.of(self.network)
 
     def _require_quantiles(self) -> None:
         if not self.network.density.has_cdf:
             raise UnsupportedError(f"{self.network.density!r} does not offer {QUANTILES}")
 
     def _within_support(self, theta: Floats, x: np.ndarray, rng: np.random.Generator) -> Floats:
+        def propose(size: int) -> Floats:
+            more = self.draw(x, size, rng)[0]
+            return more[self.targets.supports(more)]
+
         kept = theta[self.targets.supports(theta)]
-        for _ in range(_REJECTION_ROUNDS):
-            more = self.draw(x, max(len(theta), _BLOCK), rng)[0]
-            kept = np.concatenate([kept, more[self.targets.supports(more)]])
-            if len(kept) >= len(theta):
-                return kept[: len(theta)]
-        raise InputError(
+        refusal = (
             "nearly all draws for this dataset fall outside the prior's support, so it is probably "
             "unlike every simulation; giving the prior bounds or its own map avoids rejection"
         )
+        most = _MOST_PROPOSALS * max(len(theta), queries.BLOCK)
+        more = rejection_sample(propose, len(theta) - len(kept), refusal, most=most)
+        return np.concatenate([kept, more])
 
     def _supported_mass(self, x: np.ndarray) -> float:
         inside = self.targets.supports(self.draw(x, _MASS_DRAWS, generator(0, "mass")))
         return max(inside.mean(), 0.5 / _MASS_DRAWS)
+
+
+@archive.storable("estimator.fitted")
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fitted(AbstractFitted):
+    """q(θ | x), as `Estimator.fit` returns it."""
+
+    network: Network
+    inputs: Inputs
+    targets: Targets
+    salt: int
+    """Decides which pairs are held out. A warm start keeps it, so that they stay held out."""
+    history: History = dataclasses.field(default_factory=History)
+
+    @cached_property
+    def scaled(self) -> NetworkDensity:
+        scaled = NetworkDensity(self.network)
+        if type(self) is not Fitted:
+            scaled.ask = self.ask  # type: ignore[method-assign]
+        return scaled
+
+    def ask(self, query: Callable[..., Any], x: np.ndarray, values: np.ndarray) -> Floats:
+        return NetworkDensity.ask(self.scaled, query, x, values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def trained(self, network: Network, history: History) -> "Fitted":
+        """This estimator with a network that `train` returned."""
+        return dataclasses.replace(self, network=network, history=history)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Wrapper(AbstractFitted):
+    """A method's model around a `Fitted`, whose scaling it shares and whose questions it answers.
+
+    Its `scaled` is `self.fitted.scaled`, or a `ScaledDensity` of its own.
+    """
+
+    fitted: Fitted
+
+    @property
+    def network(self) -> Network:
+        return self.fitted.network
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.fitted.inputs
+
+    @property
+    def targets(self) -> Targets:
+        return self.fitted.targets
+
+    @property
+    def history(self) -> History:
+        return self.fitted.history
+
+    def ask(self, query: Callable[..., Any], x: np.ndarray, values: np.ndarray) -> Floats:
+        return self.fitted.ask(query, x, values)
 
 
 def check_dimension(score: Score, dim: int) -> None:

@@ -21,7 +21,7 @@ _BLOCK = 16
 
 
 class _Unscaled(Law):
-    """A network's law with its frame and scaling undone, known by its density and draws alone."""
+    """A network's law with its whitening and scaling undone, known by its density and draws alone."""
 
     def __init__(self, network: Network, scaling: Scaling, x: Array) -> None:
         self.network, self.scaling, self.x = network, scaling, x
@@ -29,11 +29,11 @@ class _Unscaled(Law):
         self.count = max(Law.count, 16 * self.dim)
 
     def _outside(self, z: Array) -> Array:
-        return self.scaling.inverse(self.network.outside(z, self.x))
+        return self.scaling.inverse(self.network.unwhiten(z, self.x))
 
     def _moved(self, log_prob: Callable[[Array], Array], real: Array) -> Array:
-        change = self.scaling.log_jacobian(real) + self.network.frame.log_jacobian()
-        return log_prob(self.network.inside(self.scaling.forward(real), self.x)) + change
+        change = self.scaling.log_jacobian(real) + self.network.whitening.log_jacobian()
+        return log_prob(self.network.whiten(self.scaling.forward(real), self.x)) + change
 
     def log_prob(self, z: Array) -> Array:
         return self._moved(self.inner.log_prob, z)

@@ -13,6 +13,9 @@ from posterity.archive import storable
 Weights: TypeAlias = Any
 """Any tree of arrays."""
 
+MANY_PAIRS = 60_000
+"""From so many pairs, default layers are twice as wide: there are data to fit them."""
+
 
 @storable("estimator.fixed")
 class Fixed(eqx.Module):

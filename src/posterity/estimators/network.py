@@ -11,20 +11,20 @@ from jax import Array
 from posterity.archive import storable
 from posterity.errors import InputError
 from posterity.estimators.densities import Density, Sizes
-from posterity.estimators.frame import Frame
 from posterity.estimators.law import Law
 from posterity.estimators.layers import Fixed, Weights, is_fixed
 from posterity.estimators.mappings import Mapping
 from posterity.estimators.scores import Score
 from posterity.estimators.training import Rows
+from posterity.estimators.whitening import Whitening
 
 
 @storable("estimator.network")
 class Network(eqx.Module):
     """q(θ | x) for one encoded θ and one encoded x; `jax.vmap` makes batches.
 
-    `weights` has the entries "mapping" and "density". The density models z, which is θ seen
-    from the `frame`.
+    `weights` has the entries "mapping" and "density". The density models z, which is θ after
+    the `whitening`.
     """
 
     density: Density = eqx.field(static=True)
@@ -46,17 +46,17 @@ class Network(eqx.Module):
         theta, x = rows["theta"], rows["x"]
         linear = mapping.linear_features(x)
         if linear_start:
-            frame = Frame.fit(linear, theta, correlated=density.whitens)
+            whitening = Whitening.fit(linear, theta, correlated=density.whitens)
         else:
-            frame = Frame.identity(linear.shape[1], theta.shape[1])
+            whitening = Whitening.identity(linear.shape[1], theta.shape[1])
         weights = mapping.init(rng, x.shape[1:], pairs)
         features = eqx.filter_eval_shape(lambda w, one: mapping.apply(w, one), weights, x[0])
         if len(features.shape) != 1:
             raise InputError(f"a mapping must give a vector for one dataset, not {features.shape}")
-        z = np.asarray(frame.inside(theta, linear))
+        z = np.asarray(whitening.forward(theta, linear))
         sizes = Sizes(theta.shape[1], features.shape[0], pairs, mapping.interacts, z)
         both = {"mapping": weights, "density": density.init(rng, sizes)}
-        return cls(density, mapping, both, Fixed(frame))
+        return cls(density, mapping, both, Fixed(whitening))
 
     def warmed(self, earlier: "Network") -> "Network":
         """This network with an earlier one's hidden layers, as a start on rescaled pairs.
@@ -74,12 +74,12 @@ class Network(eqx.Module):
         return Network(self.density, self.mapping, weights, self.fixed_frame)
 
     @property
-    def frame(self) -> Frame:
+    def whitening(self) -> Whitening:
         return self.fixed_frame.value
 
     @property
     def dim(self) -> int:
-        return len(self.frame.intercept)
+        return len(self.whitening.intercept)
 
     def features(self, x: Array) -> Array:
         """The mapping's summary of x."""
@@ -90,17 +90,19 @@ class Network(eqx.Module):
         parameters = self.density.condition(self.weights["density"], self.features(x), self.dim)
         return self.density.law(parameters, self.dim)
 
-    def inside(self, theta: Array, x: Array) -> Array:
+    def whiten(self, theta: Array, x: Array) -> Array:
         """z for θ."""
-        return self.frame.inside(theta, self.mapping.linear_features(x[None])[0])
+        return self.whitening.forward(theta, self.mapping.linear_features(x[None])[0])
 
-    def outside(self, z: Array, x: Array) -> Array:
+    inside = whiten
+
+    def unwhiten(self, z: Array, x: Array) -> Array:
         """θ for z."""
-        return self.frame.outside(z, self.mapping.linear_features(x[None])[0])
+        return self.whitening.inverse(z, self.mapping.linear_features(x[None])[0])
 
     def log_prob(self, theta: Array, x: Array) -> Array:
         """ln q(θ | x)."""
-        return self.law(x).log_prob(self.inside(theta, x)) + self.frame.log_jacobian()
+        return self.law(x).log_prob(self.whiten(theta, x)) + self.whitening.log_jacobian()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,6 +113,6 @@ class Scored:
 
     def __call__(self, network: Network, batch: Rows, key: Array) -> Array:
         def one(theta: Array, x: Array, key: Array) -> Array:
-            return self.score.loss(network.law(x), network.inside(theta, x), key)
+            return self.score.loss(network.law(x), network.whiten(theta, x), key)
 
         return jax.vmap(one)(batch["theta"], batch["x"], jax.random.split(key, len(batch["x"])))

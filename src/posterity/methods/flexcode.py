@@ -163,7 +163,7 @@ class FlexCode(FromPairs):
 
 def _regression_rows(shell: Fitted, rows: Rows, first: int, axes: int) -> Rows:
     summaries = shell.network.mapping.linear_features(rows["x"])
-    z = np.asarray(shell.network.frame.inside(rows["theta"], summaries))
+    z = np.asarray(shell.network.whitening.forward(rows["theta"], summaries))
     return {
         "features": regression_features(summaries, z, first),
         "unit": special.ndtr(z[:, first : first + axes]),

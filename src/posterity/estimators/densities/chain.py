@@ -11,7 +11,16 @@ from jax import Array
 
 from posterity.estimators.densities.base import Sizes
 from posterity.estimators.densities.factors import Factor, Factored, Located
-from posterity.estimators.layers import Fixed, Weights, affine, blocks, bounded, matrix, residual
+from posterity.estimators.layers import (
+    MANY_PAIRS,
+    Fixed,
+    Weights,
+    affine,
+    blocks,
+    bounded,
+    matrix,
+    residual,
+)
 
 _LONGEST_MASKED = 7
 
@@ -69,7 +78,7 @@ class Chain(Factored):
         dim, size = sizes.dim, 2 * self.located + self.outputs()
         mixed = dim > 1 and sizes.interacts
         direct = 2 * self.located if mixed else size
-        width = self.width or (64 if dim <= 3 or sizes.pairs >= 60_000 else 32)
+        width = self.width or (64 if dim <= 3 or sizes.pairs >= MANY_PAIRS else 32)
         weights = {"own": self.own_weights(sizes)}
         if direct:
             weights["direct"] = matrix(rng, sizes.features, dim * direct, gain=0)

@@ -4,7 +4,7 @@ from posterity.estimators.mappings.base import Mapping
 from posterity.estimators.mappings.own import Module, Summary
 from posterity.estimators.mappings.rows import Sequence, Set
 from posterity.estimators.mappings.transformer import Transformer
-from posterity.estimators.mappings.vectors import MLP, Additive, Linear
+from posterity.estimators.mappings.vectors import MLP, Additive, Linear, SumsOfSquares
 
 __all__ = [
     "MLP",
@@ -15,5 +15,6 @@ __all__ = [
     "Sequence",
     "Set",
     "Summary",
+    "SumsOfSquares",
     "Transformer",
 ]

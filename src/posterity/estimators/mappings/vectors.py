@@ -2,11 +2,12 @@
 
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from posterity.estimators.layers import Weights, deep, perceptron
+from posterity.estimators.layers import MANY_PAIRS, Weights, deep, perceptron
 from posterity.estimators.mappings.base import Mapping
 
 
@@ -15,8 +16,8 @@ class _Vector(Mapping):
         return x
 
 
-class MLP(_Vector, name="mlp"):
-    """A gated residual network. The default mapping. Its width follows the data unless given."""
+class Dense(_Vector):
+    """A mapping that ends in a gated residual network, whose width by default follows the data."""
 
     width: int | None = None
     depth: int = 3
@@ -24,11 +25,48 @@ class MLP(_Vector, name="mlp"):
     def __post_init__(self) -> None:
         self._check_counts(width=1, depth=0)
 
+    def _layers(self, rng: np.random.Generator, inputs: int, pairs: int) -> Weights:
+        return perceptron(
+            rng, inputs, self.width or (64 if pairs < MANY_PAIRS else 128), self.depth
+        )
+
+
+class MLP(Dense, name="mlp"):
+    """A gated residual network. The default mapping. Its width follows the data unless given."""
+
     def init(self, rng: np.random.Generator, shape: tuple[int, ...], pairs: int) -> Weights:
-        return perceptron(rng, shape[0], self.width or (64 if pairs < 60_000 else 128), self.depth)
+        return self._layers(rng, shape[0], pairs)
 
     def apply(self, weights: Weights, x: Array) -> Array:
         return deep(weights, x)
+
+
+class SumsOfSquares(Dense, name="sums-of-squares"):
+    """An `MLP` that also sees each value's smoothed size, and a few learned sums of squares.
+
+    A noise scale rests on a sum of squared residuals, which a plain network learns last and least
+    exactly.
+    """
+
+    _SUMS: ClassVar[int] = 8
+    _MOST_RESIDUALS: ClassVar[int] = 128
+
+    def init(self, rng: np.random.Generator, shape: tuple[int, ...], pairs: int) -> Weights:
+        (values,) = shape
+        rank = min(values, self._MOST_RESIDUALS)
+        return {
+            "mlp": self._layers(rng, 2 * values + self._SUMS, pairs),
+            "projection": np.zeros((values, rank), np.float32),
+            "offset": np.zeros(rank, np.float32),
+            "groups": rng.normal(0, 0.1, (self._SUMS, rank)).astype(np.float32),
+        }
+
+    def apply(self, weights: Weights, x: Array) -> Array:
+        offset = weights["offset"]
+        residuals = x[: len(offset)] + x @ weights["projection"] + offset
+        sums = jax.nn.softmax(5 * weights["groups"]) @ (residuals * residuals)
+        sizes = jnp.sqrt(4 + x * x) * 2 - 4.5
+        return deep(weights["mlp"], jnp.concatenate([x, sizes, 2 * jnp.log(sums + 0.01)]))
 
 
 class Linear(_Vector, name="linear"):

@@ -150,8 +150,8 @@ class _Classifier(Ratio):
 def _logits(network: Network, x: Array, theta: Array, mask: Array) -> Array:
     """For rows of encoded θ. The network corrects a ratio of normals."""
     field = network.law(x).p  # type: ignore[attr-defined]
-    y = (network.inside(theta, x) - field.location) * jnp.exp(-field.log_scale)
-    stretch = jnp.log(jnp.diagonal(network.frame.whiten)) - field.log_scale
+    y = (network.whiten(theta, x) - field.location) * jnp.exp(-field.log_scale)
+    stretch = jnp.log(jnp.diagonal(network.whitening.whiten)) - field.log_scale
     if network.density.masked and len(mask) > 1:  # type: ignore[attr-defined]
         correlation = field.weights["correlation"].value
         root = jnp.linalg.cholesky(correlation * jnp.outer(mask, mask) + jnp.diag(1 - mask))

@@ -16,10 +16,10 @@ from posterity.estimators import Fitted, queries
 from posterity.estimators.layers import Weights, normal_log_pdf
 from posterity.estimators.mappings import Linear
 from posterity.estimators.mappings.rows import Pooled
+from posterity.estimators.perceptron import Perceptron
 from posterity.estimators.scores import Log
 from posterity.estimators.scores.base import as_score
 from posterity.estimators.training import Rows
-from posterity.methods.learning.perceptron import Perceptron
 from posterity.methods.models import flexcode_regressors as regressors
 from posterity.methods.models.flexcode_series import UnitSeries
 
@@ -78,15 +78,17 @@ class FlexCodeModel(Fitted):
         return answer
 
     def _answer(self, query: Any, summaries: np.ndarray, values: np.ndarray) -> Floats:
-        frame: Any = self.network.frame
+        whitening: Any = self.network.whitening
         if query in (queries.sample, queries.from_normal):
             z = self._through_links(summaries, special.ndtr(values.astype(float)), inverse=True)[0]
-            return frame.outside(z, summaries[:, None])
-        z = frame.inside(values.astype(float), summaries[:, None])
+            return whitening.inverse(z, summaries[:, None])
+        z = whitening.forward(values.astype(float), summaries[:, None])
         _, levels, log_density = self._through_links(summaries, z, inverse=False)
         if query is queries.to_normal:
             return special.ndtri(np.clip(levels, _EDGE, 1 - _EDGE))
-        return log_density + normal_log_pdf(z).sum(axis=-1) + np.log(frame.whiten.diagonal()).sum()
+        return (
+            log_density + normal_log_pdf(z).sum(axis=-1) + np.log(whitening.whiten.diagonal()).sum()
+        )
 
     def _through_links(
         self, summaries: np.ndarray, given: Floats, inverse: bool

@@ -26,8 +26,8 @@ from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.estimators import Training, train
 from posterity.estimators.layers import Weights
+from posterity.estimators.perceptron import Perceptron, outputs, untrained
 from posterity.estimators.training import Rows
-from posterity.methods.learning.perceptron import Perceptron, outputs, untrained
 from posterity.methods.models.flexcode_recipes import Recipe, built, described
 from posterity.methods.models.flexcode_series import UnitSeries
 

@@ -1,4 +1,9 @@
-"""The linear-Gaussian start: a least-squares fit that the density then only has to correct."""
+"""Conditional whitening, by a linear-Gaussian fit that the density then only has to correct.
+
+    z = L⁻¹ (θ − b − A·features),
+
+where A and b come from a ridge regression, and LLᵀ is the covariance of its residuals.
+"""
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -18,10 +23,10 @@ _LEAST_SPREAD = 1e-5
 
 
 @storable("estimator.frame")
-class Frame(eqx.Module):
-    """z = whiten · (θ − intercept − features · slopes), with `whiten` lower triangular.
+class Whitening(eqx.Module):
+    """`whiten` is L⁻¹ and `colour` is L.
 
-    Being triangular, it keeps the order of the parameters, and so their conditional CDFs.
+    Being triangular, they keep the order of the parameters, and so their conditional CDFs.
     """
 
     slopes: np.ndarray
@@ -30,11 +35,11 @@ class Frame(eqx.Module):
     colour: np.ndarray
 
     @classmethod
-    def identity(cls, features: int, dim: int) -> "Frame":
+    def identity(cls, features: int, dim: int) -> "Whitening":
         return cls._of(np.zeros((features, dim)), np.zeros(dim), np.eye(dim))
 
     @classmethod
-    def fit(cls, features: np.ndarray, theta: np.ndarray, correlated: bool) -> "Frame":
+    def fit(cls, features: np.ndarray, theta: np.ndarray, correlated: bool) -> "Whitening":
         if features.shape[1] > _MOST_FEATURES:
             raise InputError(
                 f"x has {features.shape[1]:,} values in a dataset, and a flat network takes "
@@ -52,14 +57,14 @@ class Frame(eqx.Module):
         return cls._of(line.slopes, line.intercept, colour)
 
     @classmethod
-    def _of(cls, slopes: Floats, intercept: Floats, colour: np.ndarray) -> "Frame":
+    def _of(cls, slopes: Floats, intercept: Floats, colour: np.ndarray) -> "Whitening":
         arrays = (slopes, intercept, np.tril(np.linalg.inv(colour)), colour)
         return cls(*(array.astype(np.float32) for array in arrays))
 
-    def inside(self, theta: Array, features: Array) -> Array:
+    def forward(self, theta: Array, features: Array) -> Array:
         return (theta - self.intercept - features @ self.slopes) @ self.whiten.T
 
-    def outside(self, z: Array, features: Array) -> Array:
+    def inverse(self, z: Array, features: Array) -> Array:
         return z @ self.colour.T + self.intercept + features @ self.slopes
 
     def log_jacobian(self) -> Array:
