@@ -21,7 +21,7 @@ _BLOCK = 16
 
 
 class _Unscaled(Law):
-    """A network's law with its whitening and scaling undone, known by its density and draws alone."""
+    """A network's law with whitening and scaling undone, known by its density and draws."""
 
     def __init__(self, network: Network, scaling: Scaling, x: Array) -> None:
         self.network, self.scaling, self.x = network, scaling, x
