@@ -23,9 +23,7 @@ def environment_of(python, folder):
 
 
 def install(scripts, *requirements):
-    # Only these, which are pure Python, may be built from source.
-    only_wheels = ["--only-binary=:all:", "--no-binary=petab"]
-    uv("pip", "install", "--python", scripts / "python", *only_wheels, *requirements)
+    uv("pip", "install", "--python", scripts / "python", "--only-binary=:all:", *requirements)
 
 
 def assert_works(scripts, folder):

@@ -1,7 +1,9 @@
 """Array types, and the checks on arguments that every layer shares."""
 
+import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -134,3 +136,11 @@ def same_data(a: Floats | None, b: Floats | None) -> bool:
 def failed_rows(x: NDArray[Any]) -> NDArray[np.bool_]:
     """Which simulations failed: those that are NaN throughout."""
     return np.isnan(x).all(axis=tuple(range(1, x.ndim)))
+
+
+@contextmanager
+def quiet_nan() -> Iterator[None]:
+    """Within this block, a statistic of no values is NaN without a warning."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        yield

@@ -1,6 +1,7 @@
 """Users' names and messages, made safe for a terminal and for a spreadsheet."""
 
 import re
+from collections.abc import Sequence
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """Control characters, line separators, changes of direction, and bytes that were not UTF-8."""
@@ -15,6 +16,17 @@ def printable(text: str) -> str:
 def printable_lines(text: str) -> str:
     """As `printable`, for a message of several lines."""
     return "\n".join(map(printable, text.split("\n")))
+
+
+def quoted(text: str) -> str:
+    """A user's text, short enough and on one line, for a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(items: Sequence[str], separator: str = ", ", most: int = 8) -> str:
+    """The first few items, and a count of the others."""
+    rest = [f"and {len(items) - most} more"] if len(items) > most else []
+    return separator.join([*items[:most], *rest])
 
 
 def cell(text: str) -> str:

@@ -147,10 +147,10 @@ def test_a_fault_in_a_table(tmp_path, version, message, tables):
         (1, "problems:", "a: " + "[" * 5_000 + "\nproblems:", "not a PEtab YAML file"),
         (2, "language: sbml", "language: pysb", "models in 'pysb' are not supported"),
         (2, "model_files", "extensions: {sciml: {required: true}}\nmodel_files", "'sciml'"),
-        # Only the library's schema knows this rule.
-        (2, "model_files", "id: two words\nmodel_files", r"at \$.id: 'two words' does not match"),
+        (2, "model_files", "mappings: m.tsv\nmodel_files", "unknown key 'mappings'"),
+        (2, "model_files", "id: two words\nmodel_files", "'two words' in 'id' is not a valid"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_fault_in_the_yaml_file(tmp_path, version, old, new, message):
     path = write_problem(tmp_path, version)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from posterity.errors import InputError
 from posterity.petab import tables
-from posterity.petab.tables import Columns, read_table, write_table
+from posterity.petab.tables import Columns, read_petab_table, write_petab_table
 from posterity.text import cell
 
 COLUMNS = Columns(("id", "value"), ("noteText",), ("oldColumn",))
@@ -18,7 +18,7 @@ CELLS = [{"id": "a", "value": "1.5", "noteText": "café"}, {"id": "b", "value": 
 def read(folder, content):
     path = Path(folder) / "table.tsv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_table([path], COLUMNS)
+    return read_petab_table([path], COLUMNS)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_limits_on_size(tmp_path):
     with (tmp_path / "huge.tsv").open("wb") as file:
         file.truncate(tables.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="larger than the limit of 64 MiB"):
-        read_table([tmp_path / "huge.tsv"], COLUMNS)
+        read_petab_table([tmp_path / "huge.tsv"], COLUMNS)
     with pytest.raises(InputError, match="more rows than the limit"):
         read(tmp_path, CLEAN + "a\t1\n" * tables.MAX_ROWS)
     with pytest.raises(InputError, match="more cells than the limit"):
@@ -103,8 +103,8 @@ texts = st.text(st.characters(codec="utf-8"), min_size=1)
 def test_what_is_written_is_read_back(pairs):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.tsv"
-        write_table(path, ["id", "value"], [{"id": text, "value": x} for text, x in pairs])
-        rows = read_table([path], COLUMNS).rows
+        write_petab_table(path, ["id", "value"], [{"id": text, "value": x} for text, x in pairs])
+        rows = read_petab_table([path], COLUMNS).rows
     for row, (text, x) in zip(rows, pairs, strict=True):
         assert row.number("value") == x
         assert row.text("id") in (cell(text), " ".join(text.split()))

@@ -7,8 +7,9 @@ from hypothesis.extra.numpy import arrays
 from toy_problems import toy
 
 import posterity as po
-from posterity.simulation import Runner, tables
+from posterity.simulation import Runner
 from posterity.simulation.files import read_simulations
+from posterity.tables import numeric
 
 NAMED = toy(data_names=["y", "z"])
 THETA, X = Runner(toy(), workers=1).from_prior(400)
@@ -85,6 +86,7 @@ def test_a_table_in_the_shape_of_the_data_is_one_dataset(tmp_path):
         ("y,z\n1\n", "line 2: 1 cells"),
         ("y,z\n1,2,3\n", "line 2: 3 cells"),
         ('y,z\n1,"2,5"\n', "line 2, column z: '2,5' is not a number; use a decimal point"),
+        ('id,y,z\n"p,1,2\nq",3,4\n', "line 2: a quotation mark is not closed"),
         ("y|z\n1|2\n", "bars where commas or tabs must be"),
         ("y;z\n1.234;2\n", "line 2: among semicolons, the point in 1.234 may mark thousands"),
         ("school,y,z\nSt Anne,1,2\n", "call the column 'dataset'"),
@@ -110,7 +112,7 @@ def test_a_damaged_binary_file_is_refused(tmp_path, name):
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_VALUES", 100)
+    monkeypatch.setattr(numeric, "MAX_VALUES", 100)
     FRAME.to_csv(tmp_path / "s.csv")
     FRAME.to_parquet(tmp_path / "s.parquet")
     np.savez_compressed(tmp_path / "s.npz", theta=THETA, x=X)

@@ -11,8 +11,8 @@ from toy_problems import PRIOR, toy
 
 import posterity as po
 from posterity.checks.saved_files import read_draws
-from posterity.simulation import cells
 from posterity.simulation.files import read_simulations
+from posterity.tables import workbooks
 
 RNG = np.random.default_rng(3)
 WEIGHTS = RNG.normal(21, 3, 14).round(1).tolist()
@@ -184,7 +184,7 @@ def test_a_bad_workbook_is_refused_with_its_cause(tmp_path, monkeypatch):
     }.items():
         with pytest.raises(po.InputError, match=message):
             MICE.read_observations(path)
-    monkeypatch.setattr(cells, "MAX_WORKBOOK_BYTES", 1000)
+    monkeypatch.setattr(workbooks, "MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(po.InputError, match="past the limit"):
         MICE.read_observations(tmp_path / "total.xlsx")
 

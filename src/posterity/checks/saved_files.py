@@ -10,10 +10,10 @@ import numpy as np
 from posterity.arrays import Floats, as_data
 from posterity.checks.evidence import listed
 from posterity.errors import InputError
-from posterity.simulation.cells import WORKBOOKS
-from posterity.simulation.files import read_arrays, rows_by_label, with_names
-from posterity.simulation.non_data_rows import refuse_summary_rows
-from posterity.simulation.tables import read_table
+from posterity.tables.npz import read_arrays, with_names
+from posterity.tables.numeric import read_table, rows_by_label
+from posterity.tables.summary_rows import refuse_summary_rows
+from posterity.tables.workbooks import WORKBOOKS
 
 SUFFIXES = (".npz", ".tsv", ".csv", ".tab", ".txt", ".parquet", ".pq", *WORKBOOKS)
 

@@ -90,8 +90,8 @@ def _split(names: list[str] | None) -> list[str]:
 
 
 def _write(comparison: "Comparison", output: "Output") -> None:
-    from posterity.inference.result_files import write_table
     from posterity.report.comparison_plots import plot_comparison
+    from posterity.tables.writing import write_table
 
     header, rows = ["candidate", *comparison.table.columns], comparison.table.itertuples()
     output.write("comparison.tsv", lambda path: write_table(path, header, rows))

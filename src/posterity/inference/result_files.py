@@ -1,11 +1,10 @@
 """The files of a finished run. `run.json` comes last, and marks the folder as finished."""
 
-import csv
 import io
 import json
 import math
 import platform
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import metadata
@@ -14,17 +13,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from posterity.archive import replacing
 from posterity.inference.output import Output
 from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation.failures import Failure
-from posterity.text import cell
+from posterity.tables.writing import table_lines, write_table  # noqa: F401
 from posterity.version import VERSION
 
 RUN_FORMAT = 1
 RUN_FILE, SAVED_POSTERIOR, REPORT = "run.json", "posterior.zip", "report.html"
 RESULTS = (RUN_FILE, SAVED_POSTERIOR, "draws.tsv", "summary.tsv", "posterior.nc")
-_LIBRARIES = ("numpy", "scipy", "jax", "llvmlite", "petab")
+_LIBRARIES = ("numpy", "scipy", "jax", "llvmlite", "python-libsbml")
 
 Writers: TypeAlias = dict[str, Callable[[Path], Any]]
 
@@ -84,19 +82,6 @@ def failure_table(names: Sequence[str], failures: Sequence[Failure]) -> Writers:
     rows = [[*failure.theta.tolist(), failure.reason] for failure in failures]
     writer = partial(write_table, header=[*names, "reason"], rows=rows)
     return {"failures.tsv": writer} if rows else {}
-
-
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(table_lines([header, *rows]))
-
-
-def table_lines(rows: Iterable[Sequence[Any]]) -> bytes:
-    """Tab-separated lines, in which text stays text."""
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    writer.writerows([cell(c) if isinstance(c, str) else c for c in row] for row in rows)
-    return text.getvalue().encode()
 
 
 def verdict_record(verdict: Verdict) -> dict[str, Any]:

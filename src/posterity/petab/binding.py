@@ -15,7 +15,8 @@ from posterity.petab.measurements import OVERRIDES, Measurement
 from posterity.petab.observables import Observable
 from posterity.petab.parameters import Parameters
 from posterity.petab.study import Part, Study
-from posterity.petab.tables import Row, quoted, suggestion
+from posterity.petab.tables import Row, suggestion
+from posterity.text import quoted
 
 
 def bind(study: Study, models: Sequence[Model]) -> list[tuple[Model, Design]]:

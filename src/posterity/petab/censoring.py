@@ -8,7 +8,8 @@ import math
 
 from posterity.errors import UnsupportedError
 from posterity.petab.noise import NoiseModel, Range
-from posterity.petab.tables import Row, folded, quoted
+from posterity.petab.tables import Row, folded
+from posterity.text import quoted
 
 KIND, BOUNDS = "measurementType", "censoringBounds"
 _CENSORED = ("left-censored", "right-censored", "interval-censored")

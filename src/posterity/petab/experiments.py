@@ -9,7 +9,8 @@ from posterity.errors import InputError
 from posterity.petab.formulas import Parsed
 from posterity.petab.manifest import FileSet
 from posterity.petab.measurements import Measurement
-from posterity.petab.tables import MAX_CELLS, Columns, Row, quoted, read_table
+from posterity.petab.tables import MAX_CELLS, Columns, Row, read_petab_table
+from posterity.text import quoted
 
 _V1_CONDITIONS = Columns(("conditionId",), (), ("targetId", "targetValue"), ("conditionName",))
 _V2_CONDITIONS = Columns(("conditionId", "targetId", "targetValue"))
@@ -67,8 +68,8 @@ def read_protocols(
     """Read the condition and experiment tables. `names` are those that a value may use."""
     if version == 1:
         return Protocols(1, _v1_conditions(files, aliases, names), {})
-    condition_rows = read_table(files.conditions, _V2_CONDITIONS).rows
-    experiment_rows = read_table(files.experiments, _EXPERIMENTS).rows
+    condition_rows = read_petab_table(files.conditions, _V2_CONDITIONS).rows
+    experiment_rows = read_petab_table(files.experiments, _EXPERIMENTS).rows
     _refuse_strays(condition_rows, "conditionId", experiment_rows)
     _refuse_strays(experiment_rows, "experimentId", measurements)
     conditions = _v2_conditions(condition_rows, aliases, names)
@@ -89,7 +90,7 @@ def _refuse_strays(rows: Sequence[Row], column: str, users: Sequence[Row]) -> No
 def _v1_conditions(
     files: FileSet, aliases: Mapping[str, str], names: Container[str]
 ) -> dict[str, Condition]:
-    table = read_table(files.conditions, _V1_CONDITIONS)
+    table = read_petab_table(files.conditions, _V1_CONDITIONS)
     targets = [name for name in table.columns if name not in ("conditionId", "conditionName")]
     if len(targets) * len(table.rows) > MAX_CELLS:
         raise InputError(f"{files.conditions[0]}: more cells than the limit of {MAX_CELLS:,}")

@@ -4,7 +4,6 @@ import gc
 import math
 import tempfile
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -120,11 +119,4 @@ def _built(study: Study, dynamics: str) -> list[Solver]:
     models = [read_sbml(part.model_path, set(part.aliases.values())) for part in study.parts]
     bound = bind(study, models)
     solvers = [Solver.build(model, plan, dynamics) for model, plan in bound if plan.readings]
-    # The library takes seconds to import. Meanwhile LLVM, which frees the GIL, can do its work.
-    with ThreadPoolExecutor(1) as pool:
-        compiled = pool.map(Solver.compile, solvers)
-
-        from posterity.petab.lint import lint
-
-        lint(study)
-        return list(compiled)
+    return [solver.compile() for solver in solvers]

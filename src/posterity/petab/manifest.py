@@ -9,8 +9,9 @@ from typing import Any
 import yaml
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.petab.tables import quoted, read_text, suggestion
-from posterity.simulation.cells import is_workbook
+from posterity.petab.tables import IDENTIFIER, read_text, suggestion
+from posterity.tables.workbooks import is_workbook
+from posterity.text import quoted
 
 MAX_YAML_CHARACTERS = 200_000
 MAX_YAML_ALIASES = 12
@@ -39,13 +40,9 @@ class FileSet:
 
 @dataclass(frozen=True)
 class Manifest:
-    """Version 2 has one set of files. Version 1 may have several, which share the parameters.
-
-    `content` is the YAML's, with text for each value; empty for a problem that was stored.
-    """
+    """Version 2 has one set of files. Version 1 may have several, which share the parameters."""
 
     path: Path
-    content: Mapping[str, Any]
     version: int
     parameters: Sequence[Path]
     file_sets: Sequence[FileSet]
@@ -53,19 +50,19 @@ class Manifest:
 
 def read_manifest(path: Path) -> Manifest:
     """Read a PEtab YAML file. The files that it names must be local."""
-    top = _Section(path, "the file", _parsed(path, read_text(path)))
+    top = _YamlSection(path, "the file", _parsed(path, read_text(path)))
     version = top.text("format_version").split(".")[0]
     _refuse_extensions(top)
     if version == "1":
         top.allow(_V1_KEYS)
-        problems = top.sections("problems")
-        content = {**top.content, "problems": [problem.content for problem in problems]}
-        file_sets = list(map(_v1_files, problems))
-        return Manifest(path, content, 1, top.paths("parameter_file"), file_sets)
+        file_sets = list(map(_v1_files, top.sections("problems")))
+        return Manifest(path, 1, top.paths("parameter_file"), file_sets)
     if version == "2":
-        top.allow(_V2_KEYS)
+        top.allow(_V2_KEYS, strictly=True)
+        if "id" in top.content:
+            top.identifier("id", top.text("id"))
         parameters = top.paths("parameter_files")
-        return Manifest(path, top.content, 2, parameters, [_tables(top, _v2_models(top))])
+        return Manifest(path, 2, parameters, [_tables(top, _v2_models(top))])
     raise UnsupportedError(f"{path}: format_version {quoted(version)} is neither 1 nor 2")
 
 
@@ -101,7 +98,7 @@ def _parsed(path: Path, text: str) -> object:
         raise InputError(f"{path}: not a PEtab YAML file") from None
 
 
-class _Section:
+class _YamlSection:
     def __init__(self, path: Path, name: str, content: object) -> None:
         self.path, self.name = path, name
         if not isinstance(content, dict):
@@ -111,10 +108,15 @@ class _Section:
     def error(self, message: str) -> InputError:
         return InputError(f"{self.path}: {message}")
 
-    def allow(self, keys: Sequence[str]) -> None:
-        """Refuse a key that looks like it lists files: they would go unread."""
+    def identifier(self, key: str, name: str) -> None:
+        if not IDENTIFIER.fullmatch(name):
+            raise self.error(f"{quoted(name)} in '{key}' is not a valid identifier")
+
+    def allow(self, keys: Sequence[str], strictly: bool = False) -> None:
+        """Refuse other keys: all, or those that seem to list files, which would go unread."""
         for key in sorted(self.content.keys() - {*keys, *_UNREAD_KEYS}):
-            if re.search(r"(?<![a-z])files?$|(?<![A-Z])Files?$", key) or suggestion(key, keys, 0.8):
+            lists_files = re.search(r"(?<![a-z])files?$|(?<![A-Z])Files?$", key)
+            if strictly or lists_files or suggestion(key, keys, 0.8):
                 raise self.error(f"unknown key {quoted(key)}{suggestion(key, keys)}")
 
     def get(self, key: str) -> Any:
@@ -131,12 +133,12 @@ class _Section:
         value = self.get(key)
         return value if isinstance(value, list) else [value]
 
-    def sections(self, key: str) -> list["_Section"]:
-        return [_Section(self.path, f"an entry of '{key}'", item) for item in self.listed(key)]
+    def sections(self, key: str) -> list["_YamlSection"]:
+        return [_YamlSection(self.path, f"an entry of '{key}'", item) for item in self.listed(key)]
 
-    def named_sections(self, key: str) -> dict[str, "_Section"]:
-        entries = _Section(self.path, f"'{key}'", self.get(key)).content
-        return {name: _Section(self.path, quoted(name), item) for name, item in entries.items()}
+    def named_sections(self, key: str) -> dict[str, "_YamlSection"]:
+        entries = _YamlSection(self.path, f"'{key}'", self.get(key)).content
+        return {name: _YamlSection(self.path, quoted(name), item) for name, item in entries.items()}
 
     def paths(self, key: str, *, required: bool = True) -> list[Path]:
         if not required and key not in self.content:
@@ -172,14 +174,14 @@ def _from_file_url(url: str) -> str:
     return url2pathname(path) if host.lower() in ("", "localhost") else url
 
 
-def _refuse_extensions(top: _Section) -> None:
+def _refuse_extensions(top: _YamlSection) -> None:
     extensions = top.named_sections("extensions") if "extensions" in top.content else {}
     for name, extension in extensions.items():
         if extension.content.get("required") not in ("false", "False", "FALSE"):
             raise UnsupportedError(f"{top.path}: the extension {quoted(name)} is not supported")
 
 
-def _v1_files(problem: _Section) -> FileSet:
+def _v1_files(problem: _YamlSection) -> FileSet:
     problem.allow(_V1_PROBLEM_KEYS)
     model, *others = problem.paths("sbml_files")
     if others:
@@ -187,17 +189,18 @@ def _v1_files(problem: _Section) -> FileSet:
     return _tables(problem, {"": model})
 
 
-def _v2_models(top: _Section) -> dict[str, Path]:
+def _v2_models(top: _YamlSection) -> dict[str, Path]:
     models = {}
     for name, model in top.named_sections("model_files").items():
         if (language := model.text("language")).lower() != "sbml":
             raise UnsupportedError(f"{top.path}: models in {quoted(language)} are not supported")
+        top.identifier("model_files", name)
         model.text("location")
         models[name] = model.paths("location")[0]
     return models
 
 
-def _tables(section: _Section, models: Mapping[str, Path]) -> FileSet:
+def _tables(section: _YamlSection, models: Mapping[str, Path]) -> FileSet:
     return FileSet(
         models,
         measurements=section.paths("measurement_files"),

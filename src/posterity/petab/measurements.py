@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from posterity.petab.censoring import BOUNDS, KIND, OTHER_COLUMNS, read_censoring
 from posterity.petab.noise import NoiseModel, stand_in
-from posterity.petab.tables import Columns, Row, Table, read_table
+from posterity.petab.tables import Columns, PetabTable, Row, read_petab_table
 
 OVERRIDES = ("observableParameters", "noiseParameters")
 LABELS = ("datasetId", "replicateId")
@@ -53,9 +53,9 @@ class Measurement:
     noise_model: NoiseModel
 
 
-def read_measurement_table(paths: Iterable[Path], version: int) -> Table:
+def read_measurement_table(paths: Iterable[Path], version: int) -> PetabTable:
     """Read measurement files of one version of PEtab."""
-    return read_table(paths, _COLUMNS[version])
+    return read_petab_table(paths, _COLUMNS[version])
 
 
 class Vocabulary(NamedTuple):

@@ -20,17 +20,17 @@ from posterity.petab.measurements import (
     read_measurement_table,
     read_setting,
 )
-from posterity.petab.tables import Row, quoted, write_table
-from posterity.simulation.cells import is_workbook, read_cells
-from posterity.text import cell
+from posterity.petab.tables import Row, write_petab_table
+from posterity.tables.cells import read_cells, require_file
+from posterity.tables.workbooks import is_workbook
+from posterity.text import cell, quoted
 
 _MOST_REARRANGED = 1_000
 
 
 def is_measurement_table(path: Path) -> bool:
     """Whether a file starts as a measurement table does, and not as rows of datasets."""
-    if not path.is_file():
-        raise InputError(f"{path}: no such file")
+    require_file(path)
     if is_workbook(path):
         start = str(list(islice(read_cells(path), 10))).encode()
     else:
@@ -86,7 +86,7 @@ def write_observation(
     ]
     pairs = zip(known, map(float, values), strict=True)
     rows = ({**_cells(item, value), column: value} for item, value in pairs)
-    write_table(path, header, rows, formulas=OVERRIDES)
+    write_petab_table(path, header, rows, formulas=OVERRIDES)
 
 
 def _cells(item: Measurement, value: float) -> Mapping[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from posterity.kinetics.expressions import Expr, substitute, symbol
 from posterity.petab.formulas import Parsed
 from posterity.petab.noise import DISTRIBUTIONS, TRANSFORMATIONS, NoiseModel
-from posterity.petab.tables import Columns, Row, is_empty_word, read_table
+from posterity.petab.tables import Columns, Row, is_empty_word, read_petab_table
 
 _REQUIRED = ("observableId", "observableFormula", "noiseFormula")
 _PLACEHOLDERS = ("observablePlaceholders", "noisePlaceholders")
@@ -39,7 +39,7 @@ def read_observables(
     paths: Iterable[Path], version: int, aliases: Mapping[str, str], names: Container[str]
 ) -> dict[str, Observable]:
     """The observables by their identifiers."""
-    rows = read_table(paths, _COLUMNS[version]).by_identifier("observableId")
+    rows = read_petab_table(paths, _COLUMNS[version]).by_identifier("observableId")
     return {name: _observable(name, row, version, aliases, names) for name, row in rows.items()}
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.petab.manifest import Manifest
-from posterity.petab.tables import Columns, Row, read_table, write_table
+from posterity.petab.tables import Columns, Row, read_petab_table, write_petab_table
 from posterity.priors import Marginal, ParameterScaleUniform, Prior, Uniform, petab_prior
 from posterity.priors.families import PETAB_FAMILIES
 from posterity.priors.scales import SCALES, Scale, to_scale
@@ -89,12 +89,12 @@ class Parameters:
         """Write the table again, with θ as the nominal values."""
         values = {**self.fixed, **dict(zip(self.prior.names, map(float, theta), strict=True))}
         rows = ({**row.cells, "nominalValue": values[name]} for name, row in self.rows.items())
-        write_table(path, list(dict.fromkeys([*self.columns, "nominalValue"])), rows)
+        write_petab_table(path, list(dict.fromkeys([*self.columns, "nominalValue"])), rows)
 
     def read_values(self, path: Path) -> Floats:
         """θ from a table with `parameterId` and `nominalValue`. Others stay nominal."""
         values = dict(zip(self.prior.names, self.nominal, strict=True))
-        table = read_table([path], Columns(("parameterId", "nominalValue")))
+        table = read_petab_table([path], Columns(("parameterId", "nominalValue")))
         if not table.rows:
             raise InputError(f"{path}: there is no parameter in the table")
         for name, row in table.by_identifier("parameterId").items():
@@ -110,7 +110,7 @@ class Parameters:
 def read_parameters(manifest: Manifest) -> Parameters:
     """Read a problem's parameter table."""
     version = manifest.version
-    table = read_table(manifest.parameters, _COLUMNS[version])
+    table = read_petab_table(manifest.parameters, _COLUMNS[version])
     rows = table.by_identifier("parameterId")
     fixed = {name: value for name, row in rows.items() if (value := _fixed_value(row)) is not None}
     free = {name: row for name, row in rows.items() if name not in fixed}

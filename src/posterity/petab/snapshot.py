@@ -45,7 +45,7 @@ def restore(snapshot: Snapshot, folder: Path) -> Manifest:
 
     files = _mapped(snapshot["files"], written)
     file_sets = [FileSet(**paths) for paths in files["sets"]]
-    return Manifest(folder, {}, snapshot["version"], files["parameters"], file_sets)
+    return Manifest(folder, snapshot["version"], files["parameters"], file_sets)
 
 
 def _content(path: Path) -> np.ndarray:

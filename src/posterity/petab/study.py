@@ -19,7 +19,8 @@ from posterity.petab.measurements import (
 from posterity.petab.names import Names
 from posterity.petab.observables import Observable, read_observables
 from posterity.petab.parameters import Parameters, read_parameters
-from posterity.petab.tables import Columns, Row, quoted, read_table
+from posterity.petab.tables import Columns, Row, read_petab_table
+from posterity.text import quoted
 
 _MAPPING = Columns(("petabEntityId",), ("modelEntityId",))
 
@@ -114,7 +115,7 @@ def _read_parts(
 
 
 def _read_aliases(files: FileSet) -> dict[str, str]:
-    rows = read_table(files.mappings, _MAPPING).by_identifier("petabEntityId")
+    rows = read_petab_table(files.mappings, _MAPPING).by_identifier("petabEntityId")
     in_models = Names((), files.models.values())
     targets = {name: row.optional("modelEntityId", in_models) for name, row in rows.items()}
     return {name: target for name, target in targets.items() if target and target != name}

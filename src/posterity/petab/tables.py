@@ -1,22 +1,21 @@
-"""Tab-separated tables whose cells know their file, line and column."""
+"""PEtab's tables: their columns, and cells that know their file, line and column."""
 
-import csv
 import difflib
-import io
 import itertools
 import math
 import re
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from posterity.archive import replacing
 from posterity.errors import InputError
 from posterity.petab.formulas import RESERVED, Parsed, parse
-from posterity.simulation.cells import is_workbook, read_cells
+from posterity.tables.cells import not_a_number, read_cells, require_file, text_lines, to_number
+from posterity.tables.workbooks import is_workbook
+from posterity.tables.writing import write_table
 from posterity.text import cell as as_cell
-from posterity.text import printable
+from posterity.text import printable, quoted
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_ROWS = 500_000
@@ -24,7 +23,7 @@ MAX_COLUMNS = 10_000
 MAX_CELLS = 10_000_000
 
 _T = TypeVar("_T")
-_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _NUMBERS = re.compile(r"(?i)(?: ?[-+−]?(?:(?>[\d._]+)(?:e[-+]?\d+)?|inf(?:inity)?) ?(?:;|$))+")
 _NO_VALUE = frozenset({"nan", "na", "n/a", "#n/a"})
 _WORDS = {"inf": "inf", "infinity": "inf", "true": "true", "false": "false"}
@@ -36,7 +35,8 @@ class Columns:
     """The columns of one kind of table.
 
     `foreign` ones belong to the other version of PEtab: ignoring them would change the problem.
-    A name close to an `optional` one is taken for a slip, and one close to an `incidental` is not.
+    A name close to an `optional` one is taken for a typing error; one close to an `incidental`
+    is not.
     """
 
     required: Sequence[str]
@@ -71,7 +71,7 @@ class Row:
     def identifier(self, column: str, reserved: Container[str] = RESERVED) -> str:
         """A cell that names something new."""
         text = self.text(column)
-        if not _IDENTIFIER.fullmatch(text):
+        if not IDENTIFIER.fullmatch(text):
             rule = "use the letters A to Z, digits and _, and start with no digit"
             raise self.error(column, f"{quoted(text)} is not a valid identifier: {rule}")
         if text.lower() == "nan" or text in reserved:
@@ -141,18 +141,14 @@ class Row:
         return self.formula(column, aliases, text)
 
     def _to_number(self, column: str, text: str) -> float:
-        try:
-            value = float(text.replace("−", "-"))
-        except ValueError:
-            value = math.nan
-        if math.isnan(value):
-            hint = "; use a decimal point and no thousands separator" if "," in text else ""
-            raise self.error(column, f"{quoted(text)} is not a number{hint}")
+        value = to_number(text)
+        if value is None or math.isnan(value):
+            raise self.error(column, not_a_number(text))
         return value
 
 
 @dataclass(frozen=True)
-class Table:
+class PetabTable:
     """The rows of one or more files of the same kind, with every column that any of them has."""
 
     columns: Sequence[str]
@@ -169,13 +165,8 @@ class Table:
 
 
 def is_empty_word(text: str) -> bool:
-    """Whether other programs write this for an empty cell. Sodium is not such a word."""
+    """Whether other programs write this for an empty cell. "Na" is sodium, and so is not."""
     return text.lower() in _NO_VALUE and text != "Na"
-
-
-def quoted(text: str) -> str:
-    """A user's text, short enough and on one line, for a message."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
 def suggestion(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
@@ -188,8 +179,7 @@ def suggestion(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
 def read_bytes(path: Path) -> bytes:
     """The content of a file of a problem, within the limit on size."""
     try:
-        if not path.is_file():
-            raise InputError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+        require_file(path)
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
         return path.read_bytes()
@@ -198,20 +188,19 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """The text of a UTF-8 file."""
-    try:
-        return read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+    """The text of a UTF-8 file, within that limit."""
+    read_bytes(path)
+    return "".join(text_lines(path))
 
 
-def read_table(paths: Iterable[Path], columns: Columns) -> Table:
+def read_petab_table(paths: Iterable[Path], columns: Columns) -> PetabTable:
     """Read files of one kind into one table."""
     names: dict[str, None] = {}
     rows: list[Row] = []
     for path in paths:
-        lines = read_cells(path) if is_workbook(path) else _filled_lines(path)
+        if not is_workbook(path):
+            _refuse_oversized(path)
+        lines = read_cells(path, "\t")
         header = _header(path, *next(lines, (1, [])), columns)
         names.update(dict.fromkeys(filter(None, header)))
         own = [_row(path, line, header, cells) for line, cells in lines]
@@ -219,10 +208,10 @@ def read_table(paths: Iterable[Path], columns: Columns) -> Table:
         rows += own
         if len(rows) > MAX_ROWS:
             raise InputError(f"{path}: the files have more rows than the limit of {MAX_ROWS:,}")
-    return Table(list(names), rows)
+    return PetabTable(list(names), rows)
 
 
-def write_table(
+def write_petab_table(
     path: Path,
     columns: Sequence[str],
     rows: Iterable[Mapping[str, object]],
@@ -232,15 +221,11 @@ def write_table(
 
     Numbers, lists of them and the cells of the columns of `formulas` are read back unchanged.
     """
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-        writer.writerow(map(as_cell, columns))
-        writer.writerows(
-            [_written(row.get(name, ""), name in formulas) for name in columns] for row in rows
-        )
+    cells = ([_escaped(row.get(name, ""), name in formulas) for name in columns] for row in rows)
+    write_table(path, columns, cells, escape=str)
 
 
-def _written(value: object, is_formula: bool) -> object:
+def _escaped(value: object, is_formula: bool) -> object:
     if not isinstance(value, str) or (safe := as_cell(value)) == value:
         return value
     plain = " ".join(value.split())
@@ -250,28 +235,17 @@ def _written(value: object, is_formula: bool) -> object:
     return f" {printable(plain)}" if is_formula else safe
 
 
-def _filled_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    text = read_text(path)
-    if max(text.count("\n"), text.count("\r")) > MAX_ROWS + 1:
+def _refuse_oversized(path: Path) -> None:
+    content = read_bytes(path)
+    if max(content.count(b"\n"), content.count(b"\r")) > MAX_ROWS + 1:
         raise InputError(f"{path}: more rows than the limit of {MAX_ROWS:,}")
-    if text.count("\t") > MAX_CELLS:
+    if content.count(b"\t") > MAX_CELLS:
         raise InputError(f"{path}: more cells than the limit of {MAX_CELLS:,}")
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter="\t", skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            if reader.line_num > line and any("\t" in cell for cell in cells):
-                raise InputError(f"{path}, line {line}: a quotation mark is not closed on its line")
-            if len(cells) > MAX_COLUMNS:
-                raise InputError(f"{path}: more columns than the limit of {MAX_COLUMNS:,}")
-            if any(stripped := [cell.strip() for cell in cells]):
-                yield line, stripped
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}") from None
 
 
 def _header(path: Path, line: int, cells: list[str], columns: Columns) -> list[str]:
+    if len(cells) > MAX_COLUMNS:
+        raise InputError(f"{path}: more columns than the limit of {MAX_COLUMNS:,}")
     # Otherwise an optional column in other letter case would be ignored without a word.
     known = [*columns.required, *columns.optional, *columns.foreign, *columns.incidental]
     meant = {folded(name): name for name in known}

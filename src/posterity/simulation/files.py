@@ -2,8 +2,6 @@
 
 import math
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +12,10 @@ from posterity.arrays import Floats, as_data, failed_rows, paired_parameters
 from posterity.errors import InputError
 from posterity.labels import Axes, Axis, Labelled, axes_of, axis_of, names_of, shares_labels
 from posterity.simulation.label_order import LabelOrder, unmatched
-from posterity.simulation.non_data_rows import refuse_numeric_header, refuse_summary_rows
 from posterity.simulation.problem import Problem
-from posterity.simulation.tables import Table, read_table, refuse_too_many
+from posterity.tables.npz import read_arrays, with_names
+from posterity.tables.numeric import Table, read_table, rows_by_label
+from posterity.tables.summary_rows import refuse_numeric_header, refuse_summary_rows
 
 _PRIOR_DRAWS = 20_000
 _HARMLESS_DISTANCE = 0.02
@@ -66,13 +65,6 @@ def read_observations(
         if len(at) > 1 and not replicates:
             raise InputError(f"{path}: rows {at[0] + 1} and {at[1] + 1} are both {label!r}")
     return {label: rows[at if replicates else at[0]] for label, at in groups.items()}
-
-
-def rows_by_label(labels: list[str] | None) -> dict[str, list[int]]:
-    groups: dict[str, list[int]] = {}
-    for at, label in enumerate(labels or ()):
-        groups.setdefault(label, []).append(at)
-    return groups
 
 
 def _last_labels(axes: Axes) -> list[str]:
@@ -229,46 +221,6 @@ def _pair_columns(table: Table, problem: Problem) -> tuple[Floats, Any]:
     if not set(names).isdisjoint(header) and (absent := [n for n in names if n not in header]):
         raise InputError(f"{table.path}: the header has no column {absent[0]!r}")
     return table.values[:, [header.index(name) for name in parameters]], data.labelled()
-
-
-def with_names(path: Path, theta: Floats, names: Sequence[str] | None) -> Any:
-    """An array of an .npz file, labelled by the file's `names` if it has them."""
-    if names is None or (theta.ndim == 1 and len(names) == 1):
-        return theta
-    if theta.shape[-1:] != (len(names),):
-        raise InputError(f"{path}: it has {len(names)} names, for an array of shape {theta.shape}")
-    return Labelled(theta, (*map(Axis, theta.shape[:-1]), axis_of(names)))
-
-
-def read_arrays(path: Path, *names: str) -> dict[str, Any]:
-    """These arrays of an .npz file, and its list `names` if it has one. An .npy file holds x."""
-    try:
-        if path.suffix.lower() == ".npy":
-            mapped = np.load(path, mmap_mode="r")
-            refuse_too_many(path, mapped.size)
-            return {"x": np.array(_numbers(mapped, str(path)))}
-        with zipfile.ZipFile(path) as listing:
-            refuse_too_many(path, sum(entry.file_size for entry in listing.infolist()) // 8)
-        with np.load(path) as file:
-            if not set(names) <= set(file):
-                found = ", ".join(file) or "none"
-                raise InputError(f"{path}: needs the arrays {', '.join(names)}, and has {found}")
-            arrays = {name: _numbers(file[name], f"{path}: {name}") for name in names}
-            return arrays | (
-                {"names": file["names"].astype(str).ravel().tolist()} if "names" in file else {}
-            )
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path}: damaged, or not arrays of numbers ({error})") from None
-
-
-def _numbers(array: np.ndarray, what: str) -> Floats:
-    if array.dtype.names:
-        raise InputError(f"{what} holds records; save a plain array, or a table with a header")
-    return as_data(array, what)
 
 
 def _shaped(path: Path, rows: Floats, shape: tuple[int, ...], name: str = "x") -> Floats:

@@ -133,6 +133,16 @@ class Problem:
     def has_likelihood(self) -> bool:
         return self.likelihood is not None
 
+    @property
+    def value_names(self) -> tuple[str, ...]:
+        """What each value of a flat, summarised simulation belongs to."""
+        if self.summary is None and self.layout is not None:
+            return self.layout.observables
+        if self.summary is None and self.data_names is not None:
+            return self.data_names
+        kind = "value" if self.summary is None else "summary"
+        return tuple(f"{kind} {index + 1}" for index in range(math.prod(self.x_shape)))
+
     def as_data(self, value: Any, argument: str = "observed") -> Floats:
         """One dataset or several as an array. Any labels are matched to those of `observed`."""
         return as_data(value, argument, self.axes, self.data_names)

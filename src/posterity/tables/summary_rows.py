@@ -1,4 +1,8 @@
-"""Rows of numbers that are not data: totals, means and their like, and a header of times."""
+"""Finds rows of numbers that are not data: totals, means and their like, and a header of times.
+
+Read as data, such a row would shift a posterior without any sign. A row is suspect by its label, or
+because it equals a statistic of other rows more closely than a datum would by chance.
+"""
 
 import math
 import re
@@ -9,7 +13,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
-from posterity.simulation.tables import Table
+from posterity.tables.numeric import Table
 
 _NEVER_DATA = re.compile(
     r"(grand |sub ?|overall )?(totals?|sums?|means?|averages?|avg|medians?)|variance|s e m|sem"
@@ -28,11 +32,17 @@ _STATISTICS: dict[str, tuple[Callable[[Floats], float], str]] = {
 }
 """Each with the words that may stand for it, or may be part of a dataset's name."""
 _UNMARKED = ("sum", "mean", "standard deviation")
+"""The statistics that are looked for in rows whose label gives no hint."""
 _LAST_ROWS = 6
+"""How many rows at the foot of a table are tested whatever their label."""
 _MOST_COLUMNS, _MOST_GROUPS, _MOST_COMPARED = 50, 100, 200
+"""Bounds on the work for a large file."""
 _FALSE_ALARMS = 1e-4
+"""The chance that one test refuses a row of true data."""
 _RARE = 0.1
+"""A mark of a header counts only if a smaller share of the other rows have it."""
 _FAR = 3
+"""How many ranges of its column a value must lie outside that range to be unlike data."""
 
 
 def refuse_summary_rows(
@@ -166,7 +176,7 @@ def _matches(value: float, column: Floats, names: Sequence[str]) -> Iterator[tup
         shown = min(_step(value), max(step, sd / 10))
         tolerance = (shown + hidden) / 2 + 1e-12 * abs(value)
         if abs(value - _STATISTICS[name][0](column)) <= tolerance:
-            # Data are taken to follow Student's t of 3 degrees, unless they cluster there.
+            # The chance under Student's t of 3 degrees, or the share of such data if larger.
             spread = max(sd, step)
             density = 0.37 / spread / (1 + ((value - mean) / spread) ** 2 / 3) ** 2
             share = float(np.mean(np.abs(column - value) <= tolerance))

@@ -15,7 +15,7 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.labels import Axis, Labelled, axis_of
-from posterity.simulation.cells import Rows, place, read_cells
+from posterity.tables.cells import Rows, not_a_number, place, read_cells, require_file, to_number
 
 MAX_VALUES = 2**28
 """The most numbers in one file: 2 GiB in memory."""
@@ -74,8 +74,7 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     A column named dataset, id or name labels the rows, unless that name is expected.
     """
     expected = frozenset(expected)
-    if not path.is_file():
-        raise InputError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    require_file(path)
     is_parquet = path.suffix.lower() in (".parquet", ".pq")
     table = _read_parquet(path, expected) if is_parquet else _read_rows(path, expected)
     if table.values.size == 0:
@@ -84,6 +83,14 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
         if uses > 1:
             raise InputError(f"{path}: {uses} columns are named {name!r}")
     return table
+
+
+def rows_by_label(labels: list[str] | None) -> dict[str, list[int]]:
+    """The numbers of the rows that have each label."""
+    groups: dict[str, list[int]] = {}
+    for at, label in enumerate(labels or ()):
+        groups.setdefault(label, []).append(at)
+    return groups
 
 
 def refuse_too_many(path: Path, values: int) -> None:
@@ -137,21 +144,21 @@ def _read_rows(path: Path, expected: Collection[str]) -> Table:
         return Table(path, np.empty((0, 0)))
     header = [first[0].removeprefix("#").strip(), *first[1:]]
     if not _is_header(path, header, expected):
-        return _filled(path, chain([(line, first)], lines), len(first), None, [])
+        return _parsed(path, chain([(line, first)], lines), len(first), None, [])
     # Names that differ only in letter case are left as they are.
-    folded = {name: _as_it_looks(name).lower() for name in expected}
+    folded = {name: _normalised(name).lower() for name in expected}
     uses = Counter(folded.values())
     spelling = {key: name for name, key in folded.items() if uses[key] == 1}
-    header = [spelling.get(_as_it_looks(name).lower(), name) for name in header]
+    header = [spelling.get(_normalised(name).lower(), name) for name in header]
     while not header[-1]:
         header.pop()
     label_at = [at for at, name in enumerate(header) if _is_label(name, expected)]
     if "" in header[1:]:
         raise InputError(f"{place(path, line)}: column {header.index('', 1) + 1} has no name")
-    return _filled(path, lines, len(header), header, label_at)
+    return _parsed(path, lines, len(header), header, label_at)
 
 
-def _filled(
+def _parsed(
     path: Path, rows: Rows, width: int, header: list[str] | None, label_at: list[int]
 ) -> Table:
     values, lines = array("d"), array("q")
@@ -159,7 +166,7 @@ def _filled(
     for line, cells in rows:
         for at, column in labels.items():
             if at < len(cells):
-                column.append(_as_it_looks(cells[at]))
+                column.append(_normalised(cells[at]))
                 cells[at] = "0"
         values.extend(_numbers(path, line, cells, width, header))
         lines.append(line)
@@ -171,8 +178,8 @@ def _filled(
     return Table(path, table, names, {header[at]: labels[at] for at in reversed(labels)}, lines)
 
 
-def _as_it_looks(text: str) -> str:
-    """Labels that nobody could tell apart must not make two datasets."""
+def _normalised(text: str) -> str:
+    """One spelling for texts that look the same, so that they do not name two datasets."""
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
@@ -183,7 +190,7 @@ def _is_header(path: Path, cells: list[str], expected: Collection[str]) -> bool:
                 raise InputError(f"{path}: the first line has {word} where commas or tabs must be")
     named = [cell for cell in cells if not _is_label(cell, expected)]
     is_text = [_number(cell) is None or cell in expected for cell in named]
-    # Text among numbers is a slip in the first row of data, unless it is a name that we know.
+    # One text among numbers is a typing error in a row of data, unless it is an expected name.
     is_known = any(_number(cell) is None and cell in expected for cell in cells)
     is_times = len(named) > 1 and set(map(_number, named)) == set(map(_number, expected))
     if (
@@ -203,10 +210,7 @@ def _is_header(path: Path, cells: list[str], expected: Collection[str]) -> bool:
 
 
 def _number(cell: str) -> float | None:
-    try:
-        return math.nan if cell.lower() in _MISSING else float(cell.replace("−", "-"))
-    except ValueError:
-        return None
+    return math.nan if cell.lower() in _MISSING else to_number(cell)
 
 
 def _numbers(
@@ -223,11 +227,8 @@ def _numbers(
         numbers = list(map(_number, cells[:width]))
     if None in numbers:
         at = numbers.index(None)
-        hint = "; use a decimal point and no thousands separator" if "," in cells[at] else ""
-        if header is not None and cells[at][:1].isalpha():
-            hint = "; call the column 'dataset' if it names the rows, and remove other text"
+        is_text = header is not None and cells[at][:1].isalpha() and "," not in cells[at]
+        hint = "; call the column 'dataset' if it names the rows, and remove other text" * is_text
         column = at + 1 if header is None else header[at]
-        raise InputError(
-            f"{place(path, line)}, column {column}: {cells[at][:60]!r} is not a number{hint}"
-        )
+        raise InputError(f"{place(path, line)}, column {column}: {not_a_number(cells[at])}{hint}")
     return numbers  # type: ignore[return-value]
