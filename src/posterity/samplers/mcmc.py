@@ -1,15 +1,18 @@
-"""Markov chain Monte Carlo: many chains in lock step, under any kernels, and their trace."""
+"""Markov chain Monte Carlo: many chains in lock step, under any kernels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from posterity.arrays import Floats
 from posterity.samplers.particles import Particles, Tempered
 
+DensityT = TypeVar("DensityT")
+
 _DECORRELATED = 0.35
+"""The correlation with the start at which copies count as parted: r² is then about a tenth."""
 
 
 class Kernel(Protocol):
@@ -22,8 +25,8 @@ class Kernel(Protocol):
 
 def mcmc(
     particles: Particles,
-    density: Tempered,
-    kernels: Sequence[Kernel],
+    density: DensityT,
+    kernels: Sequence[Callable[[Particles, DensityT, np.random.Generator], None]],
     sweeps: int,
     rng: np.random.Generator,
 ) -> Iterator[int]:

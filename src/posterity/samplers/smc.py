@@ -1,94 +1,95 @@
-"""Tempered sequential Monte Carlo (Del Moral, Doucet and Jasra 2006), from any source to a target.
+"""Sequential Monte Carlo (Del Moral, Doucet and Jasra 2006): reweight, resample and move.
 
-The particles pass through source^(1−β) · target^β. Each rise in β leaves half of them effective;
-they are then resampled, and moved by pCN steps on a mixture fitted to them. The product of the mean
-weights is the evidence. From a source that fits, it takes one step, and is importance sampling.
+Particles pass along a path of densities π₀, π₁, …, each chosen to leave enough of them effective.
+A step weights them by πₜ / πₜ₋₁, and a move then renews them without changing πₜ. The path here is
+of temperatures; `methods/abc/tolerances.py` has one of ABC tolerances.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from posterity.arrays import Floats
 from posterity.samplers.mcmc import decorrelate
-from posterity.samplers.particles import Particles, Tempered
+from posterity.samplers.particles import Particles, Tempered, WeightedParticles
 from posterity.samplers.pcn import CrankNicolson
 from posterity.samplers.proposals import fit_proposal
-from posterity.samplers.weights import (
-    effective_size,
-    log_mean_exp,
-    next_power,
-    normalised,
-    pareto_k,
-    resample,
-)
+from posterity.samplers.weights import PARETO_LIMIT, log_mean_exp, log_mean_variance, next_power
 
-PARETO_LIMIT = 0.7
-_MOST_TEMPERATURES = 1000
+__all__ = ["PARETO_LIMIT", "WeightedParticles"]
+
+_MOST_STAGES = 1000
 _KEPT_SHARE = 0.5
-_HARMLESS_WEIGHT = 0.005
-"""If no draw weighs more than this, the tail's shape is too faint to matter."""
+"""Of the effective particles, at each rise in temperature. It is the customary choice."""
 
 
-@dataclass(frozen=True, eq=False)
-class WeightedParticles:
-    """Particles that stand for source^(1−β) · target^β, and the log of its integral."""
-
-    particles: Particles
-    log_weights: Floats
-    log_evidence: float
-    error: float
-    """Of `log_evidence`, if any moves mixed perfectly."""
-    beta: float = 1.0
-
-    @classmethod
-    def of(cls, particles: Particles) -> "WeightedParticles":
-        """Independent draws of the source, weighted to stand for the target."""
-        log_weights = particles.log_ratio
-        return cls(particles, log_weights, log_mean_exp(log_weights), _variance(log_weights) ** 0.5)
+class DensityPath(Protocol):
+    """A sequence of densities, of which each is chosen from the particles of the one before."""
 
     @property
-    def effective(self) -> float:
-        return effective_size(self.log_weights)
+    def is_complete(self) -> bool: ...
 
-    @property
-    def efficiency(self) -> float:
-        return self.effective / len(self.particles)
-
-    @property
-    def has_sound_weights(self) -> bool:
-        harmless = normalised(self.log_weights).max() < _HARMLESS_WEIGHT
-        return bool(harmless or pareto_k(self.log_weights) < PARETO_LIMIT)
-
-    def resampled(self, n: int, rng: np.random.Generator) -> Particles:
-        return self.particles[resample(self.log_weights, n, rng)]
+    def advanced(self, sample: WeightedParticles, must_end: bool) -> WeightedParticles:
+        """The sample, reweighted to stand for the next density."""
 
 
-def smc(
-    particles: Particles, path: Tempered, sweeps: int, rng: np.random.Generator
+def smc_over(
+    sample: WeightedParticles,
+    path: DensityPath,
+    move: Callable[[WeightedParticles], WeightedParticles],
 ) -> Iterator[WeightedParticles]:
-    """The stages up to β = 1, from draws of the source of which at least one has a likelihood."""
-    beta = log_evidence = variance = 0.0
-    kernel = None
-    for count in range(_MOST_TEMPERATURES):
-        kept = _KEPT_SHARE if count < _MOST_TEMPERATURES - 1 else 0
-        rise = next_power(particles.log_ratio, 1 - beta, kept)
-        beta = 1.0 if rise == 1 - beta else beta + rise
-        log_weights = rise * particles.log_ratio
-        log_evidence += log_mean_exp(log_weights)
-        variance += _variance(log_weights)
-        yield (
-            stage := WeightedParticles(particles, log_weights, log_evidence, variance**0.5, beta)
-        )
-        if beta == 1:
+    """The sample at each density of the path, after weighting and before any move."""
+    for left in reversed(range(_MOST_STAGES)):
+        yield (sample := path.advanced(sample, must_end=not left))
+        if path.is_complete:
             return
-        proposal = fit_proposal(particles.u, log_weights, rng)
+        sample = move(sample)
+
+
+@dataclass
+class Temperatures:
+    """The path source^(1−β) · target^β. The product of the mean weights is the evidence."""
+
+    beta: float = 0.0
+    log_evidence: float = 0.0
+    variance: float = 0.0
+
+    @property
+    def is_complete(self) -> bool:
+        return self.beta == 1
+
+    def advanced(self, sample: WeightedParticles, must_end: bool) -> WeightedParticles:
+        """The particles must be equally weighted, as resampling leaves them."""
+        particles, rest = sample.particles, 1 - self.beta
+        rise = next_power(particles.log_ratio, rest, 0 if must_end else _KEPT_SHARE)
+        self.beta = 1.0 if rise == rest else self.beta + rise
+        log_weights = rise * particles.log_ratio
+        self.log_evidence += log_mean_exp(log_weights)
+        self.variance += log_mean_variance(log_weights)
+        error = self.variance**0.5
+        return WeightedParticles(particles, log_weights, self.log_evidence, error, self.beta)
+
+
+def tempered_smc(
+    particles: Particles, density: Tempered, sweeps: int, rng: np.random.Generator
+) -> Iterator[WeightedParticles]:
+    """The stages up to β = 1, from draws of the source of which at least one has a likelihood.
+
+    The moves are up to `sweeps` pCN steps, on a mixture fitted to the particles. From a source
+    that fits, there is one stage, and this is importance sampling.
+    """
+    kernel: CrankNicolson | None = None
+
+    def move(stage: WeightedParticles) -> WeightedParticles:
+        nonlocal kernel
+        proposal = fit_proposal(stage.u, stage.log_weights, rng)
         kernel = kernel or CrankNicolson(proposal)
-        kernel.proposal, particles = proposal, stage.resampled(len(particles), rng)
-        decorrelate(particles, path.to_power(beta), kernel, sweeps, rng)
+        kernel.proposal, moved = proposal, stage.resampled(len(stage), rng)
+        decorrelate(moved, density.to_power(stage.beta), kernel, sweeps, rng)
+        return WeightedParticles.equal(moved)
+
+    return smc_over(WeightedParticles.equal(particles), Temperatures(), move)
 
 
-def _variance(log_weights: Floats) -> float:
-    """Of the log of the mean weight."""
-    return max(1 / max(effective_size(log_weights), 1) - 1 / len(log_weights), 0)
+smc = tempered_smc

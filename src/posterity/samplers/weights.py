@@ -6,6 +6,9 @@ from scipy import optimize, special
 
 from posterity.arrays import Floats
 
+PARETO_LIMIT = 0.7
+"""The value of `pareto_k` beyond which averages converge too slowly to be trusted."""
+
 
 def normalised(log_weights: Floats) -> Floats:
     """Weights that sum to one. At least one must be positive."""
@@ -17,6 +20,11 @@ def log_mean_exp(log_weights: Floats) -> float:
     """The log of the mean weight."""
     top = log_weights.max()
     return float(top + np.log(np.exp(log_weights - top).mean())) if top > -np.inf else -np.inf
+
+
+def log_mean_variance(log_weights: Floats) -> float:
+    """The variance of `log_mean_exp`, for independent draws."""
+    return max(1 / max(effective_size(log_weights), 1) - 1 / len(log_weights), 0)
 
 
 def bridged_evidence(of_target: Floats, of_proposal: Floats) -> float:
@@ -67,7 +75,7 @@ def resample(log_weights: Floats, n: int, rng: np.random.Generator) -> NDArray[n
 
 
 def pareto_k(log_weights: Floats) -> float:
-    """The shape of the weights' tail; above 0.7, averages cannot be trusted.
+    """The shape of the weights' tail, as that of a generalised Pareto distribution.
 
     The diagnostic of Vehtari et al. (2024), with the estimator of Zhang and Stephens (2009).
     """
