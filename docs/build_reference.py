@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 
 import posterity as po
+from posterity.simulation import ProblemSpec
 
 PAGE = Path(__file__).with_name("reference.md")
 HEADER = "# API reference\n\nBuilt from the docstrings by `python docs/build_reference.py`.\n"
@@ -33,7 +34,9 @@ def prose(item):
 
 
 def members(cls):
-    for name, member in vars(cls).items():
+    # Users know the value behind `Problem` only as a part of it.
+    inherited = vars(ProblemSpec) if cls is po.Problem else {}
+    for name, member in {**vars(cls), **inherited}.items():
         is_method = inspect.isfunction(member)
         if not name.startswith("_") and (is_method or isinstance(member, property)):
             summary = " ".join((member.__doc__ or "").split("\n\n")[0].split())

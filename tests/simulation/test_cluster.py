@@ -12,7 +12,8 @@ from toy_problems import noisy, toy
 
 import posterity as po
 from posterity.cli import main
-from posterity.simulation import Runner, cluster
+from posterity.simulation import Runner
+from posterity.simulation.workers import cluster
 
 distributed = pytest.importorskip("distributed")
 

@@ -3,7 +3,7 @@ import pytest
 from petab_files import write_problem
 
 import posterity as po
-from posterity.simulation.jobs import Job
+from posterity.simulation.jobs.job import Job
 from posterity.simulation.runner import Runner
 
 PRIOR = po.Prior({"a": po.priors.LogUniform(1e-6, 1e6), "b": po.priors.Uniform(0, 1)})

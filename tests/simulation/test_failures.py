@@ -11,7 +11,7 @@ import pytest
 from toy_problems import PRIOR, CompiledToy, noisy, toy
 
 import posterity as po
-from posterity.simulation import Runner, progress, service
+from posterity.simulation import Runner, executor, progress
 
 THETA = np.column_stack([np.linspace(0, 1, 12), np.zeros(12)])
 
@@ -172,7 +172,7 @@ def test_a_progress_bar_appears_on_a_terminal_only(stream, monkeypatch):
 
 
 def test_a_slow_simulator_gets_one_estimate_of_the_total(monkeypatch, caplog):
-    monkeypatch.setattr(service, "_ESTIMATE_AFTER", 0)
+    monkeypatch.setattr(executor, "_ESTIMATE_AFTER", 0)
     problem = toy(lambda theta, rng: time.sleep(0.01) or theta)
     Runner(problem, limit=100_000, workers=1).from_prior(5)
     (message,) = caplog.messages

@@ -9,7 +9,7 @@ import pytest
 from toy_problems import PRIOR, toy
 
 import posterity as po
-from posterity.simulation import contents
+from posterity.simulation.inspection import object_graph
 
 THETA = PRIOR.sample(4)
 SETTINGS = """
@@ -45,9 +45,9 @@ def lab(tmp_path, monkeypatch):
 @pytest.mark.parametrize("is_installed", [False, True])
 def test_variables_of_a_package_reach_the_workers(lab, is_installed, monkeypatch):
     if is_installed:
-        is_users = contents.is_users_file
+        is_users = object_graph.is_users_file
         monkeypatch.setattr(
-            contents, "is_users_file", lambda file: is_users(file) and lab.__name__ not in file
+            object_graph, "is_users_file", lambda file: is_users(file) and lab.__name__ not in file
         )
     problem = toy(lambda theta, rng: lab.response(theta))
     lab.settings.DOSE, lab.RATES["decay"], lab.settings.Body.weight = 2.0, 3.0, 5.0

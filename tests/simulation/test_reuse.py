@@ -365,7 +365,7 @@ def test_a_compiled_model_is_solved_again_by_another_release(monkeypatch):
     problem = CompiledToy(PRIOR, noisy, [0, 0], batched=True)
     run(problem)
     assert run(problem, overwrite=True)[0].failures.reused == 200
-    monkeypatch.setattr("posterity.simulation.reuse.VERSION", "99.0")
+    monkeypatch.setattr("posterity.simulation.store.reuse.VERSION", "99.0")
     assert run(problem)[0].failures.reused == 0
     assert run(problem)[0].failures.reused == 200
 

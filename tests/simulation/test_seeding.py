@@ -14,7 +14,7 @@ from toy_problems import PRIOR, CompiledToy, noisy, toy
 
 import posterity as po
 from posterity.simulation import Runner
-from posterity.simulation.workers import stop_idle_workers
+from posterity.simulation.workers.process import stop_idle_workers
 
 MODULE_RNG = np.random.default_rng(3)
 

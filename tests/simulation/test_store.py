@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from toy_problems import PRIOR, Counting, noisy, toy
 
 import posterity as po
-from posterity.simulation import Runner, Store, parquet, shards
+from posterity.simulation import Runner, Store, shards
+from posterity.simulation.store import parquet
 
 
 def run(folder, problem, n, **options):

@@ -52,8 +52,8 @@ def fit(
     from posterity.cli import terminal
     from posterity.inference import previews
     from posterity.inference.output import Output
-    from posterity.simulation.cluster import connected
     from posterity.simulation.locking import locked
+    from posterity.simulation.workers.cluster import connected
 
     loaded = solver.load(problem)
     fixed = previews.named_values(loaded.prior.names, fix)

@@ -39,7 +39,7 @@ def infer(
     """
     from posterity.cli import terminal
     from posterity.inference.setup import Options, choose_method
-    from posterity.simulation.cluster import connected
+    from posterity.simulation.workers.cluster import connected
 
     chosen, loaded = choose_method(method), solver.load(problem)
     with connected(scheduler) as client:

@@ -33,7 +33,7 @@ def train(
     import posterity as po
     from posterity.cli import terminal
     from posterity.inference.result_files import verdict_record
-    from posterity.simulation.cluster import connected
+    from posterity.simulation.workers.cluster import connected
 
     loaded = solver.load(problem)
     with connected(scheduler) as client:

@@ -14,7 +14,7 @@ from typing import Any
 from posterity.archive import replacing
 from posterity.errors import InputError
 from posterity.inference.unlisted import unlisted_files
-from posterity.simulation.inputs import file_checksum
+from posterity.simulation.inspection.file_use import file_checksum
 
 FORMAT = 1
 _MOST_OTHER_NAMES = 1000

@@ -2,28 +2,38 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from posterity.arrays import Floats, failed_rows, parameter_values
-from posterity.simulation.chunks import Outcome
+from posterity.simulation.jobs.chunks import Outcome
 from posterity.simulation.label_order import LabelOrder
-
-if TYPE_CHECKING:
-    from posterity.simulation.problem import Problem
+from posterity.simulation.spec import ProblemSpec
 
 RETURNED_NAN = "returned NaN"
 TIMED_OUT = "ran past the timeout"
 MOST_RECORDS = 10_000
 
-_HOPELESS_SHARE = 0.98
-_FIRST_CALLS = 200
-_FIRST_SLOW_CALLS = 20
-_SLOW_SECONDS = 10.0
-_FIRST_NANS = 1000
 _DIAGNOSED = 20
+"""How many failed θ the problem is asked to explain."""
 _MISREAD_THETA = ("raised IndexError: only integers", "raised AttributeError: 'numpy.ndarray'")
+
+
+@dataclass(frozen=True)
+class _StopRule:
+    """When a function fails so often at the start of a run that it must be broken."""
+
+    calls: int = 200
+    share: float = 0.98
+    """Of those calls, raised or crashed. A run that works this rarely could not be afforded."""
+    slow_calls: int = 20
+    slow_seconds: float = 10.0
+    """If none has worked in this time, fewer calls are enough, to spare the user the wait."""
+    nans: int = 1000
+    """A sound simulator may return NaN on most of a wide prior, so that takes more calls."""
+
+
+_STOP = _StopRule()
 
 
 def timed_out(timeout: float | None) -> str:
@@ -51,7 +61,7 @@ class FailureLog:
     traceback: str = ""
     """Of the first exception."""
     seconds: float = 0.0
-    is_proven: bool = False
+    has_worked: bool = False
     """Whether enough calls have worked that the run will not be stopped."""
     order: LabelOrder = field(default_factory=LabelOrder)
     """Each worker knows only the labels of its own calls; this holds those of all."""
@@ -61,7 +71,7 @@ class FailureLog:
         self.calls += len(theta)
         self.failed += len(rows)
         self.seconds += outcome.seconds
-        self.is_proven |= self.calls - self.failed > (1 - _HOPELESS_SHARE) * _FIRST_CALLS
+        self.has_worked |= self.calls - self.failed > (1 - _STOP.share) * _STOP.calls
         if not len(rows):
             return
         self.traceback = self.traceback or outcome.traceback
@@ -72,18 +82,18 @@ class FailureLog:
             reason = outcome.reasons.get(outcome.start + row, RETURNED_NAN)
             self.records.append(Failure(theta[row].copy(), reason))
 
-    def is_hopeless(self, is_last: bool = False) -> bool:
-        """A simulator may rightly return NaN on most of a wide prior, so that is judged later."""
-        if self.is_proven:
+    def should_stop(self, is_last: bool = False) -> bool:
+        """Whether to stop the run. `is_last` says that its budget is spent."""
+        if self.has_worked:
             return False
         none_worked = self.failed == self.calls
         crashed = self.failed - self.reasons[RETURNED_NAN]
-        is_slow = crashed >= _FIRST_SLOW_CALLS and self.seconds > _SLOW_SECONDS
-        return crashed >= _HOPELESS_SHARE * _FIRST_CALLS or (
-            none_worked and (is_slow or is_last or self.calls >= _FIRST_NANS)
+        is_slow = crashed >= _STOP.slow_calls and self.seconds > _STOP.slow_seconds
+        return crashed >= _STOP.share * _STOP.calls or (
+            none_worked and (is_slow or is_last or self.calls >= _STOP.nans)
         )
 
-    def describe(self, name: str, problem: "Problem") -> str:
+    def describe(self, name: str, problem: ProblemSpec) -> str:
         """One example, and the user's own traceback if there is one."""
         reason = self.reasons.most_common(1)[0][0]
         example = next((each for each in self.records if each.reason == reason), self.records[0])
@@ -95,7 +105,7 @@ class FailureLog:
             f"{example.reason}{self.diagnosis(problem)}\n{hint}{self.traceback}"
         ).strip()
 
-    def diagnosis(self, problem: "Problem") -> str:
+    def diagnosis(self, problem: ProblemSpec) -> str:
         """The end of a sentence: what the problem itself can say of the first failures."""
         theta = np.array([each.theta for each in self.records[:_DIAGNOSED]])
         causes = problem.failures(theta).most_common(3)

@@ -12,14 +12,15 @@ from posterity.arrays import Floats, as_data, failed_rows, paired_parameters
 from posterity.errors import InputError
 from posterity.labels import Axes, Axis, Labelled, axes_of, axis_of, names_of, shares_labels
 from posterity.simulation.label_order import LabelOrder, unmatched
-from posterity.simulation.problem import Problem
+from posterity.simulation.spec import ProblemSpec
 from posterity.tables.npz import read_arrays, with_names
 from posterity.tables.numeric import Table, read_table, rows_by_label
 from posterity.tables.summary_rows import refuse_numeric_header, refuse_summary_rows
 
-_PRIOR_DRAWS = 20_000
+_PRIOR_DRAWS, _FALSE_ALARMS = 20_000, 1e-6
+"""The size of the reference sample, and the level, of the test that θ came from the prior."""
 _HARMLESS_DISTANCE = 0.02
-_FALSE_ALARMS = 1e-6
+"""A smaller difference from the prior is let pass, though a very large file could show it."""
 _ARGUMENT = Path("simulations_from")
 """What messages call simulations that come from no file."""
 
@@ -140,7 +141,7 @@ def _replicate_labels(table: Table) -> list[str] | None:
 
 
 def read_simulations(
-    source: Any, problem: Problem, order: LabelOrder | None = None
+    source: Any, problem: ProblemSpec, order: LabelOrder | None = None
 ) -> tuple[Floats, Floats]:
     """Pairs (θ, x) as methods see them. θ must have been drawn from the problem's prior.
 
@@ -168,7 +169,7 @@ def read_simulations(
     return theta, x
 
 
-def _is_summarised(axes: Axes, size: int, problem: Problem) -> bool:
+def _is_summarised(axes: Axes, size: int, problem: ProblemSpec) -> bool:
     """Summaries are told from data by their number, or else by their names."""
     if math.prod(problem.data_shape) != math.prod(problem.x_shape):
         return size == math.prod(problem.x_shape)
@@ -178,14 +179,14 @@ def _is_summarised(axes: Axes, size: int, problem: Problem) -> bool:
     )
 
 
-def _summarised(data: Floats, problem: Problem) -> Floats:
+def _summarised(data: Floats, problem: ProblemSpec) -> Floats:
     x, worked = np.full((len(data), *problem.x_shape), np.nan), ~failed_rows(data)
     if worked.any():
         x[worked] = problem.summarise(data[worked])
     return x
 
 
-def _given_pairs(source: Any, problem: Problem) -> tuple[Any, Any]:
+def _given_pairs(source: Any, problem: ProblemSpec) -> tuple[Any, Any]:
     if isinstance(source, Mapping) and {"theta", "x"} == set(source):
         return source["theta"], source["x"]
     if isinstance(source, tuple | list) and len(source) == 2:
@@ -198,7 +199,7 @@ def _given_pairs(source: Any, problem: Problem) -> tuple[Any, Any]:
     return _pair_columns(Table(_ARGUMENT, as_data(source, str(_ARGUMENT)), list(header)), problem)
 
 
-def _file_pairs(path: Path, problem: Problem) -> tuple[Any, Any]:
+def _file_pairs(path: Path, problem: ProblemSpec) -> tuple[Any, Any]:
     if path.suffix.lower() == ".npz":
         found = read_arrays(path, "theta", "x")
         return with_names(path, found["theta"], found.get("names")), found["x"]
@@ -210,7 +211,7 @@ def _file_pairs(path: Path, problem: Problem) -> tuple[Any, Any]:
     return _pair_columns(table, problem)
 
 
-def _pair_columns(table: Table, problem: Problem) -> tuple[Floats, Any]:
+def _pair_columns(table: Table, problem: ProblemSpec) -> tuple[Floats, Any]:
     header = table.names or []
     listed = [f"theta[{at}]" for at in range(problem.prior.dim)]
     parameters = listed if listed[0] in header else list(problem.prior.names)
@@ -231,8 +232,8 @@ def _shaped(path: Path, rows: Floats, shape: tuple[int, ...], name: str = "x") -
     return rows.reshape(len(rows), *shape)
 
 
-def _refuse_other_proposals(path: Path, theta: Floats, problem: Problem) -> None:
-    """An estimator learns the posterior under whatever θ was drawn from, and would not tell."""
+def _refuse_other_proposals(path: Path, theta: Floats, problem: ProblemSpec) -> None:
+    """An estimator would silently learn the posterior under whatever θ was drawn from."""
     prior = problem.prior
     outside = ~np.isfinite(theta).all(axis=1) | ~(prior.log_prob(np.nan_to_num(theta)) > -np.inf)
     if outside.any():
@@ -242,7 +243,7 @@ def _refuse_other_proposals(path: Path, theta: Floats, problem: Problem) -> None
             "parameters must be on the linear scale"
         )
     draws = np.sort(prior.sample(_PRIOR_DRAWS, seed=0), axis=0)
-    # The Kolmogorov-Smirnov distance that two samples of one law exceed so rarely.
+    # The critical value of the two-sample Kolmogorov–Smirnov test, with Bonferroni's correction.
     chance = math.sqrt(math.log(2 * prior.dim / _FALSE_ALARMS) / 2)
     allowed = max(_HARMLESS_DISTANCE, chance * math.sqrt(1 / len(theta) + 1 / _PRIOR_DRAWS))
     for name, column, reference in zip(prior.names, theta.T, draws.T, strict=True):

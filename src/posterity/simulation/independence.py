@@ -1,12 +1,11 @@
-"""Whether the rows of a simulated set are independent and alike, as `replicates=True` declares.
+"""A permutation test of whether the rows of a simulated set are i.i.d., as `replicates=True` says.
 
-Only the first row of a set is used, so no other check could notice. Several sets are simulated
-at each of many θ. If the declaration is true, every shuffle of their rows is as likely as the
-order that came, so each θ gives exact permutation p-values. Fisher's method joins them.
+Only the first row of a set is used, so no other check could notice. Several sets are simulated at
+each of k values of θ. If the rows are i.i.d. they are exchangeable, so each θ gives exact
+p-values. Fisher's method joins them: −2 Σ ln p follows χ² with 2k degrees of freedom.
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,22 +17,16 @@ from scipy import special
 from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.errors import InputError
 from posterity.results import Distribution
-from posterity.simulation.jobs import Job
-from posterity.simulation.problem import Problem, summarise
+from posterity.simulation.jobs.job import Job
 from posterity.simulation.runner import Runner
-from posterity.simulation.shapes import Expected
+from posterity.simulation.spec import ProblemSpec
+from posterity.simulation.summaries import summarise
 
 ADVICE = (
     "If the rows are independent given θ, let the simulator return just one. If not, leave out "
     "replicates=True, so that the whole set is one dataset."
 )
 
-_SETS_EACH = 8
-_FEWEST_THETA, _MOST_THETA = 16, 128
-_BUDGET_SHARE = 1 / 8
-_MOST_ROWS, _MOST_COLUMNS, _PLACES = 1024, 8, 32
-_SHUFFLES = 99
-_FALSE_ALARMS = 1e-6
 _FAULTS = (
     "depend on their place in it, as sorted or trending values do",
     "depend on their place in it, as sorted or trending values do",
@@ -45,8 +38,28 @@ _FAULTS = (
 """What each of `_statistics` shows."""
 
 
+@dataclass(frozen=True)
+class _IndependenceTest:
+    sets_each: int = 8
+    """At one θ. Several are needed to tell an effect of the set from one of θ."""
+    budget_share: float = 1 / 8
+    fewest_theta: int = 16
+    """A p-value is rarely below 1/100, so fewer θ could seldom reach `false_alarms`."""
+    most_theta: int = 128
+    most_rows: int = 1024
+    most_columns: int = 8
+    places: int = 32
+    """These four bound the work. A longer set is cut, and also averaged, to so many places."""
+    shuffles: int = 99
+    false_alarms: float = 1e-6
+    """For all statistics together, by Bonferroni. An alarm stops the run, so it must be rare."""
+
+
+_TEST = _IndependenceTest()
+
+
 def dependence(
-    problem: Problem, source: Distribution, seed: Seed, budget: int, **placement: Any
+    problem: ProblemSpec, source: Distribution, seed: Seed, budget: int, **placement: Any
 ) -> str | None:
     """What is wrong with the simulator's sets at θ from `source`; None if nothing was found.
 
@@ -56,7 +69,9 @@ def dependence(
     if not problem.replicates or problem.simulator is None or len(problem.observed) < 2:
         return None
     rng = generator(seed, "independence")
-    count = int(np.clip(_BUDGET_SHARE * budget / _SETS_EACH, _FEWEST_THETA, _MOST_THETA))
+    count = int(
+        np.clip(_TEST.budget_share * budget / _TEST.sets_each, _TEST.fewest_theta, _TEST.most_theta)
+    )
     theta = source.sample(count, seed=rng)
     runner = Runner(_WholeSets(problem), seed=rng, stops_early=False, **placement)
     trial = runner.simulate(theta[:1])
@@ -64,16 +79,16 @@ def dependence(
         trial = runner.simulate(theta)
     if np.isnan(trial[:, 0, 1:]).all() and not failed_rows(trial).all():
         return None
-    sets = runner.simulate(np.repeat(theta, _SETS_EACH, axis=0))
+    sets = runner.simulate(np.repeat(theta, _TEST.sets_each, axis=0))
     groups = [each[~failed_rows(each)] for each in np.split(sets, count)]
-    views = range(1 + (len(problem.observed) >= 2 * _PLACES))
+    views = range(1 + (len(problem.observed) >= 2 * _TEST.places))
     p = np.array(
         [[_p_values(each[:, view], rng) for view in views] for each in groups if len(each) > 1]
     )
     if not len(p):
         return None
     joined = special.chdtrc(2 * len(p), -2 * np.log(p).sum(axis=0))
-    is_found = (joined < _FALSE_ALARMS / joined.size).any(axis=(0, 2))
+    is_found = (joined < _TEST.false_alarms / joined.size).any(axis=(0, 2))
     if not is_found.any():
         return None
     return (
@@ -81,7 +96,7 @@ def dependence(
     )
 
 
-def refuse_dependence(problem: Problem, seed: Seed, budget: int, **placement: Any) -> None:
+def refuse_dependence(problem: ProblemSpec, seed: Seed, budget: int, **placement: Any) -> None:
     """`dependence` over the prior, as an error."""
     if problem.replicates and (
         fault := dependence(problem, problem.prior, seed, budget, **placement)
@@ -97,13 +112,13 @@ def _p_values(sets: Floats, rng: np.random.Generator) -> Floats:
     ranks = stats.rankdata(np.nan_to_num(sets, nan=np.inf).reshape(-1, columns), axis=0)
     scores = special.ndtri(ranks / (len(ranks) + 1))
     scores = np.hstack([scores, np.abs(scores)])
-    orders = rng.permuted(np.tile(np.arange(len(scores)), (1 + _SHUFFLES, 1)), axis=1)
+    orders = rng.permuted(np.tile(np.arange(len(scores)), (1 + _TEST.shuffles, 1)), axis=1)
     orders[0].sort()
     found = _statistics(
         (scores - scores.mean(axis=0))[orders].reshape(len(orders), count, places, -1)
     )
-    gaps = found - found[:, :1]
-    above, tied = (gaps > 1e-9).sum(axis=1), (np.abs(gaps) <= 1e-9).sum(axis=1)
+    excess = found - found[:, :1]
+    above, tied = (excess > 1e-9).sum(axis=1), (np.abs(excess) <= 1e-9).sum(axis=1)
     return (above + (1 - rng.random(tied.shape)) * tied) / len(orders)
 
 
@@ -128,25 +143,25 @@ class _Views:
     axes: Any
 
     def __call__(self, sets: Floats) -> Floats:
-        sets = (sets if self.batched else sets[None])[:, :_MOST_ROWS]
+        sets = (sets if self.batched else sets[None])[:, : _TEST.most_rows]
         count, length = sets.shape[:2]
         rows = sets.reshape(count * length, *sets.shape[2:])
         worked = ~failed_rows(rows)
         found = summarise(self.summary, self.batched, rows[worked], self.axes)
         found = found.reshape(len(found), -1)
-        found = found[:, :: math.ceil(found.shape[1] / _MOST_COLUMNS)]
+        found = found[:, :: math.ceil(found.shape[1] / _TEST.most_columns)]
         x = np.full((count, length, found.shape[1]), np.nan)
         x.reshape(len(rows), -1)[worked] = np.where(np.isinf(found), np.nan, found)
-        places = min(length, _PLACES)
+        places = min(length, _TEST.places)
         runs = x[:, : length - length % places].reshape(count, places, length // places, -1)
         views = np.stack([x[:, :places], np.nan_to_num(runs).mean(axis=2)], axis=1)
         return views if self.batched else views[0]
 
 
-class _WholeSets(Problem):
+class _WholeSets(ProblemSpec):
     """The problem with a whole set for a dataset. A single row is followed by rows of NaN."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ProblemSpec) -> None:
         super().__init__(
             problem.prior,
             problem.simulator,
@@ -158,19 +173,4 @@ class _WholeSets(Problem):
         self.axes, self.data_names = problem.axes, problem.data_names
 
     def simulation_job(self, summarised: bool) -> Job:
-        job = super().simulation_job(summarised)
-        return _SetJob(**{each.name: getattr(job, each.name) for each in dataclasses.fields(job)})
-
-
-class _SetJob(Job):
-    @functools.cached_property
-    def expected(self) -> Expected:
-        return _ExpectedSet(self.shape[1:], self.axes, self.data_names, self.shape[0])
-
-
-class _ExpectedSet(Expected):
-    def conform(self, value: Any, who: str, rows: int | None = None) -> Floats:
-        given = self.sets(value, who, rows)
-        whole = np.full((len(given), self.whole_set, *self.shape), np.nan)
-        whole[:, : given.shape[1]] = given
-        return whole[0] if rows is None else whole
+        return dataclasses.replace(super().simulation_job(summarised), pads_sets=True)

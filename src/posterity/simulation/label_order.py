@@ -1,4 +1,4 @@
-"""Labels that `observed` has none to match. They go by position, so their order must not change."""
+"""Labels that go by position, because `observed` has none. Their order must then not change."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,5 +53,5 @@ def _is_named(axis: Axis) -> bool:
 
 
 def _is_among(axis: Axis, own: Axes) -> bool:
-    """As are the rows of a table on its side."""
+    """Whether its labels are those of another axis, as in a transposed table."""
     return any(axis.labels == each.labels or is_reordered(axis, each) for each in own)

@@ -1,4 +1,4 @@
-"""One run to a folder."""
+"""A lock on a run's folder, so that two runs cannot share it."""
 
 import errno
 from collections.abc import Iterator

@@ -43,11 +43,11 @@ class Bar:
             self._display.stop()
 
 
-def announce_total(label: str, rows: int, row_seconds: float, lanes: int) -> None:
+def announce_total(label: str, rows: int, row_seconds: float, n_workers: int) -> None:
     """Say how long the rest of the budget takes, if the user's function is slow."""
-    seconds = rows * row_seconds / lanes
+    seconds = rows * row_seconds / n_workers
     if seconds > _LONG_SECONDS and row_seconds > _SLOW_ROW_SECONDS:
-        workers = "one worker" if lanes == 1 else f"{lanes} workers"
+        workers = "one worker" if n_workers == 1 else f"{n_workers} workers"
         log.warning(
             f"The {label} take {row_seconds:.3g} s each. On {workers}, the {rows:,} left in the "
             f"budget will take about {_span(seconds)}."

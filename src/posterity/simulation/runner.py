@@ -12,16 +12,17 @@ from posterity.arrays import Floats, Seed, as_count, as_seconds, generator
 from posterity.differences import Derivatives, central_differences, gauss_newton_differences
 from posterity.errors import InputError
 from posterity.simulation import shards
-from posterity.simulation.chunks import Chunk, Grid, Outcome
-from posterity.simulation.contents import digest
+from posterity.simulation.executor import Executor, Placement
 from posterity.simulation.failures import FailureLog
-from posterity.simulation.jobs import Job
-from posterity.simulation.parquet import short_hash
-from posterity.simulation.problem import Problem
-from posterity.simulation.service import Filing, Placement, Service
+from posterity.simulation.inspection.object_graph import digest
+from posterity.simulation.jobs.chunks import Chunk, Grid, Outcome
+from posterity.simulation.jobs.job import Job
+from posterity.simulation.jobs.streams import Key
 from posterity.simulation.shards import Shards
-from posterity.simulation.store import LIKELIHOODS, Store
-from posterity.simulation.streams import Key
+from posterity.simulation.spec import ProblemSpec
+from posterity.simulation.store.directories import LIKELIHOODS
+from posterity.simulation.store.parquet import short_hash
+from posterity.simulation.store.store import Entry, Store
 
 if TYPE_CHECKING:
     from posterity.priors.coordinates import Coordinates
@@ -29,13 +30,14 @@ if TYPE_CHECKING:
 _CENTRAL_STEP, _FORWARD_STEP = 1e-5, 1e-6
 """Of finite differences, in `Coordinates`."""
 _PRIOR_BLOCK = 4096
+"""Prior draws come in blocks with a stream each. Stored simulations depend on their size."""
 _UNLIMITED = 2**62
 _WORTH_STORING = 100
 """The nominal microseconds above which a compiled likelihood is stored."""
 
 
-def checked_problem(problem: Any) -> Problem:
-    if not isinstance(problem, Problem):
+def checked_problem(problem: Any) -> Any:
+    if not isinstance(problem, ProblemSpec):
         raise InputError(
             f"problem must be a posterity.Problem, not {type(problem).__name__}; "
             "posterity.load reads one from a file"
@@ -53,7 +55,7 @@ class Runner:
 
     def __init__(
         self,
-        problem: Problem,
+        problem: ProblemSpec,
         *,
         seed: Seed = 0,
         limit: int | None = None,
@@ -67,7 +69,7 @@ class Runner:
         stops_early: bool = True,
         isolate: bool = True,
     ) -> None:
-        self.problem = problem
+        self.problem: Any = problem
         self.limit = limit
         self.workers = None if workers is None else as_count(workers, "workers")
         self.deadline = deadline
@@ -78,14 +80,15 @@ class Runner:
         """The simulations that failed, with their θ and reason."""
         self.likelihood_failures = FailureLog()
         self.gradient_failures = FailureLog()
-        self._derivatives: dict[bool, Service | None] = {}
+        self._derivatives: dict[bool, Executor | None] = {}
         self._derivatives_cost = 0.0
         self._placement = Placement(
             self.workers, as_seconds(timeout, "timeout"), client, isolate, watch=store is not None
         )
         self._stops_early = stops_early
         self._store = store
-        self._shelf = f"{stream}-{'seed' if isinstance(seed, np.random.Generator) else seed}"
+        # The store's directories and the random streams are named by this; both are format.
+        self._label = f"{stream}-{'seed' if isinstance(seed, np.random.Generator) else seed}"
         self._given = given or (np.empty((0, problem.prior.dim)), np.empty((0, *problem.x_shape)))
         self._seed = int(generator(seed, stream).integers(2**63))
         self._calls = 0
@@ -113,7 +116,7 @@ class Runner:
 
     @property
     def remaining(self) -> int:
-        """How many more simulations the limit allows. Asking for more is our own fault."""
+        """How many more simulations the limit allows. Asking for more is a bug in the caller."""
         return _UNLIMITED if self.limit is None else self.limit - self.spent
 
     def from_prior(self, n: int) -> tuple[Floats, Floats]:
@@ -157,18 +160,18 @@ class Runner:
         """The log likelihood of each row; never NaN."""
         grid = Grid() if self.problem.compiled else self._grid()
         request = Chunk((0, 0), grid, 0, np.asarray(theta, np.float64))
-        filing = None
+        entry = None
         if self._store is not None and (self.problem.work or math.inf) > _WORTH_STORING:
             name = short_hash(self._likelihood_version, request.theta)
-            filing = Filing(self._store.shelf(LIKELIHOODS), name)
+            entry = self._store.entry(LIKELIHOODS, name)
         later = 0 if self.limit is None else max(self.remaining - self.evaluations, 0)
-        values = self._likelihoods.answer(request, filing, later=later)
+        values = self._likelihoods.run(request, entry, later=later)
         values[np.isnan(values)] = -np.inf
         return values
 
     def misfit(self, theta: Floats) -> Floats:
-        """The rows of `Problem.misfit_job`. They count as likelihoods, and are never stored."""
-        return self._misfits.answer(Chunk((0, 0), Grid(), 0, np.asarray(theta, np.float64)))
+        """The rows of `ProblemSpec.misfit_job`. They count as likelihoods, and are never stored."""
+        return self._misfits.run(Chunk((0, 0), Grid(), 0, np.asarray(theta, np.float64)))
 
     def gradient(self, theta: Floats) -> Floats:
         """The gradient of the log likelihood by θ. A failure is NaN throughout."""
@@ -189,16 +192,16 @@ class Runner:
 
     def _differentiate(self, theta: Floats, information: bool) -> Derivatives:
         problem, (n, d) = self.problem, theta.shape
-        if (service := self._derivatives_service(information)) is not None:
-            rows = service.answer(Chunk((0, 0), Grid(), 0, theta))
-            self._derivatives_cost += n * (service.job.cost - 1)
+        if (executor := self._derivatives_executor(information)) is not None:
+            rows = executor.run(Chunk((0, 0), Grid(), 0, theta))
+            self._derivatives_cost += n * (executor.job.cost - 1)
             values = np.where(np.isnan(rows[:, 0]), -np.inf, rows[:, 0])
             matrices = rows[:, 1 + d :].reshape(n, d, d) if information else None
             return Derivatives(values, rows[:, 1 : 1 + d], matrices)
         if self._gradients is not None:
             values, gradient = self.log_likelihood(theta), np.full((n, d), np.nan)
             request = Chunk((0, 0), self._grid(), 0, theta[values > -np.inf])
-            gradient[values > -np.inf] = self._gradients.answer(request)
+            gradient[values > -np.inf] = self._gradients.run(request)
             return Derivatives(values, gradient)
         stretch, bounds = self._coordinates.stretch(theta), problem.prior.bounds
         if information and (job := problem.misfit_job()) is not None:
@@ -207,35 +210,35 @@ class Runner:
         steps = _CENTRAL_STEP * stretch
         return Derivatives(*central_differences(self.log_likelihood, theta, steps, bounds))
 
-    def _derivatives_service(self, information: bool) -> Service | None:
+    def _derivatives_executor(self, information: bool) -> Executor | None:
         if information not in self._derivatives:
-            job, service = self.problem.derivatives_job(information), None
+            job, executor = self.problem.derivatives_job(information), None
             if job is not None:
                 job = dataclasses.replace(job, cost=self.problem.derivatives_cost(information))
-                service = self._service(job, self.likelihood_failures)
-            self._derivatives[information] = service
+                executor = self._executor(job, self.likelihood_failures)
+            self._derivatives[information] = executor
         return self._derivatives[information]
 
     def checkpoint(self, name: str) -> Path | None:
         """Where a sampler of this seed keeps its state, if there is a store.
 
-        It lies with the stored likelihoods, and is set aside with them once they are out of date.
+        It is kept with the stored likelihoods, and is discarded with them once they are outdated.
         """
         if self._store is None:
             return None
         self._store.reuse(is_simulator=False)
-        label = short_hash(self._shelf, self.problem.fingerprint(), self._likelihood_version)
+        label = short_hash(self._label, self.problem.fingerprint(), self._likelihood_version)
         return self._store.folder / LIKELIHOODS / f"{name}-{label}.checkpoint"
 
-    def _propose(self, service: Service, theta: Floats) -> Floats:
+    def _propose(self, executor: Executor, theta: Floats) -> Floats:
         self._check_budget(len(theta))
         self._calls += 1
         request = Chunk(self._key("call", self._calls), self._grid(), 0, np.asarray(theta, float))
-        is_raw = service.job.summary is None
-        # The rows of one file have one width.
-        shelf = "raw" if is_raw and self.problem.summary is not None else "proposed"
-        filing = self._filing(shelf, request.key, request.theta, is_raw)
-        return service.answer(request, filing, later=self._later(len(theta)))
+        is_raw = executor.job.summary is None
+        # Raw and summarised data differ in width, so they cannot share a file.
+        directory = "raw" if is_raw and self.problem.summary is not None else "proposed"
+        entry = self._entry(directory, request.key, request.theta, is_raw)
+        return executor.run(request, entry, later=self._later(len(theta)))
 
     def _take_given(self, n: int) -> tuple[Floats, Floats]:
         theta, x = (array[:n] for array in self._given)
@@ -247,17 +250,17 @@ class Runner:
     def _simulate_prior(self, n: int) -> tuple[Floats, Floats]:
         start = self._drawn
         request = Chunk(self._key("prior"), self._grid(True), start, self._prior(start, start + n))
-        filing = self._filing("prior", request.key)
-        x = self._simulations.answer(request, filing, self.deadline, self._later(n))
-        self._simulations.refuse_if_hopeless(is_last=self.remaining == 0)
+        entry = self._entry("prior", request.key)
+        x = self._simulations.run(request, entry, self.deadline, self._later(n))
+        self._simulations.stop_if_failing(is_last=self.remaining == 0)
         self._drawn += len(x)
         self.cut_short |= len(x) < n
         return request.theta[: len(x)], x
 
-    def _filing(self, proposal: str, *identity: Any) -> Filing | None:
+    def _entry(self, directory: str, *identity: Any) -> Entry | None:
         if self._store is None:
             return None
-        return Filing(self._store.shelf(f"{self._shelf}-{proposal}"), short_hash(*identity))
+        return self._store.entry(f"{self._label}-{directory}", short_hash(*identity))
 
     def _check_budget(self, n: int) -> None:
         if n > self.remaining:
@@ -274,7 +277,7 @@ class Runner:
         return Grid(self.problem.batch_size, ramp)
 
     def _prior(self, start: int, stop: int) -> Floats:
-        """Rows of an endless table of prior draws."""
+        """Draws `start` to `stop` of this seed's sequence of prior draws."""
         theta = np.empty((stop - start, self.problem.prior.dim))
         for first in range(start - start % _PRIOR_BLOCK, stop, _PRIOR_BLOCK):
             block = self.problem.prior.sample(_PRIOR_BLOCK, generator(self._seed, "theta", first))
@@ -289,27 +292,27 @@ class Runner:
         return digest(problem.observed, None if is_known else problem.likelihood)
 
     @functools.cached_property
-    def _simulations(self) -> Service:
-        return self._service(self.problem.simulation_job(summarised=True), self.failures)
+    def _simulations(self) -> Executor:
+        return self._executor(self.problem.simulation_job(summarised=True), self.failures)
 
     @functools.cached_property
-    def _raw_simulations(self) -> Service:
-        return self._service(self.problem.simulation_job(summarised=False), self.failures)
+    def _raw_simulations(self) -> Executor:
+        return self._executor(self.problem.simulation_job(summarised=False), self.failures)
 
     @functools.cached_property
-    def _likelihoods(self) -> Service:
-        return self._service(self.problem.likelihood_job(), self.likelihood_failures)
+    def _likelihoods(self) -> Executor:
+        return self._executor(self.problem.likelihood_job(), self.likelihood_failures)
 
     @functools.cached_property
-    def _misfits(self) -> Service:
+    def _misfits(self) -> Executor:
         job = self.problem.misfit_job()
         assert job is not None
-        return self._service(job, self.likelihood_failures)
+        return self._executor(job, self.likelihood_failures)
 
     @functools.cached_property
-    def _gradients(self) -> Service | None:
+    def _gradients(self) -> Executor | None:
         job = self.problem.gradient_job()
-        return None if job is None else self._service(job, self.gradient_failures)
+        return None if job is None else self._executor(job, self.gradient_failures)
 
     @functools.cached_property
     def _coordinates(self) -> "Coordinates":
@@ -317,5 +320,5 @@ class Runner:
 
         return Coordinates.of(self.problem.prior)
 
-    def _service(self, job: Job, failures: FailureLog) -> Service:
-        return Service(job, self._placement, self.problem, failures, self._stops_early)
+    def _executor(self, job: Job, failures: FailureLog) -> Executor:
+        return Executor(job, self._placement, self.problem, failures, self._stops_early)

@@ -1,4 +1,4 @@
-"""More pairs (θ, x) than should be in memory at once."""
+"""Pairs (θ, x) in parts, which wait on disk if there are too many for memory."""
 
 import tempfile
 import weakref

@@ -1,4 +1,4 @@
-"""Runs a schedule on the workers of a Dask cluster."""
+"""Runs chunks on the workers of a Dask cluster."""
 
 import functools
 import logging
@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from posterity.errors import InputError
-from posterity.simulation.chunks import Chunk, Outcome, timed
-from posterity.simulation.jobs import Job
-from posterity.simulation.schedule import Schedule
-from posterity.simulation.shipping import Shipment, pack
-from posterity.simulation.workers import Assignment, Worker
+from posterity.simulation.jobs.chunks import Chunk, Outcome, timed
+from posterity.simulation.jobs.job import Job
+from posterity.simulation.workers.pickling import PickledJob, pickle_job
+from posterity.simulation.workers.process import Worker, WorkerSetup
+from posterity.simulation.workers.scheduling import WorkQueue
 
-_CENSUS_SECONDS = 1.0
+_POLL_SECONDS = 1.0
 _CONNECT_SECONDS = 10
 _MOST_LOSSES = 5
 _SLOW_ROW_SECONDS = 2.0
@@ -50,31 +50,31 @@ class Cluster:
             _run_chunk, timeout=timeout, isolate=timeout is not None or not job.compiled
         )
         # As a task rather than scattered data, the job outlives the workers that hold it.
-        self._shipment = client.submit(_keep, pack(job), pure=False)
-        self._threads, self._counted = -1, -_CENSUS_SECONDS
+        self._pickled = client.submit(_keep, pickle_job(job), pure=False)
+        self._threads, self._counted = -1, -_POLL_SECONDS
 
-    def drain(self, schedule: Schedule) -> None:
+    def run(self, work: WorkQueue) -> None:
         running: dict[Any, Chunk] = {}
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         losses = 0
 
         def submit(chunk: Chunk) -> None:
-            future = self._client.submit(self._run, self._shipment, chunk, pure=False)
+            future = self._client.submit(self._run, self._pickled, chunk, pure=False)
             running[future] = chunk
             future.add_done_callback(finished.put)
 
         try:
-            while running or not schedule.over.is_set():
-                schedule.lanes = self._census()
+            while running or not work.closed.is_set():
+                work.n_workers = self._count_threads()
                 # A second chunk for each thread hides the round trip, where that is noticeable.
-                depth = 2 if schedule.pace.row_seconds < _SLOW_ROW_SECONDS else 1
-                while len(running) < depth * schedule.lanes and (chunk := schedule.take()):
+                depth = 2 if work.pace.row_seconds < _SLOW_ROW_SECONDS else 1
+                while len(running) < depth * work.n_workers and (chunk := work.take()):
                     submit(chunk)
                 for future, outcome in self._collect(finished) if running else ():
                     chunk = running.pop(future)
                     if outcome is not None:
-                        schedule.finish(outcome)
-                    elif (losses := losses + 1) <= _MOST_LOSSES * schedule.lanes:
+                        work.finish(outcome)
+                    elif (losses := losses + 1) <= _MOST_LOSSES * work.n_workers:
                         submit(chunk)
                     else:
                         raise ConnectionError("the cluster keeps losing its workers")
@@ -87,7 +87,7 @@ class Cluster:
         from distributed import KilledWorker
 
         try:
-            futures = [finished.get(timeout=_CENSUS_SECONDS)]
+            futures = [finished.get(timeout=_POLL_SECONDS)]
         except queue.Empty:
             return []
         futures += [finished.get() for _ in range(finished.qsize())]
@@ -102,8 +102,8 @@ class Cluster:
         outcomes = dict(zip(kept, self._client.gather(kept), strict=True))
         return [(future, outcomes.get(future)) for future in futures]
 
-    def _census(self) -> int:
-        if time.monotonic() - self._counted > _CENSUS_SECONDS:
+    def _count_threads(self) -> int:
+        if time.monotonic() - self._counted > _POLL_SECONDS:
             if self._client.status != "running":
                 raise ConnectionError("the connection to the Dask scheduler is closed")
             threads = sum(self._client.nthreads().values())
@@ -113,21 +113,21 @@ class Cluster:
         return max(self._threads, 1)
 
 
-def _keep(shipment: Shipment) -> Shipment:
-    return shipment
+def _keep(pickled: PickledJob) -> PickledJob:
+    return pickled
 
 
-_job = functools.lru_cache(maxsize=4)(Shipment.open)
-_assignment = functools.lru_cache(maxsize=4)(Assignment.here)
+_job = functools.lru_cache(maxsize=4)(PickledJob.open)
+_setup = functools.lru_cache(maxsize=4)(WorkerSetup.here)
 
 
-def _run_chunk(shipment: Shipment, chunk: Chunk, timeout: float | None, isolate: bool) -> Outcome:
+def _run_chunk(pickled: PickledJob, chunk: Chunk, timeout: float | None, isolate: bool) -> Outcome:
     """On a Dask worker. Python code runs in a child of it, which a crash or a timeout may end."""
     if not isolate:
-        return timed(_job(shipment).run, chunk)
-    worker, assignment = Worker.borrow(), _assignment(shipment)
+        return timed(_job(pickled).run, chunk)
+    worker, setup = Worker.borrow(), _setup(pickled)
     try:
-        worker.prepare(assignment)
-        return timed(functools.partial(worker.run, assignment, timeout=timeout), chunk)
+        worker.prepare(setup)
+        return timed(functools.partial(worker.run, setup, timeout=timeout), chunk)
     finally:
         worker.give_back()

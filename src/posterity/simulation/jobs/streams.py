@@ -15,7 +15,7 @@ GLOBAL_GENERATORS = (np.random.random.__self__, random.random.__self__)  # type:
 
 
 class Streams(ISpawnableSeedSequence):
-    """The streams of one key. Philox counts, so moving to any of them takes a microsecond."""
+    """The streams of one key. Philox is counter-based, so moving to one takes a microsecond."""
 
     def __init__(self, key: Key) -> None:
         self.key = key

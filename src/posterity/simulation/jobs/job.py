@@ -12,13 +12,14 @@ import numpy as np
 from posterity.arrays import Floats, parameter_values
 from posterity.errors import InputError
 from posterity.labels import Axes
-from posterity.simulation import contents
-from posterity.simulation.chunks import Chunk, Outcome
-from posterity.simulation.shapes import Expected
-from posterity.simulation.streams import OtherGenerators, Streams
+from posterity.simulation.inspection import object_graph
+from posterity.simulation.jobs.chunks import Chunk, Outcome
+from posterity.simulation.jobs.shapes import Expected
+from posterity.simulation.jobs.streams import OtherGenerators, Streams
 
 INFINITE = "returned an infinite value"
 _MANY_CALLS = 64
+"""In a chunk of so many calls, comparing the generators' states is quicker than seeding them."""
 _LONGEST_REASON = 300
 
 
@@ -42,6 +43,8 @@ class Job:
     """What messages call a function that is no simulator."""
     cost: float = 1.0
     """Of one row, in likelihoods."""
+    pads_sets: bool = False
+    """Whether `shape` is a whole set of replicates, of which a single row may be returned."""
 
     @property
     def name(self) -> str:
@@ -51,15 +54,17 @@ class Job:
     def value_shape(self) -> tuple[int, ...]:
         return self.shape if self.summary is None else self.summary_shape
 
-    def run(self, chunk: Chunk, marker: MutableSequence[int] | None = None) -> Outcome:
-        """The outcome of a chunk. `marker` always holds the rows of the call in progress."""
-        marker = [0, 0] if marker is None else marker
+    def run(self, chunk: Chunk, status: MutableSequence[int] | None = None) -> Outcome:
+        """The outcome of a chunk. `status` always holds the rows of the call in progress."""
+        status = [0, 0] if status is None else status
         if self.compiled or not self.is_simulator:
-            return _Calls(self, chunk, marker).run()
-        return self._seeding.run(self, chunk, marker)
+            return _Calls(self, chunk, status).run()
+        return self._seeding.run(self, chunk, status)
 
     @functools.cached_property
     def expected(self) -> Expected:
+        if self.pads_sets:
+            return Expected(self.shape[1:], self.axes, self.data_names, self.shape[0], pads=True)
         return Expected(self.shape, self.axes, self.data_names, self.whole_set)
 
     @functools.cached_property
@@ -68,29 +73,32 @@ class Job:
 
     @functools.cached_property
     def _seeding(self) -> "_Seeding":
-        leaves = contents.leaves(self.function, self.summary)
-        own = [leaf for leaf in leaves if isinstance(leaf, contents.GENERATORS)]
+        leaves = object_graph.leaves(self.function, self.summary)
+        own = [leaf for leaf in leaves if isinstance(leaf, object_graph.GENERATORS)]
         return _Seeding(OtherGenerators(own))
 
 
 @dataclass
 class _Seeding:
-    """Seeding the other generators takes longer than a fast simulator, so it is done on need."""
+    """Seeds the global generators and the simulator's own, if it turns out to draw from them.
+
+    Seeding takes longer than a fast simulator. A chunk that drew from one unseeded is run again.
+    """
 
     others: OtherGenerators
     needed: bool | None = None
 
-    def run(self, job: Job, chunk: Chunk, marker: MutableSequence[int]) -> Outcome:
+    def run(self, job: Job, chunk: Chunk, status: MutableSequence[int]) -> Outcome:
         with self.others.restored() as states:
             if self.needed is False and len(chunk.theta) >= _MANY_CALLS * chunk.grid.size:
-                outcome = _Calls(job, chunk, marker).run()
+                outcome = _Calls(job, chunk, status).run()
                 if not self.others.have_moved(states):
                     return outcome
                 self.needed = True
-            outcome = _Calls(job, chunk, marker, self.others).run()
+            outcome = _Calls(job, chunk, status, self.others).run()
             if not self.needed:
                 states = self.others.states()
-                self.others.seed(chunk.key, marker[0], marker[1])
+                self.others.seed(chunk.key, status[0], status[1])
                 self.needed = self.others.have_moved(states)
             return outcome
 
@@ -102,10 +110,10 @@ class _Calls:
         self,
         job: Job,
         chunk: Chunk,
-        marker: MutableSequence[int],
+        status: MutableSequence[int],
         others: OtherGenerators | None = None,
     ) -> None:
-        self.job, self.chunk, self.marker, self.others = job, chunk, marker, others
+        self.job, self.chunk, self.status, self.others = job, chunk, status, others
         self.streams = Streams(chunk.key) if job.is_simulator else None
         self.outcome = Outcome(chunk.start, np.full((len(chunk.theta), *job.value_shape), np.nan))
 
@@ -174,7 +182,7 @@ class _Calls:
         return False
 
     def _located(self, error: InputError, row: int | None) -> InputError:
-        """A bad return is not a failure: left out, it would cut the posterior without a word."""
+        """A wrong shape is an error. Counted as a failure, it would silently cut the posterior."""
         if row is None or not self.job.parameters:
             return error
         values = parameter_values(self.job.parameters, self.chunk.theta[row - self.chunk.start])
@@ -186,8 +194,8 @@ class _Calls:
     def _call(self, theta: Floats, start: int, stop: int) -> Any:
         """The value of one call, or None if it failed."""
         job, fatal = self.job, self.chunk.fatal
-        self.marker[0] = start
-        self.marker[1] = stop
+        self.status[0] = start
+        self.status[1] = stop
         if self.others is not None:
             self.others.seed(self.chunk.key, start, stop)
         if fatal and (start, stop) in fatal:

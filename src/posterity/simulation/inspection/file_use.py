@@ -1,6 +1,6 @@
 """The files and programs that a user's function uses while it runs, from Python's audit events.
 
-Compiled libraries and other programs open files unseen; `reach.py` tells where that may happen.
+Compiled libraries and other programs open files unseen; `dependencies.py` tells when they may.
 """
 
 import functools
@@ -15,8 +15,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from posterity.simulation.chunks import Outcome
-from posterity.simulation.contents import is_in_library
+from posterity.simulation.inspection.object_graph import is_in_library
+from posterity.simulation.jobs.chunks import Outcome
 
 READ, WROTE, NAMED = "read", "wrote", "named"
 """The uses of a file. The last is that of a program, and of a file among its arguments."""
@@ -52,7 +52,7 @@ def words(command: str) -> list[str]:
 
 def watched(run: Callable[..., Outcome], *arguments: Any) -> Outcome:
     """`run(*arguments)`, with what this thread used meanwhile as the outcome's `inputs`."""
-    _listen()
+    _add_hook()
     watch = _Watch()
     with suppress(FileNotFoundError):  # A simulator may leave us in a folder that it has deleted.
         watch.folder = os.getcwd()
@@ -117,11 +117,11 @@ _watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 
 
 @functools.cache
-def _listen() -> None:
-    sys.addaudithook(_hear)
+def _add_hook() -> None:
+    sys.addaudithook(_on_event)
 
 
-def _hear(event: str, details: tuple[Any, ...]) -> None:
+def _on_event(event: str, details: tuple[Any, ...]) -> None:
     if (event != "open" and event not in _PROGRAM_EVENTS) or (watch := _watch.get()) is None:
         return
     # An argument that is amiss is for the user's own call to refuse.

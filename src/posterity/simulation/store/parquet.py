@@ -14,8 +14,8 @@ import numpy as np
 from posterity.archive import replacing
 from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
-from posterity.simulation.chunks import Outcome
 from posterity.simulation.failures import RETURNED_NAN
+from posterity.simulation.jobs.chunks import Outcome
 
 FORMAT = 1
 _HEADER = b"posterity"
@@ -26,7 +26,7 @@ class DamagedError(Exception):
 
 
 @dataclass(frozen=True)
-class Segment:
+class StoredChunk:
     """Consecutive rows of a request. Those of a likelihood leave out their θ."""
 
     request: str
@@ -39,7 +39,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Columns:
+class FileContents:
     """The values of a file, and by its own row numbers the reasons for failures."""
 
     theta: Floats | None
@@ -66,24 +66,24 @@ def short_hash(*parts: Any) -> str:
 
 
 def write(
-    file: Path, segments: Sequence[Segment], parameters: Sequence[str]
+    file: Path, chunks: Sequence[StoredChunk], parameters: Sequence[str]
 ) -> list[tuple[str, int, int]]:
-    """Write the file whole or not at all. Gives the (request, start, stop) of its segments."""
+    """Write the file whole or not at all. Gives the (request, start, stop) of its chunks."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    listed = [(each.request, each.outcome.start, each.outcome.stop) for each in segments]
-    values = np.concatenate([each.outcome.values for each in segments])
+    listed = [(each.request, each.outcome.start, each.outcome.stop) for each in chunks]
+    values = np.concatenate([each.outcome.values for each in chunks])
     rows = np.concatenate([np.arange(start, stop) for _, start, stop in listed])
     owner = np.repeat(np.arange(len(listed)), [stop - start for _, start, stop in listed])
     failed = failed_rows(values)
     reasons = [
-        segments[owner[at]].outcome.reasons.get(rows[at], RETURNED_NAN)
+        chunks[owner[at]].outcome.reasons.get(rows[at], RETURNED_NAN)
         for at in np.flatnonzero(failed)
     ]
     columns = {"row": rows, "x": _lists(values)}
-    if segments[0].theta is not None:
-        columns["theta"] = _lists(np.concatenate([each.theta for each in segments]))
+    if chunks[0].theta is not None:
+        columns["theta"] = _lists(np.concatenate([each.theta for each in chunks]))
     columns["failure"] = pa.array(reasons, pa.string()).take(
         pa.array(failed.cumsum() - 1, mask=~failed)
     )
@@ -112,7 +112,7 @@ def read_spans(file: Path) -> list[tuple[str, int, int]]:
         return [(name, int(start), int(stop)) for name, start, stop in header["requests"]]
 
 
-def read_columns(file: Path) -> Columns:
+def read_columns(file: Path) -> FileContents:
     with _opened(file) as (source, header):
         table = source.read(use_threads=False)
         rows = sum(stop - start for _, start, stop in header["requests"])
@@ -121,7 +121,7 @@ def read_columns(file: Path) -> Columns:
         failed = np.flatnonzero(table["failure"].is_valid().to_numpy()).tolist()
         reasons = zip(failed, table["failure"].drop_null().to_pylist(), strict=True)
         stated = {row: reason for row, reason in reasons if reason != RETURNED_NAN}
-        return Columns(theta, values, stated)
+        return FileContents(theta, values, stated)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Packs a job so that another process runs it just as this one would."""
+"""Pickles a job so that another process runs it just as this one would."""
 
 import ctypes
 import functools
@@ -18,21 +18,21 @@ from typing import Any
 import cloudpickle
 
 from posterity.errors import InputError
-from posterity.simulation.contents import is_users_file, module_file
-from posterity.simulation.jobs import Job
-from posterity.simulation.package_variables import Variable, collect, is_in_package, restore
-from posterity.simulation.streams import GLOBAL_GENERATORS
+from posterity.simulation.inspection.object_graph import is_users_file, module_file
+from posterity.simulation.jobs.job import Job
+from posterity.simulation.jobs.streams import GLOBAL_GENERATORS
+from posterity.simulation.workers.package_variables import Variable, collect, is_in_package, restore
 
 _CACHED = type(functools.cache(print))
-_packing = threading.Lock()
+_pickling = threading.Lock()
 
 
-class ShippingError(InputError):
+class TransferError(InputError):
     """The user's function cannot be moved to another process."""
 
 
 @dataclass(frozen=True)
-class Shipment:
+class PickledJob:
     """A pickled job, in one or two forms of which a worker takes the first that it can load."""
 
     name: str
@@ -53,12 +53,12 @@ class Shipment:
         raise _refusal(self.name, problem)
 
 
-def pack(job: Job) -> Shipment:
+def pickle_job(job: Job) -> PickledJob:
     """The user's own files travel by value, so that workers see edits and set variables."""
     forms: dict[bytes, None] = {}
     for modules in (_loose_modules(), []):
         try:
-            with _packing, _by_value(modules):
+            with _pickling, _by_value(modules):
                 forms[_dumps(replace(job))] = None
         except Exception as error:
             problem = error
@@ -66,7 +66,7 @@ def pack(job: Job) -> Shipment:
         raise _refusal(job.name, problem)
     jax_x64 = bool(getattr(getattr(sys.modules.get("jax"), "config", None), "jax_enable_x64", 0))
     variables = () if job.compiled else collect((job.function, job.summary), _dumps)
-    return Shipment(job.name, tuple(forms), jax_x64, variables)
+    return PickledJob(job.name, tuple(forms), jax_x64, variables)
 
 
 def _dumps(value: Any) -> bytes:
@@ -126,8 +126,8 @@ def _global_generator(position: int) -> Any:
     return GLOBAL_GENERATORS[position]
 
 
-def _refusal(name: str, error: Exception) -> ShippingError:
-    return ShippingError(
+def _refusal(name: str, error: Exception) -> TransferError:
+    return TransferError(
         f"{name} cannot be sent to a worker process ({type(error).__name__}: {error}); create "
         "such objects inside the function, or use one worker and no timeout"
     )

@@ -17,11 +17,16 @@ import numpy as np
 from loky.backend import get_context
 
 from posterity.errors import InputError
-from posterity.simulation.chunks import Chunk, Outcome
-from posterity.simulation.contents import module_file
 from posterity.simulation.failures import timed_out
-from posterity.simulation.shipping import Shipment, ShippingError, is_in_package, users_modules
-from posterity.simulation.worker_main import IDLE, open_marker, serve
+from posterity.simulation.inspection.object_graph import module_file
+from posterity.simulation.jobs.chunks import Chunk, Outcome
+from posterity.simulation.workers.main import IDLE, open_status, serve
+from posterity.simulation.workers.pickling import (
+    PickledJob,
+    TransferError,
+    is_in_package,
+    users_modules,
+)
 
 _DEFAULT_ENVIRONMENT = {
     # The workers already fill the cores, and must share a GPU with the training.
@@ -35,36 +40,34 @@ _DEFAULT_ENVIRONMENT = {
 _SENT_FROM_OUTSIDE = ("(SIGKILL)", "(SIGTERM)", "(SIGINT)", "(SIGHUP)")
 _MOST_IDLE_DEATHS = 3
 _MOST_FATAL_IN_A_ROW = 20
-_GLANCE_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 _idle: list["Worker"] = []
 _lock = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Assignment:
-    """A shipment, and the surroundings in this process that it should also find in a worker."""
+class WorkerSetup:
+    """A pickled job, with the folder, path and environment that a worker must run it in."""
 
-    shipment: Shipment
+    pickled: PickledJob
     folder: str
     path: list[str]
     environment: dict[str, str]
     imported: tuple[Any, ...]
-    """What a running worker cannot catch up with: JAX's precision, and edits to a package."""
+    """JAX's precision and the last edit to a package. If they change, the worker restarts."""
 
     @classmethod
-    def here(cls, shipment: Shipment) -> "Assignment":
+    def here(cls, pickled: PickledJob) -> "WorkerSetup":
         environment = {**_DEFAULT_ENVIRONMENT, **os.environ}
-        environment["JAX_ENABLE_X64"] = (
-            "1" if shipment.jax_x64 else os.getenv("JAX_ENABLE_X64", "0")
-        )
+        environment["JAX_ENABLE_X64"] = "1" if pickled.jax_x64 else os.getenv("JAX_ENABLE_X64", "0")
         edits = [0.0]
         for name, module in users_modules().items():
             if is_in_package(name):
                 with suppress(OSError):
                     edits.append(os.path.getmtime(str(module_file(module))))
         imported = (environment["JAX_ENABLE_X64"], max(edits))
-        return cls(shipment, os.getcwd(), list(sys.path), environment, imported)
+        return cls(pickled, os.getcwd(), list(sys.path), environment, imported)
 
 
 class _Lost(Exception):
@@ -79,7 +82,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._process: Any = None
-        self._assignment: Assignment | None = None
+        self._setup: WorkerSetup | None = None
         self._cancelled = False
 
     @staticmethod
@@ -103,47 +106,47 @@ class Worker:
         """From another thread: give up the chunk in progress, for good."""
         self._cancelled = True
 
-    def prepare(self, assignment: Assignment) -> None:
+    def prepare(self, setup: WorkerSetup) -> None:
         """Start the process and load the job, if that has yet to be done."""
-        if self._assignment is assignment or self._assignment == assignment:
+        if self._setup is setup or self._setup == setup:
             return
-        if self._assignment is not None and self._assignment.imported != assignment.imported:
+        if self._setup is not None and self._setup.imported != setup.imported:
             self.stop()
         for _ in range(_MOST_IDLE_DEATHS):
             if self._process is None:
-                self._start(assignment.environment)
-            request = (assignment.shipment, assignment.folder, assignment.path)
+                self._start(setup.environment)
+            request = (setup.pickled, setup.folder, setup.path)
             try:
-                self._assignment = None
-                self._ask((*request, assignment.environment), timeout=None)
-                self._assignment = assignment
+                self._setup = None
+                self._ask((*request, setup.environment), timeout=None)
+                self._setup = setup
                 return
             except _Lost as lost:
                 reason = lost.reason
-        raise ShippingError(f"loading {assignment.shipment.name} in a worker {reason}")
+        raise TransferError(f"loading {setup.pickled.name} in a worker {reason}")
 
-    def run(self, assignment: Assignment, chunk: Chunk, timeout: float | None) -> Outcome:
+    def run(self, setup: WorkerSetup, chunk: Chunk, timeout: float | None) -> Outcome:
         """The outcome of a chunk, in which calls that hang or crash are failures."""
         chunk = replace(chunk, fatal={})
-        waiting, done, suspects = [chunk], [], list[tuple[int, int]]()
+        waiting, done, deaths = [chunk], [], list[tuple[int, int]]()
         while waiting:
-            self.prepare(assignment)
+            self.prepare(setup)
             part = waiting.pop()
             try:
                 done.append(self._ask(part, timeout))
                 continue
             except _Lost as lost:
                 rows, reason = lost.rows, lost.reason
-            suspects.append(rows)
+            deaths.append(rows)
             if rows[0] == IDLE:
-                if suspects.count(rows) > _MOST_IDLE_DEATHS:
+                if deaths.count(rows) > _MOST_IDLE_DEATHS:
                     raise ChildProcessError(f"workers keep dying; the last one {reason}")
                 waiting.append(part)
                 continue
-            # Someone else may have killed the worker. Only a second death convicts θ.
-            if suspects.count(rows) > 1 or not reason.endswith(_SENT_FROM_OUTSIDE):
+            # A signal may have come from outside, so then it takes two deaths to blame θ.
+            if deaths.count(rows) > 1 or not reason.endswith(_SENT_FROM_OUTSIDE):
                 chunk.fatal[rows] = reason
-                _refuse_hopeless_batch(assignment.shipment.name, chunk, reason)
+                _refuse_fatal_batch(setup.pickled.name, chunk, reason)
             cut = max(chunk.grid.floor(rows[0]), part.start)
             parts = part.part(cut, part.stop), part.part(part.start, cut)
             waiting += [each for each in parts if len(each.theta)]
@@ -151,7 +154,7 @@ class Worker:
 
     def stop(self) -> None:
         """End the process, and any programs that the simulator has started."""
-        process, self._process, self._assignment = self._process, None, None
+        process, self._process, self._setup = self._process, None, None
         if process is None:
             return
         with suppress(OSError, AttributeError):
@@ -161,19 +164,19 @@ class Worker:
                 os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         process.join()
         self._requests.close()
-        self._lifeline.close()
+        self._parent_pipe.close()
         with suppress(OSError):
-            os.unlink(self._marker_path)
+            os.unlink(self._status_path)
 
     def _start(self, environment: dict[str, str]) -> None:
-        handle, self._marker_path = tempfile.mkstemp(prefix="posterity-")
+        handle, self._status_path = tempfile.mkstemp(prefix="posterity-")
         os.close(handle)
-        Path(self._marker_path).write_bytes(np.array([IDLE, 0, 0], np.int64).tobytes())
-        self._marker = open_marker(self._marker_path)
+        Path(self._status_path).write_bytes(np.array([IDLE, 0, 0], np.int64).tobytes())
+        self._status = open_status(self._status_path)
         context = get_context("loky")
         self._requests, requests = context.Pipe()
-        lifeline, self._lifeline = context.Pipe(duplex=False)
-        arguments = (requests, lifeline, self._marker_path)
+        parent_pipe, self._parent_pipe = context.Pipe(duplex=False)
+        arguments = (requests, parent_pipe, self._status_path)
         process = context.Process(target=serve, args=arguments, daemon=True, env=environment)
         with _lock:
             # Dask's workers are daemons, which may have no children lest those outlive them.
@@ -186,11 +189,11 @@ class Worker:
                 this.daemon = was_daemon
         self._process = process
         requests.close()
-        lifeline.close()
+        parent_pipe.close()
 
     def _ask(self, request: Any, timeout: float | None) -> Any:
         try:
-            self._marker[0] = IDLE
+            self._status[0] = IDLE
             self._requests.send(request)
             self._await_reply(timeout)
             reply = self._requests.recv()
@@ -207,20 +210,20 @@ class Worker:
         return reply
 
     def _await_reply(self, timeout: float | None) -> None:
-        glance = _GLANCE_SECONDS if timeout is None else min(_GLANCE_SECONDS, timeout / 10)
+        interval = _POLL_SECONDS if timeout is None else min(_POLL_SECONDS, timeout / 10)
         seen, since = [IDLE], time.monotonic()
-        while not self._requests.poll(glance):
+        while not self._requests.poll(interval):
             if self._cancelled:
                 raise InterruptedError
             if not self._process.is_alive():  # Its children can keep the pipe open.
                 raise EOFError
-            if (now := self._marker.tolist()) != seen:
+            if (now := self._status.tolist()) != seen:
                 seen, since = now, time.monotonic()
             elif timeout is not None and seen[0] != IDLE and time.monotonic() - since > timeout:
                 raise _Lost((seen[0], seen[1]), timed_out(timeout))
 
     def _rows(self) -> tuple[int, int]:
-        return (IDLE, 0) if self._marker[0] == IDLE else (self._marker[0], self._marker[1])
+        return (IDLE, 0) if self._status[0] == IDLE else (self._status[0], self._status[1])
 
 
 @atexit.register
@@ -239,7 +242,7 @@ def _death(code: int | None) -> str:
     return f"ended its process (exit status {code})"
 
 
-def _refuse_hopeless_batch(name: str, chunk: Chunk, reason: str) -> None:
+def _refuse_fatal_batch(name: str, chunk: Chunk, reason: str) -> None:
     """Halving a batch in which every row is fatal would restart the worker thousands of times."""
     rows = range(chunk.start, chunk.start + _MOST_FATAL_IN_A_ROW)
     if chunk.grid.size > 1 and all((row, row + 1) in chunk.fatal for row in rows):

@@ -1,7 +1,7 @@
 """Whether a user's function may depend on more than its fingerprint and the files that it opens.
 
 Only the libraries listed here are known to compute from their arguments alone. Any other may read
-what it likes, so the doubt falls on the side of simulating again.
+anything, so a finished run that uses one is simulated again.
 """
 
 import functools
@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from posterity.simulation import contents
-from posterity.simulation.problem import Problem
+from posterity.simulation.inspection import object_graph
+from posterity.simulation.spec import ProblemSpec
 
 LABELS = "the labelling of the data"
 
@@ -42,14 +42,14 @@ _READERS = re.compile(r"open|read(_\w+)?|load\w*|\w*from(file|regex|txt)|memmap"
 _CACHED = type(functools.cache(print))
 _COVERED = (
     *(type, list, tuple, dict, set, frozenset, functools.partial, io.IOBase),
-    *(types.CodeType, types.MethodType, types.BuiltinFunctionType, *contents.GENERATORS),
+    *(types.CodeType, types.MethodType, types.BuiltinFunctionType, *object_graph.GENERATORS),
 )
 _MADE_IN_PYTHON = 1 << 9
 """CPython's flag for a heap type."""
 
 
 @dataclass(frozen=True)
-class Reach:
+class Dependencies:
     """What the code of a function shows, without running it."""
 
     unseen: str
@@ -61,21 +61,21 @@ class Reach:
     settings: dict[str, str]
     """By its description, a short hash of what may change the values, but often does not."""
     state: str
-    """A hash of what the fingerprint passes over, such as the index of a table."""
+    """A hash of what the fingerprint leaves out, such as the index of a table."""
 
 
-def reach_of(problem: Problem, is_simulator: bool) -> Reach:
+def dependencies_of(problem: ProblemSpec, is_simulator: bool) -> Dependencies:
     """That of the simulator with its summary, or else of the likelihood."""
     try:
-        return _reach(problem, is_simulator)
+        return _dependencies(problem, is_simulator)
     except Exception:  # Users' objects may raise anything when they are looked into.
-        return Reach("uses an object whose contents are hidden", True, frozenset(), {}, "")
+        return Dependencies("uses an object whose contents are hidden", True, frozenset(), {}, "")
 
 
-def _reach(problem: Problem, is_simulator: bool) -> Reach:
+def _dependencies(problem: ProblemSpec, is_simulator: bool) -> Dependencies:
     roots = (problem.simulator, problem.summary) if is_simulator else (problem.likelihood,)
-    values = list(contents.walk(*roots))
-    objects = [each for each in values if not isinstance(each, contents.PLAIN)]
+    values = list(object_graph.walk(*roots))
+    objects = [each for each in values if not isinstance(each, object_graph.PLAIN)]
     names = {name for each in objects for name in _names(each)}
     libraries = {name.partition(".")[0] for each in values for name in _libraries(each)}
     texts = {str(each) for each in values if isinstance(each, str | PurePath)}
@@ -88,11 +88,11 @@ def _reach(problem: Problem, is_simulator: bool) -> Reach:
         used.append("an open file")
     if may_read and any(map(_is_filled_cache, objects)):
         used.append("a cache that was filled earlier")
-    if len(objects) >= contents.MOST_OBJECTS:
+    if len(objects) >= object_graph.MOST_OBJECTS:
         used.append("too many objects to look through")
     try:
-        hidden = [_passed_over(each) for each in objects]
-        state = contents.digest([each for each in hidden if each is not None])
+        hidden = [_undigested(each) for each in objects]
+        state = object_graph.digest([each for each in hidden if each is not None])
     except (pickle.PicklingError, TypeError, ValueError, AttributeError):
         state = ""
         used.append("an object whose contents are hidden")
@@ -101,9 +101,9 @@ def _reach(problem: Problem, is_simulator: bool) -> Reach:
     labels = [each.labels for each in (*problem.axes, *problem.summary_axes) if each.labels]
     if is_simulator and labels:
         settings[LABELS] = repr(labels)
-    hashes = {name: contents.digest(value)[:8] for name, value in settings.items()}
+    hashes = {name: object_graph.digest(value)[:8] for name, value in settings.items()}
     unseen = f"uses {used[0]}" if used else ""
-    return Reach(unseen, may_read, frozenset(texts), hashes, state)
+    return Dependencies(unseen, may_read, frozenset(texts), hashes, state)
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -118,21 +118,21 @@ def _libraries(value: Any) -> Iterator[str]:
     """The installed modules that a value comes from, or that it imports."""
     match value:
         case types.CodeType():
-            yield from contents.libraries_imported(value)
+            yield from object_graph.libraries_imported(value)
         case types.ModuleType():
-            if not contents.is_users_file(contents.module_file(value)):
+            if not object_graph.is_users_file(object_graph.module_file(value)):
                 yield value.__name__
         case types.FunctionType():
-            if not contents.is_users_file(value.__code__.co_filename):
+            if not object_graph.is_users_file(value.__code__.co_filename):
                 yield value.__globals__.get("__name__", "")
         case _:
             cls = value if isinstance(value, type) else type(value)
-            if not contents.is_users_class(cls):
+            if not object_graph.is_users_class(cls):
                 yield cls.__module__
 
 
 def _compiled_file(value: Any) -> str | None:
-    file = contents.module_file(value) if isinstance(value, types.ModuleType) else None
+    file = object_graph.module_file(value) if isinstance(value, types.ModuleType) else None
     return file if file and file.endswith((".so", ".pyd")) else None
 
 
@@ -143,14 +143,14 @@ def _is_for_reading(file: io.IOBase) -> bool:
 def _is_filled_cache(value: Any) -> bool:
     if isinstance(value, _CACHED):
         return value.cache_info().currsize > 0
-    if not contents.is_users_class(type(value)):
+    if not object_graph.is_users_class(type(value)):
         return False
     cached = (getattr(type(value), name, None) for name in getattr(value, "__dict__", ()))
     return any(isinstance(each, functools.cached_property) for each in cached)
 
 
-def _passed_over(value: Any) -> Any:
-    """What `contents.digest` leaves out of a value. Nothing here is ever unpickled."""
+def _undigested(value: Any) -> Any:
+    """What `object_graph.digest` leaves out of a value. Nothing here is ever unpickled."""
     if isinstance(value, types.ModuleType | types.FunctionType):
         if next(_libraries(value), None):
             return None
@@ -158,7 +158,7 @@ def _passed_over(value: Any) -> Any:
     cls = type(value)
     if hasattr(cls, "__array__"):
         return value.index if hasattr(cls, "iloc") else None
-    if isinstance(value, _COVERED) or hasattr(cls, "__get__") or contents.is_users_class(cls):
+    if isinstance(value, _COVERED) or hasattr(cls, "__get__") or object_graph.is_users_class(cls):
         return None
     is_native = not hasattr(value, "__dict__") or not all(
         base.__flags__ & _MADE_IN_PYTHON for base in cls.__mro__[:-1]

@@ -7,17 +7,31 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from posterity.simulation.chunks import Chunk, Outcome
+from posterity.simulation.jobs.chunks import Chunk, Outcome
 
-_SHORTEST_CHUNK = 0.02
-_CHUNK_SECONDS = 0.25
-_LONGEST_CHUNK = 10.0
-_GROWTH = 4
-_MOST_VALUES = 2**20
-_FIRST_COMPILED_ROWS = 2048
-_FEWEST_COMPILED_ROWS = 256
-"""Compiled code solves rows side by side, and idles at the end of each chunk for its slowest."""
-_FEWEST_COSTLY_ROWS = 8
+
+@dataclass(frozen=True)
+class _ChunkSizes:
+    """They decide the speed alone: no result depends on them."""
+
+    shortest_seconds: float = 0.02
+    """Below this, sending a chunk to a worker takes a noticeable share of its time."""
+    usual_seconds: float = 0.25
+    """Short enough for a smooth progress bar, and to stop soon after a deadline."""
+    longest_seconds: float = 10.0
+    """A long run takes longer chunks and so writes fewer files, but a kill loses this much."""
+    growth: int = 4
+    """A factor on the largest chunk so far, as the pace of a few rows is a poor guide."""
+    most_values: int = 2**20
+    """8 MiB of results."""
+    first_compiled_rows: int = 2048
+    fewest_compiled_rows: int = 256
+    """Compiled code solves rows side by side, and idles at the end of a chunk for its slowest."""
+    fewest_costly_rows: int = 8
+    """The same, for rows that cost many likelihoods each."""
+
+
+_SIZES = _ChunkSizes()
 
 
 @dataclass
@@ -45,44 +59,45 @@ class Pace:
         self._rows = 0.8 * self._rows + len(outcome.values)
         self._seconds = 0.8 * self._seconds + outcome.seconds
 
-    def chunk_rows(self, left: int, lanes: int) -> int:
+    def chunk_rows(self, left: int, n_workers: int) -> int:
         """For the next round. It takes half of what is left, or all if that would be too little."""
-        fewest = self._compiled_rows(_FEWEST_COMPILED_ROWS) if self.compiled else 1
-        # A long run takes longer chunks, and so writes fewer files.
-        seconds = min(max(_CHUNK_SECONDS, self.busy / lanes / 100), _LONGEST_CHUNK)
-        most = max(min(_GROWTH * self.largest, seconds / self.row_seconds), fewest)
-        least = max(_SHORTEST_CHUNK / self.row_seconds, fewest)
+        fewest = self._compiled_rows(_SIZES.fewest_compiled_rows) if self.compiled else 1
+        seconds = min(
+            max(_SIZES.usual_seconds, self.busy / n_workers / 100), _SIZES.longest_seconds
+        )
+        most = max(min(_SIZES.growth * self.largest, seconds / self.row_seconds), fewest)
+        least = max(_SIZES.shortest_seconds / self.row_seconds, fewest)
         if self.compiled and not self._rows:
-            most = least = self._compiled_rows(_FIRST_COMPILED_ROWS)
-        share = left / lanes
-        rounds = math.ceil(share / min(most, max(_MOST_VALUES // self.row_values, 1)))
-        return math.ceil(share / max(rounds, 2 if lanes > 1 and share > 2 * least else 1))
+            most = least = self._compiled_rows(_SIZES.first_compiled_rows)
+        share = left / n_workers
+        rounds = math.ceil(share / min(most, max(_SIZES.most_values // self.row_values, 1)))
+        return math.ceil(share / max(rounds, 2 if n_workers > 1 and share > 2 * least else 1))
 
     def _compiled_rows(self, likelihoods: int) -> float:
-        return max(likelihoods / self.cost, _FEWEST_COSTLY_ROWS)
+        return max(likelihoods / self.cost, _SIZES.fewest_costly_rows)
 
 
 @dataclass
-class Schedule:
+class WorkQueue:
     """The rows of a request that are still to run. Workers on any thread take chunks from it.
 
     Chunks come in rounds of one for each worker, all of one size, so that they finish together.
     """
 
     request: Chunk
-    gaps: deque[tuple[int, int]]
+    pending: deque[tuple[int, int]]
     pace: Pace
     receive: Callable[[Outcome], None]
     deadline: float | None = None
-    lanes: int = 1
+    n_workers: int = 1
     """How many workers are taking chunks."""
-    over: threading.Event = field(default_factory=threading.Event)
+    closed: threading.Event = field(default_factory=threading.Event)
     """Set once no more chunks will be handed out."""
     _round: list[int] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
-        self.rows = self._left = sum(stop - start for start, stop in self.gaps)
+        self.rows = self._left = sum(stop - start for start, stop in self.pending)
 
     @property
     def seconds(self) -> float:
@@ -93,19 +108,19 @@ class Schedule:
         """The next chunk in order, so that a deadline leaves no holes."""
         with self._lock:
             is_late = self.deadline is not None and time.monotonic() > self.deadline
-            if is_late and self.gaps and self.gaps[0][0] > self.request.start:
-                self.over.set()
-            if self.over.is_set():
+            if is_late and self.pending and self.pending[0][0] > self.request.start:
+                self.closed.set()
+            if self.closed.is_set():
                 return None
-            start, end = self.gaps.popleft()
+            start, end = self.pending.popleft()
             if not self._round:
-                self._round = [self.pace.chunk_rows(self._left, self.lanes)] * self.lanes
+                self._round = [self.pace.chunk_rows(self._left, self.n_workers)] * self.n_workers
             stop = min(self.request.grid.ceil(start + self._round.pop()), end)
             if stop < end:
-                self.gaps.appendleft((stop, end))
+                self.pending.appendleft((stop, end))
             self._left -= stop - start
-            if not self.gaps:
-                self.over.set()
+            if not self.pending:
+                self.closed.set()
             return self.request.part(start, stop)
 
     def finish(self, outcome: Outcome) -> None:

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from posterity.arrays import Floats
 from posterity.labels import Axes
-from posterity.simulation.streams import Key
+from posterity.simulation.jobs.streams import Key
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Where rows divide into calls of the user's function. Chunks end only on these edges.
+    """How rows divide into batches, one for each call. Chunks end only on their edges.
 
     A `ramp` starts with ten smaller calls, so that small round budgets end on an edge too.
     """
@@ -71,7 +71,7 @@ class Outcome:
     """Of the first exception."""
     seconds: float = 0.0
     inputs: dict[tuple[str, str], tuple[int, int] | None] = field(default_factory=dict)
-    """What the calls used outside Python, as `inputs.watched` lists it."""
+    """What the calls used outside Python, as `file_use.watched` lists it."""
     axes: Axes = ()
     """The labels that the calls returned, where the observation has none."""
 

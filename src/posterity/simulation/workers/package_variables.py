@@ -1,8 +1,8 @@
-"""The variables of packages, which a worker would otherwise have as they were on import.
+"""Sends workers the variables of packages, which they would otherwise have as they were on import.
 
-Of the user's own packages, each variable that the function can reach is sent. An installed
-package's code is not looked into, so its public, plain data are; private ones may say no more than
-what it has set up in this process.
+Of the user's own packages, each variable that the function can reach is sent. Of an installed
+package, only the public variables that hold plain data are: private ones may be state that is valid
+in this process alone.
 """
 
 import importlib
@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from posterity.simulation import contents
+from posterity.simulation.inspection import object_graph
 
 _GENERAL = sys.stdlib_module_names | frozenset(
     """__main__ dask diffrax distributed equinox h5py jax jaxlib llvmlite matplotlib networkx numba
     numpy pandas posterity pyarrow scipy sklearn sympy tensorflow torch xarray""".split()  # noqa: SIM905
 )
-"""Their variables say how they run in one process, and nothing of a model."""
+"""General libraries, whose variables hold no part of a model."""
 _MISSING = object()
 
 
@@ -39,17 +39,17 @@ class Variable:
 
 def collect(roots: tuple[Any, ...], dumps: Callable[[Any], bytes]) -> tuple[Variable, ...]:
     """The variables on which the functions in `roots` may depend."""
-    reached = list(contents.walk(*roots))
+    reached = list(object_graph.walk(*roots))
     names = {each for each in reached if type(each) is str}
-    held = {id(each) for each in reached if not isinstance(each, contents.PLAIN)}
+    held = {id(each) for each in reached if not isinstance(each, object_graph.PLAIN)}
     packages = {_package(each) for each in reached} - _GENERAL
     found = []
     for module_name, module in sorted(sys.modules.copy().items()):
         top = module_name.partition(".")[0]
-        file = contents.module_file(module) if top in packages else None
+        file = object_graph.module_file(module) if top in packages else None
         if file is None or module.__name__ != module_name:
             continue
-        is_users = contents.is_users_file(file)
+        is_users = object_graph.is_users_file(file)
         if is_users and not is_in_package(module_name):
             continue
         for owner, name, value in _members(module):
@@ -58,7 +58,9 @@ def collect(roots: tuple[Any, ...], dumps: Callable[[Any], bytes]) -> tuple[Vari
                 pickled = None
                 with suppress(Exception):  # Users' objects may raise anything.
                     pickled = dumps(value)
-                found.append(Variable(module_name, owner, name, contents.digest(value), pickled))
+                found.append(
+                    Variable(module_name, owner, name, object_graph.digest(value), pickled)
+                )
     return tuple(found)
 
 
@@ -72,7 +74,7 @@ def restore(variables: tuple[Variable, ...]) -> None:
             continue
         holder = getattr(module, variable.owner) if variable.owner else module
         old = vars(holder).get(variable.name, _MISSING)
-        if old is _MISSING or contents.digest(old) != variable.digest:
+        if old is _MISSING or object_graph.digest(old) != variable.digest:
             changed.append((variable, holder, old))
     # A handle that a module opens on first use is opened here too, unless a flag says it is open.
     unsent = {each.module: each.name for each, _, _ in changed if each.value is None}
@@ -86,7 +88,7 @@ def restore(variables: tuple[Variable, ...]) -> None:
 
 def is_in_package(name: str) -> bool:
     """Packages may hold compiled code and data files, so workers import them for themselves."""
-    top = contents.module_file(sys.modules.get(name.partition(".")[0]))
+    top = object_graph.module_file(sys.modules.get(name.partition(".")[0]))
     return top is not None and top.endswith("__init__.py")
 
 
@@ -125,6 +127,10 @@ def _assign(holder: Any, name: str, old: Any, new: Any) -> None:
     if type(old) is type(new) is dict:
         old.clear()
         old.update(new)
-    elif type(old) is type(new) and contents.is_users_class(type(old)) and hasattr(old, "__dict__"):
+    elif (
+        type(old) is type(new)
+        and object_graph.is_users_class(type(old))
+        and hasattr(old, "__dict__")
+    ):
         vars(old).update(vars(new))
-    setattr(holder, name, old if contents.digest(old) == contents.digest(new) else new)
+    setattr(holder, name, old if object_graph.digest(old) == object_graph.digest(new) else new)

@@ -13,12 +13,12 @@ from typing import Any
 
 from posterity.archive import replacing
 from posterity.errors import InputError
-from posterity.simulation import inputs
-from posterity.simulation.chunks import Outcome
-from posterity.simulation.contents import digest, is_in_library
-from posterity.simulation.inputs import Stamp, stamp
-from posterity.simulation.problem import Problem
-from posterity.simulation.reach import LABELS, Reach
+from posterity.simulation.inspection import file_use
+from posterity.simulation.inspection.dependencies import LABELS, Dependencies
+from posterity.simulation.inspection.file_use import Stamp, stamp
+from posterity.simulation.inspection.object_graph import digest, is_in_library
+from posterity.simulation.jobs.chunks import Outcome
+from posterity.simulation.spec import ProblemSpec
 
 FORMAT = 1
 FILE = "provenance.json"
@@ -37,22 +37,24 @@ class Record:
     settings: dict[str, str] = field(default_factory=dict)
     state: str = ""
     unseen: str = ""
-    """These three are as in `Reach`, for all the runs that added values."""
+    """These three are as in `Dependencies`, for all the runs that added values."""
     overwrite: bool = False
     """Whether the last of those runs was told to overwrite."""
     finished: bool = False
     """Whether it came to its end."""
 
     @classmethod
-    def new(cls, reach: Reach, overwrite: bool) -> "Record":
-        return cls({}, dict(reach.settings), reach.state, reach.unseen, overwrite)
+    def new(cls, dependencies: Dependencies, overwrite: bool) -> "Record":
+        return cls(
+            {}, dict(dependencies.settings), dependencies.state, dependencies.unseen, overwrite
+        )
 
     @classmethod
-    def unrecorded(cls, reach: Reach) -> "Record":
+    def unrecorded(cls, dependencies: Dependencies) -> "Record":
         """For values from 0.1.0, which kept no record and did not match labels."""
-        record = cls.new(reach, overwrite=False)
+        record = cls.new(dependencies, overwrite=False)
         record.settings.pop(LABELS, None)
-        if reach.may_read:
+        if dependencies.may_read:
             record.unseen = "may have read files of which there is no record"
         return record
 
@@ -83,10 +85,9 @@ class Provenance:
             scratch.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 
-def parts_of(problem: Problem) -> dict[str, str]:
-    draws = [f"{value:.9g}" for value in problem.prior.sample(64, seed=0).ravel()]
+def parts_of(problem: ProblemSpec) -> dict[str, str]:
     parts: dict[str, Any] = {
-        "prior": (problem.prior.names, draws),
+        "prior": (problem.prior.names, problem.prior_draws()),
         "shape": repr((problem.data_shape, problem.replicates)),
         "batches": problem.batch_size,
         "version": problem.version,
@@ -98,7 +99,7 @@ def parts_of(problem: Problem) -> dict[str, str]:
     return {name: digest(part)[:16] for name, part in parts.items()}
 
 
-def difference(stored: dict[str, str], problem: Problem) -> str:
+def difference(stored: dict[str, str], problem: ProblemSpec) -> str:
     """In words, why another fingerprint is not this problem's."""
     if not stored:
         return "its prior, simulator, summary or the shape of its data differs"
@@ -125,8 +126,8 @@ def difference(stored: dict[str, str], problem: Problem) -> str:
 class Tracker:
     """Holds a `Record` against the present, and adds to it what this run's calls use."""
 
-    def __init__(self, record: Record, reach: Reach, is_versioned: bool) -> None:
-        self.record, self._reach, self._is_versioned = record, reach, is_versioned
+    def __init__(self, record: Record, dependencies: Dependencies, is_versioned: bool) -> None:
+        self.record, self._dependencies, self._is_versioned = record, dependencies, is_versioned
         self._started = time.time_ns()
         self._stamps: dict[str, Stamp] = {}
         self._has_looked_for_names = False
@@ -135,8 +136,8 @@ class Tracker:
         for path, checksum in self.record.files.items():
             self._stamps[path] = stamp(path)
             # A version is the documented way to use a temporary path.
-            is_excused = self._is_versioned and self._stamps[path] is None
-            if not is_excused and _checksum(path) != checksum:
+            is_temporary = self._is_versioned and self._stamps[path] is None
+            if not is_temporary and _checksum(path) != checksum:
                 return path
         return None
 
@@ -151,48 +152,50 @@ class Tracker:
     def add(self, outcome: Outcome, name: str) -> None:
         # From here on, values from before and after a change lie together.
         self.record.settings |= dict.fromkeys(self._changed_settings(), "changed")
-        self._doubt(self._unseen_now())
+        self._mark_unseen(self._unseen_now())
         for (use, path), seen in outcome.inputs.items():
-            if use in (inputs.RAN, inputs.TOO_MANY):
-                self._doubt(use)
-            elif use == inputs.WROTE:
+            if use in (file_use.RAN, file_use.TOO_MANY):
+                self._mark_unseen(use)
+            elif use == file_use.WROTE:
                 if self.record.files.pop(path, None):
-                    self._doubt(f"both reads and writes {path}")
-            elif (inputs.WROTE, path) in outcome.inputs:
-                self._doubt(f"both reads and writes {path}")
+                    self._mark_unseen(f"both reads and writes {path}")
+            elif (file_use.WROTE, path) in outcome.inputs:
+                self._mark_unseen(f"both reads and writes {path}")
             elif seen is None and outcome.traceback:
                 # Supplying the file may be how the user mends the exception.
-                self._doubt(f"looked for {path} in vain")
+                self._mark_unseen(f"looked for {path} in vain")
             elif path not in self.record.files:
                 self._add_file(path, seen)
-                if use == inputs.NAMED and path in self.record.files:
+                if use == file_use.NAMED and path in self.record.files:
                     self._add_named([path, _script(path)])
-            elif use == inputs.READ and seen != self._stamps.get(path):
+            elif use == file_use.READ and seen != self._stamps.get(path):
                 self._refuse_edit(path, name)
         if self.record.unseen and not self._has_looked_for_names:
             self._has_looked_for_names = True
-            self._add_named(self._reach.texts)
+            self._add_named(self._dependencies.texts)
 
     def _changed_settings(self) -> list[str]:
-        before, now = self.record.settings, self._reach.settings
+        before, now = self.record.settings, self._dependencies.settings
         return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
 
     def _unseen_now(self) -> str:
-        is_same = self.record.state == self._reach.state
-        return self._reach.unseen or ("" if is_same else "uses an object that may have changed")
+        is_same = self.record.state == self._dependencies.state
+        return self._dependencies.unseen or (
+            "" if is_same else "uses an object that may have changed"
+        )
 
     def _add_named(self, texts: Iterable[str]) -> None:
         for path in _named_files(texts) - self.record.files.keys():
             self._add_file(path, stamp(path))
 
     def _add_file(self, path: str, seen: Stamp) -> None:
-        """One that is newer than the run is a program's output. One that differs is elsewhere."""
+        """A file newer than the run is an output. One whose stamp differs is on another machine."""
         if seen != stamp(path) or (seen is not None and seen[1] >= self._started):
-            self._doubt(f"reads {path}, which is new or on another machine")
+            self._mark_unseen(f"reads {path}, which is new or on another machine")
         elif seen is not None and not (os.path.isfile(path) and os.access(path, os.R_OK)):
-            self._doubt(f"reads {path}, which is not a plain file")
-        elif len(self.record.files) >= inputs.MOST_INPUTS:
-            self._doubt(inputs.TOO_MANY)
+            self._mark_unseen(f"reads {path}, which is not a plain file")
+        elif len(self.record.files) >= file_use.MOST_INPUTS:
+            self._mark_unseen(file_use.TOO_MANY)
         else:
             self.record.files[path], self._stamps[path] = _checksum(path), seen
 
@@ -204,13 +207,13 @@ class Tracker:
                 "resumes, or pass --overwrite (overwrite=True) to start afresh"
             )
 
-    def _doubt(self, reason: str) -> None:
+    def _mark_unseen(self, reason: str) -> None:
         self.record.unseen = self.record.unseen or reason
 
 
 def _named_files(texts: Iterable[str]) -> set[str]:
     """The files that these texts name, by themselves or within a folder that they name."""
-    words = {word for text in texts for word in inputs.words(text) if len(word) < _LONGEST_WORD}
+    words = {word for text in texts for word in file_use.words(text) if len(word) < _LONGEST_WORD}
     words = set(sorted(words, key=lambda word: ("." not in word, word))[:_MOST_WORDS])
     folders = {word for word in words if os.path.isdir(word) and word.strip("./")}
     folders |= {os.path.dirname(word) for word in words if os.path.isfile(word)}
@@ -233,4 +236,4 @@ def _checksum(path: str) -> str:
         return _ABSENT
     if seen[0] > _LARGEST_HASHED:
         return repr(seen)
-    return inputs.file_checksum(path)
+    return file_use.file_checksum(path)

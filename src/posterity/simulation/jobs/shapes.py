@@ -20,14 +20,21 @@ class Expected:
     names: tuple[str, ...] | None = None
     whole_set: int = 0
     """The number of observed replicates. The function may return as many; the first is used."""
+    pads: bool = False
+    """Whether the whole set is wanted. A single row is then followed by rows of NaN."""
     order: LabelOrder = field(default_factory=LabelOrder, init=False)
 
     def conform(self, value: Any, who: str, rows: int | None = None) -> Floats:
         """`value` as floats of this shape, with `rows` of them for a batched call."""
-        array = self.sets(value, who, rows)
-        return array[0, 0] if rows is None else array[:, 0]
+        sets = self._sets(value, who, rows)
+        if self.pads:
+            array = np.full((len(sets), self.whole_set, *self.shape), np.nan)
+            array[:, : sets.shape[1]] = sets
+        else:
+            array = sets[:, 0]
+        return array[0] if rows is None else array
 
-    def sets(self, value: Any, who: str, rows: int | None = None) -> Floats:
+    def _sets(self, value: Any, who: str, rows: int | None = None) -> Floats:
         """`value` as (rows or one, the whole set or one, *shape).
 
         Axes of length one may come and go. A lone NaN is a failure.

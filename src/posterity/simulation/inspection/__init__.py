@@ -1,0 +1,1 @@
+"""What a user's function depends on: the objects that its code reaches, and the files it opens."""

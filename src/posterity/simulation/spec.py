@@ -1,0 +1,231 @@
+"""A prior, a simulator and data: all that a method may know of the user's science."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posterity.archive import storable
+from posterity.arrays import Floats, Seed, as_data
+from posterity.errors import InputError
+from posterity.labels import Axes, axes_of, shares_labels
+from posterity.simulation import arguments
+from posterity.simulation.inspection.object_graph import digest
+from posterity.simulation.jobs.job import Job
+from posterity.simulation.summaries import summarise, summarise_observation
+
+if TYPE_CHECKING:
+    from posterity.priors import Prior
+
+
+@storable("layout")
+@dataclass(frozen=True)
+class Layout:
+    """What each value of a flat dataset measures, for plots and for checks by observable."""
+
+    observables: tuple[str, ...]
+    conditions: tuple[str, ...]
+    times: tuple[float, ...]
+
+
+class ProblemSpec:
+    """The value behind `Problem`, which lists the arguments. It runs nothing and reads no file.
+
+    The runner, the methods and the checks see only this, so every call of the simulator or the
+    likelihood goes through a `Runner` as a `Job`, and is seeded, counted and stored.
+    """
+
+    compiled = False
+    """Whether the callables are cheap machine code that frees the GIL, and so run on threads."""
+    work: float | None = None
+    """The nominal microseconds that one likelihood takes: the same on every machine."""
+    layout: Layout | None = None
+    censoring: Floats | None = None
+    """For each value, the (lower, upper) range that it is only known to lie in; NaN if measured."""
+    initial_prior: "Prior | None" = None
+    """Where optimisers should start, if not from the prior. It never enters inference."""
+
+    def __init__(
+        self,
+        prior: "Prior",
+        simulator: Callable[[Floats, np.random.Generator], Any] | None = None,
+        observed: Any = None,
+        *,
+        batched: bool = False,
+        log_likelihood: Callable[[Floats], Any] | None = None,
+        gradient: Callable[[Floats], Any] | None = None,
+        summary: Callable[[Floats], Any] | None = None,
+        data_names: Sequence[str] | None = None,
+        replicates: bool = False,
+        batch_size: int | None = None,
+        version: str | None = None,
+    ) -> None:
+        self.prior = arguments.prior(prior)
+        self.simulator = arguments.function(simulator, "simulator", "theta", "rng")
+        self.likelihood = arguments.function(log_likelihood, "log_likelihood", "theta")
+        self.likelihood_gradient = arguments.function(gradient, "gradient", "theta")
+        if gradient is not None and log_likelihood is None:
+            raise InputError("gradient needs the log_likelihood that it is the derivative of")
+        self.summary = arguments.function(summary, "summary", "data")
+        self.batched = arguments.flag(batched, "batched")
+        self.replicates = arguments.flag(replicates, "replicates")
+        self.observed = arguments.observation(observed, self.replicates)
+        size = math.prod(self.data_shape)
+        self.axes: Axes = axes_of(observed, "observed")[self.replicates :]
+        """The labels of one simulation, to which `as_data` matches others."""
+        self.data_names = arguments.data_names(data_names, size)
+        if self.data_names is None:
+            self.data_names = arguments.names_from_labels(observed, self.axes, size)
+        elif shares_labels(self.axes, self.data_names):
+            self.axes = ()
+            self.observed = arguments.observation(self.as_data(observed), self.replicates)
+        self.batch_size = arguments.batch_size(batch_size, self.batched, self.compiled, size)
+        self.version = None if version is None else str(version)
+        x_observed, summary_axes = self._summarised_observation(())
+        self.summary_axes: Axes = summary_axes
+        """The labels that the summary gives its values."""
+        self.x_observed: Floats = x_observed
+        """The observation as methods see it: summarised, and with `replicates` one row each."""
+
+    def __repr__(self) -> str:
+        names = ", ".join(self.prior.names)
+        return f"<{type(self).__name__} of {names}, with data of shape {self.observed.shape}>"
+
+    @property
+    def data_shape(self) -> tuple[int, ...]:
+        """The shape of one simulation."""
+        return self.observed.shape[self.replicates :]
+
+    @property
+    def x_shape(self) -> tuple[int, ...]:
+        """The shape of one simulation after its summary."""
+        return self.x_observed.shape[self.replicates :]
+
+    @property
+    def has_likelihood(self) -> bool:
+        return self.likelihood is not None
+
+    @property
+    def value_names(self) -> tuple[str, ...]:
+        """What each value of a flat, summarised simulation belongs to."""
+        if self.summary is None and self.layout is not None:
+            return self.layout.observables
+        if self.summary is None and self.data_names is not None:
+            return self.data_names
+        kind = "value" if self.summary is None else "summary"
+        return tuple(f"{kind} {index + 1}" for index in range(math.prod(self.x_shape)))
+
+    def as_data(self, value: Any, argument: str = "observed") -> Floats:
+        """One dataset or several as an array. Any labels are matched to those of `observed`."""
+        return as_data(value, argument, self.axes, self.data_names)
+
+    def summarise(self, data: Floats) -> Floats:
+        """The summaries of a batch of datasets."""
+        return summarise(self.summary, self.batched, data, self.summary_axes)
+
+    def failures(self, theta: ArrayLike, seed: Seed = 0) -> Counter[str]:
+        """How many simulations at θ fail for each reason, if the model itself can tell why."""
+        return Counter()
+
+    def unsolved(self, theta: Floats, seed: Seed = 0) -> np.ndarray:
+        """For each row of θ, why a solver gave up though the model may be sound; else empty."""
+        return np.full(len(theta), "")
+
+    def tightened(self) -> Self | None:
+        """The same problem solved more accurately, if it has tolerances left to tighten."""
+        return None
+
+    def fingerprint(self) -> str:
+        """A text that changes whenever stored simulations would no longer be this problem's."""
+        code: tuple[Any, ...]
+        code = (self.simulator, self.summary) if self.version is None else (self.version,)
+        shapes = (self.data_shape, self.x_shape, self.batch_size, self.replicates)
+        if self.version is not None and any(each.kind in (str, float) for each in self.axes):
+            # With a version no stored simulation is repeated, so nothing else shows a new order.
+            code += (repr([each.labels for each in self.axes]),)
+        return digest(self.prior.names, self.prior_draws(), repr(shapes), *code)
+
+    def prior_draws(self) -> list[str]:
+        # They stand for the prior in the fingerprint, rounded so that they agree between machines.
+        return [f"{value:.9g}" for value in self.prior.sample(64, seed=0).ravel()]
+
+    def simulation_job(self, summarised: bool) -> Job:
+        """The simulator, as workers call it."""
+        if self.simulator is None:
+            raise InputError(
+                "this problem has no simulator, so it needs simulations from a file, and a method "
+                "that learns from the prior alone, such as npe"
+            )
+        return Job(
+            self.simulator,
+            self.data_shape,
+            self.batched,
+            self.compiled,
+            whole_set=len(self.observed) if self.replicates else 0,
+            summary=self.summary if summarised else None,
+            summary_shape=self.x_shape,
+            parameters=self.prior.names,
+            axes=self.axes,
+            data_names=self.data_names,
+            summary_axes=self.summary_axes,
+        )
+
+    def likelihood_job(self) -> Job:
+        """The likelihood, as workers call it."""
+        if self.likelihood is None:
+            raise InputError("this problem has no likelihood")
+        return Job(
+            self.likelihood,
+            (),
+            self.batched,
+            self.compiled,
+            is_simulator=False,
+            parameters=self.prior.names,
+        )
+
+    def misfit_job(self) -> Job | None:
+        """If the likelihood is made of residuals, a quick, rough form of it to guide a search.
+
+        A row holds the log likelihood, the residuals r and as many log scales s, such that the
+        first is about −Σ(r²/2 + s) plus a constant. A failure is −∞ and then zeros.
+        """
+        return None
+
+    def gradient_job(self) -> Job | None:
+        """The user's own gradient, as workers call it."""
+        if self.likelihood_gradient is None:
+            return None
+        return Job(
+            self.likelihood_gradient,
+            (self.prior.dim,),
+            self.batched,
+            self.compiled,
+            is_simulator=False,
+            parameters=self.prior.names,
+            data_names=self.prior.names,
+            label="gradient",
+        )
+
+    def derivatives_job(self, information: bool) -> Job | None:
+        """The likelihood's derivatives by θ, if the model computes them along with it.
+
+        A row holds the log likelihood, its gradient and, if asked, the flattened Gauss–Newton
+        matrix JᵀJ, where J is the Jacobian of the r and s of `misfit_job`. A failure is −∞ and
+        then zeros.
+        """
+        return None
+
+    def derivatives_cost(self, information: bool) -> float:
+        """How many likelihoods one row of `Runner.derivatives` counts as."""
+        if information and self.misfit_job() is not None:
+            return self.prior.dim + 1
+        return 2 * self.prior.dim + 1 if self.likelihood_gradient is None else 2
+
+    def _summarised_observation(self, axes: Axes) -> tuple[Floats, Axes]:
+        rows = self.observed if self.replicates else self.observed[None]
+        rows, axes = summarise_observation(self.summary, self.batched, rows, axes)
+        return rows if self.replicates else rows[0], axes
