@@ -36,7 +36,7 @@ HOMES = {
     "estimator.targets": "estimators.targets",
     "estimator.training": "estimators.schedule",
     "finding": "results.verdict",
-    "layout": "simulation.problem",
+    "layout": "simulation.spec",
     "learned-ratio": "methods.learning.ratios",
     "likelihood": "methods.learning.likelihoods",
     "likelihood.part": "methods.learning.likelihoods",
