@@ -10,10 +10,9 @@ import argparse
 import time
 
 import numpy as np
-from scipy import stats
-
 from posterity.methods.models.pfn_predictor import train_predictor
 from posterity.methods.models.pfn_tasks import GaussianProcessTasks
+from scipy import stats
 
 QUERIES = 10
 

@@ -27,8 +27,8 @@ class Stated(Amortised):
     def __init__(self, sd):
         self.sd = sd
 
-    def train(self, context):
-        self.shown = context.runner.from_prior(context.runner.remaining)
+    def fit(self, pairs, context):
+        self.shown = pairs.theta, pairs.x
         return self
 
     def sample(self, x, n, seed=0):

@@ -40,8 +40,8 @@ class LeastSquares(Amortised):
     narrowing: float = 1.0
     name = "least-squares"
 
-    def train(self, context):
-        theta, x = map(np.ravel, context.runner.from_prior(context.runner.remaining))
+    def fit(self, pairs, context):
+        theta, x = pairs.theta.ravel(), pairs.x.ravel()
         slope = x @ theta / (x @ x)
         return Line(float(slope), self.narrowing * float(np.std(theta - slope * x)))
 
@@ -148,7 +148,9 @@ def test_simulations_from_a_file_need_no_simulator(tmp_path):
 def test_a_file_of_single_replicates_is_no_test_of_a_set(tmp_path):
     @dataclass(frozen=True)
     class FirstRow(LeastSquares):
-        def condition(self, model, x, seed):
+        single = True
+
+        def condition(self, model, x, seed, deadline=None):
             return Fit(Conditioned(model, x[0]))
 
     theta = gaussian().prior.sample(1000)

@@ -7,7 +7,7 @@ from trained_models import model_of, reloaded
 import posterity as po
 from posterity.estimators import Training
 from posterity.methods import Context, Jana
-from posterity.methods.models.jana_networks import kernel, mmd_to_normal
+from posterity.methods.jana.networks import kernel, mmd_to_normal
 from posterity.simulation import Runner
 
 

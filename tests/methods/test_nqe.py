@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -10,8 +8,8 @@ from trained_models import model_of, reloaded
 import posterity as po
 from posterity.estimators.densities import Quantile
 from posterity.methods import Nqe
-from posterity.methods.models.nqe_model import _Broadened, broadened, least_broadening
-from posterity.methods.nqe import _roughness
+from posterity.methods.nqe.broadening import _Broadened, broadened, least_broadening
+from posterity.methods.nqe.method import _roughness
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +39,9 @@ def test_a_fit_that_is_too_narrow_is_broadened_to_nominal_coverage(model, fresh)
     theta, x = fresh
     doubled = x / 2 + 2 * (theta - x / 2)
     rows = {"theta": model.targets.encode(doubled), "x": model.inputs.encode(x)}
-    factor = least_broadening(model.network, rows)
+    factor = least_broadening(model.fitted, rows)
     assert factor == pytest.approx(2, rel=0.1)
-    wider = dataclasses.replace(model, network=broadened(model.network, factor))
+    wider = broadened(model.fitted, factor)
     assert np.mean(model.credible_level(doubled, x) <= 0.9) < 0.65
     assert np.mean(wider.credible_level(doubled, x) <= 0.9) > 0.89
     assert wider.sample([1.0], 4000).std() == pytest.approx(factor / np.sqrt(2), rel=0.08)
@@ -66,7 +64,7 @@ def test_smoothing_charges_only_for_a_bin_that_stands_out():
 
 
 def test_a_saved_model_keeps_its_broadening(model, tmp_path):
-    wider = dataclasses.replace(model, network=broadened(model.network, 1.5))
+    wider = broadened(model.fitted, 1.5)
     again = reloaded(wider, tmp_path)
     assert again.broadening == 1.5
     np.testing.assert_array_equal(again.sample([1.0], 50), wider.sample([1.0], 50))

@@ -1,7 +1,6 @@
 """One trained estimator applied to many datasets, with the results in four files."""
 
 import dataclasses
-import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,20 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import csv
 
 from posterity.arrays import Floats, as_count, generator
-from posterity.checks.modes import with_modes
+from posterity.checks import with_modes
 from posterity.errors import InputError, UnsupportedError
 from posterity.inference.loading import load_estimator, own_parts
 from posterity.inference.output import Output
 from posterity.inference.result_files import (
     RUN_FILE,
     mark_finished,
-    table_lines,
     verdict_record,
-    write_table,
 )
 from posterity.inference.trained import Trained
 from posterity.results import Finding, Posterior, Verdict
@@ -31,6 +26,7 @@ from posterity.results.posterior import STATISTICS, statistics
 from posterity.simulation import Problem
 from posterity.simulation.locking import locked
 from posterity.simulation.progress import Bar
+from posterity.tables.writing import labelled_lines, table_lines, write_table
 
 _JUDGED_TOGETHER = 100
 _FILES = (RUN_FILE, "draws.tsv", "summary.tsv", "verdicts.tsv")
@@ -115,7 +111,7 @@ def apply_in_folder(
         results.append(Applied(name, posterior.verdict, posterior.method, posterior.log_evidence))
         rows = zip(trained.names, statistics(theta).tolist(), strict=True)
         summary.extend([name, parameter, *row] for parameter, row in rows)
-        return _draw_lines(name, theta)
+        return labelled_lines(name, theta)
 
     def write_draws(path: Path) -> None:
         with path.open("wb") as file:
@@ -186,14 +182,6 @@ def _refused(name: str, error: InputError, trained: Trained) -> Applied:
     why = str(error).replace("dataset 0 of x", "it")  # It was asked for alone.
     finding = Finding("draws", "failed", f"There is no posterior for this dataset: {why}.")
     return Applied(name, Verdict((finding,)), trained.method.name)
-
-
-def _draw_lines(name: str, theta: Floats) -> bytes:
-    """Python's own printing of floats would take longer than drawing them."""
-    numbers, label = io.BytesIO(), table_lines([[name, ""]]).removesuffix(b"\n")
-    table = pa.table({str(at): column for at, column in enumerate(theta.T)})
-    csv.write_csv(table, numbers, csv.WriteOptions(include_header=False, delimiter="\t"))
-    return label + label.join(numbers.getvalue().splitlines(keepends=True))
 
 
 def _run_record(results: list[Applied], trained: Trained, seed: int) -> dict[str, Any]:

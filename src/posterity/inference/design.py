@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from posterity.archive import storable
 from posterity.archive.probes import Probe, example_count
 from posterity.arrays import Floats, as_data, failed_rows
-from posterity.checks.calibration import FEWEST_CASES
-from posterity.checks.cases import simulations_per_case
+from posterity.checks import FEWEST_CASES
 from posterity.errors import InputError
 from posterity.labels import Axes
 from posterity.simulation import Runner
+from posterity.simulation.datasets import simulations_per_dataset
 from posterity.simulation.problem import summarise
 
 _FEWEST_SIMULATED = 4
@@ -102,7 +102,7 @@ def _examples(runner: Runner) -> Floats:
     observed = problem.observed.reshape(-1, *problem.data_shape)[:1]
     if problem.summary is None:
         return observed[:0]
-    spare = (runner.remaining - FEWEST_CASES * simulations_per_case(problem)) // 4
+    spare = (runner.remaining - FEWEST_CASES * simulations_per_dataset(problem)) // 4
     count = min(spare, example_count(size))
     if problem.simulator is not None and spare >= _FEWEST_SIMULATED:
         simulated = runner.simulate_raw(problem.prior.sample(count))

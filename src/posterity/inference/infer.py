@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from posterity import checks
-from posterity.checks.judging import stamp
 from posterity.errors import InputError
 from posterity.inference.accounts import (
     accounts,
@@ -21,11 +20,11 @@ from posterity.inference.accounts import (
 )
 from posterity.inference.output import Output
 from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
-from posterity.inference.setup import Options, choose_method
+from posterity.inference.setup import Options, choose_method, resumable
 from posterity.inference.tolerances import fit_accurately
 from posterity.methods import Method
 from posterity.results import CUT_SHORT, Fit, Posterior, Verdict
-from posterity.simulation import Problem, Runner, Store
+from posterity.simulation import Problem, Runner
 from posterity.simulation.failures import Failure
 from posterity.simulation.runner import checked_problem
 
@@ -91,7 +90,7 @@ def run_in_folder(
 ) -> Posterior:
     """`run_method`, with its simulations and results kept in a folder that it holds meanwhile."""
     names = [*RESULTS, REPORT] if write_report else RESULTS
-    with Store(folder, problem, overwrite) as store:
+    with resumable(folder, problem, overwrite) as store:
         output = Output(folder, "infer", names, overwrite, last=RUN_FILE)
         posterior, failures = _run(problem, method, dataclasses.replace(options, store=store))
         more = failure_table(posterior.names, failures)
@@ -130,7 +129,7 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     verdict = _judge(fit, check_runner, options)
     label_order(options.supplied, *runners, check_runner)
     if problem is not context.problem:  # It is the user's own, only solved more accurately.
-        verdict = dataclasses.replace(verdict, checked=stamp(context.problem))
+        verdict = dataclasses.replace(verdict, checked=checks.stamp(context.problem))
     details = dict(fit.details)
     timings = {"fit": fitted - started, "checks": time.perf_counter() - fitted}
     posterior = Posterior(

@@ -2,12 +2,15 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from posterity import checks
 from posterity.arrays import Floats, Seed, as_count, as_parameters, as_seconds
+from posterity.checkpointing import checkpointing
 from posterity.errors import InputError
 from posterity.inference.supplied import Supplied
 from posterity.methods import Context, Method, method_class
@@ -16,6 +19,7 @@ from posterity.simulation import Problem, Runner, Store, independence
 
 _TRAINING_SHARE, _TRAINING_SECONDS = 0.3, 60.0
 """How much of `max_time` simulations from the prior leave for learning from them."""
+_CHECKPOINTS = ".posterity-training"
 
 
 def choose_method(method: Any, estimator: Any = None, default: str = "auto") -> Method:
@@ -42,6 +46,13 @@ def choose_method(method: Any, estimator: Any = None, default: str = "auto") -> 
     if not (dataclasses.is_dataclass(method) and hasattr(method, "estimator")):
         raise InputError(f"estimator: the method {method.name!r} does not use one")
     return dataclasses.replace(method, estimator=estimator)  # type: ignore[type-var, return-value]
+
+
+@contextmanager
+def resumable(folder: str | Path, problem: Problem, overwrite: bool) -> Iterator[Store]:
+    """The store of a run's simulations. Every training within the block is checkpointed there."""
+    with Store(folder, problem, overwrite) as store, checkpointing(store.root / _CHECKPOINTS):
+        yield store
 
 
 @dataclass(frozen=True)

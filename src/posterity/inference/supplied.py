@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from posterity.arrays import Floats, failed_rows, generator
-from posterity.checks.validation import Validation, validate_on
+from posterity.checks import Validation
 from posterity.errors import InputError
 from posterity.methods import Amortised, Method, method_class
 from posterity.methods.auto import Auto, learns_likelihood
 from posterity.results import Conditional
 from posterity.simulation import Problem
 from posterity.simulation.files import read_simulations
-from posterity.simulation.gaps import as_observed
 from posterity.simulation.label_order import LabelOrder
+from posterity.simulation.missing import as_observed
 
 _TEST_CASES = 1000
 _MOST_TEST_SHARE = 0.2
@@ -76,4 +76,4 @@ class Supplied:
         usable = ~failed_rows(x) & (not problem.replicates)
         x = x[usable].reshape(-1, *problem.x_observed.shape)
         x, rng = as_observed(x, observed), generator(seed, "checks")
-        return validate_on(conditional, theta[usable], x, problem, rng, gaps=gaps)
+        return Validation.of(conditional, theta[usable], x, problem, rng, gaps=gaps)

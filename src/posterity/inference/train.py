@@ -19,18 +19,15 @@ from posterity.inference.accounts import (
 from posterity.inference.design import Design
 from posterity.inference.output import Output
 from posterity.inference.result_files import after_saving, failure_table
-from posterity.inference.setup import Options, choose_method
+from posterity.inference.setup import Options, choose_method, resumable
 from posterity.inference.solver_limits import training_findings
 from posterity.inference.trained import Trained
 from posterity.inference.unlisted import is_trained_file
 from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
 from posterity.results import CUT_SHORT
-from posterity.simulation import Problem, Store
+from posterity.simulation import Problem
 from posterity.simulation.failures import Failure
 from posterity.simulation.runner import checked_problem
-
-_OF_THE_MODEL = ("emulator", "ratio", "joint-calibration")
-"""The checks by methods that hold whatever the observation."""
 
 log = logging.getLogger("posterity")
 
@@ -73,7 +70,7 @@ def train(
         return _train(problem, chosen, options, missing)[0]
     path = Path(out)
     _refuse_to_replace(path, overwrite)
-    with Store(f"{path}.run", problem, overwrite) as store:
+    with resumable(f"{path}.run", problem, overwrite) as store:
         output = Output(store.root, "train", [], overwrite=True)
         options = dataclasses.replace(options, store=store)
         trained, failures = _train(problem, chosen, options, missing)
@@ -119,19 +116,21 @@ def _train(
     context = dataclasses.replace(options.context(problem, method), missing=missing)
     log.info("Training %s, with a budget of %s.", method.name, f"{context.runner.limit:,}")
     with blaming_time(context):
-        model = method.train(context)
+        model, training_set, _ = method.learn(context)
     findings = run_findings(context, options.supplied) + store_findings(options.store)
     findings += training_findings(context.runner, context.rng("limits"))
-    example = method.condition(model, problem.x_observed, seed)
-    findings += [each for each in example.findings if each.check in _OF_THE_MODEL]
+    findings += getattr(model, "findings", ())
+    conditional = None
+    if not method.surrogate:
+        conditional = method.condition(model, problem.x_observed, seed).conditional
     fitted = time.perf_counter()
     log.info("Checking the estimator.")
     runner = options.check_runner(problem, context.runner)
     design = Design.of(runner)
     if options.supplied is not None and problem.simulator is None:
-        validation = options.supplied.validation(example.conditional, problem, seed, gaps=missing)
+        validation = options.supplied.validation(conditional, problem, seed, gaps=missing)
     else:
-        validation = checks.validate(example.conditional, runner, seed, gaps=missing)
+        validation = checks.validate(conditional, runner, seed, gaps=missing)
     order = label_order(options.supplied, context.runner, runner)
     design = dataclasses.replace(design, axes=order.completing(design.axes))
     run = {
@@ -146,9 +145,10 @@ def _train(
         problem.prior,
         design,
         validation,
-        example.conditional,
+        conditional,
         tuple(findings),
         run,
+        training_set,
         problem,
     )
     return trained, failures_of(context.runner, runner)

@@ -11,14 +11,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity import archive
-from posterity.arrays import Floats, Seed, as_count, as_data, generator, paired_parameters
-from posterity.checks import Validation, importance_correct
-from posterity.checks.modes import with_modes
-from posterity.checks.validation import supported
+from posterity.arrays import (
+    Floats,
+    Seed,
+    as_count,
+    as_data,
+    failed_rows,
+    generator,
+    paired_parameters,
+)
+from posterity.checks import Validation, importance_correct, with_modes
 from posterity.errors import InputError, UnsupportedError
 from posterity.inference.compatibility import problem_difference
 from posterity.inference.design import Design
 from posterity.methods import Amortised
+from posterity.methods.training_set import TrainingSet
 from posterity.priors import Prior
 from posterity.results import DRAWS, Conditional, Finding, Fit, Posterior, Verdict
 from posterity.simulation import Problem
@@ -52,6 +59,8 @@ class Trained:
     """The method's own checks of its model."""
     run: dict[str, Any] = field(default_factory=dict)
     """The seed, counts and timings."""
+    training_set: TrainingSet | None = None
+    """What each dataset is held against, for a conflict with the prior. Files of 0.1.0 lack it."""
     source: Problem | None = field(default=None, metadata=archive.TRANSIENT)
 
     def __repr__(self) -> str:
@@ -65,7 +74,8 @@ class Trained:
     @property
     def verdict(self) -> Verdict:
         """On the estimator as a whole. Each of its posteriors has a verdict of its own."""
-        return Verdict(supported((*self.findings, *self.validation.findings)))
+        summed = self.training_set.replicate_findings() if self.training_set else ()
+        return self.validation.verdict((*self.findings, *summed))
 
     @cached_property
     def problem(self) -> Problem | None:
@@ -104,7 +114,9 @@ class Trained:
         """A posterior for each of several datasets. They are judged together, which is quicker."""
         batch, _ = self.design.datasets(x)
         summaries = self.design.summaries(batch)
-        fits = [self._fit(each, seed) for each in summaries]
+        fits = self.method.posteriors(
+            self.model, self.training_set, self.prior, _with_values(summaries), seed
+        )
         findings = [self._all_findings(fit) for fit in fits]
         verdicts = self.validation.judge(summaries, findings, self.conditional, seed)
         return [
@@ -144,7 +156,10 @@ class Trained:
         if self.conditional is not None:
             theta = self.conditional.sample(summaries, n, seed=rng)
         else:
-            fits = (self._fit(each, int(rng.integers(2**32))) for each in summaries)
+            fits = (
+                self.method.condition(self.model, each, int(rng.integers(2**32)))
+                for each in _with_values(summaries)
+            )
             theta = np.stack([fit.distribution.sample(n, seed=rng) for fit in fits])
         return theta[0] if is_single else theta
 
@@ -181,12 +196,13 @@ class Trained:
             raise InputError(f"the estimator was trained for another problem: {change}")
         return dataclasses.replace(self, source=problem)
 
-    def _fit(self, x: Floats, seed: int) -> Fit:
-        if np.isnan(x).all():
-            raise InputError("every value of the dataset is missing")
-        return self.method.condition(self.model, x, seed)
-
     def _all_findings(self, fit: Fit) -> Sequence[Finding]:
-        repeated = {finding.check for finding in fit.findings}
-        own = [*self.findings, *[_ON_TRUST] * self.design.trusts_summary]
-        return [*fit.findings, *(each for each in own if each.check not in repeated)]
+        """Those of the model are the fit's too, and are given once."""
+        findings = [*fit.findings, *self.findings, *[_ON_TRUST] * self.design.trusts_summary]
+        return list({str(each): each for each in findings}.values())
+
+
+def _with_values(x: Floats) -> Floats:
+    if failed_rows(x).any():
+        raise InputError("every value of the dataset is missing")
+    return x

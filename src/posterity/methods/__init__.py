@@ -1,14 +1,14 @@
-"""The named methods, one file each. Each loads on first use, as most of them need JAX.
+"""The named methods. Each is one file or folder, and one line of `CLASS_NAMES`.
 
-A method's file holds its options and its recipe. It draws on `abc`, or on `models` and
-`sequential`, which both stand on `learning`.
+They load on first use, as most of them need JAX.
 """
 
 import difflib
 import importlib
 
 from posterity.errors import InputError
-from posterity.methods.base import Amortised, Context, Method
+from posterity.methods.amortised import Amortised
+from posterity.methods.base import Context, Method
 
 CLASS_NAMES = {
     "auto": "Auto",

@@ -50,6 +50,8 @@ class Amnre(FromPairs):
         finding = checks.ratio_calibration(ratios.log_ratio, *tests, rng, ratios.prior.names)
         return MarginalRatios(ratios, finding, tests)
 
-    def condition(self, model: MarginalRatios, x: Floats, seed: int) -> Fit:
+    def condition(
+        self, model: MarginalRatios, x: Floats, seed: int, deadline: float | None = None
+    ) -> Fit:
         log_ratio = partial(model.log_ratio, x=x[None])
         return surrogate_fit(Region(model.prior), log_ratio, seed, [model.finding])

@@ -3,12 +3,12 @@
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from posterity.arrays import Floats, generator
-from posterity.results import Conditioned, Fit
+from posterity.arrays import generator
+from posterity.results import Fit
 from posterity.simulation import Problem, Runner
 
 
@@ -58,21 +58,3 @@ class Method(ABC):
     @abstractmethod
     def run(self, context: Context) -> Fit:
         """Infer the posterior of `context.problem`, within `context.runner.remaining`."""
-
-
-class Amortised(Method):
-    """A method that trains without looking at the observation, and then serves any."""
-
-    @abstractmethod
-    def train(self, context: Context) -> Any:
-        """The trained model. It and the method are `@storable`, so that both save whole."""
-
-    def condition(self, model: Any, x: Floats, seed: int) -> Fit:
-        """The posterior for a dataset shaped as `problem.x_observed`.
-
-        This serves any model that is a `Conditional`.
-        """
-        return Fit(Conditioned(model, x), conditional=model)
-
-    def run(self, context: Context) -> Fit:
-        return self.condition(self.train(context), context.problem.x_observed, context.seed)

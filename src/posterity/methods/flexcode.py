@@ -93,7 +93,9 @@ class FlexCode(FromPairs):
         ]
         return max(models, key=lambda model: model.mean_log_prob(held_out))
 
-    def condition(self, model: FlexCodeModel, x: Floats, seed: int) -> Fit:
+    def condition(
+        self, model: FlexCodeModel, x: Floats, seed: int, deadline: float | None = None
+    ) -> Fit:
         series = [dataclasses.asdict(link.series) for link in model.links]
         return dataclasses.replace(super().condition(model, x, seed), details={"series": series})
 

@@ -7,13 +7,14 @@ import numpy as np
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.estimators import Estimator
-from posterity.methods.base import Amortised, Context
+from posterity.methods.amortised import Amortised
+from posterity.methods.base import Context
 from posterity.methods.learning import pairs
 from posterity.methods.learning.ratio_classifier import RatioClassifier, check_classifier
 from posterity.methods.learning.ratios import LearnedRatio
-from posterity.methods.learning.surrogates import held_out_count, learned_from
+from posterity.methods.learning.surrogates import held_out_count
 from posterity.results import Fit
-from posterity.simulation.gaps import hidden_values, without
+from posterity.simulation.datasets import Pairs
 
 
 @storable("method.nre")
@@ -33,23 +34,15 @@ class Nre(Amortised):
     def __post_init__(self) -> None:
         check_classifier(self)
 
-    def train(self, context: Context) -> LearnedRatio:
-        theta, x = context.runner.from_prior(pairs.affordable_datasets(context, each=1))
-        return self._learn(context, theta, x)
+    single = True
 
-    def condition(self, model: LearnedRatio, x: Floats, seed: int) -> Fit:
-        return model.posterior(x, seed)
+    def fit(self, pairs: Pairs, context: Context) -> LearnedRatio:
+        return self._learn(context, pairs.theta, pairs.x)
 
-    def run(self, context: Context) -> Fit:
-        observed = context.problem.x_observed
-        theta, x = context.runner.from_prior(pairs.affordable_datasets(context, each=1))
-        lacking = np.isnan(pairs.present_rows(observed, x.shape[1:]))
-        # Each simulation stands for one of the observed rows, and lacks what that row lacks.
-        turn = context.rng("gaps").integers(len(lacking), size=len(x))
-        often_missing = ~hidden_values(x, np.full(x.shape[1:], np.nan))
-        x = without(x, lacking[turn] & ~often_missing)
-        fit = self._learn(context, theta, x).posterior(observed, context.seed, context.deadline)
-        return learned_from(fit, x, context)
+    def condition(
+        self, model: LearnedRatio, x: Floats, seed: int, deadline: float | None = None
+    ) -> Fit:
+        return model.posterior(x, seed, deadline)
 
     def fit_ratio(
         self, context: Context, theta: Floats, x: Floats, rng: np.random.Generator

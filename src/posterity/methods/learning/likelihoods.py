@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity import checks
-from posterity.archive import storable
 from posterity.arrays import Floats, Seed
 from posterity.errors import InputError
 from posterity.estimators import Emulator, Estimator, Training
@@ -36,7 +35,6 @@ def likelihood_estimator(own: Estimator | None, x: Floats) -> Estimator:
     return Estimator(density, training=Training(max_steps=steps, batch_size=256))
 
 
-@storable("likelihood.part")
 @dataclass(frozen=True, eq=False)
 class Part:
     """The likelihood of the replicates that lack the same values."""
@@ -53,7 +51,6 @@ class Part:
         return total
 
 
-@storable("likelihood")
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """p(x | θ), failures included, for datasets with the gaps of the one it was fitted for."""

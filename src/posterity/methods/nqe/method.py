@@ -1,4 +1,8 @@
-"""Neural quantile estimation (Jia 2024), with broadening to nominal coverage."""
+"""Neural quantile estimation (Jia 2024), with broadening to nominal coverage.
+
+For each parameter, given x and the parameters before it, the quantile Q at the level τ minimises
+the pinball loss E (τ − 1[θ < Q]) · (θ − Q). The CDF is interpolated between the quantiles.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -14,21 +18,18 @@ from posterity.estimators import Estimator, Scored
 from posterity.estimators.densities import Quantile
 from posterity.estimators.law import Law, pinball
 from posterity.estimators.scores import Log, Pinball, Score
+from posterity.methods.amortised import Amortised
 from posterity.methods.base import Context
-from posterity.methods.learning import pairs
-from posterity.methods.learning.from_pairs import FromPairs, fields_of, fit_keeping_rows
-from posterity.methods.models.nqe_model import QuantileModel, broadened, least_broadening
-from posterity.methods.options import (
-    check_choice,
-    check_estimator,
-    check_number,
-)
+from posterity.methods.networks import fit_with_rows, posterior_estimator
+from posterity.methods.nqe.broadening import QuantileModel, broadened, least_broadening
+from posterity.methods.options import check_choice, check_estimator, check_number
 from posterity.results import Fit
+from posterity.simulation.datasets import Pairs
 
 
 @storable("method.nqe")
 @dataclass(frozen=True)
-class Nqe(FromPairs):
+class Nqe(Amortised):
     """A chain of quantile regressions, broadened until it covers held-out pairs.
 
     Args:
@@ -60,18 +61,17 @@ class Nqe(FromPairs):
         if is_tuned and self.estimator.score != Pinball():
             raise InputError("smoothing and log_weight are for an estimator with the pinball score")
 
-    def fit_pairs(self, context: Context, theta: Floats, x: Floats) -> QuantileModel:
-        estimator = pairs.posterior_estimator(context, self.estimator, density="quantile")
+    def fit(self, pairs: Pairs, context: Context) -> QuantileModel:
+        estimator = posterior_estimator(context, self.estimator, density="quantile")
         score: Score = _RelativePinball(self.smoothing)
         score = score + self.log_weight * Log() if self.log_weight else score
         loss = Scored(score) if estimator.score == Pinball() else None
-        rng = context.rng("nqe")
-        fitted, _, held_out = fit_keeping_rows(context, estimator, theta, x, rng, loss)
-        factor = least_broadening(fitted.network, held_out) if self.broaden else 1.0
-        fitted = fitted.trained(broadened(fitted.network, factor), fitted.history)
-        return QuantileModel(**fields_of(fitted))
+        fitted, _, held_out = fit_with_rows(estimator, pairs, context, context.rng("nqe"), loss)
+        return broadened(fitted, least_broadening(fitted, held_out) if self.broaden else 1.0)
 
-    def condition(self, model: QuantileModel, x: Floats, seed: int) -> Fit:
+    def condition(
+        self, model: QuantileModel, x: Floats, seed: int, deadline: float | None = None
+    ) -> Fit:
         fit = super().condition(model, x, seed)
         return dataclasses.replace(fit, details={"broadening": model.broadening})
 
@@ -99,5 +99,6 @@ def _roughness(quantiles: Array) -> Array:
     """Σ (ln of each bin's density over what its neighbours allow)₊², for each factor."""
     densities = 1 / (jnp.diff(quantiles) + 1e-7)
     before, after = densities[:, :-2], densities[:, 2:]
+    # A bin may exceed its neighbours' mean by a tenth, or reach four fifths of the denser one.
     allowed = jnp.maximum(0.55 * (before + after), 0.8 * jnp.maximum(before, after))
     return (jax.nn.relu(jnp.log(densities[:, 1:-1] / allowed)) ** 2).sum(axis=1)

@@ -1,9 +1,12 @@
-"""What `nqe` learns: quantiles whose modes are broadened, and their credible levels."""
+"""Broadening (Jia 2024): each mode is stretched about its median until coverage is nominal.
+
+The credible level of θ is χ²_d(Σ Φ⁻¹(Fᵢ)²), where Fᵢ is the conditional CDF of θᵢ within its mode.
+It is uniform for a calibrated posterior, and needs no draws.
+"""
 
 import dataclasses
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -14,23 +17,40 @@ from scipy import special
 
 from posterity.archive import storable
 from posterity.arrays import Floats
-from posterity.estimators import Fitted, Fixed, Network
-from posterity.estimators.compiled import Packed, compiled, over_grid
+from posterity.estimators import Fitted, Fixed, ScaledDensity, Wrapper, queries
+from posterity.estimators.batches import Rows
 from posterity.estimators.densities import Factor, Quantile
 from posterity.estimators.densities.factors import normal_cdf
-from posterity.estimators.training import Rows
-
-_LEVELS = np.array([0.5, 0.7, 0.9])
-_FACTORS = 1.02 ** np.arange(71)
-_MOST_CASES = 2048
-_DEPTH_OF_A_GAP = 5.0
-"""How much denser than the stretch between them two modes must be."""
 
 
+@dataclass(frozen=True)
+class BroadeningSettings:
+    """The search for the factor."""
+
+    levels: tuple[float, ...] = (0.5, 0.7, 0.9)
+    """The credible regions that must cover. Held-out pairs say too little of higher ones."""
+    step: float = 1.02
+    """Between the factors that are tried: about what the cases can resolve."""
+    most: float = 4.0
+    """A fit that needs more is wrong, and should fail its checks."""
+    most_cases: int = 2048
+    """They give each coverage to about 1%."""
+    depth_of_a_gap: float = 5.0
+    """How much denser than the stretch between them two modes must be. Saved models rest on it."""
+
+
+SETTINGS = BroadeningSettings()
+
+
+@final
 @storable("method.nqe.model")
 @dataclass(frozen=True, eq=False, repr=False)
-class QuantileModel(Fitted):
+class QuantileModel(Wrapper):
     """A fitted estimator that also knows its broadening and its credible levels."""
+
+    @property
+    def scaled(self) -> ScaledDensity:
+        return self.fitted.scaled
 
     @property
     def broadening(self) -> float:
@@ -43,28 +63,32 @@ class QuantileModel(Fitted):
         It is the χ² CDF of θ's squared normal scores, each taken within its own mode.
         """
         grid, encoded, shape = self.paired(theta, x)
-        return _levels(self.network, encoded, self.targets.encode(grid)).reshape(shape)
+        return _levels(self, encoded, self.targets.encode(grid)).reshape(shape)
 
 
-def least_broadening(network: Network, held_out: Rows) -> float:
+def least_broadening(fitted: Fitted, held_out: Rows) -> float:
     """The least factor that brings the coverage of encoded pairs up to nominal, or else nearest."""
-    theta, x = (held_out[name][:_MOST_CASES] for name in ("theta", "x"))
-    wanted = _LEVELS - np.sqrt(_LEVELS * (1 - _LEVELS) / len(x))
+    theta, x = (held_out[name][: SETTINGS.most_cases] for name in ("theta", "x"))
+    nominal = np.array(SETTINGS.levels)
+    wanted = nominal - np.sqrt(nominal * (1 - nominal) / len(x))
+    factors = SETTINGS.step ** np.arange(np.log(SETTINGS.most) / np.log(SETTINGS.step))
     shortfalls = []
-    for factor in _FACTORS:
-        levels = _levels(broadened(network, factor), x, theta[:, None])
-        shortfalls.append((wanted - (levels <= _LEVELS).mean(axis=0)).max())
+    for factor in factors:
+        levels = _levels(broadened(fitted, factor), x, theta[:, None])
+        shortfalls.append((wanted - (levels <= nominal).mean(axis=0)).max())
         if shortfalls[-1] <= 0:
             break
-    return float(_FACTORS[np.argmin(shortfalls)])
+    return float(factors[np.argmin(shortfalls)])
 
 
-def broadened(network: Network, factor: float) -> Network:
-    """A quantile network with each mode stretched by `factor`."""
+def broadened(fitted: Fitted, factor: float) -> QuantileModel:
+    """A fit of quantiles, with each mode stretched by `factor`."""
+    network = fitted.network
     own = {**network.weights["density"], "own": Fixed(np.full(network.dim, factor, np.float32))}
     density = _Broadened(**dataclasses.asdict(network.density))  # type: ignore[call-overload]
     weights = {**network.weights, "density": own}
-    return Network(density, network.mapping, weights, network.fixed_frame)
+    network = dataclasses.replace(network, density=density, weights=weights)
+    return QuantileModel(dataclasses.replace(fitted, network=network))
 
 
 @storable("method.nqe.density")
@@ -89,21 +113,19 @@ def _gaps(knots: Array) -> Array:
     runs = (knots[3:] - knots[:-3]) / 3
     before = jnp.pad(jax.lax.cummin(runs), (3, 0), constant_values=jnp.inf)[:-1]
     after = jnp.pad(jax.lax.cummin(runs, reverse=True), (0, 3), constant_values=jnp.inf)[1:]
-    return jnp.diff(knots) > _DEPTH_OF_A_GAP * jnp.maximum(before, after)
+    return jnp.diff(knots) > SETTINGS.depth_of_a_gap * jnp.maximum(before, after)
 
 
-def _levels(network: Network, x: np.ndarray, theta: np.ndarray) -> Floats:
-    within = over_grid(partial(_within_modes, Packed.of(network)), x, theta, 512)
-    scores = special.ndtri(np.clip(within, 1e-7, 1 - 1e-7))
-    return special.chdtr(network.dim, np.square(scores).sum(axis=-1))
+def _levels(model: QuantileModel, x: np.ndarray, theta: np.ndarray) -> Floats:
+    scores = special.ndtri(np.clip(model.ask(_within_modes, x, theta), 1e-7, 1 - 1e-7))
+    return special.chdtr(model.network.dim, np.square(scores).sum(axis=-1))
 
 
-@compiled
-def _within_modes(packed: Packed, x: Array, theta: Array) -> Array:
+@queries.query
+def _within_modes(network: Any, x: Array, theta: Array) -> Array:
     """Each conditional CDF value, rescaled to run from 0 to 1 across its mode."""
-    network = packed.unpack()
     levels = np.array(network.density.probabilities, np.float32)
-    middles = (levels[1:] + levels[:-1]) / 2
+    middles, p = (levels[1:] + levels[:-1]) / 2, network.law(x).p
 
     def of_factor(factor: Any, z: Array) -> Array:
         level, gaps = normal_cdf(factor.to_normal(z)), _gaps(factor.base.knots)
@@ -111,9 +133,5 @@ def _within_modes(packed: Packed, x: Array, theta: Array) -> Array:
         high = jnp.where(gaps & (middles > level), middles, 1).min()
         return (level - low) / (high - low)
 
-    def of_dataset(x: Array, theta: Array) -> Array:
-        p = network.law(x).p
-        each = jax.vmap(lambda z: jax.vmap(of_factor)(network.density.factors(p, z), z))
-        return each(network.inside(theta, x))
-
-    return jax.vmap(of_dataset)(x, theta)
+    each = jax.vmap(lambda z: jax.vmap(of_factor)(network.density.factors(p, z), z))
+    return each(network.whiten(theta, x))

@@ -9,14 +9,15 @@ import numpy as np
 from jax import Array
 
 from posterity.archive import storable
+from posterity.estimators.batches import Rows
 from posterity.estimators.densities.riemann import Bins
 from posterity.estimators.layers import Fixed, Weights, affine, bounded, deep, matrix, perceptron
 from posterity.estimators.mappings.transformer import attend, attention_block
-from posterity.estimators.training import Rows
 
 GROUPS = 20
 """Runs of bins that share one free logit."""
 _PEAKS = 2
+"""The bell curves that the network places. Both numbers are part of the stored format."""
 
 
 @storable("method.pfn.network")

@@ -17,6 +17,7 @@ from posterity.errors import InputError
 from posterity.estimators.compiled import compiled, over_grid
 from posterity.estimators.densities.riemann import Bins, equal_mass_borders
 from posterity.estimators.scaling import Scaling
+from posterity.robust import location_and_scale
 
 
 @archive.storable("method.pfn.units")
@@ -30,10 +31,10 @@ class Units:
 
     @classmethod
     def fit(cls, points: Floats) -> "Units":
-        low, centre, high = np.quantile(points[:, -1], [0.16, 0.5, 0.84])
-        if not (spread := (high - low) / 2 or points[:, -1].std()):
+        centre, spread = location_and_scale(points[:, -1:])
+        if not spread[0]:
             raise InputError("tasks always gives the same output, so it has no density")
-        return cls(Scaling.fit(points), float(centre), float(spread))
+        return cls(Scaling.fit(points), float(centre[0]), float(spread[0]))
 
     def tokens(self, points: Floats) -> np.ndarray:
         return np.clip(self.scaling.forward(points), -12, 12).astype(np.float32)

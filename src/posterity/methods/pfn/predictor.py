@@ -1,4 +1,8 @@
-"""A prior-data fitted network for regression: training it, and asking it."""
+"""A prior-data fitted network for regression (Müller et al. 2021).
+
+It minimises −E ln q(y | x, D) over datasets D ∪ {(x, y)} from a prior over tasks. The minimum is
+the posterior predictive p(y | x, D).
+"""
 
 import itertools
 import time
@@ -11,22 +15,35 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from posterity import archive
-from posterity.arrays import Floats, Seed, as_count, as_floats, generator
+from posterity.arrays import Floats, Seed, as_count, as_floats, as_seconds, generator
 from posterity.errors import InputError
 from posterity.estimators import History, Training, train
+from posterity.estimators.batches import Rows
 from posterity.estimators.compiled import Packed, compiled, padded
-from posterity.estimators.training import Rows
 from posterity.labels import axes_of, matched
-from posterity.methods.models.pfn_network import GROUPS, InContext, query_loss
-from posterity.methods.models.pfn_prediction import Prediction, Units
-from posterity.methods.models.pfn_tasks import Tasks, as_table, draw_tasks
+from posterity.methods.pfn.network import GROUPS, InContext, query_loss
+from posterity.methods.pfn.prediction import Prediction, Units
+from posterity.methods.pfn.tasks import Tasks, as_table, draw_tasks
 
-_BATCH = 16
-_HELD_OUT = 512
-_BLOCK = 640
-_SCALING_TASKS = 4000
-_QUERIES = 64
-_MOST_CONTEXT = 2000
+
+@dataclass(frozen=True)
+class PredictorSettings:
+    """The sizes of training and of prediction, in datasets unless they say otherwise."""
+
+    batch: int = 16
+    """Each holds many queries, so a few make a batch."""
+    held_out: int = 512
+    block: int = 640
+    """Drawn at a time, which bounds the memory."""
+    for_scaling: int = 4000
+    """Enough to place each of a thousand bins."""
+    queries: int = 64
+    """Points in one compiled call. They cannot see each other, so it changes no answer."""
+    most_context: int = 2000
+    """Points. The cost of attention grows with their square."""
+
+
+SETTINGS = PredictorSettings()
 
 
 def train_predictor(
@@ -58,18 +75,17 @@ def train_predictor(
         seed: The same seed gives the same network.
         max_time: Seconds after which training stops early.
     """
-    context, datasets = as_count(context, "context"), as_count(datasets, "datasets", _BATCH)
+    context, datasets = as_count(context, "context"), as_count(datasets, "datasets", SETTINGS.batch)
     bins, width = as_count(bins, "bins", GROUPS), as_count(width, "width")
     depth, heads = as_count(depth, "depth"), as_count(heads, "heads")
     if bins % GROUPS or width % heads:
         raise InputError(f"bins must be a multiple of {GROUPS}, and heads must divide width")
-    if context > _MOST_CONTEXT:
-        raise InputError(f"context must be at most {_MOST_CONTEXT:,}, not {context:,}")
-    if max_time is not None and not (isinstance(max_time, int | float) and max_time > 0):
-        raise InputError(f"max_time must be a positive number of seconds, not {max_time!r}")
+    if context > SETTINGS.most_context:
+        raise InputError(f"context must be at most {SETTINGS.most_context:,}, not {context:,}")
+    max_time = as_seconds(max_time, "max_time")
     deadline = None if max_time is None else time.monotonic() + max_time
     rng, points = generator(seed, "predictor"), context + max(4, context // 4)
-    sample = draw_tasks(tasks, min(_SCALING_TASKS, datasets), points, rng)
+    sample = draw_tasks(tasks, min(SETTINGS.for_scaling, datasets), points, rng)
     units = Units.fit(sample.reshape(-1, sample.shape[2]))
 
     def fresh(count: int) -> Rows:
@@ -83,10 +99,12 @@ def train_predictor(
 
     layout = units.bins(sample[..., -1].ravel(), bins)
     network = InContext.build(rng, sample.shape[2] - 1, layout, width, depth, heads)
-    training = Training(batch_size=_BATCH, max_steps=datasets // _BATCH, patience=np.inf)
-    stream = (fresh(_BLOCK) for _ in itertools.count())
+    training = Training(
+        batch_size=SETTINGS.batch, max_steps=datasets // SETTINGS.batch, patience=np.inf
+    )
+    stream = (fresh(SETTINGS.block) for _ in itertools.count())
     network, history = train(
-        network, query_loss, stream, fresh(_HELD_OUT), training, seed=rng, deadline=deadline
+        network, query_loss, stream, fresh(SETTINGS.held_out), training, seed=rng, deadline=deadline
     )
     return Predictor(network, units, context, history)
 
@@ -128,10 +146,11 @@ class Predictor:
         shown = np.zeros((self.context, self.features + 1), np.float32)
         shown[: len(known)] = self.units.tokens(known)
         asked = self.units.tokens(np.column_stack([at, np.zeros(len(at))]))
-        is_known = np.arange(self.context + _QUERIES) < len(known)
+        size = SETTINGS.queries
+        is_known = np.arange(self.context + size) < len(known)
         blocks = [
-            _log_masses(self._packed, np.vstack([shown, padded(block, _QUERIES)]), is_known)
-            for block in np.split(asked, range(_QUERIES, len(at), _QUERIES))
+            _log_masses(self._packed, np.vstack([shown, padded(block, size)]), is_known)
+            for block in np.split(asked, range(size, len(at), size))
         ]
         borders = np.asarray(self.network.borders)
         return Prediction(np.concatenate(blocks)[: len(at)], borders, self.units)
@@ -155,4 +174,4 @@ class Predictor:
 
 @compiled
 def _log_masses(packed: Packed, points: Array, known: Array) -> Array:
-    return packed.unpack().log_masses(points, known)[-_QUERIES:]
+    return packed.unpack().log_masses(points, known)[-SETTINGS.queries :]

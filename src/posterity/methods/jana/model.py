@@ -1,7 +1,7 @@
 """What `jana` learns: a posterior and a likelihood, and what the two give together."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,13 +16,11 @@ from posterity.arrays import (
     generator,
 )
 from posterity.errors import InputError
-from posterity.estimators import Emulator, Fitted
-from posterity.methods.learning.likelihoods import Likelihood
-from posterity.methods.models.jana_networks import kernel, summaries_of
+from posterity.estimators import Emulator, ScaledDensity, Wrapper
+from posterity.methods.jana.networks import SETTINGS, kernel, summaries_of
+from posterity.methods.likelihood import NeuralLikelihood
 from posterity.results import Finding
 from posterity.samplers.weights import log_mean_exp
-
-_NULL_DRAWS = 999
 
 
 class Evidence(NamedTuple):
@@ -39,16 +37,21 @@ class Misspecification(NamedTuple):
     p_value: float
 
 
+@final
 @storable("method.jana.model")
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class JanaModel(Fitted):
+@dataclass(frozen=True, eq=False, repr=False)
+class JanaModel(Wrapper):
     """A fitted posterior estimator with a likelihood beside it. Data x are summarised ones."""
 
-    likelihood: Likelihood
+    likelihood: NeuralLikelihood
     reference: Floats
     """The summaries of held-out simulations."""
     findings: tuple[Finding, ...] = ()
     """The calibration of the emulator, and of both networks together."""
+
+    @property
+    def scaled(self) -> ScaledDensity:
+        return self.fitted.scaled
 
     @property
     def emulator(self) -> Emulator:
@@ -63,7 +66,7 @@ class JanaModel(Fitted):
         theta, rng = as_parameters(theta, self.names), generator(seed, "emulator")
         rows = theta.reshape(-1, len(self.names))
         x = self.emulator.simulate(rows, rng)
-        x[rng.random(len(x)) >= np.exp(self.likelihood.parts[0].survival.log_prob(rows))] = np.nan
+        x[rng.random(len(x)) >= np.exp(self.likelihood.parts[0].success.log_prob(rows))] = np.nan
         return x.reshape(theta.shape[:-1] + x.shape[1:])
 
     def log_likelihood(self, theta: ArrayLike, x: ArrayLike) -> Floats:
@@ -119,7 +122,7 @@ class JanaModel(Fitted):
         pooled = np.concatenate([observed, self.reference])
         in_sample = np.arange(len(pooled)) < len(observed)
         signs = np.where(in_sample, 1 / len(observed), -1 / len(self.reference))
-        splits = np.array([signs, *(rng.permutation(signs) for _ in range(_NULL_DRAWS))])
+        splits = np.array([signs, *(rng.permutation(signs) for _ in range(SETTINGS.permutations))])
         values = ((splits @ kernel(pooled, pooled)) * splits).sum(axis=1)
         return Misspecification(float(values[0]), float(np.mean(values >= values[0] - 1e-12)))
 

@@ -11,20 +11,39 @@ from jax import Array
 
 from posterity.archive import storable
 from posterity.arrays import Floats
-from posterity.estimators import Network, Scored
-from posterity.estimators.compiled import Packed, compiled
+from posterity.estimators import Network, Scored, queries
+from posterity.estimators.batches import Rows
 from posterity.estimators.layers import Weights, affine, deep, matrix, perceptron
 from posterity.estimators.mappings import Mapping
-from posterity.estimators.training import Rows
 
-_FEATURES = 64
-_BANDWIDTHS = (0.25, 1.0, 4.0)
-"""The Gaussian kernels' variances, for each dimension of the summaries."""
-_MMD_ROWS = 64
+
+@dataclass(frozen=True)
+class JanaSettings:
+    """The summary network, its penalty, and online training."""
+
+    features: int = 64
+    """The width to which the summaries are widened again: that of the default mapping."""
+    bandwidths: tuple[float, ...] = (0.25, 1.0, 4.0)
+    """The kernels' variances for each dimension of the summaries, about a standard normal's own."""
+    mmd_rows: int = 64
+    """Of each batch. The estimate is unbiased for any number, and costs their square."""
+    online_simulations: int = 1_000_000
+    """The default budget, of which training seldom uses all."""
+    online_block: int = 20_000
+    """The datasets simulated at a time. The first block sets the scaling, so it must be large."""
+    online_batch: int = 128
+    """Larger batches would use up the simulations before a stall in training could show."""
+    most_tests: int = 1000
+    """Held-out pairs, as many as the checks' own test cases. They are also the MMD's reference."""
+    permutations: int = 999
+    """Of the test of misspecification, whose least p-value is then 0.001."""
+
+
+SETTINGS = JanaSettings()
 
 
 @storable("method.jana.mapping")
-class Summarising(Mapping):
+class SummaryNetwork(Mapping):
     """Another mapping, narrowed to `size` summaries h(x) and widened again for the density."""
 
     inner: Mapping
@@ -44,7 +63,7 @@ class Summarising(Mapping):
         inner = self.inner.init(rng, shape, pairs)
         features = eqx.filter_eval_shape(self.inner.apply, inner, np.ones(shape, np.float32))
         narrow = matrix(rng, features.shape[0], self.size, gain=0.7)
-        return inner, narrow, perceptron(rng, self.size, _FEATURES, 2)
+        return inner, narrow, perceptron(rng, self.size, SETTINGS.features, 2)
 
     def summaries(self, weights: Weights, x: Array) -> Array:
         return affine(weights[1], self.inner.apply(weights[0], x))
@@ -55,27 +74,27 @@ class Summarising(Mapping):
 
 def _summaries(network: Network, x: Array) -> Array:
     mapping: Any = network.mapping
-    return jax.vmap(lambda one: mapping.summaries(network.weights["mapping"], one))(x)
+    return mapping.summaries(network.weights["mapping"], x)
 
 
-@compiled
-def summaries_of(packed: Packed, x: Array, _: Array) -> Array:
-    """h(x) for encoded datasets, in the form that `over_grid` takes."""
-    return _summaries(packed.unpack(), x)[:, None]
+@queries.query
+def summaries_of(network: Network, x: Array, _: Array) -> Array:
+    return _summaries(network, x)[None]
 
 
 def kernel(first: Any, second: Any) -> Any:
     """The mean of Gaussian kernels between each row of one and each of the other. NumPy or JAX."""
     xp, size = first.__array_namespace__(), first.shape[-1]
     squared = (first**2).sum(-1)[:, None] + (second**2).sum(-1) - 2 * first @ second.T
-    return sum(xp.exp(-squared / (2 * size * each)) for each in _BANDWIDTHS) / len(_BANDWIDTHS)
+    kernels = [xp.exp(-squared / (2 * size * each)) for each in SETTINGS.bandwidths]
+    return sum(kernels) / len(kernels)
 
 
 def mmd_to_normal(h: Any) -> Any:
     """An unbiased MMD² between the rows of h and N(0, I), whose own terms have closed forms."""
     xp, (count, size) = h.__array_namespace__(), h.shape
     within = (kernel(h, h).sum() - count) / (count * (count - 1))
-    variances = size * np.array(_BANDWIDTHS, np.float32)
+    variances = size * np.array(SETTINGS.bandwidths, np.float32)
     bells = xp.exp(-(h**2).sum(axis=1, keepdims=True) / (2 * (variances + 1)))
     across = (bells * (variances / (variances + 1)) ** (size / 2)).mean()
     return within - 2 * across + ((variances / (variances + 2)) ** (size / 2)).mean()
@@ -103,4 +122,5 @@ class JointLoss:
         total = self.posterior(networks[0], batch, first) + (batch["share"] * of_data).sum(axis=1)
         if not self.mmd or count < 2:
             return total
-        return total + self.mmd * mmd_to_normal(_summaries(networks[0], batch["x"][:_MMD_ROWS]))
+        h = jax.vmap(lambda x: _summaries(networks[0], x))(batch["x"][: SETTINGS.mmd_rows])
+        return total + self.mmd * mmd_to_normal(h)

@@ -1,0 +1,101 @@
+"""The one path of the amortised methods, for `infer` and `train` alike.
+
+`learn` simulates, masks, holds out, fits and tests. `posteriors` conditions the model on datasets,
+and holds each against the training set. A method writes only its `fit`.
+"""
+
+import dataclasses
+from abc import abstractmethod
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.methods.base import Context, Method
+from posterity.methods.surrogates import fit_and_test, sample_surrogate
+from posterity.methods.training_set import TrainingSet, examples_for_checks
+from posterity.priors import Prior
+from posterity.results import Conditioned, Fit
+from posterity.simulation.datasets import Datasets, Pairs, require_successes
+
+
+class TrainingResult(NamedTuple):
+    """A trained model, and what the checks need of the simulations behind it."""
+
+    model: Any
+    training_set: TrainingSet
+    examples: Floats
+
+
+class Amortised(Method):
+    """A method that learns from the prior's simulations alone, and then serves any dataset.
+
+    It and its model are `@storable`, so that both save whole. A model may carry the `findings` of
+    its own tests, which join every verdict.
+    """
+
+    surrogate: ClassVar[bool] = False
+    """Whether the model is a `Surrogate` of the likelihood, and not a `Conditional` q(θ | x)."""
+    single: ClassVar[bool] = False
+    """Whether it learns from single simulations, whose log likelihoods add up over replicates."""
+
+    @abstractmethod
+    def fit(self, pairs: Pairs, context: Context) -> Any:
+        """The model for `pairs.theta` and `pairs.x`, in which a failed dataset is NaN."""
+
+    def simulate(self, datasets: Datasets, rng: np.random.Generator) -> Pairs:
+        """The pairs to learn from: by default all that the budget holds, in memory."""
+        return datasets.from_prior(rng)
+
+    def condition(self, model: Any, x: Floats, seed: int, deadline: float | None = None) -> Fit:
+        """The posterior for a dataset shaped as `problem.x_observed`."""
+        findings = getattr(model, "findings", ())
+        if not self.surrogate:
+            return Fit(Conditioned(model, x), findings=findings, conditional=model)
+        log_likelihood = partial(model.log_likelihood, x=x)
+        return sample_surrogate(
+            model.prior, log_likelihood, seed, findings, model.terms(x), deadline
+        )
+
+    def train(self, context: Context) -> Any:
+        """The model for any dataset of the problem's design."""
+        return self.learn(context).model
+
+    def run(self, context: Context) -> Fit:
+        """Train for the size and the missing values of the observation, and condition on it."""
+        problem = context.problem
+        model, training_set, examples = self.learn(context, for_observation=True)
+        x = problem.x_observed[None]
+        (fit,) = self.posteriors(
+            model, training_set, problem.prior, x, context.seed, context.deadline
+        )
+        return dataclasses.replace(fit, simulated=examples)
+
+    def learn(self, context: Context, for_observation: bool = False) -> TrainingResult:
+        """Simulate and fit. The observed values are never looked at."""
+        datasets = Datasets(
+            context.runner, self.single, masked=for_observation, any_size=not for_observation
+        )
+        datasets.require()
+        pairs = self.simulate(datasets, context.rng("sets"))
+        require_successes(pairs.x)
+        if self.surrogate:
+            model = fit_and_test(partial(self.fit, context=context), pairs, context.rng("held-out"))
+        else:
+            model = self.fit(pairs, context)
+        training_set = TrainingSet.of(pairs.x, context, self.single)
+        return TrainingResult(model, training_set, examples_for_checks(pairs.x))
+
+    def posteriors(
+        self,
+        model: Any,
+        training_set: TrainingSet | None,
+        prior: Prior,
+        x: Floats,
+        seed: int,
+        deadline: float | None = None,
+    ) -> list[Fit]:
+        """`condition` for each of the datasets x, with any doubt that training covered it."""
+        fits = [self.condition(model, each, seed, deadline) for each in x]
+        return fits if training_set is None else training_set.checked(fits, x, prior, seed)
