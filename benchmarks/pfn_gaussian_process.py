@@ -10,9 +10,9 @@ import argparse
 import time
 
 import numpy as np
-from posterity.methods.models.pfn_predictor import train_predictor
-from posterity.methods.models.pfn_tasks import GaussianProcessTasks
 from scipy import stats
+
+from posterity.methods.pfn import GaussianProcessTasks, train_predictor
 
 QUERIES = 10
 
