@@ -37,7 +37,7 @@ class Labelled(NamedTuple):
 
 
 def axis_of(labels: Sequence[Any], is_named: bool = True, dimension: Any = None) -> Axis:
-    """The whole numbers of an index without a name may be no more than the rows' old places."""
+    """An axis with these labels. Whole numbers in an unnamed index may be mere row numbers."""
     dimension = None if dimension is None else str(dimension)
     if not is_named and all(type(label) is int for label in labels):
         return Axis(len(labels), tuple(labels), dimension)
@@ -104,7 +104,7 @@ def matched(value: Any, axes: Axes, what: str, names: Sequence[str] | None = Non
     if names and _goes_by_names(found.axes, wanted, names):
         wanted = [axis_of(names)]
     values, given = _transposed(found, wanted)
-    pairs = list(zip(_long(given), _long(wanted), strict=False))
+    pairs = list(zip(_long_axes(given), _long_axes(wanted), strict=False))
     if given and wanted and given[-1].size == wanted[-1].size == 1:
         pairs.append((len(given) - 1, len(wanted) - 1))
     for at, other in pairs:
@@ -176,23 +176,23 @@ def _stacked(parts: Sequence[Any], what: str) -> Labelled:
 
 
 def _goes_by_names(given: Axes, wanted: list[Axis], names: Sequence[str]) -> bool:
-    """If it uses them, or if it has names and there are no others to hold it to."""
+    """Whether to match by `names`: if the value uses them, or has names where `wanted` has none."""
     if not wanted or shares_labels(given, names):
         return True
-    is_series = len(_long(wanted)) == 1 and all(each.kind is not str for each in wanted)
-    return is_series and any(given[at].kind is str for at in _long(given)[:1])
+    is_series = len(_long_axes(wanted)) == 1 and all(each.kind is not str for each in wanted)
+    return is_series and any(given[at].kind is str for at in _long_axes(given)[:1])
 
 
-def _long(axes: Sequence[Axis]) -> list[int]:
-    """From the last, the axes that count: those of length one may come and go."""
+def _long_axes(axes: Sequence[Axis]) -> list[int]:
+    """The places of the axes that are longer than one, from the last."""
     return [at for at in reversed(range(len(axes))) if axes[at].size != 1]
 
 
 def _transposed(found: Labelled, wanted: list[Axis]) -> Labelled:
     """With each axis that is known by its dimension or its names in the wanted place."""
-    given, places = found.axes, _long(found.axes)
+    given, places = found.axes, _long_axes(found.axes)
     moves: dict[int, int] = {}
-    for place, other in zip(places, _long(wanted), strict=False):
+    for place, other in zip(places, _long_axes(wanted), strict=False):
         axis, free = wanted[other], [at for at in (place, *places) if at not in moves]
         known = [at for at in free if axis.dimension and given[at].dimension == axis.dimension]
         known += [at for at in free if axis.kind is str and _same(given[at], axis)]
@@ -238,9 +238,9 @@ def _order(given: Axis, wanted: Axis, what: str) -> list[int] | None:
 
 def _mismatch(given: Axis, wanted: Axis, what: str) -> InputError:
     ours, theirs = dict.fromkeys(wanted.labels or ()), dict.fromkeys(given.labels or ())
-    lacking = [label for label in ours if label not in theirs]
+    absent = [label for label in ours if label not in theirs]
     unknown = [label for label in theirs if label not in ours]
-    faults = [f"lacks {_listed(lacking)}"] * bool(lacking)
+    faults = [f"lacks {_listed(absent)}"] * bool(absent)
     faults += [f"has the unknown {_listed(unknown)}"] * bool(unknown)
     return InputError(
         f"{what} {' and '.join(faults) or 'repeats a label'}: its labels must be "

@@ -1,4 +1,4 @@
-"""The zip around a tree. No size that it states is believed until it is held against the file's."""
+"""The zip around a tree. Each size that it states is checked against the size of the file."""
 
 import json
 import logging

@@ -65,7 +65,7 @@ class Probe:
         return None
 
     def _answer(self, one: Floats) -> Floats | Exception:
-        # The user's code may raise anything, and that must not cost them the file.
+        # The user's code may raise anything, which must not keep the file from being saved.
         try:
             with warnings.catch_warnings(action="ignore"):
                 return np.array(self.function(one[None].copy()), np.float64).ravel()

@@ -22,7 +22,7 @@ class Encoder:
     arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """Those that the tree names so far."""
     unprobed: list[str] = dataclasses.field(default_factory=list)
-    """The labels of the user's parts on which nothing has been recorded."""
+    """The labels of the user's parts that no probe covers yet."""
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -76,7 +76,7 @@ class Decoder:
     read_array: Callable[[str], np.ndarray]
     own: dict[str, Any]
     unprobed: list[str] = dataclasses.field(default_factory=list)
-    """The labels of the user's parts that have been held against no record."""
+    """The labels of the user's parts that no probe has checked."""
 
     def decode(self, node: Any) -> Any:
         match node:

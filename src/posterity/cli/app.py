@@ -12,7 +12,7 @@ app = App(
     name="posterity",
     help="From a simulator and data to a posterior, with a verdict on whether to trust it.",
     version=VERSION,
-    help_format="plaintext",  # The others take a while to load, so only commands use one.
+    help_format="plaintext",  # Markdown is slow to import, so only the commands use it.
     suppress_keyboard_interrupt=False,
 )
 app.register_install_completion_command()

@@ -20,7 +20,7 @@ def check(
     seed: options.Seed = 0,
     workers: options.Workers = None,
     timeout: options.Timeout = None,
-    solver: options.Solver = options.SOLVER,
+    solver: options.SolverFlags = options.SOLVER,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> int:

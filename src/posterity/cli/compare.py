@@ -28,9 +28,9 @@ def compare(
     exact: bool = True,
     out: Path | None = None,
     overwrite: options.Overwrite = False,
-    run: options.Run = options.RUN,
+    run: options.RunFlags = options.RUN,
     test_cases: int = 1000,
-    solver: options.Solver = options.SOLVER,
+    solver: options.SolverFlags = options.SOLVER,
     json: options.Json = False,
 ) -> int:
     """Rank methods and estimators on the same simulations.

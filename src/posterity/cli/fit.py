@@ -32,7 +32,7 @@ def fit(
     seed: options.Seed = 0,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
-    solver: options.Solver = options.SOLVER,
+    solver: options.SolverFlags = options.SOLVER,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:

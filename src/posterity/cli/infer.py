@@ -19,10 +19,10 @@ def infer(
     *,
     out: Path = Path("posterity-results"),
     method: str = "auto",
-    run: options.Run = options.RUN,
+    run: options.RunFlags = options.RUN,
     scheduler: options.Scheduler = None,
     simulations_from: options.SimulationsFrom = None,
-    solver: options.Solver = options.SOLVER,
+    solver: options.SolverFlags = options.SOLVER,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> int:

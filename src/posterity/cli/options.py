@@ -30,7 +30,7 @@ SimulationsFrom = Annotated[
 
 @Parameter(name="*")
 @dataclass(frozen=True)
-class Run:
+class RunFlags:
     """What `infer`, `train` and `compare` all take, under the same names in Python."""
 
     simulations: Annotated[
@@ -47,7 +47,7 @@ class Run:
 
 @Parameter(name="*", group=Group("PEtab problems only"))
 @dataclass(frozen=True)
-class Solver:
+class SolverFlags:
     """The options of `load`.
 
     Args:
@@ -68,4 +68,4 @@ class Solver:
         return load(problem, **vars(self))
 
 
-RUN, SOLVER = Run(), Solver()
+RUN, SOLVER = RunFlags(), SolverFlags()

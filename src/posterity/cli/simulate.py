@@ -20,7 +20,7 @@ def simulate(
     draws: int | None = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
-    solver: options.Solver = options.SOLVER,
+    solver: options.SolverFlags = options.SOLVER,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:

@@ -20,13 +20,13 @@ class _Formatter(logging.Formatter):
 
 @contextmanager
 def prepared() -> Iterator[None]:
-    """Spell out what the terminal's encoding lacks, and show the log."""
+    """Escape the characters that the terminal's encoding lacks, and show the log."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("posterity"), logging.StreamHandler()
     handler.setFormatter(_Formatter())
-    if sys.stderr.isatty():  # Someone is waiting, and wonders for what.
+    if sys.stderr.isatty():  # Progress is reported only to a person at a terminal.
         log.setLevel(logging.INFO)
     if not log.handlers:
         log.addHandler(handler)

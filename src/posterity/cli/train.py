@@ -11,11 +11,11 @@ def train(
     *,
     out: Path = Path("estimator.posterity"),
     method: str = "npe",
-    run: options.Run = options.RUN,
+    run: options.RunFlags = options.RUN,
     missing: bool = True,
     scheduler: options.Scheduler = None,
     simulations_from: options.SimulationsFrom = None,
-    solver: options.Solver = options.SOLVER,
+    solver: options.SolverFlags = options.SOLVER,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> int:

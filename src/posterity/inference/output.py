@@ -1,7 +1,7 @@
 """The files that one command writes in a folder. It never deletes or replaces any other.
 
 Each command keeps a list of what it wrote, with checksums, in `.posterity-COMMAND.json`. A file
-that someone has edited since is theirs.
+that has been edited since is left alone.
 """
 
 import json
@@ -23,7 +23,7 @@ log = logging.getLogger("posterity")
 
 
 class Output:
-    """Made before the work, so that a refusal wastes none.
+    """A command's files. It is created before the work, so that a clash of names wastes none.
 
     Args:
         folder: It is made if need be.
@@ -147,7 +147,7 @@ def _read_list(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged; delete it, or choose another folder") from error
     if is_newer:
         raise InputError(f"{path} has format {record['format']}; upgrade Posterity")
-    # A list that came with someone else's folder has no say over what lies outside it.
+    # The list may come from anyone, so names that lead out of the folder are ignored.
     root = path.parent.resolve()
     return {name: listed[name] for name in listed if (root / name).resolve().is_relative_to(root)}
 

@@ -1,6 +1,5 @@
 """A problem's priors as a table."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -53,4 +52,5 @@ def _family(marginal: Marginal) -> str:
     if isinstance(marginal, ParameterScaleUniform):
         family = "Uniform" if marginal.parameter_scale == "lin" else "LogUniform"
         return "{}({:g}, {:g})".format(family, *marginal.support)
-    return re.sub(r", (bounds|parameter_scale)=.*", ")", repr(marginal))
+    arguments = ", ".join(f"{value:g}" for value in marginal.arguments.values())
+    return f"{type(marginal).__name__}({arguments})" if arguments else repr(marginal)

@@ -1,4 +1,4 @@
-"""Where the tables meet the models: each name is checked, and the solver's design is made."""
+"""Joins the tables to the SBML models: checks each name, and builds what the solver is to run."""
 
 import dataclasses
 import math
@@ -9,19 +9,19 @@ from posterity.errors import InputError
 from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.expressions import NAN, Formula
 from posterity.kinetics.model import Model
-from posterity.petab.experiments import Change, Stage
+from posterity.petab.experiments import Change, TablePeriod
 from posterity.petab.formulas import RESERVED, Parsed
 from posterity.petab.measurements import OVERRIDES, Measurement
 from posterity.petab.observables import Observable
 from posterity.petab.parameters import Parameters
-from posterity.petab.study import Part, Study
+from posterity.petab.study import Study, Subproblem
 from posterity.petab.tables import Row, suggestion
 from posterity.text import quoted
 
 
 def bind(study: Study, models: Sequence[Model]) -> list[tuple[Model, Design]]:
     """For each part of the study and its model, what the solver is built from."""
-    _refuse_loose_aliases(study.parts, models)
+    _refuse_unknown_aliases(study.parts, models)
     binders = [
         _Binder(study.parameters, part, model)
         for part, model in zip(study.parts, models, strict=True)
@@ -31,8 +31,8 @@ def bind(study: Study, models: Sequence[Model]) -> list[tuple[Model, Design]]:
     return bound
 
 
-def _refuse_loose_aliases(parts: Sequence[Part], models: Sequence[Model]) -> None:
-    """Else the tables would set and read something that no model has."""
+def _refuse_unknown_aliases(parts: Sequence[Subproblem], models: Sequence[Model]) -> None:
+    """Otherwise the tables would set and read something that no model has."""
     symbols = {name for model in models for name in model.kinds}
     for part in parts:
         for alias, name in part.aliases.items():
@@ -44,7 +44,7 @@ def _refuse_loose_aliases(parts: Sequence[Part], models: Sequence[Model]) -> Non
 
 
 def _refuse_unused(parameters: Parameters, binders: Sequence["_Binder"]) -> None:
-    """Else a misspelt name would leave the model's own value in force, and nobody would know."""
+    """Otherwise a misspelt name would silently leave the model's own value in force."""
     used = set().union(*(binder.mentioned() for binder in binders))
     for name, row in parameters.rows.items():
         if name not in used:
@@ -54,25 +54,25 @@ def _refuse_unused(parameters: Parameters, binders: Sequence["_Binder"]) -> None
 
 
 class _Binder:
-    def __init__(self, parameters: Parameters, part: Part, model: Model) -> None:
+    def __init__(self, parameters: Parameters, part: Subproblem, model: Model) -> None:
         self.parameters, self.part, self.version = parameters, part, part.protocols.version
         self.table = {self._resolved(name): row for name, row in parameters.rows.items()}
         self.kinds = model.kinds
         self.overrides: dict[str, Parsed] = {}
-        self.read_out = {
+        self.observed_names = {
             name
             for observable in part.observables.values()
             for name in (*observable.value.names, *observable.noise.names)
         }
-        self.read_out.update(
+        self.observed_names.update(
             name for item in part.measurements for name in self._override_names(item)
         )
-        # A condition may set a parameter that only observables know. The model then carries it.
+        # A condition may set a parameter that only observables know. It is added to the model.
         targets = {target for changes in part.protocols.conditions.values() for target in changes}
-        self.carried = (targets & self.read_out) - self.kinds.keys()
-        initial = {**model.initial, **dict.fromkeys(sorted(self.carried), NAN)}
+        self.added = (targets & self.observed_names) - self.kinds.keys()
+        initial = {**model.initial, **dict.fromkeys(sorted(self.added), NAN)}
         self.model = dataclasses.replace(model, initial=initial)
-        self.known = {*self.table, *self.kinds, *self.carried}
+        self.known = {*self.table, *self.kinds, *self.added}
 
     def design(self) -> Design:
         self._check_parameter_table()
@@ -95,18 +95,18 @@ class _Binder:
             key = (setting.preequilibration, setting.experiment)
             if key not in experiments:
                 experiments[key] = len(experiments)
-                made_experiments.append(self._experiment(self.part.protocols.stages(item)))
+                made_experiments.append(self._experiment(self.part.protocols.table_periods(item)))
             if setting.observable not in outputs:
                 outputs[setting.observable] = len(outputs)
                 made_outputs.append(self._output(self.part.observables[setting.observable]))
-            self._check_carried(item)
+            self._check_added(item)
             output, bindings = outputs[setting.observable], self._bindings(item)
             readings.append(Reading(experiments[key], setting.time, output, bindings))
         return design
 
     def mentioned(self) -> set[str]:
         """Each name that the model or any table but the parameter table knows."""
-        names = {*self.kinds, *self.read_out}
+        names = {*self.kinds, *self.observed_names}
         for changes in self.part.protocols.conditions.values():
             names.update(n for c in changes.values() if c.value for n in c.value.names)
         return names | {alias for alias, name in self.part.aliases.items() if name in names}
@@ -135,7 +135,7 @@ class _Binder:
                 near = suggestion(name, self.known)
                 raise row.error(column, f"the symbol {quoted(name)} {where}{near}")
 
-    def _refuse_hidden_symbols(self, row: Row) -> None:
+    def _refuse_reserved_symbols(self, row: Row) -> None:
         """`inf` in a formula is infinity, even if the model has a species of that name."""
         for name in sorted(RESERVED & self.kinds.keys()):
             is_clock = name == "time" and (name in self.model.rules or name in self.model.rates)
@@ -148,7 +148,7 @@ class _Binder:
         row = observable.row
         if (name := row.text("observableId")) in self.known:
             raise row.error("observableId", f"'{name}' is also a name in the model or a parameter")
-        self._refuse_hidden_symbols(row)
+        self._refuse_reserved_symbols(row)
         self._check_names(row, "observableFormula", observable.value.names)
         self._check_names(row, "noiseFormula", observable.noise.names)
         placeholders = (*observable.value_placeholders, *observable.noise_placeholders)
@@ -183,32 +183,32 @@ class _Binder:
             bindings.append(value.expr if isinstance(value, Parsed) else value)
         return bindings
 
-    def _check_carried(self, item: Measurement) -> None:
-        if not self.carried:
+    def _check_added(self, item: Measurement) -> None:
+        if not self.added:
             return
         observable = self.part.observables[item.setting.observable]
         names = {*observable.value.names, *observable.noise.names, *self._override_names(item)}
-        stages = self.part.protocols.stages(item)
-        for name in sorted(names & self.carried):
+        table_periods = self.part.protocols.table_periods(item)
+        for name in sorted(names & self.added):
             changes = [
-                stage.changes[name]
-                for stage in stages
-                if stage.start <= item.setting.time and name in stage.changes
+                period.changes[name]
+                for period in table_periods
+                if period.start <= item.setting.time and name in period.changes
             ]
             if not changes or changes[-1].value is None:
                 message = f"it needs '{name}', which no condition has set for this measurement"
                 raise item.row.error("observableId", message)
 
-    def _experiment(self, stages: Sequence[Stage]) -> Experiment:
+    def _experiment(self, table_periods: Sequence[TablePeriod]) -> Experiment:
         periods: list[Period] = []
-        for stage in stages:
+        for period in table_periods:
             before = periods[-1].changes if periods else None
             changes: dict[str, Formula] = {}
-            for target, change in stage.changes.items():
+            for target, change in period.changes.items():
                 self._check_change(target, change, is_first=before is None)
                 if (value := self._new_value(target, change, before or {})) is not None:
                     changes[target] = value
-            periods.append(Period(stage.start, changes))
+            periods.append(Period(period.start, changes))
         return Experiment(periods)
 
     def _new_value(

@@ -18,7 +18,7 @@ _EXPERIMENTS = Columns(("experimentId", "time", "conditionId"))
 
 
 class Change(NamedTuple):
-    """A new value for one target. `None` is version 1's NaN, whose meaning depends on it."""
+    """A new value for one target. `None` is version 1's NaN, whose meaning varies by target."""
 
     value: Parsed | None
     row: Row
@@ -29,8 +29,8 @@ class Change(NamedTuple):
 Condition = dict[str, Change]
 
 
-class Stage(NamedTuple):
-    """The changes that start a period."""
+class TablePeriod(NamedTuple):
+    """A period of an experiment, with its changes as the tables state them."""
 
     start: float
     changes: Mapping[str, Change]
@@ -42,20 +42,22 @@ class Protocols:
 
     version: int
     conditions: Mapping[str, Condition]
-    experiments: Mapping[str, Sequence[Stage]]
+    experiments: Mapping[str, Sequence[TablePeriod]]
 
-    def stages(self, measurement: Measurement) -> Sequence[Stage]:
+    def table_periods(self, measurement: Measurement) -> Sequence[TablePeriod]:
         """The experiment in which a measurement is taken."""
         row, setting = measurement.row, measurement.setting
         if not (setting.experiment or setting.preequilibration):
-            return [Stage(0.0, {})]
+            return [TablePeriod(0.0, {})]
         if self.version == 2:
             return row.look_up("experimentId", "experiment", self.experiments)
-        stages = [Stage(0.0, row.look_up("simulationConditionId", "condition", self.conditions))]
+        table_periods = [
+            TablePeriod(0.0, row.look_up("simulationConditionId", "condition", self.conditions))
+        ]
         if setting.preequilibration:
             before = row.look_up("preequilibrationConditionId", "condition", self.conditions)
-            stages.insert(0, Stage(-math.inf, before))
-        return stages
+            table_periods.insert(0, TablePeriod(-math.inf, before))
+        return table_periods
 
 
 def read_protocols(
@@ -70,13 +72,13 @@ def read_protocols(
         return Protocols(1, _v1_conditions(files, aliases, names), {})
     condition_rows = read_petab_table(files.conditions, _V2_CONDITIONS).rows
     experiment_rows = read_petab_table(files.experiments, _EXPERIMENTS).rows
-    _refuse_strays(condition_rows, "conditionId", experiment_rows)
-    _refuse_strays(experiment_rows, "experimentId", measurements)
+    _refuse_other_case(condition_rows, "conditionId", experiment_rows)
+    _refuse_other_case(experiment_rows, "experimentId", measurements)
     conditions = _v2_conditions(condition_rows, aliases, names)
     return Protocols(2, conditions, _v2_experiments(experiment_rows, conditions))
 
 
-def _refuse_strays(rows: Sequence[Row], column: str, users: Sequence[Row]) -> None:
+def _refuse_other_case(rows: Sequence[Row], column: str, users: Sequence[Row]) -> None:
     """Rows belong together by their identifier, so one in other letter case would drop out."""
     used = {row.cells.get(column, "") for row in users}
     meant = {name.lower(): name for name in used & {row.text(column) for row in rows}}
@@ -127,7 +129,7 @@ def _v2_conditions(
 
 def _v2_experiments(
     rows: Sequence[Row], conditions: Mapping[str, Condition]
-) -> dict[str, list[Stage]]:
+) -> dict[str, list[TablePeriod]]:
     experiments: dict[str, dict[float, Condition]] = {}
     for row in rows:
         start = row.number("time")
@@ -144,6 +146,6 @@ def _v2_experiments(
         if list(periods) == [-math.inf]:
             periods[0.0] = {}
     return {
-        name: [Stage(start, periods[start]) for start in sorted(periods)]
+        name: [TablePeriod(start, periods[start]) for start in sorted(periods)]
         for name, periods in experiments.items()
     }

@@ -22,7 +22,7 @@ _COLUMNS = {
 }
 
 
-class Setting(NamedTuple):
+class MeasurementSetting(NamedTuple):
     """All that decides the distribution of a measurement. Replicates share it.
 
     `model` is empty where there is only one. `experiment` is a simulation condition in version 1.
@@ -48,7 +48,7 @@ class Measurement:
     """One row of the table. If it is censored, `value` is the stand-in for its range."""
 
     row: Row
-    setting: Setting
+    setting: MeasurementSetting
     value: float
     noise_model: NoiseModel
 
@@ -58,7 +58,7 @@ def read_measurement_table(paths: Iterable[Path], version: int) -> PetabTable:
     return read_petab_table(paths, _COLUMNS[version])
 
 
-class Vocabulary(NamedTuple):
+class KnownNames(NamedTuple):
     """What the cells of a row may name. Only such a name is not taken for an empty cell.
 
     `overrides` are the names that may fill a placeholder, and `placeholders` has each observable's
@@ -71,7 +71,7 @@ class Vocabulary(NamedTuple):
     placeholders: Mapping[str, tuple[int, int]]
 
 
-def read_setting(row: Row, version: int, names: Vocabulary) -> Setting:
+def read_setting(row: Row, version: int, names: KnownNames) -> MeasurementSetting:
     """The setting of a row."""
     model = preequilibration = ""
     if version == 1:
@@ -86,11 +86,11 @@ def read_setting(row: Row, version: int, names: Vocabulary) -> Setting:
         tuple(map(_override, row.items(column, names.overrides if count else ())))
         for column, count in zip(OVERRIDES, names.placeholders.get(observable, (0, 0)), strict=True)
     )
-    return Setting(model, preequilibration, experiment, observable, time, values, noises)
+    return MeasurementSetting(model, preequilibration, experiment, observable, time, values, noises)
 
 
 def read_measurement(
-    row: Row, setting: Setting, noise: NoiseModel, default: float | None = None
+    row: Row, setting: MeasurementSetting, noise: NoiseModel, default: float | None = None
 ) -> Measurement:
     """A row with its value, or with `default` if it has none. `noise` is its observable's."""
     censored = read_censoring(row, noise)

@@ -13,9 +13,9 @@ from posterity.petab.censoring import KIND, MARKS
 from posterity.petab.measurements import (
     LABELS,
     OVERRIDES,
+    KnownNames,
     Measurement,
-    Setting,
-    Vocabulary,
+    MeasurementSetting,
     read_measurement,
     read_measurement_table,
     read_setting,
@@ -46,12 +46,12 @@ def read_observation(path: Path, version: int, known: Sequence[Measurement]) -> 
     `datasetId` and `replicateId` where these agree, and otherwise taken in order. A row that is
     absent or has an empty measurement gives NaN. A row that the problem lacks is an error.
     """
-    places: dict[Setting, list[int]] = {}
+    places: dict[MeasurementSetting, list[int]] = {}
     for index, item in enumerate(known):
         places.setdefault(item.setting, []).append(index)
-    several_models, names = any(setting.model for setting in places), _vocabulary(places)
+    several_models, names = any(setting.model for setting in places), _known_names(places)
 
-    replicates: dict[Setting, list[Measurement]] = {}
+    replicates: dict[MeasurementSetting, list[Measurement]] = {}
     for row in read_measurement_table([path], version).rows:
         setting = read_setting(row, version, names)
         setting = setting if several_models else setting._replace(model="")
@@ -64,7 +64,7 @@ def read_observation(path: Path, version: int, known: Sequence[Measurement]) -> 
     observed = np.full(len(known), np.nan)
     for setting, items in replicates.items():
         own = {index: known[index] for index in places[setting]}
-        for index, item in _suited(_paired(items, own), own):
+        for index, item in _rearranged(_paired(items, own), own):
             observed[index] = item.value
     if np.isnan(observed).all():
         raise InputError(f"{path}: there is no measurement in the table")
@@ -101,7 +101,7 @@ def _is_censored(known: Measurement, value: float) -> bool:
     return low <= value <= high
 
 
-def _vocabulary(settings: Iterable[Setting]) -> Vocabulary:
+def _known_names(settings: Iterable[MeasurementSetting]) -> KnownNames:
     models, experiments, overrides, placeholders = set[str](), set[str](), set[str](), {}
     for setting in settings:
         given = setting.value_overrides, setting.noise_overrides
@@ -109,7 +109,7 @@ def _vocabulary(settings: Iterable[Setting]) -> Vocabulary:
         experiments.update(filter(None, (setting.preequilibration, setting.experiment)))
         overrides.update(str(each) for own in given for each in own)
         placeholders[setting.observable] = len(given[0]), len(given[1])
-    return Vocabulary(models, experiments, overrides, placeholders)
+    return KnownNames(models, experiments, overrides, placeholders)
 
 
 def _labels(row: Row) -> tuple[str, ...]:
@@ -134,23 +134,25 @@ def _paired(
     return pairs + list(zip(rest, unlabelled, strict=False))
 
 
-def _suits(item: Measurement, place: Measurement) -> bool:
+def _fits_censoring(item: Measurement, place: Measurement) -> bool:
     """Whether the value means the same in that place as in its own row."""
     if item.noise_model.censored:
         return item.noise_model.censored == place.noise_model.censored
     return not _is_censored(place, item.value)
 
 
-def _suited(
+def _rearranged(
     pairs: list[tuple[int, Measurement]], places: Mapping[int, Measurement]
 ) -> list[tuple[int, Measurement]]:
-    """Replicates are exchangeable, so as few as need to change places until all suit theirs."""
-    if len(places) <= _MOST_REARRANGED and not all(_suits(new, places[i]) for i, new in pairs):
+    """Replicates are exchangeable, so the fewest are swapped to match each place's censoring."""
+    if len(places) <= _MOST_REARRANGED and not all(
+        _fits_censoring(new, places[i]) for i, new in pairs
+    ):
         from scipy.optimize import linear_sum_assignment
 
         costs = [
             [
-                index != first if _suits(new, old) else len(pairs) + 1
+                index != first if _fits_censoring(new, old) else len(pairs) + 1
                 for index, old in places.items()
             ]
             for first, new in pairs
@@ -158,7 +160,7 @@ def _suited(
         indices, (_, chosen) = list(places), linear_sum_assignment(costs)
         pairs = [(indices[place], new) for place, (_, new) in zip(chosen, pairs, strict=True)]
     for index, new in pairs:
-        if not _suits(new, old := places[index]):
+        if not _fits_censoring(new, old := places[index]):
             raise _censored_otherwise(new, old)
     return pairs
 
@@ -172,7 +174,9 @@ def _censored_otherwise(new: Measurement, old: Measurement) -> InputError:
     return new.row.error(KIND, f"the censoring is part of the design, and {why}")
 
 
-def _not_in_design(row: Row, setting: Setting, places: Mapping[Setting, list[int]]) -> InputError:
+def _not_in_design(
+    row: Row, setting: MeasurementSetting, places: Mapping[MeasurementSetting, list[int]]
+) -> InputError:
     what = f"{quoted(setting.observable)} at time {setting.time!r} in {quoted(setting.series)}"
     if setting in places:
         why = f"the problem has only {len(places[setting])} measurement(s) of {what}"

@@ -72,8 +72,8 @@ def _observable(
 
 
 def _without(expr: Expr, names: Iterable[str], bound: Iterable[str]) -> Parsed:
-    hidden = set(bound)
-    return Parsed(expr, tuple(name for name in names if name not in hidden))
+    left_out = set(bound)
+    return Parsed(expr, tuple(name for name in names if name not in left_out))
 
 
 def _numbered_placeholders(row: Row, kind: str, formula: Parsed) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ from posterity.petab.experiments import Protocols, read_protocols
 from posterity.petab.manifest import FileSet, Manifest, read_manifest
 from posterity.petab.measurements import (
     OVERRIDES,
+    KnownNames,
     Measurement,
-    Vocabulary,
     read_measurement,
     read_measurement_table,
     read_setting,
@@ -26,7 +26,7 @@ _MAPPING = Columns(("petabEntityId",), ("modelEntityId",))
 
 
 @dataclass(frozen=True)
-class Part:
+class Subproblem:
     """One model and what is measured on it. `rows` are the measurements' places in the study."""
 
     model_path: Path
@@ -40,13 +40,13 @@ class Part:
 
 @dataclass(frozen=True)
 class Study:
-    """Tables that agree with each other. They have not yet met the models."""
+    """Tables that have been checked against each other, but not yet against the models."""
 
     manifest: Manifest
     parameters: Parameters
     measurement_columns: Sequence[str]
     measurements: Sequence[Measurement]
-    parts: Sequence[Part]
+    parts: Sequence[Subproblem]
 
 
 def read_study(source: Path | Manifest) -> Study:
@@ -55,7 +55,7 @@ def read_study(source: Path | Manifest) -> Study:
     parameters = read_parameters(manifest)
     columns: dict[str, None] = {}
     measurements: list[Measurement] = []
-    parts: list[Part] = []
+    parts: list[Subproblem] = []
     for files in manifest.file_sets:
         table = read_measurement_table(files.measurements, manifest.version)
         if not table.rows:
@@ -71,23 +71,23 @@ def _read_parts(
     parameters: Parameters,
     rows: Sequence[Row],
     measurements: list[Measurement],
-) -> list[Part]:
+) -> list[Subproblem]:
     """The parts of one set of files. Appends their measurements to those of earlier sets."""
     aliases = _read_aliases(files)
     names = Names([*parameters.rows, *aliases], files.models.values())
     observables = read_observables(files.observables, version, aliases, names)
     protocols = read_protocols(files, version, aliases, names, rows)
-    vocabulary = Vocabulary(
+    known = KnownNames(
         files.models,
         protocols.conditions if version == 1 else protocols.experiments,
         names,
         {n: (len(o.value_placeholders), len(o.noise_placeholders)) for n, o in observables.items()},
     )
     only_model = next(iter(files.models)) if len(files.models) == 1 else ""
-    # Sorted, for the cache numbers the parts and knows nothing of their order in the YAML file.
+    # Sorted, because the cache numbers the parts and its key ignores their order in the YAML.
     places: dict[str, list[int]] = {model: [] for model in sorted(files.models)}
     for row in rows:
-        setting = read_setting(row, version, vocabulary)
+        setting = read_setting(row, version, known)
         model = setting.model or only_model
         if model not in places:
             message = f"{quoted(model)} is not one of the models: {', '.join(places)}"
@@ -101,7 +101,7 @@ def _read_parts(
         places[model].append(len(measurements))
         measurements.append(measurement)
     return [
-        Part(
+        Subproblem(
             files.models[model],
             aliases,
             names,
@@ -122,7 +122,9 @@ def _read_aliases(files: FileSet) -> dict[str, str]:
 
 
 def _check_time(measurement: Measurement, protocols: Protocols) -> None:
-    start = next(stage.start for stage in protocols.stages(measurement) if stage.start > -math.inf)
+    start = next(
+        period.start for period in protocols.table_periods(measurement) if period.start > -math.inf
+    )
     if (time := measurement.setting.time) < start:
         raise measurement.row.error(
             "time", f"{time:g} is before the experiment starts, at {start:g}"

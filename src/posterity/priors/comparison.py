@@ -8,13 +8,15 @@ from posterity.priors.prior import Prior
 
 _DRAWS = 32
 _SCORES = np.linspace(-4, 4, 32)
+"""The normal scores at which the quantiles of two marginals are compared."""
 _TOLERANCE = 1e-6
+"""As a share of the distance between neighbouring quantiles."""
 
 
 def probes(prior: Prior) -> dict[str, Probe]:
     theta = prior.sample(_DRAWS)
     return {
-        "prior's log density": Probe(prior.log_prob, np.vstack([theta, _stretched(theta)])),
+        "prior's log density": Probe(prior.log_prob, np.vstack([theta, _spread_out(theta)])),
         "prior's map to the real numbers": Probe(prior.to_real, theta),
     }
 
@@ -26,8 +28,8 @@ def difference(then: Prior, now: Prior) -> str | None:
     if then.marginals and now.marginals:
         scores = np.outer(_SCORES, np.ones(then.dim))
         old, new = then.from_real(scores), now.from_real(scores)
-        slack = _TOLERANCE * np.gradient(old, axis=0) + 1e-12 * np.abs(old)
-        for column in np.flatnonzero((np.abs(old - new) > slack).any(axis=0))[:1]:
+        tolerance = _TOLERANCE * np.gradient(old, axis=0) + 1e-12 * np.abs(old)
+        for column in np.flatnonzero((np.abs(old - new) > tolerance).any(axis=0))[:1]:
             name = then.names[column]
             return f"the prior of {name} was {then.marginals[name]}, and is {now.marginals[name]}"
         return None
@@ -39,7 +41,7 @@ def difference(then: Prior, now: Prior) -> str | None:
     return None
 
 
-def _stretched(theta: Floats) -> Floats:
-    """Points around the support, which show it to have grown even if the density is unscaled."""
+def _spread_out(theta: Floats) -> Floats:
+    """Points beyond the draws, which reveal a wider support even if the density is unnormalised."""
     centre = np.median(theta, axis=0)
     return np.vstack([centre + factor * (theta - centre) for factor in (1.25, 2)])

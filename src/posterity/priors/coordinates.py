@@ -26,6 +26,10 @@ class Coordinates:
 
     @classmethod
     def of(cls, prior: Prior) -> "Coordinates":
+        """The origin is 0 or the bound nearest to it, and the unit is where z turns logarithmic.
+
+        A prior whose mass lies further from that origin than it is wide is only centred and scaled.
+        """
         low, high = prior.bounds.T
         least, middle, most = np.quantile(prior.sample(_DRAWS, seed=0), [0.01, 0.5, 0.99], axis=0)
         spread, origin = most - least, np.clip(0, low, high)

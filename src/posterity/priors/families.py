@@ -28,7 +28,7 @@ class _Range(Marginal):
 
 
 @dataclass(frozen=True, repr=False)
-class _Centred(Marginal):
+class _LocationScale(Marginal):
     location: float
     scale: float
 
@@ -62,12 +62,12 @@ class LogUniform(_Range):
         return laws.UniformLaw(*np.log([self.low, self.high])), "log"
 
     def _natural_support(self) -> Floats:
-        # exp(ln θ) may round to just inside a limit, and shut the limit itself out.
+        # exp(ln θ) may round to just inside a limit, which would exclude the limit itself.
         return np.array([self.low, self.high])
 
 
 @storable("prior.normal")
-class Normal(_Centred):
+class Normal(_LocationScale):
     """θ is normal with mean `location` and standard deviation `scale`."""
 
     def _law(self) -> tuple[Law, Scale]:
@@ -76,7 +76,7 @@ class Normal(_Centred):
 
 @storable("prior.log-normal")
 @dataclass(frozen=True, repr=False)
-class LogNormal(_Centred):
+class LogNormal(_LocationScale):
     """ln θ is normal, whatever the parameter scale."""
 
     parameter_scale: Scale = field(default="log10", kw_only=True)
@@ -86,7 +86,7 @@ class LogNormal(_Centred):
 
 
 @storable("prior.laplace")
-class Laplace(_Centred):
+class Laplace(_LocationScale):
     """θ has a Laplace distribution."""
 
     def _law(self) -> tuple[Law, Scale]:
@@ -95,7 +95,7 @@ class Laplace(_Centred):
 
 @storable("prior.log-laplace")
 @dataclass(frozen=True, repr=False)
-class LogLaplace(_Centred):
+class LogLaplace(_LocationScale):
     """ln θ has a Laplace distribution, whatever the parameter scale."""
 
     parameter_scale: Scale = field(default="log10", kw_only=True)
@@ -105,7 +105,7 @@ class LogLaplace(_Centred):
 
 
 @storable("prior.cauchy")
-class Cauchy(_Centred):
+class Cauchy(_LocationScale):
     """θ has a Cauchy distribution."""
 
     def _law(self) -> tuple[Law, Scale]:
@@ -169,7 +169,7 @@ class ParameterScaleUniform(_Range):
 
 
 @storable("prior.parameter-scale-normal")
-class ParameterScaleNormal(_Centred):
+class ParameterScaleNormal(_LocationScale):
     """z, the value on `parameter_scale`, is normal."""
 
     def _law(self) -> tuple[Law, Scale]:
@@ -177,7 +177,7 @@ class ParameterScaleNormal(_Centred):
 
 
 @storable("prior.parameter-scale-laplace")
-class ParameterScaleLaplace(_Centred):
+class ParameterScaleLaplace(_LocationScale):
     """z, the value on `parameter_scale`, has a Laplace distribution."""
 
     def _law(self) -> tuple[Law, Scale]:

@@ -17,6 +17,7 @@ from posterity.priors.scipy_priors import ScipyJoint
 
 _OWN_MAP = ("to_real", "from_real", "log_jacobian")
 _TRIAL_DRAWS = 257
+"""A prime that is unlikely to be the number of parameters, so that swapped axes are noticed."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Joint:
 
     @classmethod
     def checked(cls, source: Any, names: tuple[str, ...], bounds: Any) -> "Joint":
-        """Wrap `source` once a few of its draws show that it is what it says."""
+        """Wrap `source` after checking a few of its draws against its bounds and density."""
         if hasattr(source, "rvs"):
             source = ScipyJoint(source)
         if not (hasattr(source, "sample") and hasattr(source, "log_prob")):

@@ -1,5 +1,6 @@
 """Untruncated distributions, with both tails in log space so that far truncations stay exact."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ from posterity.arrays import Floats
 LOG_HALF = float(np.log(0.5))
 _LOG_ROOT_TWO_PI = float(0.5 * np.log(2 * np.pi))
 _LOG_UNDERFLOW = -600.0
+"""A tail probability below e⁻⁶⁰⁰ is near the end of float64, so it is computed as a logarithm."""
 
 
 def log1mexp(a: Floats) -> Floats:
@@ -35,7 +37,7 @@ class Law(Protocol):
 
 
 def log_between(law: Law, a: Floats, b: Floats) -> Floats:
-    """ln P(a < y < b), from whichever tail is smaller, so that it is no difference near 1."""
+    """ln P(a < y < b), from whichever tail is smaller, to avoid cancellation near 1."""
     above_a, below_b = law.log_sf(a), law.log_cdf(b)
     upper = above_a + log1mexp(np.minimum(law.log_sf(b) - above_a, 0))
     lower = below_b + log1mexp(np.minimum(law.log_cdf(a) - below_b, 0))
@@ -43,21 +45,21 @@ def log_between(law: Law, a: Floats, b: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class _Symmetric:
-    """A location-scale law whose upper tail mirrors its lower one."""
+class _Symmetric(ABC):
+    """A location-scale law whose upper tail mirrors its lower one. `e` is (y − location)/scale."""
 
     location: float
     scale: float
     support = (-np.inf, np.inf)
 
-    def _log_pdf(self, e: Floats) -> Floats:
-        raise NotImplementedError
+    @abstractmethod
+    def _log_pdf(self, e: Floats) -> Floats: ...
 
-    def _log_cdf(self, e: Floats) -> Floats:
-        raise NotImplementedError
+    @abstractmethod
+    def _log_cdf(self, e: Floats) -> Floats: ...
 
-    def _from_log_cdf(self, log_p: Floats) -> Floats:
-        raise NotImplementedError
+    @abstractmethod
+    def _from_log_cdf(self, log_p: Floats) -> Floats: ...
 
     def log_pdf(self, y: Floats) -> Floats:
         return self._log_pdf((y - self.location) / self.scale) - np.log(self.scale)
@@ -143,8 +145,8 @@ class WeibullLaw:
     support = (0.0, np.inf)
 
     def log_pdf(self, y: Floats) -> Floats:
-        rise = special.xlogy(self.shape - 1, y / self.scale)
-        return np.log(self.shape / self.scale) + rise + self.log_sf(y)
+        power = special.xlogy(self.shape - 1, y / self.scale)
+        return np.log(self.shape / self.scale) + power + self.log_sf(y)
 
     def log_cdf(self, y: Floats) -> Floats:
         return log1mexp(self.log_sf(y))
@@ -169,8 +171,8 @@ class GammaLaw:
 
     def log_pdf(self, y: Floats) -> Floats:
         e = y / self.scale
-        rise = special.xlogy(self.shape - 1, e)
-        return rise - e - special.gammaln(self.shape) - np.log(self.scale)
+        power = special.xlogy(self.shape - 1, e)
+        return power - e - special.gammaln(self.shape) - np.log(self.scale)
 
     def log_cdf(self, y: Floats) -> Floats:
         log_p = np.array(np.log(special.gammainc(self.shape, y / self.scale)))
@@ -196,6 +198,7 @@ class GammaLaw:
         y = np.array(self.scale * inverse(self.shape, np.exp(log_p)))
         far = (log_p < _LOG_UNDERFLOW) & np.isfinite(log_p)
         if far.any():
+            # Bisection on ln y, over the whole range of float64.
             low, high = np.full((2, far.sum()), [[-745.0], [700.0]])
             for _ in range(64):
                 middle = (low + high) / 2

@@ -54,7 +54,9 @@ class Marginal(ABC):
             raise InputError(f"{self}: the lower bound must lie below the upper bound")
         if self.parameter_scale not in scales.SCALES:
             raise InputError(f"{self}: parameter_scale must be one of {', '.join(scales.SCALES)}")
-        if not (self._cut.low < self._cut.high and np.isfinite(self._cut.log_mass)):
+        if not (
+            self._truncated.low < self._truncated.high and np.isfinite(self._truncated.log_mass)
+        ):
             raise InputError(f"{self}: the prior has no mass between the bounds")
         if self.parameter_scale != "lin" and self.support[0] < 0:
             raise InputError(f"{self}: a log scale needs a lower bound of at least 0")
@@ -77,16 +79,16 @@ class Marginal(ABC):
         return f"{type(self).__name__}({', '.join(shown)})"
 
     @cached_property
-    def _variable(self) -> Scale:
+    def _law_scale(self) -> Scale:
         return self._law()[1]
 
     @cached_property
-    def _cut(self) -> Truncated:
+    def _truncated(self) -> Truncated:
         law, variable = self._law()
         return Truncated(law, *scales.to_scale(np.array(self.bounds), variable).tolist())
 
     def _natural_support(self) -> Floats:
-        return scales.from_scale(np.array(self._cut.law.support), self._variable)
+        return scales.from_scale(np.array(self._truncated.law.support), self._law_scale)
 
     @cached_property
     def support(self) -> tuple[float, float]:
@@ -95,7 +97,7 @@ class Marginal(ABC):
         return max(low, self.bounds[0]), min(high, self.bounds[1])
 
     def _apply(self, function: Callable[[Floats], Floats], theta: Floats) -> Floats:
-        return function(scales.to_scale(theta.ravel(), self._variable)).reshape(theta.shape)
+        return function(scales.to_scale(theta.ravel(), self._law_scale)).reshape(theta.shape)
 
     def _linear(self, values: ArrayLike, scaled: bool) -> Floats:
         values = as_floats(values, "values")
@@ -103,11 +105,11 @@ class Marginal(ABC):
 
     def to_real(self, theta: Floats) -> Floats:
         """The increasing map under which this prior is a standard normal."""
-        return self._apply(self._cut.to_real, theta)
+        return self._apply(self._truncated.to_real, theta)
 
     def from_real(self, u: Floats) -> Floats:
         """The inverse of `to_real`. It never leaves the support."""
-        theta = scales.from_scale(self._cut.from_real(np.ravel(u)), self._variable)
+        theta = scales.from_scale(self._truncated.from_real(np.ravel(u)), self._law_scale)
         return np.clip(theta, *self.support).reshape(np.shape(u))
 
     def sample(self, n: int, seed: Seed = 0, *, scaled: bool = False) -> Floats:
@@ -124,10 +126,10 @@ class Marginal(ABC):
         given, ends = as_floats(values, "values"), np.array(self.support)
         low, high = scales.to_scale(ends, self.parameter_scale) if scaled else ends
         theta = self._linear(given, scaled)
-        variable = scales.to_scale(theta, self._variable)
+        variable = scales.to_scale(theta, self._law_scale)
         with np.errstate(invalid="ignore"):
-            density = self._apply(self._cut.log_pdf, theta)
-            density = density - scales.log_stretch(variable, self._variable)
+            density = self._apply(self._truncated.log_pdf, theta)
+            density = density - scales.log_stretch(variable, self._law_scale)
             if scaled and rescale:
                 density = density + scales.log_stretch(given, self.parameter_scale)
         return np.where((low <= given) & (given <= high) & np.isfinite(variable), density, -np.inf)
@@ -138,7 +140,7 @@ class Marginal(ABC):
 
     def cdf(self, values: ArrayLike, *, scaled: bool = False) -> Floats:
         """The probability of lying at or below θ, or with `scaled` below z."""
-        return special.ndtr(self._apply(self._cut.normal_score, self._linear(values, scaled)))
+        return special.ndtr(self._apply(self._truncated.normal_score, self._linear(values, scaled)))
 
     def quantile(self, levels: ArrayLike, *, scaled: bool = False) -> Floats:
         """The inverse of `cdf`."""

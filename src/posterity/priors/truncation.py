@@ -1,4 +1,7 @@
-"""A law cut to an interval and renormalised, and its map to a standard normal."""
+"""A law truncated to an interval, and its probability integral transform to a standard normal.
+
+With F the truncated distribution function, u = Φ⁻¹(F(y)), and back y = F⁻¹(Φ(u)).
+"""
 
 import numpy as np
 from scipy import special
@@ -11,7 +14,7 @@ _EDGE = 8.3
 
 
 class Truncated:
-    """Works in whichever tail is smaller, so that no probability is a difference near 1."""
+    """Works in whichever tail is smaller, to avoid cancellation near 1."""
 
     def __init__(self, law: Law, low: float, high: float) -> None:
         self.law = law
