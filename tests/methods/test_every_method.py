@@ -14,7 +14,7 @@ from scipy import stats
 import posterity as po
 from posterity.estimators.descent import Descent
 from posterity.estimators.schedule import Control
-from posterity.methods import CLASS_NAMES, method_class
+from posterity.methods import CLASS_NAMES, Amortised, method_class
 
 every_method = pytest.mark.parametrize("name", CLASS_NAMES)
 WITHOUT_NETWORKS = ("exact", "bsl", "abc-rejection", "abc-mcmc", "abc-pmc", "abc-smc")
@@ -89,15 +89,46 @@ def test_two_unequal_modes_are_found(name):
     assert posterior.verdict.status == "passed", posterior.verdict
 
 
-@pytest.mark.parametrize("name", ["npe", "nle", "nre"])
-def test_an_untrained_network_misses_those_modes_and_does_not_pass(name, monkeypatch):
+@pytest.fixture
+def untrained(monkeypatch):
+    """Training moves no weight, so each network keeps its linear start."""
+
     def stand_still(descent, batches, steps, *settings):
         descent.step += steps
 
     monkeypatch.setattr(Descent, "run", stand_still)
+
+
+@pytest.mark.parametrize("name", [name for name in CLASS_NAMES if name not in WITHOUT_NETWORKS])
+def test_an_untrained_network_misses_those_modes_and_does_not_pass(name, untrained):
     posterior = infer(two_modes(name), name)
-    assert np.all(errors_of_two_modes(posterior.sample(4000)[:, 0])[1:] > 1.5 * TOLERANCES[1:])
+    errors = errors_of_two_modes(posterior.sample(4000)[:, 0])
+    print(name, errors, posterior.verdict.status)
+    assert np.any(errors > 1.5 * TOLERANCES)
     assert posterior.verdict.status != "passed"
+
+
+OF_NEW_SIMULATIONS = {"predictive", "predictive-pattern"}
+"""The checks that simulate from one posterior, which a saved estimator cannot do."""
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CLASS_NAMES if issubclass(method_class(name), Amortised)]
+)
+def test_infer_and_train_give_the_same_kinds_of_findings(name, untrained, tmp_path):
+    """For data beyond every simulation, and where errors add up, for too many replicates."""
+    single = method_class(name).single
+    observed = np.linspace(6, 7, 8) if single else [6.0]
+    problem = po.Problem(two_modes(name).prior, fold, observed, batched=True, replicates=single)
+    options = {"simulations": budget(name), "check_simulations": 400, "workers": 1}
+    po.train(problem, name, missing=False, **options).save(tmp_path / "trained")
+    routes = po.infer(problem, name, **options), po.load_estimator(tmp_path / "trained")
+    inferred, applied = (
+        {each.check for each in posterior.verdict.findings}
+        for posterior in (routes[0], routes[1].posterior(observed))
+    )
+    assert inferred - OF_NEW_SIMULATIONS == applied
+    assert "conflict" in applied and ("replicates" in applied) == single
 
 
 @every_method

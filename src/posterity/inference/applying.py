@@ -29,6 +29,7 @@ from posterity.simulation.progress import Bar
 from posterity.tables.writing import labelled_lines, table_lines, write_table
 
 _JUDGED_TOGETHER = 100
+"""Datasets: enough to fill the network's batches, and few enough to hold their posteriors."""
 _FILES = (RUN_FILE, "draws.tsv", "summary.tsv", "verdicts.tsv")
 _VERDICT_COLUMNS = ("dataset", "status", "method", "log_evidence", "reasons")
 

@@ -3,42 +3,45 @@
 import logging
 import time
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy  # It loads scipy.stats, which is slow to import, on first use.
 
 from posterity.archive.probes import Probe
 from posterity.arrays import Floats
+from posterity.inference.design import Design
 from posterity.labels import disagree
-from posterity.priors import comparison
+from posterity.priors import Prior, comparison
 from posterity.simulation import Problem
 
-if TYPE_CHECKING:
-    from posterity.inference.design import Design
-    from posterity.inference.trained import Trained
+Cases = tuple[Floats, Floats] | None
+"""The test cases (θ, x) that an estimator kept."""
 
 _FALSE_ALARMS = 1e-6
+"""Of the statistical comparisons. It is tiny, since an alarm refuses the user's file."""
 _COMPARED = 16
+"""Inputs on which code must give the same values, where one difference is proof."""
 _MOST_CASES, _CASES_AT_ONCE, _SECONDS = 300, 20, 20.0
+"""How long loading may simulate, and how often it looks at the clock."""
 _PRIOR_DRAWS = 10_000
+"""Ten times the usual test cases, so that their noise decides the comparison."""
 
 log = logging.getLogger("posterity")
 
 
-def problem_difference(trained: "Trained", problem: Problem) -> str | None:
+def problem_difference(design: Design, prior: Prior, cases: Cases, problem: Problem) -> str | None:
     """The first way in which `problem` is another. Its observed values are free to differ."""
-    design = trained.design
     return (
-        comparison.difference(trained.prior, problem.prior)
+        comparison.difference(prior, problem.prior)
         or _data_difference(design, problem)
         or _summary_difference(design, problem)
         or _petab_difference(design, problem)
-        or _cases_difference(trained, problem)
+        or _cases_difference(design, cases, problem)
     )
 
 
-def _data_difference(design: "Design", problem: Problem) -> str | None:
+def _data_difference(design: Design, problem: Problem) -> str | None:
     if (design.shape, design.replicates) != (problem.data_shape, problem.replicates):
         then = _dataset(design.shape, design.replicates)
         return f"a dataset was {then}, and is {_dataset(problem.data_shape, problem.replicates)}"
@@ -55,7 +58,7 @@ def _dataset(shape: tuple[int, ...], replicates: bool) -> str:
     return f"{'replicates' if replicates else 'one array'} of shape {shape}"
 
 
-def _summary_difference(design: "Design", problem: Problem) -> str | None:
+def _summary_difference(design: Design, problem: Problem) -> str | None:
     rows = problem.observed.reshape(-1, *design.shape)[:_COMPARED]
     inputs = rows if design.examples is None else np.concatenate([design.examples, rows])
     if design.summary is None and problem.summary is None:
@@ -64,7 +67,7 @@ def _summary_difference(design: "Design", problem: Problem) -> str | None:
     return change and f"the summary {change}"
 
 
-def _petab_difference(design: "Design", problem: Any) -> str | None:
+def _petab_difference(design: Design, problem: Any) -> str | None:
     """Whatever changes a simulation counts: the model, a condition, a fixed value or the noise."""
     if design.bundle is None or not hasattr(problem, "bundle"):
         return None
@@ -84,9 +87,8 @@ def _petab_difference(design: "Design", problem: Any) -> str | None:
     return change and f"a simulation with the same parameters and seed {change}"
 
 
-def _cases_difference(trained: "Trained", problem: Problem) -> str | None:
+def _cases_difference(design: Design, cases: Cases, problem: Problem) -> str | None:
     """A file of 0.1.0 has no record of its summary, but its test cases can be simulated again."""
-    design, cases = trained.design, trained.validation.cases
     if not design.trusts_summary or cases is None or problem.simulator is None:
         return None
     log.info("Simulating some of the estimator's test cases again, to compare its summary.")
@@ -113,7 +115,7 @@ def _cases_difference(trained: "Trained", problem: Problem) -> str | None:
     return None
 
 
-def _summary_or_nan(design: "Design", simulation: Floats, like: Floats) -> Floats:
+def _summary_or_nan(design: Design, simulation: Floats, like: Floats) -> Floats:
     if np.isnan(simulation).all():
         return np.full(like.size, np.nan)
     return design.summarise(simulation[None]).ravel()
@@ -135,10 +137,11 @@ def _unexchangeable(old: Floats, new: Floats) -> np.ndarray:
     return found
 
 
-def unrecorded_prior_difference(trained: "Trained") -> str | None:
+def unrecorded_prior_difference(
+    design: Design, prior: Prior, cases: Cases, counts: dict[str, int]
+) -> str | None:
     """A file of 0.1.0 has no record of a joint prior, but its test cases were drawn from it."""
-    prior, cases, counts = trained.prior, trained.validation.cases, trained.run.get("counts", {})
-    if trained.design.examples is not None or prior.marginals or cases is None:
+    if design.examples is not None or prior.marginals or cases is None:
         return None
     # Test cases from a user's file need not be from the prior.
     if not (counts.get("check_simulations") and len(theta := cases[0])):

@@ -16,9 +16,10 @@ from posterity.errors import InputError
 from posterity.labels import Axes
 from posterity.simulation import Runner
 from posterity.simulation.datasets import simulations_per_dataset
-from posterity.simulation.problem import summarise
+from posterity.simulation.summaries import summarise
 
 _FEWEST_SIMULATED = 4
+"""Examples. Where the checks can spare fewer, made-up ones probe the summary instead."""
 
 
 @storable("trained.design")

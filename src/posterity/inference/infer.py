@@ -3,30 +3,22 @@
 import dataclasses
 import functools
 import logging
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from posterity import checks
 from posterity.errors import InputError
-from posterity.inference.accounts import (
-    accounts,
-    blaming_time,
-    failures_of,
-    label_order,
-    run_findings,
-    store_findings,
-)
 from posterity.inference.output import Output
 from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
+from posterity.inference.run import InferenceRun
 from posterity.inference.setup import Options, choose_method, resumable
 from posterity.inference.tolerances import fit_accurately
 from posterity.methods import Method
-from posterity.results import CUT_SHORT, Fit, Posterior, Verdict
+from posterity.results import Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner
 from posterity.simulation.failures import Failure
-from posterity.simulation.runner import checked_problem
+from posterity.simulation.problem import checked_problem
 
 log = logging.getLogger("posterity")
 
@@ -72,7 +64,7 @@ def infer(
     """
     options = Options(simulations, check_simulations, seed, workers, timeout, max_time, client)
     chosen = choose_method(method, estimator)
-    options, chosen = options.supplying(simulations_from, checked_problem(problem), chosen)
+    options, chosen = options.with_precomputed(simulations_from, checked_problem(problem), chosen)
     if out is not None:
         return run_in_folder(Path(out), problem, chosen, options, overwrite)
     if overwrite:
@@ -107,31 +99,18 @@ def run_method(problem: Problem, method: Method, options: Options) -> Posterior:
 
 
 def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior, list[Failure]]:
-    started = time.perf_counter()
-    context = options.context(problem, method)
-    log.info("Fitting by %s, with a budget of %s.", method.name, f"{context.runner.limit:,}")
-    with blaming_time(context):
-        fit, contexts = fit_accurately(method, context, options)
-    problem, fitted = contexts[-1].problem, time.perf_counter()
-    runners = [each.runner for each in contexts]
-    fit = dataclasses.replace(
-        fit,
-        findings=(
-            *fit.findings,
-            *run_findings(context, options.supplied, *contexts[1:]),
-            *store_findings(options.store),
-            *options.replicate_findings(context.runner, fit.distribution),
-        ),
-    )
-    cut_short = CUT_SHORT in fit.findings
-    check_runner = options.check_runner(problem, context.runner)
+    run = InferenceRun(problem, method, options)
+    with run.fitting() as context:
+        fit, run.contexts = fit_accurately(method, context, options)
+    dependence = options.replicate_findings(context.runner, fit.distribution)
+    fit = dataclasses.replace(fit, findings=(*fit.findings, *run.findings(), *dependence))
     log.info("Checking the posterior.")
-    verdict = _judge(fit, check_runner, options)
-    label_order(options.supplied, *runners, check_runner)
-    if problem is not context.problem:  # It is the user's own, only solved more accurately.
-        verdict = dataclasses.replace(verdict, checked=checks.stamp(context.problem))
+    verdict = _judge(fit, run.check_runner, options)
+    run.label_order()
+    solved = run.contexts[-1].problem
+    if solved is not context.problem:  # It is the user's own, only solved more accurately.
+        verdict = dataclasses.replace(verdict, checked=checks.stamp(problem))
     details = dict(fit.details)
-    timings = {"fit": fitted - started, "checks": time.perf_counter() - fitted}
     posterior = Posterior(
         fit.distribution,
         problem.prior.names,
@@ -142,23 +121,22 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
         fit.log_evidence,
         fit.log_evidence_error,
         {
-            "seed": options.seed,
+            **run.statistics(fit.findings),
             "options": {"method": method.name, **options.stated},
-            **accounts(runners, check_runner),
-            "timings": timings,
-            "cut_short": cut_short,
             "details": details,
         },
-        None if problem.simulator is None else options.simulator(problem),
+        None if problem.simulator is None else options.simulator(solved),
         fit.scope,
         fit.chains,
     )
-    return posterior, failures_of(*runners, check_runner)
+    return posterior, run.failures()
 
 
 def _judge(fit: Fit, runner: Runner, options: Options) -> Verdict:
     problem = runner.problem
-    if options.supplied is None or problem.simulator is not None:
+    if options.precomputed is None or problem.simulator is not None:
         return checks.judge(fit, runner, options.seed)
-    tested = options.supplied.validation(fit.conditional, problem, options.seed, problem.x_observed)
+    tested = options.precomputed.validation(
+        fit.conditional, problem, options.seed, problem.x_observed
+    )
     return tested.judge(problem.x_observed[None], [fit.findings])[0]

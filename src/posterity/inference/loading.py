@@ -84,8 +84,10 @@ def load_estimator(path: str | Path, *, parts: Iterable[Any] = ()) -> Any:
     estimator = archive.load(path, "estimator", parts)
     if isinstance(estimator, type) or not any(hasattr(estimator, each) for each in _ANSWERS):
         raise _wrong_type(path, estimator, "estimator")
-    if hasattr(estimator, "design") and (change := unrecorded_prior_difference(estimator)):
-        raise InputError(f"{path}: your joint prior has changed since it was saved: {change}")
+    if hasattr(estimator, "design"):
+        known = estimator.design, estimator.prior, estimator.validation.cases
+        if change := unrecorded_prior_difference(*known, estimator.run.get("counts", {})):
+            raise InputError(f"{path}: your joint prior has changed since it was saved: {change}")
     return estimator
 
 

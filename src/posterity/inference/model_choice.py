@@ -12,8 +12,8 @@ from scipy import special
 
 from posterity.arrays import Floats, as_data, generator, same_data
 from posterity.errors import InputError
-from posterity.inference.accounts import blaming_time
 from posterity.inference.infer import run_method
+from posterity.inference.run import reporting_timeout
 from posterity.inference.setup import Options, choose_method
 from posterity.methods import Method
 from posterity.methods.abc.choice import ERROR_DRAWS, Choice, choose_by_abc, choose_by_classifier
@@ -172,7 +172,7 @@ def _from_simulations(problems: dict[str, Problem], method: str, options: Option
     for index, runner in enumerate(each.runner for each in contexts):
         if runner.deadline is not None:  # The first model must not take all the time.
             runner.deadline = now + (runner.deadline - now) * (index + 1) / len(contexts)
-    with blaming_time(*contexts):
+    with reporting_timeout(*contexts):
         choice = choose_by_abc(contexts) if method == "abc" else choose_by_classifier(contexts)
     late = (CUT_SHORT,) if any(context.cut_short for context in contexts) else ()
     return dataclasses.replace(choice, findings=choice.findings + late)

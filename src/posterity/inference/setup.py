@@ -12,7 +12,7 @@ from posterity import checks
 from posterity.arrays import Floats, Seed, as_count, as_parameters, as_seconds
 from posterity.checkpointing import checkpointing
 from posterity.errors import InputError
-from posterity.inference.supplied import Supplied
+from posterity.inference.precomputed import Precomputed
 from posterity.methods import Context, Method, method_class
 from posterity.results import Distribution, Finding
 from posterity.simulation import Problem, Runner, Store, independence
@@ -67,7 +67,7 @@ class Options:
     max_time: float | None = None
     client: Any = None
     store: Store | None = None
-    supplied: Supplied | None = None
+    precomputed: Precomputed | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seed", as_count(self.seed, "seed", 0))
@@ -87,20 +87,22 @@ class Options:
         names = ("simulations", "check_simulations", "timeout", "max_time")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
-    def supplying(self, source: Any, problem: Problem, method: Method) -> tuple["Options", Method]:
+    def with_precomputed(
+        self, source: Any, problem: Problem, method: Method
+    ) -> tuple["Options", Method]:
         """With the simulations of `simulations_from`, if any, and the method that will use them."""
         if source is None:
             return self, method
-        supplied = Supplied.read(source, problem, self.seed, self.check_simulations)
-        simulations = self.simulations or len(supplied)
-        options = dataclasses.replace(self, supplied=supplied, simulations=simulations)
-        return options, supplied.method_for(method, problem, simulations)
+        precomputed = Precomputed.read(source, problem, self.seed, self.check_simulations)
+        simulations = self.simulations or len(precomputed)
+        options = dataclasses.replace(self, precomputed=precomputed, simulations=simulations)
+        return options, precomputed.method_for(method, problem, simulations)
 
     def context(self, problem: Problem, method: Method) -> Context:
         """What the method runs in. Its clock starts now."""
         limit = self.simulations or method.default_simulations(problem)
         independence.refuse_dependence(problem, self.seed, limit, **self._placement)
-        given = None if self.supplied is None else self.supplied.for_fit
+        given = None if self.precomputed is None else self.precomputed.for_fit
         runner = self._runner(problem, stream="fit", limit=limit, given=given)
         deadline = None
         if self.max_time is not None:

@@ -2,32 +2,23 @@
 
 import dataclasses
 import logging
-import time
 from pathlib import Path
 from typing import Any
 
 from posterity import checks
 from posterity.errors import InputError
-from posterity.inference.accounts import (
-    accounts,
-    blaming_time,
-    failures_of,
-    label_order,
-    run_findings,
-    store_findings,
-)
 from posterity.inference.design import Design
 from posterity.inference.output import Output
 from posterity.inference.result_files import after_saving, failure_table
+from posterity.inference.run import InferenceRun
 from posterity.inference.setup import Options, choose_method, resumable
 from posterity.inference.solver_limits import training_findings
 from posterity.inference.trained import Trained
 from posterity.inference.unlisted import is_trained_file
 from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
-from posterity.results import CUT_SHORT
 from posterity.simulation import Problem
 from posterity.simulation.failures import Failure
-from posterity.simulation.runner import checked_problem
+from posterity.simulation.problem import checked_problem
 
 log = logging.getLogger("posterity")
 
@@ -63,7 +54,7 @@ def train(
     """
     options = Options(simulations, check_simulations, seed, workers, timeout, max_time, client)
     chosen = _amortised(choose_method(method, estimator, default="npe"))
-    options, _ = options.supplying(simulations_from, checked_problem(problem), chosen)
+    options, _ = options.with_precomputed(simulations_from, checked_problem(problem), chosen)
     if out is None:
         if overwrite:
             raise InputError("overwrite is for a saved estimator, and out names no file")
@@ -112,43 +103,33 @@ def _amortised(method: Method) -> Amortised:
 def _train(
     problem: Problem, method: Amortised, options: Options, missing: bool
 ) -> tuple[Trained, list[Failure]]:
-    started, seed = time.perf_counter(), options.seed
-    context = dataclasses.replace(options.context(problem, method), missing=missing)
-    log.info("Training %s, with a budget of %s.", method.name, f"{context.runner.limit:,}")
-    with blaming_time(context):
-        model, training_set, _ = method.learn(context)
-    findings = run_findings(context, options.supplied) + store_findings(options.store)
-    findings += training_findings(context.runner, context.rng("limits"))
-    findings += getattr(model, "findings", ())
+    run, seed = InferenceRun(problem, method, options), options.seed
+    with run.fitting() as context:
+        model, training_set, _ = method.learn(dataclasses.replace(context, missing=missing))
+    findings = (
+        *run.findings(),
+        *training_findings(context.runner, context.rng("limits")),
+        *getattr(model, "findings", ()),
+    )
     conditional = None
     if not method.surrogate:
         conditional = method.condition(model, problem.x_observed, seed).conditional
-    fitted = time.perf_counter()
     log.info("Checking the estimator.")
-    runner = options.check_runner(problem, context.runner)
-    design = Design.of(runner)
-    if options.supplied is not None and problem.simulator is None:
-        validation = options.supplied.validation(conditional, problem, seed, gaps=missing)
+    design = Design.of(run.check_runner)
+    if options.precomputed is not None and problem.simulator is None:
+        validation = options.precomputed.validation(conditional, problem, seed, gaps=missing)
     else:
-        validation = checks.validate(conditional, runner, seed, gaps=missing)
-    order = label_order(options.supplied, context.runner, runner)
-    design = dataclasses.replace(design, axes=order.completing(design.axes))
-    run = {
-        "seed": seed,
-        **accounts([context.runner], runner),
-        "timings": {"fit": fitted - started, "checks": time.perf_counter() - fitted},
-        "cut_short": CUT_SHORT in findings,
-    }
+        validation = checks.validate(conditional, run.check_runner, seed, gaps=missing)
     trained = Trained(
         method,
         model,
         problem.prior,
-        design,
+        dataclasses.replace(design, axes=run.label_order().completing(design.axes)),
         validation,
         conditional,
-        tuple(findings),
-        run,
+        findings,
+        run.statistics(findings),
         training_set,
         problem,
     )
-    return trained, failures_of(context.runner, runner)
+    return trained, run.failures()

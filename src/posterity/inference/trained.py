@@ -192,7 +192,8 @@ class Trained:
 
         The problem may have other observed values. Another prior, summary or design is refused.
         """
-        if problem is not self.source and (change := problem_difference(self, problem)):
+        known = self.design, self.prior, self.validation.cases
+        if problem is not self.source and (change := problem_difference(*known, problem)):
             raise InputError(f"the estimator was trained for another problem: {change}")
         return dataclasses.replace(self, source=problem)
 

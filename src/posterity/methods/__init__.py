@@ -1,14 +1,17 @@
 """The named methods. Each is one file or folder, and one line of `CLASS_NAMES`.
 
-They load on first use, as most of them need JAX.
+They load on first use, as most of them need JAX, and `--help` lists them without even NumPy.
 """
 
 import difflib
 import importlib
+from typing import TYPE_CHECKING, Any
 
 from posterity.errors import InputError
-from posterity.methods.amortised import Amortised
-from posterity.methods.base import Context, Method
+
+if TYPE_CHECKING:
+    from posterity.methods.amortised import Amortised
+    from posterity.methods.base import Context, Method
 
 CLASS_NAMES = {
     "auto": "Auto",
@@ -32,11 +35,12 @@ CLASS_NAMES = {
     "abc-pmc": "AbcPmc",
     "abc-smc": "AbcSmc",
 }
+_BASES = {"Amortised": "amortised", "Context": "base", "Method": "base"}
 
 __all__ = ["CLASS_NAMES", "Amortised", "Context", "Method", "method_class"]
 
 
-def method_class(name: str) -> type[Method]:
+def method_class(name: str) -> "type[Method]":
     """The class of the method with this name."""
     if name not in CLASS_NAMES:
         close = difflib.get_close_matches(str(name).lower(), CLASS_NAMES, n=1)
@@ -46,7 +50,9 @@ def method_class(name: str) -> type[Method]:
     return getattr(module, CLASS_NAMES[name])
 
 
-def __getattr__(class_name: str) -> type[Method]:
+def __getattr__(class_name: str) -> Any:
+    if class_name in _BASES:
+        return getattr(importlib.import_module(f"{__name__}.{_BASES[class_name]}"), class_name)
     for name, known in CLASS_NAMES.items():
         if known == class_name:
             return method_class(name)

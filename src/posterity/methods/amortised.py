@@ -35,6 +35,7 @@ class Amortised(Method):
     its own tests, which join every verdict.
     """
 
+    is_sequential = False
     surrogate: ClassVar[bool] = False
     """Whether the model is a `Surrogate` of the likelihood, and not a `Conditional` q(θ | x)."""
     single: ClassVar[bool] = False

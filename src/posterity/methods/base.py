@@ -50,6 +50,10 @@ class Method(ABC):
     """
 
     name: ClassVar[str]
+    uses_prior_simulations: ClassVar[bool] = True
+    """Whether it starts from simulations of the prior, which `simulations_from` can then supply."""
+    is_sequential: ClassVar[bool] = True
+    """Whether it goes on to choose θ of its own, so that those alone are not enough."""
 
     def default_simulations(self, problem: Problem) -> int:
         """The budget when the user names none."""

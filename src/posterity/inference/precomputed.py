@@ -1,4 +1,4 @@
-"""Simulations that were run elsewhere, in place of a run's own."""
+"""Precomputed simulations: those of `simulations_from`, in place of a run's own."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from posterity.arrays import Floats, failed_rows, generator
 from posterity.checks import Validation
 from posterity.errors import InputError
-from posterity.methods import Amortised, Method, method_class
+from posterity.methods import Method, method_class
 from posterity.methods.auto import Auto, learns_likelihood
 from posterity.results import Conditional
 from posterity.simulation import Problem
@@ -16,10 +16,11 @@ from posterity.simulation.missing import as_observed
 
 _TEST_CASES = 1000
 _MOST_TEST_SHARE = 0.2
+"""The checks get their usual number of test cases, unless that would starve the fit."""
 
 
 @dataclass(frozen=True, eq=False)
-class Supplied:
+class Precomputed:
     """The pairs (θ, x) of `simulations_from`. Without a simulator, the checks get some of them."""
 
     for_fit: tuple[Floats, Floats]
@@ -27,7 +28,9 @@ class Supplied:
     order: LabelOrder
 
     @classmethod
-    def read(cls, source: Any, problem: Problem, seed: int, test_cases: int | None) -> "Supplied":
+    def read(
+        cls, source: Any, problem: Problem, seed: int, test_cases: int | None
+    ) -> "Precomputed":
         labels = LabelOrder()
         theta, x = read_simulations(source, problem, labels)
         if problem.simulator is not None:
@@ -50,12 +53,13 @@ class Supplied:
         """The method, if it can use these simulations. "auto" becomes one that can."""
         adds_more = (simulations or 0) > len(self)
         if isinstance(method, Auto):
-            name = "nle" if learns_likelihood(problem, method.estimator) else "npe"
-            learner: Any = method_class(f"s{name}" if adds_more else name)
+            of_likelihood = learns_likelihood(problem, method.estimator)
+            amortised, sequential = ("nle", "snle") if of_likelihood else ("npe", "snpe")
+            learner: Any = method_class(sequential if adds_more else amortised)
             return learner(estimator=method.estimator)
-        if method.name in ("exact", "bsl"):
+        if not method.uses_prior_simulations or method.name in ("exact", "bsl"):
             raise InputError(f"simulations_from: the method {method.name!r} has no use for them")
-        if not (isinstance(method, Amortised) or method.name == "abc-rejection" or adds_more):
+        if method.is_sequential and not adds_more and method.name != "abc-rejection":
             raise InputError(
                 f"simulations_from: the method {method.name!r} also chooses θ of its own, so "
                 f"simulations must be more than the {len(self):,} given"
@@ -70,7 +74,7 @@ class Supplied:
         observed: Floats | None = None,
         gaps: bool = False,
     ) -> Validation:
-        """Test a model on the held-out pairs, with the gaps of `observed` or with random `gaps`."""
+        """Test a model on the held-out pairs, masked as `observed` or, with `gaps`, at random."""
         theta, x = self.for_checks
         # Single replicates make no test case for a whole set of them.
         usable = ~failed_rows(x) & (not problem.replicates)
