@@ -86,8 +86,9 @@ def test_the_kept_extremes_count_as_all_the_simulations_would():
 
 def test_datasets_are_judged_in_a_batch_as_each_would_be_alone():
     training_set = TrainingSet.of(*simulated(gaussian(), 3000))
-    x, exact = np.linspace(0, 5.4, 55)[:, None], GaussianPosterior()
-    fits = [Fit(Conditioned(exact, each), conditional=exact) for each in x]
+    # The data stay among the simulations, so that the posterior alone decides.
+    x, shifted = np.linspace(-3, 3, 61)[:, None], GaussianPosterior(shift=2)
+    fits = [Fit(Conditioned(shifted, each), conditional=shifted) for each in x]
     together = training_set.checked(fits, x, normal(), 0)
     alone = [training_set.checked([fits[i]], x[[i]], normal(), 0)[0] for i in range(len(x))]
     messages = [[[str(each) for each in fit.findings] for fit in way] for way in (together, alone)]

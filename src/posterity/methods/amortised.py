@@ -71,7 +71,10 @@ class Amortised(Method):
         (fit,) = self.posteriors(
             model, training_set, problem.prior, x, context.seed, context.deadline
         )
-        return dataclasses.replace(fit, simulated=examples)
+        # Single replicates cannot show whether a set is typical, so the checks simulate their own.
+        return dataclasses.replace(
+            fit, simulated=None if self.single and problem.replicates else examples
+        )
 
     def learn(self, context: Context, for_observation: bool = False) -> TrainingResult:
         """Simulate and fit. The observed values are never looked at."""
