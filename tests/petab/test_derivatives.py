@@ -106,3 +106,12 @@ def test_published_problems(suites, name):
     assert np.linalg.norm(problem.gradient(theta) * theta - expected) < 1e-3 * np.linalg.norm(
         expected
     )
+
+
+def test_a_looser_gradient_is_close_and_counts_as_less():
+    problem = po.load(DEMO)
+    theta, runner = problem.prior.sample(8, seed=1), Runner(problem, workers=1)
+    tight, spent = runner.derivatives(theta).gradient, runner.evaluations
+    loose = runner.derivatives(theta, looser=100).gradient
+    assert not np.array_equal(loose, tight) and loose == pytest.approx(tight, rel=0.02)
+    assert runner.evaluations - spent < spent

@@ -71,13 +71,13 @@ def test_the_gauss_newton_matrix_of_a_decay(tmp_path):
 
 def test_a_models_own_derivatives_count_at_their_cost():
     class Own(po.Problem):
-        def derivatives_job(self, information):
+        def derivatives_job(self, information, looser):
             def rows(theta):
                 return np.column_stack([log_likelihood(theta), gradient(theta), [[1, 2, 2, 5]] * 2])
 
             return Job(rows, (7,), True, True, is_simulator=False)
 
-        def derivatives_cost(self, information):
+        def derivatives_cost(self, information, looser):
             return 3.5
 
     runner = Runner(Own(PRIOR, observed=[0.0], log_likelihood=log_likelihood), workers=1)

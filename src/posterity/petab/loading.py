@@ -17,7 +17,7 @@ from posterity.kinetics.solver import ATOL, RTOL, Solver
 from posterity.petab.binding import bind
 from posterity.petab.manifest import Manifest, read_manifest
 from posterity.petab.noise import Noise
-from posterity.petab.problem import PetabProblem, Source
+from posterity.petab.problem import PetabProblem, ProblemFiles
 from posterity.petab.simulator import Simulator, SolverOptions
 from posterity.petab.snapshot import digest_of, restore, take
 from posterity.petab.study import Study, read_study
@@ -86,7 +86,7 @@ def _problem(manifest: Manifest, options: SolverOptions) -> PetabProblem:
     noise = Noise([item.noise_model for item in study.measurements])
     rows = [part.rows for part in parts]
     simulator = Simulator(solvers, rows, noise, options)
-    source = Source(snapshot, study.parameters, study.measurement_columns, study.measurements)
+    source = ProblemFiles(snapshot, study.parameters, study.measurement_columns, study.measurements)
     return PetabProblem(source, simulator, np.array([item.value for item in study.measurements]))
 
 

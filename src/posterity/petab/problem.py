@@ -25,18 +25,19 @@ from posterity.petab.new_measurements import (
 from posterity.petab.parameters import Parameters
 from posterity.petab.simulator import Simulator
 from posterity.petab.snapshot import Snapshot
-from posterity.simulation.contents import digest
+from posterity.simulation import Layout, Problem
+from posterity.simulation.inspection.object_graph import digest
 from posterity.simulation.jobs import Job
-from posterity.simulation.problem import Layout, Problem
 
 TIGHTEST_RTOL, TIGHTEST_ATOL = 1e-12, 1e-16
 _TIGHTENING = 100
-_ROUGHEST_RTOL = 1e-4
+_ROUGHEST_RTOL, _LOOSEST_RTOL = 1e-4, 1e-3
+"""The most for a search, and for gradients that only steer a proposal."""
 _DRAWS_FOR_WORK = 32
 
 
 @dataclass(frozen=True)
-class Source:
+class ProblemFiles:
     """What a problem keeps of its files."""
 
     snapshot: Snapshot
@@ -56,7 +57,7 @@ class PetabProblem(Problem):
     compiled = True
     simulator: Simulator
 
-    def __init__(self, source: Source, simulator: Simulator, observed: Floats) -> None:
+    def __init__(self, source: ProblemFiles, simulator: Simulator, observed: Floats) -> None:
         has_density = not simulator.stochastic
         super().__init__(
             source.parameters.prior,
@@ -138,21 +139,22 @@ class PetabProblem(Problem):
         misfit = partial(self._rough.misfit, self.observed)
         return Job(misfit, (1 + 2 * self.simulator.size,), True, True, is_simulator=False)
 
-    def derivatives_job(self, information: bool) -> Job | None:
+    def derivatives_job(self, information: bool, looser: float = 1.0) -> Job | None:
         if not self.has_likelihood:
             return None
         d = self.prior.dim
         if information:
             function = Differentiated(self._rough, self.observed).gauss_newton
         else:
-            function = Differentiated(self.simulator, self.observed).gradient
+            function = Differentiated(self._loosened(looser, _LOOSEST_RTOL), self.observed).gradient
         return Job(function, (1 + d + information * d * d,), True, True, is_simulator=False)
 
-    def derivatives_cost(self, information: bool) -> float:
+    def derivatives_cost(self, information: bool, looser: float = 1.0) -> float:
         cost = Differentiated(self.simulator, self.observed).cost(information)
+        solved = self._rough if information else self._loosened(looser, _LOOSEST_RTOL)
+        roughness = solved.options.rtol / self.simulator.options.rtol
         # Steps grow as the fifth root of the tolerance, but many end on a measurement anyway.
-        roughness = self._rough.options.rtol / self.simulator.options.rtol
-        return cost * roughness**-0.15 if information else cost
+        return cost * roughness ** (-0.15 if information else -0.1)
 
     def as_data(self, value: Any, argument: str = "observed") -> Floats:
         """Datasets as this problem's simulations would report them, with censored values alike."""
@@ -161,7 +163,7 @@ class PetabProblem(Problem):
         return self.simulator.noise.reported(values) if is_shaped else values
 
     def observing(self, observed: ArrayLike) -> "PetabProblem":
-        """The same design with other measurements and their likelihood. NaN marks a gap.
+        """The same design with other measurements and their likelihood. NaN marks a missing one.
 
         A value within its row's censored range stands for that whole range.
         """
@@ -211,8 +213,11 @@ class PetabProblem(Problem):
     @property
     def _rough(self) -> Simulator:
         """Good enough to guide a search."""
+        return self._loosened(_TIGHTENING, _ROUGHEST_RTOL)
+
+    def _loosened(self, factor: float, most: float) -> Simulator:
         old = self.simulator.options
-        rtol = max(old.rtol, min(old.rtol * _TIGHTENING, _ROUGHEST_RTOL))
+        rtol = max(old.rtol, min(old.rtol * factor, most))
         return dataclasses.replace(self.simulator, options=old._replace(rtol=rtol))
 
     def _deterministic(self, theta: Floats) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,14 +24,18 @@ class Independent:
     def bounds(self) -> Floats:
         return np.array([marginal.support for marginal in self.marginals])
 
-    def _columns(self, function: Callable[[Marginal, Floats], Floats], rows: Floats) -> Floats:
-        # Equal families share a call, whose overhead would otherwise outweigh a cheap likelihood.
+    @cached_property
+    def _groups(self) -> list[np.ndarray]:
+        """The columns of equal marginals. They share one call, to save its overhead."""
         groups: dict[Marginal | int, list[int]] = {}
         for column, marginal in enumerate(self.marginals):
             key = id(marginal) if isinstance(marginal, ScipyMarginal) else marginal
             groups.setdefault(key, []).append(column)
+        return list(map(np.array, groups.values()))
+
+    def _columns(self, function: Callable[[Marginal, Floats], Floats], rows: Floats) -> Floats:
         result = np.empty(rows.shape)
-        for columns in groups.values():
+        for columns in self._groups:
             result[:, columns] = function(self.marginals[columns[0]], rows[:, columns])
         return result
 

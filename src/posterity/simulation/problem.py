@@ -13,8 +13,7 @@ from posterity.arrays import Floats, Seed, as_parameters
 from posterity.errors import InputError, UnsupportedError
 from posterity.simulation.files import read_observations
 from posterity.simulation.runner import Runner
-from posterity.simulation.spec import Layout, ProblemSpec  # noqa: F401
-from posterity.simulation.summaries import summarise  # noqa: F401
+from posterity.simulation.spec import ProblemSpec
 
 log = logging.getLogger("posterity")
 

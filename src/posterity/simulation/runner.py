@@ -80,7 +80,7 @@ class Runner:
         """The simulations that failed, with their θ and reason."""
         self.likelihood_failures = FailureLog()
         self.gradient_failures = FailureLog()
-        self._derivatives: dict[bool, Executor | None] = {}
+        self._derivatives: dict[tuple[bool, float], Executor | None] = {}
         self._derivatives_cost = 0.0
         self._placement = Placement(
             self.workers, as_seconds(timeout, "timeout"), client, isolate, watch=store is not None
@@ -179,20 +179,23 @@ class Runner:
         gradient[np.isinf(values) | ~np.isfinite(gradient).all(axis=1)] = np.nan
         return gradient
 
-    def derivatives(self, theta: Floats, information: bool = False) -> Derivatives:
+    def derivatives(
+        self, theta: Floats, information: bool = False, looser: float = 1.0
+    ) -> Derivatives:
         """The log likelihood and its derivatives by θ, which are zero where they fail.
 
         With `information` they are meant for a search, and may come from a rougher solve.
+        Without, `looser` is a factor on the relative tolerance, if the problem has a solver.
         """
-        found = self._differentiate(np.asarray(theta, np.float64), information)
+        found = self._differentiate(np.asarray(theta, np.float64), information, looser)
         for part in found[1:]:
             if part is not None:
                 part[~np.isfinite(part)] = 0
         return found
 
-    def _differentiate(self, theta: Floats, information: bool) -> Derivatives:
+    def _differentiate(self, theta: Floats, information: bool, looser: float = 1.0) -> Derivatives:
         problem, (n, d) = self.problem, theta.shape
-        if (executor := self._derivatives_executor(information)) is not None:
+        if (executor := self._derivatives_executor(information, looser)) is not None:
             rows = executor.run(Chunk((0, 0), Grid(), 0, theta))
             self._derivatives_cost += n * (executor.job.cost - 1)
             values = np.where(np.isnan(rows[:, 0]), -np.inf, rows[:, 0])
@@ -210,14 +213,15 @@ class Runner:
         steps = _CENTRAL_STEP * stretch
         return Derivatives(*central_differences(self.log_likelihood, theta, steps, bounds))
 
-    def _derivatives_executor(self, information: bool) -> Executor | None:
-        if information not in self._derivatives:
-            job, executor = self.problem.derivatives_job(information), None
+    def _derivatives_executor(self, information: bool, looser: float) -> Executor | None:
+        key = information, looser
+        if key not in self._derivatives:
+            job, executor = self.problem.derivatives_job(*key), None
             if job is not None:
-                job = dataclasses.replace(job, cost=self.problem.derivatives_cost(information))
+                job = dataclasses.replace(job, cost=self.problem.derivatives_cost(*key))
                 executor = self._executor(job, self.likelihood_failures)
-            self._derivatives[information] = executor
-        return self._derivatives[information]
+            self._derivatives[key] = executor
+        return self._derivatives[key]
 
     def checkpoint(self, name: str) -> Path | None:
         """Where a sampler of this seed keeps its state, if there is a store.

@@ -210,16 +210,16 @@ class ProblemSpec:
             label="gradient",
         )
 
-    def derivatives_job(self, information: bool) -> Job | None:
+    def derivatives_job(self, information: bool, looser: float = 1.0) -> Job | None:
         """The likelihood's derivatives by θ, if the model computes them along with it.
 
         A row holds the log likelihood, its gradient and, if asked, the flattened Gauss–Newton
         matrix JᵀJ, where J is the Jacobian of the r and s of `misfit_job`. A failure is −∞ and
-        then zeros.
+        then zeros. Without `information`, `looser` is a factor on the solver's relative tolerance.
         """
         return None
 
-    def derivatives_cost(self, information: bool) -> float:
+    def derivatives_cost(self, information: bool, looser: float = 1.0) -> float:
         """How many likelihoods one row of `Runner.derivatives` counts as."""
         if information and self.misfit_job() is not None:
             return self.prior.dim + 1

@@ -1,1 +1,0 @@
-from posterity.simulation.inspection.object_graph import digest  # noqa: F401
