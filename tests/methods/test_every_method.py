@@ -102,9 +102,7 @@ def untrained(monkeypatch):
 @pytest.mark.parametrize("name", [name for name in CLASS_NAMES if name not in WITHOUT_NETWORKS])
 def test_an_untrained_network_misses_those_modes_and_does_not_pass(name, untrained):
     posterior = infer(two_modes(name), name)
-    errors = errors_of_two_modes(posterior.sample(4000)[:, 0])
-    print(name, errors, posterior.verdict.status)
-    assert np.any(errors > 1.5 * TOLERANCES)
+    assert np.all(errors_of_two_modes(posterior.sample(4000)[:, 0])[1:] > 1.5 * TOLERANCES[1:])
     assert posterior.verdict.status != "passed"
 
 
@@ -120,7 +118,7 @@ def test_infer_and_train_give_the_same_kinds_of_findings(name, untrained, tmp_pa
     single = method_class(name).single
     observed = np.linspace(6, 7, 8) if single else [6.0]
     problem = po.Problem(two_modes(name).prior, fold, observed, batched=True, replicates=single)
-    options = {"simulations": budget(name), "check_simulations": 400, "workers": 1}
+    options = {"simulations": budget(name), "check_simulations": 400 + 400 * single, "workers": 1}
     po.train(problem, name, missing=False, **options).save(tmp_path / "trained")
     routes = po.infer(problem, name, **options), po.load_estimator(tmp_path / "trained")
     inferred, applied = (
