@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from posterity.checks import check
     from posterity.errors import InputError, UnsupportedError
     from posterity.estimators import Estimator
-    from posterity.inference.comparison import compare
+    from posterity.inference.compare import compare
+    from posterity.inference.compare_models import compare_models
     from posterity.inference.fitting import fit
     from posterity.inference.infer import infer
     from posterity.inference.loading import load, load_estimator, load_posterior
-    from posterity.inference.model_choice import compare_models
     from posterity.inference.train import train
     from posterity.priors import Prior
     from posterity.results import Posterior, Verdict
@@ -35,8 +35,8 @@ _HOMES = {
     "UnsupportedError": "errors",
     "Verdict": "results",
     "check": "checks",
-    "compare": "inference.comparison",
-    "compare_models": "inference.model_choice",
+    "compare": "inference.compare",
+    "compare_models": "inference.compare_models",
     "fit": "inference.fitting",
     "infer": "inference.infer",
     "load": "inference.loading",

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import posterity as po
-from posterity.checks import bands
+from posterity.checks import ecdf_bands
 from posterity.checks.ranks import rank_cases
 
 
@@ -29,8 +29,8 @@ def test_ties_leave_the_ranks_of_counts_uniform():
 
 @pytest.mark.parametrize("cases", [50, 1000])
 def test_the_band_holds_as_often_as_it_claims(cases):
-    low, high = bands.simultaneous_band(cases, 0.05)
-    curves = bands.ecdf(np.random.default_rng(0).random((cases, 3000)))
+    low, high = ecdf_bands.simultaneous_band(cases, 0.05)
+    curves = ecdf_bands.ecdf(np.random.default_rng(0).random((cases, 3000)))
     outside = ((curves < low[:, None]) | (curves > high[:, None])).any(axis=0).mean()
     assert 0.033 < outside < 0.062
 

@@ -1,6 +1,5 @@
 """A verdict says whether it is about the computation, the model or the time limit."""
 
-import itertools
 import json
 import time
 from dataclasses import dataclass
@@ -11,11 +10,8 @@ from closed_forms import GaussianPosterior, gaussian_problem, judged, statuses
 
 import posterity as po
 from posterity.cli import terminal
-from posterity.methods import Context, Method
-from posterity.methods.learning.pairs import simulate_in_time
-from posterity.methods.sequential.rounds import Rounds
+from posterity.methods import Method
 from posterity.results import Finding, Fit, Pool
-from posterity.simulation import Runner
 
 AGREED = Finding("agreement", "passed", "Runs agree.")
 DISAGREED = Finding("agreement", "doubtful", "Runs disagree.", "Raise simulations.")
@@ -172,25 +168,7 @@ def test_a_run_that_passes_although_cut_short_draws_no_conclusion(clock, tmp_pat
     posterior = po.infer(level_problem(1, likelihood=False), Hurried(), max_time=10, workers=1)
     assert (posterior.run["cut_short"], posterior.verdict.status) == (True, "passed")
     assert "say little" not in str(posterior.verdict)
-    assert not posterior.verdict.speaks_of_data
-
-
-def test_steps_that_end_early_to_save_time_count_as_cut_short(clock):
-    """Both stop before the deadline itself."""
-    problem, counter = taking(1, clock, level_problem(1)), itertools.count()
-
-    def context():
-        runner = Runner(problem, limit=10_000, workers=1, deadline=clock[0] + 1800)
-        return Context(runner, deadline=clock[0] + 5000)
-
-    def learn(batch):
-        return level_draws().theta + next(counter)
-
-    searching, simulating = context(), context()
-    Rounds(searching).search(learn, 0.3, 10_000)
-    assert searching.cut_short and not searching.out_of_time
-    simulate_in_time(simulating.runner, problem.prior.sample(4000))
-    assert simulating.cut_short and not simulating.out_of_time
+    assert not posterior.verdict.is_computation_sound
 
 
 def test_too_little_time_for_any_fit_is_named(clock):

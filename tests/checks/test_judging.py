@@ -102,7 +102,7 @@ def test_a_sequential_fit_is_tested_on_its_own_region():
     def under_region(x, n, rng):
         return x / 3 + rng.normal(0, 3**-0.5, (n, 2))
 
-    problem, conditional = gaussian_problem(), po.checks.subjects.Sampled(under_region)
+    problem, conditional = gaussian_problem(), po.checks.arguments.FromFunction(under_region)
     assert judged(problem, conditional, pool(problem), region=narrow).status == "passed"
     assert judged(problem, conditional, pool(problem)).status != "passed"
 
@@ -152,7 +152,7 @@ def test_typicality_sees_data_off_the_simulated_curve():
 )
 def test_typical_data_are_rarely_refused(draw):
     rng = np.random.default_rng(0)
-    found = po.checks.neighbours.Typicality.of(draw(rng, 1000)).findings(draw(rng, 2000))
+    found = po.checks.misspecification.Typicality.of(draw(rng, 1000)).findings(draw(rng, 2000))
     assert np.mean([each.status in ("doubtful", "failed") for each in found]) < 0.004
 
 
@@ -217,8 +217,19 @@ def test_replicates_are_tested_as_whole_datasets():
     rows = 0.4 + np.random.default_rng(0).standard_normal((8, 2))
     problem = gaussian_problem(rows, replicates=True)
     assert judged(problem, EXACT).status == "passed"
-    one_row = po.checks.subjects.Sampled(lambda x, n, rng: EXACT.sample(x[:1], n, rng)[0])
+    one_row = po.checks.arguments.FromFunction(lambda x, n, rng: EXACT.sample(x[:1], n, rng)[0])
     assert statuses(judged(problem, one_row))["data-use"] != "passed"
+
+
+def test_a_replicate_that_is_missing_altogether_costs_no_simulation():
+    rows = np.random.default_rng(0).standard_normal((3, 2))
+    whole, padded = (
+        gaussian_problem(each, replicates=True) for each in (rows, [[np.nan] * 2, *rows])
+    )
+    budget = po.checks.default_check_simulations(whole)
+    assert po.checks.default_check_simulations(padded) == budget
+    calibration = finding(judged(padded, EXACT), "calibration")
+    assert (calibration.status, calibration.values["cases"]) == ("passed", 1000)
 
 
 def test_notes_name_bounds_conflicts_and_uninformed_parameters():
@@ -229,7 +240,7 @@ def test_notes_name_bounds_conflicts_and_uninformed_parameters():
     theta[:, 1] = 10 ** (-3 + rng.exponential(0.4, 2000))
     theta[:, 2] = 10 ** rng.normal(2.98, 0.002, 2000)
     theta[:, 3:] = rng.normal([1, 3.5], 0.2, (2000, 2))
-    notes = po.checks.parameters.parameter_notes(theta, prior, rng)
+    notes = po.checks.prior_influence.parameter_notes(theta, prior, rng)
     assert {note.values["kind"]: note.values["names"] for note in notes} == {
         "uninformed": ("free",),
         "at lower bound": ("low",),
@@ -327,7 +338,7 @@ def test_a_fit_to_nearby_datasets_is_tested_on_those_alone():
     def half_right(x, n, rng):
         return EXACT.sample(x[None], n, rng)[0] + 2 * (x[0] <= 0)
 
-    problem, conditional = gaussian_problem(), po.checks.subjects.Sampled(half_right)
+    problem, conditional = gaussian_problem(), po.checks.arguments.FromFunction(half_right)
     assert judged(problem, conditional, near=near).status == "passed"
     assert judged(problem, conditional).status == "failed"
 
@@ -363,6 +374,8 @@ def test_the_likelihood_overrules_a_mild_error_on_other_datasets_only():
     assert (verdict.status, statuses(verdict)["calibration"]) == ("passed", "note")
     for wrong in (GaussianPosterior(shift=0.35), GaussianPosterior(width=0.72), RightNearby(1.0)):
         assert judged(problem, wrong).status != "passed"
+    namesake = Finding("calibration", "doubtful", "A method's own doubt.")
+    assert judged(problem, EXACT, findings=(namesake,)).status == "doubtful"
 
 
 def test_a_dropped_minor_mode_is_not_overruled_by_the_weights():

@@ -6,7 +6,6 @@ from closed_forms import GaussianPosterior, gaussian_pairs, statuses
 from scipy import stats
 
 import posterity as po
-from posterity.checks.local import ALPHAS
 
 PLACES = np.array([[1.0, 0.0], [-1.0, 0.0], [0.0, 0.0]])
 
@@ -42,7 +41,7 @@ def test_pooled_pit_passes_and_the_global_test_fails():
 def test_local_curves_follow_the_closed_form_and_point_the_right_way():
     fitted = local(omitting)
     shift = 0.8 * PLACES[:, :1] - PLACES[:, 1:]
-    expected = stats.norm.cdf(1.36**0.5 * stats.norm.ppf(ALPHAS) + shift)
+    expected = stats.norm.cdf(1.36**0.5 * stats.norm.ppf(po.checks.LocalCalibration.alphas) + shift)
     np.testing.assert_allclose(fitted.curves(PLACES), expected, atol=0.07)
     assert fitted.diagnose(PLACES[:2]) == ["too high", "too low"]
     assert (fitted.local_test(PLACES[:2]).p_value < 0.01).all()

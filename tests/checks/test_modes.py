@@ -5,7 +5,7 @@ import pytest
 from closed_forms import finding
 
 import posterity as po
-from posterity.checks.modes import find_modes, mode_notes
+from posterity.checks.multimodality import find_modes, mode_notes
 
 N = 4000
 

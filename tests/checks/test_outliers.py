@@ -6,7 +6,7 @@ from closed_forms import finding, judged, statuses
 
 import posterity as po
 from posterity.checks.features import as_rows
-from posterity.checks.neighbours import Typicality
+from posterity.checks.misspecification import Typicality
 from posterity.checks.outliers import find_outliers
 from posterity.checks.predictive import predictive_findings
 from posterity.results import Finding, Pool

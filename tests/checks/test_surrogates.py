@@ -3,11 +3,11 @@ import pytest
 from closed_forms import GaussianPosterior, gaussian_pairs
 
 import posterity as po
-from posterity.checks.subjects import Sampled
+from posterity.checks.arguments import FromFunction
 
 
 def emulator(noise=1.0, slope=1.0):
-    return Sampled(lambda theta, n, rng: rng.normal(slope * theta, noise, (n, 2)))
+    return FromFunction(lambda theta, n, rng: rng.normal(slope * theta, noise, (n, 2)))
 
 
 def log_ratio(noise=1.0, bias=0.0):

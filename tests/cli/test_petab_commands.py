@@ -10,7 +10,7 @@ from petab_files import sbml, write_problem
 
 import posterity as po
 from posterity.cli import main
-from posterity.inference import previews
+from posterity.inference import simulate
 
 PARAMETERS = "parameterId|parameterScale|lowerBound|upperBound|nominalValue|estimate"
 PRIORS = f"{PARAMETERS}|objectivePriorType|objectivePriorParameters"
@@ -247,10 +247,10 @@ def test_bands_of_simulations_that_wait_on_disk(monkeypatch):
     problem = po.Problem(
         po.Prior({"a": po.priors.Uniform(0, 1)}), simulator, np.ones(500), batched=True
     )
-    whole = previews.prior_predictive(problem, 2_000, 0, 1)
-    monkeypatch.setattr(previews, "_VALUES_AT_ONCE", 30_000)
+    whole = simulate.prior_predictive(problem, 2_000, 0, 1)
+    monkeypatch.setattr(simulate, "_VALUES_AT_ONCE", 30_000)
     tracemalloc.start()
-    tiled = previews.prior_predictive(problem, 2_000, 0, 1)
+    tiled = simulate.prior_predictive(problem, 2_000, 0, 1)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2_000 * 500 * 8  # One copy of the simulations.

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import posterity as po
-from posterity.checks.modes import mode_notes
+from posterity.checks.multimodality import mode_notes
 from posterity.cli import main
 from posterity.cli.apply import _print_results
 from posterity.inference.applying import Applied

@@ -6,7 +6,7 @@ from scipy import stats
 
 import posterity as po
 from posterity.cli import main
-from posterity.inference.forecasts import Forecasts, comparable_score
+from posterity.inference.compare.held_out_scores import HeldOutScores, comparable_score
 from posterity.methods import Amortised, FlexCode
 from posterity.report.comparison_plots import plot_comparison
 
@@ -90,7 +90,7 @@ def test_scores_from_draws_match_their_closed_forms():
     rng = np.random.default_rng(0)
     theta = rng.standard_normal((4000, 1))
     scores = tuple(map(comparable_score, ["log", "energy", "crps"]))
-    losses = Forecasts.of(Stated(SD), PRIOR, (theta, rng.normal(theta)), scores, rng).losses
+    losses = HeldOutScores.of(Stated(SD), PRIOR, (theta, rng.normal(theta)), scores, rng).losses
     assert losses["log"].mean() == pytest.approx(1.4189 + np.log(SD), abs=0.035)
     for name in ("energy", "crps"):
         assert losses[name].mean() == pytest.approx(0.5642 * SD, abs=0.015)

@@ -6,7 +6,7 @@ from petab_files import sbml, tsv, write_problem
 from scipy import stats
 
 import posterity as po
-from posterity.inference import previews
+from posterity.inference.simulate import prior_predictive, simulate_at
 from posterity.petab import load, unbundle
 from posterity.petab.noise import Noise, NoiseModel
 from posterity.simulation.files import read_simulations
@@ -112,10 +112,10 @@ def test_a_table_gives_the_censored_likelihood(problem):
 
 
 def test_the_bands_of_a_preview_run_through_a_censored_range(problem):
-    trial = previews.trial(problem, np.array([0.7]), 0, 0, 1)
+    trial = simulate_at(problem, np.array([0.7]), 0, 0, 1)
     law = stats.norm(np.exp(-0.7 * np.array([1, 3, 0.2, 2])), 0.1)
     assert trial.bands[[0, -1]] == pytest.approx(law.ppf([[0.025], [0.975]]), abs=1e-4)
-    assert previews.prior_predictive(problem, 200, 0, 1).bands[0, 1] < 0
+    assert prior_predictive(problem, 200, 0, 1).bands[0, 1] < 0
 
 
 def test_fit_and_infer_agree_with_quadrature(problem):

@@ -10,7 +10,7 @@ import pytest
 from toy_problems import PRIOR, toy
 
 import posterity as po
-from posterity.checks.saved_files import read_draws
+from posterity.inference.check import read_draws
 from posterity.simulation.files import read_simulations
 from posterity.tables import workbooks
 

@@ -1,16 +1,30 @@
-"""Checks for any posterior, ours or another tool's, and the verdict that follows from them."""
+"""Checks for any posterior, ours or another tool's, and the verdict that follows from them.
 
+Other packages import from here alone. The names that `__all__` lacks are for them, not for users.
+"""
+
+from posterity.checks import ecdf_bands as ecdf_bands
 from posterity.checks.budget import default_check_simulations
-from posterity.checks.calibration import FEWEST_CASES as FEWEST_CASES
+from posterity.checks.censoring import is_censored as is_censored
 from posterity.checks.checking import check
+from posterity.checks.checking import is_for_data_of as is_for_data_of
 from posterity.checks.classifier import bagged_probabilities as bagged_probabilities
-from posterity.checks.correction import importance_correct
+from posterity.checks.importance_correction import importance_correct
 from posterity.checks.judging import judge
 from posterity.checks.judging import stamp as stamp
-from posterity.checks.local import LocalCalibration, hpd_values, local_calibration, pit_values
-from posterity.checks.modes import with_modes as with_modes
-from posterity.checks.neighbours import typicality_finding as typicality_finding
+from posterity.checks.judging import with_notes as with_notes
+from posterity.checks.local_coverage import (
+    LocalCalibration,
+    hpd_values,
+    local_calibration,
+    pit_values,
+)
+from posterity.checks.misspecification import typicality_finding as typicality_finding
+from posterity.checks.multimodality import find_modes as find_modes
+from posterity.checks.predictive import BAND_LEVELS as BAND_LEVELS
+from posterity.checks.prior_influence import contraction as contraction
 from posterity.checks.recalibration import Recalibrated, recalibrate
+from posterity.checks.sbc import FEWEST_CASES as FEWEST_CASES
 from posterity.checks.surrogates import emulator_calibration, joint_calibration, ratio_calibration
 from posterity.checks.two_sample import LocalTest, c2st, local_c2st
 from posterity.checks.validation import Validation, validate

@@ -1,23 +1,43 @@
-"""How many simulations the checks get, and how they share them."""
+"""How many simulations the checks get, and how they share them. A likelihood counts as one."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from posterity.checks.cases import simulations_per_case
-from posterity.checks.importance import FEWEST_WEIGHTS
-from posterity.checks.predictive import FEWEST_DRAWS, REPEATS
+from posterity.checks.predictive import PREDICTIVE
+from posterity.checks.sbc import SBC
 from posterity.results import Fit
 from posterity.simulation import Problem, Runner
+from posterity.simulation.datasets import simulations_per_dataset
 
-CASES = 1000
-_FEWEST_CASES = 250
-_MOST_CASES = 100_000
-_SPARE_CASES = 3000
-"""A compiled problem simulates these too if its fit holds only for some of the datasets."""
-_WEIGHTS = 4000
-_FEWEST_TO_PASS = 280
-_MOST_PREDICTED_VALUES = 5_000_000
+
+@dataclass(frozen=True)
+class BudgetSettings:
+    cases: int = 1000
+    """With these, an error half as large as SBC's tolerance is about significant."""
+    fewest_cases: int = SBC.fewest_cases * 5 // 4
+    """What SBC needs, with room for a fifth to fail."""
+    most_cases: int = 100_000
+    """Bounds the time and the memory of ranking, whatever the budget."""
+    spare_cases: int = 3000
+    """A compiled problem adds these if its fit holds only for the nearest quarter of datasets."""
+    predictive: int = 400
+    """Ten simulations lie beyond each end of a 95% band."""
+    compiled_predictive: int = 1000
+    """For smoother bands, where simulations are cheap."""
+    fewest_predictive: int = 100
+    """Kept even for datasets so large that they would exceed the next."""
+    predictive_values: int = 5_000_000
+    """Bounds the memory."""
+    weights: int = 4000
+    """At the least efficiency that passes, 40 of these importance weights are effective."""
+    fewest_weights: int = 300
+    """With fewer, a good posterior might have too few effective ones, so none are drawn."""
+    fewest_to_pass: int = 280
+    """SBC's fewest cases, and a quarter of the whole for predictive checks, with ten to spare."""
+
+
+BUDGET = BudgetSettings()
 
 
 def default_check_simulations(problem: Problem, simulations: int | None = None) -> int:
@@ -25,61 +45,63 @@ def default_check_simulations(problem: Problem, simulations: int | None = None) 
 
     It is at most half of the fit's `simulations`, unless that is too few to pass a posterior.
     """
-    per_case = simulations_per_case(problem)
+    per_case, fewest = simulations_per_dataset(problem), BUDGET.fewest_to_pass
     wanted = _usual_cases(problem) * per_case + _beyond_cases(problem)
     if simulations is None:
         return wanted
-    needed = min(_FEWEST_TO_PASS * per_case, max(simulations, _FEWEST_TO_PASS))
+    needed = min(fewest * per_case, max(simulations, fewest))
     return min(wanted, max(simulations // 2, needed))
 
 
 def cases_without_observation(runner: Runner) -> int:
     """For a trained model. What the default sets aside for an observation is left unspent."""
-    problem, per_case = runner.problem, simulations_per_case(runner.problem)
+    problem, per_case = runner.problem, simulations_per_dataset(runner.problem)
     usual = min(runner.remaining // per_case, _usual_cases(problem))
-    return min(max(usual, (runner.remaining - _beyond_cases(problem)) // per_case), _MOST_CASES)
+    affordable = (runner.remaining - _beyond_cases(problem)) // per_case
+    return min(max(usual, affordable), BUDGET.most_cases)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Simulations for predictive checks, test cases for calibration, and likelihoods."""
+class Allocation:
+    """Simulations for predictive checks, test cases for calibration, and importance weights."""
 
     predictive: int
     cases: int
     weights: int
 
     @classmethod
-    def of(cls, fit: Fit, runner: Runner) -> "Plan":
+    def of(cls, fit: Fit, runner: Runner) -> "Allocation":
         problem, left = runner.problem, runner.remaining
         # Without a conditional to calibrate, test cases still show whether the data are typical.
         needs_cases = fit.conditional is not None or (fit.simulated is None and not fit.exact)
-        per_case = simulations_per_case(problem) if needs_cases else 0
-        room = max(left // 4, left - CASES * per_case)
+        per_case = simulations_per_dataset(problem) if needs_cases else 0
+        room = max(left // 4, left - BUDGET.cases * per_case)
         predictive = min(_predictive_simulations(problem), room)
-        predictive *= predictive >= REPEATS * FEWEST_DRAWS
+        predictive *= predictive >= PREDICTIVE.repeats * PREDICTIVE.fewest_draws
         left -= predictive
         weights = 0
         if problem.has_likelihood and not fit.exact:
-            for_cases = np.clip(left // 2, _FEWEST_CASES * per_case, CASES * per_case)
-            weights = min(left - int(for_cases), _WEIGHTS)
-            weights *= weights >= FEWEST_WEIGHTS
-        cases = min((left - weights) // per_case, _MOST_CASES) if per_case else 0
+            for_cases = np.clip(left // 2, BUDGET.fewest_cases * per_case, BUDGET.cases * per_case)
+            weights = min(left - int(for_cases), BUDGET.weights)
+            weights *= weights >= BUDGET.fewest_weights
+        cases = min((left - weights) // per_case, BUDGET.most_cases) if per_case else 0
         if problem.compiled and fit.near is None:
-            cases = max(min(cases, CASES), cases - _SPARE_CASES)
+            cases = max(min(cases, BUDGET.cases), cases - BUDGET.spare_cases)
         return cls(predictive, cases, weights)
 
 
 def _usual_cases(problem: Problem) -> int:
-    is_quick = problem.compiled or problem.batched
-    return CASES if is_quick else max(CASES // simulations_per_case(problem), _FEWEST_CASES)
+    if problem.compiled or problem.batched:
+        return BUDGET.cases
+    return max(BUDGET.cases // simulations_per_dataset(problem), BUDGET.fewest_cases)
 
 
 def _beyond_cases(problem: Problem) -> int:
-    spare = _SPARE_CASES * simulations_per_case(problem) * problem.compiled
-    return spare + _predictive_simulations(problem) + _WEIGHTS * problem.has_likelihood
+    spare = BUDGET.spare_cases * simulations_per_dataset(problem) * problem.compiled
+    return spare + _predictive_simulations(problem) + BUDGET.weights * problem.has_likelihood
 
 
 def _predictive_simulations(problem: Problem) -> int:
-    """More where they are cheap, for smoother bands; fewer where a dataset is very large."""
-    wanted = 1000 if problem.compiled else 400
-    return max(min(wanted, _MOST_PREDICTED_VALUES // int(np.prod(problem.x_shape))), 100)
+    wanted = BUDGET.compiled_predictive if problem.compiled else BUDGET.predictive
+    affordable = BUDGET.predictive_values // int(np.prod(problem.x_shape))
+    return max(min(wanted, affordable), BUDGET.fewest_predictive)

@@ -1,9 +1,9 @@
-"""Censored values in a form that tests of residuals can judge.
+"""Randomised residuals for censored values (after Dunn and Smyth 1996).
 
 All values in a censored range are reported as one number. That point mass has no spread, and it
 can lie far from the values just outside the range, so a residual from it would mean nothing. Here
-the range shrinks to a point, and the values in it are scattered around that, as for randomised
-residuals. Observed and simulated values are treated alike, so they stay exchangeable.
+the range shrinks to a point, and the values in it become that point plus normal noise. Observed
+and simulated values are treated alike, so they stay exchangeable whatever the size of that noise.
 """
 
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from posterity.arrays import Floats
-from posterity.checks.features import column_quantiles, gaps_allowed
+from posterity.arrays import Floats, quiet_nan
+from posterity.robust import column_quantiles
 
 _FEWEST_UNCENSORED = 8
+"""They give a column's standard deviation to about a quarter."""
 
 
 def is_censored(values: Floats, ranges: Floats | None) -> NDArray[np.bool_]:
@@ -35,7 +36,7 @@ class Jitter:
     def of(cls, ranges: Floats | None, x: Floats) -> "Jitter":
         if ranges is None:
             return cls(None)
-        with gaps_allowed():
+        with quiet_nan():
             censored = is_censored(x, ranges)
             uncensored = np.where(censored, np.nan, _collapsed(x, ranges))
             is_known = (~np.isnan(uncensored)).sum(axis=0) >= _FEWEST_UNCENSORED
@@ -50,8 +51,8 @@ class Jitter:
     def __call__(self, values: Floats, rng: np.random.Generator) -> Floats:
         if self.ranges is None:
             return values
-        scatter = self.spread * rng.standard_normal(values.shape)
-        return _collapsed(values, self.ranges) + is_censored(values, self.ranges) * scatter
+        noise = self.spread * rng.standard_normal(values.shape)
+        return _collapsed(values, self.ranges) + is_censored(values, self.ranges) * noise
 
 
 def _bound(ranges: Floats) -> Floats:

@@ -8,25 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.arrays import Floats, Seed, as_count, generator, same_data
-from posterity.checks.budget import default_check_simulations
-from posterity.checks.cases import answerable, case_findings
-from posterity.checks.judging import judge
-from posterity.checks.ranks import DRAWS_PER_CASE, rank_cases
-from posterity.checks.subjects import (
-    Saved,
+from posterity.checks.arguments import (
+    SavedDraws,
     as_conditional,
     as_names,
     as_pairs,
     as_saved,
     parameter_names,
 )
+from posterity.checks.budget import default_check_simulations
+from posterity.checks.judging import judge
+from posterity.checks.ranks import RANKS, rank_cases
+from posterity.checks.validation import answerable, case_findings
 from posterity.errors import InputError
 from posterity.results import Conditioned, Finding, Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner
 from posterity.simulation.independence import refuse_dependence
 from posterity.simulation.runner import checked_problem
 
-FEWEST_DRAWS = 19
+_FEWEST_DRAWS = 19
+"""With the truth they make 20, the fewest whose ranks show a 90% interval."""
 _PRIOR_DRAWS = 100
 _NO_OBSERVATION = Finding(
     "untested", "note", "This holds on average over the test cases; no observation was checked."
@@ -62,7 +63,7 @@ def check(
     """
     if (problem is None) == (pairs is None):
         raise InputError("give either a problem or pairs=(theta, x) to check against")
-    draws = None if draws is None else as_count(draws, "draws", FEWEST_DRAWS)
+    draws = None if draws is None else as_count(draws, "draws", _FEWEST_DRAWS)
     if pairs is not None:
         if (simulations, workers, timeout) != (None, None, None):
             raise InputError("simulations, workers and timeout need a problem; pairs use none")
@@ -76,7 +77,7 @@ def check(
         problem, seed=seed, limit=limit, stream="checks", workers=workers, timeout=timeout
     )
     refuse_dependence(problem, seed, limit, workers=workers, timeout=timeout)
-    return judge(fit, runner, seed, draws or DRAWS_PER_CASE)
+    return judge(fit, runner, seed, draws or RANKS.draws)
 
 
 def _as_fit(posterior: Any, problem: Problem) -> Fit:
@@ -85,18 +86,11 @@ def _as_fit(posterior: Any, problem: Problem) -> Fit:
     known = getattr(posterior, "names", None)
     if known is not None:
         require_parameters(tuple(known), problem)
-    own: tuple[Finding, ...] = ()
-    if hasattr(posterior, "with_problem"):  # What `train` returns knows what it was trained for.
-        posterior, own = posterior.with_problem(problem), posterior.findings
-    # It keeps its estimator of the summarised data, if it has one.
-    conditional = getattr(posterior, "conditional", posterior)
-    if conditional is None and posterior is not None:
-        posterior = posterior.posterior(problem.observed)
+    if hasattr(posterior, "with_problem"):  # What `train` returns, which adds findings of its own.
+        posterior = posterior.with_problem(problem).posteriors(problem.observed[None])[0]
     if not isinstance(posterior, Posterior):
-        conditional = as_conditional(conditional, problem.prior.names)
-        return Fit(
-            Conditioned(conditional, problem.x_observed), findings=own, conditional=conditional
-        )
+        conditional = as_conditional(posterior, problem.prior.names)
+        return Fit(Conditioned(conditional, problem.x_observed), conditional=conditional)
     if not is_for_data_of(posterior, problem):
         raise InputError("the posterior is for other observed data than the problem's")
     if posterior.scope.kind != "prior" and not _has_prior(posterior, problem):
@@ -142,11 +136,11 @@ def _check_pairs(
     if hasattr(posterior, "__array__") or isinstance(posterior, list | Mapping):
         saved = _saved_draws(as_saved(posterior, pairs[0], pairs[1], known), theta, draws)
         numbers = cases[:, None].astype(np.float64)
-        ranks = rank_cases(Saved(saved), theta[cases], numbers, rng, draws or saved.shape[1])
+        ranks = rank_cases(SavedDraws(saved), theta[cases], numbers, rng, draws or saved.shape[1])
         ranks = dataclasses.replace(ranks, x=x[ranks.x[:, 0].astype(np.intp)])
     else:
         conditional = as_conditional(posterior, known)
-        ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws or DRAWS_PER_CASE)
+        ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws or RANKS.draws)
     findings = case_findings(ranks, names, rng)
     if failed := len(x) - len(cases):
         message = f"{failed:,} of the {len(x):,} pairs lack data, and were left out."
@@ -162,6 +156,6 @@ def _saved_draws(saved: Floats, theta: Floats, draws: int | None) -> Floats:
             f"the saved draws have shape {saved.shape}; for these pairs it must be "
             f"({cases}, draws, {dim})"
         )
-    if saved.shape[1] < (draws or FEWEST_DRAWS):
-        raise InputError(f"each case needs {draws or FEWEST_DRAWS} draws, and has {saved.shape[1]}")
+    if saved.shape[1] < (needed := draws or _FEWEST_DRAWS):
+        raise InputError(f"each case needs {needed} draws, and has {saved.shape[1]}")
     return saved

@@ -7,7 +7,7 @@ bagged (Breiman 1996). The classifier that learns a likelihood ratio is the `rat
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, final
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,6 @@ from posterity.errors import InputError
 Kind: TypeAlias = Literal["forest", "mlp"]
 
 
-@final
 @dataclass(frozen=True)
 class ClassifierSettings:
     folds: int = 5

@@ -1,33 +1,31 @@
-"""Datasets as well-behaved rows of numbers, and functions of them to regress on."""
+"""Datasets as scaled rows of numbers, and a basis of functions of them to regress on."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posterity.archive import storable
-from posterity.arrays import Floats
+from posterity.arrays import Floats, quiet_nan
+from posterity.distance import squared_distances
+from posterity.robust import column_quantiles
 
 _IQR_OF_NORMAL = 1.349
-_MOST_TERMS = 150
 
 
-@contextmanager
-def gaps_allowed() -> Iterator[None]:
-    """Within this block, a statistic of no values is NaN without a warning."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", RuntimeWarning)
-        yield
+@dataclass(frozen=True)
+class BasisSettings:
+    cases_per_term: int = 5
+    """Leaves four fifths of the degrees of freedom to the residuals."""
+    most_terms: int = 150
+    """Each further term costs the F-test power against the simple errors that are most common."""
+    radial_per_axis: int = 6
+    """Enough bumps to follow a curve along one axis."""
+    most_radial: int = 40
+    """In many dimensions no affordable number covers the space, so polynomials get the rest."""
 
 
-def column_quantiles(rows: Floats, levels: Floats) -> Floats:
-    """Each column's quantiles, leaving out NaN; much quicker than `np.nanquantile` on wide data."""
-    last = np.maximum((~np.isnan(rows)).sum(axis=0) - 1, 0)
-    index = np.rint(np.asarray(levels)[:, None] * last).astype(np.intp)
-    return np.take_along_axis(np.sort(rows, axis=0), index, axis=0)
+BASIS = BasisSettings()
 
 
 def as_rows(x: Floats, replicates: bool = False) -> Floats:
@@ -43,13 +41,18 @@ def as_rows(x: Floats, replicates: bool = False) -> Floats:
 @storable("checks.scale")
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """Linear near each column's median and logarithmic far from it, whatever the units."""
+    """2 asinh(z / 2) of robust z-scores: linear near each column's median, logarithmic far off."""
 
     centre: Floats
     width: Floats
 
     @classmethod
     def of(cls, rows: Floats) -> "Scale":
+        """By the interquartile range, or where that is zero by the whole range.
+
+        The MAD of `robust.py` follows a skewed column's short side, and so would put its long side
+        on the logarithmic part, where a stray observation shows less.
+        """
         least, low, centre, high, most = column_quantiles(rows, np.linspace(0, 1, 5))
         width = np.where(high > low, (high - low) / _IQR_OF_NORMAL, most - least)
         # A constant count may yet move by one or two; any other constant only by rounding.
@@ -57,19 +60,8 @@ class Scale:
         return cls(centre, np.where(width > 0, width, constant))
 
     def __call__(self, rows: Floats) -> Floats:
-        with gaps_allowed():
+        with quiet_nan():
             return np.arcsinh(np.clip((rows - self.centre) / self.width / 2, -1e100, 1e100)) * 2
-
-
-def squared_distances(a: Floats, b: Floats) -> Floats:
-    """Between all rows of `a` and `b`, over the columns that both have, scaled up to all."""
-    has_a, has_b = 1.0 - np.isnan(a), 1.0 - np.isnan(b)
-    a, b = np.nan_to_num(a), np.nan_to_num(b)
-    if has_a.all() and has_b.all():
-        return np.maximum((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T, 0)
-    total = np.maximum((a * a) @ has_b.T + has_a @ (b * b).T - 2 * a @ b.T, 0)
-    shared = has_a @ has_b.T
-    return np.where(shared > 0, total * a.shape[1] / np.maximum(shared, 1), np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +72,7 @@ class Basis:
     """
 
     scale: Scale
-    gaps: NDArray[np.intp]
+    incomplete: NDArray[np.intp]
     """The columns that are sometimes missing, which may itself be informative."""
     rotation: Floats
     squared: int
@@ -90,13 +82,13 @@ class Basis:
 
     @classmethod
     def of(cls, rows: Floats, rng: np.random.Generator, terms: int | None = None) -> "Basis":
-        terms = terms or min(len(rows) // 5, _MOST_TERMS)
-        scale, gaps = Scale.of(rows), np.flatnonzero(np.isnan(rows).any(axis=0))
-        scaled = _filled(scale(rows), gaps)
+        terms = terms or min(len(rows) // BASIS.cases_per_term, BASIS.most_terms)
+        scale, incomplete = Scale.of(rows), np.flatnonzero(np.isnan(rows).any(axis=0))
+        scaled = _filled(scale(rows), incomplete)
         rotation = _leading_axes(scaled, 2 * terms // 3, rng)
         linear = rotation.shape[1]
         squared = min(linear, (terms - linear) // 2)
-        radial = min(terms - linear - squared, 6 * linear, 40)
+        radial = min(terms - linear - squared, BASIS.radial_per_axis * linear, BASIS.most_radial)
         centres = scaled[rng.choice(len(rows), radial, replace=False)] @ rotation
         raw = _terms(scaled @ rotation, squared, centres)
         mean, spread = raw.mean(axis=0), np.maximum(raw.std(axis=0), 1e-12)
@@ -104,19 +96,19 @@ class Basis:
         sizes, axes = np.linalg.eigh(standard.T @ standard)
         kept = sizes > 1e-4 * len(rows)
         whitening = axes[:, kept] / np.sqrt(sizes[kept]) / spread[:, None]
-        return cls(scale, gaps, rotation, squared, centres, mean, whitening)
+        return cls(scale, incomplete, rotation, squared, centres, mean, whitening)
 
     def __call__(self, rows: Floats) -> Floats:
-        points = _filled(self.scale(rows), self.gaps) @ self.rotation
+        points = _filled(self.scale(rows), self.incomplete) @ self.rotation
         return (_terms(points, self.squared, self.centres) - self.mean) @ self.whitening
 
 
-def _filled(rows: Floats, gaps: NDArray[np.intp]) -> Floats:
-    return np.hstack([np.nan_to_num(rows), np.isnan(rows[:, gaps])])
+def _filled(rows: Floats, incomplete: NDArray[np.intp]) -> Floats:
+    return np.hstack([np.nan_to_num(rows), np.isnan(rows[:, incomplete])])
 
 
 def _leading_axes(rows: Floats, most: int, rng: np.random.Generator) -> Floats:
-    """The columns that vary, or if they are too many, about their first principal axes."""
+    """The columns that vary or, if they are too many, principal axes by subspace iteration."""
     varying = np.flatnonzero(np.ptp(rows, axis=0) > 0)
     if len(varying) <= most:
         return (np.arange(rows.shape[1])[:, None] == varying).astype(np.float64)

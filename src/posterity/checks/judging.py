@@ -1,4 +1,4 @@
-"""One verdict from all the checks that a fit and a budget allow."""
+"""`judge`: runs all the checks that a fit and a budget allow, and gathers one verdict."""
 
 import dataclasses
 from uuid import uuid4
@@ -7,32 +7,34 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
-from posterity.checks.budget import CASES, Plan
-from posterity.checks.cases import broken_draws, simulate_cases
+from posterity.checks.budget import BUDGET, Allocation
 from posterity.checks.features import as_rows
-from posterity.checks.importance import Weighted, importance_finding, overruled
-from posterity.checks.modes import mode_notes
-from posterity.checks.neighbours import FEWEST_SIMULATIONS, Typicality
-from posterity.checks.parameters import parameter_notes
-from posterity.checks.predictive import REPEATS, predictive_findings
-from posterity.checks.ranks import DRAWS_PER_CASE
+from posterity.checks.importance import importance_finding, importance_weights, overruled
+from posterity.checks.misspecification import TYPICALITY, Typicality
+from posterity.checks.multimodality import mode_notes
+from posterity.checks.predictive import PREDICTIVE, predictive_findings
+from posterity.checks.prior_influence import parameter_notes
+from posterity.checks.ranks import RANKS
 from posterity.checks.validation import (
     Validation,
+    broken_draws,
     failed_simulations,
+    simulate_cases,
     supported,
-    validate_on,
 )
 from posterity.errors import InputError, UnsupportedError
-from posterity.results import DRAWS, Distribution, Finding, Fit, Pool, Subject, Verdict
+from posterity.results import DRAWS, Distribution, Finding, Fit, Pool, Posterior, Subject, Verdict
 from posterity.simulation import Problem, Runner
-from posterity.simulation.gaps import as_observed
+from posterity.simulation.datasets import Datasets
+from posterity.simulation.missing import as_observed
 
 _DRAWS = 1000
+"""For the predictive checks and the notes on parameters."""
 _identities = WeakKeyDictionary[Problem, str]()
 
 
 def judge(
-    fit: Fit, runner: Runner, seed: Seed = 0, draws: int = DRAWS_PER_CASE, *, interim: bool = False
+    fit: Fit, runner: Runner, seed: Seed = 0, draws: int = RANKS.draws, *, interim: bool = False
 ) -> Verdict:
     """The verdict on a fit to `runner.problem`, within `runner.remaining` simulations.
 
@@ -45,22 +47,38 @@ def judge(
         raise InputError(f"the posterior has {theta.shape[1]} parameters, unlike {problem.prior}")
     if not np.isfinite(theta).all():
         return Verdict((*fit.findings, broken_draws("for the observation")))
-    plan = Plan.of(fit, runner)
-    validation = _with_simulated(_validation(fit, runner, plan.cases, draws, rng), fit, problem)
-    importance = _importance(fit, runner, plan.weights, rng)
-    evidence = supported((*fit.findings, *validation.findings, *importance))
-    found = overruled([*evidence, *validation.at(problem.x_observed[None])[0]], importance)
-    blame = _blame(fit, found, importance)
-    found += _predictive(fit, runner, theta[: plan.predictive // REPEATS], blame, interim)
+    shares = Allocation.of(fit, runner)
+    validation = _with_simulated(_validation(fit, runner, shares.cases, draws, rng), fit, problem)
+    importance = _importance(fit, runner, shares.weights, rng)
+    tested = supported((*fit.findings, *validation.findings, *filter(None, [importance])))
+    found = overruled([*tested, *validation.at(problem.x_observed[None])[0]], importance)
+    suspect = _suspect(fit, found, importance)
+    predicting = theta[: shares.predictive // PREDICTIVE.repeats]
+    found += _predictive(fit, runner, predicting, suspect, interim)
     if interim:
         return Verdict(tuple(found))
     found += [
         *mode_notes(_more_draws(fit.distribution, theta, seed), problem.prior),
         *parameter_notes(theta, problem.prior, rng),
         *failed_simulations(runner),
-        *_limits(fit, importance),
+        *_untested(fit, importance),
     ]
     return Verdict(tuple(found), stamp(problem))
+
+
+def with_notes(posterior: Posterior, theta: Floats, quick: bool = False) -> Posterior:
+    """The posterior with `judge`'s notes on its draws `theta`, which need no simulator.
+
+    For many datasets, `quick` looks only for modes, and in one parameter at a time.
+    """
+    prior, verdict = posterior.prior, posterior.verdict
+    assert prior is not None
+    if verdict.checked is not None:  # `judge` has added them already.
+        return posterior
+    notes = mode_notes(theta, prior, jointly=not quick)
+    if not quick:
+        notes += parameter_notes(theta, prior, generator(0, "checks"))
+    return dataclasses.replace(posterior, verdict=Verdict((*verdict.findings, *notes)))
 
 
 def stamp(problem: Problem) -> str:
@@ -72,11 +90,11 @@ def stamp(problem: Problem) -> str:
     return _identities.setdefault(problem, uuid4().hex) + problem.fingerprint()
 
 
-def _blame(fit: Fit, found: list[Finding], importance: list[Finding]) -> Subject:
+def _suspect(fit: Fit, found: list[Finding], importance: Finding | None) -> Subject:
     """What a misfit would show to be wrong. Only the likelihood can clear the computation."""
     if any(f.subject == "time" or (f.is_fault and f.subject == "computation") for f in found):
         return "computation"
-    is_cleared = fit.exact or any(each.status == "passed" for each in importance)
+    is_cleared = fit.exact or (importance is not None and importance.status == "passed")
     return "model" if is_cleared else "either"
 
 
@@ -91,12 +109,11 @@ def _validation(
 ) -> Validation:
     problem = runner.problem
     source = problem.prior if fit.region is None else fit.region
-    theta, x = simulate_cases(runner, source, cases, rng)
-    x = as_observed(x, problem.x_observed)
+    theta, x = simulate_cases(Datasets(runner), source, cases, rng)
     if fit.near is not None and len(x):
         near = np.asarray(fit.near(x), bool)
         theta, x = theta[near], x[near]
-    return validate_on(fit.conditional, theta, x, problem, rng, draws=draws)
+    return Validation.of(fit.conditional, theta, x, problem, rng, draws=draws)
 
 
 def _with_simulated(validation: Validation, fit: Fit, problem: Problem) -> Validation:
@@ -105,45 +122,46 @@ def _with_simulated(validation: Validation, fit: Fit, problem: Problem) -> Valid
     if simulated is not None and simulated.shape[1:] == problem.x_observed.shape:
         simulated = simulated[~failed_rows(simulated)]
         held = 0 if typicality is None else len(typicality.null)
-        if held < CASES // 2 and len(simulated) >= max(held, FEWEST_SIMULATIONS):
-            simulated = as_observed(simulated[-CASES:], problem.x_observed)
+        if held < BUDGET.cases // 2 and len(simulated) >= max(held, TYPICALITY.fewest_simulations):
+            simulated = as_observed(simulated[-BUDGET.cases :], problem.x_observed)
             typicality = Typicality.of(as_rows(simulated, problem.replicates))
     return dataclasses.replace(validation, typicality=typicality)
 
 
-def _importance(fit: Fit, runner: Runner, n: int, rng: np.random.Generator) -> list[Finding]:
+def _importance(fit: Fit, runner: Runner, n: int, rng: np.random.Generator) -> Finding | None:
     if n == 0:
-        return []
+        return None
+    theta = fit.distribution.sample(n, seed=rng)
     try:
-        weighted = Weighted.draw(fit.distribution, runner, n, rng)
+        log_weights = importance_weights(fit.distribution, theta, runner)
     except UnsupportedError:
-        return []
-    finding = importance_finding(weighted, runner.problem.prior.names)
+        return None
+    finding = importance_finding(theta, log_weights, runner.problem.prior.names)
     if runner.problem.summary is None or finding.status == "passed":
-        return [finding]
+        return finding
     advice = "The likelihood sees all the data, so the summary may be what loses the information."
-    return [dataclasses.replace(finding, status="note", advice=advice)]
+    return dataclasses.replace(finding, status="note", advice=advice)
 
 
 def _predictive(
-    fit: Fit, runner: Runner, theta: Floats, blame: Subject, interim: bool
+    fit: Fit, runner: Runner, theta: Floats, suspect: Subject, interim: bool
 ) -> list[Finding]:
     def simulate_more(n: int) -> Floats:
         rows = np.arange(min(n, runner.remaining - runner.evaluations)) % len(theta)
         return runner.simulate(theta[rows]) if len(rows) else x[:0]
 
     if len(theta):
-        x = runner.simulate(np.repeat(theta, REPEATS, axis=0))
+        x = runner.simulate(np.repeat(theta, PREDICTIVE.repeats, axis=0))
         return predictive_findings(
-            x, runner.problem, fit.exact, blame, None if interim else simulate_more
+            x, runner.problem, fit.exact, suspect, None if interim else simulate_more
         )
     message = "Too few check simulations were left to test whether the model reproduces the data."
     if fit.exact:
         return [Finding("untested", "note", message)]
-    return [Finding("power", "doubtful", message, "Raise check_simulations.")]
+    return [Finding("power", "doubtful", message, "Raise check_simulations.", basis="none")]
 
 
-def _limits(fit: Fit, importance: list[Finding]) -> list[Finding]:
+def _untested(fit: Fit, importance: Finding | None) -> list[Finding]:
     """What a pass does not mean."""
     if fit.exact or importance:
         return []

@@ -1,8 +1,10 @@
-"""Where each test case's truth falls among the posterior's draws.
+"""Rank statistics: where each test case's true θ falls among the posterior's draws.
 
-Under a right posterior the truth is one draw among the others (Talts et al. 2018). So anything
-computed evenly from the pool of truth and draws gives it a uniform rank, and ties are broken at
-random. All but TARP works on normal scores within the pool, and so ignores units and scales.
+Under a right posterior the truth is one draw among the others (Talts et al. 2018). So any statistic
+that treats the pool of truth and draws symmetrically gives the truth a uniform rank, with ties
+broken at random. The statistics here are each parameter, its residual given the others, the
+Mahalanobis distance, the density (HPD) and the distance to a random point (TARP). The second and
+third use normal scores within the pool, and so ignore units and scales.
 """
 
 from dataclasses import dataclass
@@ -16,9 +18,18 @@ from posterity.checks.features import Scale
 from posterity.errors import InputError, UnsupportedError
 from posterity.results import Conditional
 
-DRAWS_PER_CASE = 127
-_DENSITY_DRAWS = 15
-_CHUNK_VALUES = 1_000_000
+
+@dataclass(frozen=True)
+class RankSettings:
+    draws: int = 127
+    """With the truth they make a pool of 128, whose ranks resolve 1% of probability."""
+    density_draws: int = 15
+    """The draws that the truth's density is ranked among. Few, as each needs the network again."""
+    values_at_once: int = 1_000_000
+    """Bounds the memory of one batch of test cases."""
+
+
+RANKS = RankSettings()
 _ONE_SIGMA = (0.16, 0.5, 0.84)
 
 
@@ -52,12 +63,12 @@ def rank_cases(
     theta: Floats,
     x: Floats,
     rng: np.random.Generator,
-    draws: int = DRAWS_PER_CASE,
+    draws: int = RANKS.draws,
 ) -> Ranks:
     """Rank each θ among `draws` draws for its x, a few cases at a time."""
     m, d = theta.shape
-    per_case = max(draws * d, _DENSITY_DRAWS * int(np.prod(x.shape[1:])) // 8)
-    size = max(-(-m // (1 + m * per_case // _CHUNK_VALUES)), 1)
+    per_case = max(draws * d, RANKS.density_draws * int(np.prod(x.shape[1:])) // 8)
+    size = max(-(-m // (1 + m * per_case // RANKS.values_at_once)), 1)
     scale = Scale.of(theta if m else np.zeros((1, d)))
     parts: list[dict[str, Floats]] = []
     sums, usable = np.zeros((2, d, d)), np.zeros(m, bool)
@@ -67,7 +78,7 @@ def rank_cases(
         usable[rows] = fine = np.isfinite(sample).all(axis=(1, 2))
         if not fine.any():
             continue
-        pool = _Pool(theta[rows][fine], sample if fine.all() else sample[fine], rng)
+        pool = _RankPool(theta[rows][fine], sample if fine.all() else sample[fine], rng)
         part, products = pool.ranks(scale)
         sums += products.sum(axis=0), np.square(products).sum(axis=0)
         parts.append(part | _density_rank(conditional, pool, x[rows][fine]))
@@ -99,7 +110,7 @@ def _checked_draws(
     return sample
 
 
-class _Pool:
+class _RankPool:
     """(cases, parameters, members), with the truth at a random place among the members."""
 
     def __init__(self, theta: Floats, sample: Floats, rng: np.random.Generator) -> None:
@@ -115,7 +126,7 @@ class _Pool:
         return values[self.cases, ..., self.place].astype(np.float64)
 
     def _rank(self, values: NDArray[np.floating]) -> Floats:
-        return rank_among(values, values[self.cases, ..., self.place], self.rng)
+        return _rank_among(values, values[self.cases, ..., self.place], self.rng)
 
     def ranks(self, scale: Scale) -> tuple[dict[str, Floats], Floats]:
         """The cases' ranks, and their products of scores less the pool's mean products."""
@@ -145,7 +156,7 @@ class _Pool:
         return self._rank(np.einsum("cdn,cdn->cn", offsets, offsets))
 
 
-def rank_among(
+def _rank_among(
     members: NDArray[np.floating], truth: NDArray[np.floating], rng: np.random.Generator
 ) -> Floats:
     """The truth's randomised rank in (0, 1) along the last axis of `members`, which include it."""
@@ -154,13 +165,13 @@ def rank_among(
     return (below + tied * rng.random(below.shape)) / members.shape[-1]
 
 
-def _density_rank(conditional: Conditional, pool: _Pool, x: Floats) -> dict[str, Floats]:
+def _density_rank(conditional: Conditional, pool: _RankPool, x: Floats) -> dict[str, Floats]:
     """The HPD value, where the posterior has a density."""
-    points = np.concatenate([pool.theta[:, None], pool.sample[:, :_DENSITY_DRAWS]], axis=1)
+    points = np.concatenate([pool.theta[:, None], pool.sample[:, : RANKS.density_draws]], axis=1)
     cases, size, dim = points.shape
     try:
         log_prob = conditional.log_prob(points.reshape(-1, dim), np.repeat(x, size, axis=0))
     except UnsupportedError:
         return {}
     surprise = np.nan_to_num(-np.reshape(log_prob, (cases, size)), nan=np.inf)
-    return {"highest-density": rank_among(surprise, surprise[:, 0], pool.rng)}
+    return {"highest-density": _rank_among(surprise, surprise[:, 0], pool.rng)}

@@ -1,8 +1,8 @@
-"""Local recalibration: learn how the PIT values are distributed at each x, and undo that.
+"""Local recalibration: Cal-PIT (Dey et al. 2022).
 
-Cal-PIT (Dey et al. 2022) learns r(α; x), the CDF of the PIT given x, and composes it with the
-estimate's CDF. Here r is the CDF of a small conditional density of the PIT's normal score, which is
-monotone by construction, and with several parameters is joint.
+With r(α; x) the CDF of an estimate's PIT values given x, the true CDF is r(F(θ | x); x), where F is
+the estimate's. Here r is a small conditional density of the normal scores z = Φ⁻¹(F(θ | x)). So it
+is monotone by construction, and with several parameters it is joint.
 """
 
 import dataclasses
@@ -14,19 +14,33 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from posterity.arrays import Floats, Seed, as_parameters, as_unlabelled, generator
+from posterity.checks.arguments import as_conditional, parameter_names, usable_pairs
 from posterity.checks.checking import check
-from posterity.checks.subjects import as_conditional, parameter_names, usable_pairs
+from posterity.checks.sbc import SBC
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.results import Conditional, Verdict
 
+
+@dataclass(frozen=True)
+class RecalibrationSettings:
+    draws: int = 2000
+    """For the quantiles of F at each x. Sixteen of them lie beyond the outermost knot."""
+    fewest_pairs: int = 500
+    """After those that SBC needs, this leaves 300 to fit r."""
+    held_out: float = 0.25
+    """The share of the pairs that judges the repair."""
+    most_held_out: int = 1000
+    """The usual number of test cases."""
+
+
+RECALIBRATION = RecalibrationSettings()
 _KNOTS = np.linspace(-2.4, 2.4, 13)
-_DRAWS = 2000
-_FEWEST_PAIRS = 500
+"""The normal scores at which F is taken from the draws."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Scores:
+class _NormalScores:
     """At each x, a piecewise-linear map from θ to its normal score under the estimate."""
 
     conditional: Conditional
@@ -40,24 +54,25 @@ class _Scores:
         return knots + 1e-12 * size * np.arange(len(_KNOTS))
 
     def _knots_at(self, x: Floats) -> Floats:
-        draws = self.to_real(self.conditional.sample(x, _DRAWS, seed=self.seed)[0])
-        return np.sort(draws, axis=0)[(special.ndtr(_KNOTS) * _DRAWS).astype(np.intp)].T
+        n = RECALIBRATION.draws
+        draws = self.to_real(self.conditional.sample(x, n, seed=self.seed)[0])
+        return np.sort(draws, axis=0)[(special.ndtr(_KNOTS) * n).astype(np.intp)].T
 
     def to_real(self, theta: Floats) -> Floats:
         return theta if self.prior is None else self.prior.to_real(theta)
 
     def forward(self, theta: Floats, knots: Floats) -> tuple[Floats, Floats]:
         """The scores, and the log Jacobian."""
-        z, slopes = _through(self.to_real(theta), knots, _KNOTS)
+        z, slopes = _interpolate(self.to_real(theta), knots, _KNOTS)
         own = 0 if self.prior is None else self.prior.log_jacobian(theta)
         return z, np.log(slopes).sum(axis=-1) + own
 
     def inverse(self, z: Floats, x: Floats) -> Floats:
-        u, _ = _through(z, _KNOTS, self.knots(x)[:, None])
+        u, _ = _interpolate(z, _KNOTS, self.knots(x)[:, None])
         return u if self.prior is None else self.prior.from_real(u)
 
 
-def _through(values: Floats, source: Floats, target: Floats) -> tuple[Floats, Floats]:
+def _interpolate(values: Floats, source: Floats, target: Floats) -> tuple[Floats, Floats]:
     """Linear interpolation that continues its end pieces, and its slope."""
     source, target = (np.broadcast_to(k, (*values.shape, len(_KNOTS))) for k in (source, target))
     piece = (values[..., None] > source[..., 1:-1]).sum(axis=-1, keepdims=True)
@@ -74,7 +89,7 @@ def _through(values: Floats, source: Floats, target: Floats) -> tuple[Floats, Fl
 class Recalibrated:
     """What `recalibrate` returns: a conditional distribution with `sample` and `log_prob`."""
 
-    scores: _Scores
+    scores: _NormalScores
     correction: Conditional
     dim: int
     verdict: Verdict = field(default_factory=Verdict)
@@ -124,11 +139,14 @@ def recalibrate(
 
     known = parameter_names(posterior, theta, None if prior is None else prior.names)
     theta, x = usable_pairs(theta, x, posterior, known)
-    if len(x) < _FEWEST_PAIRS:
-        raise InputError(f"recalibration needs {_FEWEST_PAIRS} pairs, and has {len(x)}")
+    if len(x) < RECALIBRATION.fewest_pairs:
+        raise InputError(
+            f"recalibration needs {RECALIBRATION.fewest_pairs} pairs, and has {len(x)}"
+        )
     order = generator(seed, "recalibration").permutation(len(x))
-    held, used = np.split(order, [min(max(len(x) // 4, 200), 1000)])
-    scores = _Scores(
+    count = np.clip(RECALIBRATION.held_out * len(x), SBC.fewest_cases, RECALIBRATION.most_held_out)
+    held, used = np.split(order, [int(count)])
+    scores = _NormalScores(
         as_conditional(posterior, known), prior or getattr(posterior, "prior", None), seed
     )
     z, _ = scores.forward(theta[used], scores.knots(x[used]))

@@ -1,21 +1,41 @@
-"""Held-out calibration of the parts that methods learn: emulators and ratios."""
+"""Simulation-based calibration of what stands in for a likelihood: an emulator or a ratio.
+
+An emulator is a conditional distribution of x given θ, so SBC applies with the two swapped. A ratio
+r(θ, x) has no draws. If the true θ₀ is pooled with θ₁, …, θₖ from the prior, the chance that θᵢ is
+the true one is r(θᵢ, x) / Σⱼ r(θⱼ, x), and the rank of θ₀ under those weights is uniform.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.arrays import Floats, Seed, as_unlabelled, failed_rows, generator
-from posterity.checks.calibration import FEWEST_CASES, calibration_finding, data_use_finding
+from posterity.checks.arguments import as_names
 from posterity.checks.features import as_rows
+from posterity.checks.local_coverage import COVERAGE, data_use_finding
 from posterity.checks.ranks import Ranks, rank_cases
-from posterity.checks.subjects import as_names
+from posterity.checks.sbc import calibration_finding
 from posterity.results import Conditional, Finding
 
-_MOST_CASES = 1000
-_CONTRASTS = 255
-_PAIRS_A_CALL = 2**15
+
+@dataclass(frozen=True)
+class SurrogateSettings:
+    most_cases: int = 1000
+    """As many as a posterior gets."""
+    fewest_cases: int = COVERAGE.fewest_global_cases
+    """These can show a gross error, though too few to pass."""
+    contrasts: int = 255
+    """The k other θ of a ratio's pool. Some must fall within the posterior for a rank to tell."""
+    fewest_informative: int = 100
+    """Cases in which the weight is shared. With fewer, a pass of the ratio would mean nothing."""
+    pairs_at_once: int = 2**15
+    """Bounds the memory of one call of the ratio; fewer for large datasets."""
+
+
+SURROGATES = SurrogateSettings()
 
 
 def emulator_calibration(
@@ -29,13 +49,10 @@ def emulator_calibration(
 
     `names` are those of the columns of x. Rows with missing values are left out.
     """
-    rng, theta, rows = (
-        generator(seed, "emulator"),
-        as_unlabelled(theta, "theta"),
-        as_unlabelled(x, "x"),
-    )
+    rng = generator(seed, "emulator")
+    theta, rows = as_unlabelled(theta, "theta"), as_unlabelled(x, "x")
     rows = rows.reshape(len(rows), -1)
-    kept = np.flatnonzero(np.isfinite(rows).all(axis=1))[:_MOST_CASES]
+    kept = np.flatnonzero(np.isfinite(rows).all(axis=1))[: SURROGATES.most_cases]
     names = names or [f"value {index + 1}" for index in range(rows.shape[1])]
     ranks = rank_cases(emulator, rows[kept], theta[kept], rng)
     return _one_finding(ranks, names, rng, "emulator", "emulator of the data")
@@ -72,14 +89,17 @@ def ratio_calibration(
     whose simulation failed: their θ serve as contrasts.
     """
     rng, theta, x = generator(seed, "ratio"), as_unlabelled(theta, "theta"), as_unlabelled(x, "x")
-    cases = np.flatnonzero(~failed_rows(x))[:_MOST_CASES]
+    cases = np.flatnonzero(~failed_rows(x))[: SURROGATES.most_cases]
     names, dim = as_names(names, theta.shape[1]), theta.shape[1]
     if len(cases) < 2:
         return _too_weak("ratio", "likelihood ratio", len(cases))
-    others = (cases[:, None] + rng.integers(1, len(theta), (len(cases), _CONTRASTS))) % len(theta)
+    contrasts = SURROGATES.contrasts
+    others = (cases[:, None] + rng.integers(1, len(theta), (len(cases), contrasts))) % len(theta)
     members = np.column_stack([cases, others])
-    pairs = np.column_stack([members.ravel(), np.repeat(cases, _CONTRASTS + 1)])
-    calls = np.array_split(pairs, 1 + len(pairs) * (1 + x[0].size // 100) // _PAIRS_A_CALL)
+    pairs = np.column_stack([members.ravel(), np.repeat(cases, contrasts + 1)])
+    calls = np.array_split(
+        pairs, 1 + len(pairs) * (1 + x[0].size // 100) // SURROGATES.pairs_at_once
+    )
     logs = np.concatenate([np.ravel(log_ratio(theta[part[:, 0]], x[part[:, 1]])) for part in calls])
     logs = np.nan_to_num(logs.reshape(members.shape).astype(np.float64), nan=-1e300, neginf=-1e300)
     weights = np.exp(logs - logs.max(axis=1, keepdims=True))
@@ -101,9 +121,9 @@ def ratio_calibration(
     )
     finding = _one_finding(ranks, names, rng, "ratio", "likelihood ratio")
     # Where one member takes all the weight, its rank is mere noise.
-    telling = int((1 - np.square(weights).sum(axis=1)).sum())
-    if finding.status == "passed" and telling < FEWEST_CASES / 2:
-        return _too_weak("ratio", "likelihood ratio", telling)
+    informative = int((1 - np.square(weights).sum(axis=1)).sum())
+    if finding.status == "passed" and informative < SURROGATES.fewest_informative:
+        return _too_weak("ratio", "likelihood ratio", informative)
     return finding
 
 
@@ -116,11 +136,11 @@ def _weighted_rank(values: Floats, weights: Floats, rng: np.random.Generator) ->
 def _one_finding(
     ranks: Ranks, names: Sequence[str], rng: np.random.Generator, check: str, subject: str
 ) -> Finding:
-    """The worse of calibration and the use of what is conditioned on."""
-    if len(ranks) < FEWEST_CASES / 4:
+    """SBC, and if that shows no fault, the global coverage test."""
+    if len(ranks) < SURROGATES.fewest_cases:
         return _too_weak(check, subject, len(ranks))
     finding = calibration_finding(ranks, names, check, subject)
-    if finding.status in ("doubtful", "failed"):
+    if finding.is_fault:
         return finding
     varying = data_use_finding(ranks, as_rows(ranks.x), names, rng, subject)
     if varying.status != "passed":

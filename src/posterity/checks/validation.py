@@ -1,35 +1,46 @@
-"""The checks of a trained model, kept so that each new dataset is judged without a simulator."""
+"""Tests of a trained model on held-out pairs (θ, x), the test cases.
+
+They are kept with the model, so that each new dataset is judged without a simulator.
+"""
 
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_floats, failed_rows, generator
 from posterity.checks.budget import cases_without_observation
-from posterity.checks.calibration import FEWEST_CASES
-from posterity.checks.cases import (
-    answerable,
-    broken_draws,
-    case_findings,
-    simulate_cases,
-    with_gaps,
-)
 from posterity.checks.features import as_rows
-from posterity.checks.neighbours import FEWEST_SIMULATIONS, Neighbours, Typicality
-from posterity.checks.predictive import value_names
-from posterity.checks.ranks import DRAWS_PER_CASE, normal_scores, rank_cases
+from posterity.checks.local_coverage import COVERAGE, data_use_finding
+from posterity.checks.local_sbc import LocalSBC
+from posterity.checks.misspecification import TYPICALITY, Typicality
+from posterity.checks.ranks import RANKS, Ranks, normal_scores, rank_cases
+from posterity.checks.sbc import SBC, calibration_finding
 from posterity.errors import InputError
-from posterity.results import Conditional, Finding, Verdict
+from posterity.results import Conditional, Distribution, Finding, Verdict
 from posterity.simulation import Problem, Runner
-from posterity.simulation.gaps import hidden_values, without
+from posterity.simulation.datasets import Datasets
+from posterity.simulation.missing import masked, missing_mask
 
-_MOST_KEPT_VALUES = 10_000_000
-_DRAWS_WITH_GAPS = 39
-_BATCH = 500
+
+@dataclass(frozen=True)
+class ValidationSettings:
+    most_kept_values: int = 10_000_000
+    """Bounds the size of a saved estimator. Beyond it, local SBC is left out."""
+    masked_share: float = 1 / 3
+    """Of the cases, if datasets may lack values. The others still suffice to test whole ones."""
+    most_masked: float = 0.5
+    """The largest share of a case's values that is hidden."""
+    masked_draws: int = 39
+    """For ranking again under one dataset's mask. Few, as this is paid for each such dataset."""
+    datasets_at_once: int = 500
+    """Bounds the memory of their distances to the cases."""
+
+
+VALIDATION = ValidationSettings()
 _NO_SIMULATOR = Finding(
     "untested", "note", "No simulator was run for this dataset, so its fit was not checked."
 )
@@ -38,6 +49,7 @@ _NO_EVIDENCE = Finding(
     "doubtful",
     "No check that could show this posterior to be wrong was available.",
     "Compare it with another method's.",
+    basis="none",
 )
 
 
@@ -48,11 +60,11 @@ class Validation:
 
     findings: tuple[Finding, ...]
     typicality: Typicality | None = None
-    neighbours: Neighbours | None = None
+    neighbours: LocalSBC | None = None
     replicates: bool = False
     value_names: tuple[str, ...] = ()
     cases: tuple[Floats, Floats] | None = None
-    """The test cases (θ, x), whole, to be ranked again with the gaps of a dataset."""
+    """The test cases (θ, x), whole, to be ranked again without the values that a dataset lacks."""
 
     @classmethod
     def of(
@@ -63,10 +75,24 @@ class Validation:
         problem: Problem,
         rng: np.random.Generator,
         *,
-        draws: int = DRAWS_PER_CASE,
+        draws: int = RANKS.draws,
         gaps: bool = False,
     ) -> "Validation":
-        return validate_on(conditional, theta, x, problem, rng, draws=draws, gaps=gaps)
+        """Test a model on pairs (θ, x) of the problem that it has not seen."""
+        names, replicates = problem.prior.names, problem.replicates
+        whole, x = x, _randomly_masked(x, replicates, rng) if gaps else x
+        rows = as_rows(x[~failed_rows(x)], replicates)
+        typicality = Typicality.of(rows) if len(rows) >= TYPICALITY.fewest_simulations else None
+        labels = () if replicates else problem.value_names
+        if conditional is None:
+            return cls((), typicality, None, replicates, labels)
+        cases = answerable(conditional, x)
+        ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws)
+        findings, neighbours = case_findings(ranks, names, rng, replicates), None
+        if len(ranks) >= SBC.fewest_cases and rows.size <= VALIDATION.most_kept_values:
+            neighbours = LocalSBC.of(as_rows(ranks.x, replicates), ranks.pit, names)
+        kept = (theta, whole) if whole.size <= VALIDATION.most_kept_values else None
+        return cls(tuple(findings), typicality, neighbours, replicates, labels, kept)
 
     def verdict(self, findings: Sequence[Finding] = ()) -> Verdict:
         """On the model as a whole, with the method's own `findings`."""
@@ -95,8 +121,8 @@ class Validation:
     ) -> list[list[Finding]]:
         """The findings that are particular to each dataset."""
         found: list[list[Finding]] = []
-        for start in range(0, len(x), _BATCH):
-            batch = x[start : start + _BATCH]
+        for start in range(0, len(x), VALIDATION.datasets_at_once):
+            batch = x[start : start + VALIDATION.datasets_at_once]
             rows, tests = as_rows(batch, self.replicates), []
             if self.typicality is not None:
                 if rows.shape[1] != self.typicality.points.shape[1]:
@@ -104,32 +130,32 @@ class Validation:
                 tests.append(self.typicality.findings(rows, self.value_names))
             if self.neighbours is not None:
                 usual = zip(batch, self.neighbours.findings(rows), strict=True)
-                tests.append([self._with_gaps_of(one, conditional, seed) or f for one, f in usual])
+                tests.append([self._under_mask_of(one, conditional, seed) or f for one, f in usual])
             found += [
                 [*_missing_values(each), *rest] for each, *rest in zip(batch, *tests, strict=True)
             ]
         return found
 
-    def _with_gaps_of(
+    def _under_mask_of(
         self, x: Floats, conditional: Conditional | None, seed: int
     ) -> Finding | None:
-        """A network can serve random gaps well on average, and yet miss one pattern of them."""
+        """Local SBC with x's missing values. A network can serve most masks well, and not this."""
         if conditional is None or self.cases is None or self.neighbours is None:
             return None
         theta, cases = self.cases
         # A shorter set of replicates lacks the last ones.
-        hidden, rows = np.ones(cases.shape[1:], bool), min(len(x), cases.shape[1])
-        hidden[:rows] = hidden_values(cases[:, :rows], x[:rows])
-        if not hidden.any():
+        mask, rows = np.ones(cases.shape[1:], bool), min(len(x), cases.shape[1])
+        mask[:rows] = missing_mask(cases[:, :rows], x[:rows])
+        if not mask.any():
             return None
-        cases = without(cases, hidden)
+        cases = masked(cases, mask)
         kept = answerable(conditional, cases)
-        if len(kept) < FEWEST_CASES:
+        if len(kept) < SBC.fewest_cases:
             return None
         points = self.neighbours.scale(as_rows(cases[kept], self.replicates))
         near = kept[self.neighbours.nearest(as_rows(x[None], self.replicates), points)[0]]
         rng = generator(seed, "gaps")
-        ranks = rank_cases(conditional, theta[near], cases[near], rng, _DRAWS_WITH_GAPS)
+        ranks = rank_cases(conditional, theta[near], cases[near], rng, VALIDATION.masked_draws)
         if ranks.unusable:
             return broken_draws("for test cases that lack the same values")
         return self.neighbours.finding(normal_scores(ranks.pit))
@@ -144,36 +170,63 @@ def validate(
     values, as the datasets to come may.
     """
     problem, rng = runner.problem, generator(seed, "checks")
-    theta, x = simulate_cases(runner, problem.prior, cases_without_observation(runner), rng)
-    tested = validate_on(conditional, theta, x, problem, rng, gaps=gaps)
+    datasets = Datasets(runner, masked=False)
+    cases = simulate_cases(datasets, problem.prior, cases_without_observation(runner), rng)
+    tested = Validation.of(conditional, *cases, problem, rng, gaps=gaps)
     return dataclasses.replace(tested, findings=(*tested.findings, *failed_simulations(runner)))
 
 
-def validate_on(
-    conditional: Conditional | None,
-    theta: Floats,
-    x: Floats,
-    problem: Problem,
-    rng: np.random.Generator,
-    *,
-    draws: int = DRAWS_PER_CASE,
-    gaps: bool = False,
-) -> Validation:
-    """Calibrate on pairs (θ, x) of the problem that the model has not seen."""
-    names, replicates = problem.prior.names, problem.replicates
-    whole, x = x, with_gaps(x, replicates, rng) if gaps else x
-    rows = as_rows(x[~failed_rows(x)], replicates)
-    typicality = Typicality.of(rows) if len(rows) >= FEWEST_SIMULATIONS else None
-    labels = () if replicates else value_names(problem)
-    if conditional is None:
-        return Validation((), typicality, None, replicates, labels)
-    cases = answerable(conditional, x)
-    ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws)
-    findings, neighbours = case_findings(ranks, names, rng, replicates), None
-    if len(ranks) >= FEWEST_CASES and rows.size <= _MOST_KEPT_VALUES:
-        neighbours = Neighbours.of(as_rows(ranks.x, replicates), ranks.pit, names)
-    kept = (theta, whole) if whole.size <= _MOST_KEPT_VALUES else None
-    return Validation(tuple(findings), typicality, neighbours, replicates, labels, kept)
+def simulate_cases(
+    datasets: Datasets, source: Distribution, n: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """θ from `source`, and x. Leaving out failures selects on x alone, so ranks stay uniform."""
+    theta = source.sample(n, seed=rng) if n else np.empty((0, datasets.runner.problem.prior.dim))
+    pairs = datasets.at(theta).successful
+    return pairs.theta, pairs.x
+
+
+def _randomly_masked(x: Floats, replicates: bool, rng: np.random.Generator) -> Floats:
+    """Some of the datasets lose some of their values, or of their replicates, but never all."""
+    rates = rng.uniform(0, VALIDATION.most_masked, len(x))
+    rates *= rng.random(len(x)) < VALIDATION.masked_share
+    shape = x.shape[:2] + (1,) * (x.ndim - 2) if replicates else x.shape
+    partial = np.where(rng.random(shape) < rates.reshape(-1, *[1] * (x.ndim - 1)), np.nan, x)
+    partial[failed_rows(partial)] = x[failed_rows(partial)]
+    return partial
+
+
+def answerable(conditional: Conditional, x: Floats) -> NDArray[np.intp]:
+    """The cases that did not fail, and that the estimator does not refuse for missing values."""
+    accepts = getattr(conditional, "accepts", None)
+    return np.flatnonzero(accepts(x) if accepts and len(x) else ~failed_rows(x))
+
+
+def case_findings(
+    ranks: Ranks, names: Sequence[str], rng: np.random.Generator, replicates: bool = False
+) -> list[Finding]:
+    """SBC and the global coverage test, or why they could not be run."""
+    findings = []
+    if len(ranks) > 1:
+        findings.append(calibration_finding(ranks, names))
+    if len(ranks) >= COVERAGE.fewest_global_cases:
+        data_use = data_use_finding(ranks, as_rows(ranks.x, replicates), names, rng)
+        if data_use.is_fault or len(ranks) >= SBC.fewest_cases:
+            findings.append(data_use)
+    findings = [dataclasses.replace(each, basis="cases") for each in findings]
+    if ranks.unusable:
+        total = len(ranks) + ranks.unusable
+        findings.append(broken_draws(f"for {ranks.unusable:,} of {total:,} test cases"))
+    elif len(ranks) < SBC.fewest_cases:
+        message = f"Calibration needs {SBC.fewest_cases} usable test cases, and had {len(ranks)}."
+        advice = "Raise check_simulations, or give more held-out pairs."
+        values = {"cases": len(ranks)}
+        findings.append(Finding("power", "doubtful", message, advice, values, basis="none"))
+    return findings
+
+
+def broken_draws(where: str) -> Finding:
+    message = f"The posterior gave draws that are not finite {where}."
+    return Finding("draws", "failed", message, "Look for extreme or missing values in the data.")
 
 
 def supported(findings: Sequence[Finding]) -> tuple[Finding, ...]:

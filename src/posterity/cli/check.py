@@ -38,8 +38,8 @@ def check(
     """
     import posterity as po
     from posterity.cli import terminal
+    from posterity.inference.check import read_subject
     from posterity.inference.output import Output
-    from posterity.inference.rechecking import read_subject
     from posterity.inference.result_files import REPORT, verdict_record
 
     if problem is None and solver != options.SOLVER:

@@ -9,7 +9,7 @@ from posterity.cli import options
 from posterity.errors import InputError
 
 if TYPE_CHECKING:
-    from posterity.inference.comparison import Comparison
+    from posterity.inference.compare import Comparison
     from posterity.inference.output import Output
 
 Names = Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())]
@@ -53,8 +53,7 @@ def compare(
     """
     import posterity as po
     from posterity.cli import terminal
-    from posterity.inference.candidates import combinations
-    from posterity.inference.comparison import DEFAULT_CANDIDATES, DEFAULT_SCORES
+    from posterity.inference.compare import DEFAULT_CANDIDATES, DEFAULT_SCORES, combinations
     from posterity.inference.output import Output
 
     if overwrite and out is None:

@@ -50,14 +50,14 @@ def fit(
     """
     import posterity as po
     from posterity.cli import terminal
-    from posterity.inference import previews
     from posterity.inference.output import Output
+    from posterity.inference.simulate import bands_at, named_values, why_no_prior
     from posterity.simulation.locking import locked
     from posterity.simulation.workers.cluster import connected
 
     loaded = solver.load(problem)
-    fixed = previews.named_values(loaded.prior.names, fix)
-    if why := previews.why_no_prior(loaded):
+    fixed = named_values(loaded.prior.names, fix)
+    if why := why_no_prior(loaded):
         raise po.InputError(why)
     with locked(out), connected(scheduler) as client:
         output = Output(out, "fit", _FILES, overwrite)
@@ -80,7 +80,7 @@ def fit(
 
         output.write("waterfall.png", plot_waterfall(optima).savefig)
         if (
-            bands := previews.bands_at(loaded, optima.theta[0], _DRAWS_FOR_BANDS, seed, workers)
+            bands := bands_at(loaded, optima.theta[0], _DRAWS_FOR_BANDS, seed, workers)
         ) is not None:
             output.write("fit.png", plot_bands(loaded, bands, "At the best fit").savefig)
     record = _record(optima)

@@ -36,21 +36,27 @@ def simulate(
     import posterity as po
     from posterity.arrays import as_count
     from posterity.cli import terminal
-    from posterity.inference import previews
     from posterity.inference.output import Output
+    from posterity.inference.simulate import (
+        chosen_values,
+        default_draws,
+        prior_predictive,
+        simulate_at,
+        why_no_prior,
+    )
     from posterity.report.simulation_plots import plot_bands
 
     loaded = solver.load(problem)
-    theta = previews.chosen_values(loaded, parameters, settings)
-    draws = previews.default_draws(loaded) if draws is None else as_count(draws, "--draws", 0)
-    no_prior = previews.why_no_prior(loaded)
+    theta = chosen_values(loaded, parameters, settings)
+    draws = default_draws(loaded) if draws is None else as_count(draws, "--draws", 0)
+    no_prior = why_no_prior(loaded)
     if theta is None and (no_prior or not draws):
         why = no_prior or "--draws is 0"
         raise po.InputError(f"nothing to simulate: there are no nominal values, and {why}")
     output = Output(out, "simulate", _FILES, overwrite)
-    trial = None if theta is None else previews.trial(loaded, theta, draws, seed, workers)
+    trial = None if theta is None else simulate_at(loaded, theta, draws, seed, workers)
     has_draws = draws and not no_prior
-    prior = previews.prior_predictive(loaded, draws, seed, workers) if has_draws else None
+    prior = prior_predictive(loaded, draws, seed, workers) if has_draws else None
 
     record: dict[str, Any] = {"no_prior": no_prior} if no_prior else {}
     if trial:

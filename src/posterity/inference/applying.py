@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from posterity.arrays import Floats, as_count, generator
-from posterity.checks import with_modes
+from posterity.checks import with_notes
 from posterity.errors import InputError, UnsupportedError
 from posterity.inference.loading import load_estimator, own_parts
 from posterity.inference.output import Output
@@ -108,7 +108,7 @@ def apply_in_folder(
         rng = generator(seed, "apply", name)
         posterior = _corrected(trained, posterior, rng, workers) if correct else posterior
         theta = posterior.sample(draws, rng)
-        posterior = with_modes(posterior, theta, jointly=False)
+        posterior = with_notes(posterior, theta, quick=True)
         results.append(Applied(name, posterior.verdict, posterior.method, posterior.log_evidence))
         rows = zip(trained.names, statistics(theta).tolist(), strict=True)
         summary.extend([name, parameter, *row] for parameter, row in rows)

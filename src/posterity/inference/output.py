@@ -13,7 +13,7 @@ from typing import Any
 
 from posterity.archive import replacing
 from posterity.errors import InputError
-from posterity.inference.unlisted import unlisted_files
+from posterity.inference.file_signatures import unlisted_files
 from posterity.simulation.inspection.file_use import file_checksum
 
 FORMAT = 1

@@ -8,13 +8,13 @@ from typing import Any
 from posterity import checks
 from posterity.errors import InputError
 from posterity.inference.design import Design
+from posterity.inference.file_signatures import is_trained_file
 from posterity.inference.output import Output
 from posterity.inference.result_files import after_saving, failure_table
 from posterity.inference.run import InferenceRun
 from posterity.inference.setup import Options, choose_method, resumable
 from posterity.inference.solver_limits import training_findings
 from posterity.inference.trained import Trained
-from posterity.inference.unlisted import is_trained_file
 from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
 from posterity.simulation import Problem
 from posterity.simulation.failures import Failure

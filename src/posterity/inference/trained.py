@@ -20,7 +20,7 @@ from posterity.arrays import (
     generator,
     paired_parameters,
 )
-from posterity.checks import Validation, importance_correct, with_modes
+from posterity.checks import Validation, importance_correct, with_notes
 from posterity.errors import InputError, UnsupportedError
 from posterity.inference.compatibility import problem_difference
 from posterity.inference.design import Design
@@ -108,7 +108,7 @@ class Trained:
         (posterior,) = self.posteriors(batch, seed)
         if correct:
             return self.corrected(posterior, seed)
-        return with_modes(posterior, posterior.sample(DRAWS, seed))
+        return with_notes(posterior, posterior.sample(DRAWS, seed))
 
     def posteriors(self, x: ArrayLike, seed: int = 0) -> list[Posterior]:
         """A posterior for each of several datasets. They are judged together, which is quicker."""

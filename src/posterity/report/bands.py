@@ -1,11 +1,10 @@
 """The predictive bands of a posterior, on the problem that is being drawn."""
 
 from posterity.arrays import Floats
-from posterity.checks.features import column_quantiles
-from posterity.checks.judging import stamp
-from posterity.checks.predictive import BAND_LEVELS
+from posterity.checks import BAND_LEVELS, stamp
 from posterity.errors import InputError
 from posterity.results import Posterior
+from posterity.robust import column_quantiles
 from posterity.simulation import Problem, Runner
 
 _SIMULATIONS = 400

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from posterity.arrays import Floats
-from posterity.checks import bands
-from posterity.checks.local import ALPHAS, LocalCalibration
+from posterity.checks import LocalCalibration, ecdf_bands
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.priors.scales import to_scale
@@ -29,10 +28,11 @@ def calibrations(verdict: Verdict) -> list[Finding]:
 
 
 def _ranks_of(source: Verdict | Finding) -> dict[str, Any]:
+    """Those of the posterior itself, or else of the first emulator or ratio."""
     found = calibrations(source if isinstance(source, Verdict) else Verdict((source,)))
     if not found:
         raise InputError("this verdict holds no calibration to plot")
-    return min(found, key=lambda finding: finding.check != "calibration").values
+    return next((each for each in found if each.basis == "cases"), found[0]).values
 
 
 def plot_calibration(verdict: Verdict | Finding) -> Figure:
@@ -51,9 +51,10 @@ def plot_calibration(verdict: Verdict | Finding) -> Figure:
 
 
 def _draw_differences(axes: Axes, ranks: Floats, names: Any) -> None:
-    levels, names = np.r_[0, bands.LEVELS, 1], list(names)
-    low, high = bands.simultaneous_band(len(ranks), 0.01 / len(names))
-    curves = np.pad(np.vstack([low, high, bands.ecdf(ranks).T]) - bands.LEVELS, ((0, 0), (1, 1)))
+    levels, names = np.r_[0, ecdf_bands.LEVELS, 1], list(names)
+    low, high = ecdf_bands.simultaneous_band(len(ranks), 0.01 / len(names))
+    curves = np.vstack([low, high, ecdf_bands.ecdf(ranks).T]) - ecdf_bands.LEVELS
+    curves = np.pad(curves, ((0, 0), (1, 1)))
     axes.fill_between(levels, curves[0], curves[1], color=_BAND, lw=0)
     worst = np.argsort(-np.abs(curves[2:]).max(axis=1))
     others = [np.column_stack([levels, curves[2 + i]]) for i in worst[_NAMED:]]
@@ -101,10 +102,10 @@ def plot_local(local: LocalCalibration, x: ArrayLike) -> Figure:
     with style.styled():
         figure, axes = style.grid(len(curves), size=(2.3, 2.3))
         for i, panel in enumerate(axes):
-            panel.fill_between(ALPHAS, low[i], high[i], color=_BAND, lw=0)
+            panel.fill_between(local.alphas, low[i], high[i], color=_BAND, lw=0)
             panel.plot([0, 1], [0, 1], color=style.PRIOR, lw=0.8)
             colour = style.ALERT if words[i].startswith("too") else style.POSTERIOR
-            panel.plot(ALPHAS, curves[i], color=colour)
+            panel.plot(local.alphas, curves[i], color=colour)
             at = ", ".join(f"{value:.3g}" for value in rows[i][:4])
             where = f"x = ({at})" if rows.shape[1] <= 4 else f"dataset {i + 1}"
             panel.set(xlim=(0, 1), ylim=(0, 1), title=words[i], xlabel=f"α, at {where}")

@@ -10,11 +10,9 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-import posterity
 from posterity.archive import replacing
 from posterity.arrays import generator
-from posterity.checks.checking import is_for_data_of
-from posterity.checks.parameters import contraction
+from posterity.checks import contraction, is_for_data_of
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.report import calibration_plots, posterior_plots, predictive_plots
@@ -23,10 +21,11 @@ from posterity.report.panels import panels_of
 from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation import Problem
 from posterity.text import printable
+from posterity.version import VERSION
 
 _MOST_MARGINALS = 300
 _MOST_PANELS = 160
-_PANELS_A_FIGURE = 20
+_PANELS_PER_FIGURE = 20
 _WORST_FIRST = ("failed", "doubtful", "passed", "note")
 _WARNINGS = {
     "passed": "",
@@ -51,7 +50,7 @@ class _Picture:
 
 
 @dataclass(frozen=True)
-class _Section:
+class _PageSection:
     title: str
     caption: str
     pictures: list[_Picture]
@@ -112,7 +111,7 @@ def _render(path: str | Path, verdict: Verdict, **content: Any) -> None:
         status=verdict.status,
         headline=f"{verdict.headline} {_WARNINGS[verdict.status]}".strip(),
         findings=sorted(verdict.findings, key=lambda each: _WORST_FIRST.index(each.status)),
-        version=posterity.__version__,
+        version=VERSION,
         **content,
     )
     with replacing(path) as scratch:
@@ -145,9 +144,9 @@ def _python_call(posterior: Posterior) -> str:
 def _summary_rows(posterior: Posterior) -> list[dict[str, Any]]:
     seed, prior = posterior.run.get("seed", 0), posterior.prior
     summary = posterior.summary(seed=seed)[["median", "2.5%", "97.5%", "mean", "sd"]].to_numpy()
-    learned = np.full(len(summary), np.nan)
-    if prior is not None and posterior.verdict.speaks_of_data:
-        learned = contraction(posterior.sample(DRAWS, seed), prior, generator(seed, "report"))
+    contractions = np.full(len(summary), np.nan)
+    if prior is not None and posterior.verdict.is_computation_sound:
+        contractions = contraction(posterior.sample(DRAWS, seed), prior, generator(seed, "report"))
     remarks = [each.values for each in posterior.verdict.findings if "kind" in each.values]
     return [
         {
@@ -156,7 +155,7 @@ def _summary_rows(posterior: Posterior) -> list[dict[str, Any]]:
             "contraction": None if np.isnan(share) else max(float(share), 0),
             "remarks": ", ".join(each["kind"] for each in remarks if name in each["names"]),
         }
-        for name, numbers, share in zip(posterior.names, summary, learned, strict=True)
+        for name, numbers, share in zip(posterior.names, summary, contractions, strict=True)
     ]
 
 
@@ -175,7 +174,7 @@ def _rounded(value: float, digits: int) -> str:
     return text.replace("e+0", "e").replace("e-0", "e-").replace("-", "−")
 
 
-def _parameter_sections(posterior: Posterior) -> list[_Section]:
+def _parameter_sections(posterior: Posterior) -> list[_PageSection]:
     names = posterior.names[:_MOST_MARGINALS]
     caption = (
         "Each posterior over its prior, on the parameter's own scale. The strip above a panel is "
@@ -184,23 +183,25 @@ def _parameter_sections(posterior: Posterior) -> list[_Section]:
     if len(names) < len(posterior.names):
         caption += f" These are the first {len(names)} parameters."
     marginals = posterior_plots.plot_marginals(posterior, names)
-    sections = [_Section("Marginals", caption, [_Picture.of(marginals)])]
+    sections = [_PageSection("Marginals", caption, [_Picture.of(marginals)])]
     if len(names) > 1:
         caption = "Draws from the posterior."
-        if posterior.verdict.speaks_of_data:
+        if posterior.verdict.is_computation_sound:
             caption += " A ridge means that the data fix only a combination."
         if len(names) > posterior_plots.MOST_PAIRED:
             caption += " These are the parameters of the most strongly correlated pairs."
         pairs = posterior_plots.plot_pairs(posterior)
-        sections.append(_Section("Pairs", caption, [_Picture.of(pairs)]))
+        sections.append(_PageSection("Pairs", caption, [_Picture.of(pairs)]))
     return sections
 
 
-def _predictive_sections(posterior: Posterior, problem: Problem) -> list[_Section]:
+def _predictive_sections(posterior: Posterior, problem: Problem) -> list[_PageSection]:
     title = "Fit to the data"
     is_unsimulated = was_checked_on(posterior, problem) and checked_bands(posterior) is None
     if is_unsimulated or problem.simulator is None:
-        return [_Section(title, "The checks ran no simulations from the posterior to show.", [])]
+        return [
+            _PageSection(title, "The checks ran no simulations from the posterior to show.", [])
+        ]
     bands, panels = predictive_bands(posterior, problem), panels_of(problem)
     caption = "The data over simulations from the posterior, measurement noise included."
     if len(panels) > _MOST_PANELS:
@@ -208,20 +209,20 @@ def _predictive_sections(posterior: Posterior, problem: Problem) -> list[_Sectio
             f" These are the first {_MOST_PANELS} of {len(panels):,} panels; "
             "posterity.report.plot_predictive draws any observable."
         )
-    starts = range(0, min(len(panels), _MOST_PANELS), _PANELS_A_FIGURE)
+    starts = range(0, min(len(panels), _MOST_PANELS), _PANELS_PER_FIGURE)
     columns = 4 if len(starts) > 1 else None
     figures = (
         predictive_plots.draw_panels(
-            panels[i : i + _PANELS_A_FIGURE], {"": bands}, problem, columns
+            panels[i : i + _PANELS_PER_FIGURE], {"": bands}, problem, columns
         )
         for i in starts
     )
-    return [_Section(title, caption, [_Picture.of(figure) for figure in figures])]
+    return [_PageSection(title, caption, [_Picture.of(figure) for figure in figures])]
 
 
 def _calibration_sections(
     verdict: Verdict, prior: Prior | None, is_local: bool = False
-) -> list[_Section]:
+) -> list[_PageSection]:
     sections = []
     for finding in calibration_plots.calibrations(verdict):
         figures = [calibration_plots.plot_calibration(finding)]
@@ -232,7 +233,7 @@ def _calibration_sections(
             "curve may leave the band and still pass, if the error is small."
         )
         title = f"Calibration ({finding.check})"
-        if finding.check == "calibration":
+        if finding.basis == "cases":
             title = "Calibration"
             if is_local:
                 caption += (
@@ -240,5 +241,5 @@ def _calibration_sections(
                     "measured against that region here, and not against the prior."
                 )
             figures.append(calibration_plots.plot_recovery(finding, prior))
-        sections.append(_Section(title, caption, [_Picture.of(figure) for figure in figures]))
+        sections.append(_PageSection(title, caption, [_Picture.of(figure) for figure in figures]))
     return sections

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posterity.arrays import Floats
-from posterity.checks.predictive import value_names
 from posterity.simulation import Layout, Problem
 
 _MOST_SEPARATE = 60
-_SERIES_A_PANEL = 4
-_CATEGORIES_A_PANEL = 16
+_TRACES_PER_PANEL = 4
+_CATEGORIES_PER_PANEL = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class Trace:
     """Some of the flat dataset's values, and where each goes along the x axis."""
 
     label: str
@@ -30,7 +29,7 @@ class Panel:
     """Time courses, or with `categories` one tick for each position."""
 
     observable: str
-    series: list[Series]
+    traces: list[Trace]
     axis: str = ""
     categories: tuple[str, ...] = ()
 
@@ -38,50 +37,50 @@ class Panel:
 def panels_of(problem: Problem, overlay: bool = True) -> list[Panel]:
     """With `overlay`, conditions share a panel when there are too many to have one each."""
     if problem.layout is not None and problem.summary is None:
-        return _measured(problem.layout, overlay)
-    names, shape = value_names(problem), problem.x_shape
+        return _by_observable(problem.layout, overlay)
+    names, shape = problem.value_names, problem.x_shape
     columns = np.arange(len(names))
-    if len(shape) > 1 and shape[-1] <= min(_CATEGORIES_A_PANEL, shape[0]):
+    if len(shape) > 1 and shape[-1] <= min(_CATEGORIES_PER_PANEL, shape[0]):
         channels = columns.reshape(-1, shape[-1]).T
-        return [_course(f"column {i + 1}", each) for i, each in enumerate(channels)]
+        return [_by_index(f"column {i + 1}", each) for i, each in enumerate(channels)]
     kind = "data" if problem.summary is None else "summaries"
-    most = _CATEGORIES_A_PANEL * (1 if problem.data_names is None else 8)
+    most = _CATEGORIES_PER_PANEL * (1 if problem.data_names is None else 8)
     if len(names) > most:
-        return [_course(kind, columns)]
+        return [_by_index(kind, columns)]
     return _categorical(kind, {name: [index] for index, name in enumerate(names)})
 
 
-def _course(title: str, columns: NDArray[np.intp]) -> Panel:
-    return Panel(title, [Series("", columns, np.arange(len(columns), dtype=np.float64))], "index")
+def _by_index(title: str, columns: NDArray[np.intp]) -> Panel:
+    return Panel(title, [Trace("", columns, np.arange(len(columns), dtype=np.float64))], "index")
 
 
-def _measured(layout: Layout, overlay: bool) -> list[Panel]:
+def _by_observable(layout: Layout, overlay: bool) -> list[Panel]:
     times = np.array(layout.times)
     rows: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, (observable, condition) in enumerate(
         zip(layout.observables, layout.conditions, strict=True)
     ):
         rows[observable][condition].append(index)
-    split = {name: _courses_and_points(conditions, times) for name, conditions in rows.items()}
+    split = {name: _time_courses_and_points(conditions, times) for name, conditions in rows.items()}
     crowded = overlay and sum(len(courses) for courses, _ in split.values()) > _MOST_SEPARATE
     panels = []
     for observable, (courses, points) in split.items():
-        for part in _even_parts(len(courses), _SERIES_A_PANEL if crowded else 1):
+        for part in _even_parts(len(courses), _TRACES_PER_PANEL if crowded else 1):
             panels.append(Panel(observable, courses[part], "time"))
         panels += _categorical(observable, points)
     return panels
 
 
-def _courses_and_points(
+def _time_courses_and_points(
     conditions: dict[str, list[int]], times: Floats
-) -> tuple[list[Series], dict[str, list[int]]]:
-    """Conditions with three times or more are courses; steady states and the rest are points."""
+) -> tuple[list[Trace], dict[str, list[int]]]:
+    """Conditions with three times or more are time courses. The rest are single points."""
     courses, points = [], defaultdict(list)
     for condition, indices in conditions.items():
         columns = np.array(indices)
         timed = columns[np.isfinite(times[columns])]
         if len(set(times[timed])) >= 3:
-            courses.append(Series(condition, timed, times[timed]))
+            courses.append(Trace(condition, timed, times[timed]))
             columns = columns[~np.isfinite(times[columns])]
         several = len(set(times[indices])) > 1
         for column in columns:
@@ -91,11 +90,11 @@ def _courses_and_points(
 
 def _categorical(title: str, points: dict[str, list[int]]) -> list[Panel]:
     panels = []
-    for part in _even_parts(len(points), _CATEGORIES_A_PANEL):
+    for part in _even_parts(len(points), _CATEGORIES_PER_PANEL):
         labels, groups = list(points)[part], list(points.values())[part]
         positions = np.repeat(np.arange(len(groups), dtype=np.float64), list(map(len, groups)))
-        series = Series("", np.concatenate(groups), positions)
-        panels.append(Panel(title, [series], categories=tuple(labels)))
+        trace = Trace("", np.concatenate(groups), positions)
+        panels.append(Panel(title, [trace], categories=tuple(labels)))
     return panels
 
 

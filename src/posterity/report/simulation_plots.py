@@ -11,7 +11,7 @@ _MOST_PANELS = 400
 
 
 def plot_bands(problem: Problem, bands: Floats, caption: str) -> Figure:
-    """`bands` are the quantiles of each value at `checks.predictive.BAND_LEVELS`."""
+    """`bands` are the quantiles of each value at `checks.BAND_LEVELS`."""
     panels = panels_of(problem)
     if len(panels) > _MOST_PANELS:
         caption = f"{caption} (the first {_MOST_PANELS} of {len(panels):,} panels)"

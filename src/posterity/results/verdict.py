@@ -35,6 +35,9 @@ class Finding:
     """The numbers and arrays behind the message, for plots and programs."""
     subject: Subject = "computation"
     """What it bears on: "computation", "model", "either" of them, "both", or the "time" limit."""
+    basis: Literal["run", "cases", "none"] = "run"
+    """What it rests on: this "run", the posterior's ranks on simulated test "cases", or "none" if
+    it says that a check lacked the simulations to tell."""
 
     @property
     def is_fault(self) -> bool:
@@ -64,21 +67,21 @@ class Verdict:
 
     findings: tuple[Finding, ...] = ()
     checked: str | None = field(default=None, metadata=TRANSIENT)
-    """The `checks.judging.stamp` of the problem that the checks simulated."""
+    """The `checks.stamp` of the problem that the checks simulated."""
 
     def __post_init__(self) -> None:
         findings = self.findings
-        late = next((each for each in findings if each.subject == "time"), None)
+        cut_short = next((each for each in findings if each.subject == "time"), None)
         doubted = {each.subject for each in findings if each.is_fault}
-        unfounded: tuple[Subject, ...] = ("model",) if doubted - {"model"} else ()
-        if late or "computation" in doubted:
-            unfounded = ("model", "either")
-        kept = [f for f in findings if f.status != "note" or f.subject not in unfounded]
-        if late:
+        unsupported: tuple[Subject, ...] = ("model",) if doubted - {"model"} else ()
+        if cut_short or "computation" in doubted:
+            unsupported = ("model", "either")
+        kept = [f for f in findings if f.status != "note" or f.subject not in unsupported]
+        if cut_short:
             kept = [replace(f, advice="") if f.is_fault else f for f in kept if f.subject != "time"]
             if doubted:
-                late = replace(late, status=self.status, advice=_TIME_ADVICE)
-            kept.insert(0, late)
+                cut_short = replace(cut_short, status=self.status, advice=_TIME_ADVICE)
+            kept.insert(0, cut_short)
         object.__setattr__(self, "findings", tuple(kept))
 
     @property
@@ -96,8 +99,8 @@ class Verdict:
         return next((subject for subject in _HEADLINES if subject in found), "computation")
 
     @property
-    def speaks_of_data(self) -> bool:
-        """Whether the computation finished and passed, so that its draws tell of the data."""
+    def is_computation_sound(self) -> bool:
+        """Whether the computation finished and passed, so that its draws describe the data."""
         is_late = any(each.subject == "time" for each in self.findings)
         return self.cause in (None, "model") and not is_late
 

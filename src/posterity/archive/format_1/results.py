@@ -10,6 +10,7 @@ _SUBJECTS = {
 }
 _SEQUENTIAL = ("snpe", "snpe-b", "snpe+snle")
 _ON_TEST_CASES = {"calibration", "data-use", "local-calibration"}
+_BASES = dict.fromkeys(_ON_TEST_CASES, "cases") | {"power": "none"}
 _OF_THE_CHECKS = _ON_TEST_CASES | {
     "draws",
     "failed-simulations",
@@ -24,10 +25,11 @@ _OF_THE_CHECKS = _ON_TEST_CASES | {
 }
 
 
-def _add_subject(finding: Node) -> None:
+def _add_subject_and_basis(finding: Node) -> None:
     fields = finding["fields"]
     is_atypical = fields["check"] == "typicality" and fields["status"] in ("doubtful", "failed")
     fields["subject"] = "both" if is_atypical else _SUBJECTS.get(fields["check"], "computation")
+    fields["basis"] = _BASES.get(fields["check"], "run")
 
 
 def _add_scope(posterior: Node) -> None:
@@ -45,8 +47,9 @@ def _add_scope(posterior: Node) -> None:
     for each in findings:
         if is_exact and each["subject"] == "either":
             each["subject"] = "model"
+    # Without its values a calibration cannot rule out a dropped mode, so none may be overruled.
     own = [
-        {"part": "finding", "fields": each | {"values": {"dict": []}}}
+        {"part": "finding", "fields": each | {"values": {"dict": []}, "basis": "run"}}
         for each in findings
         if each["check"] not in repeatable
     ]
@@ -65,7 +68,7 @@ def _add_scope(posterior: Node) -> None:
 
 
 STEPS: dict[str, Step] = {
-    "finding": _add_subject,
+    "finding": _add_subject_and_basis,
     "pool": adding(chain=None),
     "posterior": _add_scope,
 }

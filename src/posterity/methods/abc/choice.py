@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats, failed_rows
-from posterity.checks.neighbours import FEWEST_SIMULATIONS, Typicality
+from posterity.checks.misspecification import TYPICALITY, Typicality
 from posterity.errors import InputError
 from posterity.methods.abc import pilot
 from posterity.methods.abc.base import FEWEST_DATASETS, root_share, should_learn
@@ -72,7 +72,7 @@ class _Models:
 
     def typicality(self) -> Finding:
         """Whether any of the models makes data like the observation."""
-        if self.examples is None or len(self.examples) < FEWEST_SIMULATIONS:
+        if self.examples is None or len(self.examples) < TYPICALITY.fewest_simulations:
             return Finding("typicality", "doubtful", "Too few simulations succeeded.", _MORE)
         observed = self.each[0].observed
         return Typicality.of(self.examples + observed).findings(observed[None])[0]
@@ -125,7 +125,7 @@ def choose_by_classifier(contexts: Sequence[Context]) -> Choice:
     models, rng = _Models(contexts, "model choice by a classifier"), contexts[0].rng("classifier")
     table = models.from_prior(models.remaining)
     table = table[~failed_rows(table.x)]
-    if len(table) < FEWEST_SIMULATIONS:
+    if len(table) < TYPICALITY.fewest_simulations:
         raise InputError(f"only {len(table)} datasets succeeded; raise simulations or max_time")
     # The observation, which is zero, comes last.
     x = np.vstack([table.x, np.zeros(table.x.shape[1])])

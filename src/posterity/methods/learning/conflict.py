@@ -14,13 +14,12 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats, failed_rows
-from posterity.checks.evidence import listed
-from posterity.checks.predictive import value_names
 from posterity.methods.base import Context
 from posterity.methods.learning import pairs
 from posterity.methods.learning.regions import nearest_normal
 from posterity.results import Finding, Fit
 from posterity.simulation import Problem
+from posterity.text import listed
 
 _DRAWS = 2000
 _FEWEST_REACHING = 150
@@ -81,7 +80,7 @@ def _extrapolated(x: Floats, problem: Problem, conflicts: bool) -> tuple[Finding
     beyond = tested & ((chance <= _FALSE_ALARMS) | (conflicts & (reaching == 0)))
     if not beyond.any():
         return ()
-    names = np.resize(value_names(problem), x.shape[1])[beyond].tolist()
+    names = np.resize(problem.value_names, x.shape[1])[beyond].tolist()
     fewest = int(reaching[beyond].min())
     message = (
         f"The data conflict with the prior: {fewest:,} of the fit's {(~failed_rows(x)).sum():,} "

@@ -1,4 +1,7 @@
-"""How well any q(θ | x) forecasts held-out pairs, judged by its draws and its density alone."""
+"""Held-out proper scores (Gneiting and Raftery 2007) of any q(θ | x), from its draws and density.
+
+The mean of S(q(· | x), θ) over fresh pairs (θ, x) is least, in expectation, for the true posterior.
+"""
 
 from dataclasses import dataclass
 
@@ -33,7 +36,7 @@ def _is_comparable(score: Score) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Forecasts:
+class HeldOutScores:
     """Each test case's losses, and how far the marginals' coverage is from nominal."""
 
     losses: dict[str, Floats]
@@ -48,7 +51,7 @@ class Forecasts:
         cases: tuple[Floats, Floats],
         scores: tuple[Score, ...],
         rng: np.random.Generator,
-    ) -> "Forecasts":
+    ) -> "HeldOutScores":
         """`log` is in the user's units, and the other scores in the prior's coordinates in ℝᵈ."""
         theta, x = cases
         parts: dict[str, list[Floats]] = {score.name: [] for score in scores}
@@ -79,7 +82,9 @@ def _log_losses(conditional: Conditional, theta: Floats, x: Floats) -> Floats:
         return np.full(len(theta), np.nan)
 
 
-class _Drawn(Law):
+class _Empirical(Law):
+    """The distribution of some draws, in the form that a score takes."""
+
     def __init__(self, points: Array) -> None:
         self.points, (self.count, self.dim) = points, points.shape
 
@@ -94,6 +99,6 @@ class _Drawn(Law):
 def _losses(score: Packed, draws: Array, truth: Array, bits: Array) -> Array:
     def one(draws: Array, truth: Array, bits: Array) -> Array:
         key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-        return score.unpack().loss(_Drawn(draws), truth, key)
+        return score.unpack().loss(_Empirical(draws), truth, key)
 
     return jax.vmap(one)(draws, truth, bits)

@@ -1,4 +1,8 @@
-"""`compare_models`: which of several models the data favour."""
+"""`compare_models`: Bayesian model comparison, with p(model | x) ∝ p(x | model) p(model).
+
+The evidence p(x | model) comes from a method that estimates it. Without one, `methods/abc/` gives
+the probabilities under equal odds from simulations alone.
+"""
 
 import dataclasses
 import time
@@ -17,6 +21,7 @@ from posterity.inference.run import reporting_timeout
 from posterity.inference.setup import Options, choose_method
 from posterity.methods import Method
 from posterity.methods.abc.choice import ERROR_DRAWS, Choice, choose_by_abc, choose_by_classifier
+from posterity.methods.exact import Exact
 from posterity.results import CUT_SHORT, Finding, Posterior, Verdict
 from posterity.simulation import Problem
 
@@ -26,7 +31,9 @@ if TYPE_CHECKING:
 _FROM_SIMULATIONS = ("classifier", "abc")
 _METHODS = ("auto", "exact", "jana", *_FROM_SIMULATIONS)
 _CLASSIFIER_DATASETS = 10_000
+"""By default, for each model: as many as "npe" gets. ABC needs more."""
 _LARGEST_ERROR = 0.1
+"""A probability with this standard error could be off by 0.2, which can reverse a conclusion."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,13 +95,13 @@ def compare_models(
     method = _resolved(method, named)
     options = Options(simulations, None, seed, workers, timeout, max_time, client)
     posteriors = {}
-    if isinstance(method, str) and method in _FROM_SIMULATIONS:
+    if isinstance(method, str):
         choice = _from_simulations(named, method, options)
     else:
         posteriors = _with_evidence(named, method, options)
         choice = _from_evidence(posteriors, options.seed)
-    probabilities = _shares(choice.probabilities * odds)
-    errors = _shares(choice.plausible * odds).std(axis=0)
+    probabilities = _normalised(choice.probabilities * odds)
+    errors = _normalised(choice.plausible * odds).std(axis=0)
     used = sorted({posterior.method for posterior in posteriors.values()}) or [str(method)]
     verdict = Verdict((*choice.findings, _precision(errors)))
     return ModelComparison(
@@ -102,7 +109,7 @@ def compare_models(
     )
 
 
-def _shares(odds: Floats) -> Floats:
+def _normalised(odds: Floats) -> Floats:
     return odds / odds.sum(axis=-1, keepdims=True)
 
 
@@ -132,16 +139,19 @@ def _prior_odds(prior: Any, names: tuple[str, ...]) -> Floats:
 
 
 def _resolved(method: Any, models: dict[str, Any]) -> str | Method:
+    """A method that gives the evidence, or one of `_FROM_SIMULATIONS`, if the models allow it."""
     if not isinstance(method, Method) and method not in _METHODS:
         raise InputError(f"method must be one of {', '.join(_METHODS)}, not {method!r}")
     problems = {name: model for name, model in models.items() if isinstance(model, Problem)}
     if method == "auto":
         method = "exact" if all(each.has_likelihood for each in problems.values()) else "classifier"
-    if method in _FROM_SIMULATIONS and len(problems) < len(models):
+    if method not in _FROM_SIMULATIONS:
+        method = choose_method(method)
+    elif len(problems) < len(models):
         raise InputError(f"models: {method!r} simulates every model, so it cannot take a posterior")
-    if getattr(method, "name", method) == "exact":
-        if lacking := [name for name, each in problems.items() if not each.has_likelihood]:
-            raise InputError(f"method 'exact' needs likelihoods, and {lacking[0]} has none")
+    if isinstance(method, Exact):
+        if without := [name for name, each in problems.items() if not each.has_likelihood]:
+            raise InputError(f"method 'exact' needs likelihoods, and {without[0]} has none")
         return method
     # Evidence for a summary cannot be held against evidence for other numbers.
     seen = [each.x_observed if name in problems else each.observed for name, each in models.items()]
@@ -153,7 +163,7 @@ def _resolved(method: Any, models: dict[str, Any]) -> str | Method:
     return method
 
 
-def _own(options: Options, index: int) -> Options:
+def _options_for(options: Options, index: int) -> Options:
     """Each model has its own random streams, so that their errors are independent."""
     seed = int(generator(options.seed, "model", index).integers(2**31))
     return dataclasses.replace(options, seed=seed)
@@ -167,7 +177,9 @@ def _from_simulations(problems: dict[str, Problem], method: str, options: Option
             budget, _CLASSIFIER_DATASETS * (len(first.observed) if first.replicates else 1)
         )
     options = dataclasses.replace(options, simulations=options.simulations or budget)
-    contexts = [_own(options, i).context(each, abc) for i, each in enumerate(problems.values())]
+    contexts = [
+        _options_for(options, i).context(each, abc) for i, each in enumerate(problems.values())
+    ]
     now = time.monotonic()
     for index, runner in enumerate(each.runner for each in contexts):
         if runner.deadline is not None:  # The first model must not take all the time.
@@ -179,14 +191,14 @@ def _from_simulations(problems: dict[str, Problem], method: str, options: Option
 
 
 def _with_evidence(
-    models: dict[str, Any], method: str | Method, options: Options
+    models: dict[str, Any], method: Method, options: Options
 ) -> dict[str, Posterior]:
     posteriors, count = {}, sum(isinstance(model, Problem) for model in models.values())
     for index, (name, model) in enumerate(models.items()):
         if isinstance(model, Problem):
             seconds = options.max_time and options.max_time / count
-            own = dataclasses.replace(_own(options, index), max_time=seconds)
-            model = run_method(model, choose_method(method), own)
+            own = dataclasses.replace(_options_for(options, index), max_time=seconds)
+            model = run_method(model, method, own)
         if model.log_evidence is None:
             raise InputError(f"models: {model.method!r} gave {name} no log evidence")
         posteriors[name] = model

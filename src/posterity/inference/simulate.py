@@ -1,4 +1,4 @@
-"""What a problem simulates before any inference: at one θ, or from its prior."""
+"""The command `simulate`: a problem's data at given parameters, and its prior predictive bands."""
 
 import math
 from collections import Counter
@@ -11,24 +11,28 @@ from typing import TypeVar
 import numpy as np
 
 from posterity.arrays import Floats, as_count, failed_rows, generator
-from posterity.checks.features import column_quantiles
-from posterity.checks.predictive import BAND_LEVELS
+from posterity.checks import BAND_LEVELS
 from posterity.errors import InputError
 from posterity.petab import PetabProblem
 from posterity.petab.tables import quoted, suggestion
+from posterity.robust import column_quantiles
 from posterity.simulation import Problem, Runner
 from posterity.simulation.shards import Shards
 from posterity.tables.writing import write_table
 
 _P = TypeVar("_P", bound=Problem)
-_MOST_DRAWS, _FEWEST_DRAWS, _PYTHON_DRAWS = 1_000, 50, 200
+_MOST_DRAWS, _FEWEST_DRAWS = 1_000, 50
+_PYTHON_DRAWS = 200
+"""For a simulator of unknown cost: five draws lie beyond each end of a 95% band."""
 _NOMINAL_MICROSECONDS = 5e6
+"""The time that a compiled model's draws should take, by its estimate of its own work."""
 _DEFAULT_VALUES, _VALUES_AT_ONCE = 2**26, 2**22
+"""Bound the disk and the memory that large datasets take."""
 _SYNTHETIC = "synthetic_measurements.tsv"
 
 
 @dataclass(frozen=True)
-class Predictive:
+class PredictiveBands:
     """Quantiles at `BAND_LEVELS` of the simulations that succeeded, and why the others failed."""
 
     bands: Floats | None
@@ -41,8 +45,8 @@ class Predictive:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One θ. `noise_free` is the prediction, or under stochastic dynamics one trajectory.
+class SimulationAt:
+    """The data at one θ. `noise_free` is the prediction, or one stochastic trajectory.
 
     `faults` says why the noise model does not apply to it, if it does not.
     """
@@ -116,20 +120,24 @@ def why_no_prior(problem: Problem) -> str:
 
 
 def default_draws(problem: Problem) -> int:
-    """Enough for smooth bands, and fewer where a simulation is dear or large."""
+    """Enough for smooth bands, and fewer where a simulation is costly or large."""
     most = _PYTHON_DRAWS
     if not why_no_prior(problem) and problem.work is not None:
         most = min(int(_NOMINAL_MICROSECONDS / problem.work), _MOST_DRAWS)
     return max(min(most, _DEFAULT_VALUES // math.prod(problem.x_shape)), _FEWEST_DRAWS)
 
 
-def prior_predictive(problem: Problem, draws: int, seed: int, workers: int | None) -> Predictive:
+def prior_predictive(
+    problem: Problem, draws: int, seed: int, workers: int | None
+) -> PredictiveBands:
     """Simulate from the prior."""
     theta = problem.prior.sample(as_count(draws, "draws"), generator(seed, "prior"))
     return _predictive(_uncensored(problem), theta, seed, workers)
 
 
-def trial(problem: Problem, theta: Floats, draws: int, seed: int, workers: int | None) -> Trial:
+def simulate_at(
+    problem: Problem, theta: Floats, draws: int, seed: int, workers: int | None
+) -> SimulationAt:
     """Simulate at θ. Bands come from `draws` runs, unless the noise model gives them exactly."""
     if not isinstance(problem, PetabProblem):
         synthetic, noise_free, reasons = problem.simulate(theta, seed), None, []
@@ -145,7 +153,7 @@ def trial(problem: Problem, theta: Floats, draws: int, seed: int, workers: int |
     if isinstance(problem, PetabProblem) and problem.has_likelihood:
         chi2 = float(np.sum(problem.residuals(theta) ** 2))
     bands = bands_at(problem, theta, draws, seed, workers)
-    return Trial(synthetic, noise_free, bands, log_likelihood, chi2, reasons)
+    return SimulationAt(synthetic, noise_free, bands, log_likelihood, chi2, reasons)
 
 
 def bands_at(
@@ -167,7 +175,7 @@ def _uncensored(problem: _P) -> _P:
     return type(problem)(problem.source, simulator, problem.observed)
 
 
-def _predictive(problem: Problem, theta: Floats, seed: int, workers: int | None) -> Predictive:
+def _predictive(problem: Problem, theta: Floats, seed: int, workers: int | None) -> PredictiveBands:
     runner = Runner(problem, seed=seed, workers=workers, limit=len(theta))
     size = math.prod(problem.x_shape)
     count = math.ceil(len(theta) * size / _VALUES_AT_ONCE)
@@ -184,7 +192,7 @@ def _predictive(problem: Problem, theta: Floats, seed: int, workers: int | None)
         reasons = problem.failures(theta[failed], seed)
         reasons += {"the simulation failed by chance": int(failed.sum()) - reasons.total()}
     bands = None if failed.all() else _bands(tiles, across)
-    return Predictive(bands, len(theta), dict(reasons.most_common()))
+    return PredictiveBands(bands, len(theta), dict(reasons.most_common()))
 
 
 def _bands(tiles: Shards, across: int) -> Floats:

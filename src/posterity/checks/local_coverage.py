@@ -1,20 +1,78 @@
-"""Where, and how, a conditional estimate is wrong (Zhao, Dalmasso, Izbicki and Lee 2021)."""
+"""Global and local coverage tests (Zhao, Dalmasso, Izbicki and Lee 2021).
 
+If q is right, a PIT or HPD value u is uniform given x, so r(α; x) = P(u ≤ α | x) = α for every x.
+The tests regress u on x, and so tell where and how q is wrong. The regression is linear in a fixed
+basis of x, so refitting it to uniform values, which gives the null distribution, is cheap.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from posterity.arrays import Floats, Seed, as_count, as_unlabelled, generator
+from posterity.checks.arguments import as_conditional, as_pairs, parameter_names, usable_pairs
 from posterity.checks.features import Basis, as_rows
-from posterity.checks.ranks import Ranks, rank_cases
-from posterity.checks.subjects import as_conditional, as_pairs, parameter_names, usable_pairs
+from posterity.checks.ranks import Ranks, normal_scores, rank_cases
+from posterity.checks.sbc import ADVICE
+from posterity.checks.thresholds import THRESHOLDS, Discrepancy, finding_of, significant
 from posterity.checks.two_sample import LocalTest
 from posterity.errors import InputError
+from posterity.results import Finding
 
-ALPHAS = np.linspace(0, 1, 21)[1:-1]
-_FEWEST_CASES = 100
+
+@dataclass(frozen=True)
+class CoverageSettings:
+    fewest_cases: int = 100
+    """For `local_calibration`, which then has ten terms to regress on."""
+    most_terms: int = 100
+    """Its terms grow as the root of the cases up to this, since a local estimate must be stable."""
+    fewest_global_cases: int = 50
+    """For the global test, which then has ten terms too."""
+    tolerance: float = 0.4
+    """Of the global test: the root mean square of the error that x predicts, in posterior sds. It
+    is looser than SBC's, in which local errors of either sign cancel."""
+
+
+COVERAGE = CoverageSettings()
+
+
+def data_use_finding(
+    ranks: Ranks,
+    rows: Floats,
+    names: Sequence[str],
+    rng: np.random.Generator,
+    subject: str = "posterior",
+) -> Finding:
+    """The global test, by an F-test of whether the data, as `rows`, predict the ranks' scores.
+
+    They do when the posterior ignores some of the data. So this fails the prior, which SBC passes.
+    """
+    low, middle, high = np.moveaxis(ranks.quantiles, 2, 0)
+    predictors = np.hstack([rows, middle, high - low])
+    design = Basis.of(predictors, rng)(predictors)
+    m, terms = design.shape
+    z = np.hstack([normal_scores(ranks.pit), normal_scores(np.abs(2 * ranks.pit - 1))])
+    z -= z.mean(axis=0)
+    explained = np.square(design.T @ z).sum(axis=0)
+    noise = np.maximum(np.square(z).sum(axis=0) - explained, 1e-9) / (m - terms - 1)
+    p_values = special.fdtrc(terms, m - terms - 1, explained / max(terms, 1) / noise)
+    sizes = np.sqrt(np.maximum(explained - terms * noise, 0) / m)
+    severities = sizes / COVERAGE.tolerance
+    what = [f"the {aspect} of {name}" for aspect in ("location", "width") for name in names]
+    errors = [
+        Discrepancy(severities[i], f"{what[i]} is off by about {sizes[i]:.2f} sd")
+        for i in significant(p_values, severities, THRESHOLDS.alpha)
+    ]
+    values = {"largest_error": float(sizes.max())}
+    if errors:
+        lead = f"The {subject} misses information in its input, which predicts its errors"
+        return finding_of("data-use", errors, lead, ADVICE, values)
+    message = "The posterior uses the data: they predict no sizeable error in it."
+    return Finding("data-use", "passed", message, values=values)
 
 
 def pit_values(posterior: Any, theta: ArrayLike, x: ArrayLike, seed: Seed = 0) -> Floats:
@@ -45,6 +103,8 @@ class LocalCalibration:
     Build one with `local_calibration`. Datasets `x` come in rows, shaped as those it was fitted to.
     """
 
+    alphas: ClassVar[Floats] = np.linspace(0, 1, 21)[1:-1]
+
     kind: str
     shape: tuple[int, ...]
     basis: Basis
@@ -64,13 +124,13 @@ class LocalCalibration:
         return LocalTest(statistics[0], (statistics >= statistics[0]).mean(axis=0))
 
     def curves(self, x: ArrayLike) -> Floats:
-        """(datasets, α): the local P-P curves over `ALPHAS`."""
-        return np.sort(np.clip(ALPHAS + self._deviations(x)[0], 0, 1), axis=1)
+        """(datasets, α): the local P-P curves at α = 0.05, 0.1, …, 0.95."""
+        return np.sort(np.clip(self.alphas + self._deviations(x)[0], 0, 1), axis=1)
 
     def bands(self, x: ArrayLike, level: float = 0.95) -> Floats:
         """(2, datasets, α): where the curves of a right estimate lie, point by point."""
         tails = [(1 - level) / 2, (1 + level) / 2]
-        return np.clip(ALPHAS + np.quantile(self._deviations(x)[1:], tails, axis=0), 0, 1)
+        return np.clip(self.alphas + np.quantile(self._deviations(x)[1:], tails, axis=0), 0, 1)
 
     def diagnose(self, x: ArrayLike, false_alarms: float = 0.01) -> list[str]:
         """For each dataset "too high", "too low", "too wide", "too narrow" or "no error found".
@@ -78,7 +138,10 @@ class LocalCalibration:
         `false_alarms` holds for all the datasets together. HPD values tell only the width.
         """
         deviations = self._deviations(x)
-        above, steep = deviations.mean(axis=2), (deviations * np.sign(ALPHAS - 0.5)).mean(axis=2)
+        above, steep = (
+            deviations.mean(axis=2),
+            (deviations * np.sign(self.alphas - 0.5)).mean(axis=2),
+        )
         scores = np.stack([above, steep] if self.kind == "pit" else [0 * above, above], axis=2)
         scores /= np.maximum(scores[1:].std(axis=0), 1e-12)
         limit = np.quantile(np.abs(scores[1:]).max(axis=(1, 2)), 1 - false_alarms)
@@ -109,13 +172,15 @@ def local_calibration(
         raise InputError(f"kind must be 'pit' or 'hpd', not {kind!r}")
     if column.shape[1] != 1 or column.min() < 0 or column.max() > 1:
         raise InputError("values must hold one number between 0 and 1 for each row of x")
-    if len(x) < _FEWEST_CASES:
-        raise InputError(f"local calibration needs {_FEWEST_CASES} pairs, and has {len(x)}")
+    if len(x) < COVERAGE.fewest_cases:
+        raise InputError(f"local calibration needs {COVERAGE.fewest_cases} pairs, and has {len(x)}")
     rng, rows, m = generator(seed, "local"), as_rows(x), len(x)
-    basis = Basis.of(rows, rng, terms=min(max(int(m**0.5 / 3), 3 * rows.shape[1]), m // 10, 100))
+    terms = min(max(int(m**0.5 / 3), 3 * rows.shape[1]), m // 10, COVERAGE.most_terms)
+    basis = Basis.of(rows, rng, terms)
     design = _design(basis, rows, m).T
     sets = [column, *(rng.random((m, 1)) for _ in range(as_count(nulls, "nulls", 19)))]
-    coefficients = np.stack([design @ ((each <= ALPHAS) - ALPHAS) for each in sets])
+    alphas = LocalCalibration.alphas
+    coefficients = np.stack([design @ ((each <= alphas) - alphas) for each in sets])
     return LocalCalibration(kind, x.shape[1:], basis, m, coefficients)
 
 

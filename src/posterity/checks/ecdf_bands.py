@@ -1,4 +1,9 @@
-"""Simultaneous bands for the empirical CDF of uniform values (Säilynoja et al. 2022)."""
+"""Simultaneous confidence bands for the ECDF of uniform values (Säilynoja et al. 2022).
+
+At the level u, the count of n values is Binomial(n, u). The band is the central interval of each
+count, at the one pointwise level for which a sample stays inside all of them with chance 1 − α.
+That level lies between α and Bonferroni's, and is found by bisection.
+"""
 
 import functools
 
@@ -17,27 +22,27 @@ def ecdf(ranks: Floats, levels: Floats = LEVELS) -> Floats:
 
 
 @functools.lru_cache(maxsize=32)
-def simultaneous_band(cases: int, false_alarms: float) -> tuple[Floats, Floats]:
-    """The narrowest band over `LEVELS` that a uniform sample leaves with at most this chance."""
+def simultaneous_band(cases: int, alpha: float) -> tuple[Floats, Floats]:
+    """The narrowest band over `LEVELS` that a uniform sample leaves with chance ≤ `alpha`."""
     counts = np.arange(cases + 1)
     below = special.bdtr(counts, cases, LEVELS[:, None])
 
     def limits(tail: float) -> tuple[Floats, Floats]:
         return (below < tail).sum(axis=1), (below < 1 - tail).sum(axis=1)
 
-    safe, bold = false_alarms / (2 * len(LEVELS)), false_alarms / 2
+    strict, loose = alpha / (2 * len(LEVELS)), alpha / 2
     for _ in range(8):
-        tail = np.sqrt(safe * bold)
-        if _chance_within(cases, *limits(tail)) >= 1 - false_alarms:
-            safe = tail
+        tail = np.sqrt(strict * loose)
+        if _chance_within(cases, *limits(tail)) >= 1 - alpha:
+            strict = tail
         else:
-            bold = tail
-    low, high = limits(safe)
+            loose = tail
+    low, high = limits(strict)
     return low / cases, high / cases
 
 
 def _chance_within(cases: int, low: Floats, high: Floats) -> float:
-    """Exactly, as the counts are a Poisson process that is conditioned on its total."""
+    """The exact chance: the counts are a Poisson process, conditioned on its total."""
     rate = cases / (len(LEVELS) + 1)
     step = _poisson(np.arange(int(rate + 10 * np.sqrt(rate)) + 20), rate)
     chances, first = np.ones(1), 0

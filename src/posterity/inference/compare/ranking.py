@@ -1,4 +1,4 @@
-"""`compare`: several methods and estimators on the same simulations, ranked."""
+"""Fits each candidate, measures it by held-out scores and C2ST, and ranks the candidates."""
 
 import dataclasses
 import logging
@@ -14,17 +14,16 @@ import pandas as pd
 
 from posterity import checks
 from posterity.arrays import Floats, as_count, generator
-from posterity.checks.cases import simulate_cases, simulations_per_case
 from posterity.errors import InputError
 from posterity.estimators.scores import Score
-from posterity.inference.candidates import as_list, labelled
-from posterity.inference.forecasts import Forecasts, comparable_score
+from posterity.inference.compare.candidates import as_list, labelled
+from posterity.inference.compare.held_out_scores import HeldOutScores, comparable_score
 from posterity.inference.infer import run_method
 from posterity.inference.setup import Options, choose_method
 from posterity.methods import Amortised, Method
-from posterity.results import Conditioned, Posterior
+from posterity.results import Fit, Posterior
 from posterity.simulation import Problem, Runner, Store
-from posterity.simulation.gaps import as_observed
+from posterity.simulation.datasets import Datasets, simulations_per_dataset
 from posterity.simulation.runner import checked_problem
 
 DEFAULT_CANDIDATES = ("npe", "nqe", "transport", "flexcode")
@@ -69,7 +68,7 @@ class Comparison:
     @property
     def ranks(self) -> pd.DataFrame:
         """Each candidate's place by each criterion, from 1."""
-        return _badness(self.table[self.criteria]).rank(method="min").astype("Int64")
+        return _lower_is_better(self.table[self.criteria]).rank(method="min").astype("Int64")
 
     def __repr__(self) -> str:
         return self.table.to_string(float_format="{:.4g}".format, na_rep="-")
@@ -112,28 +111,28 @@ def compare(
     methods = labelled(candidates)
     chosen = tuple(dict.fromkeys(map(comparable_score, as_list(scores))))
     names = tuple(score.name for score in chosen)
-    has_referee = checked_problem(problem).has_likelihood and exact
-    _check_criteria(problem, chosen, rank_by, has_referee)
+    has_reference = checked_problem(problem).has_likelihood and exact
+    _check_criteria(problem, chosen, rank_by, has_reference)
     test_cases = as_count(test_cases, "test_cases", _FEWEST_CASES)
     if simulations is None:
         simulations = choose_method("npe").default_simulations(problem)
     options = Options(simulations, check_simulations, seed, workers, timeout, max_time)
     with tempfile.TemporaryDirectory() as folder, Store(folder, problem) as store:
-        contest = _Contest(problem, dataclasses.replace(options, store=store), chosen)
+        runs = _Runs(problem, dataclasses.replace(options, store=store), chosen)
         if any(isinstance(method, Amortised) for method in methods.values()):
-            contest.simulate(test_cases)
+            runs.simulate(test_cases)
         for label, method in methods.items():
-            contest.enter(label, method)
-    if not contest.posteriors:
-        raise InputError("; ".join(f"{label}: {why}" for label, why in contest.refused.items()))
-    referee = None
-    if has_referee:
+            runs.fit(label, method)
+    if not runs.posteriors:
+        raise InputError("; ".join(f"{label}: {why}" for label, why in runs.refused.items()))
+    exact_posterior = None
+    if has_reference:
         log.info("The others are measured against exact.")
         unlimited = dataclasses.replace(options, simulations=None, check_simulations=None)
-        referee = run_method(problem, choose_method("exact"), unlimited)
-    table, ranked_by = _ranked(contest.table(referee), names, rank_by)
+        exact_posterior = run_method(problem, choose_method("exact"), unlimited)
+    table, ranked_by = _ranked(runs.table(exact_posterior), names, rank_by)
     return Comparison(
-        table, ranked_by, names, contest.posteriors, referee, contest.refused, contest.record
+        table, ranked_by, names, runs.posteriors, exact_posterior, runs.refused, runs.record
     )
 
 
@@ -142,7 +141,7 @@ def _criteria(scores: Sequence[str]) -> list[str]:
 
 
 def _check_criteria(
-    problem: Problem, scores: Sequence[Score], rank_by: str | None, has_referee: bool
+    problem: Problem, scores: Sequence[Score], rank_by: str | None, has_reference: bool
 ) -> None:
     names = [score.name for score in scores]
     if len(set(names)) < len(names):
@@ -150,12 +149,12 @@ def _check_criteria(
     for score in scores:
         if score.least_dim > problem.prior.dim:
             raise InputError(f"the {score.name} score needs at least {score.least_dim} parameters")
-    allowed = [name for name in _criteria(names) if has_referee or name != "c2st"]
+    allowed = [name for name in _criteria(names) if has_reference or name != "c2st"]
     if rank_by not in (None, *allowed):
         raise InputError(f"rank_by is {rank_by!r}; here it can be {', '.join(allowed)}")
 
 
-def _badness(table: pd.DataFrame) -> pd.DataFrame:
+def _lower_is_better(table: pd.DataFrame) -> pd.DataFrame:
     return table.apply(lambda column: column.abs() if column.name == "coverage_error" else column)
 
 
@@ -171,11 +170,13 @@ def _ranked(
             "No candidate has a value for %s, so they are ranked by %s", rank_by, present[0]
         )
         rank_by = present[0]
-    return table.loc[_badness(table[present])[rank_by].sort_values(kind="stable").index], rank_by
+    return table.loc[
+        _lower_is_better(table[present])[rank_by].sort_values(kind="stable").index
+    ], rank_by
 
 
 @dataclass
-class _Contest:
+class _Runs:
     """The shared simulations, and what each candidate has made of them."""
 
     problem: Problem
@@ -184,7 +185,7 @@ class _Contest:
     cases: tuple[Floats, Floats] | None = None
     simulation_seconds: float = 0.0
     posteriors: dict[str, Posterior] = field(default_factory=dict)
-    forecasts: dict[str, Forecasts] = field(default_factory=dict)
+    held_out: dict[str, HeldOutScores] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -209,50 +210,51 @@ class _Contest:
         runner = Runner(
             problem,
             seed=options.seed,
-            limit=test_cases * simulations_per_case(problem),
+            limit=test_cases * simulations_per_dataset(problem),
             stream="comparison",
             workers=options.workers,
             timeout=options.timeout,
             stops_early=False,
         )
-        theta, x = simulate_cases(runner, problem.prior, test_cases, self._rng("cases"))
-        self.cases = theta, as_observed(x, problem.x_observed)
+        cases = Datasets(runner).at(problem.prior.sample(test_cases, self._rng("cases"))).successful
+        self.cases = cases.theta, cases.x
 
-    def enter(self, label: str, method: Method) -> None:
+    def fit(self, label: str, method: Method) -> None:
         log.info("Candidate: %s", label)
         try:
             posterior = self.posteriors[label] = run_method(self.problem, method, self.options)
-            found = posterior.distribution
-            is_amortised = isinstance(method, Amortised) and isinstance(found, Conditioned)
-            if is_amortised and self.cases is not None and len(self.cases[0]) > 1:
-                self.forecasts[label] = Forecasts.of(
-                    found.conditional,  # type: ignore[attr-defined]
-                    self.problem.prior,
-                    self.cases,
-                    self.scores,
-                    self._rng("forecasts"),
-                )
+            self._score(label, posterior)
         except InputError as error:
             self.refused[label] = str(error)
 
-    def table(self, referee: Posterior | None) -> pd.DataFrame:
+    def _score(self, label: str, posterior: Posterior) -> None:
+        """Only a posterior that holds over the whole prior can answer the test cases."""
+        if posterior.scope.kind != "prior" or self.cases is None or len(self.cases[0]) < 2:
+            return
+        conditional = Fit.within(posterior.scope, posterior.distribution).conditional
+        assert conditional is not None
+        self.held_out[label] = HeldOutScores.of(
+            conditional, self.problem.prior, self.cases, self.scores, self._rng("forecasts")
+        )
+
+    def table(self, exact_posterior: Posterior | None) -> pd.DataFrame:
         columns: dict[str, dict[str, Any]] = {}
         for score in self.scores:
-            losses = {label: each.losses[score.name] for label, each in self.forecasts.items()}
+            losses = {label: each.losses[score.name] for label, each in self.held_out.items()}
             columns[score.name], columns[f"{score.name}_se"] = _means_and_errors(losses)
-        columns["coverage_error"] = {k: each.coverage_error for k, each in self.forecasts.items()}
+        columns["coverage_error"] = {k: each.coverage_error for k, each in self.held_out.items()}
         posteriors = self.posteriors.items()
-        if referee is not None:
-            columns["c2st"] = {k: self._distance(each, referee) for k, each in posteriors}
+        if exact_posterior is not None:
+            columns["c2st"] = {k: self._c2st(each, exact_posterior) for k, each in posteriors}
         columns["seconds"] = {k: each.run["timings"]["fit"] for k, each in posteriors}
         columns["verdict"] = {k: each.verdict.status for k, each in posteriors}
         index = pd.Index(list(self.posteriors), name="candidate")
         return pd.DataFrame(columns, index=index).dropna(axis="columns", how="all")
 
-    def _distance(self, posterior: Posterior, referee: Posterior) -> float:
+    def _c2st(self, posterior: Posterior, exact_posterior: Posterior) -> float:
         reference, draws = (
             self.problem.prior.to_scale(each.sample(_C2ST_DRAWS, self._rng("c2st", stream)))
-            for stream, each in enumerate((referee, posterior))
+            for stream, each in enumerate((exact_posterior, posterior))
         )
         return checks.c2st(reference, draws, seed=self.options.seed, folds=2)
 
@@ -262,7 +264,7 @@ class _Contest:
 
 @np.errstate(invalid="ignore")
 def _means_and_errors(losses: dict[str, Floats]) -> tuple[dict[str, float], dict[str, float]]:
-    """Pairing cancels the scatter between cases, which is far larger than that between methods."""
+    """Pairing cancels the variance between cases, which is far larger than that between methods."""
     means = {label: float(each.mean()) for label, each in losses.items()}
     finite = [label for label, mean in means.items() if math.isfinite(mean)]
     best = min(finite, key=means.__getitem__, default="")

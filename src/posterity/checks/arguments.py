@@ -14,7 +14,7 @@ from posterity.results import Conditional
 
 
 @dataclass(frozen=True, eq=False)
-class Sampled:
+class FromFunction:
     """A posterior known only through a function (x, n, rng) -> (n, d) draws."""
 
     function: Callable[[Floats, int, np.random.Generator], ArrayLike]
@@ -39,7 +39,7 @@ class Sampled:
 
 
 @dataclass(frozen=True, eq=False)
-class Saved:
+class SavedDraws:
     """Draws for each test case, whose number stands in for its data."""
 
     draws: Floats
@@ -58,7 +58,7 @@ def as_conditional(posterior: Any, names: Sequence[str] | None = None) -> Condit
     if isinstance(posterior, Conditional):
         return posterior
     if callable(posterior):
-        return Sampled(posterior, names)
+        return FromFunction(posterior, names)
     raise InputError(
         f"cannot draw from a {type(posterior).__name__}: give a fitted estimator, or a function "
         "(x, n, rng) that returns n draws"

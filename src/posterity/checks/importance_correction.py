@@ -1,4 +1,8 @@
-"""From an approximate posterior to the exact one, by importance weights."""
+"""Neural importance sampling (Dax et al. 2023): from an approximate posterior to the exact one.
+
+Draws of q get the weights w = p(θ) p(x | θ) / q(θ), whose mean is the evidence. Where they are too
+uneven, sequential Monte Carlo tempers from q to the posterior.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -8,21 +12,32 @@ import numpy as np
 from posterity.arrays import Floats, Seed, as_count, generator
 from posterity.checks.budget import default_check_simulations
 from posterity.checks.checking import require_parameters
-from posterity.checks.importance import Weighted
+from posterity.checks.importance import importance_weights, weight_diagnostics
 from posterity.checks.judging import judge
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.results import DRAWS, Distribution, Finding, Fit, Pool, Posterior, Verdict
 from posterity.samplers.importance import distinct_draws, weigh_or_temper
-from posterity.samplers.smc import WeightedParticles
+from posterity.samplers.particles import WeightedParticles
+from posterity.samplers.proposals import Blend
 from posterity.samplers.target import Exhausted, RealPrior, Target
 from posterity.samplers.weights import pareto_k
 from posterity.simulation import Problem, Runner
 
-_POOL = 5000
-_SWEEPS = 12
-_PRIOR_SHARE = 0.05
-_FEWEST_EFFECTIVE = 400
+
+@dataclass(frozen=True)
+class CorrectionSettings:
+    particles: int = DRAWS * 5 // 4
+    """A quarter more than a posterior needs, as those that stay repeats are dropped."""
+    sweeps: int = 12
+    """The most Metropolis sweeps at each temperature. Few, since q starts near the posterior."""
+    prior_share: float = 0.05
+    """Of the defensive mixture with the prior, which bounds w at the cost of 5% of the draws."""
+    fewest_effective: int = 400
+    """They give a mean to 0.05 standard deviations."""
+
+
+CORRECTION = CorrectionSettings()
 _UNSEEN = Finding(
     "untested", "note", "Importance weights cannot restore a mode in which no draw ever falls."
 )
@@ -46,20 +61,23 @@ def importance_correct(
     if not problem.has_likelihood:
         raise InputError("importance correction needs a problem that has a likelihood")
     require_parameters(posterior.names, problem)
-    limit = as_count(evaluations, "evaluations", 4 * _POOL)
+    size = CORRECTION.particles
+    limit = as_count(evaluations, "evaluations", 4 * size)
     rng, prior = generator(seed, "correction"), problem.prior
     runner = Runner(problem, seed=seed, limit=default_check_simulations(problem), workers=workers)
-    values = Weighted.draw(posterior.distribution, runner, DRAWS, rng).diagnostics
+    estimate = posterior.distribution
+    values = weight_diagnostics(importance_weights(estimate, estimate.sample(DRAWS, rng), runner))
     facts = f"efficiency {values['efficiency']:.1%}, Pareto k {values['pareto_k']:.2f}"
-    proposal = _Proposal(posterior.distribution, prior)
+    shares = np.array([1 - CORRECTION.prior_share, CORRECTION.prior_share])
+    proposal = Blend((_InRealSpace(estimate, prior), RealPrior(prior)), shares)
 
     def corrected(target: Target, rng: np.random.Generator) -> tuple[WeightedParticles, Floats]:
-        sample = weigh_or_temper(proposal, target, _POOL, _SWEEPS, rng)
-        return sample, prior.from_real(distinct_draws(sample, target, _POOL, rng))
+        sample = weigh_or_temper(proposal, target, size, CORRECTION.sweeps, rng)
+        return sample, prior.from_real(distinct_draws(sample, target, size, rng))
 
     try:
         sample, theta = corrected(Target(prior, runner.log_likelihood, limit - DRAWS), rng)
-        is_sound = sample.has_sound_weights and sample.effective >= _FEWEST_EFFECTIVE
+        is_sound = sample.has_sound_weights and sample.effective >= CORRECTION.fewest_effective
     except Exhausted:
         is_sound = False
     if not is_sound or len(theta) < DRAWS:
@@ -101,24 +119,20 @@ def importance_correct(
 
 
 @dataclass(frozen=True)
-class _Proposal:
-    """A posterior in ℝᵈ, with a little of the prior mixed in to bound the weights."""
+class _InRealSpace:
+    """A distribution over θ as a sampler's `Source`, through the prior's map to ℝᵈ."""
 
     distribution: Distribution
     prior: Prior
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
-        u = self.prior.to_real(self.distribution.sample(n, seed=rng))
-        from_prior = rng.random(n) < _PRIOR_SHARE
-        u[from_prior] = RealPrior(self.prior).sample(int(from_prior.sum()), rng)
-        return u
+        return self.prior.to_real(self.distribution.sample(max(n, 1), seed=rng))[:n]
 
     def log_prob(self, u: Floats) -> Floats:
         theta = self.prior.from_real(u)
-        own, usable = np.full(len(u), -np.inf), np.isfinite(theta).all(axis=1)
+        density, usable = np.full(len(u), -np.inf), np.isfinite(theta).all(axis=1)
         if usable.any():
             theta = theta[usable]
             with np.errstate(invalid="ignore"):
-                own[usable] = self.distribution.log_prob(theta) - self.prior.log_jacobian(theta)
-        own = np.where(np.isfinite(own), own, -np.inf) + np.log1p(-_PRIOR_SHARE)
-        return np.logaddexp(own, np.log(_PRIOR_SHARE) + self.prior.log_prob_real(u))
+                density[usable] = self.distribution.log_prob(theta) - self.prior.log_jacobian(theta)
+        return np.where(np.isfinite(density), density, -np.inf)

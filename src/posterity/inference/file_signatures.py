@@ -1,4 +1,7 @@
-"""Knows a command's files by their contents, where no list names them, as after 0.1.0."""
+"""Recognises a command's result files by how they begin.
+
+A folder lists the files that each command wrote, but those of 0.1.0 have no such list.
+"""
 
 import json
 import re
@@ -13,7 +16,7 @@ _HEAD_BYTES = 2**20
 _PLOT = rb"\x89PNG.{,100}Matplotlib"
 _FAILURES = rb"[^\n]*\treason\n"
 _SIMULATED = rb"([^\n]*\t)?simulation[\t\r\n]"
-_OPENINGS = {
+_SIGNATURES = {
     "infer": {
         "run.json": rb'{\s*"format": 1,',
         "posterior.zip": rb"PK.{28}posterity\.json",
@@ -52,14 +55,14 @@ def unlisted_files(folder: Path, command: str) -> list[str]:
     if command == "demo":
         return _of_demo(folder)
     if command == "train":
-        is_ours = (folder / "simulations").is_dir() and _opens(folder / "failures.tsv", _FAILURES)
+        is_ours = (folder / "simulations").is_dir() and _matches(folder / "failures.tsv", _FAILURES)
         return ["failures.tsv"] if is_ours else []
-    openings = _OPENINGS[command]
-    found = [name for name, opening in openings.items() if _opens(folder / name, opening)]
+    signatures = _SIGNATURES[command]
+    found = [name for name, signature in signatures.items() if _matches(folder / name, signature)]
     if command in ("infer", "apply"):
         return _of_run(folder, command, found)
     # A user's table or plot may begin as one of ours does, but hardly two of them.
-    is_ours = len(found) >= min(2, len(openings)) or found == ["prior_predictive.png"]
+    is_ours = len(found) >= min(2, len(signatures)) or found == ["prior_predictive.png"]
     return found if is_ours else []
 
 
@@ -91,20 +94,20 @@ def _of_demo(folder: Path) -> list[str]:
     shipped = Path(__file__).parents[1] / "cli" / "demo_problem"
     copies = {f"problem/{path.name}": path for path in shipped.iterdir() if path.is_file()}
     found = [name for name, path in copies.items() if _head(folder / name) == _head(path)]
-    has_poster = (folder / "exact").is_dir() and _opens(folder / "comparison.png", _PLOT)
+    has_poster = (folder / "exact").is_dir() and _matches(folder / "comparison.png", _PLOT)
     return [*found, "comparison.png"] if found and has_poster else found
 
 
 def _is_page_of_priors(path: Path) -> bool:
     """Its panels measure 240 by 180 pixels, under a legend of 30."""
-    if not (path.stem.removeprefix("priors-").isdecimal() and _opens(path, _PLOT)):
+    if not (path.stem.removeprefix("priors-").isdecimal() and _matches(path, _PLOT)):
         return False
     width, height = struct.unpack(">II", _head(path)[16:24])
     return width in (480, 960, 1439, 1440) and height % 180 in (29, 30)
 
 
-def _opens(path: Path, opening: bytes) -> bool:
-    return path.is_file() and re.match(opening, _head(path), re.DOTALL) is not None
+def _matches(path: Path, signature: bytes) -> bool:
+    return path.is_file() and re.match(signature, _head(path), re.DOTALL) is not None
 
 
 def _head(path: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""Another tool's draws, and held-out pairs, from NumPy archives or tables."""
+"""What the command `check` reads: results, estimators, functions, other tools' draws, and pairs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 
 from posterity.arrays import Floats, as_data
-from posterity.checks.evidence import listed
 from posterity.errors import InputError
+from posterity.inference.loading import load_estimator, load_posterior, own_parts
+from posterity.inference.scripts import defined_in, script_and_name
+from posterity.inference.trained import Trained
+from posterity.simulation import Problem
 from posterity.tables.npz import read_arrays, with_names
 from posterity.tables.numeric import read_table, rows_by_label
 from posterity.tables.summary_rows import refuse_summary_rows
 from posterity.tables.workbooks import WORKBOOKS
+from posterity.text import listed
 
-SUFFIXES = (".npz", ".tsv", ".csv", ".tab", ".txt", ".parquet", ".pq", *WORKBOOKS)
+_SUFFIXES = (".npz", ".tsv", ".csv", ".tab", ".txt", ".parquet", ".pq", *WORKBOOKS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,42 @@ class Cases:
     names: Sequence[str] | None = None
     labels: list[str] | None = None
     draws: Floats | None = None
+
+
+def read_subject(
+    source: str, problem: Problem | None, pairs: Path | None
+) -> tuple[Any, Cases | None]:
+    """What is to be judged, and its test cases if they come from a file."""
+    if Path(source).suffix.lower() in _SUFFIXES:
+        if problem is not None:
+            raise InputError("saved draws are judged on their own test cases: give no problem")
+        cases = read_draws(Path(source), pairs)
+        return cases.draws, cases
+    if (problem is None) == (pairs is None):
+        raise InputError(
+            f"give either a problem or --pairs to check against, as in: check {source} model.py"
+        )
+    subject = _posterior(source, problem)
+    if pairs is None:
+        return subject, None
+    return subject, read_pairs(pairs, getattr(subject, "names", None))
+
+
+def _posterior(source: str, problem: Problem | None) -> Any:
+    if Path(source).is_dir():
+        if problem is None:
+            raise InputError(f"{source} holds one dataset's posterior: name its problem, not pairs")
+        return load_posterior(source, problem=problem)
+    if (named := script_and_name(source)) is None:
+        estimator = load_estimator(source, parts=own_parts(problem))
+        is_trained = problem is not None and isinstance(estimator, Trained)
+        return estimator.with_problem(problem) if is_trained else estimator
+    script, name = named
+    if not name:
+        raise InputError(f"{script}: name the function too, as in {script}:posterior")
+    if (function := defined_in(script).get(name)) is None:
+        raise InputError(f"{script} defines nothing named {name!r}")
+    return function
 
 
 def read_pairs(path: Path, names: Sequence[str] | None) -> Cases:
