@@ -7,9 +7,9 @@ import re
 
 HOMES = {
     "ball": "distance",
-    "checks.neighbours": "checks.neighbours",
+    "checks.neighbours": "checks.local_sbc",
     "checks.scale": "checks.features",
-    "checks.typicality": "checks.neighbours",
+    "checks.typicality": "checks.misspecification",
     "checks.validation": "checks.validation",
     "conditioned": "results.distributions",
     "density.autoregressive": "estimators.densities.normals",
