@@ -11,7 +11,7 @@ from scipy.special import beta, gammaln, ive
 
 from posterity.kinetics.design import Period
 from posterity.kinetics.expressions import number, substitute, symbol
-from posterity.kinetics.lowering.intervals import Interval, Intervals
+from posterity.kinetics.lowering.intervals import Enclosure, IntervalExtension
 from posterity.kinetics.lowering.pulses import pulses_in
 from posterity.kinetics.status import Status
 
@@ -153,12 +153,14 @@ ENDS = st.lists(st.floats(-4, 4).map(lambda x: round(x, 2)), min_size=3, max_siz
 @given(st.sampled_from(BOUNDED), ENDS, ENDS)
 def test_intervals_hold_every_value(text, x, y):
     ranges = {symbol("x"): x, symbol("y"): y}
-    symbols = {name: Interval(symbol(f"{name} low"), symbol(f"{name} high")) for name in ranges}
+    symbols = {name: Enclosure(symbol(f"{name} low"), symbol(f"{name} high")) for name in ranges}
     numbers = {name: number(values[1]) for name, values in ranges.items()}
     for name, (low, high) in symbols.items():
         numbers |= {low: number(ranges[name][0]), high: number(ranges[name][2])}
     graph = formula(text)
-    value, low, high = (n.value for n in substitute([graph, *Intervals(symbols)(graph)], numbers))
+    value, low, high = (
+        n.value for n in substitute([graph, *IntervalExtension(symbols)(graph)], numbers)
+    )
     if math.isfinite(value):
         slack = 1e-9 * (1 + abs(value))
         assert not low > value + slack and not high < value - slack

@@ -58,7 +58,7 @@ def narrower_targets():
     if platform.machine() not in ("x86_64", "AMD64"):
         return [jit.host()]
     has_avx2 = "+avx2" in jit.host().features
-    return [jit.Target("x86-64", "")] + [jit.Target("haswell", "+avx,+avx2,+fma")] * has_avx2
+    return [jit.Cpu("x86-64", "")] + [jit.Cpu("haswell", "+avx,+avx2,+fma")] * has_avx2
 
 
 @pytest.mark.parametrize("registers", [1, 2])

@@ -2,9 +2,12 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
 
 from posterity.cli import options
+from posterity.methods import CLASS_NAMES
 
 if TYPE_CHECKING:
     from posterity.inference.setup import Options
@@ -18,7 +21,7 @@ def infer(
     /,
     *,
     out: Path = Path("posterity-results"),
-    method: str = "auto",
+    method: Annotated[str, Parameter(help=f"One of {', '.join(CLASS_NAMES)}.")] = "auto",
     run: options.RunFlags = options.RUN,
     scheduler: options.Scheduler = None,
     simulations_from: options.SimulationsFrom = None,
@@ -34,8 +37,6 @@ def infer(
     Args:
         out: The folder for report.html, draws.tsv and the other results. It also keeps the
             simulations, so that the same command resumes after an interruption.
-        method: auto, exact, npe, snpe, snpe-b, nle, snle, nre, amnre, carl, jana, flexcode, nqe,
-            transport, pfn, bsl, abc-rejection, abc-mcmc, abc-pmc or abc-smc.
     """
     from posterity.cli import terminal
     from posterity.inference.setup import Options, choose_method

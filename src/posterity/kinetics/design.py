@@ -8,7 +8,7 @@ from posterity.kinetics.expressions import Formula
 
 @dataclass(frozen=True)
 class Period:
-    """A stretch of an experiment. It lasts until the next one starts.
+    """A part of an experiment. It lasts until the next one starts.
 
     A `start` of minus infinity, allowed in the first period only, runs the model from time 0 to
     its steady state; the next period then sets the clock.
@@ -31,7 +31,7 @@ class Experiment:
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputGroup:
     """Formulas that are read together, such as an observable and its noise.
 
     They may use the model's symbols, inputs, time and the `placeholders`, which each reading fills.
@@ -49,7 +49,7 @@ class Output:
 class Reading:
     """One evaluation of an output. A `time` of infinity is the last period's steady state.
 
-    `experiment` and `output` are positions in the `Design`. `bindings` has a formula for each of
+    `experiment` and `output` are positions in the design. `bindings` has a formula for each of
     the output's placeholders, most often a number or the name of an input.
     """
 
@@ -60,7 +60,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Design:
+class ExperimentDesign:
     """All that one run of the solver does for one vector of inputs.
 
     `inputs` names the columns of that vector. An input or one of the `constants` that has the name
@@ -70,7 +70,7 @@ class Design:
 
     inputs: Sequence[str]
     experiments: Sequence[Experiment]
-    outputs: Sequence[Output]
+    outputs: Sequence[OutputGroup]
     readings: Sequence[Reading]
     constants: Mapping[str, float] = field(default_factory=dict)
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)

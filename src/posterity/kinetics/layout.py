@@ -1,7 +1,8 @@
 """Where the solver keeps its working values.
 
-A slot holds one double for each lane. The registers come first, then a record for each state,
-then whatever else the model needs. Tapes keep their temporary values in negative slots.
+A lane is one element of a SIMD vector, and follows one trajectory. A slot holds one double for each
+lane. The registers come first, then a record for each state, then whatever else the model needs.
+Tapes keep their temporary values in negative slots.
 """
 
 from enum import IntEnum, auto
@@ -25,15 +26,15 @@ class Register(IntEnum):
     STEPS = auto()  # in this segment
     LAST_STEP = auto()  # the count at which to give up
 
-    UNSETTLED = auto()  # events and switches are to be looked at
+    EVENTS_DUE = auto()  # events and switches must be evaluated before the next step
     FIRED = auto()
-    TIED = auto()  # among rival events of the highest priority
+    TIED = auto()  # conflicting events share the highest priority
     CROSSED = auto()  # a watched switch no longer has its held value
     PULSE = auto()  # an input lies far outside its values at the ends of the step
-    UNCLEAR = auto()  # either may hold somewhere between EARLIER and STAGE_TIME
+    UNDECIDED = auto()  # either of those two may hold somewhere between EARLIER and STAGE_TIME
     UNRESOLVED = auto()  # a switch or an assigned value depends on a small state
-    BLURRED = auto()  # a switch has flipped by a change that is small beside its states' errors
-    STUCK = auto()  # the last step ended on a switch, and had hardly begun
+    UNCERTAIN_FLIP = auto()  # a switch has flipped by less than its states' errors
+    CHATTERING = auto()  # the last step met a switch right after its start
     CLOCK = auto()  # the next time at which a clock switch flips
 
     STAGE_TIME = auto()
@@ -44,7 +45,7 @@ class Register(IntEnum):
     ELAPSED = auto()  # since the last discontinuity
     MOVED = auto()  # the states' relative change since then, in a solve for derivatives
     HIGHEST = auto()  # the largest size that a state has had in this segment
-    SPOILT = auto()  # whether a state has an ERROR
+    HAS_ERROR = auto()  # whether a state has an ERROR
     SHIFT = auto()  # what the step adds to the diagonal of minus the Jacobian
     INVERSE_PIVOTS = auto()  # minus the sum of their squares
     POLE = auto()  # whether the step has passed a pole of a rate
@@ -88,9 +89,9 @@ class Field(IntEnum):
     INVERSE_PIVOT = 6
     INCREMENTS = 7  # one for each stage
     # The rest are seldom touched.
-    PEAK = 15  # the largest size in the segment, while it waits for rest
+    PEAK = 15  # the largest size in the segment, while a steady state is sought
     ERROR = 16  # what small states' local errors have added up to in this one
-    NEXT_ERROR = 17  # and once that is taken over, whether the state has outgrown its error
+    NEXT_ERROR = 17  # that after the step; then whether it has become negligible
     LOW = 18  # the range in a part of the step; before that, the magnitude of the rate
     HIGH = 19
 

@@ -28,20 +28,20 @@ class Dynamics:
     sampled: np.ndarray  # slots saved at each sample time
     sampled_errors: np.ndarray  # and after them, unless they are all zero
     carried: np.ndarray  # slots saved at the end, for the next period
-    watched: np.ndarray  # records of the states that `survey` and `watch` read
+    watched: np.ndarray  # records of the states that `screen` and `watch` read
     fire: np.ndarray  # tape: execute at most one event
     refresh: np.ndarray  # tape: switches, the clock, and all that is constant during steps
     watch: np.ndarray  # tape: has a switch been crossed, or a pulse passed over?
     stage: np.ndarray  # compiled tape: one Rosenbrock stage, or one jump
     factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: the Jacobian
-    survey: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is `watch` needed?
-    hazards: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: poles, complements
+    screen: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is `watch` needed?
+    guards: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: poles, complements
     rounding: np.ndarray = field(default_factory=_empty_tape)  # tape: the rates' magnitudes
-    spread: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: errors move on
+    propagate: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: small errors
     # The parts of the compiled tapes that are too long to compile, as elimination tables.
     stage_table: np.ndarray = field(default_factory=_empty_table)
     factor_table: np.ndarray = field(default_factory=_empty_table)
-    spread_table: np.ndarray = field(default_factory=_empty_table)
+    propagate_table: np.ndarray = field(default_factory=_empty_table)
     # For derivatives alone.
     rates: np.ndarray = field(default_factory=_empty_tape)  # tape: `stage` without its solve
     pattern: np.ndarray = field(default_factory=_empty_table)  # the Jacobian's rows and columns
@@ -56,7 +56,7 @@ class Dynamics:
         stage = len(self.stage) + len(self.stage_table)
         if self.stochastic:
             return stage + 100
-        once = len(self.factor) + len(self.factor_table) + len(self.survey)
+        once = len(self.factor) + len(self.factor_table) + len(self.screen)
         return 8 * (stage + 12 * self.n_states + 20) + once
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.design import Design
+from posterity.kinetics.design import ExperimentDesign
 from posterity.kinetics.layout import SMALLEST, Register
 from posterity.kinetics.lowering import lower
 from posterity.kinetics.machine.engine import Engine, Solve
@@ -21,7 +21,7 @@ from posterity.kinetics.program import Dynamics, Schedule
 from posterity.kinetics.status import Status
 
 if TYPE_CHECKING:
-    from posterity.kinetics.derivatives.engine import Differentiator
+    from posterity.kinetics.derivatives.engine import SensitivitySolver
 
 Rows: TypeAlias = slice | np.ndarray
 
@@ -43,7 +43,7 @@ _OPERATION_MICROSECONDS = 5e-5
 
 
 class Solver:
-    """A `Design` compiled for a `Model`.
+    """A `ExperimentDesign` compiled for a `Model`.
 
     The result for a row of inputs is the same, bit for bit, whatever the batch and the number of
     threads. A pickled solver holds no machine code, and compiles again on the CPU that loads it.
@@ -53,7 +53,9 @@ class Solver:
         self._dynamics, self._schedule = dynamics, schedule
 
     @classmethod
-    def build(cls, model: Model, design: Design, dynamics: str = "deterministic") -> Solver:
+    def build(
+        cls, model: Model, design: ExperimentDesign, dynamics: str = "deterministic"
+    ) -> Solver:
         """Prepare ODEs ("deterministic") or Gillespie's method ("stochastic")."""
         if dynamics not in ("deterministic", "stochastic"):
             raise InputError(f"dynamics must be 'deterministic' or 'stochastic', not {dynamics!r}")
@@ -112,16 +114,16 @@ class Solver:
         `weights` maps some rows' values to that function's derivatives by them. This is the
         adjoint method, whose cost does not grow with the number of inputs.
         """
-        differentiator, gradient = self._differentiator, np.empty(np.shape(inputs))
+        solver, gradient = self._sensitivity_solver, np.empty(np.shape(inputs))
 
         def work(solve: Solve, rows: Rows) -> np.ndarray:
             own = np.empty(solve.inputs.shape)
-            status = differentiator.gradient(solve, weights, own)
+            status = solver.gradient(solve, weights, own)
             gradient[rows] = own
             return status
 
         settings = self._settings(rtol, atol, max_steps)
-        values, status = self._solve(inputs, settings, work, differentiator.chunk_rows)
+        values, status = self._solve(inputs, settings, work, solver.chunk_rows)
         gradient[status != Status.OK] = np.nan
         return values, status, gradient
 
@@ -133,25 +135,25 @@ class Solver:
         max_steps: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `run`, and the values' derivatives (inputs, rows, readings, formulas)."""
-        differentiator, schedule = self._differentiator, self._schedule
+        solver, schedule = self._sensitivity_solver, self._schedule
         slopes = np.empty((len(self.inputs), len(inputs), schedule.n_readings, schedule.n_formulas))
 
         def work(solve: Solve, rows: Rows) -> np.ndarray:
             own = slopes[:, rows] if isinstance(rows, slice) else np.empty(slopes[:, rows].shape)
-            status = differentiator.sensitivities(solve, own)
+            status = solver.sensitivities(solve, own)
             if not isinstance(rows, slice):
                 slopes[:, rows] = own
             return status
 
         settings = self._settings(rtol, atol, max_steps)
-        values, status = self._solve(inputs, settings, work, differentiator.chunk_rows)
+        values, status = self._solve(inputs, settings, work, solver.chunk_rows)
         slopes[:, status != Status.OK] = np.nan
         return values, status, slopes
 
     @property
     def moving_inputs(self) -> np.ndarray:
         """Which inputs the trajectories depend on. The sensitivities of the rest cost no solve."""
-        return self._differentiator.moving_inputs
+        return self._sensitivity_solver.moving_inputs
 
     def steps(
         self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None
@@ -249,12 +251,12 @@ class Solver:
         return Engine(self._dynamics, self._schedule)
 
     @cached_property
-    def _differentiator(self) -> Differentiator:
-        from posterity.kinetics.derivatives.engine import Differentiator
+    def _sensitivity_solver(self) -> SensitivitySolver:
+        from posterity.kinetics.derivatives.engine import SensitivitySolver
 
         if self._dynamics.stochastic:
             raise UnsupportedError("stochastic dynamics have no derivatives")
-        return Differentiator(self._engine, self._dynamics, self._schedule)
+        return SensitivitySolver(self._engine, self._dynamics, self._schedule)
 
     def _settings(
         self, rtol: float | None, atol: float | None, max_steps: int | None

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import log_ndtr
 
-from posterity.priors.laws import LaplaceLaw, Law, NormalLaw, log_between
+from posterity.priors.laws import LaplaceLaw, NormalLaw, UnivariateLaw, log_between
 
 Range: TypeAlias = tuple[float, float]
 
@@ -32,7 +32,7 @@ class _Distribution(NamedTuple):
     """The size of an e that has this penalty."""
     slope: Callable[[np.ndarray], np.ndarray]
     """The penalty's derivative."""
-    law: Law
+    law: UnivariateLaw
     """For the probability of a range."""
 
 
@@ -300,7 +300,7 @@ def _stretch(y: np.ndarray, unit: float | None) -> np.ndarray | float:
 
 
 def _sum_of_logs(scale: np.ndarray) -> np.ndarray:
-    """For each row. Logarithms are dear, so they are taken of products of eight."""
+    """For each row. Logarithms are slow, so they are taken of products of eight."""
     whole = scale.shape[1] // 8 * 8
     if whole < 32:
         return np.log(scale).sum(axis=1)

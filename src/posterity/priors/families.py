@@ -9,7 +9,7 @@ from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.priors import laws
-from posterity.priors.laws import Law
+from posterity.priors.laws import UnivariateLaw
 from posterity.priors.marginal import Marginal
 from posterity.priors.scales import Scale
 
@@ -46,7 +46,7 @@ class _Scaled(Marginal):
 class Uniform(_Range):
     """θ is uniform between `low` and `high`."""
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.UniformLaw(self.low, self.high), "lin"
 
 
@@ -58,7 +58,7 @@ class LogUniform(_Range):
     parameter_scale: Scale = field(default="log10", kw_only=True)
     positive_arguments = ("low", "high")
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.UniformLaw(*np.log([self.low, self.high])), "log"
 
     def _natural_support(self) -> Floats:
@@ -70,7 +70,7 @@ class LogUniform(_Range):
 class Normal(_LocationScale):
     """θ is normal with mean `location` and standard deviation `scale`."""
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.NormalLaw(self.location, self.scale), "lin"
 
 
@@ -81,7 +81,7 @@ class LogNormal(_LocationScale):
 
     parameter_scale: Scale = field(default="log10", kw_only=True)
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.NormalLaw(self.location, self.scale), "log"
 
 
@@ -89,7 +89,7 @@ class LogNormal(_LocationScale):
 class Laplace(_LocationScale):
     """θ has a Laplace distribution."""
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.LaplaceLaw(self.location, self.scale), "lin"
 
 
@@ -100,7 +100,7 @@ class LogLaplace(_LocationScale):
 
     parameter_scale: Scale = field(default="log10", kw_only=True)
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.LaplaceLaw(self.location, self.scale), "log"
 
 
@@ -108,7 +108,7 @@ class LogLaplace(_LocationScale):
 class Cauchy(_LocationScale):
     """θ has a Cauchy distribution."""
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.CauchyLaw(self.location, self.scale), "lin"
 
 
@@ -122,7 +122,7 @@ class Gamma(Marginal):
 
     positive_arguments = ("shape", "scale")
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.GammaLaw(self.shape, self.scale), "lin"
 
 
@@ -135,7 +135,7 @@ class ChiSquare(Marginal):
 
     positive_arguments = ("degrees_of_freedom",)
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.GammaLaw(self.degrees_of_freedom / 2, 2.0), "lin"
 
 
@@ -143,7 +143,7 @@ class ChiSquare(Marginal):
 class Exponential(_Scaled):
     """θ is exponential with mean `scale`."""
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.WeibullLaw(1.0, self.scale), "lin"
 
 
@@ -151,7 +151,7 @@ class Exponential(_Scaled):
 class Rayleigh(_Scaled):
     """θ has a Rayleigh distribution with mode `scale`."""
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.WeibullLaw(2.0, self.scale * 2**0.5), "lin"
 
 
@@ -159,7 +159,7 @@ class Rayleigh(_Scaled):
 class ParameterScaleUniform(_Range):
     """z, the value on `parameter_scale`, is uniform; `low` and `high` are in z units."""
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.UniformLaw(self.low, self.high), self.parameter_scale
 
     def _natural_support(self) -> Floats:
@@ -172,7 +172,7 @@ class ParameterScaleUniform(_Range):
 class ParameterScaleNormal(_LocationScale):
     """z, the value on `parameter_scale`, is normal."""
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.NormalLaw(self.location, self.scale), self.parameter_scale
 
 
@@ -180,7 +180,7 @@ class ParameterScaleNormal(_LocationScale):
 class ParameterScaleLaplace(_LocationScale):
     """z, the value on `parameter_scale`, has a Laplace distribution."""
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return laws.LaplaceLaw(self.location, self.scale), self.parameter_scale
 
 

@@ -24,7 +24,7 @@ def standard_normal_log_pdf(u: Floats) -> Floats:
     return -0.5 * u * u - _LOG_ROOT_TWO_PI
 
 
-class Law(Protocol):
+class UnivariateLaw(Protocol):
     """A distribution on an interval. The inverses are only asked for tails of at most a half."""
 
     @property
@@ -36,7 +36,7 @@ class Law(Protocol):
     def from_log_sf(self, log_p: Floats) -> Floats: ...
 
 
-def log_between(law: Law, a: Floats, b: Floats) -> Floats:
+def log_between(law: UnivariateLaw, a: Floats, b: Floats) -> Floats:
     """ln P(a < y < b), from whichever tail is smaller, to avoid cancellation near 1."""
     above_a, below_b = law.log_sf(a), law.log_cdf(b)
     upper = above_a + log1mexp(np.minimum(law.log_sf(b) - above_a, 0))

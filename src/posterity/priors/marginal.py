@@ -14,7 +14,7 @@ from scipy import special
 from posterity.arrays import Floats, Seed, as_count, as_floats, generator
 from posterity.errors import InputError
 from posterity.priors import scales
-from posterity.priors.laws import Law
+from posterity.priors.laws import UnivariateLaw
 from posterity.priors.scales import Scale
 from posterity.priors.truncation import Truncated
 
@@ -35,7 +35,7 @@ class Marginal(ABC):
     positive_arguments: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         """The untruncated law, and the scale of the variable that it describes."""
 
     @property

@@ -10,7 +10,7 @@ import scipy  # It loads scipy.stats, which is slow to import, on first use.
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.errors import InputError, UnsupportedError
-from posterity.priors.laws import Law, ScipyLaw
+from posterity.priors.laws import ScipyLaw, UnivariateLaw
 from posterity.priors.marginal import Marginal
 from posterity.priors.scales import Scale
 
@@ -80,7 +80,7 @@ class ScipyMarginal(Marginal):
             raise InputError("the SciPy distribution needs one valid number for each argument")
         object.__setattr__(self, "distribution", _by_name(self.distribution))
 
-    def _law(self) -> tuple[Law, Scale]:
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
         return ScipyLaw(_built(self.distribution)), "lin"
 
     def __repr__(self) -> str:

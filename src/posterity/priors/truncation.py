@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats
-from posterity.priors.laws import Law, NormalLaw, UniformLaw, log_between
+from posterity.priors.laws import NormalLaw, UniformLaw, UnivariateLaw, log_between
 
 _EDGE = 8.3
 """Where a value exactly on a bound lands: the normal quantile of float64's resolution."""
@@ -16,7 +16,7 @@ _EDGE = 8.3
 class Truncated:
     """Works in whichever tail is smaller, to avoid cancellation near 1."""
 
-    def __init__(self, law: Law, low: float, high: float) -> None:
+    def __init__(self, law: UnivariateLaw, low: float, high: float) -> None:
         self.law = law
         self.low, self.high = max(low, law.support[0]), min(high, law.support[1])
         self._is_normal = isinstance(law, NormalLaw) and (self.low, self.high) == law.support

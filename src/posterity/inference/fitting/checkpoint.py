@@ -20,7 +20,7 @@ log = logging.getLogger("posterity")
 
 
 @dataclass(frozen=True, eq=False)
-class Checkpoint:
+class FitCheckpoint:
     """`signature` is a few start points, which tell the seed, the priors and the fixed values."""
 
     path: Path

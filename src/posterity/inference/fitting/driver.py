@@ -11,7 +11,7 @@ import numpy as np
 from posterity.arrays import Seed, as_count, as_seconds, generator
 from posterity.errors import InputError
 from posterity.inference.fitting import accuracy
-from posterity.inference.fitting.checkpoint import Checkpoint
+from posterity.inference.fitting.checkpoint import FitCheckpoint
 from posterity.inference.fitting.objective import FitObjective, checked_fixed
 from posterity.inference.fitting.optima import Optima, Stop
 from posterity.petab import PetabProblem
@@ -83,7 +83,7 @@ def fit(
         GlobalSearch(own.objective, own.draw, rng, width, patience, starts),
         own.draw(3, rng),
     )
-    saved = None if checkpoint is None else Checkpoint(Path(checkpoint), own.theta(trial_points))
+    saved = None if checkpoint is None else FitCheckpoint(Path(checkpoint), own.theta(trial_points))
     earlier_seconds, earlier_work = saved.restore(search, overwrite) if saved else (0.0, 0)
 
     def seconds() -> float:

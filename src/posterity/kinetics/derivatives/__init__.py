@@ -3,5 +3,5 @@
 Both repeat the recorded steps of an ordinary solve, and differentiate those with their sizes held.
 So they are the exact derivatives of one numerical solution, and agree with each other to rounding.
 
-A derivative lies in a shadow: memory with the layout of the values that it belongs to.
+Derivatives are kept in shadow memory, which has the layout of the values that they belong to.
 """

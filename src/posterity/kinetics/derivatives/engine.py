@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from posterity.kinetics.derivatives.adjoint import Adjoint
-from posterity.kinetics.derivatives.formulas import Kernel, StepFormulas
+from posterity.kinetics.derivatives.formulas import StepFormulas, StepKernel
 from posterity.kinetics.derivatives.forward import Forward
 from posterity.kinetics.derivatives.replay import TAPES, Replay, layout
 from posterity.kinetics.machine import jit
@@ -26,11 +26,11 @@ _RECORD_BYTES = 256 << 20
 """A record grows past this only for a single row, which the limit on steps bounds."""
 _USUAL_STEPS = 100  # of a segment, for the size of a chunk
 _SHADOW_BYTES = 64 << 20
-"""More directions than fit in this take turns."""
+"""If the directions need more memory than this, they are done in groups."""
 
 
-class Differentiator:
-    """Any number of threads may use it at once."""
+class SensitivitySolver:
+    """Gradients and sensitivities of one model. Any number of threads may use it at once."""
 
     def __init__(self, engine: Engine, dynamics: Dynamics, schedule: Schedule) -> None:
         self._engine, self._dynamics, self._schedule = engine, dynamics, schedule
@@ -57,45 +57,45 @@ class Differentiator:
 
     def gradient(self, solve: Solve, weights: Weights, out: np.ndarray) -> np.ndarray:
         """Fill `out`, (rows, inputs), by the adjoint. Returns the statuses."""
-        travel = self._backward
+        code = self._backward
         statuses: list[np.ndarray] = []
-        for part, own, memory in self._recorded(solve, travel, statuses):
+        for part, own, memory in self._recorded(solve, code, statuses):
             n, seeds = len(own.inputs), np.ascontiguousarray(weights(own.values))
-            lanes, shadows, row_shadows = travel.memory(memory, n, 1, own.settings)
+            lanes, shadows, row_shadows = code.memory(memory, n, 1, own.settings)
             rows = row_shadows[0]
-            self._sweep(travel.sweep, rows, -1, memory, seeds)
+            self._sweep(code.sweep, rows, -1, memory, seeds)
             for level in reversed(self._levels):
                 if self.moving_inputs.any():
-                    travel.replay(memory, lanes, shadows, row_shadows, n, level)
+                    code.replay(memory, lanes, shadows, row_shadows, n, level)
                     self._engine.interpret(self._gathers[level], rows, seeds)
-                self._sweep(travel.sweep, rows, level, memory, seeds)
+                self._sweep(code.sweep, rows, level, memory, seeds)
             out[part] = np.concatenate(rows[:, : out.shape[1]].mT)[:n]
         return np.concatenate(statuses)
 
     def sensitivities(self, solve: Solve, out: np.ndarray) -> np.ndarray:
         """Fill `out`, (inputs, rows, readings, formulas), going forward. Returns the statuses."""
-        travel = self._forward
+        code = self._forward
         statuses: list[np.ndarray] = []
         block_bytes = 8 * self._block_slots * (len(solve.inputs) + self._engine.width)
         at_once = max(_SHADOW_BYTES // block_bytes, 1)
         moving, others = (np.flatnonzero(self.moving_inputs == each) for each in (True, False))
         groups = [*np.split(moving, range(at_once, len(moving), at_once)), *others[:, None]]
-        for part, own, memory in self._recorded(solve, travel, statuses):
+        for part, own, memory in self._recorded(solve, code, statuses):
             n = len(own.inputs)
             for group in filter(len, groups):
-                lanes, shadows, row_shadows = travel.memory(memory, n, len(group), own.settings)
+                lanes, shadows, row_shadows = code.memory(memory, n, len(group), own.settings)
                 row_shadows[np.arange(len(group)), :, group] = 1
                 for level in self._levels:
                     for rows in row_shadows:
-                        self._sweep(travel.sweep, rows, level, memory, own.values)
+                        self._sweep(code.sweep, rows, level, memory, own.values)
                     if group[0] in moving:
-                        travel.replay(memory, lanes, shadows, row_shadows, n, level)
+                        code.replay(memory, lanes, shadows, row_shadows, n, level)
                 for column, rows in zip(group, row_shadows, strict=True):
-                    self._sweep(travel.sweep, rows, -1, memory, out[column, part])
+                    self._sweep(code.sweep, rows, -1, memory, out[column, part])
         return np.concatenate(statuses)
 
     def _recorded(
-        self, solve: Solve, travel: "_Travel", statuses: list[np.ndarray]
+        self, solve: Solve, code: "_ReplayCode", statuses: list[np.ndarray]
     ) -> Iterator[tuple[slice, Solve, "_Memory"]]:
         """Solve the rows in order, in as few parts as fit in a record, and note their statuses."""
         try:
@@ -116,7 +116,7 @@ class Differentiator:
                     continue
                 memory.failures = workspace.failures
                 for index in range(len(self._tapes)):
-                    self._sweep(travel.linearise, workspace.rows, index, memory, own.values)
+                    self._sweep(code.linearise, workspace.rows, index, memory, own.values)
             statuses.append(status)
             yield part, own, memory
             start += size
@@ -153,21 +153,21 @@ class Differentiator:
         return np.split(tape, schedule.level_segments[1:-1] * schedule.sources.shape[1])
 
     @cached_property
-    def _forward(self) -> "_Travel":
-        return self._travel(Forward, self._formulas.forward)
+    def _forward(self) -> "_ReplayCode":
+        return self._replay_code(Forward, self._formulas.forward)
 
     @cached_property
-    def _backward(self) -> "_Travel":
-        return self._travel(Adjoint, self._formulas.backward)
+    def _backward(self) -> "_ReplayCode":
+        return self._replay_code(Adjoint, self._formulas.backward)
 
-    def _travel(self, kind: type[Replay], kernels: dict[str, Kernel]) -> "_Travel":
+    def _replay_code(self, kind: type[Replay], kernels: dict[str, StepKernel]) -> "_ReplayCode":
         named = dict(zip(kind.kernels, kernels.values(), strict=True))
         sizes = self._formulas.n_slots, self._block_slots
-        return _Travel(kind, named, self._engine, self._dynamics, self._schedule, *sizes)
+        return _ReplayCode(kind, named, self._engine, self._dynamics, self._schedule, *sizes)
 
 
 class _Memory:
-    """What one thread keeps from chunk to chunk, as fresh pages are dear."""
+    """What one thread keeps from chunk to chunk, as fresh pages of memory are slow."""
 
     def __init__(
         self, engine: Engine, schedule: Schedule, tapes: list[np.ndarray], rows: int
@@ -189,13 +189,13 @@ class _Memory:
         return self.words
 
 
-class _Travel:
+class _ReplayCode:
     """The machine code for going through a record in one direction."""
 
     def __init__(
         self,
         kind: type[Replay],
-        kernels: dict[str, Kernel],
+        kernels: dict[str, StepKernel],
         engine: Engine,
         dynamics: Dynamics,
         schedule: Schedule,
@@ -267,6 +267,6 @@ def _within(table: np.ndarray, lane_slots: int) -> np.ndarray:
 
 
 @cache
-def _driver(target: jit.Target, width: int, kind: type[Replay]) -> jit.Library:
+def _driver(target: jit.Cpu, width: int, kind: type[Replay]) -> jit.Library:
     identity = f"{kind.__name__} on {width} lanes"
     return jit.Library(target, lambda: kind.module(width), identity, optimise=True)

@@ -20,7 +20,7 @@ from posterity.kinetics.tape import assemble, disassemble, slot_symbol, slots_in
 
 
 @dataclass(frozen=True)
-class Kernel:
+class StepKernel:
     """A tape, and the table that completes it."""
 
     tape: np.ndarray
@@ -54,7 +54,7 @@ class StepFormulas:
         self._constants = [slot for slot in dynamics.variables.tolist() if slot in read]
 
     @cached_property
-    def forward(self) -> dict[str, Kernel]:
+    def forward(self) -> dict[str, StepKernel]:
         """`matrix` gives dJ, once in a step. `stage` adds to the shadow's `SOLVED`, and solves."""
         slopes = [*self._jacobian.values(), *self._time_slopes.values()]
         targets = [*self._entries.values(), *self._slots(Field.TIME_SLOPE)]
@@ -71,7 +71,7 @@ class StepFormulas:
         return {"matrix": self._kernel(matrix), "stage": self._kernel(sums, solve)}
 
     @cached_property
-    def backward(self) -> dict[str, Kernel]:
+    def backward(self) -> dict[str, StepKernel]:
         """For each stage `solve` and `stage`, and then once in a step `products` and `matrix`."""
         vector = [self.n_slots + slot for slot in self._slots(Field.SOLVED)]
         solve = self._elimination.transposed_steps(self._factors, vector)
@@ -112,13 +112,13 @@ class StepFormulas:
             if value in found or value in fresh
         }
 
-    def _kernel(self, values: Mapping[int, Expr], steps: Sequence[Step] = ()) -> Kernel:
+    def _kernel(self, values: Mapping[int, Expr], steps: Sequence[Step] = ()) -> StepKernel:
         used = [slot for step in steps for slot in (step.target, step.scale, *step.terms)]
         contents = {slot: slot_symbol(slot) for slot in dict.fromkeys(used) if slot >= 0}
         results, table = compiled_or_tabled(steps, contents | dict(values))
         changed = [(slot, f) for slot, f in results.items() if f is not slot_symbol(slot)]
         places = {slot_symbol(slot): slot for slot in slots_in(f for _, f in changed)}
-        return Kernel(assemble(changed, places), table)
+        return StepKernel(assemble(changed, places), table)
 
     def _slots(self, field: Field) -> list[int]:
         return [state_slot(k, field) for k in range(self._n)]

@@ -11,8 +11,8 @@ from typing import ClassVar
 
 from posterity.kinetics.derivatives import sweeps
 from posterity.kinetics.layout import FIRST_STATE, IDLE, RECORD, RUNNING, Register
-from posterity.kinetics.machine.context import Layout
-from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, Function, Module, Pointer, Value
+from posterity.kinetics.machine.context import ArgumentLayout
+from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, CodeModule, Function, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 from posterity.kinetics.machine.scheduler import Tasks
 from posterity.kinetics.machine.trajectories import Head, Kind, Trajectories
@@ -20,9 +20,9 @@ from posterity.kinetics.machine.trajectories import Head, Kind, Trajectories
 TAPES = {Kind.ENTER: "enter", Kind.FIRE: "fire", Kind.REFRESH: "refresh", Kind.LEAVE: "leave"}
 
 
-def layout(kernels: tuple[str, ...]) -> Layout:
+def layout(kernels: tuple[str, ...]) -> ArgumentLayout:
     """What a replay is given beside the context of a solve."""
-    return Layout(
+    return ArgumentLayout(
         arrays=dict.fromkeys(
             ("crossing", "enter", "leave", *(f"{k}_table" for k in kernels)), INT32
         ),
@@ -36,12 +36,12 @@ def layout(kernels: tuple[str, ...]) -> Layout:
 
 
 class Replay(ABC):
-    """What both directions of travel share."""
+    """What the forward and the backward pass share."""
 
     backward: ClassVar[bool]
     kernels: ClassVar[tuple[str, ...]]
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: CodeModule) -> None:
         self.fn = fn = Function(module, "replay", [ADDRESS] * 6 + [INT] * 4)
         context, slots, shadows, row_shadows, failures, record = fn.parameters[:6]
         self._rows, first, stop, self._directions = fn.parameters[6:]
@@ -56,8 +56,8 @@ class Replay(ABC):
         self._stop = fn.variable(0, INT)
 
     @classmethod
-    def module(cls, width: int) -> Module:
-        module = Module(width)
+    def module(cls, width: int) -> CodeModule:
+        module = CodeModule(width)
         cls(module)._write()
         return module
 
@@ -179,7 +179,7 @@ class Replay(ABC):
         for kind, name in TAPES.items():
             own = mask & self._kind.get().equals(kind)
             with self.fn.when(own):
-                self.memory[Register.UNSETTLED] = own.where(1.0, 0.0)
+                self.memory[Register.EVENTS_DUE] = own.where(1.0, 0.0)
                 if kind in (Kind.ENTER, Kind.LEAVE):
                     self.lanes.run("crossing")
                 self._run_sweep(self._linearise, self.memory, name)
@@ -202,5 +202,5 @@ class Replay(ABC):
         context, one = self.lanes.context, self.fn.index(1)
         tape, length = context.arrays[name].address, context.lengths[name]
         partials = (self.memory + context.numbers["partials_slot"]).address
-        mask = (self.memory + Register.UNSETTLED).address
+        mask = (self.memory + Register.EVENTS_DUE).address
         self.fn.call(sweep, memory.address, one, tape, length, partials, mask, tape, one, one)

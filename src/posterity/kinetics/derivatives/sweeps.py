@@ -20,8 +20,8 @@ from posterity.kinetics.machine.ir import (
     INT,
     INT32,
     REAL,
+    CodeModule,
     Function,
-    Module,
     Pointer,
     Value,
 )
@@ -31,7 +31,7 @@ from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, OPCODES
 _SIGNATURE = [ADDRESS, INT, ADDRESS, INT, ADDRESS, ADDRESS, ADDRESS, INT, INT]
 
 
-class _Place(NamedTuple):
+class _Block(NamedTuple):
     """One block at one instruction."""
 
     memory: Pointer
@@ -41,7 +41,7 @@ class _Place(NamedTuple):
 
 
 class _Sweep:
-    def __init__(self, module: Module, name: str) -> None:
+    def __init__(self, module: CodeModule, name: str) -> None:
         self.fn = fn = Function(module, name, _SIGNATURE, fused=False)
         self._slots, self._stride, self._tape, self._length = fn.parameters[:4]
         self._partials, mask, self._results, self.columns, self._rows = fn.parameters[4:]
@@ -57,12 +57,12 @@ class _Sweep:
                 self._index = self._length - 1 - count if backward else count
                 yield Pointer(self._tape, INT32) + self._index * COLUMNS
 
-    def blocks(self) -> Iterator[_Place]:
+    def blocks(self) -> Iterator[_Block]:
         width = self.fn.width
         for block in self.fn.range(self._first, self._stop):
             # A group's blocks lie side by side, as they are used together.
             offset = self._first * self._length + self._index * BLOCKS_AT_ONCE + block - self._first
-            yield _Place(
+            yield _Block(
                 Pointer(self._slots, REAL, wide=True) + block * self._stride,
                 Pointer(self._partials, REAL, wide=True) + offset * 2,
                 Pointer(self._results, REAL) + block * width * self.columns,
@@ -73,7 +73,7 @@ class _Sweep:
         memory[slot] = self.mask.where(value, memory[slot])
 
 
-def write_linearise(module: Module) -> Function:
+def write_linearise(module: CodeModule) -> Function:
     sweep = _Sweep(module, "linearise")
     fn = sweep.fn
     for row in sweep.instructions():
@@ -92,7 +92,7 @@ def write_linearise(module: Module) -> Function:
     return fn
 
 
-def write_push(module: Module) -> Function:
+def write_push(module: CodeModule) -> Function:
     sweep = _Sweep(module, "push")
     fn = sweep.fn
     for row in sweep.instructions():
@@ -108,7 +108,7 @@ def write_push(module: Module) -> Function:
     return fn
 
 
-def write_pull(module: Module) -> Function:
+def write_pull(module: CodeModule) -> Function:
     sweep = _Sweep(module, "pull")
     fn = sweep.fn
     for row in sweep.instructions(backward=True):

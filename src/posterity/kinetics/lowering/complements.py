@@ -29,7 +29,7 @@ def unless_cancelled(
 
 
 def growing_complements(rates: Sequence[Expr], states: Sequence[Expr]) -> dict[Expr, Expr]:
-    """Whether a state lies unstably at a constant whose distance is a factor of its own rate."""
+    """Whether a state x is very near an unstable point c, where its rate has the factor c − x."""
     found, moving = [], depending_on(rates, states)
     for state, rate in zip(states, rates, strict=True):
         products = (n for n in in_order([rate]) if n.op == "mul" and moving.issuperset(n.args))

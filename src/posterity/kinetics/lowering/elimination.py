@@ -1,4 +1,8 @@
-"""Sparse LU factorisation on the diagonal, in a fixed order, so that it has no branches."""
+"""Sparse LU factorisation with diagonal pivots, in a fixed order, so that it has no branches.
+
+The order is Markowitz's (1957): each next pivot has the least (r − 1)(c − 1), for the r entries of
+its row and the c of its column in what is left of the matrix.
+"""
 
 import heapq
 from collections import defaultdict

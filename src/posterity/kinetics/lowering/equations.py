@@ -20,7 +20,7 @@ from posterity.kinetics.expressions import (
     symbol,
     symbols_in,
 )
-from posterity.kinetics.lowering.scope import Scope
+from posterity.kinetics.lowering.substitution import Substitution
 from posterity.kinetics.model import Model, rate_of
 
 
@@ -50,7 +50,7 @@ class Equations:
             symbol(name): variable * scale / model.species[name].compartment
             for name, (variable, scale) in self._rescaled.items()
         }
-        self.meaning = Scope(self.computed | concentrations)
+        self.meaning = Substitution(self.computed | concentrations)
         self.rates = {symbol(name): self.meaning(rate) for name, rate in model.rates.items()}
         for name, flux in self._fluxes.items():
             self.rates[self.variable(name)] = self.meaning(flux / self._unit(name))
@@ -100,7 +100,7 @@ class Equations:
         return ONE if species.is_amount else symbol(species.compartment)
 
     def _resizing_compartments(self) -> set[str]:
-        model, scope = self.model, Scope(self.computed)
+        model, scope = self.model, Substitution(self.computed)
         assigned = [name for event in model.events for name in event.assignments]
         moving = [TIME, *map(symbol, [*self._fluxes, *model.rates, *assigned])]
         moving += map(rate_of, model.initial)
@@ -128,7 +128,7 @@ class Equations:
                 raise InputError(f"the event {event.name} assigns to '{name}', which has a rule")
         for name in model.rates.keys() - model.initial.keys():
             raise InputError(f"'{name}' has both an assignment rule and a rate rule")
-        self.require_known(map(Scope(self.computed), formulas), "the model")
+        self.require_known(map(Substitution(self.computed), formulas), "the model")
 
     def require_known(
         self, formulas: Iterable[Expr], user: str, others: Iterable[str] = ()

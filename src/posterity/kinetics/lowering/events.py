@@ -1,4 +1,4 @@
-"""SBML's rules for simultaneous events, as one round of assignments that is repeated until quiet.
+"""SBML's rules for simultaneous events, as one round of assignments repeated until none fires.
 
 A round looks at all triggers and then executes the one pending event of highest priority. Among
 events without one it takes the first in the file. SBML breaks ties of stated priorities at random;
@@ -13,7 +13,7 @@ from posterity.kinetics.expressions import ONE, ZERO, Expr, apply, in_order, num
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.model import Event
 
-UNSETTLED = symbol("the lane is unsettled")
+EVENTS_DUE = symbol("events are due")
 _LOGICAL = ("lt", "le", "eq", "not", "and", "or")
 
 
@@ -53,13 +53,13 @@ def event_round(equations: Equations) -> EventRound:
     result.fired = apply("le", 0, winner)
     leaders = (
         apply("and", queued[index][0], apply("eq", equations.meaning(priority), best))
-        for index, priority in _rivals(equations).items()
+        for index, priority in _conflicting(equations).items()
     )
     result.tied = apply("lt", 1, total(leaders))
     return result
 
 
-def _rivals(equations: Equations) -> dict[int, Expr]:
+def _conflicting(equations: Equations) -> dict[int, Expr]:
     """The stated priorities of events that assign what another such event assigns or reads."""
     ranked = {k: e for k, e in enumerate(equations.model.events) if e.priority is not None}
     written: set[Expr] = set()
@@ -70,10 +70,10 @@ def _rivals(equations: Equations) -> dict[int, Expr]:
         written.update(targets)
         for node in in_order([*targets, *map(equations.meaning, formulas)]):
             users[node].add(index)
-    rivals = {
+    conflicting = {
         index for variable in written if len(users[variable]) > 1 for index in users[variable]
     }
-    return {index: ranked[index].priority or ZERO for index in sorted(rivals)}
+    return {index: ranked[index].priority or ZERO for index in sorted(conflicting)}
 
 
 def _pending(index: int) -> Expr:
@@ -88,7 +88,7 @@ def _queue(
     if trigger.op not in _LOGICAL:
         trigger = apply("not", apply("eq", trigger, 0))
     was_true = symbol(f"the last trigger of event {index}")
-    is_true = apply("select", UNSETTLED, trigger, was_true)
+    is_true = apply("select", EVENTS_DUE, trigger, was_true)
     turned = apply("lt", was_true, is_true)
     result.triggers.append(trigger)
     result.memory |= {was_true: ONE if event.initially_true else ZERO, _pending(index): ZERO}

@@ -1,4 +1,4 @@
-"""Taking whatever is constant during steps out of the formulas that each step evaluates."""
+"""Loop-invariant code motion: what is constant during steps is taken out of their formulas."""
 
 from collections.abc import Iterable, Sequence
 

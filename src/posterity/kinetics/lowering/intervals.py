@@ -20,7 +20,7 @@ _DOMAINS = {
 }
 
 
-class Interval(NamedTuple):
+class Enclosure(NamedTuple):
     low: Expr
     high: Expr
 
@@ -44,39 +44,39 @@ class Interval(NamedTuple):
         return apply("and", apply("le", low, self.low), apply("le", self.high, high))
 
 
-class Intervals:
+class IntervalExtension:
     """The interval of any formula, given those of the variables that move."""
 
-    def __init__(self, variables: Mapping[Expr, Interval]) -> None:
+    def __init__(self, variables: Mapping[Expr, Enclosure]) -> None:
         self._found = dict(variables)
 
-    def __call__(self, formula: Expr) -> Interval:
+    def __call__(self, formula: Expr) -> Enclosure:
         for node in in_order([formula], self._found):
             operands = [self._found[arg] for arg in node.args]
             if all(each.low is each.high for each in operands):
-                self._found[node] = Interval(node, node)
+                self._found[node] = Enclosure(node, node)
             else:
                 self._found[node] = _bounds(node.op, operands)
         return self._found[formula]
 
 
-def _bounds(op: str, operands: list[Interval]) -> Interval:
+def _bounds(op: str, operands: list[Enclosure]) -> Enclosure:
     if op in _RULES:
         return _RULES[op](*operands)
     (x,) = operands
     if op in _DOMAINS:
-        x = Interval(*(_clipped(end, *_DOMAINS[op]) for end in x))
+        x = Enclosure(*(_clipped(end, *_DOMAINS[op]) for end in x))
     if op in ("abs", "cosh"):
-        return Interval(apply(op, _clipped(ZERO, *x)), apply(op, x.size))
-    ends = Interval(apply(op, x.low), apply(op, x.high))
+        return Enclosure(apply(op, _clipped(ZERO, *x)), apply(op, x.size))
+    ends = Enclosure(apply(op, x.low), apply(op, x.high))
     if op in RISING or op == "floor":
         return ends
     if op == "acos":
-        return Interval(ends.high, ends.low)
+        return Enclosure(ends.high, ends.low)
     if op in ("sin", "cos"):
         crest = math.pi / 2 if op == "sin" else 0
         low, high = hull(ends)
-        return Interval(
+        return Enclosure(
             apply("select", _passes(x, crest + math.pi, 2 * math.pi), -1, low),
             apply("select", _passes(x, crest, 2 * math.pi), 1, high),
         )
@@ -84,41 +84,41 @@ def _bounds(op: str, operands: list[Interval]) -> Interval:
     return _unbounded_if(poles, ends)
 
 
-def hull(values: Iterable[Expr]) -> Interval:
+def hull(values: Iterable[Expr]) -> Enclosure:
     """The least and the greatest of the values."""
     distinct = dict.fromkeys(values)
-    return Interval(*(reduce(partial(apply, op), distinct) for op in ("min", "max")))
+    return Enclosure(*(reduce(partial(apply, op), distinct) for op in ("min", "max")))
 
 
 def _clipped(x: Expr, low: Formula, high: Formula) -> Expr:
     return apply("min", apply("max", x, low), high)
 
 
-def _passes(x: Interval, phase: float, period: float) -> Expr:
+def _passes(x: Enclosure, phase: float, period: float) -> Expr:
     return apply("lt", *(apply("floor", (end - phase) / period) for end in x))
 
 
-def _unbounded_if(condition: Expr, otherwise: Interval) -> Interval:
-    return Interval(
+def _unbounded_if(condition: Expr, otherwise: Enclosure) -> Enclosure:
+    return Enclosure(
         apply("select", condition, -math.inf, otherwise.low),
         apply("select", condition, math.inf, otherwise.high),
     )
 
 
-def _product(a: Interval, b: Interval) -> Interval:
+def _product(a: Enclosure, b: Enclosure) -> Enclosure:
     if a is b:
         low, high = _bounds("abs", [a])
-        return Interval(low * low, high * high)
+        return Enclosure(low * low, high * high)
     # Zero times an unbounded range is zero.
     return hull(_unless_nan(x * y, ZERO) for x in a for y in b)
 
 
-def _quotient(a: Interval, b: Interval) -> Interval:
+def _quotient(a: Enclosure, b: Enclosure) -> Enclosure:
     pole = apply("and", apply("lt", b.low, 0), apply("le", 0, b.high))
-    return _product(a, _unbounded_if(pole, Interval(1 / b.high, 1 / b.low)))
+    return _product(a, _unbounded_if(pole, Enclosure(1 / b.high, 1 / b.low)))
 
 
-def _power(base: Interval, exponent: Interval) -> Interval:
+def _power(base: Enclosure, exponent: Enclosure) -> Enclosure:
     nearest = _clipped(ZERO, *base)
     return hull(_unless_nan(x**y, nearest**y) for x in (*base, nearest) for y in exponent)
 
@@ -127,40 +127,40 @@ def _unless_nan(x: Expr, otherwise: Expr) -> Expr:
     return apply("select", apply("eq", x, x), x, otherwise)
 
 
-def _ordering(op: str, a: Interval, b: Interval) -> Interval:
-    return Interval(apply(op, a.high, b.low), apply(op, a.low, b.high))
+def _ordering(op: str, a: Enclosure, b: Enclosure) -> Enclosure:
+    return Enclosure(apply(op, a.high, b.low), apply(op, a.low, b.high))
 
 
-def _equality(a: Interval, b: Interval) -> Interval:
+def _equality(a: Enclosure, b: Enclosure) -> Enclosure:
     return _logical("and", _ordering("le", a, b), _ordering("le", b, a))
 
 
-def _logical(op: str, a: Interval, b: Interval) -> Interval:
-    return Interval(apply(op, a.surely, b.surely), apply(op, a.possibly, b.possibly))
+def _logical(op: str, a: Enclosure, b: Enclosure) -> Enclosure:
+    return Enclosure(apply(op, a.surely, b.surely), apply(op, a.possibly, b.possibly))
 
 
-def _choice(condition: Interval, yes: Interval, no: Interval) -> Interval:
+def _choice(condition: Enclosure, yes: Enclosure, no: Enclosure) -> Enclosure:
     def end(op: str, a: Expr, b: Expr) -> Expr:
         either = apply(op, _unless_nan(a, b), _unless_nan(b, a))
         return apply("select", condition.surely, a, apply("select", condition.possibly, either, b))
 
-    return Interval(end("min", yes.low, no.low), end("max", yes.high, no.high))
+    return Enclosure(end("min", yes.low, no.low), end("max", yes.high, no.high))
 
 
-def _endwise(op: str, a: Interval, b: Interval) -> Interval:
-    return Interval(apply(op, a.low, b.low), apply(op, a.high, b.high))
+def _endwise(op: str, a: Enclosure, b: Enclosure) -> Enclosure:
+    return Enclosure(apply(op, a.low, b.low), apply(op, a.high, b.high))
 
 
-_RULES: dict[str, Callable[..., Interval]] = {
+_RULES: dict[str, Callable[..., Enclosure]] = {
     **{op: partial(_endwise, op) for op in ("add", "min", "max", "snap")},
     **{op: partial(_ordering, op) for op in ("lt", "le")},
     **{op: partial(_logical, op) for op in ("and", "or")},
-    "sub": lambda a, b: Interval(a.low - b.high, a.high - b.low),
-    "neg": lambda x: Interval(-x.high, -x.low),
+    "sub": lambda a, b: Enclosure(a.low - b.high, a.high - b.low),
+    "neg": lambda x: Enclosure(-x.high, -x.low),
     "mul": _product,
     "div": _quotient,
     "pow": _power,
     "eq": _equality,
-    "not": lambda x: Interval(apply("not", x.possibly), apply("not", x.surely)),
+    "not": lambda x: Enclosure(apply("not", x.possibly), apply("not", x.surely)),
     "select": _choice,
 }

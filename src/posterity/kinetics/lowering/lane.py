@@ -7,7 +7,7 @@ import numpy as np
 from posterity.kinetics.expressions import TIME, ZERO, Expr, apply, substitute, total
 from posterity.kinetics.layout import LOOSEST, Field, Register, state_slot
 from posterity.kinetics.lowering.errors import error_of, unless_moved
-from posterity.kinetics.lowering.events import UNSETTLED
+from posterity.kinetics.lowering.events import EVENTS_DUE
 from posterity.kinetics.lowering.hoisting import constant_parts
 from posterity.kinetics.lowering.slots import Slots, field_of, register
 from posterity.kinetics.lowering.snaps import without_idle_snaps
@@ -40,7 +40,7 @@ class Lane:
         self._constants: list[Expr] = []
 
         places: dict[Expr, int] = {register(which): which for which in Register}
-        places |= {TIME: Register.TIME, UNSETTLED: Register.UNSETTLED}
+        places |= {TIME: Register.TIME, EVENTS_DUE: Register.EVENTS_DUE}
         places |= {state: state_slot(k) for k, state in enumerate(self.states)}
         for field in set(Field) - {Field.VALUE}:
             places |= {field_of(s, field): state_slot(k, field) for k, s in enumerate(self.states)}
@@ -61,7 +61,7 @@ class Lane:
         return with_plain_clocks(formulas, self.states)
 
     def hoist(self, formulas: Sequence[Expr]) -> None:
-        """Have their constant parts computed whenever the lane settles, and not in each step."""
+        """Have their constant parts computed after each round of events, and not in each step."""
         parts = constant_parts(formulas, [TIME, *self.states])
         self._constants += [part for part in parts if part.args and part not in self.slots.places]
         self.slots.add(self._constants)
@@ -101,6 +101,6 @@ class Lane:
     def _refreshed(self) -> list[tuple[int, Expr]]:
         live = {held: node for node, held in self.switches.held.items()}
         live[register(Register.CLOCK)] = self.switches.next_clock()
-        new = {old: apply("select", UNSETTLED, value, old) for old, value in live.items()}
+        new = {old: apply("select", EVENTS_DUE, value, old) for old, value in live.items()}
         new |= zip(self._constants, substitute(self._constants, new), strict=True)
         return [(self.slots[node], value) for node, value in new.items()]

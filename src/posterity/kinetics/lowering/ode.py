@@ -28,7 +28,7 @@ from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import field_of, register
 from posterity.kinetics.lowering.switches import PARTIAL
 from posterity.kinetics.lowering.system import System
-from posterity.kinetics.lowering.watch import Watch
+from posterity.kinetics.lowering.watch import EventDetector
 from posterity.kinetics.program import Dynamics
 from posterity.kinetics.tape import assemble, slot_symbol
 
@@ -39,9 +39,9 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
     """`steady` says whether some segment waits for a steady state."""
     lane = Lane(system, fixed, list(system.rates.values()), stochastic=False)
     if steady:
-        lane.switches.outlast_smooth_inputs(lane.rates)
+        lane.switches.delay_steady_state(lane.rates)
     moving = [TIME, *lane.states]
-    rates = gather_factors(_forgiving_undershoot(lane.rates, lane.states), moving)
+    rates = gather_factors(_clipping_undershoot(lane.rates, lane.states), moving)
     columns = {variable: column for column, variable in enumerate(moving, -1)}
     slopes = {
         (row, columns[variable]): slope if variable is TIME else -slope
@@ -65,26 +65,26 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
     factor, factor_table = _factor(lane, elimination, places, slopes, extras)
     stage, stage_table = _solve(lane, elimination, places, Field.SOLVED, rates, adds=True)
     errors = [error_of(state) * register(Register.SHIFT) for state in lane.states]
-    spread, spread_table = _solve(lane, elimination, places, Field.NEXT_ERROR, errors, adds=False)
+    propagate, propagate_table = _solve(
+        lane, elimination, places, Field.NEXT_ERROR, errors, adds=False
+    )
     sizes = dict(zip(lane.states, magnitudes(rates, moving), strict=True))
-    watch = Watch(lane)
+    watch = EventDetector(lane)
     jump = crossing(lane)
     lane.slots.add([*watch.memory, *watch.peaks, *jump.prepare])
     bare = [(state_slot(k, Field.SOLVED), rate) for k, rate in enumerate(rates)]
     return lane.dynamics(
         watched=watch.states,
-        survey=lane.tape(watch.survey),
+        screen=lane.tape(watch.screen),
         watch=lane.tape(watch.probe),
-        hazards=lane.tape(
-            past_a_pole(rates, lane.states) | growing_complements(rates, lane.states)
-        ),
+        guards=lane.tape(past_a_pole(rates, lane.states) | growing_complements(rates, lane.states)),
         rounding=lane.tape({field_of(state, Field.LOW): size for state, size in sizes.items()}),
         factor=factor,
         factor_table=factor_table,
         stage=stage,
         stage_table=stage_table,
-        spread=spread,
-        spread_table=spread_table,
+        propagate=propagate,
+        propagate_table=propagate_table,
         rates=assemble(bare, lane.at_stage()),
         pattern=np.array(list(slopes), np.int32).reshape(-1, 2),
         factors=np.array(list(places.values()), np.int32),
@@ -138,7 +138,7 @@ def _solve(
     return assemble([(slot, results[slot]) for slot in vector], slots), table
 
 
-def _forgiving_undershoot(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
+def _clipping_undershoot(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
     """Under roots, logarithms and powers, a state that is negative within tolerance counts as 0."""
     of_states = depending_on(rates, states)
     risky = [node for node in in_order(rates) if node.op in PARTIAL and node.args[0] in of_states]

@@ -20,7 +20,7 @@ def past_a_pole(rates: Sequence[Expr], states: Sequence[Expr]) -> dict[Expr, Exp
     curved = singular(list(denominators), states)
     sums = [d for d in denominators if d in moving and d not in curved and d.op == "add"]
     ends = {state: field_of(state, Field.PROPOSED) for state in states}
-    # A state that was negative already is of a kind that may be.
+    # A state that was negative before the step is allowed to be.
     held = {
         s: apply("select", apply("lt", s, 0), end, apply("max", end, 0)) for s, end in ends.items()
     }

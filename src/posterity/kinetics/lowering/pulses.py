@@ -48,7 +48,7 @@ def pulses_in(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
 
 
 def steep_functions(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
-    """Those of states. A state can turn within a step, and these make a pulse of its crest."""
+    """Those of states. A state can peak within a step, and these turn its peak into a pulse."""
     of_states = depending_on(rates, states)
     curved = (node for node in in_order(rates) if node.op in ("exp", "tanh", "atan", "pow"))
     return [node for node in curved if node.args[0] in of_states]

@@ -15,7 +15,7 @@ import numpy as np
 
 from posterity.errors import UnsupportedError
 from posterity.kinetics import limits
-from posterity.kinetics.design import Design, Output, Reading
+from posterity.kinetics.design import ExperimentDesign, OutputGroup, Reading
 from posterity.kinetics.expressions import (
     TIME,
     Expr,
@@ -32,8 +32,8 @@ from posterity.kinetics.lowering.complements import unless_cancelled
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.errors import unless_moved
 from posterity.kinetics.lowering.hoisting import constant_parts
-from posterity.kinetics.lowering.scope import Scope
 from posterity.kinetics.lowering.slots import Slots
+from posterity.kinetics.lowering.substitution import Substitution
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.timeline import Segment, Stretch, Timeline
 from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, OPCODES, assemble
@@ -47,7 +47,7 @@ def _placeholder(position: int) -> Expr:
     return symbol(f"placeholder {position}")
 
 
-def output_formulas(output: Output, equations: Equations) -> list[Expr]:
+def output_formulas(output: OutputGroup, equations: Equations) -> list[Expr]:
     """An output's formulas, and then their negligible sizes, over variables and placeholders."""
     numbered = {symbol(name): _placeholder(k) for k, name in enumerate(output.placeholders)}
     negligible = output.negligible or [ATOL / RTOL] * len(output.formulas)
@@ -55,7 +55,9 @@ def output_formulas(output: Output, equations: Equations) -> list[Expr]:
     return [equations.meaning(formula) for formula in formulas]
 
 
-def group_readings(design: Design, timeline: Timeline) -> dict[Stretch, dict[int, list[int]]]:
+def group_readings(
+    design: ExperimentDesign, timeline: Timeline
+) -> dict[Stretch, dict[int, list[int]]]:
     """The readings of each output in each period. Their times are noted in the segments."""
     starts = [[period.start for period in e.periods] for e in design.experiments]
     by_period = defaultdict(list)
@@ -84,7 +86,7 @@ class Samples(NamedTuple):
 class Readout:
     """Builds the `tapes` for the readings, and the `rechecks` for rows with errors."""
 
-    design: Design
+    design: ExperimentDesign
     equations: Equations
     formulas: Sequence[Sequence[Expr]]
     given: Mapping[Expr, Expr]
@@ -117,7 +119,9 @@ class Readout:
     def add(self, stretch: Stretch, groups: Mapping[int, Sequence[int]]) -> None:
         """The readings of one period."""
         values = {**self.given, **stretch.values}
-        scope = Scope({name: value for name, value in values.items() if name not in self._sampled})
+        scope = Substitution(
+            {name: value for name, value in values.items() if name not in self._sampled}
+        )
         for output, positions in groups.items():
             readings = [self.design.readings[position] for position in positions]
             formulas = [scope(formula) for formula in self.formulas[output]]
@@ -140,7 +144,7 @@ class Readout:
                     body = assemble([(self.slots[flag], value)], self.slots.places)
                     tapes.append(self._repeated(body, loads, len(positions)).reshape(-1, COLUMNS))
 
-    def _bound(self, readings: Sequence[Reading], scope: Scope) -> dict[Formula, Expr]:
+    def _bound(self, readings: Sequence[Reading], scope: Substitution) -> dict[Formula, Expr]:
         """The bindings that are not plain numbers."""
         names = dict.fromkeys(b for r in readings for b in r.bindings if isinstance(b, Expr | str))
         bound: dict[Formula, Expr] = {name: scope(self.equations.meaning(name)) for name in names}

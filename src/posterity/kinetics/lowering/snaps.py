@@ -1,4 +1,4 @@
-"""Dropping each `snap` that would only slow a rate or hide a clock."""
+"""Drops each `snap` that would only slow a rate down, or keep a clock from being recognised."""
 
 from collections.abc import Iterable, Sequence
 

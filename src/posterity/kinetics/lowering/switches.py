@@ -3,7 +3,7 @@
 A clock is a comparison that is linear in time and free of states, so its moment is known ahead.
 Any other switch is watched, and located inside the step.
 
-Steps also end at landmarks: the moments at which something linear in time is zero inside a curved
+Steps also end at breakpoints: the moments at which something linear in time is zero inside a curved
 function. Corners are then met exactly, and no steady state is declared ahead of an input.
 """
 
@@ -27,8 +27,8 @@ from posterity.kinetics.lowering.calculus import gradients
 
 _COMPARISONS = ("lt", "le", "eq")
 _DISCONTINUOUS = (*_COMPARISONS, "floor")
-_WITHOUT_LANDMARK = (*_DISCONTINUOUS, "select", "not", "and", "or")
-_EARLIEST_REST = 1e6
+_WITHOUT_BREAKPOINT = (*_DISCONTINUOUS, "select", "not", "and", "or")
+_EARLIEST_STEADY_STATE = 1e6
 _INSTANT = 1e-12  # of the time: thousands of doubles, so that rounding cannot hide it
 PARTIAL = ("sqrt", "log", "pow")
 
@@ -66,14 +66,14 @@ def with_instants(
                 snapped = {f: apply("floor", apply("snap", f.args[0], 1)) for f in floors}
                 whole[node] = substitute([node], snapped)[0]
     # Beside an instant at 24, `time > 24` must stay false for all of it.
-    clocks = {n: _blunt_clock(n) for n in nodes if n.op in _COMPARISONS and _is_clock(n, linear)}
+    clocks = {n: _widened_clock(n) for n in nodes if n.op in _COMPARISONS and _is_clock(n, linear)}
     changed = depending_on(triggers, [*brief, *whole])
     new = substitute(triggers, brief | whole | clocks)
     return [n if t in changed else t for t, n in zip(triggers, new, strict=True)], {*brief.values()}
 
 
-def _blunt_clock(clock: Expr) -> Expr:
-    """A plain clock that takes all times within a few instants of its moment for that moment."""
+def _widened_clock(clock: Expr) -> Expr:
+    """A plain clock that treats all times within 3 × `_INSTANT` of its moment as that moment."""
     moment = clock.args[clock.args[0] is TIME]
     early, late = (moment + apply("abs", moment) * (k * _INSTANT) for k in (-3, 3))
     if clock.op == "eq":
@@ -119,14 +119,14 @@ def _line(linear: Expr) -> tuple[Expr, Expr]:
     return gradients([linear], [TIME])[0].get(TIME, ZERO), substitute([linear], {TIME: ZERO})[0]
 
 
-def _landmarks(roots: Sequence[Expr], states: Sequence[Expr]) -> Iterator[Expr]:
+def _breakpoints(roots: Sequence[Expr], states: Sequence[Expr]) -> Iterator[Expr]:
     """Such as the centre of exp(−(t − μ)²), the rise of tanh(t − μ), or the corner of min(t, μ)."""
     linear, timed = _linear_in_time(roots, states), depending_on(roots, [TIME])
     lines: list[Expr] = []
     for node in in_order(roots):
         if node.op in ("min", "max"):
             lines += [node.args[0] - node.args[1]] if _is_clock(node, linear) else []
-        elif node.op not in _WITHOUT_LANDMARK and not _keeps_linear(node, timed):
+        elif node.op not in _WITHOUT_BREAKPOINT and not _keeps_linear(node, timed):
             lines += filter(linear.get, node.args)
     for slope, offset in map(_line, dict.fromkeys(lines)):
         if offset is not ZERO:
@@ -154,15 +154,15 @@ class Switches:
             if node.op in _COMPARISONS and [arg for arg in node.args if arg in moving] == [TIME]
         }
         self.watched = [node for node in found if node not in self._moments]
-        # With its `floor` held, the time of day is linear too, and has its landmarks each day.
+        # With its `floor` held, the time of day is linear too, with breakpoints each day.
         held = self.frozen([*rates, *(arg for node in self.watched for arg in node.args)])
         live = {name: node for node, name in self.held.items()}
-        self._stops = [*self._moments.values(), *substitute([*_landmarks(held, states)], live)]
+        self._stops = [*self._moments.values(), *substitute([*_breakpoints(held, states)], live)]
 
-    def outlast_smooth_inputs(self, frozen_rates: Sequence[Expr]) -> None:
-        """Put off a steady state, for an input such as t⁴/(K⁴ + t⁴) starts as flat as it ends."""
+    def delay_steady_state(self, frozen_rates: Sequence[Expr]) -> None:
+        """An input such as t⁴/(K⁴ + t⁴) is flat at first, and must not pass for a steady state."""
         if TIME in in_order([*frozen_rates, *self.watched]):
-            self._stops.append(number(_EARLIEST_REST))
+            self._stops.append(number(_EARLIEST_STEADY_STATE))
 
     def frozen(self, formulas: Sequence[Expr]) -> list[Expr]:
         """The formulas with each switch at its held value."""
@@ -179,13 +179,13 @@ class Switches:
                 and node.args[0] in watched
                 and not risky.isdisjoint(node.args[1:])
             ):
-                new[node] = _in_doubt(node.args[0], args[1], args[2], args[0])
+                new[node] = _held_unless_nan(node.args[0], args[1], args[2], args[0])
             elif args != node.args and node not in self.held:
                 new[node] = apply(node.op, *args)
         return [new.get(formula, formula) for formula in formulas]
 
     def next_clock(self) -> Expr:
-        """The first moment of a clock or landmark that is not past."""
+        """The first moment of a clock or breakpoint that is not past."""
         moments = dict.fromkeys(self._stops)
         ahead = [apply("select", apply("le", TIME, at), at, math.inf) for at in moments]
         return reduce(partial(apply, "min"), ahead) if ahead else number(math.inf)
@@ -196,7 +196,7 @@ class Switches:
         return apply("not", reduce(partial(apply, "and"), same))
 
 
-def _in_doubt(choice: Expr, yes: Expr, no: Expr, held: Expr) -> Expr:
+def _held_unless_nan(choice: Expr, yes: Expr, no: Expr, held: Expr) -> Expr:
     """Held past its edge, `x > 0 ? sqrt(x) : 0` would be NaN, and the step would never cross."""
     is_yes, is_no = (apply("eq", branch, branch) for branch in (yes, no))
     keeps_yes, keeps_no = apply("or", is_yes, choice), apply("or", is_no, apply("not", choice))

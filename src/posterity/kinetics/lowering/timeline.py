@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from posterity.errors import InputError
-from posterity.kinetics.design import Design, Period
+from posterity.kinetics.design import ExperimentDesign, Period
 from posterity.kinetics.expressions import (
     NAN,
     TIME,
@@ -21,9 +21,9 @@ from posterity.kinetics.expressions import (
 )
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.errors import error_of
-from posterity.kinetics.lowering.intervals import Interval, Intervals
+from posterity.kinetics.lowering.intervals import Enclosure, IntervalExtension
 from posterity.kinetics.lowering.scales import scales
-from posterity.kinetics.lowering.scope import Scope
+from posterity.kinetics.lowering.substitution import Substitution
 from posterity.kinetics.lowering.system import System
 
 
@@ -55,13 +55,13 @@ def input_symbol(name: str) -> Expr:
 class Timeline:
     """Follows experiments through their periods, as far as readings ask."""
 
-    def __init__(self, equations: Equations, system: System, design: Design) -> None:
+    def __init__(self, equations: Equations, system: System, design: ExperimentDesign) -> None:
         self._equations, self._system, self._design = equations, system, design
         self.given = {symbol(name): number(value) for name, value in design.constants.items()}
         self.given |= {symbol(name): input_symbol(name) for name in design.inputs}
         self._initial = {symbol(name): value for name, value in equations.model.initial.items()}
-        bounds = {input_symbol(n): Interval(*map(number, b)) for n, b in design.bounds.items()}
-        self._interval = Intervals(bounds)
+        bounds = {input_symbol(n): Enclosure(*map(number, b)) for n, b in design.bounds.items()}
+        self._interval = IntervalExtension(bounds)
         self._segments: dict[tuple[object, ...], Segment] = {}
         self._stretches: dict[tuple[object, ...], Stretch] = {}
         self._paths: dict[int, list[Stretch]] = {}
@@ -103,7 +103,7 @@ class Timeline:
 
     def _later(self, period: Period, before: Stretch) -> dict[Expr, Expr]:
         ends = dict(zip(self._system.carried, before.segment.ends, strict=True))
-        old = Scope({**self.given, **before.values, **ends, TIME: number(period.start)})
+        old = Substitution({**self.given, **before.values, **ends, TIME: number(period.start)})
         meaning = self._equations.meaning
         symbols = {s: old(meaning(period.changes.get(s.name, s))) for s in self._initial}
         self.handed_over |= dict.fromkeys(symbols[symbol(name)] for name in period.changes)
@@ -111,10 +111,10 @@ class Timeline:
         memory = {variable: ends[variable] for variable in self._system.memory}
         return {**before.values, **self._start_values(self._scope(symbols, period)), **memory}
 
-    def _scope(self, symbols: dict[Expr, Expr], period: Period) -> Scope:
-        return Scope(symbols | self._equations.computed | {TIME: number(_clock(period))})
+    def _scope(self, symbols: dict[Expr, Expr], period: Period) -> Substitution:
+        return Substitution(symbols | self._equations.computed | {TIME: number(_clock(period))})
 
-    def _start_values(self, scope: Scope) -> dict[Expr, Expr]:
+    def _start_values(self, scope: Substitution) -> dict[Expr, Expr]:
         for name, amount in self._equations.counted.items():
             _require_molecules(name, self._interval(scope(amount)).high)
         return {variable: scope(start) for variable, start in self._equations.starts.items()}

@@ -7,7 +7,7 @@ import numpy as np
 
 from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, Pointer, Value
 
-STEP_TAPES = ("stage", "factor", "survey", "spread", "hazards")
+STEP_TAPES = ("stage", "factor", "screen", "propagate", "guards")
 """Always compiled."""
 EVENT_TAPES = ("fire", "refresh", "watch")
 """They must agree to the last bit on whether a switch has flipped, so they are never fused."""
@@ -18,7 +18,7 @@ _ARRAYS = {
         ("loaded", "variables", "sampled", "sampled_errors", "carried", "watched"), INT32
     ),
     **dict.fromkeys((*EVENT_TAPES, "rounding"), INT32),
-    **dict.fromkeys(("stage_table", "factor_table", "spread_table"), INT32),
+    **dict.fromkeys(("stage_table", "factor_table", "propagate_table"), INT32),
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
     **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons"), REAL),
 }
@@ -32,14 +32,14 @@ _NUMBERS = (
     "block_slots",
     "n_row_slots",
     "has_crossings",
-    "has_hazards",
+    "has_guards",
     *(f"{name}_kernel" for name in TAPES),
 )
 _DTYPES = {INT32: np.int32, REAL: np.float64}
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArgumentLayout:
     """The arrays and numbers that a lane loop takes beyond those that all do."""
 
     arrays: Mapping[str, str] = field(default_factory=dict)
@@ -56,10 +56,10 @@ class Layout:
         return np.array(words + [fields[name] for name in _NUMBERS + self.numbers], np.int64)
 
 
-class Context:
-    """What `Layout.pack` packed, read once at the start of a function."""
+class LoopArguments:
+    """What `ArgumentLayout.pack` packed, read once at the start of a function."""
 
-    def __init__(self, address: Value, layout: Layout) -> None:
+    def __init__(self, address: Value, layout: ArgumentLayout) -> None:
         words, arrays = Pointer(address, INT), {**_ARRAYS, **layout.arrays}
         self.arrays = {
             name: Pointer(words[2 * index].cast("inttoptr", ADDRESS), kind)

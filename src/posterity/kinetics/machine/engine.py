@@ -15,7 +15,7 @@ from posterity.kinetics.layout import SMALLEST, Register, Setting
 from posterity.kinetics.machine import context, jit
 from posterity.kinetics.machine.gillespie import Gillespie
 from posterity.kinetics.machine.integrator import Integrator
-from posterity.kinetics.machine.ir import Module
+from posterity.kinetics.machine.ir import CodeModule
 from posterity.kinetics.machine.kernels import write_kernel
 from posterity.kinetics.machine.scheduler import NO_FAILURE, STATUS_BITS, write_scheduler
 from posterity.kinetics.program import Dynamics, Schedule
@@ -60,7 +60,7 @@ class Engine:
         self,
         dynamics: Dynamics,
         schedule: Schedule,
-        target: jit.Target | None = None,
+        target: jit.Cpu | None = None,
         width: int | None = None,
     ) -> None:
         self.target = target = target or jit.host()
@@ -87,9 +87,9 @@ class Engine:
             | {f"{name}_kernel": 0 for name in context.TAPES}
             | {f"{name}_kernel": self._kernels.address(name) for name in compiled}
             | {"block_slots": self.block_slots, "n_row_slots": schedule.n_slots}
-            | {"has_crossings": len(dynamics.crossing), "has_hazards": len(dynamics.hazards)}
+            | {"has_crossings": len(dynamics.crossing), "has_guards": len(dynamics.guards)}
         )
-        self._context = context.Layout().pack(self.fields)
+        self._context = context.ArgumentLayout().pack(self.fields)
         # Fresh pages cost about as much as solving a small model, so memory is used again.
         self._spare: SimpleQueue[Workspace] = SimpleQueue()
 
@@ -122,7 +122,7 @@ class Engine:
         lanes, rows, schedule, n = workspace.lanes, workspace.rows, self._schedule, len(inputs)
         for register, setting in settings.items():
             lanes[register] = setting
-        self._spread(inputs, rows)
+        self._scatter_inputs(inputs, rows)
         own = rows[: math.ceil(n / self.width), schedule.first_setting :]
         own[:, : len(Setting)] = 0
         for name in ("ATOL", "RTOL", "CANCELLATION"):
@@ -161,8 +161,8 @@ class Engine:
     def compile(self, tapes: dict[str, np.ndarray], shadow: float = math.inf) -> jit.Library:
         """A kernel for each tape. Its slots from `shadow` on lie in a second memory."""
 
-        def write() -> Module:
-            module = Module(self.width)
+        def write() -> CodeModule:
+            module = CodeModule(self.width)
             for name, tape in tapes.items():
                 write_kernel(
                     module, name, tape, fused=name not in context.EVENT_TAPES, shadow=shadow
@@ -187,7 +187,7 @@ class Engine:
         start = -raw.ctypes.data % 64 // 8
         return raw[start : start + size].reshape(*shape, self.width)
 
-    def _spread(self, inputs: np.ndarray, rows: np.ndarray) -> None:
+    def _scatter_inputs(self, inputs: np.ndarray, rows: np.ndarray) -> None:
         (blocks, rest), k = divmod(len(inputs), self.width), inputs.shape[1]
         whole = inputs[: blocks * self.width].reshape(blocks, self.width, k)
         rows[:blocks, :k] = whole.transpose(0, 2, 1)
@@ -209,7 +209,7 @@ def function_at(address: int, n_words: int) -> Callable[..., None]:
 
 
 @cache
-def _driver(target: jit.Target, width: int, stochastic: bool) -> jit.Library:
+def _driver(target: jit.Cpu, width: int, stochastic: bool) -> jit.Library:
     method = Gillespie if stochastic else Integrator
     identity = f"{method.__name__} on {width} lanes"
     return jit.Library(target, lambda: write_scheduler(width, method), identity, optimise=True)

@@ -1,4 +1,8 @@
-"""Gillespie's direct method. The model's kernel makes the jump; this draws its random numbers."""
+"""Gillespie's direct method (1977). The model's kernel makes the jump; this draws its numbers.
+
+With propensities aⱼ and their sum a₀, the wait is −ln(u₁)/a₀, and the reaction is the first j with
+a₁ + … + aⱼ > u₂a₀.
+"""
 
 from posterity.kinetics.layout import Register
 from posterity.kinetics.machine.ir import INT, REAL, Pointer, Value
@@ -18,7 +22,7 @@ class Gillespie:
 
     def start(self, lane: Value, seed: Value) -> None:
         """Seed one lane."""
-        self.lanes.memory.lane(lane)[Register.SPOILT] = 0.0
+        self.lanes.memory.lane(lane)[Register.HAS_ERROR] = 0.0
         segment = self.lanes.segment.lane(lane).get()
         self._stream.lane(lane).set(_mixed(_mixed(seed) + (segment + 1) * _GOLDEN))
 
@@ -30,8 +34,8 @@ class Gillespie:
         lanes.run("stage")
         with lanes.fn.when(lanes.context.lengths["watch"] > 0):
             lanes.run("watch")
-            memory[Register.UNSETTLED] = memory[Register.CROSSED]
-        lanes.update(Register.UNSETTLED, memory[Register.CLOCK] <= memory[Register.TIME], 1.0)
+            memory[Register.EVENTS_DUE] = memory[Register.CROSSED]
+        lanes.update(Register.EVENTS_DUE, memory[Register.CLOCK] <= memory[Register.TIME], 1.0)
         spent = lanes.count_step()
         failed = running & (spent | (memory[Register.FAULT] > 0))
         why = spent.where(Status.TOO_MANY_STEPS, memory[Register.FAULT])

@@ -1,6 +1,11 @@
-"""Adaptive steps for ODEs: their size, what is kept of them, and when to give up."""
+"""Adaptive step-size control for the Rosenbrock method, and when to give up.
+
+With e the mean square of error over tolerance, a step is kept if e ≤ 1, and the next has the size
+h · safety · e^(−1/10). Gustafsson's predictive control (1994) adds a part of that size's trend.
+"""
 
 import math
+from dataclasses import dataclass
 from functools import partial
 
 from posterity.kinetics.layout import Field, Register
@@ -11,21 +16,42 @@ from posterity.kinetics.machine.small_states import SmallStates
 from posterity.kinetics.machine.trajectories import Trajectories
 from posterity.kinetics.status import Status
 
-_FIRST_STEP = 1e-2  # of the way to the first stop
-_SAFETY = 0.9
-_MOST_GROWTH, _MOST_SHRINKAGE = 100.0, 0.01
-_TREND, _MOST_TREND = 0.75, 1.5
-_TELLING = 4.0  # an error that allows more growth than this may be mostly rounding
-_STRETCH = 1.05  # to reach a stop that is just out of reach
-_SMALLEST_PIVOT = 1e-5  # of the shift, which is what a pivot comes to as the step shrinks
-_SMALLEST_STEP = 1e-14  # of the time since the last discontinuity
-_LARGEST_STATE = 1e100
-_RUNAWAY_STATE = 1e9
-_NO_PROGRESS = 1e-3  # of a step
-_STILL = 1e-2  # the relative change of states that have not yet shown their time scales
-_STILL_STEPS = 60  # to the last sample
-_STILL_WAIT = 1e9
-_BRIEF_STEP = 1e-6  # of the way to the next stop
+
+@dataclass(frozen=True)
+class _StepControl:
+    first_step: float = 1e-2
+    """Of the way to the first stop. A refusal corrects it at the cost of one step."""
+    safety: float = 0.9
+    """The usual margin, so that few steps are refused."""
+    most_growth: float = 100.0
+    most_shrinkage: float = 0.01
+    """Wide, since a stiff model's step sizes span many decades."""
+    trend: float = 0.75
+    most_trend: float = 1.5
+    """The exponent of the ratio of successive ideal sizes, and a bound on the resulting factor."""
+    informative: float = 4.0
+    """An error that allows more growth than this may be mostly rounding, so it sets no trend."""
+    stretch: float = 1.05
+    """To reach a stop that is just out of reach, and so spare a tiny step."""
+    smallest_pivot: float = 1e-5
+    """Of the shift, which is what a pivot tends to as the step shrinks."""
+    smallest_step: float = 1e-14
+    """Of the time since the last discontinuity: near the resolution of float64."""
+    brief_step: float = 1e-6
+    """Of the way to the next stop. In such a step a state may leave 0 without relative control."""
+    no_progress: float = 1e-3
+    """Of a step. A switch that flips sooner is taken to chatter."""
+    largest_state: float = 1e100
+    runaway_state: float = 1e9
+    """A solve ends past the first. One that stalls past the second is reported as a blow-up."""
+    still: float = 1e-2
+    """Until the states have changed by this share, they say nothing of their derivatives' pace."""
+    still_steps: int = 60
+    still_wait: float = 1e9
+    """Meanwhile, the fewest steps to the last sample, and the least time before a steady state."""
+
+
+_CONTROL = _StepControl()
 
 
 class Integrator:
@@ -40,17 +66,17 @@ class Integrator:
         """Forget the last segment's steps."""
         own = self.memory.lane(lane)
         own[Register.STEP] = own[Register.ELAPSED] = own[Register.HIGHEST] = 0.0
-        own[Register.IDEAL] = own[Register.STUCK] = own[Register.MOVED] = 0.0
-        own[Register.SPOILT] = self.lanes.context.numbers["carries_errors"].cast("sitofp", REAL)
-        own[Register.GROWTH] = _MOST_GROWTH
+        own[Register.IDEAL] = own[Register.CHATTERING] = own[Register.MOVED] = 0.0
+        own[Register.HAS_ERROR] = self.lanes.context.numbers["carries_errors"].cast("sitofp", REAL)
+        own[Register.GROWTH] = _CONTROL.most_growth
 
     def advance(self) -> None:
         """Try one step in every lane."""
         lanes, memory, running = self.lanes, self.memory, self.lanes.running()
         wanted, h, end, is_brief = self._choose_step()
         self.small.start(running & memory[Register.STEPS].equals(0))
-        proposal = rodas.propose(lanes, h)
-        estimate = self.small.relative_error(self._guarded(proposal.error), is_brief)
+        trial = rodas.propose(lanes, h)
+        estimate = self.small.relative_error(self._guarded(trial.error), is_brief)
         passed = running & (estimate <= 1)
         found = roots.search(lanes, passed, h, end)
         # The error estimate knew nothing of a pulse, so the step is tried again up to it.
@@ -64,7 +90,7 @@ class Integrator:
         crossed = found.crossed & accepted
 
         self.record.add_steps(accepted, h, found.fraction, end)
-        self.small.follow(accepted, proposal)
+        self.small.follow(accepted, trial)
         self._sample_inside(accepted & (memory[Register.NEXT] < end), h, end)
         self._cut_short(crossed, found.fraction)
         change = self._change()
@@ -73,8 +99,10 @@ class Integrator:
         lanes.update(Register.ELAPSED, accepted, memory[Register.ELAPSED] + h)
         self._resize(accepted, wanted, h, error.get())
         with self.fn.when(found.pulse):
-            lanes.update(Register.STEP, found.pulse, h * found.fraction.at_most(_SAFETY))
-        resting = self._stop_at_rest(accepted & ~crossed & ~self._pace_stillness(accepted, change))
+            lanes.update(Register.STEP, found.pulse, h * found.fraction.at_most(_CONTROL.safety))
+        resting = self._stop_at_rest(
+            accepted & ~crossed & ~self._limit_steps_at_rest(accepted, change)
+        )
         with self.fn.when(crossed):
             # Only a step without a crossing can show rest, so leave room for one before the next.
             waiting = crossed & memory[Register.NEXT].equals(math.inf)
@@ -84,18 +112,18 @@ class Integrator:
         self._note_switches(accepted, crossed, found, end)
 
     def _note_switches(
-        self, accepted: Value, crossed: Value, found: roots.Found, end: Value
+        self, accepted: Value, crossed: Value, found: roots.Detection, end: Value
     ) -> None:
         lanes, memory, context = self.lanes, self.memory, self.lanes.context
-        with self.fn.when((context.lengths["watch"] > 0) | (context.numbers["has_hazards"] > 0)):
+        with self.fn.when((context.lengths["watch"] > 0) | (context.numbers["has_guards"] > 0)):
             imprecise = found.imprecise | (memory[Register.IMPRECISE] > 0)
             lanes.update(Register.OUTCOME, accepted & imprecise, Status.IMPRECISE)
-            stuck = found.late | (crossed & (found.fraction < _NO_PROGRESS))
-            lanes.update(Register.STUCK, accepted, stuck.where(1.0, 0.0))
-            lanes.update(Register.UNSETTLED, accepted & found.late, 1.0)
+            chattering = found.late | (crossed & (found.fraction < _CONTROL.no_progress))
+            lanes.update(Register.CHATTERING, accepted, chattering.where(1.0, 0.0))
+            lanes.update(Register.EVENTS_DUE, accepted & found.late, 1.0)
         broken = crossed | (accepted & (memory[Register.CLOCK] <= end))
         with self.fn.when(broken):
-            lanes.update(Register.UNSETTLED, broken, 1.0)
+            lanes.update(Register.EVENTS_DUE, broken, 1.0)
             for register in (Register.ELAPSED, Register.IDEAL, Register.MOVED):
                 lanes.update(register, broken, 0.0)
 
@@ -107,19 +135,21 @@ class Integrator:
         stop = dense.where(memory[Register.FINAL], memory[Register.NEXT]).at_most(clock)
         way = stop - time
         finite_way = (way < math.inf).where(way, memory[Register.ELAPSED].at_least(1.0))
-        wanted = (step > 0).where(step, finite_way * _FIRST_STEP)
-        arrives = way <= wanted * _STRETCH
+        wanted = (step > 0).where(step, finite_way * _CONTROL.first_step)
+        arrives = way <= wanted * _CONTROL.stretch
         h = arrives.where(way, wanted.at_most(way * 0.5)).at_least(1e-290)
-        is_brief = h <= (finite_way * _BRIEF_STEP).at_least(abs(time) * _SMALLEST_STEP * 100)
+        is_brief = h <= (finite_way * _CONTROL.brief_step).at_least(
+            abs(time) * _CONTROL.smallest_step * 100
+        )
         return wanted, h, arrives.where(stop, time + h), is_brief
 
     def _guarded(self, error: Value) -> Value:
-        """Refuse a step that passes a pole, or meets a tiny pivot: their order is fixed."""
+        """Refuse a step that passes a pole, or meets a tiny pivot, since rows are never swapped."""
         shift = self.memory[Register.SHIFT]
         smallness = -self.memory[Register.INVERSE_PIVOTS] * shift * shift
-        with self.fn.when(self.lanes.context.numbers["has_hazards"] > 0):
-            self.lanes.run("hazards")
-        refused = (smallness > _SMALLEST_PIVOT**-2) | (self.memory[Register.POLE] > 0)
+        with self.fn.when(self.lanes.context.numbers["has_guards"] > 0):
+            self.lanes.run("guards")
+        refused = (smallness > _CONTROL.smallest_pivot**-2) | (self.memory[Register.POLE] > 0)
         return refused.where(error.at_least(1e3), error)
 
     def _sample_inside(self, mask: Value, h: Value, end: Value) -> None:
@@ -161,22 +191,25 @@ class Integrator:
 
     def _resize(self, accepted: Value, wanted: Value, h: Value, error: Value) -> None:
         memory = self.memory
-        factor = (error < math.inf).where(_rough_power(error, -0.1) * _SAFETY, 0.0)
-        # Gustafsson's predictive control: the size that the error asks for keeps part of its trend.
+        factor = (error < math.inf).where(_rough_power(error, -0.1) * _CONTROL.safety, 0.0)
         ideal, last = h * factor, memory[Register.IDEAL]
-        trend = _rough_power(ideal / last, _TREND).at_least(1 / _MOST_TREND).at_most(_MOST_TREND)
-        is_telling = accepted & (factor < _TELLING)
-        factor = (is_telling & (last > 0)).where(factor * trend, factor)
-        memory[Register.IDEAL] = is_telling.where(ideal, accepted.where(0.0, last))
-        step = h * factor.at_least(_MOST_SHRINKAGE).at_most(memory[Register.GROWTH])
+        trend = (
+            _rough_power(ideal / last, _CONTROL.trend)
+            .at_least(1 / _CONTROL.most_trend)
+            .at_most(_CONTROL.most_trend)
+        )
+        is_informative = accepted & (factor < _CONTROL.informative)
+        factor = (is_informative & (last > 0)).where(factor * trend, factor)
+        memory[Register.IDEAL] = is_informative.where(ideal, accepted.where(0.0, last))
+        step = h * factor.at_least(_CONTROL.most_shrinkage).at_most(memory[Register.GROWTH])
         # A step that was cut short by a stop says little against the size that was wanted.
         memory[Register.STEP] = (accepted & (factor > 2)).where(step.at_least(wanted), step)
-        memory[Register.GROWTH] = accepted.where(_MOST_GROWTH, 1.0)
+        memory[Register.GROWTH] = accepted.where(_CONTROL.most_growth, 1.0)
 
     def _change(self) -> Value:
         """The largest relative change of a state in this step, if the steps are being recorded."""
         memory, largest = self.memory, self.fn.variable(0.0)
-        with self.fn.when(self.record.is_kept & (memory[Register.MOVED] < _STILL)):
+        with self.fn.when(self.record.is_kept & (memory[Register.MOVED] < _CONTROL.still)):
             floor = memory[Register.ATOL] / memory[Register.RTOL]
             for state in self.lanes.states():
                 size = abs(state[Field.VALUE]) + floor * state[Field.SCALE]
@@ -184,21 +217,24 @@ class Integrator:
                 largest.set(largest.get().at_least(change))
         return largest.get()
 
-    def _pace_stillness(self, accepted: Value, change: Value) -> Value:
+    def _limit_steps_at_rest(self, accepted: Value, change: Value) -> Value:
         """Keep recorded steps short while nothing moves, and return the lanes that may not rest.
 
         The derivatives of a model at rest do move, as by an effect that is just now zero, and no
-        error of the states would tell of it.
+        error of the states would reveal it.
         """
         memory, early = self.memory, self.fn.variable(0, BOOL)
         with self.fn.when(self.record.is_kept):
             self.lanes.update(Register.MOVED, accepted, memory[Register.MOVED] + change)
-            still, elapsed = accepted & (memory[Register.MOVED] < _STILL), memory[Register.ELAPSED]
+            still, elapsed = (
+                accepted & (memory[Register.MOVED] < _CONTROL.still),
+                memory[Register.ELAPSED],
+            )
             span = memory[Register.FINAL] - memory[Register.TIME] + elapsed
             span = (memory[Register.NEXT] < math.inf).where(span, math.inf)
-            longest = (elapsed * 0.5).at_most(span * (1 / _STILL_STEPS))
+            longest = (elapsed * 0.5).at_most(span * (1 / _CONTROL.still_steps))
             self.lanes.update(Register.STEP, still, memory[Register.STEP].at_most(longest))
-            early.set(still & (elapsed < _STILL_WAIT))
+            early.set(still & (elapsed < _CONTROL.still_wait))
         return early.get()
 
     def _stop_at_rest(self, moved: Value) -> Value:
@@ -213,16 +249,16 @@ class Integrator:
     def _give_up(self, running: Value, error: Value, largest: Value) -> None:
         memory = self.memory
         elapsed, waiting = memory[Register.ELAPSED], memory[Register.NEXT].equals(math.inf)
-        stalled = memory[Register.STEP] < elapsed * _SMALLEST_STEP + 1e-40
+        stalled = memory[Register.STEP] < elapsed * _CONTROL.smallest_step + 1e-40
         stalled = stalled & ~(error <= 1e-3)
         spent = self.lanes.count_step() | (waiting & (elapsed > steady.LONGEST_WAIT))
-        failed = running & (stalled | spent | (largest > _LARGEST_STATE))
+        failed = running & (stalled | spent | (largest > _CONTROL.largest_state))
         with self.fn.when(failed):
             why_stalled = (error < math.inf).where(Status.STEP_TOO_SMALL, Status.NOT_FINITE)
-            why_stalled = (largest > _RUNAWAY_STATE).where(Status.BLOW_UP, why_stalled)
+            why_stalled = (largest > _CONTROL.runaway_state).where(Status.BLOW_UP, why_stalled)
             why_spent = waiting.where(Status.NO_STEADY_STATE, Status.TOO_MANY_STEPS)
             why = stalled.where(why_stalled, spent.where(why_spent, Status.BLOW_UP))
-            why = (~spent & self.small.to_blame()).where(Status.UNRESOLVED, why)
+            why = (~spent & self.small.explains_failure()).where(Status.UNRESOLVED, why)
             self.lanes.update(Register.OUTCOME, failed, why)
 
 

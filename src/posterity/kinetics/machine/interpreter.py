@@ -1,6 +1,6 @@
 """Loops that run tapes and elimination tables: code that is too rare or too long to compile."""
 
-from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, Function, Module, Pointer
+from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, CodeModule, Function, Pointer
 from posterity.kinetics.machine.operations import ON_LANES
 from posterity.kinetics.tape import ARITY, COLUMNS, NAMES
 
@@ -8,7 +8,7 @@ BLOCKS_AT_ONCE = 8
 """They share the cost of decoding each instruction."""
 
 
-def write_interpreter(module: Module) -> Function:
+def write_interpreter(module: CodeModule) -> Function:
     """`interpret(slots, tape, length, results, columns, rows, block_slots)`.
 
     It runs the tape on each block of lanes that the rows fill. Only `emit` uses the results.
@@ -37,7 +37,7 @@ def write_interpreter(module: Module) -> Function:
     return fn
 
 
-def write_eliminator(module: Module) -> Function:
+def write_eliminator(module: CodeModule) -> Function:
     """`eliminate(slots, vector, table, length)`, for the tables of `lowering.elimination`.
 
     Targets, and the second factor of each term, lie in `vector`: the same slots, or their shadow.

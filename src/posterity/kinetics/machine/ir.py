@@ -157,7 +157,7 @@ class Pointer:
         return Pointer(first.address, self.kind, stride=self.address.fn.width)
 
 
-class Module:
+class CodeModule:
     """Functions that are compiled together, for one number of lanes."""
 
     def __init__(self, width: int) -> None:
@@ -176,7 +176,7 @@ class Function:
     """
 
     def __init__(
-        self, module: Module, name: str, kinds: Sequence[str], *, fused: bool = True
+        self, module: CodeModule, name: str, kinds: Sequence[str], *, fused: bool = True
     ) -> None:
         self.fused = fused
         self.module, self.name, self.width = module, name, module.width
@@ -216,8 +216,8 @@ class Function:
             return value
         blank = Value(self, value.kind, True, "poison")
         zeros = Value(self, INT32, True, "zeroinitializer")
-        spread = f"shufflevector {blank.with_lane(0, value)}, {blank}, {zeros}"
-        return self.emit(value.kind, True, spread)
+        propagate = f"shufflevector {blank.with_lane(0, value)}, {blank}, {zeros}"
+        return self.emit(value.kind, True, propagate)
 
     def alike(self, *operands: Operand, wide: bool = False) -> list[Value]:
         """The operands as values of one type. Numbers alone are real."""

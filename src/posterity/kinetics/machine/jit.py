@@ -10,13 +10,13 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from posterity.kinetics import cache as disk
-from posterity.kinetics.machine.ir import Module
+from posterity.kinetics.machine.ir import CodeModule
 
 _LLVM_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Target:
+class Cpu:
     """A CPU, by LLVM's names for it and for its features."""
 
     cpu: str
@@ -37,13 +37,13 @@ class Target:
 
 
 @cache
-def host() -> Target:
+def host() -> Cpu:
     """The CPU that this process runs on."""
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them.
         features = ""
-    return Target(llvm.get_host_cpu_name(), features)
+    return Cpu(llvm.get_host_cpu_name(), features)
 
 
 class Library:
@@ -53,7 +53,7 @@ class Library:
     """
 
     def __init__(
-        self, target: Target, write: Callable[[], Module], *identity: bytes | str, optimise: bool
+        self, target: Cpu, write: Callable[[], CodeModule], *identity: bytes | str, optimise: bool
     ) -> None:
         platform = (llvmlite.__version__, llvm.get_process_triple(), repr(target))
         key = disk.key(*platform, *identity, packages=("kinetics",))
@@ -72,7 +72,7 @@ class Library:
         return self._engine.get_function_address(name)
 
 
-def object_code(module: Module, machine: llvm.TargetMachine, *, optimise: bool) -> bytes:
+def object_code(module: CodeModule, machine: llvm.TargetMachine, *, optimise: bool) -> bytes:
     """Compile a module. Straight-line code from a tape has nothing left to optimise."""
     with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from posterity.kinetics.machine.ir import ADDRESS, REAL, Function, Module, Pointer, Value
+from posterity.kinetics.machine.ir import ADDRESS, REAL, CodeModule, Function, Pointer, Value
 from posterity.kinetics.machine.operations import ON_LANES
 from posterity.kinetics.tape import ARITY, NAMES, number_in
 
@@ -13,7 +13,7 @@ _PIECE = 400
 
 
 def write_kernel(
-    module: Module, name: str, tape: np.ndarray, *, fused: bool, shadow: float
+    module: CodeModule, name: str, tape: np.ndarray, *, fused: bool, shadow: float
 ) -> None:
     """Add a function that runs the tape on the slots at its first argument.
 

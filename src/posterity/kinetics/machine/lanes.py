@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, SMALLEST, Register, Setting
-from posterity.kinetics.machine.context import Context, Layout
+from posterity.kinetics.machine.context import ArgumentLayout, LoopArguments
 from posterity.kinetics.machine.interpreter import write_eliminator, write_interpreter
 from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, Function, Operand, Pointer, Value
 from posterity.kinetics.status import Status
@@ -19,10 +19,10 @@ class Lanes:
     """
 
     def __init__(
-        self, fn: Function, context: Value, slots: Value, rows: Value, layout: Layout
+        self, fn: Function, context: Value, slots: Value, rows: Value, layout: ArgumentLayout
     ) -> None:
         self.fn = fn
-        self.context = Context(context, layout)
+        self.context = LoopArguments(context, layout)
         self.memory = Pointer(slots, REAL, wide=True)
         self._interpreter = write_interpreter(fn.module)
         self._eliminator = write_eliminator(fn.module)
@@ -138,8 +138,8 @@ class Lanes:
         errors = row + (
             numbers["first_error"] + cursor * (self.context.lengths["sampled_errors"] + 1)
         )
-        errors[0] = spoilt = own[Register.SPOILT]
-        with self.fn.when(spoilt > 0):
+        errors[0] = has_error = own[Register.HAS_ERROR]
+        with self.fn.when(has_error > 0):
             for position, slot in self.entries("sampled_errors"):
                 errors[position + 1] = own[slot]
                 with self.fn.when(~own[slot].equals(0)):

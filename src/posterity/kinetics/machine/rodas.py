@@ -132,17 +132,17 @@ def time_slope_weight(weight: Pointer) -> Value:
     return _weighted(_increments(weight, len(_D)), _D)
 
 
-class Proposal(NamedTuple):
+class StepEstimate(NamedTuple):
     """What a step found of its own accuracy."""
 
     error: Value
     """The mean square of error over tolerance."""
-    spoils: Value
+    loses_digits: Value
     """Whether some state's error is over `LOOSEST` times its relative tolerance."""
     lowest_inverse_pivot: Value
 
 
-def propose(lanes: Lanes, h: Value) -> Proposal:
+def propose(lanes: Lanes, h: Value) -> StepEstimate:
     """Take a step into each state's `PROPOSED`."""
     memory = lanes.memory
     take_stages(lanes, h)
@@ -152,13 +152,13 @@ def propose(lanes: Lanes, h: Value) -> Proposal:
         last = keep_last_increment(state)
         state[Field.PROPOSED] = state[Field.STAGE] + last
         error.add(state)
-        excess.set(excess.get().at_least(abs(last) - standing(state) * loosest))
+        excess.set(excess.get().at_least(abs(last) - reference_size(state) * loosest))
         lowest.set(lowest.get().at_most(state[Field.INVERSE_PIVOT]))
-    return Proposal(error.result(), excess.get() > 0, lowest.get())
+    return StepEstimate(error.result(), excess.get() > 0, lowest.get())
 
 
-def standing(state: Pointer) -> Value:
-    """The size that a state's error is held against, if it is to keep its digits.
+def reference_size(state: Pointer) -> Value:
+    """The size to which a state's error is relative, if it is to keep its digits.
 
     A stiff step can take a state from 1 to a remnant of 1e-7, all of it error.
     """

@@ -18,7 +18,7 @@ _COARSEST, _FINEST = 2.0**-34, 2.0**-60  # of the step
 _HALF_AN_ULP = 2.0**-54  # of the time, so that a whole-numbered moment is hit exactly
 
 
-class Found(NamedTuple):
+class Detection(NamedTuple):
     """For each lane, what the step met."""
 
     crossed: Value
@@ -39,7 +39,7 @@ def time_at(lanes: Lanes, fraction: Value, h: Value, end: Value) -> Value:
     return (fraction < 1).where((lanes.memory[Register.TIME] + fraction * h).at_most(end), end)
 
 
-def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
+def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Detection:
     """Look through the step that each of the candidates has just proposed."""
     fn, memory = lanes.fn, lanes.memory
     before, after, width = fn.variable(0.0), fn.variable(1.0), fn.variable(1.0)
@@ -49,11 +49,11 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
             state = memory + slot
             _bound(state, state[Field.VALUE], state[Field.PROPOSED], 1.0)
         memory[Register.STAGE_TIME] = end
-        lanes.run("survey")
-        active.set(candidates & (memory[Register.UNCLEAR] > 0))
+        lanes.run("screen")
+        active.set(candidates & (memory[Register.UNDECIDED] > 0))
         late.set(memory[Register.CROSSED] > 0)
         unresolved.set(memory[Register.UNRESOLVED] > 0)
-        imprecise.set(memory[Register.BLURRED] > 0)
+        imprecise.set(memory[Register.UNCERTAIN_FLIP] > 0)
     done = fn.label()
     for probe in fn.range(0, _MOST_PROBES):
         fn.jump_if(~active.get().any(), done)
@@ -67,8 +67,8 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
 
         flips = going & (memory[Register.CROSSED] > 0)
         shows = going & ~flips & (memory[Register.PULSE] > 0)
-        unclear = (memory[Register.UNCLEAR] > 0) & is_wide & (probe < _MOST_INTERVALS)
-        passed = going & ~flips & ~shows & ~unclear
+        undecided = (memory[Register.UNDECIDED] > 0) & is_wide & (probe < _MOST_INTERVALS)
+        passed = going & ~flips & ~shows & ~undecided
         after.set((flips | shows).where(stop, after.get()))
         before.set(passed.where(stop, start))
         crossed.set((crossed.get() | flips) & ~shows)
@@ -78,7 +78,7 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Found:
         width.set(passed.where(onward, (stop - start) * 0.5))
         active.set(going & ~shows & (left > crossed.get().where(finest * 2, 0.0)))
     fn.place(done)
-    return Found(
+    return Detection(
         crossed.get(), pulse.get(), after.get(), late.get(), unresolved.get(), imprecise.get()
     )
 
@@ -95,8 +95,8 @@ def _enclose(lanes: Lanes, start: Value, stop: Value, h: Value, end: Value) -> N
 
 
 def _bound(state: Pointer, a: Value, b: Value, width_squared: Operand) -> None:
-    sag = rodas.curvature(state) * width_squared * 0.125
+    bound = rodas.curvature(state) * width_squared * 0.125
     # Where the slope keeps its sign, the ends are the extremes.
-    margin = (abs(b - a) > sag * 4).where(0.0, sag)
+    margin = (abs(b - a) > bound * 4).where(0.0, bound)
     state[Field.STAGE] = b
     state[Field.LOW], state[Field.HIGH] = a.at_most(b) - margin, a.at_least(b) + margin

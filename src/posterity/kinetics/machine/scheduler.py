@@ -1,4 +1,4 @@
-"""The loop that hands segments to lanes, settles events, takes samples and steps.
+"""The loop that hands segments to lanes, runs events, takes samples and steps.
 
 It is the same for every model, so it is compiled once for each CPU, lane count and method.
 """
@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from posterity.kinetics.layout import IDLE, RUNNING, Register
-from posterity.kinetics.machine.context import Layout
-from posterity.kinetics.machine.ir import ADDRESS, INT, Function, Module, Pointer, Value
+from posterity.kinetics.machine.context import ArgumentLayout
+from posterity.kinetics.machine.ir import ADDRESS, INT, CodeModule, Function, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 from posterity.kinetics.machine.trajectories import Kind, Trajectories
 from posterity.kinetics.status import Status
@@ -20,7 +20,7 @@ NO_FAILURE = 1 << 62
 _MOST_EVENTS_AT_ONCE = 10_000
 
 
-class Method(Protocol):
+class Stepper(Protocol):
     """A way to move all lanes forward."""
 
     def __init__(self, lanes: Lanes, record: Trajectories) -> None: ...
@@ -32,12 +32,12 @@ class Method(Protocol):
         """Try one step in every lane, no further than the clock and the final time."""
 
 
-def write_scheduler(width: int, method: type[Method]) -> Module:
+def write_scheduler(width: int, method: type[Stepper]) -> CodeModule:
     """A module with `solve` and `interpret`.
 
     `solve(context, slots, row_slots, failures, seeds, record, rows, first_segment, stop_segment)`
     """
-    module = Module(width)
+    module = CodeModule(width)
     scheduler = _Scheduler(Function(module, "solve", [ADDRESS] * 6 + [INT] * 3), method)
     scheduler.write()
     return module
@@ -72,10 +72,10 @@ class Tasks:
 
 
 class _Scheduler:
-    def __init__(self, fn: Function, method: type[Method]) -> None:
+    def __init__(self, fn: Function, method: type[Stepper]) -> None:
         context, slots, row_slots, failures, seeds, record, *tasks = fn.parameters
         self.fn = fn
-        self.lanes = Lanes(fn, context, slots, row_slots, Layout())
+        self.lanes = Lanes(fn, context, slots, row_slots, ArgumentLayout())
         self.record = Trajectories(self.lanes, record)
         self.method = method(self.lanes, self.record)
         self.failures, self.seeds = Pointer(failures, INT), Pointer(seeds, INT)
@@ -90,16 +90,16 @@ class _Scheduler:
             lanes.update(Register.OUTCOME, handing_over, Status.OK)
             self.record.add(memory[Register.OUTCOME] >= 0, Kind.END)
             for lane in fn.lanes_of(memory[Register.OUTCOME] >= 0):
-                self._retire(lane)
+                self._finish_segment(lane)
             self.tasks.hand_out(self._load)
             fn.jump_if(~lanes.running().any(), end)
-            self._settle()
+            self._run_events()
             self._take_due_samples()
             fn.jump_if((memory[Register.OUTCOME] >= 0).any(), again)
             fn.jump_if(self._pass_clock_edges().any(), again)
             self.method.advance()
 
-    def _retire(self, lane: Value) -> None:
+    def _finish_segment(self, lane: Value) -> None:
         lanes, own = self.lanes, self.lanes.memory.lane(lane)
         segment = lanes.segment.lane(lane).get()
         status = own[Register.OUTCOME].cast("fptosi", INT)
@@ -121,37 +121,37 @@ class _Scheduler:
         own[Register.HANDOVER] = arrays["handovers"][segment]
         own[Register.FINAL] = arrays["finals"][segment]
         own[Register.OUTCOME] = RUNNING
-        own[Register.UNSETTLED], own[Register.STEPS] = 1.0, 0.0
+        own[Register.EVENTS_DUE], own[Register.STEPS] = 1.0, 0.0
         own[Register.LAST_STEP] = own[Register.STEP_LIMIT]
         lanes.aim_at(lane, arrays["cursors"][segment])
         self.method.start(lane, self.seeds[row])
 
-    def _settle(self) -> None:
+    def _run_events(self) -> None:
         fn, lanes, memory = self.fn, self.lanes, self.lanes.memory
-        unsettled = lanes.running() & (memory[Register.UNSETTLED] > 0)
-        with fn.when(unsettled):
+        events_due = lanes.running() & (memory[Register.EVENTS_DUE] > 0)
+        with fn.when(events_due):
             can_move = lanes.context.numbers["has_crossings"] > 0
-            crossing = unsettled & (memory[Register.STEPS] > 0) & can_move
+            crossing = events_due & (memory[Register.STEPS] > 0) & can_move
             self.record.add(crossing, Kind.ENTER)
             with fn.when(lanes.context.lengths["fire"] > 0):
                 settled = fn.label()
                 for count in fn.range(0, _MOST_EVENTS_AT_ONCE):
                     self.record.add(
-                        unsettled & ((memory[Register.FIRED] > 0) | count.equals(0)), Kind.FIRE
+                        events_due & ((memory[Register.FIRED] > 0) | count.equals(0)), Kind.FIRE
                     )
                     lanes.run("fire")
-                    tied = unsettled & (memory[Register.TIED] > 0)
+                    tied = events_due & (memory[Register.TIED] > 0)
                     lanes.update(Register.OUTCOME, tied, Status.RANDOM_EVENT_ORDER)
-                    spoilt = unsettled & (memory[Register.UNRESOLVED] > 0) & lanes.can_repeat()
-                    lanes.update(Register.OUTCOME, spoilt, Status.UNRESOLVED)
-                    fn.jump_if(~(unsettled & (memory[Register.FIRED] > 0)).any(), settled)
-                endless = unsettled & (memory[Register.FIRED] > 0)
+                    has_error = events_due & (memory[Register.UNRESOLVED] > 0) & lanes.can_repeat()
+                    lanes.update(Register.OUTCOME, has_error, Status.UNRESOLVED)
+                    fn.jump_if(~(events_due & (memory[Register.FIRED] > 0)).any(), settled)
+                endless = events_due & (memory[Register.FIRED] > 0)
                 lanes.update(Register.OUTCOME, endless, Status.ENDLESS_EVENTS)
                 fn.place(settled)
-            self.record.add(unsettled, Kind.REFRESH)
+            self.record.add(events_due, Kind.REFRESH)
             lanes.run("refresh")
             self.record.add(crossing, Kind.LEAVE)
-            memory[Register.UNSETTLED] = 0.0
+            memory[Register.EVENTS_DUE] = 0.0
 
     def _take_due_samples(self) -> None:
         lanes, memory = self.lanes, self.lanes.memory
@@ -166,5 +166,5 @@ class _Scheduler:
         with self.fn.when(on_edge):
             later = time + (abs(time) * (1.01 * 2.0**-53)).at_least(1e-300)
             lanes.update(Register.TIME, on_edge, later)
-            lanes.update(Register.UNSETTLED, on_edge, 1.0)
+            lanes.update(Register.EVENTS_DUE, on_edge, 1.0)
         return on_edge

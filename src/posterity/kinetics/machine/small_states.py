@@ -31,11 +31,11 @@ _GAIN = 1e3
 _OUTGROWN = 0.1  # of the error that one step may add
 _MANY_STEPS = 1000
 _ONSET = 1e3
-"""A state that grows by this factor in one step has next to no past, and tⁿ has no scale."""
+"""A state that grows by this factor in a step has only just left 0, where no step is accurate."""
 
 
 class SmallStates:
-    """The part of a step that concerns them."""
+    """Tracks the errors of small states through each step."""
 
     def __init__(self, lanes: Lanes) -> None:
         self.lanes, self.fn, self.memory = lanes, lanes.fn, lanes.memory
@@ -61,21 +61,21 @@ class SmallStates:
         with self.fn.when(self._is_relative):
             plain = self._relative_error(is_brief, rounded=False)
             result.set(error.at_least(plain))
-            # The bound on rounding is dear, so it is asked for only by a lane that is in trouble.
+            # The bound on rounding is costly, so only a lane with many or refused steps uses it.
             memory = self.memory
-            struggles = (memory[Register.GROWTH] <= 1) | (memory[Register.STEPS] > _MANY_STEPS)
-            refused = self.lanes.running() & struggles & (plain > 1) & (error <= 1)
+            is_slow = (memory[Register.GROWTH] <= 1) | (memory[Register.STEPS] > _MANY_STEPS)
+            refused = self.lanes.running() & is_slow & (plain > 1) & (error <= 1)
             with self.fn.when(refused):
                 self.lanes.run("rounding")
-                forgiving = self._relative_error(is_brief, rounded=True).at_least(error)
-                result.set(refused.where(forgiving, result.get()))
+                with_rounding = self._relative_error(is_brief, rounded=True).at_least(error)
+                result.set(refused.where(with_rounding, result.get()))
         return result.get()
 
     def _relative_error(self, is_brief: Value, *, rounded: bool) -> Value:
         memory, worst = self.memory, self.fn.variable(0.0)
         for state in self.lanes.states():
             old, new = abs(state[Field.VALUE]), abs(state[Field.PROPOSED])
-            size, floor = rodas.standing(state), memory[Register.FLOOR] * state[Field.SCALE]
+            size, floor = rodas.reference_size(state), memory[Register.FLOOR] * state[Field.SCALE]
             unit = state[Field.SCALE].at_most(memory[Register.HIGHEST].at_least(size))
             in_own_unit = size * self._rtol + unit * memory[Register.ATOL]
             if rounded:
@@ -89,27 +89,27 @@ class SmallStates:
             worst.set(worst.get().at_least(damped.where(1e3, ratio * ratio)))
         return worst.get()
 
-    def follow(self, accepted: Value, proposal: rodas.Proposal) -> None:
-        """Move the errors on over the step, and add its own."""
+    def follow(self, accepted: Value, trial: rodas.StepEstimate) -> None:
+        """Propagate the errors over the step, and add its own."""
         fn, memory = self.fn, self.memory
         self._risen.set(0)
         self._unresolved.set(0)
-        with fn.when(accepted & (proposal.lowest_inverse_pivot < 0)):
+        with fn.when(accepted & (trial.lowest_inverse_pivot < 0)):
             for state in self.lanes.states():
                 self._flag(accepted & self._grows(state, abs(state[Field.PROPOSED])))
-        following = accepted & (proposal.spoils | (memory[Register.SPOILT] > 0))
+        following = accepted & (trial.loses_digits | (memory[Register.HAS_ERROR] > 0))
         with fn.when(following):
-            self.lanes.run("spread")
+            self.lanes.run("propagate")
             gain = self._loosest * _GAIN
             excess, risen, left = fn.variable(0.0), fn.variable(0.0), fn.variable(0.0)
             for state in self.lanes.states():
                 new, level = abs(state[Field.PROPOSED]), self._level_of(state)
                 local, moved = state[Field.INCREMENTS + rodas.STAGES - 1], state[Field.NEXT_ERROR]
-                allowed = rodas.standing(state) * self._loosest
+                allowed = rodas.reference_size(state) * self._loosest
                 gained = abs(moved) - abs(state[Field.ERROR])
                 excess.set(excess.get().at_least(gained - allowed.at_least(level * gain)))
                 error = moved + (abs(local) > allowed).where(local, 0.0)
-                # A state outgrows its error, unless it is small and the error grows too.
+                # An error is dropped once negligible, unless it grows in a small state.
                 keeps = ((new < level) & (gained > 0)) | (abs(error) > allowed * _OUTGROWN)
                 recovers = ~keeps & (abs(state[Field.ERROR]) > 0)
                 risen.set(risen.get().at_least(recovers.where(gained, 0.0)))
@@ -119,24 +119,24 @@ class SmallStates:
                 state[Field.ERROR] = following.where(error, state[Field.ERROR])
             self._flag(following & (excess.get() > 0))
             self._risen.set(following & (risen.get() > 0))
-            self.lanes.update(Register.SPOILT, following, (left.get() > 0).where(1.0, 0.0))
+            self.lanes.update(Register.HAS_ERROR, following, (left.get() > 0).where(1.0, 0.0))
 
     def check(self, resting: Value, by_switches: Value) -> None:
-        """End the lanes in which a small state matters, or would grow after their rest."""
+        """End the lanes in which a small state matters, or would grow after a steady state."""
         memory = self.memory
         ending = resting | (memory[Register.TIME] >= memory[Register.FINAL])
         # No later step will see the growth that the last one has passed over.
-        last = ending & (memory[Register.SPOILT] > 0)
+        last = ending & (memory[Register.HAS_ERROR] > 0)
         suspect = (self._risen.get() | resting | last) & self.lanes.running() & self._can_repeat
         with self.fn.when(suspect):
             memory[Register.SHIFT] = 1 / memory[Register.ELAPSED]
             self.lanes.run("factor")
             for state in self.lanes.states():
                 size = abs(state[Field.VALUE])
-                is_spoilt = ~state[Field.ERROR].equals(0)
+                has_error = ~state[Field.ERROR].equals(0)
                 risen = self._risen.get() & (state[Field.NEXT_ERROR] > 0)
                 self._flag(risen & (state[Field.INVERSE_PIVOT] < 0))
-                self._flag((resting | (last & is_spoilt)) & self._grows(state, size))
+                self._flag((resting | (last & has_error)) & self._grows(state, size))
         # A model that starts empty has no unit but that of its largest state.
         highest = memory[Register.HIGHEST] * self._rtol
         tiny = ending & (highest > 0) & (highest < memory[Register.FLOOR])
@@ -148,7 +148,7 @@ class SmallStates:
         unresolved = (self._unresolved.get() | by_switches) & self.lanes.running()
         self.lanes.update(Register.OUTCOME, unresolved & self._can_repeat, Status.UNRESOLVED)
 
-    def to_blame(self) -> Value:
+    def explains_failure(self) -> Value:
         """The lanes in which a breakdown may come from a small state's wrong sign."""
         negative = self.fn.variable(0, BOOL)
         for state in self.lanes.states():

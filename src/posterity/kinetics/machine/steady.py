@@ -1,4 +1,4 @@
-"""When a trajectory counts as being at rest."""
+"""The test for a steady state: every |dx/dt| / |x| is below a threshold."""
 
 from posterity.kinetics.layout import Field, Register
 from posterity.kinetics.machine.ir import BOOL, Value

@@ -6,7 +6,7 @@ from posterity.errors import InputError
 from posterity.kinetics.expressions import Expr, Formula, apply, as_expr
 
 
-class Scope:
+class Substitution:
     """Replaces symbols by their definitions until none is left, remembering what it has done."""
 
     def __init__(self, definitions: Mapping[Expr, Expr]) -> None:
