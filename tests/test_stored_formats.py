@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import stored_formats as stored
 from stored_formats import FOLDER, QUESTIONS, STORED_PAIRS, THETA, stored_problem
+from stored_names import header, names_in, sample_files, stored_classes
 
 import posterity as po
 from posterity import archive
@@ -65,14 +66,14 @@ def test_every_sample_of_the_first_release_opens():
 
 
 def names_in_samples(number):
-    headers = list(map(stored.header, stored.sample_files(number)))
+    headers = list(map(header, sample_files(number)))
     assert {each["format"] for each in headers} == {number}
-    return set().union(*map(stored.names_in, headers))
+    return set().union(*map(names_in, headers))
 
 
 def test_every_name_is_in_a_sample_and_again_after_each_change():
     assert names_in_samples(1) == set((FOLDER / "names.txt").read_text().split())
-    current = set(stored.stored_classes())
+    current = set(stored_classes())
     assert current <= set().union(*map(names_in_samples, FORMATS))
     for number, steps in STEPS.items():
         assert set(steps) & current <= names_in_samples(number + 1)

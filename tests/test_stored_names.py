@@ -6,7 +6,8 @@ import sys
 import zipfile
 
 import pytest
-from stored_formats import FOLDER, header, names_in, sample_files, stored_classes
+from stored_formats import FOLDER
+from stored_names import header, names_in, sample_files, stored_classes
 
 import posterity as po
 from posterity import archive
