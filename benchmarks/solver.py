@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from posterity.kinetics.design import Experiment, ExperimentDesign, OutputGroup, Period, Reading
+from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.expressions import ONE, ZERO, symbol
 from posterity.kinetics.model import Model
 from posterity.kinetics.sbml import read_sbml
@@ -47,9 +47,7 @@ print(runs / (time.process_time() - start))
 
 def time_course(model, inputs, observed, times, dynamics="deterministic"):
     readings = [Reading(0, moment, 0) for moment in times]
-    design = ExperimentDesign(
-        inputs, [Experiment([Period(0.0)])], [OutputGroup(observed)], readings
-    )
+    design = Design(inputs, [Experiment([Period(0.0)])], [Output(observed)], readings)
     return Solver.build(model, design, dynamics)
 
 

@@ -3,7 +3,7 @@
 import libsbml
 import numpy as np
 
-from posterity.kinetics.design import Experiment, ExperimentDesign, OutputGroup, Period, Reading
+from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.expressions import as_expr
 from posterity.kinetics.model import Event, Model, Reaction, Species
 from posterity.kinetics.sbml.mathml import MathReader
@@ -49,9 +49,7 @@ def network(species, reactions, parameters=None, size=1.0, reversible=False, **m
 def time_course(model, outputs, times, inputs=(), periods=None, dynamics="deterministic"):
     experiment = Experiment(periods or [Period(0.0)])
     readings = [Reading(0, time, 0) for time in times]
-    design = ExperimentDesign(
-        inputs, [experiment], [OutputGroup([formula(o) for o in outputs])], readings
-    )
+    design = Design(inputs, [experiment], [Output([formula(o) for o in outputs])], readings)
     return Solver.build(model, design, dynamics)
 
 

@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 
-from posterity.kinetics.design import Experiment, ExperimentDesign, OutputGroup, Period, Reading
+from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.expressions import symbol
 from posterity.kinetics.sbml import read_sbml
 from posterity.kinetics.solver import Solver
@@ -26,9 +26,9 @@ class Case:
         model = read_sbml(self.model_file)
         start, duration, steps = (float(self.settings[k]) for k in ("start", "duration", "steps"))
         times = start + duration * np.arange(steps + 1) / steps
-        output = OutputGroup([self._formula(model, name) for name in self.names("variables")])
+        output = Output([self._formula(model, name) for name in self.names("variables")])
         readings = [Reading(0, time, 0) for time in times]
-        design = ExperimentDesign([], [Experiment([Period(0.0)])], [output], readings)
+        design = Design([], [Experiment([Period(0.0)])], [output], readings)
         return Solver.build(model, design, dynamics)
 
     def _formula(self, model, name):

@@ -6,13 +6,11 @@ import pytest
 from kinetic_models import NO_INPUTS, formula, formulas, network, ode, solved
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.design import Experiment, ExperimentDesign, OutputGroup, Period, Reading
+from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.solver import Solver
 
 TURNOVER = ode({"x": "2 * s", "s": 1, "k": 1, "gain": 1}, x="s - k * x")
-PLAIN = ExperimentDesign(
-    [], [Experiment([Period(0.0)])], [OutputGroup(["x"])], [Reading(0, 1.0, 0)]
-)
+PLAIN = Design([], [Experiment([Period(0.0)])], [Output(["x"])], [Reading(0, 1.0, 0)])
 
 
 def test_first_changes_come_before_initial_assignments():
@@ -36,11 +34,9 @@ def test_experiments_share_what_starts_alike():
         return Experiment([Period(-math.inf, {"s": "rest"}), Period(0.0, changes)])
 
     experiments = [after_rest(s=0), after_rest(s=0, gain=3), after_rest(s=0, k=2)]
-    output = OutputGroup([formula("gain * x + offset")], ["offset"])
+    output = Output([formula("gain * x + offset")], ["offset"])
     readings = [Reading(0, 1.0, 0, [0.5]), Reading(1, 2.0, 0, ["b"]), Reading(2, 1.0, 0, ["k"])]
-    solver = Solver.build(
-        TURNOVER, ExperimentDesign(["b", "rest"], experiments, [output], readings)
-    )
+    solver = Solver.build(TURNOVER, Design(["b", "rest"], experiments, [output], readings))
     assert len(solver.to_arrays()["Schedule.starts"]) == 3
     expected = [5 / math.e + 0.5, 15 / math.e**2 + 7, 5 / math.e**2 + 2]
     np.testing.assert_allclose(solver.run([[7, 5]])[0].ravel(), expected, rtol=1e-6)
@@ -52,7 +48,7 @@ def test_states_that_nothing_reads_are_left_out():
 
 def test_a_placeholder_hides_a_symbol_and_no_name_is_special():
     model = dataclasses.replace(TURNOVER, initial=TURNOVER.initial | formulas({"time": 7, "pi": 3}))
-    output = OutputGroup(["time", "pi", "k"], ["k"])
+    output = Output(["time", "pi", "k"], ["k"])
     design = dataclasses.replace(PLAIN, outputs=[output], readings=[Reading(0, 1.0, 0, [9])])
     assert Solver.build(model, design).run(NO_INPUTS)[0].ravel().tolist() == [7, 3, 9]
 
@@ -60,7 +56,7 @@ def test_a_placeholder_hides_a_symbol_and_no_name_is_special():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"outputs": [OutputGroup(["z"])]}, "observable uses the unknown symbol 'z'"),
+        ({"outputs": [Output(["z"])]}, "observable uses the unknown symbol 'z'"),
         ({"experiments": [Experiment([Period(0.0, {"z": 1})])]}, "sets 'z'"),
         ({"experiments": [Experiment([Period(0.0, {"k": "z"})])]}, "unknown symbol 'z'"),
         ({"experiments": [Experiment([Period(0.0, {"s": "x"})])]}, "'x'.*circle"),
@@ -78,7 +74,7 @@ def test_a_bad_design_is_named(change, message):
 
 
 def test_a_state_cannot_fill_a_placeholder():
-    change = {"outputs": [OutputGroup(["p"], ["p"])], "readings": [Reading(0, 1.0, 0, ["x"])]}
+    change = {"outputs": [Output(["p"], ["p"])], "readings": [Reading(0, 1.0, 0, ["x"])]}
     with pytest.raises(UnsupportedError, match="'x' changes in time"):
         Solver.build(TURNOVER, dataclasses.replace(PLAIN, **change))
 

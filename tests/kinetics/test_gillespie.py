@@ -6,7 +6,7 @@ from kinetic_models import event, formulas, network, time_course
 from scipy import stats
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.design import Experiment, ExperimentDesign, OutputGroup, Period, Reading
+from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.solver import Solver
 from posterity.kinetics.status import Status
 
@@ -70,7 +70,7 @@ def test_no_reaction_takes_a_count_below_zero():
 
 def test_a_run_depends_on_its_seed_alone_and_equal_experiments_are_independent():
     readings = [Reading(0, 1.0, 0), Reading(1, 1.0, 0)]
-    design = ExperimentDesign([], [Experiment([Period(0.0)])] * 2, [OutputGroup(["x"])], readings)
+    design = Design([], [Experiment([Period(0.0)])] * 2, [Output(["x"])], readings)
     solver = Solver.build(network({"x": 100}, [DEATH]), design, "stochastic")
     values = solver.run(np.zeros((N, 0)), seeds=np.arange(N))[0][..., 0]
     again = solver.run(np.zeros((99, 0)), threads=2, seeds=np.arange(99)[::-1])[0][..., 0]

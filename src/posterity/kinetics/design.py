@@ -31,7 +31,7 @@ class Experiment:
 
 
 @dataclass(frozen=True)
-class OutputGroup:
+class Output:
     """Formulas that are read together, such as an observable and its noise.
 
     They may use the model's symbols, inputs, time and the `placeholders`, which each reading fills.
@@ -60,7 +60,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class ExperimentDesign:
+class Design:
     """All that one run of the solver does for one vector of inputs.
 
     `inputs` names the columns of that vector. An input or one of the `constants` that has the name
@@ -70,7 +70,7 @@ class ExperimentDesign:
 
     inputs: Sequence[str]
     experiments: Sequence[Experiment]
-    outputs: Sequence[OutputGroup]
+    outputs: Sequence[Output]
     readings: Sequence[Reading]
     constants: Mapping[str, float] = field(default_factory=dict)
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)

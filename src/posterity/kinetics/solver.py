@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.design import ExperimentDesign
+from posterity.kinetics.design import Design
 from posterity.kinetics.layout import SMALLEST, Register
 from posterity.kinetics.lowering import lower
 from posterity.kinetics.machine.engine import Engine, Solve
@@ -43,7 +43,7 @@ _OPERATION_MICROSECONDS = 5e-5
 
 
 class Solver:
-    """A `ExperimentDesign` compiled for a `Model`.
+    """A `Design` compiled for a `Model`.
 
     The result for a row of inputs is the same, bit for bit, whatever the batch and the number of
     threads. A pickled solver holds no machine code, and compiles again on the CPU that loads it.
@@ -53,9 +53,7 @@ class Solver:
         self._dynamics, self._schedule = dynamics, schedule
 
     @classmethod
-    def build(
-        cls, model: Model, design: ExperimentDesign, dynamics: str = "deterministic"
-    ) -> Solver:
+    def build(cls, model: Model, design: Design, dynamics: str = "deterministic") -> Solver:
         """Prepare ODEs ("deterministic") or Gillespie's method ("stochastic")."""
         if dynamics not in ("deterministic", "stochastic"):
             raise InputError(f"dynamics must be 'deterministic' or 'stochastic', not {dynamics!r}")

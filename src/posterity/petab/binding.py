@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from posterity.errors import InputError
-from posterity.kinetics.design import Experiment, ExperimentDesign, OutputGroup, Period, Reading
+from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.expressions import NAN, Formula
 from posterity.kinetics.model import Model
 from posterity.petab.experiments import Change, TablePeriod
@@ -19,7 +19,7 @@ from posterity.petab.tables import Row, suggestion
 from posterity.text import quoted
 
 
-def bind(study: Study, models: Sequence[Model]) -> list[tuple[Model, ExperimentDesign]]:
+def bind(study: Study, models: Sequence[Model]) -> list[tuple[Model, Design]]:
     """For each part of the study and its model, what the solver is built from."""
     _refuse_unknown_aliases(study.parts, models)
     binders = [
@@ -74,12 +74,12 @@ class _Binder:
         self.model = dataclasses.replace(model, initial=initial)
         self.known = {*self.table, *self.kinds, *self.added}
 
-    def design(self) -> ExperimentDesign:
+    def design(self) -> Design:
         self._check_parameter_table()
         experiments: dict[tuple[str, str], int] = {}
         outputs: dict[str, int] = {}
         prior, no_prior = self.parameters.prior, self.parameters.no_prior
-        design = ExperimentDesign(
+        design = Design(
             inputs=[self._resolved(name) for name in prior.names],
             experiments=(made_experiments := []),
             outputs=(made_outputs := []),
@@ -144,7 +144,7 @@ class _Binder:
                     message = f"'{name}' is both a word of PEtab and a name in the model"
                     raise row.error(column, f"{message}; rename it, or alias it in a mapping table")
 
-    def _output(self, observable: Observable) -> OutputGroup:
+    def _output(self, observable: Observable) -> Output:
         row = observable.row
         if (name := row.text("observableId")) in self.known:
             raise row.error("observableId", f"'{name}' is also a name in the model or a parameter")
@@ -158,7 +158,7 @@ class _Binder:
                 raise self.table[name].error("parameterId", message)
         value, noise = observable.value.expr, observable.noise.expr
         negligible = 0.0 if observable.noise_model.is_log else noise
-        return OutputGroup((value, noise), placeholders, (negligible, 0.0))
+        return Output((value, noise), placeholders, (negligible, 0.0))
 
     def _parsed_overrides(self, item: Measurement) -> list[tuple[str, float | Parsed]]:
         parsed: list[tuple[str, float | Parsed]] = []

@@ -2,7 +2,7 @@
 
 import math
 
-from posterity.kinetics.design import ExperimentDesign
+from posterity.kinetics.design import Design
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.jumps import jump_dynamics, refuse_for_jumps
 from posterity.kinetics.lowering.ode import ode_dynamics
@@ -14,7 +14,7 @@ from posterity.kinetics.model import Model
 from posterity.kinetics.program import Dynamics, Schedule
 
 
-def lower(model: Model, design: ExperimentDesign, *, stochastic: bool) -> tuple[Dynamics, Schedule]:
+def lower(model: Model, design: Design, *, stochastic: bool) -> tuple[Dynamics, Schedule]:
     """What each lane does, and what there is to do for each row of inputs."""
     equations = Equations(model, stochastic=stochastic)
     check_design(design, equations)

@@ -15,7 +15,7 @@ import numpy as np
 
 from posterity.errors import UnsupportedError
 from posterity.kinetics import limits
-from posterity.kinetics.design import ExperimentDesign, OutputGroup, Reading
+from posterity.kinetics.design import Design, Output, Reading
 from posterity.kinetics.expressions import (
     TIME,
     Expr,
@@ -47,7 +47,7 @@ def _placeholder(position: int) -> Expr:
     return symbol(f"placeholder {position}")
 
 
-def output_formulas(output: OutputGroup, equations: Equations) -> list[Expr]:
+def output_formulas(output: Output, equations: Equations) -> list[Expr]:
     """An output's formulas, and then their negligible sizes, over variables and placeholders."""
     numbered = {symbol(name): _placeholder(k) for k, name in enumerate(output.placeholders)}
     negligible = output.negligible or [ATOL / RTOL] * len(output.formulas)
@@ -55,9 +55,7 @@ def output_formulas(output: OutputGroup, equations: Equations) -> list[Expr]:
     return [equations.meaning(formula) for formula in formulas]
 
 
-def group_readings(
-    design: ExperimentDesign, timeline: Timeline
-) -> dict[Stretch, dict[int, list[int]]]:
+def group_readings(design: Design, timeline: Timeline) -> dict[Stretch, dict[int, list[int]]]:
     """The readings of each output in each period. Their times are noted in the segments."""
     starts = [[period.start for period in e.periods] for e in design.experiments]
     by_period = defaultdict(list)
@@ -86,7 +84,7 @@ class Samples(NamedTuple):
 class Readout:
     """Builds the `tapes` for the readings, and the `rechecks` for rows with errors."""
 
-    design: ExperimentDesign
+    design: Design
     equations: Equations
     formulas: Sequence[Sequence[Expr]]
     given: Mapping[Expr, Expr]

@@ -6,7 +6,7 @@ from itertools import accumulate, groupby
 
 import numpy as np
 
-from posterity.kinetics.design import ExperimentDesign
+from posterity.kinetics.design import Design
 from posterity.kinetics.expressions import Expr
 from posterity.kinetics.layout import LOOSEST
 from posterity.kinetics.lowering.equations import Equations
@@ -31,7 +31,7 @@ _DENSE_SAMPLES = 2
 
 
 def build_schedule(
-    design: ExperimentDesign,
+    design: Design,
     equations: Equations,
     system: System,
     formulas: Sequence[Sequence[Expr]],

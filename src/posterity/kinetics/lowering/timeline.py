@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from posterity.errors import InputError
-from posterity.kinetics.design import ExperimentDesign, Period
+from posterity.kinetics.design import Design, Period
 from posterity.kinetics.expressions import (
     NAN,
     TIME,
@@ -55,7 +55,7 @@ def input_symbol(name: str) -> Expr:
 class Timeline:
     """Follows experiments through their periods, as far as readings ask."""
 
-    def __init__(self, equations: Equations, system: System, design: ExperimentDesign) -> None:
+    def __init__(self, equations: Equations, system: System, design: Design) -> None:
         self._equations, self._system, self._design = equations, system, design
         self.given = {symbol(name): number(value) for name, value in design.constants.items()}
         self.given |= {symbol(name): input_symbol(name) for name in design.inputs}

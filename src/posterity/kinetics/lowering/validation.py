@@ -4,12 +4,12 @@ import math
 from itertools import pairwise
 
 from posterity.errors import InputError
-from posterity.kinetics.design import ExperimentDesign
+from posterity.kinetics.design import Design
 from posterity.kinetics.expressions import as_expr
 from posterity.kinetics.lowering.equations import Equations
 
 
-def check_design(design: ExperimentDesign, equations: Equations) -> None:
+def check_design(design: Design, equations: Equations) -> None:
     """Raise `InputError` for the first thing that is wrong."""
     given = [*design.inputs, *design.constants]
     if len(set(given)) < len(given):
@@ -39,7 +39,7 @@ def check_design(design: ExperimentDesign, equations: Equations) -> None:
     _check_times(design)
 
 
-def _check_times(design: ExperimentDesign) -> None:
+def _check_times(design: Design) -> None:
     earliest = []
     for position, experiment in enumerate(design.experiments):
         starts = [period.start for period in experiment.periods]
