@@ -47,6 +47,7 @@ def test_rows_are_named_and_gaps_are_missing(tmp_path):
     found = observations(tmp_path, "id\tz\n007\t1\n8\tNA\n", name="data.tsv")
     assert list(found) == ["007", "8"]
     assert np.array_equal(list(found.values()), [[np.nan, 1], [np.nan] * 2], equal_nan=True)
+    assert list(observations(tmp_path, 'id,y,z\n"day 1,\nwet",1,2\n')) == ["day 1,\nwet"]
     assert list(observations(tmp_path, "1,2\n3,4\n")) == ["data-1", "data-2"]
 
 

@@ -177,20 +177,23 @@ def suggestion(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The content of a file of a problem, within the limit on size."""
+    """The content of a file of a problem."""
     try:
-        require_file(path)
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return path.read_bytes()
+        return _within_limit(path).read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
 
 
 def read_text(path: Path) -> str:
-    """The text of a UTF-8 file, within that limit."""
-    read_bytes(path)
-    return "".join(text_lines(path))
+    """The text of a UTF-8 file of a problem."""
+    return "".join(text_lines(_within_limit(path)))
+
+
+def _within_limit(path: Path) -> Path:
+    require_file(path)
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return path
 
 
 def read_petab_table(paths: Iterable[Path], columns: Columns) -> PetabTable:

@@ -31,8 +31,11 @@ def read_cells(path: Path, separator: str | None = None) -> Rows:
 
 
 def require_file(path: Path) -> None:
-    if not path.is_file():
-        raise InputError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    try:
+        if not path.is_file():
+            raise InputError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+    except OSError as error:  # Such as a name that is too long.
+        raise InputError(f"{path}: {error.strerror}") from None
 
 
 def place(path: Path, line: int) -> str:
@@ -73,8 +76,7 @@ def _text_rows(path: Path, separator: str | None) -> Rows:
     line = 1
     try:
         for cells in reader:
-            # An open quotation mark would swallow the rows below it.
-            if reader.line_num > line and any(separator in cell for cell in cells):
+            if reader.line_num > line and _has_swallowed_rows(cells, separator):
                 raise InputError(f"{place(path, line)}: a quotation mark is not closed on its line")
             cells = [cell.strip() for cell in cells]
             if separator == ";":
@@ -83,6 +85,12 @@ def _text_rows(path: Path, separator: str | None) -> Rows:
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{place(path, line)}: {error}") from None
+
+
+def _has_swallowed_rows(cells: list[str], separator: str) -> bool:
+    """For a row of several lines. A true text may hold a comma, but not a whole row's worth."""
+    least = 1 if separator == "\t" else max(len(cells) - 1, 1)
+    return any(cell.count(separator) >= least for cell in cells)
 
 
 def _separator(path: Path) -> str:
