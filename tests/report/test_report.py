@@ -166,9 +166,9 @@ def wide_problem(parameters, conditions):
 def test_every_measurement_is_in_one_uncrowded_panel(conditions):
     problem = wide_problem(1, conditions)
     panels = panels_of(problem)
-    columns = np.concatenate([trace.columns for panel in panels for trace in panel.traces])
+    columns = np.concatenate([series.columns for panel in panels for series in panel.series])
     assert sorted(columns) == list(range(problem.observed.size))
-    assert all(len(panel.traces) <= 4 and len(panel.categories) <= 16 for panel in panels)
+    assert all(len(panel.series) <= 4 and len(panel.categories) <= 16 for panel in panels)
 
 
 def test_a_hundred_parameters_and_conditions(tmp_path):

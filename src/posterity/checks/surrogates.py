@@ -22,7 +22,7 @@ from posterity.results import Conditional, Finding
 
 
 @dataclass(frozen=True)
-class SurrogateSettings:
+class SurrogateTestSettings:
     most_cases: int = 1000
     """As many as a posterior gets."""
     fewest_cases: int = COVERAGE.fewest_global_cases
@@ -35,7 +35,7 @@ class SurrogateSettings:
     """Bounds the memory of one call of the ratio; fewer for large datasets."""
 
 
-SURROGATES = SurrogateSettings()
+SURROGATES = SurrogateTestSettings()
 
 
 def emulator_calibration(

@@ -11,12 +11,12 @@ from posterity.arrays import Floats
 from posterity.simulation import Layout, Problem
 
 _MOST_SEPARATE = 60
-_TRACES_PER_PANEL = 4
+_SERIES_PER_PANEL = 4
 _CATEGORIES_PER_PANEL = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Trace:
+class PanelSeries:
     """Some of the flat dataset's values, and where each goes along the x axis."""
 
     label: str
@@ -29,7 +29,7 @@ class Panel:
     """Time courses, or with `categories` one tick for each position."""
 
     observable: str
-    traces: list[Trace]
+    series: list[PanelSeries]
     axis: str = ""
     categories: tuple[str, ...] = ()
 
@@ -51,7 +51,9 @@ def panels_of(problem: Problem, overlay: bool = True) -> list[Panel]:
 
 
 def _by_index(title: str, columns: NDArray[np.intp]) -> Panel:
-    return Panel(title, [Trace("", columns, np.arange(len(columns), dtype=np.float64))], "index")
+    return Panel(
+        title, [PanelSeries("", columns, np.arange(len(columns), dtype=np.float64))], "index"
+    )
 
 
 def _by_observable(layout: Layout, overlay: bool) -> list[Panel]:
@@ -65,7 +67,7 @@ def _by_observable(layout: Layout, overlay: bool) -> list[Panel]:
     crowded = overlay and sum(len(courses) for courses, _ in split.values()) > _MOST_SEPARATE
     panels = []
     for observable, (courses, points) in split.items():
-        for part in _even_parts(len(courses), _TRACES_PER_PANEL if crowded else 1):
+        for part in _even_parts(len(courses), _SERIES_PER_PANEL if crowded else 1):
             panels.append(Panel(observable, courses[part], "time"))
         panels += _categorical(observable, points)
     return panels
@@ -73,14 +75,14 @@ def _by_observable(layout: Layout, overlay: bool) -> list[Panel]:
 
 def _time_courses_and_points(
     conditions: dict[str, list[int]], times: Floats
-) -> tuple[list[Trace], dict[str, list[int]]]:
+) -> tuple[list[PanelSeries], dict[str, list[int]]]:
     """Conditions with three times or more are time courses. The rest are single points."""
     courses, points = [], defaultdict(list)
     for condition, indices in conditions.items():
         columns = np.array(indices)
         timed = columns[np.isfinite(times[columns])]
         if len(set(times[timed])) >= 3:
-            courses.append(Trace(condition, timed, times[timed]))
+            courses.append(PanelSeries(condition, timed, times[timed]))
             columns = columns[~np.isfinite(times[columns])]
         several = len(set(times[indices])) > 1
         for column in columns:
@@ -93,8 +95,8 @@ def _categorical(title: str, points: dict[str, list[int]]) -> list[Panel]:
     for part in _even_parts(len(points), _CATEGORIES_PER_PANEL):
         labels, groups = list(points)[part], list(points.values())[part]
         positions = np.repeat(np.arange(len(groups), dtype=np.float64), list(map(len, groups)))
-        trace = Trace("", np.concatenate(groups), positions)
-        panels.append(Panel(title, [trace], categories=tuple(labels)))
+        series = PanelSeries("", np.concatenate(groups), positions)
+        panels.append(Panel(title, [series], categories=tuple(labels)))
     return panels
 
 

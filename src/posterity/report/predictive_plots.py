@@ -17,7 +17,7 @@ from posterity.checks import is_censored
 from posterity.errors import InputError
 from posterity.report import style
 from posterity.report.bands import predictive_bands
-from posterity.report.panels import Panel, Trace, panels_of
+from posterity.report.panels import Panel, PanelSeries, panels_of
 from posterity.report.posterior_plots import Posteriors, labelled
 from posterity.simulation import Problem
 
@@ -74,7 +74,7 @@ def draw_panels(
         handles = [Patch(**style.area(index)) for index in range(len(bands))]
         labels = list(bands) if len(bands) > 1 else ["50% and 95% predictive bands"]
         marks = {"data": Line2D([], [], color=style.DATA, marker="o", ms=3, ls="")}
-        shown = np.concatenate([trace.columns for panel in panels for trace in panel.traces])
+        shown = np.concatenate([series.columns for panel in panels for series in panel.series])
         used = [marker for chosen, _, marker in _censored_marks(*ranges[:, shown]) if chosen.any()]
         if used:
             marks["censored"] = Line2D([], [], color=style.DATA, marker=used[0], **_OPEN)
@@ -84,26 +84,26 @@ def draw_panels(
 
 def _draw_panel(axes: Axes, panel: Panel, bands: list[Floats], observed: Floats) -> None:
     """`observed` has a row for each replicate, and then the two ends of any censored range."""
-    columns = np.concatenate([trace.columns for trace in panel.traces])
+    columns = np.concatenate([series.columns for series in panel.series])
     if panel.categories and _scales_differ(bands[0][:, columns]):
         centre, spread = bands[0][2], bands[0][4] - bands[0][0]
         spread = np.where(spread > 0, spread / 3.92, 1)
         bands, observed = [(each - centre) / spread for each in bands], (observed - centre) / spread
         axes.set_ylabel("predictive sd from median", size=7)
-    overlaid = len(panel.traces) > 1
-    for trace, own in zip(panel.traces, style.PALETTE, strict=False):
+    overlaid = len(panel.series) > 1
+    for series, own in zip(panel.series, style.PALETTE, strict=False):
         for index, each in enumerate(bands):
             colour = own if overlaid else style.PALETTE[index]
             if panel.categories:
-                _draw_bars(axes, trace, each, colour, (index + 0.5) / len(bands), len(bands))
+                _draw_bars(axes, series, each, colour, (index + 0.5) / len(bands), len(bands))
             elif index:
-                times, merged = _merged(trace, each)
+                times, merged = _merged(series, each)
                 axes.plot(times, merged[[0, 4]].T, color=colour, lw=1)
                 axes.plot(times, merged[2], color=colour, lw=1.1, ls=(0, (3, 3)))
             else:
-                _draw_time_course(axes, trace, each, colour, faint=overlaid)
-        _draw_data(axes, trace, observed[:-2], own if overlaid else style.DATA)
-        _draw_censored(axes, trace, observed[-2:], own if overlaid else style.DATA)
+                _draw_time_course(axes, series, each, colour, faint=overlaid)
+        _draw_data(axes, series, observed[:-2], own if overlaid else style.DATA)
+        _draw_censored(axes, series, observed[-2:], own if overlaid else style.DATA)
     _label(axes, panel)
     shown = np.concatenate([each[:, columns].ravel() for each in (*bands, observed)])
     shown = np.where(np.isfinite(shown), shown, np.nan)
@@ -124,16 +124,18 @@ def _scales_differ(bands: Floats) -> bool:
     return bool(np.nanmedian(bands[4] - bands[0]) < extent / 100)
 
 
-def _merged(trace: Trace, bands: Floats) -> tuple[Floats, Floats]:
+def _merged(series: PanelSeries, bands: Floats) -> tuple[Floats, Floats]:
     """One band at each position, averaged over repeated measurements."""
-    positions, where, counts = np.unique(trace.positions, return_inverse=True, return_counts=True)
+    positions, where, counts = np.unique(series.positions, return_inverse=True, return_counts=True)
     return positions, np.array(
-        [np.bincount(where, row) for row in bands[:, trace.columns]]
+        [np.bincount(where, row) for row in bands[:, series.columns]]
     ) / counts
 
 
-def _draw_time_course(axes: Axes, trace: Trace, bands: Floats, colour: str, faint: bool) -> None:
-    times, (least, low, middle, high, most) = _merged(trace, bands)
+def _draw_time_course(
+    axes: Axes, series: PanelSeries, bands: Floats, colour: str, faint: bool
+) -> None:
+    times, (least, low, middle, high, most) = _merged(series, bands)
     for lower, upper in ((least, most), (low, high)):
         known = np.isfinite(lower + upper)
         outline = np.r_[times[known], times[known][::-1]], np.r_[lower[known], upper[known][::-1]]
@@ -142,9 +144,9 @@ def _draw_time_course(axes: Axes, trace: Trace, bands: Floats, colour: str, fain
 
 
 def _draw_bars(
-    axes: Axes, trace: Trace, bands: Floats, colour: str, slot: float, slots: int
+    axes: Axes, series: PanelSeries, bands: Floats, colour: str, slot: float, slots: int
 ) -> None:
-    positions, (least, low, _, high, most) = _merged(trace, bands)
+    positions, (least, low, _, high, most) = _merged(series, bands)
     left = positions + 0.7 * (slot - 0.5 - 0.5 / slots)
     corners = np.column_stack([left, left, left + 0.7 / slots, left + 0.7 / slots])
     for lower, upper in ((least, most), (low, high)):
@@ -153,9 +155,9 @@ def _draw_bars(
         axes.add_collection(bars)
 
 
-def _draw_data(axes: Axes, trace: Trace, observed: Floats, colour: str) -> None:
+def _draw_data(axes: Axes, series: PanelSeries, observed: Floats, colour: str) -> None:
     spread = np.linspace(-0.3, 0.3, len(observed) + 2)[1:-1, None]
-    x, y = (trace.positions + spread).ravel(), observed[:, trace.columns].ravel()
+    x, y = (series.positions + spread).ravel(), observed[:, series.columns].ravel()
     many = len(x) > 100
     axes.plot(x, y, "o", color=colour, ms=1.3 if many else 3, mew=0, rasterized=many)
 
@@ -169,10 +171,10 @@ def _censored_marks(low: Floats, high: Floats) -> list[tuple[NDArray[np.bool_], 
     ]
 
 
-def _draw_censored(axes: Axes, trace: Trace, ranges: Floats, colour: str) -> None:
-    low, high = ranges[:, trace.columns]
+def _draw_censored(axes: Axes, series: PanelSeries, ranges: Floats, colour: str) -> None:
+    low, high = ranges[:, series.columns]
     for chosen, heights, marker in _censored_marks(low, high):
-        x, y = trace.positions[chosen], heights[chosen]
+        x, y = series.positions[chosen], heights[chosen]
         if len(x) and marker == "|":
             axes.errorbar(x, y, high[chosen] - y, fmt="none", ecolor=colour, lw=0.9, capsize=2.5)
         elif len(x):
@@ -198,16 +200,16 @@ def _label(axes: Axes, panel: Panel) -> None:
         if prefix:
             axes.text(0.02, 0.98, style.plain(prefix + "…"), transform=axes.transAxes, **_CORNER)
         return
-    lone = panel.traces[0].label if len(panel.traces) == 1 else ""
+    lone = panel.series[0].label if len(panel.series) == 1 else ""
     axes.set_xlabel(f"{panel.axis} · {style.plain(lone, 28)}" if lone else panel.axis, size=7.5)
     axes.xaxis.set_label_coords(0.5, -0.17)
-    if len(panel.traces) > 1:
-        for row, (trace, colour) in enumerate(zip(panel.traces, style.PALETTE, strict=False)):
+    if len(panel.series) > 1:
+        for row, (series, colour) in enumerate(zip(panel.series, style.PALETTE, strict=False)):
             options: dict[str, Any] = _CORNER | {"color": colour}
             axes.text(
                 0.02,
                 0.98 - 0.085 * row,
-                style.plain(trace.label, 30),
+                style.plain(series.label, 30),
                 transform=axes.transAxes,
                 **options,
             )
