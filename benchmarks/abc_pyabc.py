@@ -58,16 +58,17 @@ def compare(setting, number, simulations):
     from sbibm_tasks import Task
 
     import posterity as po
-    from posterity.methods.abc.smoothing import smooth
-    from posterity.samplers.pseudo_marginal import Particles
+    from posterity.methods.abc.density_estimation import smooth
+    from posterity.methods.abc.runs import independent
+    from posterity.samplers.particles import WeightedParticles
 
     task = Task("two_moons")
     observed, reference = task.observation(number), task.reference(number)[:DRAWS]
     request = json.dumps([setting, observed.tolist(), simulations, number])
     answer = subprocess.run([PEER, __file__, "--peer", request], capture_output=True, check=True)
     theta, weights, spent, their_seconds = json.loads(answer.stdout)
-    particles = Particles.independent(task.prior.to_real(theta), np.empty((len(theta), 0)))
-    theirs = smooth(particles.weighted(np.array(weights)), task.prior, np.random.default_rng(0))
+    particles = WeightedParticles(independent(task.prior.to_real(theta)), np.log(weights))
+    theirs = smooth(particles, task.prior, np.random.default_rng(0))
 
     problem = po.Problem(task.prior, two_moons, observed)
     po.infer(problem, "abc-smc", simulations=300, workers=1)  # Imports, which neither side pays.

@@ -236,7 +236,7 @@ def test_the_deadline_ends_the_run_with_what_there_is(name):
 
 @pytest.mark.parametrize("name", ALL)
 def test_hopeless_runs_are_refused_by_name(name):
-    with pytest.raises(po.InputError, match=r"simulations: .* needs at least"):
+    with pytest.raises(po.InputError, match=r"simulations must be at least [\d,]+ for "):
         fit(gaussian(), name, 50)
     with pytest.raises(po.InputError, match=r"succeeded|fail"):
         fit(batched(square(1), lambda t, rng: np.full_like(t, np.nan), [0.0]), name, 2000)

@@ -7,18 +7,18 @@ from hypothesis import strategies as st
 from known_problems import Triangle
 
 import posterity as po
-from posterity.methods.abc.datasets import replicate_summaries
+from posterity.methods.abc.simulator import replicate_summaries
 from posterity.methods.abc.findings import agreement_of_runs
-from posterity.methods.abc.modes import modes
-from posterity.methods.abc.smoothing import smooth
+from posterity.methods.abc.density_estimation import modes, smooth
+from posterity.methods.abc.runs import independent
 from posterity.regression import fit_ridge
-from posterity.samplers.pseudo_marginal import Particles
+from posterity.samplers.particles import WeightedParticles
 
 NORMALS = po.Prior({name: po.priors.Normal(0, 1) for name in "ab"})
 
 
 def particles_at(u):
-    return Particles.independent(u, np.empty((len(u), 0)))
+    return WeightedParticles.equal(independent(u))
 
 
 def test_smoothing_keeps_the_weighted_mean_and_covariance():
@@ -26,7 +26,7 @@ def test_smoothing_keeps_the_weighted_mean_and_covariance():
     u = rng.standard_normal((300, 2))
     u[:, 1] = u[:, 0] ** 2 + 0.1 * u[:, 1]
     weights = rng.uniform(0.2, 1, 300)
-    theta = smooth(particles_at(u).weighted(weights), NORMALS, rng).sample(200_000)
+    theta = smooth(particles_at(u).reweighted(np.log(weights)), NORMALS, rng).sample(200_000)
     np.testing.assert_allclose(theta.mean(axis=0), np.average(u, 0, weights), atol=0.01)
     np.testing.assert_allclose(np.cov(theta.T), np.cov(u.T, aweights=weights, bias=True), atol=0.04)
     assert len(np.unique(theta[:, 0])) == len(theta)

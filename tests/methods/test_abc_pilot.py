@@ -1,6 +1,7 @@
 """Data that ABC and `bsl` must look at simulations to compare: those with gaps, and long ones."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from known_problems import weighted_moments
 from scipy import stats
 
 import posterity as po
-from posterity.methods.abc import datasets, pilot
+from posterity.methods.abc import pilot, simulator
 
 CHANCE = po.Prior({"p": po.priors.Uniform(0, 1)})
 UNIT = po.Prior({"mu": po.priors.Normal(0, 1)})
@@ -58,9 +59,9 @@ def long_problem(values, noise):
 def test_long_datasets_are_not_kept(name, monkeypatch):
     values, simulations, problem = 5000, 4000, long_problem(5000, 20)
     # As few datasets at a time as those of 200,000 values would get.
-    monkeypatch.setattr(datasets, "_BATCH_VALUES", 20 * values)
-    monkeypatch.setattr(datasets, "_EXAMPLE_VALUES", 100 * values)
-    monkeypatch.setattr(pilot, "_MOST_HELD", 150 * values)
+    small = replace(simulator.SETTINGS, batch_values=20 * values, example_values=100 * values)
+    monkeypatch.setattr(simulator, "SETTINGS", small)
+    monkeypatch.setattr(pilot, "SETTINGS", replace(pilot.SETTINGS, most_held=150 * values))
     tracemalloc.start()
     try:
         fitted = fit(problem, name, simulations)

@@ -7,7 +7,8 @@ from known_problems import gaussian
 from scipy import special, stats
 
 import posterity as po
-from posterity.methods.abc.synthetic import normality, synthetic_log_likelihood
+from posterity.methods.abc.normality import normality
+from posterity.methods.abc.synthetic_likelihood import synthetic_log_likelihood
 
 OBSERVED = np.array([0.5, -1.0])
 

@@ -1,9 +1,13 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from posterity.samplers.mixture import StudentMixture
-from posterity.samplers.pseudo_marginal import Chains, Particles
+from posterity.samplers.particles import Particles
+from posterity.samplers.pseudo_marginal import IndependenceOrWalk, PseudoMarginal
+from posterity.samplers.trace import traced
 
 
 def log_prior(u):
@@ -11,26 +15,20 @@ def log_prior(u):
 
 
 def run_chains(dim, estimate, steps, jumps, ceiling=np.inf):
-    """Chains guided by a poor fit: off centre, and too narrow."""
-    rng = np.random.default_rng(0)
-    nothing = np.empty((200, 0))
-    start = Particles.independent(rng.standard_normal((200, dim)), nothing)
-    guides = [StudentMixture(np.ones(1), np.full((1, dim), 0.2), 0.8 * np.eye(dim)[None], 6)] * 2
-
-    def with_data(u):
-        return estimate(u, rng), nothing[: len(u)]
-
-    values = estimate(start.u, rng)
-    chains = Chains(start, values, guides, log_prior, with_data, jumps=jumps, ceiling=ceiling)
-    for _ in range(steps):
-        chains.step(rng, 200)
-    return chains
+    """The visits and efficiency of chains whose proposal is off centre, and too narrow."""
+    rng, counter = np.random.default_rng(0), itertools.count()
+    u, unset = rng.standard_normal((200, dim)), np.zeros(200)
+    density = PseudoMarginal(log_prior, lambda u: (estimate(u, rng), 2 * u), lambda: 200, ceiling)
+    states = density.holding(Particles(u, unset, unset, 2 * u, np.arange(200)), estimate(u, rng))
+    proposal = StudentMixture(np.ones(1), np.full((1, dim), 0.2), 0.8 * np.eye(dim)[None], 6)
+    kernel = IndependenceOrWalk([proposal] * 2, jumps)
+    return traced(states, density, kernel, lambda _: next(counter) == steps, rng).visits()
 
 
 def moments(chains):
-    visits = chains.visits()
-    mean = np.average(visits.u, axis=0, weights=visits.weight)
-    return mean, np.sqrt(np.average((visits.u - mean) ** 2, axis=0, weights=visits.weight))
+    visits, _ = chains
+    mean = visits.weights @ visits.u
+    return mean, np.sqrt(visits.weights @ (visits.u - mean) ** 2)
 
 
 @pytest.mark.parametrize("jumps", [0.0, 0.5])
@@ -56,9 +54,9 @@ def test_a_ceiling_saves_estimates_and_changes_no_draw():
         calls.append(len(u))
         return -np.abs(u[:, 0])
 
-    without = run_chains(2, estimate, 20, 0.5).states.u
+    without = run_chains(2, estimate, 20, 0.5)[0].u
     all_calls = sum(calls)
-    np.testing.assert_array_equal(run_chains(2, estimate, 20, 0.5, 0.0).states.u, without)
+    np.testing.assert_array_equal(run_chains(2, estimate, 20, 0.5, 0.0)[0].u, without)
     assert sum(calls) - all_calls < all_calls
 
 
@@ -66,7 +64,12 @@ def test_slow_chains_count_for_fewer_draws():
     def flat(u, rng):
         return np.zeros(len(u))
 
-    assert (
-        run_chains(13, flat, 100, 0.0).efficiency()
-        < 0.5 * run_chains(1, flat, 100, 1.0).efficiency()
-    )
+    assert run_chains(13, flat, 100, 0.0)[1] < 0.5 * run_chains(1, flat, 100, 1.0)[1]
+
+
+def test_the_trace_holds_every_step_with_its_data_chain_after_chain():
+    visits, _ = run_chains(2, lambda u, rng: -np.abs(u[:, 0]), 20, 0.5)
+    particles = visits.particles
+    np.testing.assert_array_equal(particles.x, 2 * particles.u)
+    np.testing.assert_allclose(np.bincount(particles.chain, np.exp(visits.log_weights)), 21)
+    assert (np.diff(particles.chain) >= 0).all()

@@ -1,4 +1,8 @@
-"""ABC by Markov chain Monte Carlo."""
+"""ABC-MCMC (Marjoram et al. 2003).
+
+A proposal θ′ is accepted if its data have d(x′) ≤ ε, and then with probability
+min(1, π(θ′) k(θ | θ′) / π(θ) k(θ′ | θ)).
+"""
 
 from dataclasses import dataclass
 
@@ -6,14 +10,14 @@ import numpy as np
 
 from posterity.archive import storable
 from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
-from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.region import Region
-from posterity.methods.abc.search import Accepted, ResampleMove, descend
+from posterity.methods.abc.acceptance import AcceptanceRegion
+from posterity.methods.abc.simulator import SummarySimulator
+from posterity.samplers.particles import WeightedParticles
+from posterity.methods.abc.tolerances import ResampleMove, Tolerances
 from posterity.methods.options import check_count, check_number
 
 _WARM_UP_JUMPS = 0.9
-_PER_WEIGHT = 10
-"""The chains are few, and a proposal that fits their own starts closely narrows the result."""
+"""As `abc-smc` has: fresh draws part the copies of resampling soonest."""
 
 
 @storable("method.abc-mcmc")
@@ -41,9 +45,11 @@ class AbcMcmc(Abc):
         check_count(self, "chains", FEWEST_PARTICLES)
         check_number(self, "jumps", 0, 1)
 
-    def accept(self, datasets: Datasets, region: Region, rng: np.random.Generator) -> Accepted:
-        size = self.chains or root_share(datasets, 1.5)
-        datasets.require(3 * size, f"{self.name} with {size:,} chains")
-        refill = ResampleMove(datasets, region, size, _WARM_UP_JUMPS, rng, self.jumps, _PER_WEIGHT)
-        wanted = root_share(datasets, 6)
-        return descend(datasets, region, refill, size=size, share=0.5, wanted=wanted)
+    def accept(
+        self, simulator: SummarySimulator, region: AcceptanceRegion, rng: np.random.Generator
+    ) -> tuple[WeightedParticles, float]:
+        size = self.chains or root_share(simulator, 1.5)
+        simulator.datasets.require(3 * size, f"{self.name} with {size:,} chains")
+        move = ResampleMove(simulator, region, size, _WARM_UP_JUMPS, self.jumps, rng)
+        path = Tolerances(simulator, region, move, share=0.5, wanted=root_share(simulator, 6))
+        return path.descend(size)

@@ -1,4 +1,8 @@
-"""ABC by population Monte Carlo."""
+"""ABC by population Monte Carlo (Beaumont et al. 2009).
+
+A generation proposes from q(θ) = Σⱼ wⱼ k(θ | θⱼ), the perturbed particles of the one before. It
+keeps what has d(x) ≤ ε, with the weights π(θ) / q(θ).
+"""
 
 from dataclasses import dataclass
 
@@ -6,17 +10,20 @@ import numpy as np
 
 from posterity.archive import storable
 from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
-from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.modes import fit_normals, modes
-from posterity.methods.abc.region import Region
-from posterity.methods.abc.search import Accepted, descend
+from posterity.methods.abc.acceptance import AcceptanceRegion
+from posterity.methods.abc.simulator import SummarySimulator
+from posterity.samplers.particles import WeightedParticles
+from posterity.methods.abc.density_estimation import fit_normals, modes
+from posterity.methods.abc.runs import RUNS, by_run, independent
+from posterity.methods.abc.tolerances import Tolerances
 from posterity.methods.options import check_count, check_number
+from posterity.rejection import accepted_batches
 from posterity.samplers.mixture import StudentMixture
-from posterity.samplers.pseudo_marginal import Particles
-from posterity.samplers.weights import normalised, resample
+from posterity.samplers.particles import Particles
+from posterity.samplers.weights import log_mean_exp, resample
 
-_MOST_BATCHES = 20_000
 _MOST_ANCESTORS = 400
+"""Bounds the cost of the weights, which is otherwise quadratic in the particles."""
 
 
 @storable("method.abc-pmc")
@@ -44,65 +51,75 @@ class AbcPmc(Abc):
         check_number(self, "survival", 0.05, 0.95)
         check_number(self, "spread", 0.01, 100)
 
-    def accept(self, datasets: Datasets, region: Region, rng: np.random.Generator) -> Accepted:
-        size = self.particles or root_share(datasets, 3)
-        datasets.require(3 * size, f"{self.name} with {size:,} particles")
-
-        def refill(survivors: Particles, last: bool) -> Accepted:
-            runs = survivors.by_run()
-            kernels = [_perturbation(run, self.spread, rng) for run in runs]
-            wanted = np.inf if last else size - len(survivors)
-            fresh = _importance_sample(datasets, region, kernels, wanted, size, rng)
-            pooled = [_pooled(*pair) for pair in zip(runs, fresh.by_run(), strict=True)]
-            return Accepted(Particles.join(pooled), moves=round(fresh.size))
-
-        return descend(datasets, region, refill, size=size, share=self.survival, wanted=2 * size)
+    def accept(
+        self, simulator: SummarySimulator, region: AcceptanceRegion, rng: np.random.Generator
+    ) -> tuple[WeightedParticles, float]:
+        size = self.particles or root_share(simulator, 3)
+        simulator.datasets.require(3 * size, f"{self.name} with {size:,} particles")
+        move = Perturbation(simulator, region, size, self.spread, rng)
+        return Tolerances(simulator, region, move, self.survival, wanted=2 * size).descend(size)
 
 
-def _perturbation(run: Particles, spread: float, rng: np.random.Generator) -> StudentMixture:
-    """Σⱼ wⱼ k(· | θⱼ): pick an ancestor by weight, and add normal noise."""
-    factors = np.empty((len(run), run.u.shape[1], run.u.shape[1]))
-    for rows in modes(run.u):
-        factors[rows] = np.sqrt(spread) * fit_normals(run[rows], 1, rng).factors[0]
-    # Thinning bounds the cost of the weights, which is otherwise quadratic.
-    ancestors, copies = np.unique(
-        resample(run.log_weights, _MOST_ANCESTORS, rng), return_counts=True
-    )
-    return StudentMixture(copies / copies.sum(), run.u[ancestors], factors[ancestors])
+@dataclass(eq=False)
+class Perturbation:
+    """A move that adds importance samples to the survivors, up to `size` particles."""
+
+    simulator: SummarySimulator
+    region: AcceptanceRegion
+    size: int
+    spread: float
+    rng: np.random.Generator
+    accepted: float = 0
+
+    def __call__(self, survivors: WeightedParticles) -> WeightedParticles:
+        return self._enlarged(survivors, max(self.size - len(survivors), 0))
+
+    def last(self, sample: WeightedParticles) -> tuple[WeightedParticles, float]:
+        return self._enlarged(sample, self.simulator.remaining), 1.0
+
+    def _enlarged(self, sample: WeightedParticles, wanted: int) -> WeightedParticles:
+        """In each run, the old and the new are two samples of one target."""
+        runs, log_prior = by_run(sample), self.simulator.prior.log_prob_real
+        proposals = [self._proposal(run) for run in runs]
+        fresh = Particles.join([sample.particles[:0], *self._accepted(proposals, wanted)])
+        new = [
+            run.reweighted(log_prior(run.u) - proposal.log_prob(run.u))
+            for run, proposal in zip(by_run(WeightedParticles.equal(fresh)), proposals, strict=True)
+            if len(run)
+        ]
+        self.accepted = sum(run.effective for run in new)
+        return WeightedParticles.join([_counted(part) for part in (*runs, *new)])
+
+    def _proposal(self, run: WeightedParticles) -> StudentMixture:
+        """Pick an ancestor by weight, and add normal noise that is shaped as its mode."""
+        factors = np.empty((len(run), run.u.shape[1], run.u.shape[1]))
+        for rows in modes(run.u):
+            factors[rows] = np.sqrt(self.spread) * fit_normals(run[rows], 1, self.rng).factors[0]
+        chosen = resample(run.log_weights, _MOST_ANCESTORS, self.rng)
+        ancestors, copies = np.unique(chosen, return_counts=True)
+        return StudentMixture(copies / copies.sum(), run.u[ancestors], factors[ancestors])
+
+    def _accepted(self, proposals: list[StudentMixture], wanted: int) -> list[Particles]:
+        """Every attempt draws a new ancestor, and the runs make equally many."""
+        simulator = self.simulator
+
+        def propose(size: int) -> Particles:
+            each = min(size, simulator.remaining) // RUNS
+            u = np.stack([proposal.sample(each, self.rng) for proposal in proposals], axis=1)
+            particles = independent(u.reshape(-1, simulator.prior.dim))
+            particles = particles[np.isfinite(simulator.prior.log_prob_real(particles.u))]
+            particles.x = simulator.at(particles.u)
+            return particles[self.region.accepts(particles)]
+
+        def is_over() -> bool:
+            return simulator.remaining < RUNS or simulator.context.out_of_time
+
+        batches, parts = accepted_batches(propose, wanted, largest=4 * self.size), []
+        while not is_over() and (part := next(batches, None)) is not None:
+            parts.append(part)
+        return parts
 
 
-def _importance_sample(
-    datasets: Datasets,
-    region: Region,
-    kernels: list[StudentMixture],
-    wanted: float,
-    size: int,
-    rng: np.random.Generator,
-) -> Particles:
-    """Propose until `wanted` are accepted. Every attempt draws a new ancestor."""
-    prior, start = datasets.prior, datasets.spent
-    parts = [Particles.independent(np.empty((0, prior.dim)), np.empty((0, len(datasets.observed))))]
-    for _ in range(_MOST_BATCHES):
-        found = sum(map(len, parts))
-        needed = (wanted - found) * (datasets.spent - start + 1) / (found + 1)
-        each = int(min(np.clip(needed, size // 4, 4 * size), datasets.remaining)) // len(kernels)
-        if found >= wanted or not each or datasets.context.out_of_time:
-            break
-        u = np.concatenate([kernel.sample(each, rng) for kernel in kernels])
-        run = np.repeat(np.arange(len(kernels)), each)
-        possible = np.isfinite(prior.log_prob_real(u))
-        u, run = u[possible], run[possible]
-        proposed = Particles(u, datasets.simulate(u), np.ones(len(u)), run)
-        parts.append(proposed[region.accepts(proposed)])
-    weighted = [
-        run.weighted(normalised(prior.log_prob_real(run.u) - kernel.log_prob(run.u)))
-        for run, kernel in zip(Particles.join(parts).by_run(), kernels, strict=True)
-        if len(run)
-    ]
-    return Particles.join([parts[0], *weighted])
-
-
-def _pooled(survivors: Particles, fresh: Particles) -> Particles:
-    """Two samples of one target, each counting for its effective size."""
-    parts = [part for part in (survivors, fresh) if len(part)]
-    return Particles.join([p.weighted(p.weight / p.weight.sum() * p.size) for p in parts])
+def _counted(part: WeightedParticles) -> WeightedParticles:
+    """With weights that sum to its effective size, which is its due when samples are pooled."""
+    return part.reweighted(np.log(part.efficiency) - log_mean_exp(part.log_weights))

@@ -1,4 +1,4 @@
-"""Rejection ABC."""
+"""Rejection ABC (Pritchard et al. 1999): draws of the prior whose data have d(x) ≤ ε."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,10 @@ import numpy as np
 from posterity.archive import storable
 from posterity.errors import InputError
 from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
-from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.region import Region
-from posterity.methods.abc.search import Accepted, nearest
+from posterity.methods.abc.acceptance import AcceptanceRegion
+from posterity.methods.abc.simulator import SummarySimulator
+from posterity.samplers.particles import WeightedParticles
+from posterity.methods.abc.reference_table import nearest
 from posterity.methods.options import check_count
 
 
@@ -35,7 +36,9 @@ class AbcRejection(Abc):
         if self.particles is not None and self.tolerance is not None:
             raise InputError("particles and tolerance both say how many to keep; give one")
 
-    def accept(self, datasets: Datasets, region: Region, rng: np.random.Generator) -> Accepted:
-        keep = self.particles or root_share(datasets, 5)
-        datasets.require(2 * keep, f"{self.name} with {keep:,} particles")
-        return Accepted(nearest(datasets, region, keep))
+    def accept(
+        self, simulator: SummarySimulator, region: AcceptanceRegion, rng: np.random.Generator
+    ) -> tuple[WeightedParticles, float]:
+        keep = self.particles or root_share(simulator, 5)
+        simulator.datasets.require(2 * keep, f"{self.name} with {keep:,} particles")
+        return WeightedParticles.equal(nearest(simulator, region, keep)), 1.0

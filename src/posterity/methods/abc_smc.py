@@ -1,4 +1,4 @@
-"""ABC by sequential Monte Carlo."""
+"""ABC-SMC (Del Moral, Doucet and Jasra 2012). `abc/tolerances.py` has its path and its move."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from posterity.archive import storable
 from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
-from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.region import Region
-from posterity.methods.abc.search import Accepted, ResampleMove, descend
+from posterity.methods.abc.acceptance import AcceptanceRegion
+from posterity.methods.abc.simulator import SummarySimulator
+from posterity.samplers.particles import WeightedParticles
+from posterity.methods.abc.tolerances import ResampleMove, Tolerances
 from posterity.methods.options import check_count, check_number
 
 
@@ -39,8 +40,10 @@ class AbcSmc(Abc):
         check_number(self, "survival", 0.05, 0.95)
         check_number(self, "jumps", 0, 1)
 
-    def accept(self, datasets: Datasets, region: Region, rng: np.random.Generator) -> Accepted:
-        size = self.particles or root_share(datasets, 3)
-        datasets.require(3 * size, f"{self.name} with {size:,} particles")
-        refill = ResampleMove(datasets, region, size, self.jumps, rng)
-        return descend(datasets, region, refill, size=size, share=self.survival, wanted=2 * size)
+    def accept(
+        self, simulator: SummarySimulator, region: AcceptanceRegion, rng: np.random.Generator
+    ) -> tuple[WeightedParticles, float]:
+        size = self.particles or root_share(simulator, 3)
+        simulator.datasets.require(3 * size, f"{self.name} with {size:,} particles")
+        move = ResampleMove(simulator, region, size, self.jumps, self.jumps, rng)
+        return Tolerances(simulator, region, move, self.survival, wanted=2 * size).descend(size)

@@ -1,4 +1,7 @@
-"""Bayesian synthetic likelihood."""
+"""Bayesian synthetic likelihood (Price et al. 2018): pseudo-marginal MCMC on π(θ) N(sₒ; μ̂, Σ̂).
+
+`abc/synthetic_likelihood.py` has the estimate.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,41 +10,56 @@ import numpy as np
 
 from posterity.archive import storable
 from posterity.errors import InputError
-from posterity.methods.abc import findings, synthetic
-from posterity.methods.abc.base import Summarising, root_share
-from posterity.methods.abc.datasets import Datasets
-from posterity.methods.abc.likelihood import PROBES, SyntheticLikelihood
-from posterity.methods.abc.modes import fit_guides
-from posterity.methods.abc.region import Region
-from posterity.methods.abc.smoothing import smooth
+from posterity.methods.abc import findings, synthetic_likelihood
+from posterity.methods.abc.base import SummaryMethod, root_share
+from posterity.methods.abc.density_estimation import fit_proposals, smooth
+from posterity.methods.abc.normality import normality
+from posterity.methods.abc.runs import RUNS, by_run, chain_draws, resampled_by_run
+from posterity.methods.abc.synthetic_likelihood import SyntheticLikelihood
 from posterity.methods.abc_smc import AbcSmc
 from posterity.methods.base import Context
-from posterity.methods.options import (
-    check_choice,
-    check_count,
-    check_number,
-)
-from posterity.results import DRAWS, Finding, Fit
-from posterity.samplers.pseudo_marginal import RUNS, Chains, Particles
+from posterity.methods.options import check_choice, check_count, check_number
+from posterity.results import Finding, Fit
+from posterity.samplers.particles import Particles
+from posterity.samplers.pseudo_marginal import IndependenceOrWalk, PseudoMarginal
+from posterity.samplers.trace import Trace, traced
 from posterity.simulation import Problem
+from posterity.simulation.datasets import Datasets
+from posterity.methods.abc.acceptance import AcceptanceRegion
+from posterity.methods.abc.simulator import SummarySimulator
+from posterity.samplers.particles import WeightedParticles
 
-_FEWEST_DATASETS = 1000
-_WARM_UP_SHARE = 0.2
-_NOISE = 1.5
-"""The standard deviation to aim for in the log likelihood's estimate."""
-_JUMPS = 0.8
-_WIDER = 1.15
-_FEWEST_STEPS = 4
-_MOST_SWEEPS = 20_000
+
+@dataclass(frozen=True)
+class BslSettings:
+    warm_up_share: float = 0.2
+    """Of the budget, for the ABC run that finds the starts, the proposals and the summaries."""
+    fewest_datasets: int = 1000
+    """The warm-up's share of these is the least that ABC needs."""
+    probe_share: float = 0.04
+    """Of the budget, for tuning `per_step`, and again for the check of normality."""
+    noise: float = 1.5
+    """The standard deviation of the log estimate. Chains mix best for their cost from 1 to 2."""
+    jumps: float = 0.8
+    """Each estimate is dear, so most proposals are independent draws."""
+    wider: float = 1.15
+    """Than the particles, so that the proposals reach their tails."""
+    phases: tuple[float, ...] = (0.9, 0.8, 0.0)
+    """The share of the steps that is left after each of two burn-ins, and after sampling."""
+    fewest_steps: int = 4
+    """For a chain. With fewer it is little but its start."""
+
+
+SETTINGS = BslSettings()
 
 
 @storable("method.bsl")
 @dataclass(frozen=True, kw_only=True)
-class Bsl(Summarising):
+class Bsl(SummaryMethod):
     """Metropolis–Hastings on a normal fitted to the summaries at each step (Price et al. 2018).
 
     It is right where the summaries are close to normal. The chains run as one batch, from a short
-    `abc-smc` run. `Summarising` has the options for the summaries.
+    `abc-smc` run. `SummaryMethod` has the options for the summaries.
 
     Args:
         unbiased: Whether to use the unbiased estimator of the normal density, or the plain one.
@@ -73,36 +91,36 @@ class Bsl(Summarising):
         return super().default_simulations(problem) * int(np.clip(problem.prior.dim // 2, 1, 5))
 
     def run(self, context: Context) -> Fit:
-        Datasets(context).require(_FEWEST_DATASETS, self.name)
-        datasets, region = self.prepare(context)
-        rng, prior = context.rng(self.name), datasets.prior
-        probe = int(np.clip(datasets.remaining // (25 * PROBES), 10, 500))
-        start, far = _warm_up(datasets, region, rng)
+        Datasets(context.runner).require(SETTINGS.fewest_datasets, self.name)
+        simulator, region = self.prepare(context)
+        rng, prior = context.rng(self.name), simulator.prior
+        probes = synthetic_likelihood.SETTINGS.probes
+        probe = int(np.clip(SETTINGS.probe_share * simulator.remaining / probes, 10, 500))
+        start, far = _warm_up(simulator, region, rng)
         unbiased = not self.shrinkage if self.unbiased is None else self.unbiased
-        estimate = SyntheticLikelihood.of(datasets, region, start, unbiased, self.shrinkage, rng)
-        datasets.reserved = PROBES * probe
-        chains = None
+        estimate = SyntheticLikelihood.of(
+            simulator, region, start.particles, unbiased, self.shrinkage, rng
+        )
+        simulator.reserved, trace = probes * probe, None
         if not context.out_of_time:
-            estimate = self._tuned(estimate, start, probe)
-            chains, estimate = self._sample(estimate, start, rng)
-        datasets.reserved = 0
-        if chains is None:
-            found, particles = [far or _NO_CHAIN], start
+            trace, estimate = self._sample(self._tuned(estimate, start, probe), start, rng)
+        simulator.reserved = 0
+        if trace is None:
+            found, sample = [far or _NO_CHAIN], start
         else:
-            particles = chains.visits()
-            found = [findings.agreement_of_runs(particles, chains.efficiency(), prior)]
-            size = 0 if context.out_of_time else probe
-            found.append(synthetic.normality(estimate.probed(particles, size)))
+            sample, efficiency = trace.visits()
+            found = [findings.agreement_of_runs(sample, efficiency, prior)]
+            found.append(normality(estimate.probed(sample, 0 if context.out_of_time else probe)))
         return Fit(
-            smooth(particles, prior, rng),
-            findings=(*found, *self.summary_findings(datasets, region)),
-            simulated=datasets.examples,
-            details={"per_step": estimate.n, "summaries": estimate.width, "states": len(particles)},
-            chains=None if chains is None else particles.in_order(DRAWS, prior, rng),
+            smooth(sample, prior, rng),
+            findings=(*found, *self.summary_findings(simulator, region)),
+            simulated=simulator.examples,
+            details={"per_step": estimate.n, "summaries": estimate.width, "states": len(sample)},
+            chains=None if trace is None else chain_draws(sample, prior, rng),
         )
 
     def _tuned(
-        self, estimate: SyntheticLikelihood, start: Particles, probe: int
+        self, estimate: SyntheticLikelihood, start: WeightedParticles, probe: int
     ) -> SyntheticLikelihood:
         """The estimate with its number of simulations, chosen by resampling a pilot."""
         if self.per_step is not None:
@@ -111,49 +129,45 @@ class Bsl(Summarising):
                     f"per_step: {estimate.width} summaries need at least {estimate.fewest}"
                 )
             return dataclasses.replace(estimate, n=self.per_step)
-        pilot, n = (
-            estimate.probed(start, probe),
-            10 + round(2 * estimate.width * (1 - self.shrinkage)),
-        )
-        most = min(probe, estimate.datasets.remaining // 500)
-        while n < most and estimate.noise(pilot, n) > _NOISE:
+        pilot = estimate.probed(start, probe)
+        n = 10 + round(2 * estimate.width * (1 - self.shrinkage))
+        most = min(probe, estimate.simulator.remaining // 500)
+        while n < most and estimate.noise(pilot, n) > SETTINGS.noise:
             n = round(1.4 * n)
         return dataclasses.replace(estimate, n=n)
 
     def _sample(
-        self, estimate: SyntheticLikelihood, start: Particles, rng: np.random.Generator
-    ) -> tuple[Chains | None, SyntheticLikelihood]:
-        """Burn in twice, refitting proposals and summaries, then sample.
+        self, estimate: SyntheticLikelihood, start: WeightedParticles, rng: np.random.Generator
+    ) -> tuple[Trace | None, SyntheticLikelihood]:
+        """Burn in, refitting the proposals and the summaries, and then sample.
 
-        There are no chains if a run never finds a positive estimate.
+        There is no trace if a run never finds a positive estimate.
         """
-        datasets = estimate.datasets
-        count = self.chains or int(np.clip(estimate.affordable // 100, 8 * RUNS, 1000))
-        if estimate.affordable < _FEWEST_STEPS * count:
+        simulator, total = estimate.simulator, estimate.affordable
+        count = self.chains or int(np.clip(total // 100, 8 * RUNS, 1000))
+        if total < (fewest := SETTINGS.fewest_steps * count):
             raise InputError(
-                f"simulations: {count} chains at {estimate.n * datasets.cost:,} simulations a step "
-                "use up this budget at once; raise it, or use fewer summaries or shrinkage"
+                f"simulations: {count} chains at {estimate.n * simulator.datasets.cost:,} "
+                "simulations a step use up this budget at once; raise it, or use fewer summaries "
+                "or shrinkage"
             )
-        guides, states = fit_guides(start, _WIDER, rng), start.resampled(count, rng)
-        values, x = estimate(states.u)
-        states = Particles(states.u, x, states.weight, states.run)
-        log_prior, total = datasets.prior.log_prob_real, estimate.affordable
-        for left in (0.9, 0.8, 0.0):
-            chains = Chains(states, values, guides, log_prior, estimate, jumps=_JUMPS)
-            for _ in range(_MOST_SWEEPS):
-                if estimate.affordable <= left * total or datasets.context.out_of_time:
-                    break
-                chains.step(rng, estimate.affordable)
-            if (rows := _living(chains, rng)) is None:
+        proposals = fit_proposals(start, SETTINGS.wider, rng)
+        states = dataclasses.replace(resampled_by_run(start, count, rng), x=None)
+        states = _estimated(states, estimate)
+        for left in SETTINGS.phases:
+            kernel = IndependenceOrWalk(proposals, SETTINGS.jumps)
+            trace = _run_chains(states, estimate, kernel, left * total, rng)
+            if not _revive(states, rng):
                 return None, estimate
-            states, values = chains.states[rows], chains.log_likelihood[rows]
-            visits = chains.visits()
-            if left and min(run.size for run in visits.by_run()) > 10 * datasets.prior.dim:
-                guides = fit_guides(visits, _WIDER, rng)
-            if left and estimate.affordable > _FEWEST_STEPS * count and estimate.region.learned:
-                estimate = estimate.relearned(start)
-                values = estimate(states.u)[0]
-        return chains, estimate
+            if not left:
+                break
+            visits, _ = trace.visits()
+            if min(run.effective for run in by_run(visits)) > 10 * simulator.prior.dim:
+                proposals = fit_proposals(visits, SETTINGS.wider, rng)
+            if estimate.affordable > fewest and estimate.region.learned:
+                estimate = estimate.relearned(start.particles)
+                states = _estimated(states, estimate)
+        return trace, estimate
 
 
 _NO_CHAIN = Finding(
@@ -164,24 +178,49 @@ _NO_CHAIN = Finding(
 )
 
 
-def _living(chains: Chains, rng: np.random.Generator) -> np.ndarray | None:
-    """Where each chain goes on from: if it is still at zero likelihood, another of its run."""
-    alive, run = np.isfinite(chains.log_likelihood), chains.states.run
-    if len(np.unique(run[alive])) < RUNS:
-        return None
-    rows = np.arange(len(alive))
-    for row in rows[~alive]:
-        rows[row] = rng.choice(np.flatnonzero(alive & (run == run[row])))
-    return rows
+def _density(estimate: SyntheticLikelihood) -> PseudoMarginal:
+    log_prior = estimate.simulator.prior.log_prob_real
+    return PseudoMarginal(log_prior, estimate, lambda: estimate.affordable)
+
+
+def _estimated(states: Particles, estimate: SyntheticLikelihood) -> Particles:
+    """The states, with fresh estimates of their likelihoods."""
+    return _density(estimate).holding(states, estimate(states.u)[0])
+
+
+def _run_chains(
+    states: Particles,
+    estimate: SyntheticLikelihood,
+    kernel: IndependenceOrWalk,
+    left: float,
+    rng: np.random.Generator,
+) -> Trace:
+    """Until the budget has only this many estimates `left`."""
+
+    def is_done(_: Trace) -> bool:
+        return estimate.affordable <= left or estimate.simulator.context.out_of_time
+
+    return traced(states, _density(estimate), kernel, is_done, rng)
+
+
+def _revive(states: Particles, rng: np.random.Generator) -> bool:
+    """Move the chains at zero likelihood to others of their runs. False if a run has no others."""
+    for run in range(RUNS):
+        own, alive = states.chain % RUNS == run, np.isfinite(states.log_target)
+        if not (own & alive).any():
+            return False
+        dead = np.flatnonzero(own & ~alive)
+        states[dead] = states[rng.choice(np.flatnonzero(own & alive), len(dead))]
+    return True
 
 
 def _warm_up(
-    datasets: Datasets, region: Region, rng: np.random.Generator
-) -> tuple[Particles, Finding | None]:
+    simulator: SummarySimulator, region: AcceptanceRegion, rng: np.random.Generator
+) -> tuple[WeightedParticles, Finding | None]:
     """Adjusted ABC particles, and what is wrong with them. This also fits the summaries."""
-    datasets.reserved = round((1 - _WARM_UP_SHARE) * datasets.remaining)
-    abc = AbcSmc(particles=root_share(datasets, 2))
-    particles = abc.accept(datasets, region, rng).particles
-    far = findings.out_of_reach(particles.x, datasets.observed)
-    region.remember(particles)
-    return abc.corrected(particles, datasets, region, bool(far))[0], far
+    simulator.reserved = round((1 - SETTINGS.warm_up_share) * simulator.remaining)
+    abc = AbcSmc(particles=root_share(simulator, 2))
+    sample, _ = abc.accept(simulator, region, rng)
+    far = findings.out_of_reach(sample.particles.x, simulator.observed)
+    region.remember(sample.particles)
+    return abc.corrected(sample, simulator, region, bool(far))[0], far

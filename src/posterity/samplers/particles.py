@@ -34,10 +34,10 @@ class Particles:
     u: Floats
     log_target: Floats
     log_source: Floats
-    x: Floats | None = None
-    """The data that were simulated at each point, for a target that is estimated from them."""
-    chain: NDArray[np.intp] | None = None
-    """The chain to which each belongs, where chains differ in their kernels."""
+    x: Any = None
+    """None, or a row of the data simulated at each point, where the target is estimated so."""
+    chain: Any = None
+    """None, or the number of the chain to which each belongs, where chains differ in kernel."""
 
     @classmethod
     def join(cls, parts: Sequence["Particles"]) -> "Particles":

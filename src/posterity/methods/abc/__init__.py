@@ -1,1 +1,1 @@
-"""What the ABC methods, `bsl` and model choice share."""
+"""The parts of approximate Bayesian computation, which `bsl` and model choice share."""

@@ -1,23 +1,25 @@
-"""Regression adjustment: move each particle to where it would lie had it matched exactly."""
+"""Regression adjustment (Beaumont et al. 2002; Blum and François 2010).
+
+A particle u with the summaries s moves to where it would lie had it matched the observed sₒ:
+
+    m(sₒ) + (u − m(s)) σ(sₒ) / σ(s),    with m linear and σ log-linear in s.
+"""
 
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.methods.abc.modes import modes
+from posterity.methods.abc.density_estimation import modes
 from posterity.regression import fit_ridge
 from posterity.samplers.weights import effective_size
 
 _CLEAR = 6.0
 """A gain in deviance, on new data, that chance seldom gives."""
 _MOST_RESCALING = np.log(10)
+"""A log-linear σ is not believed beyond this factor."""
 
 
 def adjusted(u: Floats, summaries: Floats, weights: Floats, *, heteroscedastic: bool) -> Floats:
-    """m(sₒ) + (u − m(s))·σ(sₒ)/σ(s), for summaries measured from sₒ.
-
-    Linear m (Beaumont et al. 2002) and log-linear σ (after Blum and François 2010), fitted in each
-    mode apart: one line through two mirrored modes would only blur both.
-    """
+    """For summaries measured from sₒ. Each mode has its own fit, as one line would blur two."""
     result = u.copy()
     for rows in modes(u):
         s, w = summaries[rows], weights[rows]

@@ -1,4 +1,9 @@
-"""The options and the ending that the ABC methods share."""
+"""Approximate Bayesian computation (reviewed by Marin et al. 2012): what all its variants share.
+
+ABC's posterior is π(θ) ∫ K(‖s(x) − s(xₒ)‖ / ε) p(x | θ) dx, for summaries s, a kernel K and a
+tolerance ε. A variant finds particles within ε. They are then weighted by K, adjusted by regression
+and smoothed.
+"""
 
 import math
 from abc import abstractmethod
@@ -8,30 +13,30 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.distance import KernelName, log_kernel, norms
 from posterity.errors import InputError
 from posterity.methods.abc import findings, pilot
+from posterity.methods.abc.acceptance import AcceptanceRegion
 from posterity.methods.abc.adjustment import adjusted
-from posterity.methods.abc.datasets import Datasets, default_budget
-from posterity.methods.abc.region import FEWEST, Region, distances
-from posterity.methods.abc.search import Accepted, Source
-from posterity.methods.abc.smoothing import smooth
+from posterity.methods.abc.density_estimation import smooth
+from posterity.methods.abc.reference_table import PriorPredictive
+from posterity.methods.abc.runs import FEWEST_IN_RUN, RUNS, by_run, chain_draws
+from posterity.methods.abc.simulator import SummarySimulator, default_budget
 from posterity.methods.abc.summaries import Learned, Scaled
 from posterity.methods.base import Context, Method
-from posterity.methods.options import (
-    check_choice,
-    check_estimator,
-    check_number,
-)
-from posterity.results import DRAWS, Finding, Fit
-from posterity.samplers.pseudo_marginal import RUNS, Particles
+from posterity.methods.options import check_choice, check_estimator, check_number
+from posterity.results import Finding, Fit
+from posterity.samplers.particles import WeightedParticles
 from posterity.simulation import Problem
 
-FEWEST_DATASETS = 200
-FEWEST_PARTICLES = 4 * RUNS * FEWEST
+FEWEST_PARTICLES = 4 * RUNS * FEWEST_IN_RUN
+"""Two halvings of these leave each run its fewest."""
+FEWEST_DATASETS = 5 * FEWEST_PARTICLES
 _GAUSSIAN_REACH = 4.0
+"""The standard deviations at which a Gaussian kernel is cut off."""
 
 
-def root_share(source: Source, factor: float) -> int:
+def root_share(source: PriorPredictive, factor: float) -> int:
     """A count that grows as the root of the budget, so that both bias and noise shrink."""
     budget = source.remaining
     return max(min(round(factor * math.sqrt(budget)), budget // 6), FEWEST_PARTICLES)
@@ -43,7 +48,7 @@ def should_learn(values: int, targets: int) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Summarising(Method):
+class SummaryMethod(Method):
     """A method that compares datasets through summaries.
 
     Args:
@@ -70,38 +75,40 @@ class Summarising(Method):
     def default_simulations(self, problem: Problem) -> int:
         return default_budget(problem)
 
-    def prepare(self, context: Context, floor: float | None = None) -> tuple[Datasets, Region]:
-        """The source of datasets, with any network trained, and a region that accepts them all."""
-        datasets = Datasets(context)
-        datasets.require(FEWEST_DATASETS * (1 + self.uses_network), self.name)
-        pilot.find_gaps([datasets])
+    def prepare(
+        self, context: Context, floor: float | None = None
+    ) -> tuple[SummarySimulator, AcceptanceRegion]:
+        """The simulator, with any network trained, and a region that accepts every dataset."""
+        simulator = SummarySimulator(context)
+        simulator.datasets.require(FEWEST_DATASETS * (1 + self.uses_network), self.name)
+        pilot.unmask_informative([simulator])
         if self.uses_network:
             from posterity.methods.abc.network import learn_summaries
 
-            learn_summaries(datasets, self.estimator)
+            learn_summaries(simulator, self.estimator)
         elif self.summaries == "given" or floor is not None:
-            pilot.require_room(datasets)
+            pilot.require_room(simulator)
         else:
-            pilot.shorten([datasets])
+            pilot.shorten([simulator])
         learned = self.summaries == "regression"
         if self.summaries == "auto" and floor is None:
-            learned = should_learn(len(datasets.observed), datasets.prior.dim)
-        return datasets, Region(learned, root_share(datasets, 40), floor)
+            learned = should_learn(len(simulator.observed), simulator.prior.dim)
+        return simulator, AcceptanceRegion(learned, root_share(simulator, 40), floor)
 
     def summary_findings(
-        self, datasets: Datasets, region: Region, missed: float = 0.0
+        self, simulator: SummarySimulator, region: AcceptanceRegion, missed: float = 0.0
     ) -> tuple[Finding, ...]:
-        learned = [ball.summary for ball in region.balls if isinstance(ball.summary, Learned)]
-        reduced = learned or self.uses_network or datasets.cost > 1
+        learned = [each.summary for each in region.criteria if isinstance(each.summary, Learned)]
+        reduced = learned or self.uses_network or simulator.datasets.cost > 1
         return (findings.summary_finding(learned, missed),) if reduced else ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Abc(Summarising):
+class Abc(SummaryMethod):
     """Approximate Bayesian computation (Marin et al. 2012), in two independent runs.
 
     The answer is the posterior given the summaries, which is wider than that given the data unless
-    they are sufficient. See `Summarising` for their options.
+    they are sufficient. See `SummaryMethod` for their options.
 
     Args:
         adjustment: "heteroscedastic" corrects each particle's place and spread by regression on its
@@ -116,7 +123,7 @@ class Abc(Summarising):
     """Whether the particles are the states of long chains, which ArviZ should see as such."""
 
     adjustment: Literal["heteroscedastic", "linear", "none"] = "heteroscedastic"
-    kernel: Literal["epanechnikov", "uniform", "gaussian"] = "epanechnikov"
+    kernel: KernelName = "epanechnikov"
     tolerance: float | None = None
 
     def __post_init__(self) -> None:
@@ -129,77 +136,88 @@ class Abc(Summarising):
                 raise InputError("tolerance: learned summaries have no units to state it in")
 
     @abstractmethod
-    def accept(self, datasets: Datasets, region: Region, rng: np.random.Generator) -> Accepted:
-        """Narrow the region, and return particles from the prior restricted to it."""
+    def accept(
+        self, simulator: SummarySimulator, region: AcceptanceRegion, rng: np.random.Generator
+    ) -> tuple[WeightedParticles, float]:
+        """Narrow the region, and return particles from the prior restricted to it.
+
+        The number is the share of their effective size that correlation leaves.
+        """
 
     def run(self, context: Context) -> Fit:
-        reach = _GAUSSIAN_REACH if self.kernel == "gaussian" else 1.0
-        floor = None if self.tolerance is None else reach * self.tolerance
-        datasets, region = self.prepare(context, floor)
-        rng, prior = context.rng(self.name), datasets.prior
-        accepted = self.accept(datasets, region, rng)
-        far = findings.out_of_reach(accepted.particles.x, datasets.observed)
-        particles, summaries = self.corrected(accepted.particles, datasets, region, bool(far))
-        distribution = smooth(particles, prior, rng)
-        size = accepted.efficiency * particles.size
-        log_density = distribution.mixture.log_prob(particles.u)
-        missed = findings.share_missed(particles, rng) if region.learned else 0.0
+        floor = None if self.tolerance is None else self._reach * self.tolerance
+        simulator, region = self.prepare(context, floor)
+        rng, prior = context.rng(self.name), simulator.prior
+        sample, efficiency = self.accept(simulator, region, rng)
+        far = findings.out_of_reach(sample.particles.x, simulator.observed)
+        sample, summaries = self.corrected(sample, simulator, region, bool(far))
+        distribution = smooth(sample, prior, rng)
+        size, tolerance = efficiency * sample.effective, region.tolerance / self._reach
+        log_density = distribution.mixture.log_prob(sample.u)
+        missed = findings.share_missed(sample, rng) if region.learned else 0.0
         found = (
-            far or findings.tolerance_finding(particles, summaries, log_density, size, prior.names),
-            findings.agreement_of_runs(particles, accepted.efficiency, prior),
-            *self.summary_findings(datasets, region, missed),
+            far or findings.tolerance_finding(sample, summaries, log_density, size, prior.names),
+            findings.agreement_of_runs(sample, efficiency, prior),
+            *self.summary_findings(simulator, region, missed),
         )
         if floor is not None and not region.is_narrowest:
-            found += (findings.tolerance_not_reached(region.tolerance / reach),)
+            found += (findings.tolerance_not_reached(tolerance),)
         details = {
-            "tolerance": region.tolerance / reach,
+            "tolerance": tolerance,
             "summaries": summaries.shape[1],
-            "particles": len(particles),
+            "particles": len(sample),
             "effective_particles": round(size),
         }
-        chains = particles.in_order(DRAWS, prior, rng) if self.keeps_chains else None
         return Fit(
             distribution,
             findings=found,
-            simulated=datasets.examples,
+            simulated=simulator.examples,
             details=details,
-            chains=chains,
+            chains=chain_draws(sample, prior, rng) if self.keeps_chains else None,
         )
 
     def corrected(
-        self, particles: Particles, datasets: Datasets, region: Region, far: bool
-    ) -> tuple[Particles, Floats]:
+        self,
+        sample: WeightedParticles,
+        simulator: SummarySimulator,
+        region: AcceptanceRegion,
+        far: bool,
+    ) -> tuple[WeightedParticles, Floats]:
         """The particles weighted by the kernel and adjusted, and their summaries."""
-        summaries = region.summary(particles.x)
+        x = sample.particles.x
+        summaries = region.summary(x)
         if not np.isfinite(summaries).all():
-            summaries = Scaled.fit(particles.x)(particles.x)
-        particles = self._kernel_weighted(particles, distances(summaries), region.tolerance)
-        kept = particles.weight > 0
-        particles, summaries = particles[kept], summaries[kept]
+            summaries = Scaled.fit(x)(x)
+        sample = self._kernel_weighted(sample, norms(summaries), region.tolerance)
+        kept = sample.weights > 0
+        sample, summaries = sample[kept], summaries[kept]
         # Far from the observation, a regression would only extrapolate.
         if self.adjustment == "none" or far:
-            return particles, summaries
-        spread_too = self.adjustment == "heteroscedastic"
-        covariates = summaries
+            return sample, summaries
+        particles, covariates = sample.particles, summaries
         if region.learned:
             # The last generation's simulations are the most, and the nearest, to learn from.
             covariates = np.hstack([summaries, region.refit(particles)(particles.x)])
-        u = adjusted(particles.u, covariates, particles.weight, heteroscedastic=spread_too)
-        moved = replace(particles, u=u)
-        inside = np.isfinite(datasets.prior.log_prob_real(u))
-        if min(map(len, moved[inside].by_run())) < FEWEST:
-            return particles, summaries
-        return moved[inside], summaries[inside]
+        spread_too = self.adjustment == "heteroscedastic"
+        u = adjusted(sample.u, covariates, sample.weights, heteroscedastic=spread_too)
+        inside = np.isfinite(simulator.prior.log_prob_real(u))
+        moved = replace(sample, particles=replace(particles, u=u))[inside]
+        if min(map(len, by_run(moved))) < FEWEST_IN_RUN:
+            return sample, summaries
+        return moved, summaries[inside]
 
-    def _kernel_weighted(self, particles: Particles, distance: Floats, radius: float) -> Particles:
+    @property
+    def _reach(self) -> float:
+        """The region's radius, in units of the kernel's bandwidth."""
+        return _GAUSSIAN_REACH if self.kernel == "gaussian" else 1.0
+
+    def _kernel_weighted(
+        self, sample: WeightedParticles, distances: Floats, radius: float
+    ) -> WeightedParticles:
         if self.kernel == "uniform" or not 0 < radius < np.inf:
-            return particles
-        squared = np.square(distance / radius)
-        if self.kernel == "gaussian":
-            return particles.weighted(
-                particles.weight * np.exp(-(_GAUSSIAN_REACH**2) / 2 * squared)
-            )
-        weighted = particles.weighted(particles.weight * np.maximum(1 - squared, 0))
+            return sample
+        weighted = sample.reweighted(log_kernel(self.kernel, self._reach * distances / radius))
         # Discrete data can put nearly all the particles on the rim, where this kernel is zero.
-        pairs = zip(weighted.by_run(), particles.by_run(), strict=True)
-        return weighted if all(new.size > old.size / 5 for new, old in pairs) else particles
+        pairs = zip(by_run(weighted), by_run(sample), strict=True)
+        is_spoilt = any(new.effective <= old.effective / 5 for new, old in pairs)
+        return sample if is_spoilt and self.kernel == "epanechnikov" else weighted

@@ -1,4 +1,8 @@
-"""The evidence that ABC can give for itself."""
+"""ABC's own checks: of its Monte Carlo error, its tolerance and its summaries.
+
+The tolerance's bias is found by regressing moments of the particles on their summaries, to second
+order, and extrapolating to the observed summaries.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,25 +10,42 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.methods.abc.region import distances
+from posterity.distance import norms
+from posterity.methods.abc.runs import RUNS, by_run, resampled_by_run
 from posterity.methods.abc.summaries import Learned
 from posterity.priors import Prior
 from posterity.results import Finding, Status
 from posterity.samplers.agreement import Run, agreement
-from posterity.samplers.pseudo_marginal import RUNS, Particles
+from posterity.samplers.particles import WeightedParticles
 
-_LARGE = 0.5
-"""A shift in standard deviations, or about the share of the variance, that must not pass."""
-_SMALL = 0.15
-_FEWEST_BEYOND = 0.05
-_LEAST_SKILL, _MOST_MISSED = 0.03, 0.2
-_MOST_REGRESSED = 3000
-_MOST_PRODUCTS = 300
+
+@dataclass(frozen=True)
+class AbcCheckSettings:
+    large: float = 0.5
+    """A shift in standard deviations, or about the share of the variance, that must not pass."""
+    small: float = 0.15
+    """A smaller one does not matter, even if it is certain."""
+    surely: float = 3.2
+    """Standard errors that chance exceeds in about one run of a hundred, over a few moments."""
+    possibly: float = 1.65
+    """Standard errors of a one-sided 95% bound."""
+    fewest_beyond: float = 0.05
+    """The share on each side of the observation, without which a regression extrapolates."""
+    least_skill: float = 0.03
+    """A share of variance that a regression on noise does not reach."""
+    most_missed: float = 0.2
+    """The share of a variance at which better summaries would narrow the posterior by a tenth."""
+    most_regressed: int = 3000
+    """Particles; it bounds the time, as does the next."""
+    most_products: int = 300
+
+
+SETTINGS = AbcCheckSettings()
 _MORE = "Raise the number of simulations, or use fewer and better summaries."
 
 
-def agreement_of_runs(particles: Particles, efficiency: float, prior: Prior) -> Finding:
-    runs = [Run(run.u, run.log_weights, efficiency * run.size) for run in particles.by_run()]
+def agreement_of_runs(sample: WeightedParticles, efficiency: float, prior: Prior) -> Finding:
+    runs = [Run(run.u, run.log_weights, efficiency * run.effective) for run in by_run(sample)]
     return agreement(runs, prior.names)
 
 
@@ -58,13 +79,13 @@ class Extrapolation:
         cls, quantities: Floats, summaries: Floats, weights: Floats, size: float
     ) -> "Extrapolation":
         """Regress on the summaries to second order, which carries most of the tolerance's bias."""
-        distance = distances(summaries)
+        distance = norms(summaries)
         if not distance.any():
             return cls(*np.zeros((2, quantities.shape[1])))
         weights, top = weights / weights.sum(), distance.max()
         s = summaries / top
         first, second = np.triu_indices(s.shape[1])
-        if len(first) < min(size / 8, _MOST_PRODUCTS):
+        if len(first) < min(size / 8, SETTINGS.most_products):
             covariates = np.hstack([s, s[:, first] * s[:, second]])
         else:
             covariates = np.column_stack([s, (distance / top) ** 2])
@@ -79,39 +100,38 @@ class Extrapolation:
 
 
 def tolerance_finding(
-    particles: Particles, summaries: Floats, log_density: Floats, size: float, names: Sequence[str]
+    sample: WeightedParticles, summaries: Floats, log_density: Floats, size: float, names: Sequence[str]
 ) -> Finding:
     """Whether each mean, each variance and the mean log density would hold at zero tolerance."""
-    if not distances(summaries).any():
+    if not norms(summaries).any():
         return Finding("tolerance", "passed", "The accepted summaries equal the observed ones.")
     if summaries.shape[1] > size / 2:
         message = "There are too many summaries to tell whether ABC's tolerance matters."
         return Finding("tolerance", "doubtful", message, _MORE)
-    sides = [
-        np.average(sign * summaries >= 0, axis=0, weights=particles.weight) for sign in (1, -1)
-    ]
-    if np.min(sides) < _FEWEST_BEYOND:
+    weights = sample.weights
+    sides = [weights @ (sign * summaries >= 0) for sign in (1, -1)]
+    if np.min(sides) < SETTINGS.fewest_beyond:
         message = "Nearly all the accepted simulations lie to one side of the observation."
         advice = "Raise the number of simulations, or take logarithms of data that span decades."
         return Finding("tolerance", "doubtful", message, advice)
-    centred = particles.u - np.average(particles.u, axis=0, weights=particles.weight)
-    z = centred / np.sqrt(np.average(centred**2, axis=0, weights=particles.weight) + 1e-300)
+    centred = sample.u - weights @ sample.u
+    z = centred / np.sqrt(weights @ centred**2 + 1e-300)
     # Scaled so that a posterior half as wide again as the truth changes each by 0.5.
     quantities = np.column_stack([z, 0.9 * z**2, 1.8 * log_density])
-    found = Extrapolation.of(quantities, summaries, particles.weight, size)
+    found = Extrapolation.of(quantities, summaries, weights, size)
     labels = [f"the {what} of {name}" for what in ("mean", "spread") for name in names]
     labels.append("the posterior's shape")
     values = {"changes": dict(zip(labels, found.changes.tolist(), strict=True))}
 
-    surely = np.abs(found.changes) - 3.2 * found.errors
-    if surely.max() > _SMALL:
+    surely = np.abs(found.changes) - SETTINGS.surely * found.errors
+    if surely.max() > SETTINGS.small:
         message = (
             f"ABC's tolerance is too wide: a lower one would change {labels[surely.argmax()]}."
         )
-        status: Status = "failed" if surely[:-1].max() > _LARGE else "doubtful"
+        status: Status = "failed" if surely[:-1].max() > SETTINGS.large else "doubtful"
         return Finding("tolerance", status, message, _MORE, values)
-    possibly = (np.abs(found.changes) + 1.65 * found.errors)[:-1]
-    if not possibly.max() < _LARGE:
+    possibly = (np.abs(found.changes) + SETTINGS.possibly * found.errors)[:-1]
+    if not possibly.max() < SETTINGS.large:
         message = (
             "The accepted simulations cannot rule out that a lower tolerance would change "
             f"{labels[possibly.argmax()]}."
@@ -127,12 +147,12 @@ def tolerance_not_reached(reached: float) -> Finding:
 
 
 def summary_finding(learned: list[Learned], missed: float = 0.0) -> Finding:
-    """What to know when we chose the summaries. They `missed` this share of a variance."""
-    if learned and max(each.skill for each in learned) < _LEAST_SKILL:
+    """On summaries that the user did not choose. They `missed` this share of a variance."""
+    if learned and max(each.skill for each in learned) < SETTINGS.least_skill:
         message = "The learned summaries predict nothing of the parameters."
         advice = "Give the problem a summary, or use a neural method."
         return Finding("summaries", "doubtful", message, advice)
-    if missed > _MOST_MISSED:
+    if missed > SETTINGS.most_missed:
         message = (
             f"The learned summaries lose information: the data still explain {missed:.0%} of the "
             "posterior's variance in one direction."
@@ -145,8 +165,8 @@ def summary_finding(learned: list[Learned], missed: float = 0.0) -> Finding:
     return Finding("summaries", "note", message)
 
 
-def share_missed(particles: Particles, rng: np.random.Generator) -> float:
+def share_missed(sample: WeightedParticles, rng: np.random.Generator) -> float:
     """How much of the particles' variance a fresh regression on their data can still explain."""
-    count = int(np.clip(particles.size, 2 * RUNS, _MOST_REGRESSED))
-    draws = particles.resampled(count, rng).distinct()
+    count = int(np.clip(sample.effective, 2 * RUNS, SETTINGS.most_regressed))
+    draws = WeightedParticles.equal(resampled_by_run(sample, count, rng)).distinct().particles
     return Learned.fit(draws.u, draws.x).skill if len(draws) > 2 * draws.u.shape[1] else 0.0

@@ -1,38 +1,54 @@
-"""Maps from datasets to the space in which distances are Euclidean.
+"""ABC's summaries: maps from datasets to the space in which distances are Euclidean.
 
-Each takes the differences that `Datasets` gives, and maps the observation to zero.
+They are the data in units of their spread (Prangle 2017), or estimates of E[u | x] by regression
+(Fearnhead and Prangle 2012). Each takes differences from the observation, and maps zero to zero.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posterity.arrays import Floats
+from posterity.distance import MISSING_RESIDUAL
 from posterity.regression import fit_ridge
+from posterity.robust import location_and_scale
 
 Summary: TypeAlias = Callable[[Floats], Floats]
 
-_MISSING = 2.0
-"""A missing value lies this many standard deviations from an observed one."""
-_KNEE = 4.0
-_MOST_COLUMNS = 256
-_MOST_LAGS = 20
-_ORDER_STATISTICS = 9
-_BLOCK_CHOICES = (("pooled",), ("values",), ("values", "pooled"), ("values", "pooled", "squares"))
+
+class Block(Enum):
+    """A group of regressors."""
+
+    VALUES = auto()
+    POOLED = auto()
+    """Statistics of the values as a series or as a sample."""
+    SQUARES = auto()
 
 
-def location_and_scale(x: Floats) -> tuple[Floats, Floats]:
-    """Each column's median and robust standard deviation, which is zero only for a constant."""
-    if np.isnan(x).any():
-        x = np.where(np.isnan(x).all(axis=0), 0, x)
-    median = np.nanmedian if np.isnan(x).any() else np.median
-    centre = median(x, axis=0)
-    deviations = np.abs(x - centre)
-    scale = 1.4826 * median(deviations, axis=0)
-    return centre, np.where(scale > 0, scale, 1.2533 * np.nanmean(deviations, axis=0))
+@dataclass(frozen=True)
+class RegressionSettings:
+    knee: float = 4.0
+    """Beyond this many standard deviations a value grows as a logarithm, so no outlier rules."""
+    bins: int = 256
+    """The most columns in a block, since the regression's cost grows as their cube."""
+    most_lags: int = 20
+    """Of the autocovariances: enough for short memory, and few beside `bins`."""
+    order_statistics: int = 9
+    """The extremes and the octiles."""
+    choices: tuple[tuple[Block, ...], ...] = (
+        (Block.POOLED,),
+        (Block.VALUES,),
+        (Block.VALUES, Block.POOLED),
+        (Block.VALUES, Block.POOLED, Block.SQUARES),
+    )
+    """Cross-validation picks one. The last has every block."""
+
+
+SETTINGS = RegressionSettings()
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,18 +57,23 @@ class Scaled:
 
     columns: NDArray[np.intp]
     scale: Floats
-    gaps: NDArray[np.intp]
+    missing: NDArray[np.intp]
+    """The columns that some datasets lack."""
 
     @classmethod
     def fit(cls, x: Floats) -> "Scaled":
-        scale = location_and_scale(x)[1]
+        return cls.of(location_and_scale(x)[1], x)
+
+    @classmethod
+    def of(cls, scale: Floats, x: Floats) -> "Scaled":
         columns = np.flatnonzero(scale > 0)
         return cls(columns, scale[columns], np.flatnonzero(np.isnan(x).any(axis=0)))
 
     def __call__(self, x: Floats) -> Floats:
-        if not len(self.gaps):
+        if not len(self.missing):
             return self.complete(x)
-        return np.hstack([np.nan_to_num(self.complete(x)), _MISSING * np.isnan(x[:, self.gaps])])
+        flags = MISSING_RESIDUAL * np.isnan(x[:, self.missing])
+        return np.hstack([np.nan_to_num(self.complete(x)), flags])
 
     def complete(self, x: Floats) -> Floats:
         """The scaled columns alone, in which what is missing stays NaN."""
@@ -70,37 +91,35 @@ class Features:
     """The most columns in a block. Beyond that, neighbours are summed."""
 
     @classmethod
-    def fit(cls, x: Floats, bins: int = _MOST_COLUMNS) -> "Features":
+    def fit(cls, x: Floats, bins: int = SETTINGS.bins) -> "Features":
         centre, scale = location_and_scale(x)
-        columns = np.flatnonzero(scale > 0)
-        gaps = np.flatnonzero(np.isnan(x).any(axis=0))
-        return cls(Scaled(columns, scale[columns], gaps), centre, bins)
+        return cls(Scaled.of(scale, x), centre, bins)
 
-    def __call__(self, x: Floats, blocks: tuple[str, ...]) -> dict[str, Floats]:
+    def __call__(self, x: Floats, blocks: tuple[Block, ...]) -> dict[Block, Floats]:
         """The values, their squares, and statistics that pool them as a series or a sample."""
         made = {}
-        if "values" in blocks:
+        if Block.VALUES in blocks:
             # A missing value stands at the median, and its flag lets the fit move it.
             values = _squashed(self.scaled.complete(np.where(np.isnan(x), self.centre, x)))
-            gaps = np.isnan(x[:, self.scaled.gaps])
-            made["values"] = np.hstack([_binned(values, self.bins), _binned(gaps, self.bins)])
-        if "pooled" in blocks:
+            missing = np.isnan(x[:, self.scaled.missing])
+            made[Block.VALUES] = np.hstack([_binned(values, self.bins), _binned(missing, self.bins)])
+        if Block.POOLED in blocks:
             centred = _squashed(np.nan_to_num(self.scaled.complete(x - self.centre)))
-            made["pooled"] = _pooled(centred)
-            if "squares" in blocks:
-                made["squares"] = _binned(centred**2, self.bins)
+            made[Block.POOLED] = _pooled(centred)
+            if Block.SQUARES in blocks:
+                made[Block.SQUARES] = _binned(centred**2, self.bins)
         return made
 
-    def matrix(self, x: Floats, blocks: tuple[str, ...]) -> Floats:
+    def matrix(self, x: Floats, blocks: tuple[Block, ...]) -> Floats:
         made = self(x, blocks)
         return np.hstack([made[block] for block in blocks])
 
     def everything(self, x: Floats) -> Floats:
-        return self.matrix(x, _BLOCK_CHOICES[-1])
+        return self.matrix(x, SETTINGS.choices[-1])
 
 
 def _squashed(z: Floats) -> Floats:
-    return np.arcsinh(z / _KNEE)
+    return np.arcsinh(z / SETTINGS.knee)
 
 
 def _binned(z: NDArray, bins: int) -> Floats:
@@ -114,9 +133,9 @@ def _binned(z: NDArray, bins: int) -> Floats:
 def _pooled(z: Floats) -> Floats:
     """Of each row: the sum, some order statistics, and the autocovariances in two forms."""
     size = z.shape[1]
-    lags = range(min(size // 4, _MOST_LAGS) + 1)
+    lags = range(min(size // 4, SETTINGS.most_lags) + 1)
     products = np.array([np.vecdot(z[:, lag:], z[:, : size - lag]) for lag in lags])
-    ranks = np.linspace(0, size - 1, min(size, _ORDER_STATISTICS)).astype(int)
+    ranks = np.linspace(0, size - 1, min(size, SETTINGS.order_statistics)).astype(int)
     partial = _partial_correlations(products[: len(lags) // 2 + 1])
     return np.column_stack([z.sum(axis=1), np.sort(z, axis=1)[:, ranks], *products, *partial])
 
@@ -135,13 +154,13 @@ def _partial_correlations(autocovariances: Floats) -> list[Floats]:
 
 @dataclass(frozen=True, eq=False)
 class Learned:
-    """Posterior means by linear regression (Fearnhead and Prangle 2012), in units of their error.
+    """Posterior means by ridge regression, in units of their error.
 
     Where symmetry hides a direction's sign, its distance from the median is predicted instead.
     """
 
     features: Features
-    blocks: tuple[str, ...]
+    blocks: tuple[Block, ...]
     slopes: Floats
     skill: float
     """The largest share of any direction's variance that the regression predicts."""
@@ -149,9 +168,9 @@ class Learned:
     @classmethod
     def fit(cls, u: Floats, x: Floats) -> "Learned":
         features = Features.fit(x)
-        made, targets = features(x, _BLOCK_CHOICES[-1]), _candidate_targets(u)
+        made, targets = features(x, SETTINGS.choices[-1]), _candidate_targets(u)
         options = []
-        for blocks in _BLOCK_CHOICES:
+        for blocks in SETTINGS.choices:
             regressors = np.hstack([made[block] for block in blocks])
             ridge = fit_ridge(regressors, targets.reshape(len(u), -1))
             errors = np.maximum(ridge.errors, 1e-12)

@@ -1,4 +1,4 @@
-"""Model choice from simulations alone: by ABC, or by a classifier.
+"""Model choice from simulations alone: by ABC (Grelaud et al. 2009), or by a classifier.
 
 Both give the models' probabilities under equal prior odds, as draws whose spread is their error.
 Every model gets as many datasets, so one that often fails loses in proportion.
@@ -9,25 +9,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from posterity import checks
 from posterity.arrays import Floats, failed_rows
-from posterity.checks.misspecification import TYPICALITY, Typicality
+from posterity.distance import norms
 from posterity.errors import InputError
 from posterity.methods.abc import pilot
 from posterity.methods.abc.base import FEWEST_DATASETS, root_share, should_learn
-from posterity.methods.abc.datasets import Datasets
 from posterity.methods.abc.findings import Extrapolation
-from posterity.methods.abc.region import Region, distances
-from posterity.methods.abc.search import nearest
+from posterity.methods.abc.acceptance import AcceptanceRegion
+from posterity.methods.abc.reference_table import nearest
+from posterity.methods.abc.runs import independent
+from posterity.methods.abc.simulator import SummarySimulator
 from posterity.methods.abc.summaries import Features, Scaled
 from posterity.methods.base import Context
 from posterity.results import Finding
-from posterity.samplers.pseudo_marginal import Particles
+from posterity.samplers.particles import Particles
+from posterity.simulation.datasets import FEWEST_PAIRS
 
 ERROR_DRAWS = 4000
 _SMALL_ERROR = 0.03
-_CLASSIFIERS = 6
-_MOST_EPOCHS, _PATIENCE, _LEAST_STEPS = 100, 4, 40
+"""A bias in a probability that changes no conclusion."""
 _NEIGHBOURS = 400
+"""Calibration on this many finds a probability to within 0.025."""
 _MORE = "Raise the number of simulations."
 
 
@@ -45,13 +48,13 @@ class _Models:
 
     def __init__(self, contexts: Sequence[Context], method: str) -> None:
         self.context = contexts[0]
-        self.each = [Datasets(context) for context in contexts]
-        for datasets in self.each:
-            datasets.require(FEWEST_DATASETS, method)
-        pilot.find_gaps(self.each)
+        self.each = [SummarySimulator(context) for context in contexts]
+        for each in self.each:
+            each.datasets.require(FEWEST_DATASETS, method)
+        pilot.unmask_informative(self.each)
         pilot.shorten(self.each)
         self.batch = self.each[0].batch
-        self.remaining = len(self.each) * min(datasets.remaining for datasets in self.each)
+        self.remaining = len(self.each) * min(each.remaining for each in self.each)
         self.examples: Floats | None = None
         self._turn, self._rng = 0, self.context.rng("models")
 
@@ -65,21 +68,20 @@ class _Models:
             parts = [part[: min(map(len, parts))] for part in parts]
         flags = np.repeat(np.eye(count)[:, 1:], list(map(len, parts)), axis=0)
         order = self._rng.permutation(len(flags))
-        particles = Particles.independent(flags[order], np.concatenate(parts)[order])
+        particles = independent(flags[order], np.concatenate(parts)[order])
         if self.examples is None:
             self.examples = particles.x[~failed_rows(particles.x)]
         return particles
 
     def typicality(self) -> Finding:
         """Whether any of the models makes data like the observation."""
-        if self.examples is None or len(self.examples) < TYPICALITY.fewest_simulations:
-            return Finding("typicality", "doubtful", "Too few simulations succeeded.", _MORE)
+        assert self.examples is not None
         observed = self.each[0].observed
-        return Typicality.of(self.examples + observed).findings(observed[None])[0]
+        return checks.typicality_finding(self.examples + observed, observed)
 
     def summaries(self, learned: bool) -> tuple[Finding, ...]:
         problem = self.context.problem
-        if not (learned or problem.summary is not None or self.each[0].cost > 1):
+        if not (learned or problem.summary is not None or self.each[0].datasets.cost > 1):
             return ()
         message = (
             "These are the probabilities given summaries of the data. Summaries that suffice for "
@@ -93,13 +95,13 @@ def _indicators(particles: Particles) -> Floats:
 
 
 def choose_by_abc(contexts: Sequence[Context]) -> Choice:
-    """Each model's share of the nearest datasets (Grelaud et al. 2009)."""
+    """Each model's share of the nearest datasets."""
     models = _Models(contexts, "model choice by ABC")
     learned = should_learn(len(models.each[0].observed), len(contexts) - 1)
-    region = Region(learned, root_share(models, 30))
+    region = AcceptanceRegion(learned, root_share(models, 30))
     kept = nearest(models, region, root_share(models, 5))
     indicators = _indicators(kept)
-    shift = Extrapolation.of(indicators, region.summary(kept.x), kept.weight, len(kept))
+    shift = Extrapolation.of(indicators, region.summary(kept.x), np.ones(len(kept)), len(kept))
     shares, rng = indicators.mean(axis=0), contexts[0].rng("error")
     plausible = rng.dirichlet(indicators.sum(axis=0) + 0.5, ERROR_DRAWS)
     # The part of the tolerance's effect that chance does not explain joins the error.
@@ -125,24 +127,22 @@ def choose_by_classifier(contexts: Sequence[Context]) -> Choice:
     models, rng = _Models(contexts, "model choice by a classifier"), contexts[0].rng("classifier")
     table = models.from_prior(models.remaining)
     table = table[~failed_rows(table.x)]
-    if len(table) < TYPICALITY.fewest_simulations:
+    if len(table) < FEWEST_PAIRS:
         raise InputError(f"only {len(table)} datasets succeeded; raise simulations or max_time")
     # The observation, which is zero, comes last.
     x = np.vstack([table.x, np.zeros(table.x.shape[1])])
-    features = Features.fit(table.x).everything(x)
-    features = (features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 1e-12)
-    features = np.clip(features, -10, 10).astype(np.float32)
-    indicators = _indicators(table)
-    fits = [_classify(features, indicators, contexts[0], rng) for _ in range(_CLASSIFIERS)]
-    predictions, unseen = (np.array(each) for each in zip(*fits, strict=True))
+    features, indicators = Features.fit(table.x).everything(x), _indicators(table)
+    predictions, unseen = checks.bagged_probabilities(
+        features, indicators, rng, lambda: models.context.out_of_time
+    )
 
     probabilities = predictions[:, -1].mean(axis=0)
     logs = np.log(np.maximum(predictions[:, -1], 1e-12))
-    mixing = rng.standard_normal((ERROR_DRAWS, _CLASSIFIERS)) / np.sqrt(_CLASSIFIERS - 1)
+    mixing = rng.standard_normal((ERROR_DRAWS, len(predictions))) / np.sqrt(len(predictions) - 1)
     plausible = probabilities * np.exp(mixing @ (logs - logs.mean(axis=0))) + 1e-12
 
     # Calibration among the nearest datasets, each judged only by classifiers that never saw it.
-    near = np.argsort(distances(Scaled.fit(table.x)(table.x)))
+    near = np.argsort(norms(Scaled.fit(table.x)(table.x)))
     near = near[unseen[:, near].any(axis=0)][:_NEIGHBOURS]
     votes = unseen[:, near, None]
     misses = indicators[near] - np.sum(predictions[:, near] * votes, axis=0) / votes.sum(axis=0)
@@ -151,30 +151,3 @@ def choose_by_classifier(contexts: Sequence[Context]) -> Choice:
     return Choice(
         probabilities, plausible, (calibration, models.typicality(), *models.summaries(False))
     )
-
-
-def _classify(
-    features: np.ndarray, indicators: Floats, context: Context, rng: np.random.Generator
-) -> tuple[Floats, np.ndarray]:
-    """Probabilities for all rows, at the epoch best for those left out, and which those are."""
-    from sklearn.neural_network import MLPClassifier
-
-    n, count = indicators.shape
-    labels, rows = indicators.argmax(axis=1), rng.integers(n, size=n)
-    unseen = np.bincount(rows, minlength=n) == 0
-    network = MLPClassifier(
-        (32, 32),
-        batch_size=int(np.clip(n // _LEAST_STEPS, 16, 1024)),
-        learning_rate_init=3e-3,
-        random_state=np.random.RandomState(rng.integers(2**32)),
-    )
-    best, best_loss, best_epoch = np.empty(0), np.inf, 0
-    for epoch in range(_MOST_EPOCHS):
-        network.partial_fit(features[rows], labels[rows], classes=np.arange(count))
-        predicted = network.predict_proba(features).astype(np.float64)
-        loss = -np.log(np.maximum(predicted[np.flatnonzero(unseen), labels[unseen]], 1e-12)).mean()
-        if loss < best_loss:
-            best, best_loss, best_epoch = predicted, loss, epoch
-        if epoch - best_epoch >= _PATIENCE or context.out_of_time:
-            break
-    return best, unseen

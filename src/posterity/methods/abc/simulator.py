@@ -1,57 +1,69 @@
-"""Simulations as ABC compares them: flat vectors, measured from the observation."""
+"""Datasets as ABC compares them: flat vectors of summaries, less those of the observation."""
 
 import copy
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
+from posterity.methods.abc.runs import independent
 from posterity.methods.abc.summaries import Summary
 from posterity.methods.base import Context
-from posterity.samplers.pseudo_marginal import Particles
+from posterity.samplers.particles import Particles
 from posterity.simulation import Problem
-
-_LEVELS = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
-_MOST_CORRELATED = 10
-_BATCH_VALUES = 4_000_000
-_LARGEST = 1e100
-_EXAMPLES, _EXAMPLE_VALUES = (50, 1000), 20_000_000
+from posterity.simulation.datasets import Datasets, Pairs, simulations_per_dataset
+from posterity.simulation.missing import Mask, masked
 
 
-def observed_rows(problem: Problem) -> Floats:
-    """The observation as rows that each take one simulation, less those that are all missing."""
-    rows = problem.x_observed if problem.replicates else problem.x_observed[None]
-    return rows[~failed_rows(rows)]
+@dataclass(frozen=True)
+class SummarySimulatorSettings:
+    levels: tuple[float, ...] = (0.1, 0.25, 0.5, 0.75, 0.9)
+    """The quantiles of replicates, which show skew and tails that two moments miss."""
+    most_correlated: int = 10
+    """The correlations of more columns would outnumber all the other summaries."""
+    batch_values: int = 4_000_000
+    """32 MB of datasets at a time."""
+    largest: float = 1e100
+    """Values are clipped here, so that their squares stay finite."""
+    examples: tuple[int, int] = (50, 1000)
+    """The fewest and the most simulations that are kept for the check of typicality."""
+    example_values: int = 20_000_000
+    """Within those limits, they take at most 160 MB."""
+
+
+SETTINGS = SummarySimulatorSettings()
 
 
 def default_budget(problem: Problem) -> int:
     """100,000 datasets, or a million from a compiled model; fewer where each is large."""
-    rows = observed_rows(problem)
+    cost = simulations_per_dataset(problem)
     datasets = 1_000_000 if problem.compiled else 100_000
-    datasets = min(datasets // math.isqrt(max(len(rows), 1)), 200_000_000 // max(rows.size, 1))
-    return max(datasets, 10_000) * max(len(rows), 1)
+    values = max(cost * math.prod(problem.x_shape), 1)
+    return max(min(datasets // math.isqrt(cost), 200_000_000 // values), 10_000) * cost
 
 
-class Datasets:
-    """Draws whole datasets, and gives their summaries less the observed ones.
+class SummarySimulator:
+    """Summarises what `Datasets` gives, in batches. A failed dataset is NaN throughout.
 
-    Values that are missing in the observation are left out, but see `count_gaps`. A failed dataset
-    is NaN throughout. With replicates, a dataset takes as many simulations as there are observed
-    rows, and fails if any of them does.
+    Every batch must be summarised alike, so it keeps one mask of missing data for them all: the
+    values that the observation lacks, but see `unmask`.
     """
 
     def __init__(self, context: Context) -> None:
-        self.context = context
-        self.prior = context.problem.prior
+        problem = context.problem
+        self.context, self.prior = context, problem.prior
+        self.datasets = Datasets(context.runner, masked=False)
         self.examples: Floats | None = None
         """The first simulations from the prior, as the runner gave them."""
         self.reserved = 0
         """Datasets that `remaining` holds back for a later stage."""
-        self._rows = observed_rows(context.problem)
-        self._hidden = np.isnan(self._rows)
+        rows = problem.x_observed.reshape(-1, *problem.x_shape)
+        self._present = ~failed_rows(rows)
+        self._rows = rows[self._present]
+        self._mask = np.isnan(self._rows)
         self._rng = context.rng("datasets")
         if not len(self._rows):
             raise InputError("observed: every value is missing")
@@ -68,60 +80,44 @@ class Datasets:
         differences = copy.copy(self).differences
         self.summarise_by(lambda data: summary(differences(data)))
 
-    def count_gaps(self, values: NDArray[np.bool_]) -> None:
+    def unmask(self, informative: Mask) -> None:
         """Take it as data that the observation lacks any of these values of a simulation."""
-        gaps = np.isnan(self._rows) & values
-        self._hidden = np.isnan(self._rows) & ~values
-        if self.cost == 1 and gaps.any():
-            # A simulation that has such a value mismatches, like one that lacks an observed value.
-            self.summarise_by(
-                lambda data: np.hstack([_flat(data), np.where(np.isnan(data[:, gaps]), 0, np.nan)])
-            )
+        telling = np.isnan(self._rows) & informative
+        self._mask = np.isnan(self._rows) & ~informative
+
+        def with_mismatches(data: Floats) -> Floats:
+            """A simulation that has such a value counts as one that lacks an observed value."""
+            return np.hstack([_flat(data), np.where(np.isnan(data[:, telling]), 0, np.nan)])
+
+        if len(self._rows) == 1 and telling.any():
+            self.summarise_by(with_mismatches)
 
     @property
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
         return bool(np.isnan(self._rows).any())
 
     @property
-    def cost(self) -> int:
-        """The simulations in one dataset."""
-        return len(self._rows)
-
-    @property
     def remaining(self) -> int:
-        return max(self.context.runner.remaining // self.cost - self.reserved, 0)
+        return self.datasets.affordable(self.reserved)
 
     @property
     def spent(self) -> int:
-        return self.context.runner.spent // self.cost
+        return self.context.runner.spent // self.datasets.cost
 
     @property
     def batch(self) -> int:
         """The most datasets to hold in memory at once."""
-        return max(_BATCH_VALUES // self._rows.size, 1)
-
-    def require(self, datasets: int, method: str) -> None:
-        """Refuse a budget too small for this many datasets."""
-        if self.remaining < datasets:
-            each = f" ({self.cost} for each dataset)" if self.cost > 1 else ""
-            raise InputError(
-                f"simulations: {method} needs at least {datasets * self.cost:,} here{each}, "
-                f"not {self.context.runner.remaining:,}"
-            )
+        return max(SETTINGS.batch_values // self._rows.size, 1)
 
     def raw_from_prior(self, n: int) -> tuple[Floats, Floats]:
         """θ from the prior, and datasets shaped (n, rows, *x_shape)."""
-        runner = self.context.runner
-        if self.cost == 1:
-            theta, x = runner.from_prior(n)
-        else:
-            theta = self.prior.sample(n, self._rng)
-            x = runner.simulate(np.repeat(theta, self.cost, axis=0))
-        held = x[:0] if self.examples is None else self.examples
-        room = int(np.clip(_EXAMPLE_VALUES // self._rows[0].size, *_EXAMPLES)) - len(held)
-        if room:
-            self.examples = np.concatenate([held, x[:: self.cost][:room]])
-        return theta, self._grouped(x)
+        pairs = self.datasets.draw(self.prior, n, self._rng)
+        firsts = pairs.simulations[:, self._present.argmax()]
+        held = firsts[:0] if self.examples is None else self.examples
+        most = int(np.clip(SETTINGS.example_values // self._rows[0].size, *SETTINGS.examples))
+        if len(held) < most:
+            self.examples = np.concatenate([held, firsts[: most - len(held)]])
+        return pairs.theta, self._as_rows(pairs)
 
     def from_prior(self, n: int) -> Particles:
         """`n` summarised datasets, or fewer if time runs out."""
@@ -132,20 +128,15 @@ class Datasets:
             x.append(self.differences(data))
             if self.context.out_of_time:
                 break
-        return Particles.independent(np.concatenate(u), np.concatenate(x))
+        return independent(np.concatenate(u), np.concatenate(x))
 
-    def simulate(self, u: Floats) -> Floats:
-        """The summaries of one dataset at each point of ℝᵈ."""
+    def at(self, u: Floats) -> Floats:
+        """One summarised dataset at each point of ℝᵈ."""
         parts = [np.empty((0, len(self.observed)))]
         for start in range(0, len(u), self.batch):
-            theta = np.repeat(self.prior.from_real(u[start : start + self.batch]), self.cost, 0)
-            parts.append(self.differences(self._grouped(self.context.runner.simulate(theta))))
+            pairs = self.datasets.at(self.prior.from_real(u[start : start + self.batch]))
+            parts.append(self.differences(self._as_rows(pairs)))
         return np.concatenate(parts)
-
-    def _grouped(self, x: Floats) -> Floats:
-        data = np.where(self._hidden, np.nan, x.reshape(-1, *self._rows.shape))
-        data[failed_rows(x).reshape(-1, self.cost).any(axis=1)] = np.nan
-        return np.clip(data, -_LARGEST, _LARGEST)
 
     def differences(self, data: Floats) -> Floats:
         """The summaries of datasets shaped (n, rows, *x_shape), less the observed ones."""
@@ -155,6 +146,11 @@ class Datasets:
         x[failed_rows(data)] = np.nan
         return x
 
+    def _as_rows(self, pairs: Pairs) -> Floats:
+        rows = pairs.x.reshape(pairs.simulations.shape)
+        rows = rows if self._present.all() else rows[:, self._present]
+        return np.clip(masked(rows, self._mask), -SETTINGS.largest, SETTINGS.largest)
+
 
 def _flat(data: Floats) -> Floats:
     return data.reshape(len(data), math.prod(data.shape[1:]))
@@ -162,7 +158,7 @@ def _flat(data: Floats) -> Floats:
 
 @np.errstate(invalid="ignore", divide="ignore")
 def replicate_summaries(data: Floats) -> Floats:
-    """Each column's mean, standard deviation and five quantiles; of several, their gaps too.
+    """Each column's mean, standard deviation and five quantiles; of several, its count too.
 
     Up to ten columns also give their correlations.
     """
@@ -172,11 +168,11 @@ def replicate_summaries(data: Floats) -> Floats:
     centred = np.nan_to_num(data - mean)
     sd = np.sqrt(np.square(centred).sum(axis=1, keepdims=True) / counts)
     sd[sd < 1e-12 * np.abs(mean)] = 0
-    ranks = np.rint(_LEVELS[:, None] * np.maximum(counts - 1, 0)).astype(int)
+    ranks = np.rint(np.array(SETTINGS.levels)[:, None] * np.maximum(counts - 1, 0)).astype(int)
     parts = [mean, sd, np.take_along_axis(np.sort(data, axis=1), ranks, axis=1)]
     if data.shape[2] > 1:
         parts.append(counts)
-    if 1 < data.shape[2] <= _MOST_CORRELATED:
+    if 1 < data.shape[2] <= SETTINGS.most_correlated:
         unit = np.where(sd > 0, centred / (sd * np.sqrt(counts)), 0)
         first, second = np.triu_indices(data.shape[2], 1)
         parts.append((unit.mT @ unit)[:, first, second])
