@@ -24,11 +24,12 @@ from posterity.methods.abc.summaries import Features, Scaled
 from posterity.methods.base import Context
 from posterity.results import Finding
 from posterity.samplers.particles import Particles
-from posterity.simulation.datasets import FEWEST_PAIRS
 
 ERROR_DRAWS = 4000
 _SMALL_ERROR = 0.03
 """A bias in a probability that changes no conclusion."""
+_FEWEST_TRAINED = 50
+"""A third of these are left out of a bootstrap sample, to stop its training."""
 _NEIGHBOURS = 400
 """Calibration on this many finds a probability to within 0.025."""
 _MORE = "Raise the number of simulations."
@@ -127,7 +128,7 @@ def choose_by_classifier(contexts: Sequence[Context]) -> Choice:
     models, rng = _Models(contexts, "model choice by a classifier"), contexts[0].rng("classifier")
     table = models.from_prior(models.remaining)
     table = table[~failed_rows(table.x)]
-    if len(table) < FEWEST_PAIRS:
+    if len(table) < _FEWEST_TRAINED:
         raise InputError(f"only {len(table)} datasets succeeded; raise simulations or max_time")
     # The observation, which is zero, comes last.
     x = np.vstack([table.x, np.zeros(table.x.shape[1])])
