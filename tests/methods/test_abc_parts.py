@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from known_problems import Triangle
 
 import posterity as po
-from posterity.methods.abc.simulator import replicate_summaries
-from posterity.methods.abc.findings import agreement_of_runs
 from posterity.methods.abc.density_estimation import modes, smooth
+from posterity.methods.abc.findings import agreement_of_runs
 from posterity.methods.abc.runs import independent
+from posterity.methods.abc.simulator import replicate_summaries
 from posterity.regression import fit_ridge
 from posterity.samplers.particles import WeightedParticles
 

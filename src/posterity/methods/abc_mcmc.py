@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.archive import storable
-from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.acceptance import AcceptanceRegion
+from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.simulator import SummarySimulator
-from posterity.samplers.particles import WeightedParticles
 from posterity.methods.abc.tolerances import ResampleMove, Tolerances
 from posterity.methods.options import check_count, check_number
+from posterity.samplers.particles import WeightedParticles
 
 _WARM_UP_JUMPS = 0.9
 """As `abc-smc` has: fresh draws part the copies of resampling soonest."""

@@ -9,17 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.archive import storable
-from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.acceptance import AcceptanceRegion
-from posterity.methods.abc.simulator import SummarySimulator
-from posterity.samplers.particles import WeightedParticles
+from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.density_estimation import fit_normals, modes
 from posterity.methods.abc.runs import RUNS, by_run, independent
+from posterity.methods.abc.simulator import SummarySimulator
 from posterity.methods.abc.tolerances import Tolerances
 from posterity.methods.options import check_count, check_number
 from posterity.rejection import accepted_batches
 from posterity.samplers.mixture import StudentMixture
-from posterity.samplers.particles import Particles
+from posterity.samplers.particles import Particles, WeightedParticles
 from posterity.samplers.weights import log_mean_exp, resample
 
 _MOST_ANCESTORS = 400

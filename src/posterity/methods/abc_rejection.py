@@ -6,12 +6,12 @@ import numpy as np
 
 from posterity.archive import storable
 from posterity.errors import InputError
-from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.acceptance import AcceptanceRegion
-from posterity.methods.abc.simulator import SummarySimulator
-from posterity.samplers.particles import WeightedParticles
+from posterity.methods.abc.base import FEWEST_PARTICLES, Abc, root_share
 from posterity.methods.abc.reference_table import nearest
+from posterity.methods.abc.simulator import SummarySimulator
 from posterity.methods.options import check_count
+from posterity.samplers.particles import WeightedParticles
 
 
 @storable("method.abc-rejection")

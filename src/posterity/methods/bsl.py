@@ -11,23 +11,22 @@ import numpy as np
 from posterity.archive import storable
 from posterity.errors import InputError
 from posterity.methods.abc import findings, synthetic_likelihood
+from posterity.methods.abc.acceptance import AcceptanceRegion
 from posterity.methods.abc.base import SummaryMethod, root_share
 from posterity.methods.abc.density_estimation import fit_proposals, smooth
 from posterity.methods.abc.normality import normality
 from posterity.methods.abc.runs import RUNS, by_run, chain_draws, resampled_by_run
+from posterity.methods.abc.simulator import SummarySimulator
 from posterity.methods.abc.synthetic_likelihood import SyntheticLikelihood
 from posterity.methods.abc_smc import AbcSmc
 from posterity.methods.base import Context
 from posterity.methods.options import check_choice, check_count, check_number
 from posterity.results import Finding, Fit
-from posterity.samplers.particles import Particles
+from posterity.samplers.particles import Particles, WeightedParticles
 from posterity.samplers.pseudo_marginal import IndependenceOrWalk, PseudoMarginal
 from posterity.samplers.trace import Trace, traced
 from posterity.simulation import Problem
 from posterity.simulation.datasets import Datasets
-from posterity.methods.abc.acceptance import AcceptanceRegion
-from posterity.methods.abc.simulator import SummarySimulator
-from posterity.samplers.particles import WeightedParticles
 
 
 @dataclass(frozen=True)

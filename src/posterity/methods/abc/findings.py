@@ -100,7 +100,11 @@ class Extrapolation:
 
 
 def tolerance_finding(
-    sample: WeightedParticles, summaries: Floats, log_density: Floats, size: float, names: Sequence[str]
+    sample: WeightedParticles,
+    summaries: Floats,
+    log_density: Floats,
+    size: float,
+    names: Sequence[str],
 ) -> Finding:
     """Whether each mean, each variance and the mean log density would hold at zero tolerance."""
     if not norms(summaries).any():

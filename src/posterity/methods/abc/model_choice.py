@@ -14,9 +14,9 @@ from posterity.arrays import Floats, failed_rows
 from posterity.distance import norms
 from posterity.errors import InputError
 from posterity.methods.abc import pilot
+from posterity.methods.abc.acceptance import AcceptanceRegion
 from posterity.methods.abc.base import FEWEST_DATASETS, root_share, should_learn
 from posterity.methods.abc.findings import Extrapolation
-from posterity.methods.abc.acceptance import AcceptanceRegion
 from posterity.methods.abc.reference_table import nearest
 from posterity.methods.abc.runs import independent
 from posterity.methods.abc.simulator import SummarySimulator

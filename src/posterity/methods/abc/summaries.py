@@ -102,7 +102,9 @@ class Features:
             # A missing value stands at the median, and its flag lets the fit move it.
             values = _squashed(self.scaled.complete(np.where(np.isnan(x), self.centre, x)))
             missing = np.isnan(x[:, self.scaled.missing])
-            made[Block.VALUES] = np.hstack([_binned(values, self.bins), _binned(missing, self.bins)])
+            made[Block.VALUES] = np.hstack(
+                [_binned(values, self.bins), _binned(missing, self.bins)]
+            )
         if Block.POOLED in blocks:
             centred = _squashed(np.nan_to_num(self.scaled.complete(x - self.centre)))
             made[Block.POOLED] = _pooled(centred)

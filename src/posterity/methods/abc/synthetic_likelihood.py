@@ -133,9 +133,7 @@ class SyntheticLikelihood:
             more = np.full((len(u), self.n, s.shape[2]), np.nan)
             more[short] = self._simulate(u[short], self.n)
             s = np.concatenate([s, more], axis=1)
-        density = synthetic_log_likelihood(
-            s, unbiased=self.unbiased, shrinkage=self.shrinkage
-        )
+        density = synthetic_log_likelihood(s, unbiased=self.unbiased, shrinkage=self.shrinkage)
         return density + log_success, None
 
     def relearned(self, start: Particles) -> "SyntheticLikelihood":
