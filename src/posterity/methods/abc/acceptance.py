@@ -106,14 +106,14 @@ class AcceptanceRegion:
         self.remember(particles[distances > tolerance])
         return distances <= tolerance
 
-    def refit(self, particles: Particles) -> Summary:
-        """The summary that suits the latest simulations."""
+    def refit(self, particles: Particles, all_near: bool = False) -> Summary:
+        """The summary that suits the latest simulations, or the nearest if they are not all so."""
         if self.floor is not None:
             return _unscaled
         seen = Particles.join([particles[:0], *self._rejected])
         u, x = seen.u[-self.memory :], seen.x[-self.memory :]
         if self.learned and len(u) >= 2 * FEWEST_IN_RUN + u.shape[1]:
-            if self.criteria:
+            if self.criteria and not all_near:
                 count = max(int(SETTINGS.learned_share * len(u)), SETTINGS.learned_on)
                 nearest = np.argsort(norms(self.summary(x)))[:count]
                 u, x = u[nearest], x[nearest]

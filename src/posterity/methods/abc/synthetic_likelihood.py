@@ -137,10 +137,14 @@ class SyntheticLikelihood:
         return density + log_success, None
 
     def relearned(self, start: Particles) -> "SyntheticLikelihood":
-        """With any learned summaries refitted to the chains' simulations."""
+        """With any learned summaries refitted to all of the chains' simulations.
+
+        Their θ lie in the posterior already. Keeping only the nearest would cut away the little
+        variation that there is to learn from.
+        """
         if not isinstance(self.summary, Learned):
             return self
-        return dataclasses.replace(self, summary=self.region.refit(start))
+        return dataclasses.replace(self, summary=self.region.refit(start, all_near=True))
 
     def probed(self, sample: WeightedParticles, n: int) -> Floats:
         """`n` summaries at each of a few of the particles."""
