@@ -72,7 +72,12 @@ def test_moves_and_weights_keep_the_prior_in_play(name):
     problem = batched(
         {"mu": po.priors.Normal(0, 1)}, lambda t, rng: t + 2 * rng.standard_normal(t.shape), [6.0]
     )
-    assert_moments(fit(problem, name, 20_000), 1.2, np.sqrt(0.8))
+    # The reference is ABC's own target, so that the adjustment's noise plays no part.
+    grid = np.linspace(-5, 7, 1201)
+    accepted = stats.norm.cdf(9, grid, 2) - stats.norm.cdf(3, grid, 2)
+    exact = weighted_moments(grid, stats.norm.logpdf(grid) + np.log(accepted))
+    fitted = fit(problem, name, 20_000, tolerance=3.0, kernel="uniform", adjustment="none")
+    assert_moments(fitted, *exact, shift=0.1, width=0.08)
 
 
 @pytest.mark.parametrize("name", ["abc-mcmc", "abc-pmc", "abc-smc"])

@@ -20,7 +20,12 @@ from posterity.inference.infer import run_method
 from posterity.inference.run import reporting_timeout
 from posterity.inference.setup import Options, choose_method
 from posterity.methods import Method
-from posterity.methods.abc.model_choice import ERROR_DRAWS, Choice, choose_by_abc, choose_by_classifier
+from posterity.methods.abc.model_choice import (
+    ERROR_DRAWS,
+    Choice,
+    choose_by_abc,
+    choose_by_classifier,
+)
 from posterity.methods.exact import Exact
 from posterity.results import CUT_SHORT, Finding, Posterior, Verdict
 from posterity.simulation import Problem

@@ -27,6 +27,7 @@ class AbcRejection(Abc):
     """
 
     name = "abc-rejection"
+    is_sequential = False
 
     particles: int | None = None
 

@@ -71,6 +71,7 @@ class Bsl(SummaryMethod):
     """
 
     name = "bsl"
+    uses_prior_simulations = False
 
     unbiased: bool | None = None
     shrinkage: float = 0.0
@@ -164,8 +165,8 @@ class Bsl(SummaryMethod):
             if min(run.effective for run in by_run(visits)) > 10 * simulator.prior.dim:
                 proposals = fit_proposals(visits, SETTINGS.wider, rng)
             if estimate.affordable > fewest and estimate.region.learned:
-                estimate = estimate.relearned(start.particles)
-                states = _estimated(states, estimate)
+                before, estimate = estimate, estimate.relearned(start.particles)
+                states = states if estimate is before else _estimated(states, estimate)
         return trace, estimate
 
 

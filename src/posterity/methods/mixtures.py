@@ -53,8 +53,3 @@ def joined(mixtures: list[StudentMixture], shares: list[float]) -> StudentMixtur
         np.concatenate([each.means for each in mixtures]),
         np.concatenate([each.factors for each in mixtures]),
     )
-
-
-def component_count(effective: float, dim: int, most: int) -> int:
-    """As many components as this effective number of points can support."""
-    return int(np.clip(effective / (12 * dim + 20), 1, most))

@@ -17,7 +17,7 @@ from posterity.samplers.agreement import Run
 from posterity.samplers.gauss_newton import GaussNewton
 from posterity.samplers.hit_and_run import HitAndRun
 from posterity.samplers.hmc import Hamiltonian
-from posterity.samplers.mcmc import Kernel, mcmc
+from posterity.samplers.mcmc import TransitionKernel, mcmc
 from posterity.samplers.modes import Modes
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.pcn import CrankNicolson, Independence
@@ -172,7 +172,7 @@ class Ensemble:
         density, rng = Tempered(target), self.rng
         if target.gauss_newton is not None:
             fit = GaussNewton(target)
-            kernels: list[Kernel] = [HitAndRun.through(self.particles.u, fit, rng)]
+            kernels: list[TransitionKernel] = [HitAndRun.through(self.particles.u, fit, rng)]
             deque(mcmc(self.particles, density, kernels, sweeps, rng), 0)
         if len(self.modes):
             either = Blend((self.pcn.proposal, self.modes.proposal()), np.full(2, 0.5))

@@ -23,8 +23,8 @@ from posterity.samplers.importance import (
     resampled_in_order,
     weigh,
 )
+from posterity.samplers.particles import WeightedParticles
 from posterity.samplers.proposals import defended, fit_proposal
-from posterity.samplers.smc import WeightedParticles
 from posterity.samplers.target import Target
 from posterity.samplers.weights import pareto_k
 

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from posterity.arrays import Floats
 from posterity.samplers.mcmc import mcmc
-from posterity.samplers.particles import Particles, Tempered
+from posterity.samplers.particles import Particles, Tempered, WeightedParticles
 from posterity.samplers.pcn import CrankNicolson
 from posterity.samplers.proposals import Proposal, fit_proposal
-from posterity.samplers.smc import WeightedParticles, smc
+from posterity.samplers.smc import tempered_smc
 from posterity.samplers.target import Exhausted, Source, Target
 from posterity.samplers.weights import resample
 
@@ -57,7 +57,7 @@ def weigh_or_temper(
             sample = enlarged(pilot, proposal, target, n, rng)
             if sample.has_sound_weights:
                 return sample
-        stages = smc(pilot.particles, Tempered(target, proposal), sweeps, rng)
+        stages = tempered_smc(pilot.particles, Tempered(target, proposal), sweeps, rng)
         count, last = deque(enumerate(stages), 1)[0]
         return last if count else sample
     return sample

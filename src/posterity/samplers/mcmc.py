@@ -15,7 +15,7 @@ _DECORRELATED = 0.35
 """The correlation with the start at which copies count as parted: r² is then about a tenth."""
 
 
-class Kernel(Protocol):
+class TransitionKernel(Protocol):
     """Moves particles in place, and leaves the density invariant. It may tune itself."""
 
     def __call__(
@@ -38,7 +38,11 @@ def mcmc(
 
 
 def decorrelate(
-    particles: Particles, density: Tempered, kernel: Kernel, most: int, rng: np.random.Generator
+    particles: Particles,
+    density: Tempered,
+    kernel: TransitionKernel,
+    most: int,
+    rng: np.random.Generator,
 ) -> None:
     """Sweep until no coordinate, nor the weight, is much correlated with its start."""
     start = _centred(particles)

@@ -50,13 +50,18 @@ class Blend:
         return np.logaddexp.reduce(densities + np.log(self.shares)[:, None])
 
 
+def component_count(effective: float, dim: int, most: int) -> int:
+    """As many components as this effective number of points can support."""
+    return int(np.clip(effective / (12 * dim + 20), 1, most))
+
+
 def fit_proposal(
     u: Floats, log_weights: Floats, rng: np.random.Generator, most: int = 12, iterations: int = 10
 ) -> Proposal:
     """As many components as the points can support, with a transport if that fits better."""
     u, log_weights = _thinned(u, log_weights, rng)
     dim, weights = u.shape[1], normalised(log_weights)
-    count = int(np.clip(effective_size(log_weights) / (12 * dim + 20), 1, most))
+    count = component_count(effective_size(log_weights), dim, most)
 
     def fitted(transport: TransportMap) -> Proposal:
         mixture = fit_mixture(

@@ -15,9 +15,7 @@ from posterity.samplers.mcmc import decorrelate
 from posterity.samplers.particles import Particles, Tempered, WeightedParticles
 from posterity.samplers.pcn import CrankNicolson
 from posterity.samplers.proposals import fit_proposal
-from posterity.samplers.weights import PARETO_LIMIT, log_mean_exp, log_mean_variance, next_power
-
-__all__ = ["PARETO_LIMIT", "WeightedParticles"]
+from posterity.samplers.weights import log_mean_exp, log_mean_variance, next_power
 
 _MOST_STAGES = 1000
 _KEPT_SHARE = 0.5
@@ -34,7 +32,7 @@ class DensityPath(Protocol):
         """The sample, reweighted to stand for the next density."""
 
 
-def smc_over(
+def smc(
     sample: WeightedParticles,
     path: DensityPath,
     move: Callable[[WeightedParticles], WeightedParticles],
@@ -89,7 +87,4 @@ def tempered_smc(
         decorrelate(moved, density.to_power(stage.beta), kernel, sweeps, rng)
         return WeightedParticles.equal(moved)
 
-    return smc_over(WeightedParticles.equal(particles), Temperatures(), move)
-
-
-smc = tempered_smc
+    return smc(WeightedParticles.equal(particles), Temperatures(), move)

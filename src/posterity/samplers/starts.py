@@ -23,9 +23,9 @@ from posterity.samplers.modes import (
     find_modes,
     in_other_basins,
 )
-from posterity.samplers.particles import Particles, Tempered
+from posterity.samplers.particles import Particles, Tempered, WeightedParticles
 from posterity.samplers.proposals import Proposal, fit_proposal
-from posterity.samplers.smc import WeightedParticles, smc
+from posterity.samplers.smc import tempered_smc
 from posterity.samplers.target import Exhausted, RealPrior, Target
 from posterity.samplers.trust_region import minimise
 
@@ -152,7 +152,7 @@ def _temper(target: Target, n: int, rng: np.random.Generator) -> list[WeightedPa
     path, stages = Tempered(target, RealPrior(target.prior)), []
     particles = _living_draws(path, max(n, 25), rng)
     with suppress(Exhausted), target.within(_SMC_SHARE + target.spent / target.limit):
-        for stage in smc(particles, path, _SMC_SWEEPS, rng):
+        for stage in tempered_smc(particles, path, _SMC_SWEEPS, rng):
             stages.append(stage)
             if target.prior.dim > _MOST_TEMPERED:
                 break

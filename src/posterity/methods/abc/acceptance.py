@@ -76,6 +76,11 @@ class AcceptanceRegion:
         while sum(map(len, self._rejected[1:])) >= self.memory:
             del self._rejected[0]
 
+    def remembered(self, like: Particles) -> tuple[Floats, Floats]:
+        """Their u and x, which may have no rows."""
+        seen = Particles.join([like[:0], *self._rejected])
+        return seen.u[-self.memory :], seen.x[-self.memory :]
+
     def accepts(self, particles: Particles) -> NDArray[np.bool_]:
         """Which particles lie inside. The others are remembered."""
         rows = np.flatnonzero(~failed_rows(particles.x))
@@ -110,8 +115,7 @@ class AcceptanceRegion:
         """The summary that suits the latest simulations, or the nearest if they are not all so."""
         if self.floor is not None:
             return _unscaled
-        seen = Particles.join([particles[:0], *self._rejected])
-        u, x = seen.u[-self.memory :], seen.x[-self.memory :]
+        u, x = self.remembered(particles)
         if self.learned and len(u) >= 2 * FEWEST_IN_RUN + u.shape[1]:
             if self.criteria and not all_near:
                 count = max(int(SETTINGS.learned_share * len(u)), SETTINGS.learned_on)

@@ -7,7 +7,7 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.estimators import Estimator
 from posterity.methods.abc.simulator import SummarySimulator
-from posterity.methods.learning.pairs import posterior_estimator
+from posterity.methods.networks import posterior_estimator
 from posterity.simulation.datasets import require_successes
 
 

@@ -189,6 +189,10 @@ class Learned:
         made = self.features.matrix(np.vstack([x, np.zeros(x.shape[1])]), self.blocks)
         return (made[:-1] - made[-1]) @ self.slopes
 
+    def errors(self, u: Floats, x: Floats) -> Floats:
+        """The share of each direction's variance that these summaries leave, among other pairs."""
+        return fit_ridge(self(x), _candidate_targets(u).reshape(len(u), -1)).errors
+
 
 def whitening(points: Floats) -> tuple[Floats, Floats]:
     """Two matrices that whiten the points: one keeps near their axes, one takes principal axes."""

@@ -25,6 +25,8 @@ class SyntheticLikelihoodSettings:
     """The posterior draws at which the tuning and the check of normality simulate: two a run."""
     most_top_ups: int = 4
     """Further sets of n, where failures leave too few summaries for a covariance."""
+    least_gain: float = 0.1
+    """The share of a variance that refitted summaries must explain beyond the present ones."""
     jitter: float = 1e-5
     """Keeps summaries that are constant or collinear from making a singular fit."""
 
@@ -101,7 +103,7 @@ class SyntheticLikelihood:
         shrinkage: float,
         rng: np.random.Generator,
     ) -> "SyntheticLikelihood":
-        summary, x = region.refit(start), start.x
+        summary, x = region.refit(start, all_near=True), start.x
         dither = np.zeros(x.shape[1])
         if isinstance(summary, Scaled):
             summary = summary.complete
@@ -137,14 +139,16 @@ class SyntheticLikelihood:
         return density + log_success, None
 
     def relearned(self, start: Particles) -> "SyntheticLikelihood":
-        """With any learned summaries refitted to all of the chains' simulations.
+        """With any learned summaries refitted to the chains' simulations, if that is a clear gain.
 
-        Their θ lie in the posterior already. Keeping only the nearest would cut away the little
-        variation that there is to learn from.
+        Those simulations have few distinct θ, so a refit that gains little only adds noise.
         """
         if not isinstance(self.summary, Learned):
             return self
-        return dataclasses.replace(self, summary=self.region.refit(start, all_near=True))
+        u, x = self.region.remembered(start)
+        summary = Learned.fit(u, x)
+        gain = 1 - np.min(summary.errors(u, x) / self.summary.errors(u, x))
+        return dataclasses.replace(self, summary=summary) if gain > SETTINGS.least_gain else self
 
     def probed(self, sample: WeightedParticles, n: int) -> Floats:
         """`n` summaries at each of a few of the particles."""

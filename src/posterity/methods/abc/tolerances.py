@@ -18,7 +18,7 @@ from posterity.methods.abc.runs import independent, resampled_by_run
 from posterity.methods.abc.simulator import SummarySimulator
 from posterity.samplers.particles import Particles, WeightedParticles
 from posterity.samplers.pseudo_marginal import IndependenceOrWalk, PseudoMarginal
-from posterity.samplers.smc import smc_over
+from posterity.samplers.smc import smc
 from posterity.samplers.trace import Trace, traced
 
 _WIDER = 1.35
@@ -64,7 +64,7 @@ class Tolerances:
         """SMC from `size` draws of the prior to the end of the path, and then `Move.last`."""
         pilot = max(size, self.simulator.remaining // 20)
         first = WeightedParticles.equal(first_population(self.simulator, self.region, size, pilot))
-        return self.move.last(deque(smc_over(first, self, self.move), 1)[0])
+        return self.move.last(deque(smc(first, self, self.move), 1)[0])
 
 
 @dataclass(eq=False)

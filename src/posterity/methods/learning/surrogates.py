@@ -17,7 +17,7 @@ from posterity.priors import Prior
 from posterity.results import Finding, Fit
 from posterity.samplers.particles import Tempered
 from posterity.samplers.posterior import sample_posterior
-from posterity.samplers.smc import smc
+from posterity.samplers.smc import tempered_smc
 from posterity.samplers.target import RealPrior, Target
 
 LogLikelihood = Callable[[Floats], Floats]
@@ -96,7 +96,7 @@ def rough_draws(region: Region, log_likelihood: LogLikelihood, n: int, seed: See
     start = path.at(source.sample(_PARTICLES, rng))
     if not np.isfinite(start.log_target).any():
         return region.sample(n, rng)
-    return prior.from_real(deque(smc(start, path, _SWEEPS, rng), 1)[0].resampled(n, rng).u)
+    return prior.from_real(deque(tempered_smc(start, path, _SWEEPS, rng), 1)[0].resampled(n, rng).u)
 
 
 def _readvised(finding: Finding) -> Finding:
