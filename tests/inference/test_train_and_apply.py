@@ -145,6 +145,17 @@ def test_simulations_from_a_file_need_no_simulator(tmp_path):
         po.infer(problem, **options | {"method": "exact"})
 
 
+@pytest.mark.parametrize("observed", [1.0, 4.0, 7.0])
+def test_a_dataset_gets_the_findings_that_infer_would_give_it(line, observed):
+    inferred = po.infer(gaussian(observed), LeastSquares(), workers=1)
+    first, second = (
+        {(each.check, each.status) for each in posterior.verdict.findings}
+        for posterior in (inferred, po.load_estimator(line[1]).posterior([observed]))
+    )
+    assert {each for each in first if "predictive" not in each[0]} == second
+    assert (("conflict", "doubtful") in second) == (observed == 7)
+
+
 def test_a_file_of_single_replicates_is_no_test_of_a_set(tmp_path):
     @dataclass(frozen=True)
     class FirstRow(LeastSquares):

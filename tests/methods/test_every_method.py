@@ -145,7 +145,6 @@ def test_a_saved_posterior_gives_the_same_draws(name, tmp_path):
     np.testing.assert_array_equal(loaded.sample(4000, seed=3), posterior.sample(4000, seed=3))
 
 
-@functools.cache
 def failing_posterior(name):
     problem = failing()
     if name == "exact":
@@ -160,8 +159,8 @@ def failing_posterior(name):
 
 
 @every_method
-def test_the_same_seed_gives_the_same_posterior(name):
-    first, again = failing_posterior(name), failing_posterior.__wrapped__(name)
+def test_the_same_seed_gives_the_same_posterior(name, brief_training):
+    first, again = failing_posterior(name), failing_posterior(name)
     np.testing.assert_array_equal(again.sample(100), first.sample(100))
     assert str(again.verdict) == str(first.verdict)
     assert not np.isin(first.sample(100, seed=1), first.sample(100)).all()

@@ -1,5 +1,7 @@
 """Conflict with the prior and summed errors, for stated posteriors and with no network."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from closed_forms import GaussianPosterior
@@ -84,13 +86,14 @@ def test_the_kept_extremes_count_as_all_the_simulations_would():
     assert reaching == [[1], [19], [], [], [19], []]
 
 
-def test_datasets_are_judged_in_a_batch_as_each_would_be_alone():
+def test_screening_by_a_few_draws_misses_no_conflict():
     training_set = TrainingSet.of(*simulated(gaussian(), 3000))
     # The data stay among the simulations, so that the posterior alone decides.
-    x, shifted = np.linspace(-3, 3, 61)[:, None], GaussianPosterior(shift=2)
-    fits = [Fit(Conditioned(shifted, each), conditional=shifted) for each in x]
-    together = training_set.checked(fits, x, normal(), 0)
-    alone = [training_set.checked([fits[i]], x[[i]], normal(), 0)[0] for i in range(len(x))]
-    messages = [[[str(each) for each in fit.findings] for fit in way] for way in (together, alone)]
-    assert messages[0] == messages[1]
-    assert not messages[0][0] and any("prior of mu" in str(each) for each in messages[0])
+    x = np.linspace(-3, 3, 61)[:, None]
+    screened = [Conditioned(GaussianPosterior(shift=2), each) for each in x]
+    unscreened = [SimpleNamespace(sample=each.sample) for each in screened]
+    first, second = (
+        [len(fit.findings) for fit in training_set.checked(list(map(Fit, way)), x, normal(), 0)]
+        for way in (screened, unscreened)
+    )
+    assert first == second and set(first) == {0, 1}

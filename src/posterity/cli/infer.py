@@ -45,7 +45,7 @@ def infer(
     chosen, loaded = choose_method(method), solver.load(problem)
     with connected(scheduler) as client:
         settings = Options(**vars(run), client=client)
-        settings, chosen = settings.supplying(simulations_from, loaded, chosen)
+        settings, chosen = settings.with_precomputed(simulations_from, loaded, chosen)
         stated = {"simulations_from": simulations_from, **vars(solver)}
         posterior = infer_into(out, problem, loaded, chosen, settings, overwrite, **stated)
     if json:

@@ -7,7 +7,6 @@ from typing import Any
 
 from posterity import archive
 from posterity.errors import InputError
-from posterity.inference.compatibility import unrecorded_prior_difference
 from posterity.inference.result_files import SAVED_POSTERIOR
 from posterity.inference.scripts import problem_in, script_and_name
 from posterity.priors import comparison
@@ -85,6 +84,9 @@ def load_estimator(path: str | Path, *, parts: Iterable[Any] = ()) -> Any:
     if isinstance(estimator, type) or not any(hasattr(estimator, each) for each in _ANSWERS):
         raise _wrong_type(path, estimator, "estimator")
     if hasattr(estimator, "design"):
+        # `load` must stay quick, and this imports all of the checks.
+        from posterity.inference.compatibility import unrecorded_prior_difference
+
         known = estimator.design, estimator.prior, estimator.validation.cases
         if change := unrecorded_prior_difference(*known, estimator.run.get("counts", {})):
             raise InputError(f"{path}: your joint prior has changed since it was saved: {change}")

@@ -23,7 +23,7 @@ from posterity.arrays import (
 from posterity.checks import Validation, importance_correct, with_notes
 from posterity.errors import InputError, UnsupportedError
 from posterity.inference.compatibility import problem_difference
-from posterity.inference.design import Design
+from posterity.inference.design import DataFormat
 from posterity.methods import Amortised
 from posterity.methods.training_set import TrainingSet
 from posterity.priors import Prior
@@ -51,7 +51,7 @@ class Trained:
     method: Amortised
     model: Any
     prior: Prior
-    design: Design
+    design: DataFormat
     validation: Validation
     conditional: Conditional | None
     """q(θ | x) for summarised datasets. Methods that need a sampler for each one have none."""
@@ -132,6 +132,7 @@ class Trained:
                 {**self.run, "seed": seed},
                 None if self.source is None else self.source.simulate,
                 dataclasses.replace(fit, findings=tuple(own)).scope,
+                fit.chains,
             )
             for fit, own, observed, verdict in zip(fits, findings, batch, verdicts, strict=True)
         ]

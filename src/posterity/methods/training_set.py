@@ -14,6 +14,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -23,7 +24,7 @@ from posterity.arrays import Floats, failed_rows, generator
 from posterity.methods.base import Context
 from posterity.methods.tempered_proposal import nearest_normal
 from posterity.priors import Prior
-from posterity.results import Finding, Fit
+from posterity.results import Conditioned, Finding, Fit
 from posterity.simulation.datasets import simulations_per_dataset
 from posterity.text import listed
 
@@ -103,17 +104,14 @@ class TrainingSet:
 
     def checked(self, fits: Sequence[Fit], x: Floats, prior: Prior, seed: int) -> list[Fit]:
         """The posteriors of the datasets x, each with any doubts that these tests raise."""
-        checked = []
-        for fit, dataset, suspect in zip(
-            fits, x, self._suspects(fits, x, prior, seed), strict=True
-        ):
+        checked, suspects = [], self._suspects([fit.distribution for fit in fits], prior, seed)
+        for fit, dataset, suspect in zip(fits, x, suspects, strict=True):
             rows = dataset.reshape(-1, len(self.counts))
             rows = rows[~failed_rows(rows)]
             distances = np.zeros(prior.dim)
             if suspect:
-                theta = fit.distribution.sample(
-                    SETTINGS.draws, generator(seed, "conflict", "draws")
-                )
+                rng = generator(seed, "conflict", "draws")
+                theta = fit.distribution.sample(SETTINGS.draws, rng)
                 distances = self._distances(*self._moments(theta, prior))
             conflict = self._extrapolation(rows, bool(distances.any()))
             conflict = conflict or self._conflict(distances, len(rows), prior.names)
@@ -134,11 +132,12 @@ class TrainingSet:
         advice = f"Raise simulations until the last fit learns from {needed:,}."
         return (Finding("replicates", "doubtful", message, advice),)
 
-    def _suspects(self, fits: Sequence[Fit], x: Floats, prior: Prior, seed: int) -> np.ndarray:
-        """Which datasets may be in conflict. A few draws for all at once clear most of a batch."""
-        if len(fits) == 1 or (conditional := fits[0].conditional) is None:
-            return np.ones(len(fits), bool)
-        theta = conditional.sample(x, SETTINGS.screening_draws, generator(seed, "conflict"))
+    def _suspects(self, posteriors: Sequence[Any], prior: Prior, seed: int) -> np.ndarray:
+        """Which may be in conflict. One network clears most by a few draws, all in one call."""
+        if not isinstance(posteriors[0], Conditioned):
+            return np.ones(len(posteriors), bool)
+        x, rng = np.stack([each.x for each in posteriors]), generator(seed, "conflict")
+        theta = posteriors[0].conditional.sample(x, SETTINGS.screening_draws, seed=rng)
         offset, sd = self._moments(theta, prior)
         error = 4 / math.sqrt(SETTINGS.screening_draws)  # Four standard errors.
         return self._distances(offset + error * sd, (1 + error) * sd).max(axis=1) > 0

@@ -16,8 +16,8 @@ from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
 from posterity.results import Distribution
 from posterity.simulation.missing import Mask, informative_missing, masked
-from posterity.simulation.problem import Problem
 from posterity.simulation.runner import Runner
+from posterity.simulation.spec import ProblemSpec
 
 FEWEST_PAIRS = 20
 """With fewer, nothing would be left to train on once some are held out."""
@@ -25,7 +25,7 @@ _MOST_PIECES, _SMALLEST_PIECE = 10, 50
 """The deadline is looked at between pieces, of which the first is enough to fit to."""
 
 
-def simulations_per_dataset(problem: Problem) -> int:
+def simulations_per_dataset(problem: ProblemSpec) -> int:
     """With replicates, one for each observed row that is not missing altogether."""
     if not problem.replicates:
         return 1
