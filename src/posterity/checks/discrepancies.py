@@ -105,7 +105,7 @@ def _share_misfitting(members: Floats, group: NDArray[np.intp]) -> float:
     A posterior that is far too wide still has a few good draws, which keep the p-value up.
     """
 
-    def surprise(one: Floats, others: Floats) -> Floats:
+    def misfit(one: Floats, others: Floats) -> Floats:
         """Minus the least p-value over the observables, of an F-test at each draw."""
         count = (~np.isnan(others)).sum(axis=1)
         variances = np.where(np.isnan(one), np.nan, np.nanvar(others, axis=1, ddof=1))
@@ -117,9 +117,9 @@ def _share_misfitting(members: Floats, group: NDArray[np.intp]) -> float:
 
     repeats = members[:, 1:]
     count = repeats.shape[1]
-    null = [surprise(repeats[:, i], np.delete(repeats, i, axis=1)) for i in range(count)]
+    null = [misfit(repeats[:, i], np.delete(repeats, i, axis=1)) for i in range(count)]
     limit = column_quantiles(np.reshape(null, (-1, 1)), np.array([DISCREPANCY.own_fit]))
-    return float(np.mean(surprise(members[:, 0], repeats) > limit))
+    return float(np.mean(misfit(members[:, 0], repeats) > limit))
 
 
 def _noise(variances: Floats, level: Floats) -> Floats:

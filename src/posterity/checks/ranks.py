@@ -173,5 +173,5 @@ def _density_rank(conditional: Conditional, pool: _RankPool, x: Floats) -> dict[
         log_prob = conditional.log_prob(points.reshape(-1, dim), np.repeat(x, size, axis=0))
     except UnsupportedError:
         return {}
-    surprise = np.nan_to_num(-np.reshape(log_prob, (cases, size)), nan=np.inf)
-    return {"highest-density": _rank_among(surprise, surprise[:, 0], pool.rng)}
+    negative = np.nan_to_num(-np.reshape(log_prob, (cases, size)), nan=np.inf)
+    return {"highest-density": _rank_among(negative, negative[:, 0], pool.rng)}

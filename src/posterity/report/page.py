@@ -16,8 +16,8 @@ from posterity.checks import contraction, is_for_data_of
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.report import calibration_plots, posterior_plots, predictive_plots
-from posterity.report.bands import checked_bands, predictive_bands, was_checked_on
 from posterity.report.panels import panels_of
+from posterity.report.predictive_bands import checked_bands, predictive_bands, was_checked_on
 from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation import Problem
 from posterity.text import printable

@@ -16,9 +16,9 @@ from posterity.arrays import Floats, quiet_nan
 from posterity.checks import is_censored
 from posterity.errors import InputError
 from posterity.report import style
-from posterity.report.bands import predictive_bands
 from posterity.report.panels import Panel, PanelSeries, panels_of
 from posterity.report.posterior_plots import Posteriors, labelled
+from posterity.report.predictive_bands import predictive_bands
 from posterity.simulation import Problem
 
 _MOST_REPLICATES = 200

@@ -13,7 +13,7 @@ from posterity.priors import Marginal, Prior
 from posterity.priors.scales import Scale, from_scale, log_stretch, to_scale
 from posterity.report.style import ALERT, DATA, POSTERIOR, PRIOR, grid, legend, scale_label, styled
 
-_PRIORS_A_PAGE, _CROWDED_PRIORS_A_PAGE = 12, 60
+_PRIORS_PER_PAGE, _CROWDED_PRIORS_PER_PAGE = 12, 60
 _MOST_ON_BOTH_SCALES = 24
 _DRAWS = 20_000
 
@@ -26,7 +26,7 @@ def plot_priors(prior: Prior, initial: Prior | None = None, seed: Seed = 0) -> I
     draws, starts = prior.sample(_DRAWS, seed), initial.marginals if initial else {}
     groups = _alike(prior, starts)
     is_crowded = len(groups) > _MOST_ON_BOTH_SCALES
-    size = _CROWDED_PRIORS_A_PAGE if is_crowded else _PRIORS_A_PAGE
+    size = _CROWDED_PRIORS_PER_PAGE if is_crowded else _PRIORS_PER_PAGE
     for first in range(0, len(groups), size):
         panels = [
             (group, scale)

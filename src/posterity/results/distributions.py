@@ -80,7 +80,7 @@ class Pool:
     def in_order(self, n: int, seed: Seed = 0) -> tuple[Floats, NDArray[np.intp]]:
         """The draws of `sample` in their order, and their chains.
 
-        Where it holds too few, each is repeated in its place, which claims no more than it knows.
+        If it holds fewer than `n`, each is repeated in its place, so that the effective size holds.
         """
         assert self.chain is not None
         held = len(self.theta)

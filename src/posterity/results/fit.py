@@ -1,4 +1,4 @@
-"""What a method hands over to be judged."""
+"""What a method returns, and `checks.judge` tests."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from posterity.results.verdict import Finding
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A posterior before its verdict, with the evidence that the checks can use."""
+    """A posterior before its verdict, with what the checks need to test it."""
 
     distribution: Distribution
     log_evidence: float | None = None
@@ -24,9 +24,9 @@ class Fit:
     region: Distribution | None = None
     """For a sequential fit, the truncated prior from which test cases must be drawn."""
     near: Callable[[Floats], Any] | None = None
-    """Marks the datasets like those that the fit chose to learn from. Test cases must be so too."""
+    """Tells which datasets are in the neighbourhood that it learned from, and is tested in."""
     simulated: Floats | None = None
-    """Some of the simulated datasets that the fit learned from, to hold the observation against."""
+    """Some of the simulated datasets that the fit learned from, for the test of typicality."""
     exact: bool = False
     """Whether it comes from the true likelihood, so that a misfit is the model's and not ours."""
     details: dict[str, Any] = field(default_factory=dict)

@@ -13,7 +13,7 @@ from posterity.results.verdict import Finding
 @storable("scope")
 @dataclass(frozen=True, eq=False)
 class Scope:
-    """The datasets on which a posterior can be tested, and the evidence that came with it.
+    """The datasets on which a posterior can be tested, and the method's own findings on it.
 
     `kind` is "prior" if it serves any dataset of the prior, "region" if only those of `region`
     that are `near`, and "dataset" if its own alone. The other fields are as in `Fit`.

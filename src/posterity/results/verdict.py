@@ -73,11 +73,12 @@ class Verdict:
         findings = self.findings
         cut_short = next((each for each in findings if each.subject == "time"), None)
         doubted = {each.subject for each in findings if each.is_fault}
+        # A note on the model assumes that the posterior is right, so it goes if that is in doubt.
         unsupported: tuple[Subject, ...] = ("model",) if doubted - {"model"} else ()
         if cut_short or "computation" in doubted:
             unsupported = ("model", "either")
         kept = [f for f in findings if f.status != "note" or f.subject not in unsupported]
-        if cut_short:
+        if cut_short:  # Its advice comes first, and replaces all other.
             kept = [replace(f, advice="") if f.is_fault else f for f in kept if f.subject != "time"]
             if doubted:
                 cut_short = replace(cut_short, status=self.status, advice=_TIME_ADVICE)
