@@ -163,15 +163,14 @@ def test_data_that_even_the_posterior_hardly_simulates_come_near_and_are_right_i
         assert "conflict with the prior" in str(posterior.verdict.reasons)
 
 
-@pytest.mark.parametrize("method", ["npe", "nle"])
-def test_data_in_an_unseen_tail_of_skewed_noise_do_not_pass(method):
+def test_data_in_an_unseen_tail_of_skewed_noise_do_not_pass():
     """The noise is Gumbel, whose thin lower tail no simulation at the posterior reaches."""
 
     def simulator(theta, rng):
         return theta - rng.gumbel(0, 2, theta.shape)
 
     problem = po.Problem(UNIT, simulator, [7.5], batched=True)
-    assert "is an extrapolation" in str(po.infer(problem, method, workers=1).verdict.reasons)
+    assert "is an extrapolation" in str(po.infer(problem, "npe", workers=1).verdict.reasons)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -10,7 +10,7 @@ import scipy  # It loads scipy.stats, which is slow to import, on first use.
 
 from posterity.archive.probes import Probe
 from posterity.arrays import Floats
-from posterity.inference.design import DataFormat
+from posterity.inference.design import DatasetDesign
 from posterity.labels import disagree
 from posterity.priors import Prior, comparison
 from posterity.simulation import Problem
@@ -31,7 +31,7 @@ log = logging.getLogger("posterity")
 
 
 def problem_difference(
-    design: DataFormat, prior: Prior, cases: Cases, problem: Problem
+    design: DatasetDesign, prior: Prior, cases: Cases, problem: Problem
 ) -> str | None:
     """The first way in which `problem` is another. Its observed values are free to differ."""
     return (
@@ -43,7 +43,7 @@ def problem_difference(
     )
 
 
-def _data_difference(design: DataFormat, problem: Problem) -> str | None:
+def _data_difference(design: DatasetDesign, problem: Problem) -> str | None:
     if (design.shape, design.replicates) != (problem.data_shape, problem.replicates):
         then = _dataset(design.shape, design.replicates)
         return f"a dataset was {then}, and is {_dataset(problem.data_shape, problem.replicates)}"
@@ -60,7 +60,7 @@ def _dataset(shape: tuple[int, ...], replicates: bool) -> str:
     return f"{'replicates' if replicates else 'one array'} of shape {shape}"
 
 
-def _summary_difference(design: DataFormat, problem: Problem) -> str | None:
+def _summary_difference(design: DatasetDesign, problem: Problem) -> str | None:
     rows = problem.observed.reshape(-1, *design.shape)[:_COMPARED]
     inputs = rows if design.examples is None else np.concatenate([design.examples, rows])
     if design.summary is None and problem.summary is None:
@@ -69,7 +69,7 @@ def _summary_difference(design: DataFormat, problem: Problem) -> str | None:
     return change and f"the summary {change}"
 
 
-def _petab_difference(design: DataFormat, problem: Any) -> str | None:
+def _petab_difference(design: DatasetDesign, problem: Any) -> str | None:
     """Whatever changes a simulation counts: the model, a condition, a fixed value or the noise."""
     if design.bundle is None or not hasattr(problem, "bundle"):
         return None
@@ -89,7 +89,7 @@ def _petab_difference(design: DataFormat, problem: Any) -> str | None:
     return change and f"a simulation with the same parameters and seed {change}"
 
 
-def _cases_difference(design: DataFormat, cases: Cases, problem: Problem) -> str | None:
+def _cases_difference(design: DatasetDesign, cases: Cases, problem: Problem) -> str | None:
     """A file of 0.1.0 has no record of its summary, but its test cases can be simulated again."""
     if not design.trusts_summary or cases is None or problem.simulator is None:
         return None
@@ -117,7 +117,7 @@ def _cases_difference(design: DataFormat, cases: Cases, problem: Problem) -> str
     return None
 
 
-def _summary_or_nan(design: DataFormat, simulation: Floats, like: Floats) -> Floats:
+def _summary_or_nan(design: DatasetDesign, simulation: Floats, like: Floats) -> Floats:
     if np.isnan(simulation).all():
         return np.full(like.size, np.nan)
     return design.summarise(simulation[None]).ravel()
@@ -140,7 +140,7 @@ def _unexchangeable(old: Floats, new: Floats) -> np.ndarray:
 
 
 def unrecorded_prior_difference(
-    design: DataFormat, prior: Prior, cases: Cases, counts: dict[str, int]
+    design: DatasetDesign, prior: Prior, cases: Cases, counts: dict[str, int]
 ) -> str | None:
     """A file of 0.1.0 has no record of a joint prior, but its test cases were drawn from it."""
     if design.examples is not None or prior.marginals or cases is None:

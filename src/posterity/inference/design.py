@@ -24,7 +24,7 @@ _FEWEST_SIMULATED = 4
 
 @storable("trained.design")
 @dataclass(frozen=True, eq=False)
-class DataFormat:
+class DatasetDesign:
     """What the datasets of a problem look like, so that new ones can be used without it."""
 
     shape: tuple[int, ...]
@@ -42,7 +42,7 @@ class DataFormat:
     """Some simulations before their summary, to probe it with. Files of 0.1.0 have none."""
 
     @classmethod
-    def of(cls, runner: Runner) -> "DataFormat":
+    def of(cls, runner: Runner) -> "DatasetDesign":
         problem: Any = runner.problem
         return cls(
             problem.data_shape,
@@ -91,7 +91,7 @@ class DataFormat:
         return self.summary is not None and self.examples is None
 
 
-def probes(design: DataFormat) -> dict[str, Probe]:
+def probes(design: DatasetDesign) -> dict[str, Probe]:
     if design.summary is None or design.examples is None:
         return {}
     return {"summary": Probe(design.summarise, design.examples)}

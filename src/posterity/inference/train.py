@@ -7,7 +7,7 @@ from typing import Any
 
 from posterity import checks
 from posterity.errors import InputError
-from posterity.inference.design import DataFormat
+from posterity.inference.design import DatasetDesign
 from posterity.inference.file_signatures import is_trained_file
 from posterity.inference.output import Output
 from posterity.inference.result_files import after_saving, failure_table
@@ -115,7 +115,7 @@ def _train(
     if not method.surrogate:
         conditional = method.condition(model, problem.x_observed, seed).conditional
     log.info("Checking the estimator.")
-    design = DataFormat.of(run.check_runner)
+    design = DatasetDesign.of(run.check_runner)
     if options.precomputed is not None and problem.simulator is None:
         validation = options.precomputed.validation(conditional, problem, seed, gaps=missing)
     else:

@@ -23,7 +23,7 @@ from posterity.arrays import (
 from posterity.checks import Validation, importance_correct, with_notes
 from posterity.errors import InputError, UnsupportedError
 from posterity.inference.compatibility import problem_difference
-from posterity.inference.design import DataFormat
+from posterity.inference.design import DatasetDesign
 from posterity.methods import Amortised
 from posterity.methods.training_set import TrainingSet
 from posterity.priors import Prior
@@ -51,7 +51,7 @@ class Trained:
     method: Amortised
     model: Any
     prior: Prior
-    design: DataFormat
+    design: DatasetDesign
     validation: Validation
     conditional: Conditional | None
     """q(θ | x) for summarised datasets. Methods that need a sampler for each one have none."""

@@ -5,6 +5,7 @@ It minimises −E ln q(x | θ) over the pairs, and samples π(θ) · q(xₒ | θ
 
 import math
 from dataclasses import dataclass
+from typing import final
 
 from posterity.archive import storable
 from posterity.estimators import Estimator
@@ -15,6 +16,7 @@ from posterity.methods.options import check_estimator
 from posterity.simulation.datasets import Pairs
 
 
+@final
 @storable("method.nle")
 @dataclass(frozen=True)
 class Nle(Amortised):

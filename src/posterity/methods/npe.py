@@ -5,6 +5,7 @@ minimum is the posterior p(θ | x), for every x at once.
 """
 
 from dataclasses import dataclass
+from typing import final
 
 import numpy as np
 
@@ -20,6 +21,7 @@ _SIMULATIONS_PER_STEP, _STEPS = 50, (6000, 40_000)
 """More simulations are overfitted later, so the limit on training's steps grows with them."""
 
 
+@final
 @storable("method.npe")
 @dataclass(frozen=True)
 class Npe(Amortised):

@@ -7,6 +7,7 @@ The two networks then give the evidence, p(x) = l(x | θ) · π(θ) / q(θ | h(x
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import final
 
 import numpy as np
 
@@ -39,6 +40,7 @@ _NO_EVIDENCE = Finding(
 )
 
 
+@final
 @storable("method.jana")
 @dataclass(frozen=True)
 class Jana(Amortised):

@@ -6,6 +6,7 @@ the pinball loss E (τ − 1[θ < Q]) · (θ − Q). The CDF is interpolated bet
 
 import dataclasses
 from dataclasses import dataclass
+from typing import final
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,7 @@ from posterity.results import Fit
 from posterity.simulation.datasets import Pairs
 
 
+@final
 @storable("method.nqe")
 @dataclass(frozen=True)
 class Nqe(Amortised):

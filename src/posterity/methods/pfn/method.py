@@ -5,6 +5,7 @@ histograms of equal prior mass as the density.
 """
 
 from dataclasses import dataclass
+from typing import final
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from posterity.simulation.datasets import Pairs
 _FEWEST_BINS = 16
 
 
+@final
 @storable("method.pfn")
 @dataclass(frozen=True)
 class Pfn(Amortised):
