@@ -72,9 +72,8 @@ class Amortised(Method):
             model, training_set, problem.prior, x, context.seed, context.deadline
         )
         # Single replicates cannot show whether a set is typical, so the checks simulate their own.
-        return dataclasses.replace(
-            fit, simulated=None if self.single and problem.replicates else examples
-        )
+        are_datasets = examples.shape[1:] == x.shape[1:]
+        return dataclasses.replace(fit, simulated=examples if are_datasets else None)
 
     def learn(self, context: Context, for_observation: bool = False) -> TrainingResult:
         """Simulate and fit. The observed values are never looked at."""

@@ -29,7 +29,7 @@ class SurrogateSettings:
     held_out_share: float = 0.04
     """Of the pairs, within `held_out`: so few that the fit hardly loses by it."""
     held_out: tuple[int, int] = (250, 500)
-    """Successful pairs: the fewest with which calibration can pass, and enough for its power."""
+    """Successful pairs: a little over the fewest with which calibration can pass, to twice that."""
     most_held_out_share: float = 0.25
     """A small budget goes to the fit first, and the test then says that it lacks power."""
     network_rows: int = 1_500_000

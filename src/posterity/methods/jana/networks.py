@@ -28,7 +28,7 @@ class JanaSettings:
     mmd_rows: int = 64
     """Of each batch. The estimate is unbiased for any number, and costs their square."""
     online_simulations: int = 1_000_000
-    """The default budget, of which training seldom uses all."""
+    """The default budget. Training stops sooner once it gains no more."""
     online_block: int = 20_000
     """The datasets simulated at a time. The first block sets the scaling, so it must be large."""
     online_batch: int = 128

@@ -20,6 +20,7 @@ from posterity.methods.options import check_estimator
 from posterity.simulation.datasets import Pairs
 
 _FEWEST_BINS = 16
+"""Fewer could not show the shape of even one mode."""
 
 
 @final

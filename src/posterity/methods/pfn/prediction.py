@@ -1,4 +1,4 @@
-"""A predictor's units, and its answers in the user's own."""
+"""A predictor's scaling, and its Riemann distributions in the user's units."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,6 +37,7 @@ class Units:
         return cls(Scaling.fit(points), float(centre[0]), float(spread[0]))
 
     def tokens(self, points: Floats) -> np.ndarray:
+        # One wild value must not swamp the attention. Saved predictors rest on this bound.
         return np.clip(self.scaling.forward(points), -12, 12).astype(np.float32)
 
     def targets(self, outputs: Floats) -> np.ndarray:
@@ -50,6 +51,8 @@ class Units:
 
 
 def _question(answer: Callable[[Bins, Array], Any]) -> Callable[..., Array]:
+    """Compile a method of `Bins` for many queries, each with many values."""
+
     def batched(borders: Array, log_masses: Array, values: Array) -> Array:
         def one(own: Array, values: Array) -> Array:
             return jax.vmap(partial(answer, Bins(own, borders)))(values)
