@@ -1,14 +1,22 @@
-"""Weighted ridge regression, penalised by generalised cross-validation (Golub et al. 1979)."""
+"""Weighted ridge regression, penalised by generalised cross-validation (Golub et al. 1979).
+
+For each target, λ minimises RSS(λ) / (1 − df(λ) / n)², where df is the trace of the hat matrix.
+"""
 
 from dataclasses import dataclass
+from typing import final
 
 import numpy as np
 
 from posterity.arrays import Floats
 
 _PENALTIES = np.logspace(-9, 3, 37)[:, None]
+"""Three to a decade, from least squares to no slope at all."""
+_LEAST_FREEDOM = 0.3
+"""A fit that leaves less of the degrees of freedom cannot estimate its own error."""
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Ridge:
     """A linear fit for each target, with its own penalty."""
@@ -47,9 +55,8 @@ def fit_ridge(
     explained = ((spectrum + 2 * _PENALTIES) * inverse**2) @ along**2
     left = np.maximum(np.square(y).sum(axis=0) - explained, 1e-14 * np.square(y).sum(axis=0))
     freedom = 1 - (1 + inverse @ spectrum) * (weights @ weights)
-    # A fit that uses up most of the degrees of freedom cannot judge itself.
-    usable = (freedom > 0.3) | (np.arange(len(freedom)) == len(freedom) - 1)
-    freedom = np.maximum(freedom, 0.3)
+    usable = (freedom > _LEAST_FREEDOM) | (np.arange(len(freedom)) == len(freedom) - 1)
+    freedom = np.maximum(freedom, _LEAST_FREEDOM)
     errors = np.where(usable[:, None], left / freedom[:, None] ** 2, np.inf)
     best = errors.argmin(axis=0)
     slopes = axes @ (along * inverse[best].T) / scale[:, None]

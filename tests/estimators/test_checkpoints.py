@@ -1,12 +1,18 @@
 """Training that is interrupted resumes, and gives what it would have given."""
 
 import itertools
+import os
+import signal
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from estimator_cases import SMALL, model_g, normal_prior
+from known_problems import gaussian
 
 import posterity as po
 from posterity.estimators import Training, checkpointing, train
@@ -16,15 +22,19 @@ from posterity.samplers import checkpoint
 PRIOR = normal_prior(1)
 
 
+def stop():
+    raise KeyboardInterrupt
+
+
 class Steps:
-    """Counts the steps of training, and presses Ctrl-C once they reach `most`."""
+    """Counts the steps of training, and calls `stop` once they reach `most`."""
 
     def __init__(self, monkeypatch):
         self.count, self.most, run = 0, np.inf, Descent.run
 
         def counted(descent, batches, steps, *settings):
             if self.count >= self.most:
-                raise KeyboardInterrupt
+                stop()
             self.count += steps
             run(descent, batches, steps, *settings)
 
@@ -47,25 +57,46 @@ def estimator(**options):
     return po.Estimator("gaussian", SMALL, training=Training(**options), linear_start=False)
 
 
-def rounds():
-    """Two fits and a stream that share one generator, as the rounds of a method do."""
-    rng = np.random.default_rng(0)
-    first = estimator().fit(*model_g(500), PRIOR, rng)
-    theta = first.sample([1.0], 500, rng)
-    second = estimator(max_steps=200).fit(theta, rng.normal(theta), PRIOR, rng)
-    blocks = (model_g(3000, rng) for _ in itertools.count())
-    third = estimator(max_steps=100).fit_stream(blocks, PRIOR, rng)
-    fits = first, second, third
-    return [each.history for each in fits], jax.tree.leaves(third.network), rng.random()
+def infer_in_rounds(out=None):
+    method = po.methods.Snpe(rounds=2, estimator=estimator(max_steps=200))
+    options = {"simulations": 1000, "check_simulations": 0, "workers": 1, "out": out}
+    return po.infer(gaussian(version="1"), method, **options).sample(20)
 
 
-@pytest.mark.parametrize("left", [340, 140, 40])
-def test_a_run_of_several_fits_resumes_where_it_was(left, steps, tmp_path):
-    whole = rounds()
-    steps.interrupt(tmp_path / "run", rounds, after=steps.count - left)
+KILLED = """
+import os, signal, sys, pytest, test_checkpoints as tests
+
+tests.Steps(pytest.MonkeyPatch()).most = int(sys.argv[2])
+tests.stop = lambda: os.kill(os.getpid(), signal.SIGKILL)
+tests.infer_in_rounds(sys.argv[1])
+"""
+
+
+def test_a_run_that_is_killed_in_its_last_round_resumes_there(steps, tmp_path):
+    whole, here = infer_in_rounds(), Path(__file__).parent
+    path = os.pathsep.join([str(here), str(here.parent), *sys.path])
+    command = [sys.executable, "-c", KILLED, tmp_path, str(steps.count - 60)]
+    killed = subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, timeout=300)
+    assert killed.returncode == -signal.SIGKILL
+    assert len(list(tmp_path.rglob("*.training-checkpoint"))) >= 2
+    steps.count = 0
+    np.testing.assert_array_equal(infer_in_rounds(tmp_path), whole)
+    assert steps.count == 60
+    assert not list(tmp_path.rglob("*.training-checkpoint"))
+
+
+def test_a_stream_resumes_and_leaves_its_generator_as_it_would_have(steps, tmp_path):
+    def fit():
+        rng = np.random.default_rng(0)
+        blocks = (model_g(3000, rng) for _ in itertools.count())
+        fitted = estimator(max_steps=100).fit_stream(blocks, PRIOR, rng)
+        return fitted.history, jax.tree.leaves(fitted.network), rng.random()
+
+    whole = fit()
+    steps.interrupt(tmp_path / "run", fit, after=60)
     with checkpointing(tmp_path / "run"):
-        np.testing.assert_equal(rounds(), whole)
-    assert steps.count == left
+        np.testing.assert_equal(fit(), whole)
+    assert steps.count == 40
     assert not (tmp_path / "run").exists()
 
 

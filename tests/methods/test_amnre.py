@@ -8,8 +8,8 @@ from scipy import stats
 from trained_models import model_of, reloaded
 
 import posterity as po
+from posterity.estimators.ratio_classifier import RatioClassifier, random_masks
 from posterity.methods import Amnre
-from posterity.methods.learning.ratio_classifier import RatioClassifier, random_masks
 
 NAMES = ("a", "b", "alone", "unused")
 DESIGN = np.array([[2.0, 2, 0, 0], [0.6, 0, 0, 0], [0, 0, 1, 0]])
@@ -62,7 +62,7 @@ def test_a_wrong_marginal_does_not_pass_on_the_strength_of_the_joint_ratio(model
         return right(classifier, theta, x, columns) * (1 if len(columns) == len(NAMES) else 4)
 
     monkeypatch.setattr(RatioClassifier, "log_ratio", overconfident_in_part)
-    assert model.finding.status == "passed"
+    assert model.findings[0].status == "passed"
     verdict = model.marginal(OBSERVED, ["alone"]).verdict
     assert verdict.status != "passed"
     assert "alone is" in verdict.reasons[0]

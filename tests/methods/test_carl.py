@@ -6,8 +6,8 @@ from trained_models import model_of, reloaded
 
 import posterity as po
 from posterity.methods import Carl
-from posterity.methods.models.carl_calibration import NEIGHBOURHOODS, calibrate
-from posterity.methods.models.carl_profile import ProfileLikelihood
+from posterity.methods.carl.calibration import NEIGHBOURHOODS, calibrate
+from posterity.methods.carl.profile import ProfileLikelihood
 
 ROWS = 10
 OBSERVED = 0.3 + np.random.default_rng(0).standard_normal(ROWS)

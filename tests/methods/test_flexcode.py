@@ -1,3 +1,6 @@
+import dataclasses
+
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,8 +15,9 @@ from trained_models import model_of, reloaded
 
 import posterity as po
 from posterity.methods import FlexCode
-from posterity.methods.models.flexcode_regressors import NAMED
-from posterity.methods.models.flexcode_series import UnitSeries, quadratic_loss, without_bumps
+from posterity.methods.flexcode.density import SeriesChain
+from posterity.methods.flexcode.regressors import NAMED
+from posterity.methods.flexcode.series import UnitSeries, quadratic_loss, without_bumps
 
 
 def folded(dim=1):
@@ -74,6 +78,23 @@ def test_any_coefficients_give_a_density(coefficients, terms, bump, sharpness):
     grids = UnitSeries("fourier", terms, terms, bump, sharpness).densities(coefficients)
     assert grids.min() > 0
     np.testing.assert_allclose(grids.reshape(3, -1).mean(axis=1), 1, rtol=1e-4)
+
+
+def test_the_chains_factor_is_the_series_in_the_normal_cdf():
+    series = UnitSeries("cosine", (12,), (9,), bump=0.1, sharpness=1.5)
+    raw, middles = np.random.default_rng(0).normal(0, 0.6, (20, 12)), (np.arange(64) + 0.5) / 64
+    heights, z = series.densities(raw), stats.norm.ppf(middles)
+    assert not np.allclose(heights, dataclasses.replace(series, bump=0).densities(raw), atol=0.1)
+
+    def answers(raw, z):
+        factor = SeriesChain("cosine", 12, 64).factor(raw, (np.arange(12) < 9, 0.1, 1.5))
+        return factor.log_prob(z), factor.to_normal(z), factor.from_normal(factor.to_normal(z))
+
+    log_prob, score, back = jax.jit(jax.vmap(jax.vmap(answers, (None, 0)), (0, None)))(raw, z)
+    np.testing.assert_allclose(np.exp(log_prob) / stats.norm.pdf(z), heights, atol=1e-3, rtol=1e-3)
+    levels = (heights.cumsum(axis=1) - heights / 2) / 64
+    np.testing.assert_allclose(stats.norm.cdf(score), levels, atol=1e-4)
+    np.testing.assert_allclose(stats.norm.cdf(back), np.tile(middles, (20, 1)), atol=1e-3)
 
 
 def test_bumps_go_by_their_mass_and_rows_stay_apart():

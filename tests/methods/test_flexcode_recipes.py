@@ -16,8 +16,8 @@ from sklearn.utils import all_estimators
 
 import posterity as po
 from posterity import archive
-from posterity.methods.models import flexcode_recipes as recipes
-from posterity.methods.models.flexcode_recipes import Recipe, described
+from posterity.methods.flexcode import recipes
+from posterity.methods.flexcode.recipes import Recipe, described
 
 X = np.random.default_rng(0).standard_normal((40, 3))
 Y = X @ [1, -2, 0.5]

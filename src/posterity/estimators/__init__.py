@@ -8,6 +8,7 @@ from posterity.estimators.fitted import Fitted, Wrapper
 from posterity.estimators.layers import Fixed
 from posterity.estimators.network import Network, Scored
 from posterity.estimators.queries import ScaledDensity
+from posterity.estimators.ratio_classifier import RatioClassifier
 from posterity.estimators.schedule import History, Training
 from posterity.estimators.training import train
 
@@ -18,6 +19,7 @@ __all__ = [
     "Fixed",
     "History",
     "Network",
+    "RatioClassifier",
     "ScaledDensity",
     "Scored",
     "Training",

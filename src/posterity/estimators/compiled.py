@@ -30,6 +30,7 @@ def _options() -> dict[str, Any]:
     return known
 
 
+@final
 @jax.tree_util.register_pytree_node_class
 class Packed:
     """Any tree, flattened once into arrays and a hashable rest, so that passing it is cheap."""

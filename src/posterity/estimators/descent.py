@@ -56,7 +56,7 @@ class Descent:
         return self.step, [np.asarray(leaf) for leaf in jax.tree.leaves(self._state)]
 
     def restore(self, step: int, leaves: list[np.ndarray]) -> None:
-        self.step, self._state = step, jax.tree.structure(self._state).unflatten(leaves)
+        self.step, self._state = step, jax.tree.unflatten(jax.tree.structure(self._state), leaves)
 
 
 @final

@@ -1,8 +1,8 @@
-"""An estimator with θ and x swapped: a learned likelihood, which doubles as a simulator."""
+"""A learned likelihood q(x | θ) (Papamakarios et al. 2019): an estimator with θ and x swapped."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from posterity.estimators.inputs import as_pairs, as_simulations
 from posterity.priors import Prior
 
 
+@final
 @archive.storable("estimator.emulator")
 @dataclass(frozen=True, eq=False)
 class Emulator:

@@ -1,9 +1,13 @@
-"""The three choices, and fitting them to pairs."""
+"""Conditional density estimation: a density, a mapping and a score, fitted to pairs (θ, x).
+
+It minimises the mean of S(q(· | x), θ). For a strictly proper score S, the minimum over all q is
+the true conditional density (Gneiting and Raftery 2007).
+"""
 
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import numpy as np
@@ -12,23 +16,25 @@ from numpy.typing import ArrayLike
 from posterity.archive import storable
 from posterity.arrays import Seed, generator, paired_parameters
 from posterity.errors import InputError
+from posterity.estimators.batches import Rows
 from posterity.estimators.densities import Density
 from posterity.estimators.fitted import Fitted, check_dimension
-from posterity.estimators.inputs import Inputs, as_datasets, data_axes
+from posterity.estimators.inputs import Inputs, data_axes
 from posterity.estimators.mappings import Mapping
 from posterity.estimators.mappings.own import as_mapping
 from posterity.estimators.network import Network, Scored
-from posterity.estimators.pairs import LEAST_PAIRS, Pairs
+from posterity.estimators.pairs import LEAST_PAIRS, TrainingPairs
 from posterity.estimators.probes import examples_for
 from posterity.estimators.schedule import Training
 from posterity.estimators.scores import Score
 from posterity.estimators.scores.base import as_score
 from posterity.estimators.targets import Targets
-from posterity.estimators.training import STREAM, Rows, train
+from posterity.estimators.training import STREAM, train
 from posterity.labels import names_of
 from posterity.priors import Prior
 
 _MOST_EMPTY_BLOCKS = 100
+"""In a row. It ends an endless stream that has nothing to train on."""
 
 
 class Prepared(NamedTuple):
@@ -39,6 +45,7 @@ class Prepared(NamedTuple):
     held_out: Rows
 
 
+@final
 @storable("estimator")
 @dataclasses.dataclass(init=False, frozen=True)
 class Estimator:
@@ -50,7 +57,7 @@ class Estimator:
     the density's own: `log` wherever that applies.
 
     `linear_start` begins from the least-squares linear-Gaussian fit. `missing` also trains on
-    copies of the data with values hidden at random, so that any value of an observation may be NaN.
+    copies of the data with values masked at random, so that any value of an observation may be NaN.
     """
 
     density: Density
@@ -72,13 +79,13 @@ class Estimator:
     ) -> None:
         density = Density.resolve(density)
         score = as_score(density.default_score if score is None else score)
-        if lacking := score.needs - density.offers:
+        if unmet := score.needs - density.offers:
             fitting = [
                 name for name in Score.names() if Score.resolve(name).needs <= density.offers
             ]
             raise InputError(
                 f"the {' + '.join(term.name for _, term in score.terms)} score needs "
-                f"{' and '.join(sorted(lacking))}, which the {density.name} density does not "
+                f"{' and '.join(sorted(unmet))}, which the {density.name} density does not "
                 f"offer; the scores that fit it are {', '.join(fitting)}"
             )
         if not isinstance(training, Training | None):
@@ -165,8 +172,8 @@ class Estimator:
             names = start.names if start else names_of(theta, "theta")
         axes = start.inputs.axes if start and start.inputs.axes else data_axes(x, self.mapping)
         theta = paired_parameters(theta, x, prior.names if prior else names)
-        x = as_datasets(x, self.mapping, axes)
-        pairs = Pairs.checked(theta, x, self.mapping, prior, weights, extra)
+        x = self.mapping.encoding.stacked(x, axes)
+        pairs = TrainingPairs.checked(theta, x, self.mapping, prior, weights, extra)
         if len(pairs) < LEAST_PAIRS:
             raise InputError(f"only {len(pairs)} pairs have not failed; a fit needs {LEAST_PAIRS}")
         check_dimension(self.score, pairs.theta.shape[1])
@@ -191,7 +198,7 @@ class Estimator:
             self.density, self.mapping, every, self.linear_start, size or len(pairs), rng
         )
         if start is not None:
-            network = network.warmed(start.network)
+            network = network.warm_started(start.network)
         return Prepared(Fitted(network, inputs, targets, salt), rows, held_out)
 
     def _trained(
@@ -205,11 +212,11 @@ class Estimator:
         task = fitted.network, Scored(self.score), rows, held_out, self.training
         return fitted.trained(*train(*task, seed=rng, deadline=deadline))
 
-    def _arranged(self, pairs: Pairs, rng: np.random.Generator) -> Pairs:
-        return (pairs.with_gaps(rng) if self.missing else pairs).arranged(self.mapping)
+    def _arranged(self, pairs: TrainingPairs, rng: np.random.Generator) -> TrainingPairs:
+        return (pairs.with_masked_copies(rng) if self.missing else pairs).arranged(self.mapping)
 
     def _check_start(
-        self, start: Fitted | None, rescale: bool, names: tuple[str, ...], pairs: Pairs
+        self, start: Fitted | None, rescale: bool, names: tuple[str, ...], pairs: TrainingPairs
     ) -> None:
         if start is None:
             if rescale:
@@ -217,7 +224,7 @@ class Estimator:
             return
         if (start.network.density, start.network.mapping) != (self.density, self.mapping):
             raise InputError(f"start has another density or mapping: {start!r}")
-        free = int(self.mapping.rows)
+        free = self.mapping.encoding.free_axes
         if start.names != names or start.inputs.shape[free:] != pairs.shape[free:]:
             raise InputError(f"start was fitted to other parameters or data: {start!r}")
 
@@ -228,10 +235,10 @@ class Estimator:
         held_out: Rows,
         rng: np.random.Generator,
     ) -> Iterator[Rows]:
-        reserved, empty = _marks(held_out), 0
+        reserved, empty = _fingerprints(held_out), 0
         for theta, x in blocks:
             theta = paired_parameters(theta, x, fitted.names)
-            pairs = Pairs.checked(theta, fitted.as_data(x), self.mapping, fitted.prior)
+            pairs = TrainingPairs.checked(theta, fitted.as_data(x), self.mapping, fitted.prior)
             if len(pairs):
                 self._check_start(fitted, False, fitted.names, pairs)
                 pairs = _like_the_first(self._arranged(pairs, rng), fitted.inputs)
@@ -243,28 +250,26 @@ class Estimator:
                 )
             if len(pairs):
                 rows = _encoded(pairs, fitted.inputs, fitted.targets, rng)
-                yield _part(rows, ~np.isin(_marks(rows), reserved))
+                yield _part(rows, ~np.isin(_fingerprints(rows), reserved))
 
 
-def _like_the_first(pairs: Pairs, inputs: Inputs) -> Pairs:
+def _like_the_first(pairs: TrainingPairs, inputs: Inputs) -> TrainingPairs:
     """The pairs that a stream's scaling can encode. A choice by x alone biases no posterior."""
     if not len(pairs):
         return pairs
-    kept = inputs.accepts(pairs.x)
-    if inputs.mapping.rows:
-        most = inputs.lengths[1]
-        kept &= np.isnan(pairs.x[:, most:]).all(axis=(1, 2))
-        pairs = dataclasses.replace(pairs, x=pairs.x[:, :most])
-    return pairs.take(kept)
+    x, is_whole = inputs.mapping.encoding.cropped(pairs.x, inputs.lengths)
+    return dataclasses.replace(pairs, x=x).take(inputs.accepts(pairs.x) & is_whole)
 
 
-def _marks(rows: Rows) -> np.ndarray:
+def _fingerprints(rows: Rows) -> np.ndarray:
     """A number that tells encoded pairs apart."""
     theta = rows["theta"].astype(np.float64)
     return theta @ np.sqrt(2 + np.arange(theta.shape[1]))
 
 
-def _names(prior: Prior | None, names: Sequence[str] | None, pairs: Pairs) -> tuple[str, ...]:
+def _names(
+    prior: Prior | None, names: Sequence[str] | None, pairs: TrainingPairs
+) -> tuple[str, ...]:
     dim = pairs.theta.shape[1]
     if prior is not None and names is not None:
         raise InputError("names is for a fit without a prior; a prior brings its own")
@@ -275,7 +280,9 @@ def _names(prior: Prior | None, names: Sequence[str] | None, pairs: Pairs) -> tu
     return tuple(map(str, names))
 
 
-def _encoded(pairs: Pairs, inputs: Inputs, targets: Targets, rng: np.random.Generator) -> Rows:
+def _encoded(
+    pairs: TrainingPairs, inputs: Inputs, targets: Targets, rng: np.random.Generator
+) -> Rows:
     theta = targets.encode_for_training(pairs.theta, rng)
     return {"theta": theta, "x": inputs.encode(pairs.x), **pairs.extra}
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,7 @@ from posterity.arrays import (
 )
 from posterity.errors import InputError, UnsupportedError
 from posterity.estimators import held_out, queries
-from posterity.estimators.inputs import Inputs, as_datasets, as_pairs
+from posterity.estimators.inputs import Inputs, as_pairs
 from posterity.estimators.law import QUANTILES
 from posterity.estimators.network import Network
 from posterity.estimators.queries import NetworkDensity, ScaledDensity
@@ -79,7 +79,7 @@ class AbstractFitted(ABC):
 
     def as_data(self, x: Any) -> Floats:
         """Datasets as an array. Any labels are matched to those of the training data."""
-        return as_datasets(x, self.inputs.mapping, self.inputs.axes)
+        return self.inputs.mapping.encoding.stacked(x, self.inputs.axes)
 
     def sample(self, x: ArrayLike, n: int, seed: Seed = 0) -> Floats:
         """(m, n, d) draws for m datasets, or (n, d) for one without a leading axis."""
@@ -147,7 +147,7 @@ class AbstractFitted(ABC):
         return found[0, 0] if single else found[:, 0]
 
     def accepts(self, x: ArrayLike) -> np.ndarray:
-        """Which datasets it can answer for: not failed ones, nor gaps that training never had."""
+        """Which datasets it can answer for: those of a kind that training showed."""
         return self.inputs.accepts(self.inputs.batch(x)[0])
 
     def posterior(self, x: ArrayLike) -> Posterior:
@@ -263,6 +263,7 @@ class AbstractFitted(ABC):
         return max(inside.mean(), 0.5 / _MASS_DRAWS)
 
 
+@final
 @archive.storable("estimator.fitted")
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fitted(AbstractFitted):
@@ -277,15 +278,13 @@ class Fitted(AbstractFitted):
 
     @cached_property
     def scaled(self) -> NetworkDensity:
-        scaled = NetworkDensity(self.network)
-        if type(self) is not Fitted:
-            scaled.ask = self.ask  # type: ignore[method-assign]
-        return scaled
+        return NetworkDensity(self.network)
 
     def ask(self, query: Callable[..., Any], x: np.ndarray, values: np.ndarray) -> Floats:
-        return NetworkDensity.ask(self.scaled, query, x, values)
+        return self.scaled.ask(query, x, values)
 
     def __getstate__(self) -> dict[str, Any]:
+        """The fields alone: a copy in another process puts its own arrays on its device."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def trained(self, network: Network, history: History) -> "Fitted":

@@ -1,6 +1,7 @@
-"""Scores of a fitted network on pairs, in coordinates that do not depend on the fit."""
+"""Scores of a fitted network on held-out pairs, in coordinates that do not depend on the fit."""
 
 from collections.abc import Callable
+from typing import final
 
 import equinox as eqx
 import jax
@@ -18,8 +19,10 @@ from posterity.estimators.scaling import Scaling
 from posterity.estimators.scores import Score
 
 _BLOCK = 16
+"""Pairs in one compiled call. Each takes hundreds of draws."""
 
 
+@final
 class _Unscaled(Law):
     """A network's law with whitening and scaling undone, known by its density and draws."""
 
@@ -28,26 +31,26 @@ class _Unscaled(Law):
         self.dim, self.inner = network.dim, network.law(x)
         self.count = max(Law.count, 16 * self.dim)
 
-    def _outside(self, z: Array) -> Array:
+    def _from_whitened(self, z: Array) -> Array:
         return self.scaling.inverse(self.network.unwhiten(z, self.x))
 
-    def _moved(self, log_prob: Callable[[Array], Array], real: Array) -> Array:
+    def _with_jacobian(self, log_prob: Callable[[Array], Array], real: Array) -> Array:
         change = self.scaling.log_jacobian(real) + self.network.whitening.log_jacobian()
         return log_prob(self.network.whiten(self.scaling.forward(real), self.x)) + change
 
     def log_prob(self, z: Array) -> Array:
-        return self._moved(self.inner.log_prob, z)
+        return self._with_jacobian(self.inner.log_prob, z)
 
     def draws(self, key: Array, n: int) -> tuple[Array, Array]:
         noise = jax.random.normal(key, (n, self.network.density.noise_size(self.dim)))
-        return self._outside(self.inner.sample(noise)), jnp.full(n, 1 / n)
+        return self._from_whitened(self.inner.sample(noise)), jnp.full(n, 1 / n)
 
     def draws_for(self, asked: int) -> int:
         return max(asked, 64)
 
     def reference(self, key: Array, n: int) -> tuple[Array, Callable[[Array], Array]]:
         points, log_prob = self.inner.reference(key, n)
-        return self._outside(points), lambda real: self._moved(log_prob, real)
+        return self._from_whitened(points), lambda real: self._with_jacobian(log_prob, real)
 
 
 @compiled
@@ -63,10 +66,10 @@ def _losses(packed: Packed, real: Array, x: Array, bits: Array) -> Array:
 
 def check_can_score(density: Density, score: Score) -> None:
     """Refuse a score that the fitted density cannot be judged by. Gradients are not needed."""
-    lacking = {VELOCITY} | ({SMOOTH} - density.offers)
+    unavailable = {VELOCITY} | ({SMOOTH} - density.offers)
     if not density.has_log_prob:
-        lacking |= {LOG_DENSITY, UNNORMALISED, SQUARE}
-    if wanted := score.needs & lacking:
+        unavailable |= {LOG_DENSITY, UNNORMALISED, SQUARE}
+    if wanted := score.needs & unavailable:
         raise UnsupportedError(
             f"{score.name} cannot score held-out pairs of {density.name}: it needs {min(wanted)}"
         )

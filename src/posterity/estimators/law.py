@@ -1,4 +1,7 @@
-"""One distribution, as a score sees it."""
+"""The interface between densities and scores: a `Law` is q(· | x) at one dataset.
+
+The constants name what a density `offers` and a score `needs`, in words for a message.
+"""
 
 from collections.abc import Callable
 

@@ -1,9 +1,10 @@
 """Layers as plain matrices. They are drawn with NumPy, so building a network compiles nothing."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,6 +18,7 @@ MANY_PAIRS = 60_000
 """From so many pairs, default layers are twice as wide: there are data to fit them."""
 
 
+@final
 @storable("estimator.fixed")
 class Fixed(eqx.Module):
     """Arrays that training leaves as they are."""
@@ -67,6 +69,11 @@ def deep(layers: Sequence[Array], x: Array) -> Array:
 def bounded(x: Array, limit: float = 10.0) -> Array:
     """x near zero, but never beyond ±limit: for logarithms of scales."""
     return limit * jnp.tanh(x / limit)
+
+
+def saturated(z: Array) -> Array:
+    """z within a few standard deviations, but never beyond ±8: for the inputs of a network."""
+    return z * jax.lax.rsqrt(1 + (z / 8) ** 2)
 
 
 def normal_log_pdf(z: Array) -> Array:

@@ -1,7 +1,7 @@
 """A mapping and a density with their weights: the JAX side of an estimator."""
 
 import dataclasses
-from typing import Any
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -10,15 +10,16 @@ from jax import Array
 
 from posterity.archive import storable
 from posterity.errors import InputError
+from posterity.estimators.batches import Rows
 from posterity.estimators.densities import Density, Sizes
 from posterity.estimators.law import Law
 from posterity.estimators.layers import Fixed, Weights, is_fixed
 from posterity.estimators.mappings import Mapping
 from posterity.estimators.scores import Score
-from posterity.estimators.training import Rows
 from posterity.estimators.whitening import Whitening
 
 
+@final
 @storable("estimator.network")
 class Network(eqx.Module):
     """q(θ | x) for one encoded θ and one encoded x; `jax.vmap` makes batches.
@@ -30,7 +31,7 @@ class Network(eqx.Module):
     density: Density = eqx.field(static=True)
     mapping: Mapping = eqx.field(static=True)
     weights: dict[str, Weights]
-    fixed_frame: Fixed
+    fixed_whitening: Fixed
 
     @classmethod
     def build(
@@ -58,7 +59,7 @@ class Network(eqx.Module):
         both = {"mapping": weights, "density": density.init(rng, sizes)}
         return cls(density, mapping, both, Fixed(whitening))
 
-    def warmed(self, earlier: "Network") -> "Network":
+    def warm_started(self, earlier: "Network") -> "Network":
         """This network with an earlier one's hidden layers, as a start on rescaled pairs.
 
         Layers that begin at zero stay so: what they held was in the old units.
@@ -71,11 +72,11 @@ class Network(eqx.Module):
             return old if eqx.is_array(new) and new.ndim > 1 and np.any(new[..., :-1, :]) else new
 
         weights = jax.tree.map(chosen, self.weights, earlier.weights, is_leaf=is_fixed)
-        return Network(self.density, self.mapping, weights, self.fixed_frame)
+        return Network(self.density, self.mapping, weights, self.fixed_whitening)
 
     @property
     def whitening(self) -> Whitening:
-        return self.fixed_frame.value
+        return self.fixed_whitening.value
 
     @property
     def dim(self) -> int:
@@ -85,16 +86,17 @@ class Network(eqx.Module):
         """The mapping's summary of x."""
         return self.mapping.apply(self.weights["mapping"], x)
 
+    def parameters(self, x: Array) -> Any:
+        """The density's p."""
+        return self.density.condition(self.weights["density"], self.features(x), self.dim)
+
     def law(self, x: Array) -> Law:
         """The distribution of z."""
-        parameters = self.density.condition(self.weights["density"], self.features(x), self.dim)
-        return self.density.law(parameters, self.dim)
+        return self.density.law(self.parameters(x), self.dim)
 
     def whiten(self, theta: Array, x: Array) -> Array:
         """z for θ."""
         return self.whitening.forward(theta, self.mapping.linear_features(x[None])[0])
-
-    inside = whiten
 
     def unwhiten(self, z: Array, x: Array) -> Array:
         """θ for z."""
@@ -105,6 +107,7 @@ class Network(eqx.Module):
         return self.law(x).log_prob(self.whiten(theta, x)) + self.whitening.log_jacobian()
 
 
+@final
 @dataclasses.dataclass(frozen=True)
 class Scored:
     """A score as a loss for `train`."""

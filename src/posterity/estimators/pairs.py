@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping as Dictionary
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,16 @@ from posterity.estimators.mappings import Mapping
 from posterity.priors import Prior
 
 LEAST_PAIRS = 10
+"""With fewer, a tenth of them is not one pair to hold out."""
 _MOST_HELD_OUT = 10_000
-_HIDDEN_COPIES = 3
+"""More would slow each assessment, and hardly sharpen it."""
+_MASKED_COPIES = 3
+"""They leave a quarter of the training pairs complete."""
 
 
+@final
 @dataclass(frozen=True, eq=False)
-class Pairs:
+class TrainingPairs:
     """The pairs that count, before any scaling."""
 
     theta: Floats
@@ -38,7 +42,7 @@ class Pairs:
         prior: Prior | None,
         weights: ArrayLike | None = None,
         extra: Dictionary[str, ArrayLike] | None = None,
-    ) -> "Pairs":
+    ) -> "TrainingPairs":
         theta, x = as_pairs(theta, x, mapping, None if prior is None else prior.names)
         _check_support(theta, prior)
         columns = {name: np.asarray(values) for name, values in (extra or {}).items()}
@@ -57,18 +61,21 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.theta)
 
-    def take(self, chosen: np.ndarray) -> "Pairs":
+    def take(self, chosen: np.ndarray) -> "TrainingPairs":
         if chosen.dtype == bool and chosen.all():
             return self
         extra = {name: values[chosen] for name, values in self.extra.items()}
-        return Pairs(self.theta[chosen], self.x[chosen], self.shape, extra, self.held[chosen])
+        return TrainingPairs(
+            self.theta[chosen], self.x[chosen], self.shape, extra, self.held[chosen]
+        )
 
-    def arranged(self, mapping: Mapping) -> "Pairs":
+    def arranged(self, mapping: Mapping) -> "TrainingPairs":
         x = mapping.arrange(self.x)
         return replace(self, x=x).take(~failed_rows(x))
 
-    def split(self, share: float, salt: int) -> "Pairs":
+    def split(self, share: float, salt: int) -> "TrainingPairs":
         """Hold some out, by each pair's own values, so that they stay so when rounds are pooled."""
+        # A multiplicative hash, with the constants of SplitMix64.
         mixed = np.full(len(self), salt, np.uint64)
         largest = np.fmax.reduce(self.x.reshape(len(self), -1), axis=1)
         for column in (*self.theta.T, largest):
@@ -81,9 +88,9 @@ class Pairs:
         held[level.argmin()], held[level.argmax()] = True, False
         return replace(self, held=held)
 
-    def with_gaps(self, rng: np.random.Generator) -> "Pairs":
-        """The pairs, and copies of them with values hidden at random."""
-        pairs = self.take(np.tile(np.arange(len(self)), 1 + _HIDDEN_COPIES))
+    def with_masked_copies(self, rng: np.random.Generator) -> "TrainingPairs":
+        """The pairs, and copies of them with values masked at random, mostly at low rates."""
+        pairs = self.take(np.tile(np.arange(len(self)), 1 + _MASKED_COPIES))
         copies = pairs.x[len(self) :]
         rates = rng.random((len(copies), *[1] * (copies.ndim - 1))) ** 2
         copies[rng.random(copies.shape, dtype=np.float32) < rates] = np.nan

@@ -1,7 +1,8 @@
-"""A plain network from features to outputs, for methods' own regressions and classifiers."""
+"""A multilayer perceptron from features to outputs, for regressions that are not densities."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import final
 
 import numpy as np
 from jax import Array
@@ -12,6 +13,7 @@ from posterity.estimators.compiled import Packed, compiled, over_grid
 from posterity.estimators.layers import Weights, affine, deep, matrix, perceptron
 
 _BLOCK = 1024
+"""Rows in one compiled call."""
 
 
 def untrained(
@@ -28,6 +30,7 @@ def outputs(weights: Weights, features: Array) -> Array:
     return affine(weights[1], deep(weights[0], features))
 
 
+@final
 @storable("perceptron")
 @dataclass(frozen=True, eq=False)
 class Perceptron:

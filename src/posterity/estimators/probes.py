@@ -16,6 +16,7 @@ from posterity.estimators.mappings.own import Summary
 
 _DATASETS, _POINTS = 4, 8
 _NETWORK_TOLERANCE = 1e-3
+"""Relative. Single precision on another machine stays within it."""
 
 
 def examples_for(mapping: Mapping, x: Floats) -> Floats | None:
@@ -34,7 +35,8 @@ def of_inputs(inputs: Inputs) -> dict[str, Probe]:
 
 def of_fitted(fitted: Fitted) -> dict[str, Probe]:
     """Each input is one scaled dataset. The points that go with it follow from a formula."""
-    density, dim, x = fitted.network.density, len(fitted.names), _usual_datasets(fitted.inputs)
+    density, dim = fitted.network.density, len(fitted.names)
+    x = fitted.inputs.typical(_DATASETS, generator(0, "probe"))
 
     def probe(query: Callable[..., Any], size: int, count: int = _POINTS) -> Probe:
         points = 2 * np.sin(np.arange(1, 1 + count * size) ** 2).reshape(1, count, size)
@@ -48,10 +50,3 @@ def of_fitted(fitted: Fitted) -> dict[str, Probe]:
     if density.least_draws == 1:
         found["network's draw"] = probe(queries.sample, density.noise_size(dim))
     return found
-
-
-def _usual_datasets(inputs: Inputs) -> np.ndarray:
-    rows = inputs.lengths[1:] if inputs.mapping.rows else ()
-    scaled = generator(0, "probe").standard_normal((_DATASETS, *rows, len(inputs.varies)))
-    x = inputs.scaling.inverse(scaled)
-    return inputs.encode(x if rows or inputs.mapping.flat else x.reshape(-1, *inputs.shape))

@@ -1,6 +1,10 @@
-"""A smooth, invertible map that brings each column near a standard normal, whatever its units."""
+"""Standardisation of each column, after an asinh where that brings it clearly nearer a normal.
 
-from typing import Any
+That is Johnson's (1949) S_U transformation, fitted by the correlation of the normal quantile plot.
+"""
+
+from dataclasses import dataclass
+from typing import Any, final
 
 import equinox as eqx
 import numpy as np
@@ -8,11 +12,29 @@ from scipy import special
 
 from posterity.archive import storable
 from posterity.arrays import Floats
-
-_ORDER_STATISTICS = 400
-_MOST_ROWS = 50_000
+from posterity.robust import location_and_scale
 
 
+@final
+@dataclass(frozen=True)
+class ScalingSettings:
+    most_rows: int = 50_000
+    order_statistics: int = 400
+    """The rows that a column is fitted to, and the points of its quantile plot. They bound time."""
+    trimmed: int = 200
+    """One value in so many is clipped at each end, so that outliers do not set the spread."""
+    widths: int = 12
+    """The widths that are tried for each centre, spaced by equal factors."""
+    normal_misfit: float = 0.03
+    """A column within this of a normal, beyond the chance of 4 / rows, is left straight."""
+    least_gain: float = 0.6
+    """So is one whose misfit asinh does not bring down to this share."""
+
+
+SCALING = ScalingSettings()
+
+
+@final
 @storable("estimator.scaling")
 class Scaling(eqx.Module):
     """v → (g((v − centre) / width) − shift) / spread, where g is asinh if `warped`, else identity.
@@ -31,7 +53,7 @@ class Scaling(eqx.Module):
     @classmethod
     def fit(cls, values: Floats, warp: bool = True) -> "Scaling":
         """Fit to the finite entries of (n, columns) values."""
-        rows = values[:: -(-len(values) // _MOST_ROWS)]
+        rows = values[:: -(-len(values) // SCALING.most_rows)]
         columns = [_fit_column(np.sort(column[np.isfinite(column)]), warp) for column in rows.T]
         return cls(*map(np.array, zip(*columns, strict=True)))
 
@@ -58,35 +80,33 @@ def _fit_column(ordered: Floats, warp: bool) -> tuple[float, float, bool, float,
     if len(ordered) == 0 or ordered[0] == ordered[-1]:
         return (ordered[0] if len(ordered) else 0.0), 1.0, False, 0.0, 1.0
     chosen = _best_warp(ordered) if warp else None
-    median = ordered[len(ordered) // 2]
-    centre, width = chosen or (median, _typical_distance(ordered, median))
+    centre, width = chosen or map(float, location_and_scale(ordered))
     with np.errstate(over="ignore"):
         t = np.clip((ordered - centre) / width, -1e150, 1e150)
     t = np.arcsinh(t) if chosen else t
-    trimmed = np.clip(t, t[len(t) // 200], t[-1 - len(t) // 200])
+    trimmed = np.clip(t, t[len(t) // SCALING.trimmed], t[-1 - len(t) // SCALING.trimmed])
     t = trimmed if trimmed[0] < trimmed[-1] else t
     return centre, width, chosen is not None, t.mean(), t.std()
 
 
-def _typical_distance(ordered: Floats, centre: float) -> float:
-    return float(np.median(np.abs(ordered[ordered != centre] - centre)))
-
-
 def _best_warp(ordered: Floats) -> tuple[float, float] | None:
     """The centre and width that straighten the normal quantile plot most, if they clearly do."""
-    ranks = np.unique(np.linspace(0, len(ordered) - 1, _ORDER_STATISTICS).round().astype(int))
+    ranks = np.unique(
+        np.linspace(0, len(ordered) - 1, SCALING.order_statistics).round().astype(int)
+    )
     values, normal = ordered[ranks], special.ndtri((np.arange(len(ranks)) + 0.5) / len(ranks))
     candidates = []
     for centre in (values[len(values) // 2], 0.0, values[0], values[-1]):
         distances = np.abs(values[values != centre] - centre)
         least, most = np.quantile(distances, [0.01, 0.99], method="nearest")
-        candidates += [(centre, width) for width in np.geomspace(most, least, 12)]
+        candidates += [(centre, width) for width in np.geomspace(most, least, SCALING.widths)]
     centres, widths = np.array(candidates).T
     with np.errstate(over="ignore"):
         warped = np.arcsinh(np.clip((values - centres[:, None]) / widths[:, None], -1e300, 1e300))
     misfit = _misfit(warped, normal)
     plain = _misfit((values / np.abs(values).max())[None], normal)[0]
-    if plain < 0.03 + 4 / len(ordered) or misfit.min() > 0.6 * plain:
+    is_normal = plain < SCALING.normal_misfit + 4 / len(ordered)
+    if is_normal or misfit.min() > SCALING.least_gain * plain:
         return None
     return candidates[int(np.argmin(misfit))]
 

@@ -1,6 +1,7 @@
 """From θ in the user's units to the scaled point in ℝᵈ that the network models, and back."""
 
 from dataclasses import dataclass
+from typing import final
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from posterity.estimators.scaling import Scaling
 from posterity.priors import Prior
 
 
+@final
 @storable("estimator.targets")
 @dataclass(frozen=True, eq=False)
 class Targets:

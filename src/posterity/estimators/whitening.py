@@ -5,6 +5,8 @@
 where A and b come from a ridge regression, and LLᵀ is the covariance of its residuals.
 """
 
+from typing import final
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -16,12 +18,14 @@ from posterity.errors import InputError
 from posterity.regression import fit_ridge
 
 _MOST_ROWS = 50_000
+"""They bound the time. The network corrects what more rows would add."""
 _MOST_FEATURES = 20_000
 """The regression holds their square in memory: 3.2 GB."""
 _LEAST_SPREAD = 1e-5
 """Of a residual, in units of the target's own spread: float32 resolves little less."""
 
 
+@final
 @storable("estimator.frame")
 class Whitening(eqx.Module):
     """`whiten` is L⁻¹ and `colour` is L.
@@ -79,7 +83,7 @@ def _shrunk(covariance: Floats, count: int, correlated: bool) -> Floats:
     if not correlated or not pairs.any():
         return diagonal
     share = min(1.0, ((1 - pairs**2) ** 2).sum() / count / (pairs**2).sum())
-    # Shrinking would blur a thin ridge, however sure we are of it.
+    # Shrinking would widen a narrow direction that the data determine well.
     thinnest = np.linalg.eigvalsh(covariance / np.outer(spread, spread))[0]
     if thinnest < 0.2 and count > 10 * len(spread):
         share *= thinnest

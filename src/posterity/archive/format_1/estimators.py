@@ -16,8 +16,27 @@ def _becoming(part: str, **added: Any) -> Step:
     return lambda node: node.update(part=part, fields=node["fields"] | added)
 
 
+def _network(node: Node) -> None:
+    node["fields"]["fixed_whitening"] = node["fields"].pop("fixed_frame")
+
+
+def _inputs(node: Node) -> None:
+    node["fields"].update(missing=node["fields"].pop("gaps"), axes=EMPTY, examples=None)
+
+
+def _marginal_ratios(node: Node) -> None:
+    fields = node["fields"]
+    fields.update(findings={"tuple": [fields.pop("finding")]}, held_out=None)
+
+
 STEPS: dict[str, Step] = {
+    "density.ratio": adding(against_prior=False, masked=False),
+    "method.flexcode.moments": adding(network=False),
+    "method.flexcode.model": wrapping_fitted,
+    "method.classifier": _becoming("estimator.ratio-classifier"),
+    "method.classifier.density": _becoming("density.ratio", against_prior=True),
     "mapping.mlp-with-sizes": _becoming("mapping.sums-of-squares"),
-    "estimator.inputs": adding(axes=EMPTY, examples=None),
-    "method.amnre.model": adding(held_out=None),
+    "estimator.inputs": _inputs,
+    "estimator.network": _network,
+    "method.amnre.model": _marginal_ratios,
 }

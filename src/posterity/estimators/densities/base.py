@@ -1,7 +1,7 @@
 """What a density is."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, final
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from posterity.estimators.layers import Weights, affine, matrix
 from posterity.estimators.parts import Part
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Sizes:
     """What a density may know when it makes its weights."""

@@ -1,4 +1,7 @@
-"""The chain that takes a one-dimensional family to any number of parameters."""
+"""The autoregressive chain, q(z | x) = ∏ q(zᵢ | x, z₁…zᵢ₋₁), for any family on the line.
+
+Its network is shared between the factors, as in NADE (Larochelle and Murray 2011).
+"""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
@@ -20,9 +23,11 @@ from posterity.estimators.layers import (
     bounded,
     matrix,
     residual,
+    saturated,
 )
 
 _LONGEST_MASKED = 7
+"""Up to so many factors are computed at once under masks, as in MADE, and more in a scan."""
 
 
 class _Context(NamedTuple):
@@ -54,6 +59,8 @@ class Chain(Factored):
 
     located: ClassVar[bool] = True
     """Whether the chain moves and stretches each factor."""
+    costly: ClassVar[bool] = False
+    """Whether draws share their first factor, which saves its cost but takes longer to compile."""
 
     def __post_init__(self) -> None:
         self._check_counts(width=1, depth=1)
@@ -100,11 +107,11 @@ class Chain(Factored):
             hidden = affine(weights["context"], features)
         return _Context(weights, direct, hidden)
 
-    def _seen(self, direct: Array, z: Array) -> Array:
-        """z, or an entry of it, in the units that the features give it. Far values are drawn in."""
+    def _standardised(self, direct: Array, z: Array) -> Array:
+        """z, or an entry of it, standardised by the location and scale that the features give."""
         if self.located:
             z = (z - direct[..., 0]) * jnp.exp(-bounded(direct[..., 1]))
-        return z * jax.lax.rsqrt(1 + (z / 8) ** 2)
+        return saturated(z)
 
     def _rows(self, p: _Context) -> _Row:
         own = p.weights["own"]
@@ -122,11 +129,11 @@ class Chain(Factored):
         base = self.factor(raw[2:] + direct[2:] if complete else raw[2:], row.own)
         return Located(base, direct[0] + raw[0] * jnp.exp(log_scale), log_scale + bounded(raw[1]))
 
-    def _sweeps(self, dim: int) -> bool:
+    def _is_scanned(self, dim: int) -> bool:
         """Masks cost dim², so a long chain that is not sparse goes factor by factor instead."""
         return dim > _LONGEST_MASKED and np.array_equal(self.visible(dim), np.tri(dim, k=-1))
 
-    def _sweep(
+    def _scan(
         self, p: _Context, inputs: Array, visit: Callable[[Factor, Array], tuple[Array, Any]]
     ) -> Any:
         """`visit(factor, input)` gives each coordinate in turn, and an answer. They are stacked."""
@@ -134,7 +141,7 @@ class Chain(Factored):
         def step(earlier: Array, each: tuple[Any, ...]) -> tuple[Array, Any]:
             slopes, place, row, given = each
             value, answer = visit(self._factor(p, earlier + place, row), given)
-            return earlier + self._seen(row.direct, value) * slopes, answer
+            return earlier + self._standardised(row.direct, value) * slopes, answer
 
         slopes, places = jnp.split(p.weights["earlier"], 2)
         # Recomputing a factor for its gradient is quicker than storing it: it stays in the cache.
@@ -153,31 +160,36 @@ class Chain(Factored):
         return self._factor(p, earlier, row)
 
     def factors(self, p: _Context, z: Array) -> Factor:
-        if self._sweeps(len(z)):
-            return self._sweep(p, z, lambda factor, at: (at, factor))
-        seen = self._seen(p.direct, z)
+        if self._is_scanned(len(z)):
+            return self._scan(p, z, lambda factor, at: (at, factor))
+        seen = self._standardised(p.direct, z)
         return jax.vmap(lambda row: self._masked_factor(p, seen, row))(self._masked_rows(p))
 
     def each(self, p: _Context, z: Array, question: Callable[[Factor, Array], Any]) -> Any:
-        if self._sweeps(len(z)):
-            return self._sweep(p, z, lambda factor, at: (at, question(factor, at)))
+        if self._is_scanned(len(z)):
+            return self._scan(p, z, lambda factor, at: (at, question(factor, at)))
         return super().each(p, z, question)
 
-    def _in_turn(self, p: _Context, noise: Array, entry: Callable[[Factor, Array], Array]) -> Array:
-        if self._sweeps(len(noise)):
-            return self._sweep(p, noise, lambda factor, own: (entry(factor, own),) * 2)
+    def _ancestral(
+        self, p: _Context, noise: Array, entry: Callable[[Factor, Array], Array]
+    ) -> Array:
+        if self._is_scanned(len(noise)):
+            return self._scan(p, noise, lambda factor, own: (entry(factor, own),) * 2)
 
         def next_entry(z: Array, inputs: tuple[Any, Array]) -> tuple[Array, None]:
             row, own_noise = inputs
-            value = entry(self._masked_factor(p, self._seen(p.direct, z), row), own_noise)
+            value = entry(self._masked_factor(p, self._standardised(p.direct, z), row), own_noise)
             return jnp.where(row[1] > 0, value, z), None
 
-        start = jnp.zeros(len(noise), noise.dtype)
-        return jax.lax.scan(next_entry, start, (self._masked_rows(p), noise))[0]
+        z, inputs = jnp.zeros(len(noise), noise.dtype), (self._masked_rows(p), noise)
+        if self.costly and len(noise) > 1:
+            z = next_entry(z, jax.tree.map(lambda each: each[0], inputs))[0]
+            inputs = jax.tree.map(lambda each: each[1:], inputs)
+        return jax.lax.scan(next_entry, z, inputs)[0]
 
     def draw(self, p: _Context, noise: Array) -> Array:
-        return self._in_turn(p, noise, lambda factor, score: factor.from_normal(score))
+        return self._ancestral(p, noise, lambda factor, score: factor.from_normal(score))
 
     def sample(self, p: _Context, noise: Array) -> Array:
         split = noise.reshape(len(noise), len(p.direct), -1)
-        return jax.vmap(lambda row: self._in_turn(p, row, lambda f, own: f.sample(own)))(split)
+        return jax.vmap(lambda row: self._ancestral(p, row, lambda f, own: f.sample(own)))(split)

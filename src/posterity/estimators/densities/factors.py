@@ -1,7 +1,7 @@
 """One-dimensional distributions, and densities that are a product of such factors."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -23,6 +23,7 @@ from posterity.estimators.law import (
 )
 
 _STRATA = 16
+"""Quadrature points in a factor, for scores without a closed form."""
 
 
 def normal_cdf(z: Array) -> Array:
@@ -83,6 +84,7 @@ class Factor(eqx.Module):
         return mean, (points - mean) ** 2 @ shares
 
 
+@final
 class Located(Factor):
     """A factor, stretched and moved."""
 

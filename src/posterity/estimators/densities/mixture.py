@@ -1,15 +1,15 @@
-"""Normal distributions with full covariance, alone and mixed."""
+"""The mixture density network (Bishop 1994): q(z | x) = Σₖ wₖ(x) N(z; μₖ(x), Σₖ(x))."""
 
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from posterity.estimators.densities.autoregressive import Normals, one_hot_choice
 from posterity.estimators.densities.base import Sizes
 from posterity.estimators.densities.factors import Factor, Factored, FactoredLaw
-from posterity.estimators.densities.normals import Normals, chosen
 from posterity.estimators.law import SMOOTH, Law
 from posterity.estimators.layers import Weights, affine, bounded, matrix, normal_log_pdf
 
@@ -46,14 +46,8 @@ def _triangles(values: Array, dim: int) -> Array:
     return square * (np.tri(dim, k=-1, dtype=np.float32) / dim**0.5)
 
 
-class Mixture(Factored, name="mixture"):
-    """A mixture of normals whose `covariance` is "full" or "diagonal" (Bishop 1994).
-
-    Its parameters are linear in the mapping's features. Their number grows with the square of
-    the dimension, and a thin curved ridge takes many components.
-    """
-
-    components: int = 8
+class _NormalMixture(Factored):
+    components: int
     covariance: str = "full"
 
     def __post_init__(self) -> None:
@@ -103,13 +97,25 @@ class Mixture(Factored, name="mixture"):
         return dim + 1
 
     def sample(self, p: _Components, noise: Array) -> Array:
-        choice = jax.vmap(lambda last: chosen(p.log_weights, last))(noise[:, -1])
+        choice = jax.vmap(lambda last: one_hot_choice(p.log_weights, last))(noise[:, -1])
         return jnp.where(choice[..., None], p.each(noise[:, :-1]), 0).sum(axis=1)
 
     def law(self, p: _Components, dim: int) -> Law:
         return _MixtureLaw(self, p, dim)
 
 
+@final
+class Mixture(_NormalMixture, name="mixture"):
+    """A mixture of normals whose `covariance` is "full" or "diagonal" (Bishop 1994).
+
+    Its parameters are linear in the mapping's features. Their number grows with the square of
+    the dimension, and a thin curved ridge takes many components.
+    """
+
+    components: int = 8
+
+
+@final
 class _MixtureLaw(FactoredLaw):
     def draws(self, key: Array, n: int) -> tuple[Array, Array]:
         """Draws from every component, weighted, so that the weights get gradients too."""
@@ -118,7 +124,8 @@ class _MixtureLaw(FactoredLaw):
         return points.reshape(-1, self.dim), jnp.tile(jnp.exp(self.p.log_weights), each) / each
 
 
-class Gaussian(Mixture, name="gaussian"):
+@final
+class Gaussian(_NormalMixture, name="gaussian"):
     """One normal distribution, whose mean and full covariance depend on x."""
 
     components: int = 1

@@ -1,6 +1,9 @@
-"""Quantiles that cannot cross, with an interpolated CDF."""
+"""Quantile regression without crossing, as in neural quantile estimation (Jia 2024).
 
-from typing import Any
+The quantiles are cumulative sums of positive steps, and a monotone spline interpolates the CDF.
+"""
+
+from typing import Any, final
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +17,7 @@ from posterity.estimators.law import Law
 from posterity.estimators.layers import bounded
 
 
+@final
 class _HeavyTailed(RationalQuadratic):
     """Past the outer knots, the normal score grows only as the logarithm of the distance.
 
@@ -35,13 +39,8 @@ class _HeavyTailed(RationalQuadratic):
         return super().from_normal(inner + jnp.sinh(beyond))
 
 
-class Quantile(Chain, name="quantile"):
-    """A chain of quantile regressions at `levels` equally spaced levels (Jia 2024).
-
-    Between the quantiles, the normal score of the CDF is a monotone spline that is nearly flat
-    across a gap between modes. Beyond them the tails start as a normal's and end as a
-    log-normal's, so the support needs no bounds.
-    """
+class QuantileChain(Chain):
+    """A chain whose factors pass through quantiles at `levels` equally spaced levels."""
 
     levels: int = 31
     default_score = "pinball"
@@ -65,8 +64,8 @@ class Quantile(Chain, name="quantile"):
         knots = running_sum(jnp.exp(bounded(raw, 6.0)) * np.diff(self._scores))
         return knots - knots.mean()
 
-    def factor(self, raw: Array, own: None) -> Factor:
-        knots = self.knots(raw)
+    def through(self, knots: Array) -> Factor:
+        """The factor with these quantiles."""
         spreads = jnp.maximum(jnp.diff(knots), 1e-6) / np.diff(self._scores)
         # The narrower neighbour sets the slope at a knot, which keeps mass out of gaps.
         narrower = jnp.sqrt((spreads[:-1] ** -2 + spreads[1:] ** -2) / 2)
@@ -79,6 +78,20 @@ class Quantile(Chain, name="quantile"):
         return law
 
 
+@final
+class Quantile(QuantileChain, name="quantile"):
+    """A chain of quantile regressions at `levels` equally spaced levels (Jia 2024).
+
+    Between the quantiles, the normal score of the CDF is a monotone spline that is nearly flat
+    across a gap between modes. Beyond them the tails start as a normal's and end as a
+    log-normal's, so the support needs no bounds.
+    """
+
+    def factor(self, raw: Array, own: None) -> Factor:
+        return self.through(self.knots(raw))
+
+
+@final
 class _QuantileLaw(FactoredLaw):
     def quantiles(self, z: Array, levels: tuple[float, ...], key: Array) -> Array:
         if levels != self.levels:

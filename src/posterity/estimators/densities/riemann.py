@@ -1,4 +1,9 @@
-"""Histograms with half-normal tails."""
+"""The Riemann distribution (Müller et al. 2022): a histogram with half-normal tails.
+
+Within bin b, q(z) = p_b / width_b, and the masses p are a softmax of the network's outputs.
+"""
+
+from typing import final
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +32,7 @@ def equal_mass_borders(values: np.ndarray, bins: int) -> np.ndarray:
     return np.concatenate([borders[..., :1], borders[..., :1] + steps], axis=-1, dtype=np.float32)
 
 
+@final
 class Bins(Factor):
     """A histogram. Each end bin is a half-normal that has half its mass within the bin."""
 
@@ -97,6 +103,7 @@ class Bins(Factor):
         return mean, jnp.exp(self.log_masses) @ (variances + (means - mean) ** 2)
 
 
+@final
 class Riemann(Chain, name="riemann"):
     """A chain of histograms with half-normal tails (Müller et al. 2022).
 

@@ -1,6 +1,6 @@
-"""Orthonormal series on an interval, and their repair into densities."""
+"""Orthonormal series densities, q(z) = 1 + Σ βᵢφᵢ(z) on an interval (Izbicki and Lee 2017)."""
 
-from typing import Any
+from typing import Any, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -16,7 +16,8 @@ from posterity.estimators.layers import Fixed
 
 BASES = ("cosine", "fourier", "wavelet")
 _CELLS = 128
-_FLOOR = 1e-3
+"""Of the grid on which a series is repaired: four to each half-wave of the default terms."""
+FLOOR = 1e-3
 """The share of mass that is spread evenly, so that no point has zero density."""
 
 
@@ -49,6 +50,7 @@ def repaired(values: Any) -> Any:
     return (excess + 1e-12) / xp.mean(excess + 1e-12, axis=-1, keepdims=True)
 
 
+@final
 class Expansion(Factor):
     """1 + Σ βᵢφᵢ on an interval. Training sees it signed; everything else sees it repaired."""
 
@@ -61,7 +63,7 @@ class Expansion(Factor):
     def _bins(self) -> Bins:
         middles = (np.arange(_CELLS) + 0.5) / _CELLS
         table = basis_values(self.basis, middles, len(self.coefficients)).astype(np.float32)
-        masses = ((1 - _FLOOR) * repaired(1 + table @ self.coefficients) + _FLOOR) / _CELLS
+        masses = ((1 - FLOOR) * repaired(1 + table @ self.coefficients) + FLOOR) / _CELLS
         # Wide end bins, so that a point beyond the interval is unlikely rather than impossible.
         grid = np.r_[-0.1, np.arange(1, _CELLS) / _CELLS, 1.1].astype(np.float32)
         return Bins(jnp.log(masses), self.low + self.width * grid)
@@ -82,6 +84,7 @@ class Expansion(Factor):
         return at_z / self.width, (1 + self.coefficients @ self.coefficients) / self.width
 
 
+@final
 class Series(Chain, name="series"):
     """A chain of orthonormal series (Izbicki and Lee 2017): "cosine", "fourier" or Haar "wavelet".
 

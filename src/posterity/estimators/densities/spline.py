@@ -1,6 +1,9 @@
-"""Monotone rational-quadratic splines, and the flow made of them."""
+"""The neural spline flow (Durkan et al. 2019).
 
-from typing import Any
+Each factor has the density N(S(z)) S′(z), where S is an increasing rational-quadratic spline.
+"""
+
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +17,7 @@ from posterity.estimators.law import Law
 from posterity.estimators.layers import Weights, bounded, normal_log_pdf
 
 _REACH = 4.0
+"""The knots span so many standard deviations on either side. Beyond them S is straight."""
 
 
 def running_sum(steps: Array) -> Array:
@@ -80,6 +84,7 @@ class RationalQuadratic(Factor):
         return left + width * t + (along - share) * rise / jnp.where(along < 0, first, last)
 
 
+@final
 class _Layer(Chain):
     bins: int
 
@@ -94,6 +99,7 @@ class _Layer(Chain):
         return RationalQuadratic(knots, scores, jnp.exp(slopes))
 
 
+@final
 class Spline(Density, name="spline"):
     """An autoregressive flow of rational-quadratic splines (Durkan et al. 2019).
 

@@ -1,4 +1,9 @@
-"""Monotone triangular maps to a standard normal."""
+"""Monotone triangular transport maps to a standard normal (Ramgraber et al. 2025).
+
+q(z | x) = ∏ N(Sₖ) ∂Sₖ/∂zₖ, where Sₖ depends on x and z₁…zₖ.
+"""
+
+from typing import final
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +18,7 @@ from posterity.estimators.law import SMOOTH
 from posterity.estimators.layers import bounded, normal_log_pdf
 
 
+@final
 class Monotone(Factor):
     """S(z) = shift + slope·z + Σ heightⱼ·erf((z − centreⱼ)/widthⱼ) is the normal score of z."""
 
@@ -32,6 +38,7 @@ class Monotone(Factor):
         return normal_log_pdf(self.to_normal(z)) + jnp.log(slope)
 
 
+@final
 class Transport(Chain, name="transport"):
     """A triangular map whose component Sₖ rises with θₖ (Ramgraber et al. 2025).
 
@@ -83,7 +90,7 @@ class Transport(Chain, name="transport"):
         return np.zeros((sizes.dim, 3 * self.terms + 1), np.float32) if self.separable else None
 
     def factor(self, raw: Array, own: Array) -> Factor:
-        # Weights that stand alone move slowly, hence the gain.
+        # No layer amplifies the steps of these weights, so a factor of 5 does.
         shift, shape = (raw[0], 5 * own[1:]) if self.separable else (jnp.zeros(()), raw)
         heights, centres, widths = jnp.split(bounded(shape, 6.0), 3)
         spacing = 6 / self.terms

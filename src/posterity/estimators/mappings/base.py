@@ -7,6 +7,12 @@ from jax import Array
 
 from posterity.arrays import Floats
 from posterity.estimators.layers import Weights
+from posterity.estimators.mappings.encodings import (
+    ArrayEncoding,
+    Encoding,
+    RowEncoding,
+    VectorEncoding,
+)
 from posterity.estimators.parts import Part
 
 
@@ -29,6 +35,11 @@ class Mapping(Part):
     """Whether scaling may bend skewed and heavy-tailed columns."""
     interacts: ClassVar[bool] = True
     """Whether a chain may pass the features through its own hidden layers."""
+
+    @property
+    def encoding(self) -> Encoding:
+        """The preprocessing that `flat` and `rows` ask for."""
+        return RowEncoding() if self.rows else VectorEncoding() if self.flat else ArrayEncoding()
 
     def arrange(self, x: Floats) -> Floats:
         """A batch of datasets in the layout to be scaled. This runs in NumPy."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import numpy as np
@@ -10,11 +10,12 @@ from jax import Array
 
 from posterity.archive import storable
 from posterity.arrays import Floats, as_floats
-from posterity.estimators.layers import Weights
+from posterity.estimators.layers import Weights, deep
 from posterity.estimators.mappings.base import Mapping
-from posterity.estimators.mappings.vectors import MLP
+from posterity.estimators.mappings.vectors import Dense
 
 
+@final
 @storable("mapping.module")
 class Module(Mapping):
     """An Equinox module that takes one scaled dataset, in its own shape, and gives a vector.
@@ -32,8 +33,9 @@ class Module(Mapping):
         return weights(x)
 
 
+@final
 @storable("mapping.summary")
-class Summary(MLP):
+class Summary(Dense):
     """A NumPy function that reduces one raw dataset to a few numbers, followed by an `MLP`."""
 
     function: Callable[[Floats], Any] = field(kw_only=True)
@@ -41,6 +43,12 @@ class Summary(MLP):
     def arrange(self, x: Floats) -> Floats:
         summaries = as_floats([self.function(dataset) for dataset in x], "the summaries")
         return summaries.reshape(len(x), -1)
+
+    def init(self, rng: np.random.Generator, shape: tuple[int, ...], pairs: int) -> Weights:
+        return self._layers(rng, shape[0], pairs)
+
+    def apply(self, weights: Weights, x: Array) -> Array:
+        return deep(weights, x)
 
 
 def as_mapping(mapping: Any) -> Mapping:

@@ -1,6 +1,10 @@
-"""Mappings for data that are rows of one kind: replicates, and time series."""
+"""Mappings for rows of one kind: replicates, and time series.
 
-from typing import Any, ClassVar
+Both are deep sets (Zaheer et al. 2017): features = ρ(mean of φ(row), ln count). For a series, φ
+sees a window of rows.
+"""
+
+from typing import Any, ClassVar, final
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +17,7 @@ from posterity.estimators.layers import Weights, affine, deep, matrix, perceptro
 from posterity.estimators.mappings.base import Mapping
 
 _FEATURES = 64
+"""As many as the default `MLP` gives."""
 
 
 class Pooled(Mapping):
@@ -48,8 +53,8 @@ def _ordered(x: Floats, rank: Any) -> Floats:
     return x[:, : max(1, (~np.isnan(x).all(axis=(0, 2))).sum())]
 
 
-def timed(x: Floats, time: int | None) -> Floats:
-    """Rows in order of time, each followed by its time and the wait since the row before."""
+def with_times(x: Floats, time: int | None) -> Floats:
+    """Rows in order of time, each followed by its time and the interval since the row before."""
     x = x.reshape(*x.shape[:2], -1)
     times = np.broadcast_to(np.arange(x.shape[1], dtype=float), x.shape[:2])
     if time is not None:
@@ -59,9 +64,9 @@ def timed(x: Floats, time: int | None) -> Floats:
     absent = np.isnan(x).all(axis=2) | np.isnan(times)
     x = np.where(absent[..., None], np.nan, np.dstack([x, times]))
     x = _ordered(x, np.where(absent, np.finfo(float).max / 2, times))
-    waits = np.diff(x[..., -1], axis=1, prepend=x[:, :1, -1])
-    waits[:, 0] = np.nan_to_num(waits[:, min(1, x.shape[1] - 1)]) + 0 * waits[:, 0]
-    return np.dstack([x, waits])
+    intervals = np.diff(x[..., -1], axis=1, prepend=x[:, :1, -1])
+    intervals[:, 0] = np.nan_to_num(intervals[:, min(1, x.shape[1] - 1)]) + 0 * intervals[:, 0]
+    return np.dstack([x, intervals])
 
 
 def windows(x: Array, size: int) -> Array:
@@ -70,6 +75,7 @@ def windows(x: Array, size: int) -> Array:
     return jnp.concatenate([behind[lag : lag + len(x)] for lag in range(size)], axis=1)
 
 
+@final
 class Set(Pooled, name="set"):
     """Exchangeable replicates: one network for each row, then their mean (Zaheer et al. 2017).
 
@@ -90,6 +96,7 @@ class Set(Pooled, name="set"):
         return self._pool(weights[1], deep(weights[0], x[:, :-1]), x)
 
 
+@final
 class Sequence(Pooled, name="sequence"):
     """A time series: a network slides over `window` rows at a time, and its states are pooled.
 
@@ -108,7 +115,7 @@ class Sequence(Pooled, name="sequence"):
         self._check_counts(window=1, width=1, depth=0)
 
     def arrange(self, x: Floats) -> Floats:
-        return timed(x, self.time)
+        return with_times(x, self.time)
 
     def init(self, rng: np.random.Generator, shape: tuple[int, ...], pairs: int) -> Weights:
         depth = min(self.depth, 1) if self.recurrent else self.depth
@@ -123,12 +130,12 @@ class Sequence(Pooled, name="sequence"):
     def apply(self, weights: Weights, x: Array) -> Array:
         states = deep(weights["window"], windows(x, self.window))
         if self.recurrent:
-            states = _remembered(weights["cell"], states)
+            states = _gru(weights["cell"], states)
         is_last = x[:, -1] - jnp.append(x[1:, -1], 0)
         return self._pool(weights["head"], states, x, 0.3 * is_last @ states)
 
 
-def _remembered(cell: Weights, inputs: Array) -> Array:
+def _gru(cell: Weights, inputs: Array) -> Array:
     def step(state: Array, given: Array) -> tuple[Array, Array]:
         (keep, reset, new), own = given.reshape(3, -1), affine(cell[1], state).reshape(3, -1)
         keep = jax.nn.sigmoid(keep + own[0] + 1)

@@ -1,4 +1,6 @@
-"""Self-attention over the rows of a dataset."""
+"""Self-attention over the rows of a dataset (Vaswani et al. 2017): softmax(QKᵀ/√d) V."""
+
+from typing import final
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ from jax import Array
 
 from posterity.arrays import Floats
 from posterity.estimators.layers import Weights, affine, blocks, deep, matrix, perceptron, residual
-from posterity.estimators.mappings.rows import Pooled, timed, windows
+from posterity.estimators.mappings.rows import Pooled, windows, with_times
 
 
 def attention_block(rng: np.random.Generator, width: int) -> Weights:
@@ -32,6 +34,7 @@ def attend(weights: Weights, tokens: Array, visible: Array, heads: int) -> Array
     return residual(after, tokens + affine(outward, mixed))
 
 
+@final
 class Transformer(Pooled, name="transformer"):
     """Rows attend to each other before they are pooled (Vaswani et al. 2017).
 
@@ -52,7 +55,7 @@ class Transformer(Pooled, name="transformer"):
         self._check(self.ordered or self.time is None, "time is for ordered rows")
 
     def arrange(self, x: Floats) -> Floats:
-        return timed(x, self.time) if self.ordered else super().arrange(x)
+        return with_times(x, self.time) if self.ordered else super().arrange(x)
 
     def init(self, rng: np.random.Generator, shape: tuple[int, ...], pairs: int) -> Weights:
         layers = [attention_block(rng, self.width) for _ in range(self.depth)]

@@ -1,6 +1,6 @@
 """Mappings for data that are one fixed list of numbers."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, final
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,7 @@ class Dense(_Vector):
         )
 
 
+@final
 class MLP(Dense, name="mlp"):
     """A gated residual network. The default mapping. Its width follows the data unless given."""
 
@@ -41,6 +42,7 @@ class MLP(Dense, name="mlp"):
         return deep(weights, x)
 
 
+@final
 class SumsOfSquares(Dense, name="sums-of-squares"):
     """An `MLP` that also sees each value's smoothed size, and a few learned sums of squares.
 
@@ -69,6 +71,7 @@ class SumsOfSquares(Dense, name="sums-of-squares"):
         return deep(weights["mlp"], jnp.concatenate([x, sizes, 2 * jnp.log(sums + 0.01)]))
 
 
+@final
 class Linear(_Vector, name="linear"):
     """The density's parameters are linear in the standardised x, as in a generalised linear model.
 
@@ -85,6 +88,7 @@ class Linear(_Vector, name="linear"):
         return x
 
 
+@final
 class Additive(_Vector, name="additive"):
     """Each of the density's parameters is a sum of smooth functions of single columns.
 

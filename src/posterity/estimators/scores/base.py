@@ -1,7 +1,7 @@
 """What a score is, and weighted sums of scores."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, final
 
 from jax import Array
 
@@ -41,6 +41,7 @@ class Score(Part):
     __rmul__ = __mul__
 
 
+@final
 @storable("score.sum")
 class Sum(Score):
     """Scores with positive weights. It is strictly proper if any of them is."""

@@ -1,6 +1,6 @@
 """Scores that look at the density (Gneiting and Raftery 2007)."""
 
-from typing import ClassVar
+from typing import ClassVar, final
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from posterity.estimators.law import LOG_DENSITY, SMOOTH, SQUARE, Law
 from posterity.estimators.scores.base import Score
 
 
+@final
 class Log(Score, name="log"):
     """−ln q(θ). The most efficient score where the density can match the truth."""
 
@@ -20,6 +21,7 @@ class Log(Score, name="log"):
         return -q.log_prob(z)
 
 
+@final
 class Quadratic(Score, name="quadratic"):
     """∫q² − 2q(θ). Bounded for a given q, so outliers count little; proper even for signed q."""
 
@@ -40,6 +42,7 @@ class _Powered(Score):
         self._check(1 < self.beta <= 10, "beta must be above 1 and at most 10")
 
 
+@final
 class Power(_Powered, name="power"):
     """(β−1)∫q^β − βq(θ)^(β−1) (Basu et al. 1998): from the log score at β → 1 to quadratic at 2."""
 
@@ -50,6 +53,7 @@ class Power(_Powered, name="power"):
         return ((self.beta - 1) * integral - self.beta * at_z).sum()
 
 
+@final
 class Spherical(_Powered, name="spherical"):
     """−q(θ)^(β−1) / (∫q^β)^(1−1/β). Strictly proper among normalised densities."""
 
@@ -60,6 +64,7 @@ class Spherical(_Powered, name="spherical"):
         return -(at_z / integral ** (1 - 1 / self.beta)).sum()
 
 
+@final
 class Hyvarinen(Score, name="hyvarinen"):
     """Δ ln q + ½‖∇ ln q‖² (Hyvärinen 2005).
 
@@ -70,6 +75,6 @@ class Hyvarinen(Score, name="hyvarinen"):
     strictly_proper = True
 
     def loss(self, q: Law, z: Array, key: Array) -> Array:
-        gradient, bend = jax.linearize(jax.grad(q.log_prob), z)
-        hessian = jax.vmap(bend)(jnp.eye(len(z), dtype=z.dtype))
+        gradient, hessian_product = jax.linearize(jax.grad(q.log_prob), z)
+        hessian = jax.vmap(hessian_product)(jnp.eye(len(z), dtype=z.dtype))
         return jnp.trace(hessian) + 0.5 * gradient @ gradient

@@ -4,7 +4,7 @@ Each compares two independent sets of draws, never a draw with itself, and so st
 """
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, final
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,7 @@ class _Sampled(Score):
         return 0.5 * ((weights * to_z).sum() - (jnp.outer(*weights) * between).sum())
 
 
+@final
 class Energy(_Sampled, name="energy"):
     """E‖X − θ‖^β − ½E‖X − X′‖^β, from two sets of `draws` (Gneiting and Raftery 2007).
 
@@ -49,6 +50,7 @@ class Energy(_Sampled, name="energy"):
         return self._discrepancy(lambda s: (s + 1e-12) ** (self.beta / 2), q, z, key, self.draws)
 
 
+@final
 class Kernel(_Sampled, name="kernel"):
     """½E k(X, X′) − E k(X, θ), where k is a mean of Gaussian kernels (Gretton et al. 2012).
 
@@ -73,6 +75,7 @@ class Kernel(_Sampled, name="kernel"):
         return self._discrepancy(distance, q, z, key, self.draws)
 
 
+@final
 class Variogram(_Sampled, name="variogram"):
     """Σ_{i<j} (|θᵢ − θⱼ|^γ − E|Xᵢ − Xⱼ|^γ)² (Scheuerer and Hamill 2015).
 
@@ -88,9 +91,11 @@ class Variogram(_Sampled, name="variogram"):
         self._check(0 < self.gamma <= 2, "gamma must be above 0 and at most 2")
 
     def loss(self, q: Law, z: Array, key: Array) -> Array:
-        def gaps(v: Array) -> Array:
+        def differences(v: Array) -> Array:
             return ((v[..., None] - v[..., None, :]) ** 2 + 1e-8) ** (self.gamma / 2)
 
         points, weights = self._two_sets(q, key, self.draws)
-        first, second = gaps(z) - (weights[..., None, None] * gaps(points)).sum(axis=1)
+        first, second = differences(z) - (weights[..., None, None] * differences(points)).sum(
+            axis=1
+        )
         return 0.5 * (first * second).sum()

@@ -1,5 +1,7 @@
 """Scores that look at quantiles or moments (Gneiting and Raftery 2007)."""
 
+from typing import final
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,6 +12,7 @@ from posterity.estimators.scores.base import Score
 _SIXTEENTHS = tuple(k / 16 for k in range(1, 16))
 
 
+@final
 class CRPS(Score, name="crps"):
     """∫(F(t) − 1[θ ≤ t])² dt, the continuous ranked probability score, summed over the factors."""
 
@@ -20,6 +23,7 @@ class CRPS(Score, name="crps"):
         return q.crps(z, key).sum()
 
 
+@final
 class Pinball(Score, name="pinball"):
     """The mean of (τ − 1[θ < Q])(θ − Q) over `levels` τ. It identifies those quantiles only.
 
@@ -44,6 +48,7 @@ class Pinball(Score, name="pinball"):
         )
 
 
+@final
 class Interval(Score, name="interval"):
     """The width of the central 1 − α interval, plus 2/α times any miss. It identifies its ends."""
 
@@ -62,6 +67,7 @@ class Interval(Score, name="interval"):
         )
 
 
+@final
 class DawidSebastiani(Score, name="dawid-sebastiani"):
     """ln det Σ + (θ − μ)ᵀΣ⁻¹(θ − μ) (Dawid and Sebastiani 1999). It identifies two moments only.
 

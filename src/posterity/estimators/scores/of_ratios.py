@@ -1,6 +1,10 @@
-"""Scores for unnormalised densities. Both teach the normalising constant too."""
+"""Scores for unnormalised densities, which contrast θ with draws of a reference distribution.
 
-from typing import ClassVar
+They take that from `Law.reference`: the linear-Gaussian start in a plain fit, and the prior in a
+`RatioClassifier`. Both scores teach the normalising constant too.
+"""
+
+from typing import ClassVar, final
 
 import jax
 import jax.numpy as jnp
@@ -24,11 +28,12 @@ class _Contrasted(Score):
         return log_probs[0], ratios[0], ratios[1:]
 
 
+@final
 class Logistic(_Contrasted, name="logistic"):
     """The cross-entropy of telling θ from `draws` of a reference (Gutmann and Hyvärinen 2010).
 
-    The reference is the Gaussian start; without one it is the prior. Its draws together weigh
-    `odds` times as much as θ. As `odds` grows this becomes `generalized-kl`.
+    Those draws together weigh `odds` times as much as θ. As `odds` grows this becomes
+    `generalized-kl`.
     """
 
     odds: float = 1.0
@@ -43,6 +48,7 @@ class Logistic(_Contrasted, name="logistic"):
         return jax.nn.softplus(shift - at_z) + self.odds * jax.nn.softplus(at_noise - shift).mean()
 
 
+@final
 class GeneralizedKL(_Contrasted, name="generalized-kl"):
     """−ln q(θ) + ∫q (Miller et al. 2023), with the integral estimated from `draws` of a reference.
 

@@ -1,5 +1,7 @@
 """The regression loss that flow matching brings with it."""
 
+from typing import final
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -8,6 +10,7 @@ from posterity.estimators.law import VELOCITY, Law
 from posterity.estimators.scores.base import Score
 
 
+@final
 class Velocity(Score, name="velocity"):
     """The squared error of the velocity on `draws` paths from noise to θ (Lipman et al. 2023)."""
 

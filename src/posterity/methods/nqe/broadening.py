@@ -19,8 +19,9 @@ from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.estimators import Fitted, Fixed, ScaledDensity, Wrapper, queries
 from posterity.estimators.batches import Rows
-from posterity.estimators.densities import Factor, Quantile
+from posterity.estimators.densities import Factor
 from posterity.estimators.densities.factors import normal_cdf
+from posterity.estimators.densities.quantile import QuantileChain
 
 
 @dataclass(frozen=True)
@@ -92,19 +93,16 @@ def broadened(fitted: Fitted, factor: float) -> QuantileModel:
 
 
 @storable("method.nqe.density")
-class _Broadened(Quantile):
+class _Broadened(QuantileChain):
     """Its own weights are the factors. They are not options, so changing them compiles nothing."""
 
-    def knots(self, raw: Array) -> Array:
-        knots, factor = super().knots(raw[:-1]), raw[-1]
+    def factor(self, raw: Array, own: Array) -> Factor:
+        knots = self.knots(raw)
         modes = jnp.concatenate([jnp.zeros(1), jnp.cumsum(_gaps(knots))])
         together = modes[:, None] == modes
         middles = together @ np.arange(len(knots), dtype=np.float32) / together.sum(axis=1)
         medians = jnp.interp(middles, jnp.arange(len(knots)), knots)
-        return jnp.sort(medians + factor * (knots - medians))
-
-    def factor(self, raw: Array, own: Any) -> Factor:
-        return super().factor(jnp.append(raw, own), None)
+        return self.through(jnp.sort(medians + own * (knots - medians)))
 
 
 def _gaps(knots: Array) -> Array:

@@ -1,22 +1,52 @@
-"""From a series' coefficients to a density on a grid: the cut-off, repair, and their tuning."""
+"""From a series' coefficients to a density on a grid (Izbicki and Lee 2017).
 
+The series is cut off, and repaired to (q − ξ)₊. Stretches with less mass than δ are then deleted,
+and the rest is raised to the power α. Held-out quadratic loss chooses the cut-off, δ and α.
+"""
+
+import math
 from dataclasses import dataclass, replace
+from typing import final
 
 import numpy as np
 from scipy import ndimage
 
 from posterity.archive import storable
 from posterity.arrays import Floats
-from posterity.estimators.densities.series import basis_values, repaired
+from posterity.estimators.densities.series import FLOOR, basis_values, repaired
 
-_FLOOR = 1e-3
-"""The share of mass that is spread evenly, so that no point has zero density."""
-_EMPTY = 1e-9
-_BUMPS = (0.0, 0.01, 0.03, 0.06, 0.1, 0.15)
-_SHARPNESSES = (1.0, 0.8, 1.2, 1.5, 2.0)
-_MOST_TUNING_CELLS = 2**21
+EMPTY = 1e-9
+"""The height below which a repaired cell counts as empty."""
 
 
+@final
+@dataclass(frozen=True)
+class FlexCodeSettings:
+    terms: int = 63
+    tensor_terms: int = 15
+    """The default terms along an axis; a tensor product regresses their square."""
+    most_terms: int = 511
+    most_tensor_terms: int = 63
+    """These bound the grid, and so the memory, of each dataset's density."""
+    fewest_terms: int = 7
+    """Of a network that is trained again without the terms that were noise."""
+    bumps: tuple[float, ...] = (0.0, 0.01, 0.03, 0.06, 0.1, 0.15)
+    sharpnesses: tuple[float, ...] = (1.0, 0.8, 1.2, 1.5, 2.0)
+    """The values of δ and α that are tried. A tie goes to the first, which changes nothing."""
+    tuning_cells: int = 2**21
+    """In the held-out densities on which they are tried, which bounds the time."""
+    width: int = 64
+    depth: int = 4
+    """Of the network. High terms turn quickly with the earlier parameters, which takes depth."""
+    chain_steps: int = 10_000
+    fewest_steps: int = 800
+    """A step costs one pass for each parameter, so beyond two they share these, for even time."""
+
+
+FLEXCODE = FlexCodeSettings()
+
+
+@final
 @storable("method.flexcode.series")
 @dataclass(frozen=True)
 class UnitSeries:
@@ -56,12 +86,22 @@ class UnitSeries:
         for axis in range(losses.ndim):
             losses = losses.cumsum(axis)
         best = replace(self, kept=tuple(map(int, np.unravel_index(losses.argmin(), losses.shape))))
-        count = _MOST_TUNING_CELLS // best.cells ** len(self.terms)
+        count = FLEXCODE.tuning_cells // best.cells ** len(self.terms)
         grids = best._repaired(coefficients[:count])
-        for option, values in (("bump", _BUMPS), ("sharpness", _SHARPNESSES)):
+        for option, values in (("bump", FLEXCODE.bumps), ("sharpness", FLEXCODE.sharpnesses)):
             trials = [replace(best, **{option: value}) for value in values]  # type: ignore[arg-type]
             best = min(trials, key=lambda each: quadratic_loss(each._finished(grids), unit[:count]))
         return best
+
+    def shortened(self) -> "UnitSeries | None":
+        """With twice the terms that were kept, if that leaves out most.
+
+        A network stops early when most of its outputs are noise, so it is trained again without.
+        """
+        fewer = min(max(2 * max(self.kept) + 1, FLEXCODE.fewest_terms), self.terms[0])
+        if 2 * fewer ** len(self.terms) >= math.prod(self.terms):
+            return None
+        return UnitSeries(self.basis, self.terms, (fewer,) * len(self.terms))
 
     def _basis(self, unit: Floats, terms: int) -> Floats:
         xp = unit.__array_namespace__()
@@ -83,20 +123,20 @@ class UnitSeries:
 
     def _finished(self, grids: Floats) -> Floats:
         if self.bump:
-            grids, broken = grids.copy(), grids.reshape(len(grids), -1).min(axis=1) <= _EMPTY
+            grids, broken = grids.copy(), grids.reshape(len(grids), -1).min(axis=1) <= EMPTY
             if broken.any():
                 grids[broken] = without_bumps(grids[broken], self.bump)
         if self.sharpness != 1:
             grids = grids**self.sharpness
-        scale = (1 - _FLOOR) / grids.mean(axis=tuple(range(1, grids.ndim)), keepdims=True)
-        return scale * grids + _FLOOR
+        scale = (1 - FLOOR) / grids.mean(axis=tuple(range(1, grids.ndim)), keepdims=True)
+        return scale * grids + FLOOR
 
 
 def without_bumps(grids: Floats, least: float) -> Floats:
     """Each grid without its connected stretches of mass below `least`, but for its largest."""
     neighbours = np.zeros((3,) * grids.ndim, bool)
     neighbours[1] = ndimage.generate_binary_structure(grids.ndim - 1, 1)
-    labels, _ = ndimage.label(grids > _EMPTY, neighbours)
+    labels, _ = ndimage.label(grids > EMPTY, neighbours)
     masses = np.bincount(labels.ravel(), grids.ravel()) / grids[0].size
     mass = masses.astype(grids.dtype)[labels] * (labels > 0)
     largest = mass.max(axis=tuple(range(1, grids.ndim)), keepdims=True)

@@ -1,4 +1,9 @@
-"""Mixtures of normals on the line, and the chain of them."""
+"""The real-valued neural autoregressive density estimator, RNADE (Uria et al. 2013).
+
+Each factor of the chain is a mixture of normals, Σₖ wₖ N(zᵢ; μₖ, σₖ²).
+"""
+
+from typing import final
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +17,14 @@ from posterity.estimators.law import SMOOTH
 from posterity.estimators.layers import bounded, normal_log_pdf
 
 
-def chosen(log_weights: Array, noise: Array) -> Array:
+def one_hot_choice(log_weights: Array, noise: Array) -> Array:
     """A one-hot choice among components, made by one standard normal number."""
     count = len(log_weights)
     upto = jnp.exp(log_weights) @ np.tri(count - 1, count, dtype=np.float32).T
     return jnp.arange(count) == (normal_cdf(noise) > upto).sum()
 
 
+@final
 class Normals(Factor):
     """A mixture of normals, with closed forms for most scores."""
 
@@ -57,7 +63,7 @@ class Normals(Factor):
 
     def sample(self, noise: Array) -> Array:
         each = self.means + jnp.exp(self.log_scales) * noise[0]
-        return jnp.where(chosen(self.log_weights, noise[1]), each, 0).sum()
+        return jnp.where(one_hot_choice(self.log_weights, noise[1]), each, 0).sum()
 
     def powers(self, z: Array, beta: float, levels: Array) -> tuple[Array, Array]:
         at_z = jnp.exp((beta - 1) * self.log_prob(z))
@@ -83,6 +89,7 @@ def _mean_absolute(mean: Array, scale: Array) -> Array:
     return mean * jax.lax.erf(ratio * 0.5**0.5) + 2 * scale * jnp.exp(normal_log_pdf(ratio))
 
 
+@final
 class Autoregressive(Chain, name="autoregressive"):
     """A chain of one-dimensional normal mixtures (Uria et al. 2013). The default density.
 
@@ -107,7 +114,7 @@ class Autoregressive(Chain, name="autoregressive"):
 
     def factor(self, raw: Array, own: None) -> Factor:
         logits, means, log_scales = jnp.split(raw, 3)
-        # Apart, so that they can specialise; together, nearly a standard normal.
+        # Distinct means break the symmetry, and the mixture starts near a standard normal.
         offsets = 1.8 * (
             (np.arange(self.components, dtype=np.float32) + 0.5) / self.components - 0.5
         )

@@ -7,7 +7,7 @@ After loading, it is fitted again on first use.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from jax import Array
@@ -24,16 +24,15 @@ from posterity.archive import storable
 from posterity.archive.probes import Probe
 from posterity.arrays import Floats
 from posterity.errors import InputError
-from posterity.estimators import Training, train
+from posterity.estimators import train
+from posterity.estimators.batches import Rows
 from posterity.estimators.layers import Weights
 from posterity.estimators.perceptron import Perceptron, outputs, untrained
-from posterity.estimators.training import Rows
-from posterity.methods.models.flexcode_recipes import Recipe, built, described
-from posterity.methods.models.flexcode_series import UnitSeries
+from posterity.methods.flexcode.recipes import Recipe, built, described
+from posterity.methods.flexcode.series import FLEXCODE, UnitSeries
 
-_WIDTH, _DEPTH = 64, 4
-_CHAIN_STEPS, _FEWEST_STEPS = 10_000, 800
 _PROBED_ROWS = 2000
+"""A probe fits the regressor again, so it takes few."""
 NAMED: dict[str, Callable[[int], BaseEstimator]] = {
     "forest": lambda n: ExtraTreesRegressor(50, min_samples_leaf=max(5, n // 1000)),
     "neighbours": lambda n: KNeighborsRegressor(int(np.sqrt(n)) + 1),
@@ -47,28 +46,19 @@ NAMED: dict[str, Callable[[int], BaseEstimator]] = {
 
 
 def network(
-    series: UnitSeries,
-    rows: Rows,
-    held_out: Rows,
-    links: int,
-    rng: np.random.Generator,
-    deadline: float | None,
+    series: UnitSeries, rows: Rows, held_out: Rows, rng: np.random.Generator, deadline: float | None
 ) -> Perceptron:
-    """Least squares of the basis functions at the rows' "unit" on their "features".
-
-    The `links` of a long chain share a number of steps.
-    """
+    """Least squares of the basis functions at the rows' "unit" on their "features"."""
     bias = np.zeros(series.targets(rows["unit"][:1]).shape[1])
-    start = untrained(rng, rows["features"].shape[1], _WIDTH, _DEPTH, bias)
-    training = Training(max_steps=max(_CHAIN_STEPS // links, _FEWEST_STEPS) if links > 2 else None)
-    weights, _ = train(
-        start, _Quadratic(series), rows, held_out, training, seed=rng, deadline=deadline
+    start = untrained(rng, rows["features"].shape[1], FLEXCODE.width, FLEXCODE.depth, bias)
+    return Perceptron(
+        train(start, _Squares(series), rows, held_out, seed=rng, deadline=deadline)[0]
     )
-    return Perceptron(weights)
 
 
+@final
 @dataclass(frozen=True)
-class _Quadratic:
+class _Squares:
     series: UnitSeries
 
     def __call__(self, weights: Weights, batch: Rows, key: Array) -> Array:
@@ -88,6 +78,7 @@ def checked(regressor: Any, also: str) -> Any:
     return described(regressor)
 
 
+@final
 @storable("method.regressor")
 @dataclass(frozen=True, eq=False)
 class Regression:

@@ -9,29 +9,23 @@ classifier's own answer, where a ratio of counts would be 0 or ∞.
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
+from typing import final
 
 import numpy as np
 from scipy import optimize, special
 
 from posterity.archive import storable
 from posterity.arrays import Floats
-
-_CELLS = 256
-_BINS = 16
-_NEWTON_STEPS = 30
-_FOLDS = 4
-_FREEDOMS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
-_ANCHOR_COUNTS = (1, 4, 16)
-_FEWEST_FOR_ANCHOR = 200
+from posterity.methods.carl.settings import CARL
 
 
 def _histogram(scores: Floats, counts: Floats) -> Floats:
-    return np.eye(_BINS)[np.arange(len(scores)) * _BINS // len(scores)].T
+    return np.eye(CARL.bins)[np.arange(len(scores)) * CARL.bins // len(scores)].T
 
 
 def _kernel(scores: Floats, counts: Floats) -> Floats:
     places = np.linspace(0, 1, len(scores))
-    return np.exp(-0.5 * ((places - np.linspace(0, 1, 2 * _BINS)[:, None]) * _BINS) ** 2)
+    return np.exp(-0.5 * ((places - np.linspace(0, 1, 2 * CARL.bins)[:, None]) * CARL.bins) ** 2)
 
 
 def _isotonic(scores: Floats, counts: Floats) -> Floats:
@@ -49,6 +43,7 @@ NEIGHBOURHOODS: dict[str, Callable[[Floats, Floats], Floats]] = {
 """For each way to calibrate, the weight that each estimate gives to each cell of scores."""
 
 
+@final
 @storable("method.carl.calibration")
 @dataclass(frozen=True, eq=False)
 class Calibration:
@@ -77,13 +72,13 @@ def calibrate(kind: str, numerator: Floats, denominator: Floats, u: Floats) -> C
     far the curves may stray from the score; of those within a standard error of the best, it takes
     the simplest.
     """
-    counts = [k for k in _ANCHOR_COUNTS if k == 1 or k * _FEWEST_FOR_ANCHOR <= len(u)]
-    candidates = list(product(counts if np.ptp(u, axis=0).any() else [1], _FREEDOMS))
-    folds = np.arange(len(u)) % _FOLDS
+    counts = [k for k in CARL.anchor_counts if k == 1 or k * CARL.fewest_for_anchor <= len(u)]
+    candidates = list(product(counts if np.ptp(u, axis=0).any() else [1], CARL.freedoms))
+    folds = np.arange(len(u)) % CARL.folds
     losses = np.empty((len(candidates), len(u)))
-    for fold in range(_FOLDS):
+    for fold in range(CARL.folds):
         held = folds == fold
-        sample = _Sample(numerator[~held], denominator[~held], u[~held])
+        sample = _ScoreCounts(numerator[~held], denominator[~held], u[~held])
         for index, candidate in enumerate(candidates):
             curves = sample.fit(kind, *candidate)
             losses[index, held] = _loss(curves(numerator[held], u[held])) + _loss(
@@ -91,7 +86,9 @@ def calibrate(kind: str, numerator: Floats, denominator: Floats, u: Floats) -> C
             )
     excess = losses - losses[losses.mean(axis=1).argmin()]
     is_near_best = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(u))
-    return _Sample(numerator, denominator, u).fit(kind, *candidates[int(is_near_best.argmax())])
+    return _ScoreCounts(numerator, denominator, u).fit(
+        kind, *candidates[int(is_near_best.argmax())]
+    )
 
 
 def _loss(logits: Floats) -> Floats:
@@ -103,14 +100,15 @@ def _shares(u: Floats, anchors: Floats, width: Floats) -> Floats:
     return special.softmax(points @ anchors.T - 0.5 * np.square(anchors).sum(axis=1), axis=1)
 
 
-class _Sample:
+@final
+class _ScoreCounts:
     """Both classes' scores, counted in fine cells of equal mass."""
 
     def __init__(self, numerator: Floats, denominator: Floats, u: Floats) -> None:
         self.u = u
         classes = [numerator, denominator]
         pooled = np.concatenate([each[:, 0] for each in classes])
-        self.scores = np.unique(np.nanquantile(pooled, (np.arange(_CELLS) + 0.5) / _CELLS))
+        self.scores = np.unique(np.nanquantile(pooled, (np.arange(CARL.cells) + 0.5) / CARL.cells))
         borders = (self.scores[1:] + self.scores[:-1]) / 2
         self.cells = [np.searchsorted(borders, np.nan_to_num(each)) for each in classes]
         self.weights = [np.isfinite(each) / each.shape[1] for each in classes]
@@ -147,7 +145,7 @@ def _logistic_fit(design: Floats, start: Floats, counts: Floats, freedom: float)
     """Coefficients with a normal prior of sd `freedom`, for each (2, cells) table of counts."""
     coefficients = np.zeros((len(counts), design.shape[1]))
     totals, ridge = counts.sum(axis=1), np.eye(design.shape[1]) / freedom**2
-    for _ in range(_NEWTON_STEPS):
+    for _ in range(CARL.newton_steps):
         chance = special.expit(start + coefficients @ design.T)
         slope = (counts[:, 0] - totals * chance) @ design - coefficients @ ridge
         curvature = (design.T * (totals * chance * (1 - chance))[:, None]) @ design + ridge

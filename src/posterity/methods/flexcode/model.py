@@ -1,30 +1,29 @@
-"""What `flexcode` learns: a chain of series, with their densities, CDFs and draws."""
+"""What `flexcode` learns, and how it answers where the shared chain cannot.
+
+A scikit-learn regressor cannot be called from compiled code, and a tensor product is no chain. For
+those, `RegressedDensity` takes the parameters in turn with NumPy.
+"""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, final
 
 import numpy as np
-from jax import Array
-from numpy.typing import ArrayLike
 from scipy import special
 
 from posterity.archive import storable
-from posterity.arrays import Floats, Seed
-from posterity.errors import UnsupportedError
-from posterity.estimators import Fitted, queries
-from posterity.estimators.layers import Weights, normal_log_pdf
-from posterity.estimators.mappings import Linear
-from posterity.estimators.mappings.rows import Pooled
+from posterity.arrays import Floats
+from posterity.estimators import Network, ScaledDensity, Wrapper
+from posterity.estimators.layers import normal_log_pdf
 from posterity.estimators.perceptron import Perceptron
-from posterity.estimators.scores import Log
-from posterity.estimators.scores.base import as_score
-from posterity.estimators.training import Rows
-from posterity.methods.models import flexcode_regressors as regressors
-from posterity.methods.models.flexcode_series import UnitSeries
+from posterity.methods.flexcode.regressors import Regression
+from posterity.methods.flexcode.series import UnitSeries
 
 _POINTS_AT_ONCE = 2048
+"""Bounds the memory of their grids."""
 _EDGE = 1e-12
+"""Keeps a normal score finite."""
 
 
 def regression_features(summaries: np.ndarray, z: np.ndarray, first: int) -> np.ndarray:
@@ -33,62 +32,90 @@ def regression_features(summaries: np.ndarray, z: np.ndarray, first: int) -> np.
     return np.concatenate([summaries, earlier], axis=1, dtype=np.float32)
 
 
+@final
 @storable("method.flexcode.link")
 @dataclass(frozen=True, eq=False)
 class Link:
     """The series of one parameter, or of two, given the data and the parameters before it."""
 
     series: UnitSeries
-    regression: Perceptron | regressors.Regression
+    regression: Perceptron | Regression | None
+    """None where the chain's own network gives the coefficients."""
 
     def densities(self, features: np.ndarray) -> Floats:
-        if not any(self.series.kept):
+        if self.regression is None or not any(self.series.kept):
             return np.ones((len(features), *[self.series.cells] * len(self.series.kept)))
         return self.series.densities(self.regression.predict(features))
 
 
+@final
 @storable("method.flexcode.model")
 @dataclass(frozen=True, eq=False, repr=False)
-class FlexCodeModel(Fitted):
-    """A fitted estimator whose density comes from `links`. Its network is only the linear fit."""
+class FlexCodeModel(Wrapper):
+    """What `flexcode` learns. Where the links have regressions, `fitted` is only the linear fit."""
 
-    links: tuple[Link, ...] = ()
+    links: tuple[Link, ...]
 
-    def __repr__(self) -> str:
-        return f"<FlexCode estimator of {', '.join(self.names)}>"
+    @property
+    def scaled(self) -> ScaledDensity:
+        if self.links[0].regression is None:
+            return self.fitted.scaled
+        return RegressedDensity(self.network, self.links)
 
-    def mean_log_prob(self, rows: Rows) -> float:
-        """Of encoded pairs."""
-        return float(self.ask(queries.log_prob, rows["x"], rows["theta"][:, None]).mean())
 
-    def scores(self, theta: ArrayLike, x: ArrayLike, score: Any = "log", seed: Seed = 0) -> Floats:
-        if not isinstance(as_score(score), Log):
-            raise UnsupportedError("flexcode has only the log score here; use posterity.compare")
-        return super().scores(theta, x, score, seed)
+@final
+@dataclass(frozen=True, eq=False)
+class RegressedDensity(ScaledDensity):
+    """The links' series, in Φ of the network's whitened θ."""
 
-    def ask(self, query: Any, x: np.ndarray, values: np.ndarray) -> Floats:
-        if query is queries.features:
-            return super().ask(query, x, values)
+    network: Network
+    links: tuple[Link, ...]
+
+    def log_prob(self, x: np.ndarray, theta: np.ndarray) -> Floats:
+        def answer(summaries: np.ndarray, theta: Floats) -> Floats:
+            z = self._whitening.forward(theta, summaries[:, None])
+            of_unit = self._through_links(summaries, z, inverse=False)[2]
+            return of_unit + normal_log_pdf(z).sum(axis=-1)
+
+        log_jacobian = np.log(self._whitening.whiten.diagonal()).sum()
+        return self._in_blocks(answer, x, theta, theta.shape[:2]) + log_jacobian
+
+    def sample(self, x: np.ndarray, n: int, rng: np.random.Generator) -> Floats:
+        return self.from_normal(x, rng.standard_normal((len(x), n, self.network.dim), np.float32))
+
+    def to_normal(self, x: np.ndarray, theta: np.ndarray) -> Floats:
+        def answer(summaries: np.ndarray, theta: Floats) -> Floats:
+            z = self._whitening.forward(theta, summaries[:, None])
+            levels = self._through_links(summaries, z, inverse=False)[1]
+            return special.ndtri(np.clip(levels, _EDGE, 1 - _EDGE))
+
+        return self._in_blocks(answer, x, theta, theta.shape)
+
+    def from_normal(self, x: np.ndarray, scores: np.ndarray) -> Floats:
+        def answer(summaries: np.ndarray, scores: Floats) -> Floats:
+            z = self._through_links(summaries, special.ndtr(scores), inverse=True)[0]
+            return self._whitening.inverse(z, summaries[:, None])
+
+        return self._in_blocks(answer, x, scores, scores.shape)
+
+    @property
+    def _whitening(self) -> Any:
+        return self.network.whitening
+
+    def _in_blocks(
+        self,
+        answer: Callable[[np.ndarray, Floats], Floats],
+        x: np.ndarray,
+        values: np.ndarray,
+        shape: tuple[int, ...],
+    ) -> Floats:
         summaries, (m, n) = self.network.mapping.linear_features(x), values.shape[:2]
         down = max(1, _POINTS_AT_ONCE // max(n, self.links[0].series.cells // 16))
-        answer = np.empty((m, n) if query is queries.log_prob else values.shape)
+        found = np.empty(shape)
         for i, j in itertools.product(range(0, m, down), range(0, n, _POINTS_AT_ONCE)):
             block = np.s_[i : i + down, j : j + _POINTS_AT_ONCE]
-            answer[block] = self._answer(query, summaries[block[0]], values[block])
-        return answer
-
-    def _answer(self, query: Any, summaries: np.ndarray, values: np.ndarray) -> Floats:
-        whitening: Any = self.network.whitening
-        if query in (queries.sample, queries.from_normal):
-            z = self._through_links(summaries, special.ndtr(values.astype(float)), inverse=True)[0]
-            return whitening.inverse(z, summaries[:, None])
-        z = whitening.forward(values.astype(float), summaries[:, None])
-        _, levels, log_density = self._through_links(summaries, z, inverse=False)
-        if query is queries.to_normal:
-            return special.ndtri(np.clip(levels, _EDGE, 1 - _EDGE))
-        return (
-            log_density + normal_log_pdf(z).sum(axis=-1) + np.log(whitening.whiten.diagonal()).sum()
-        )
+            found[block] = answer(summaries[block[0]], values[block].astype(float))
+        return found
 
     def _through_links(
         self, summaries: np.ndarray, given: Floats, inverse: bool
@@ -117,6 +144,7 @@ class FlexCodeModel(Fitted):
         return z, levels, log_density
 
 
+@final
 class _Histograms:
     """Even cells on [0, 1], with heights shaped (m, n, cells), or (m, 1, cells) for all n."""
 
@@ -139,34 +167,3 @@ class _Histograms:
 
     def _share(self, values: Floats, cells: np.ndarray) -> Floats:
         return np.take_along_axis(values, cells[..., None], axis=-1)[..., 0] / self.totals[..., -1]
-
-
-@storable("method.flexcode.columns")
-class Columns(Linear):
-    """The scaled data themselves."""
-
-    warps: ClassVar[bool] = True
-
-
-@storable("method.flexcode.moments")
-class Moments(Pooled):
-    """A regressor needs a fixed list of numbers, so replicates are reduced to their moments."""
-
-    def init(self, rng: np.random.Generator, shape: tuple[int, ...], pairs: int) -> Weights:
-        return None
-
-    def apply(self, weights: Weights, x: Array) -> Array:
-        return self.linear_features(x[None])[0]
-
-    def linear_features(self, x: Any) -> Any:
-        xp, mean = x.__array_namespace__(), super().linear_features(x)
-        present, count = x[..., -1:], x[..., -1:].sum(axis=1)
-        centred = (x[..., :-1] - mean[:, None]) * present
-        sd = xp.sqrt((centred**2).sum(axis=1) / count) + 1e-6
-        scores = centred / sd[:, None]
-        shapes = [xp.asinh((scores**power).sum(axis=1) / count) for power in (3, 4)]
-        ends = mean + centred.min(axis=1), mean + centred.max(axis=1)
-        first, second = np.triu_indices(min(mean.shape[1], 8), 1)
-        correlations = (scores[..., first] * scores[..., second]).sum(axis=1) / count
-        columns = [mean, xp.asinh(10 * sd), *shapes, *ends, correlations, xp.log(count)]
-        return xp.concat(columns, axis=1)

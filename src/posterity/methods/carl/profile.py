@@ -1,42 +1,41 @@
-"""The maximum of a batched log likelihood, and its profile likelihood-ratio intervals."""
+"""Profile likelihood-ratio intervals (Wilks 1938), from a batched log likelihood ℓ.
+
+The interval for θᵢ holds each value v with 2 [max ℓ − max ℓ(θ | θᵢ = v)] ≤ threshold. The maxima
+are found by `samplers/trust_region.py`, from the best points of a scan.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import final
 
 import numpy as np
 from scipy import optimize
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
+from posterity.methods.carl.settings import CARL
 from posterity.priors import Prior
 from posterity.samplers.trust_region import Objective, minimise
 
-_SCAN = 64
-_MOST_STARTS = 8
-_STRETCH = 10.0
-"""The optimiser's finite differences would otherwise drown in a float32 network's rounding."""
 _FAR = 1e6
+"""Stands for an infinite excess, which Brent's method cannot take."""
 
 
-def _iterations(dim: int) -> int:
-    """A search would otherwise go on chasing the network's rounding errors."""
-    return 15 * dim
-
-
+@final
 class ProfileLikelihood:
-    """Searches the part of the prior's support that `reach`, prior draws in ℝᵈ, spans.
+    """Searches the part of the prior's support that its `draws`, in ℝᵈ, span.
 
     The prior bounds the search, and has no other say.
     """
 
     def __init__(
-        self, log_likelihood: Callable[[Floats], Floats], prior: Prior, reach: Floats
+        self, log_likelihood: Callable[[Floats], Floats], prior: Prior, draws: Floats
     ) -> None:
         self.log_likelihood, self.prior = log_likelihood, prior
-        self.unit = _STRETCH * reach.std(axis=0)
-        points = reach / self.unit
+        self.unit = CARL.stretch * draws.std(axis=0)
+        points = draws / self.unit
         self.box = np.column_stack([points.min(axis=0), points.max(axis=0)])
-        self.scan = points[: _SCAN * prior.dim**2]
+        self.scan = points[: CARL.scan * prior.dim**2]
 
     @property
     def estimate(self) -> Floats:
@@ -71,9 +70,9 @@ class ProfileLikelihood:
         values = self._objective(self.scan)
         if not np.isfinite(values).any():
             raise InputError("these data have no likelihood anywhere in the prior")
-        starts = self.scan[np.argsort(values)[: min(2 * self.prior.dim, _MOST_STARTS)]]
+        starts = self.scan[np.argsort(values)[: min(2 * self.prior.dim, CARL.most_starts)]]
         objective = Objective(self._objective, self.box)
-        optima = minimise(objective, starts, iterations=_iterations(self.prior.dim))
+        optima = minimise(objective, starts, iterations=CARL.iterations * self.prior.dim)
         return np.concatenate([self.scan, optima.points]), np.concatenate([values, optima.values])
 
     def _theta(self, points: Floats) -> Floats:
@@ -116,5 +115,5 @@ class ProfileLikelihood:
         if self.prior.dim == 1:
             return np.array([value]), float(objective(others)[0])
         box = np.delete(self.box, index, axis=0)
-        best = minimise(Objective(objective, box), others, iterations=_iterations(len(box)))
+        best = minimise(Objective(objective, box), others, iterations=CARL.iterations * len(box))
         return np.insert(best.points[0], index, value), float(best.values[0])

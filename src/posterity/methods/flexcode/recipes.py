@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, final
 
 from sklearn.base import BaseEstimator
 
@@ -66,10 +66,11 @@ _CLASSES = {
 }
 """Regressors, transformers of numbers and searches. Those that read text can open files."""
 HOMES = {name: f"sklearn.{home}" for home, names in _CLASSES.items() for name in names.split()}
-_OUTWARD = ("memory", "n_jobs", "pre_dispatch")
+_UNSAFE = ("memory", "n_jobs", "pre_dispatch")
 """The settings that reach a folder of pickles, or start processes. None changes a prediction."""
 
 
+@final
 @storable("method.regressor.recipe")
 @dataclass(frozen=True, eq=False)
 class Recipe:
@@ -113,7 +114,7 @@ def _listed(name: str) -> type[BaseEstimator] | None:
 def _each(function: Callable[[Any], Any], value: Any) -> Any:
     """A search's grid names settings too, as in "step__memory", so they go at every depth."""
     if isinstance(value, dict):
-        kept = (key for key in value if str(key).rpartition("__")[2] not in _OUTWARD)
+        kept = (key for key in value if str(key).rpartition("__")[2] not in _UNSAFE)
         return {key: _each(function, value[key]) for key in kept}
     if isinstance(value, list | tuple):
         return type(value)(_each(function, item) for item in value)

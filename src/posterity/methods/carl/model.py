@@ -1,9 +1,8 @@
 """What `carl` learns: a calibrated ratio, with its maximum and its intervals."""
 
-import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,21 +19,18 @@ from posterity.arrays import (
     with_last_axis,
 )
 from posterity.errors import InputError
-from posterity.methods.learning import pairs
-from posterity.methods.learning.ratios import LearnedRatio
-from posterity.methods.models.carl_calibration import Calibration, calibrate
-from posterity.methods.models.carl_profile import ProfileLikelihood
-from posterity.results import Fit
+from posterity.methods.carl.calibration import Calibration, calibrate
+from posterity.methods.carl.profile import ProfileLikelihood
+from posterity.methods.carl.settings import CARL
+from posterity.methods.nre import SummedRatio
 from posterity.simulation import Problem, Runner
-from posterity.simulation.gaps import as_observed
-
-_REACH = 20_000
-_MOST_PROFILED = 5
+from posterity.simulation.datasets import FEWEST_PAIRS, Datasets, require_successes
 
 
+@final
 @storable("method.carl.model")
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CalibratedRatio(LearnedRatio):
+class CalibratedRatio(SummedRatio):
     """What `carl` learns. Data x are one summarised simulation, or rows of independent ones.
 
     The search for a maximum or an interval's end keeps to the range of the prior. The ratio's
@@ -82,14 +78,13 @@ class CalibratedRatio(LearnedRatio):
     ) -> Floats:
         """The `level` quantile of each parameter's profile statistic, over datasets drawn at θ.
 
-        Each has as many rows as the problem's observation, and its gaps.
+        Each has as many rows as the problem's observation, and lacks what that lacks.
         """
         theta, level = self._point(theta, "theta"), _level(level)
         repeats = as_count(repeats, "repeats", 20)
         runner = Runner(problem, seed=seed, workers=workers)
-        x = pairs.Groups.simulate(runner, np.tile(theta, (repeats, 1))).datasets
-        x = as_observed(x, problem.x_observed)
-        pairs.require_survivors(x)
+        x = Datasets(runner).at(np.tile(theta, (repeats, 1))).x
+        require_successes(x)
         profiles = map(self._profile, x[~failed_rows(x)])
         return np.quantile([each.profile_statistics(theta) for each in profiles], level, axis=0)
 
@@ -111,9 +106,10 @@ class CalibratedRatio(LearnedRatio):
         both = np.array(
             [self._point(numerator, "numerator"), self._point(denominator, "denominator")]
         )
-        count = as_count(simulations, "simulations", 2 * pairs.FEWEST_PAIRS) // 2
-        fresh = Runner(problem, seed=seed, workers=workers).simulate(np.repeat(both, count, axis=0))
-        pairs.require_survivors(fresh)
+        count = as_count(simulations, "simulations", 2 * FEWEST_PAIRS) // 2
+        datasets = Datasets(Runner(problem, seed=seed, workers=workers), single=True, masked=False)
+        fresh = datasets.at(np.repeat(both, count, axis=0)).x
+        require_successes(fresh)
 
         def scores(rows: Floats) -> Floats:
             top, bottom = (
@@ -126,26 +122,19 @@ class CalibratedRatio(LearnedRatio):
         found = scores(self._rows(x))
         return curve(found, np.zeros_like(found))[:, 0]
 
-    def posterior(self, x: Floats, seed: Seed, deadline: float | None = None) -> Fit:
-        fit, names = super().posterior(x, seed, deadline), self.prior.names
-        details: dict[str, Any] = {
-            "estimate": dict(zip(names, self.estimate(x).tolist(), strict=True))
-        }
-        if len(names) <= _MOST_PROFILED:
-            details["intervals"] = dict(zip(names, self.intervals(x).tolist(), strict=True))
-        return dataclasses.replace(fit, details=fit.details | details)
-
     @cached_property
-    def _reach(self) -> Floats:
-        return self.prior.to_real(self.prior.sample(_REACH, generator(0, "reach")))
+    def _prior_draws(self) -> Floats:
+        return self.prior.to_real(self.prior.sample(CARL.prior_draws, generator(0, "reach")))
 
     def _profile(self, x: ArrayLike) -> ProfileLikelihood:
         rows = self._rows(x)
-        return ProfileLikelihood(lambda t: self.log_likelihood(t, rows), self.prior, self._reach)
+        return ProfileLikelihood(
+            lambda t: self.log_likelihood(t, rows), self.prior, self._prior_draws
+        )
 
-    def _total(self, scores: Floats, theta: Floats) -> Floats:
-        total, inside = np.full(len(scores), -np.inf), np.isfinite(scores).all(axis=1)
-        total[inside] = self.curves(scores[inside], self.prior.to_real(theta[inside])).sum(axis=1)
+    def _total(self, logits: Floats, theta: Floats) -> Floats:
+        total, inside = np.full(len(logits), -np.inf), np.isfinite(logits).all(axis=1)
+        total[inside] = self.curves(logits[inside], self.prior.to_real(theta[inside])).sum(axis=1)
         return total
 
     def _point(self, theta: ArrayLike, argument: str) -> Floats:
