@@ -12,6 +12,8 @@ from posterity.petab.noise import Noise
 from posterity.petab.simulator import HOPELESS, Simulator, slices
 
 _SLOPES_IN_A_SOLVE = 2**22
+_SLOPES_IN_A_BLOCK = 2**15
+"""Few, so that the temporary arrays stay in the processor's cache."""
 _FEWEST_ROWS = 16
 _NOISE_STEP = 1e-5
 """Of σ, for the slopes of the residuals by y and σ. They only guide an optimiser."""
@@ -78,12 +80,13 @@ class Differentiated:
                 found[chunk, 1 : 1 + d] = (flat @ weights)[..., 0]
                 if information:
                     by_y, by_sigma = _residual_slopes(noise, measured, y, sigma)
-                    jacobian = np.empty((len(y), d, 2, y.shape[1]))
-                    for k in range(2):
-                        own = slopes[..., 0] * by_y[:, k] + slopes[..., 1] * by_sigma[:, k]
-                        jacobian[:, :, k] = own.transpose(1, 0, 2)
-                    wide = jacobian.reshape(len(y), d, -1)
-                    found[chunk, 1 + d :] = (wide @ wide.mT).reshape(len(y), -1)
+                    for block in slices(len(y), _SLOPES_IN_A_BLOCK // slopes[:, 0].size):
+                        of_y, of_sigma = (
+                            slopes[:, block].transpose(3, 1, 0, 2)[:, :, :, None].copy()
+                        )
+                        jacobian = of_y * by_y[block, None] + of_sigma * by_sigma[block, None]
+                        wide = jacobian.reshape(len(jacobian), d, -1)
+                        found[chunk][block, 1 + d :] = (wide @ wide.mT).reshape(len(wide), -1)
         return found
 
     def _forward(self, solver: Solver, theta: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
