@@ -10,7 +10,7 @@ from posterity.estimators.densities.base import Density, Sizes
 from posterity.estimators.layers import Weights, affine, bounded, matrix, perceptron, residual
 
 
-class Field(NamedTuple):
+class ConditionalField(NamedTuple):
     """A function of a vector, at one dataset, with a location and a scale for z. It starts at 0."""
 
     weights: Weights
@@ -24,7 +24,7 @@ class Field(NamedTuple):
 
 
 class FieldDensity(Density):
-    """A density whose parameters p are a `Field`."""
+    """A density whose parameters p are a `ConditionalField`."""
 
     width: int = 64
     depth: int = 2
@@ -47,7 +47,7 @@ class FieldDensity(Density):
     def _more_weights(self, sizes: Sizes) -> dict[str, Weights]:
         return {}
 
-    def condition(self, weights: Weights, features: Array, dim: int) -> Field:
+    def condition(self, weights: Weights, features: Array, dim: int) -> ConditionalField:
         ends = [self.width, self.width + dim]
         context, location, log_scale = jnp.split(affine(weights["context"], features), ends)
-        return Field(weights, context, location, bounded(log_scale))
+        return ConditionalField(weights, context, location, bounded(log_scale))

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from posterity.estimators.densities.base import DensityLaw
-from posterity.estimators.densities.field import Field, FieldDensity
+from posterity.estimators.densities.field import ConditionalField, FieldDensity
 from posterity.estimators.law import VELOCITY, Law
 from posterity.estimators.layers import normal_log_pdf
 
@@ -37,7 +37,7 @@ class FlowMatching(FieldDensity, name="flow-matching"):
     def _ends(self, dim: int) -> tuple[int, int]:
         return dim + 3, dim
 
-    def velocity(self, p: Field, z: Array, angle: Array) -> Array:
+    def velocity(self, p: ConditionalField, z: Array, angle: Array) -> Array:
         """On the path sin(angle)·θ + cos(angle)·noise, which leaves a standard normal at rest.
 
         The field corrects the exact velocity of the normal with p's location and scale.
@@ -62,10 +62,10 @@ class FlowMatching(FieldDensity, name="flow-matching"):
 
         return jax.lax.scan(step, state, (angles[:-1], jnp.diff(angles)))[0]
 
-    def draw(self, p: Field, noise: Array) -> Array:
+    def draw(self, p: ConditionalField, noise: Array) -> Array:
         return self._integrate(lambda z, angle: self.velocity(p, z, angle), noise, backwards=False)
 
-    def log_prob(self, p: Field, z: Array) -> Array:
+    def log_prob(self, p: ConditionalField, z: Array) -> Array:
         def rate(state: Array, angle: Array) -> Array:
             velocity, jvp = jax.linearize(lambda at: self.velocity(p, at, angle), state[:-1])
             return jnp.append(velocity, jnp.trace(jax.vmap(jvp)(jnp.eye(len(z), dtype=z.dtype))))
@@ -73,7 +73,7 @@ class FlowMatching(FieldDensity, name="flow-matching"):
         end = self._integrate(rate, jnp.append(z, 0), backwards=True)
         return normal_log_pdf(end[:-1]).sum() + end[-1]
 
-    def law(self, p: Field, dim: int) -> Law:
+    def law(self, p: ConditionalField, dim: int) -> Law:
         return _FlowLaw(self, p, dim)
 
 

@@ -8,7 +8,7 @@ from typing import final
 import jax.numpy as jnp
 from jax import Array
 
-from posterity.estimators.densities.field import Field, FieldDensity
+from posterity.estimators.densities.field import ConditionalField, FieldDensity
 from posterity.estimators.law import DRAWS
 
 
@@ -23,5 +23,5 @@ class Generator(FieldDensity, name="generator"):
     def offers(self) -> frozenset[str]:
         return frozenset({DRAWS})
 
-    def draw(self, p: Field, noise: Array) -> Array:
+    def draw(self, p: ConditionalField, noise: Array) -> Array:
         return p.location + jnp.exp(p.log_scale) * (noise + p(noise))

@@ -16,7 +16,7 @@ from jax import Array
 
 from posterity.errors import UnsupportedError
 from posterity.estimators.densities.base import Sizes
-from posterity.estimators.densities.field import Field, FieldDensity
+from posterity.estimators.densities.field import ConditionalField, FieldDensity
 from posterity.estimators.densities.smc import tempered_smc
 from posterity.estimators.law import SMOOTH, UNNORMALISED
 from posterity.estimators.layers import Fixed, Weights, normal_log_pdf, saturated
@@ -64,14 +64,16 @@ class Ratio(FieldDensity, name="ratio"):
         correlation = trust * np.corrcoef(sizes.z.T) + (1 - trust) * np.eye(sizes.dim)
         return {"correlation": Fixed(correlation.astype(np.float32))}
 
-    def log_prob(self, p: Field, z: Array) -> Array:
+    def log_prob(self, p: ConditionalField, z: Array) -> Array:
         if self.against_prior:
             raise UnsupportedError("a ratio against the prior is fitted by RatioClassifier.fit")
         y = (z - p.location) * jnp.exp(-p.log_scale)
         # The learned factor levels off far away, where no reference draw could correct it.
         return (normal_log_pdf(y) - p.log_scale).sum() + p(saturated(y))[0]
 
-    def log_ratio(self, p: Field, z: Array, theta: Array, log_slopes: Array, mask: Array) -> Array:
+    def log_ratio(
+        self, p: ConditionalField, z: Array, theta: Array, log_slopes: Array, mask: Array
+    ) -> Array:
         """ln r for the entries of θ where `mask` is 1. `log_slopes` holds each ln ∂zᵢ/∂θᵢ."""
         y, log_slopes = (z - p.location) * jnp.exp(-p.log_scale), log_slopes - p.log_scale
         if self.masked and len(mask) > 1:
@@ -86,7 +88,7 @@ class Ratio(FieldDensity, name="ratio"):
     def noise_size(self, dim: int) -> int:
         return dim + 1
 
-    def sample(self, p: Field, noise: Array) -> Array:
+    def sample(self, p: ConditionalField, noise: Array) -> Array:
         bits = jax.lax.bitcast_convert_type(noise[:2, -1].astype(jnp.float32), jnp.uint32)
         key = jax.random.wrap_key_data(bits, impl="threefry2x32")
         return tempered_smc(jax.vmap(lambda z: self.log_prob(p, z)), noise[:, :-1], key)

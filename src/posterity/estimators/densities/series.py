@@ -84,24 +84,13 @@ class Expansion(Factor):
         return at_z / self.width, (1 + self.coefficients @ self.coefficients) / self.width
 
 
-@final
-class Series(Chain, name="series"):
-    """A chain of orthonormal series (Izbicki and Lee 2017): "cosine", "fourier" or Haar "wavelet".
-
-    Each lives on an interval a little wider than the training points. The series may be negative,
-    so only the quadratic score can train it; draws and `log_prob` come from its positive part,
-    on a grid of 128 cells. It cannot resolve detail finer than the interval over `terms`.
-    """
+class SignedChain(Chain):
+    """A chain of series that may be negative in training, where only ∫q² − 2q is defined."""
 
     basis: str = "cosine"
     terms: int = 31
     default_score = "quadratic"
     located = False
-
-    def __post_init__(self) -> None:
-        self._check_counts(terms=1, width=1, depth=1)
-        self._check(self.basis in BASES, f"basis is one of {', '.join(BASES)}")
-        self._check(self.terms < _CELLS, f"terms must be fewer than {_CELLS}")
 
     @property
     def offers(self) -> frozenset[str]:
@@ -113,6 +102,21 @@ class Series(Chain, name="series"):
 
     def outputs(self) -> int:
         return self.terms
+
+
+@final
+class Series(Chain, name="series"):
+    """A chain of orthonormal series (Izbicki and Lee 2017): "cosine", "fourier" or Haar "wavelet".
+
+    Each lives on an interval a little wider than the training points. The series may be negative,
+    so only the quadratic score can train it; draws and `log_prob` come from its positive part,
+    on a grid of 128 cells. It cannot resolve detail finer than the interval over `terms`.
+    """
+
+    def __post_init__(self) -> None:
+        self._check_counts(terms=1, width=1, depth=1)
+        self._check(self.basis in BASES, f"basis is one of {', '.join(BASES)}")
+        self._check(self.terms < _CELLS, f"terms must be fewer than {_CELLS}")
 
     def own_weights(self, sizes: Sizes) -> Fixed:
         width = 1.1 * np.ptp(sizes.z, axis=0) + 1e-6

@@ -17,37 +17,21 @@ from jax import Array
 
 from posterity.archive import storable
 from posterity.estimators import Fixed, Network, queries
-from posterity.estimators.densities import Chain, Factor, Sizes
+from posterity.estimators.densities import Factor, Sizes
 from posterity.estimators.densities.factors import normal_cdf, normal_score
-from posterity.estimators.densities.series import FLOOR, basis_values, repaired
-from posterity.estimators.law import SQUARE
+from posterity.estimators.densities.series import FLOOR, SignedChain, basis_values, repaired
 from posterity.estimators.layers import normal_log_pdf
 from posterity.methods.flexcode.series import EMPTY, UnitSeries
 
 
 @final
 @storable("method.flexcode.density")
-class SeriesChain(Chain):
+class SeriesChain(SignedChain):
     """Each factor's cut-off, δ and α are weights, so that training again compiles nothing."""
 
-    basis: str
-    terms: int
-    cells: int = 0
+    cells: int = 64
     """Of the grid on which a series is repaired. Training has no need of one."""
-    default_score = "quadratic"
-    located = False
     costly = True
-
-    @property
-    def offers(self) -> frozenset[str]:
-        return frozenset({SQUARE})
-
-    @property
-    def has_cdf(self) -> bool:
-        return True
-
-    def outputs(self) -> int:
-        return self.terms
 
     def own_weights(self, sizes: Sizes) -> Fixed:
         return _as_weights([UnitSeries(self.basis, (self.terms,), (self.terms,))] * sizes.dim)
@@ -57,10 +41,10 @@ class SeriesChain(Chain):
         return _SeriesFactor(raw * is_kept, bump, sharpness, self.basis, self.cells)
 
 
-def with_series(network: Network, series: Sequence[UnitSeries], final: bool = False) -> Network:
-    """The network with these cut-offs and repairs, and if they are `final` with their grid."""
+def with_series(network: Network, series: Sequence[UnitSeries], regrid: bool = False) -> Network:
+    """The network with these cut-offs and repairs, and with `regrid` a grid that suits them."""
     density: Any = network.density
-    if final:
+    if regrid:
         density = dataclasses.replace(density, cells=max(each.cells for each in series))
     weights = {**network.weights["density"], "own": _as_weights(series)}
     return dataclasses.replace(

@@ -145,19 +145,19 @@ def _trained_chain(
     steps = max(FLEXCODE.chain_steps // len(series), FLEXCODE.fewest_steps)
     training = Training(max_steps=steps if len(series) > 2 else None)
 
-    def fit(series: list[UnitSeries]) -> FlexCodeModel:
-        task = with_series(start.network, series), Scored(Quadratic()), rows, held_out, training
-        fitted = start.trained(*train(*task, seed=rng, deadline=context.deadline))
+    def fit(fitted: Fitted, series: list[UnitSeries]) -> tuple[Fitted, list[UnitSeries]]:
+        task = with_series(fitted.network, series), Scored(Quadratic()), rows, held_out, training
+        fitted = fitted.trained(*train(*task, seed=rng, deadline=context.deadline))
         found = fitted.ask(coefficients, held_out["x"], held_out["theta"][:, None])[:, 0]
-        tuned = [each.tuned(found[:, i], unit[:, [i]]) for i, each in enumerate(series)]
-        fitted = fitted.trained(with_series(fitted.network, tuned, final=True), fitted.history)
-        return FlexCodeModel(fitted, tuple(Link(each, None) for each in tuned))
+        return fitted, [each.tuned(found[:, i], unit[:, [i]]) for i, each in enumerate(series)]
 
-    model = fit(series)
-    fewer = [link.series.shortened() for link in model.links]
+    fitted, tuned = fit(start, series)
+    fewer = [each.shortened() for each in tuned]
     if any(fewer) and not context.out_of_time:
-        return fit([short or whole for short, whole in zip(fewer, series, strict=True)])
-    return model
+        series = [short or whole for short, whole in zip(fewer, series, strict=True)]
+        fitted, tuned = fit(fitted, series)
+    fitted = fitted.trained(with_series(fitted.network, tuned, regrid=True), fitted.history)
+    return FlexCodeModel(fitted, tuple(Link(each, None) for each in tuned))
 
 
 def _regression_rows(start: Fitted, rows: Rows, first: int, axes: int) -> Rows:

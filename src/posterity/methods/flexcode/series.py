@@ -96,7 +96,7 @@ class UnitSeries:
     def shortened(self) -> "UnitSeries | None":
         """With twice the terms that were kept, if that leaves out most.
 
-        A network stops early when most of its outputs are noise, so it is trained again without.
+        A network stops early when most of its outputs are noise, so it trains on without them.
         """
         fewer = min(max(2 * max(self.kept) + 1, FLEXCODE.fewest_terms), self.terms[0])
         if 2 * fewer ** len(self.terms) >= math.prod(self.terms):
