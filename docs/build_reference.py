@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 
 import posterity as po
+from posterity.estimators.fitted import AbstractFitted
 from posterity.simulation import ProblemSpec
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -34,8 +35,9 @@ def prose(item):
 
 
 def members(cls):
-    # Users know the value behind `Problem` only as a part of it.
-    inherited = vars(ProblemSpec) if cls is po.Problem else {}
+    # Users know these bases only as a part of the class.
+    bases = {po.Problem: ProblemSpec, po.estimators.Fitted: AbstractFitted}
+    inherited = vars(bases[cls]) if cls in bases else {}
     for name, member in {**vars(cls), **inherited}.items():
         is_method = inspect.isfunction(member)
         if not name.startswith("_") and (is_method or isinstance(member, property)):

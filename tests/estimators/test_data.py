@@ -1,4 +1,4 @@
-"""Data as they really come: odd units, heavy tails, constants, gaps and failures."""
+"""Data as they really come: odd units, heavy tails, constants, missing values and failures."""
 
 import numpy as np
 import pytest

@@ -198,7 +198,7 @@ class Estimator:
             self.density, self.mapping, every, self.linear_start, size or len(pairs), rng
         )
         if start is not None:
-            network = network.warm_started(start.network)
+            network = network.warmed(start.network)
         return Prepared(Fitted(network, inputs, targets, salt), rows, held_out)
 
     def _trained(

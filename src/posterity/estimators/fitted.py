@@ -44,12 +44,7 @@ _MASS_DRAWS = 2048
 
 
 class AbstractFitted(ABC):
-    """q(θ | x) in the user's units: the scaling and the prior's support, around a `ScaledDensity`.
-
-    x is one dataset or a batch of m. Where a method takes θ too, θ has one row for each dataset,
-    shape (m, n, d) for n rows each, or any leading shape if there is one dataset. One θ also goes
-    with every dataset of a batch.
-    """
+    """q(θ | x) in the user's units: the scaling and the prior, around a `ScaledDensity`."""
 
     if TYPE_CHECKING:  # A dataclass would take real properties for the defaults of its fields.
 
@@ -267,7 +262,12 @@ class AbstractFitted(ABC):
 @archive.storable("estimator.fitted")
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fitted(AbstractFitted):
-    """q(θ | x), as `Estimator.fit` returns it."""
+    """q(θ | x), as `Estimator.fit` returns it.
+
+    x is one dataset or a batch of m. Where a method takes θ too, θ has one row for each dataset,
+    shape (m, n, d) for n rows each, or any leading shape if there is one dataset. One θ also goes
+    with every dataset of a batch.
+    """
 
     network: Network
     inputs: Inputs
@@ -281,6 +281,7 @@ class Fitted(AbstractFitted):
         return NetworkDensity(self.network)
 
     def ask(self, query: Callable[..., Any], x: np.ndarray, values: np.ndarray) -> Floats:
+        """A `queries.query` of the network, for m encoded datasets and (m, n, ·) values."""
         return self.scaled.ask(query, x, values)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -32,11 +32,11 @@ class _Unscaled(Law):
         self.count = max(Law.count, 16 * self.dim)
 
     def _from_whitened(self, z: Array) -> Array:
-        return self.scaling.inverse(self.network.unwhiten(z, self.x))
+        return self.scaling.inverse(self.network.outside(z, self.x))
 
     def _with_jacobian(self, log_prob: Callable[[Array], Array], real: Array) -> Array:
         change = self.scaling.log_jacobian(real) + self.network.whitening.log_jacobian()
-        return log_prob(self.network.whiten(self.scaling.forward(real), self.x)) + change
+        return log_prob(self.network.inside(self.scaling.forward(real), self.x)) + change
 
     def log_prob(self, z: Array) -> Array:
         return self._with_jacobian(self.inner.log_prob, z)

@@ -31,7 +31,7 @@ class Network(eqx.Module):
     density: Density = eqx.field(static=True)
     mapping: Mapping = eqx.field(static=True)
     weights: dict[str, Weights]
-    fixed_whitening: Fixed
+    fixed_frame: Fixed
 
     @classmethod
     def build(
@@ -59,7 +59,7 @@ class Network(eqx.Module):
         both = {"mapping": weights, "density": density.init(rng, sizes)}
         return cls(density, mapping, both, Fixed(whitening))
 
-    def warm_started(self, earlier: "Network") -> "Network":
+    def warmed(self, earlier: "Network") -> "Network":
         """This network with an earlier one's hidden layers, as a start on rescaled pairs.
 
         Layers that begin at zero stay so: what they held was in the old units.
@@ -72,11 +72,11 @@ class Network(eqx.Module):
             return old if eqx.is_array(new) and new.ndim > 1 and np.any(new[..., :-1, :]) else new
 
         weights = jax.tree.map(chosen, self.weights, earlier.weights, is_leaf=is_fixed)
-        return Network(self.density, self.mapping, weights, self.fixed_whitening)
+        return Network(self.density, self.mapping, weights, self.fixed_frame)
 
     @property
     def whitening(self) -> Whitening:
-        return self.fixed_whitening.value
+        return self.fixed_frame.value
 
     @property
     def dim(self) -> int:
@@ -94,17 +94,17 @@ class Network(eqx.Module):
         """The distribution of z."""
         return self.density.law(self.parameters(x), self.dim)
 
-    def whiten(self, theta: Array, x: Array) -> Array:
-        """z for θ."""
+    def inside(self, theta: Array, x: Array) -> Array:
+        """z for θ: the whitening at x."""
         return self.whitening.forward(theta, self.mapping.linear_features(x[None])[0])
 
-    def unwhiten(self, z: Array, x: Array) -> Array:
-        """θ for z."""
+    def outside(self, z: Array, x: Array) -> Array:
+        """θ for z: the inverse of that whitening."""
         return self.whitening.inverse(z, self.mapping.linear_features(x[None])[0])
 
     def log_prob(self, theta: Array, x: Array) -> Array:
         """ln q(θ | x)."""
-        return self.law(x).log_prob(self.whiten(theta, x)) + self.whitening.log_jacobian()
+        return self.law(x).log_prob(self.inside(theta, x)) + self.whitening.log_jacobian()
 
 
 @final
@@ -116,6 +116,6 @@ class Scored:
 
     def __call__(self, network: Network, batch: Rows, key: Array) -> Array:
         def one(theta: Array, x: Array, key: Array) -> Array:
-            return self.score.loss(network.law(x), network.whiten(theta, x), key)
+            return self.score.loss(network.law(x), network.inside(theta, x), key)
 
         return jax.vmap(one)(batch["theta"], batch["x"], jax.random.split(key, len(batch["x"])))

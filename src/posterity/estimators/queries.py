@@ -79,19 +79,19 @@ def log_prob(network: Network, x: Array, theta: Array) -> Array:
 
 @query
 def sample(network: Network, x: Array, noise: Array) -> Array:
-    return network.unwhiten(network.law(x).sample(noise), x)
+    return network.outside(network.law(x).sample(noise), x)
 
 
 @query
 def to_normal(network: Network, x: Array, theta: Array) -> Array:
     law: Any = network.law(x)
-    return jax.vmap(lambda z: law.density.to_normal(law.p, z))(network.whiten(theta, x))
+    return jax.vmap(lambda z: law.density.to_normal(law.p, z))(network.inside(theta, x))
 
 
 @query
 def from_normal(network: Network, x: Array, scores: Array) -> Array:
     law: Any = network.law(x)
-    return network.unwhiten(jax.vmap(lambda row: law.density.draw(law.p, row))(scores), x)
+    return network.outside(jax.vmap(lambda row: law.density.draw(law.p, row))(scores), x)
 
 
 @query

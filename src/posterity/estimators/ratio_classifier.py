@@ -145,7 +145,7 @@ class _RelativeLaw(Law):
         self.dim, self.p = network.dim, network.parameters(x)
 
     def log_prob(self, z: Array) -> Array:
-        white = self.network.whiten(z, self.x)
+        white = self.network.inside(z, self.x)
         log_slopes = jnp.log(jnp.diagonal(self.network.whitening.whiten))
         return self.network.density.log_ratio(self.p, white, z, log_slopes, self.mask)
 

@@ -53,8 +53,8 @@ class Amnre(Amortised):
 
     def fit(self, pairs: Pairs, context: Context) -> "MarginalRatios":
         estimator = posterior_estimator(context, self.estimator, density="ratio", score="logistic")
-        rng = context.rng(self.name)
-        return MarginalRatios(fit_classifier(estimator, pairs, context, rng, masked=True))
+        task = estimator, pairs.theta, pairs.x, context, context.rng(self.name)
+        return MarginalRatios(fit_classifier(*task, masked=True))
 
 
 @final

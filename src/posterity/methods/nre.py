@@ -51,8 +51,14 @@ class Nre(Amortised):
         check_ratio_estimator(self)
 
     def fit(self, pairs: Pairs, context: Context) -> "LearnedRatio":
+        return self.fit_ratio(context, pairs.theta, pairs.x, context.rng(self.name))
+
+    def fit_ratio(
+        self, context: Context, theta: Floats, x: Floats, rng: np.random.Generator
+    ) -> "LearnedRatio":
+        """The ratio for these single simulations, before it is tested."""
         estimator = self.estimator or Estimator("ratio", score="logistic")
-        return LearnedRatio(fit_classifier(estimator, pairs, context, context.rng(self.name)))
+        return LearnedRatio(fit_classifier(estimator, theta, x, context, rng))
 
 
 def check_ratio_estimator(method: Amortised) -> None:
@@ -64,13 +70,14 @@ def check_ratio_estimator(method: Amortised) -> None:
 
 def fit_classifier(
     estimator: Estimator,
-    pairs: Pairs,
+    theta: Floats,
+    x: Floats,
     context: Context,
     rng: np.random.Generator,
     masked: bool = False,
 ) -> RatioClassifier:
-    require_successes(pairs.x)
-    task = posterior_estimator(context, estimator), pairs.theta, pairs.x, context.problem.prior
+    require_successes(x)
+    task = posterior_estimator(context, estimator), theta, x, context.problem.prior
     return RatioClassifier.fit(*task, rng, masked=masked, deadline=context.deadline)
 
 

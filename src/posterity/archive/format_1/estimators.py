@@ -16,10 +16,6 @@ def _becoming(part: str, **added: Any) -> Step:
     return lambda node: node.update(part=part, fields=node["fields"] | added)
 
 
-def _network(node: Node) -> None:
-    node["fields"]["fixed_whitening"] = node["fields"].pop("fixed_frame")
-
-
 def _inputs(node: Node) -> None:
     node["fields"].update(missing=node["fields"].pop("gaps"), axes=EMPTY, examples=None)
 
@@ -37,6 +33,5 @@ STEPS: dict[str, Step] = {
     "method.classifier.density": _becoming("density.ratio", against_prior=True),
     "mapping.mlp-with-sizes": _becoming("mapping.sums-of-squares"),
     "estimator.inputs": _inputs,
-    "estimator.network": _network,
     "method.amnre.model": _marginal_ratios,
 }

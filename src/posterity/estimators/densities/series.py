@@ -105,7 +105,7 @@ class SignedChain(Chain):
 
 
 @final
-class Series(Chain, name="series"):
+class Series(SignedChain, name="series"):
     """A chain of orthonormal series (Izbicki and Lee 2017): "cosine", "fourier" or Haar "wavelet".
 
     Each lives on an interval a little wider than the training points. The series may be negative,

@@ -55,7 +55,7 @@ class Carl(Amortised):
         count = int(np.clip(self.fresh * len(pairs), CARL.contrasts + 1, CARL.most_fresh))
         estimator = self.estimator or Estimator("ratio", score="logistic")
         rng = context.rng(self.name)
-        classifier = fit_classifier(estimator, pairs[count:], context, rng)
+        classifier = fit_classifier(estimator, pairs.theta[count:], pairs.x[count:], context, rng)
         theta, x = pairs.theta[:count], classifier.answerable(pairs.x[:count])
         if failed_rows(x).all():
             raise InputError("every simulation kept for calibration failed; raise simulations")

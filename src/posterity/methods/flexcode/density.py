@@ -61,7 +61,7 @@ def _as_weights(series: Sequence[UnitSeries]) -> Fixed:
 def coefficients(network: Any, x: Array, theta: Array) -> Array:
     """Those of each factor, at each row of θ."""
     p = network.parameters(x)
-    return jax.vmap(lambda z: network.density.factors(p, z).coefficients)(network.whiten(theta, x))
+    return jax.vmap(lambda z: network.density.factors(p, z).coefficients)(network.inside(theta, x))
 
 
 @final

@@ -132,4 +132,4 @@ def _within_modes(network: Any, x: Array, theta: Array) -> Array:
         return (level - low) / (high - low)
 
     each = jax.vmap(lambda z: jax.vmap(of_factor)(network.density.factors(p, z), z))
-    return each(network.whiten(theta, x))
+    return each(network.inside(theta, x))
