@@ -100,7 +100,8 @@ class Jana(Amortised):
         )
         likelihood = likelihood_estimator(self.emulator, math.prod(problem.x_shape))
         joint = JointTraining(posterior, likelihood, pairs, context, context.rng("jana"))
-        model = joint.run(float(self.mmd), self._training(likelihood, pairs, context))
+        training = self.training or self._default_training(likelihood, pairs, context)
+        model = joint.run(float(self.mmd), training)
         notes = () if problem.summary is None else (_OF_SUMMARIES,)
         return dataclasses.replace(model, findings=model.findings + notes)
 
@@ -113,10 +114,8 @@ class Jana(Amortised):
         value, error = model.log_evidence(x[None], seed=seed)
         return dataclasses.replace(fit, log_evidence=value, log_evidence_error=error)
 
-    def _training(self, likelihood: Estimator, pairs: Pairs, context: Context) -> Training:
-        """What the user set in either estimator, or else one as long as the likelihood needs."""
-        if self._trainings:
-            return self._trainings.pop()
+    def _default_training(self, likelihood: Estimator, pairs: Pairs, context: Context) -> Training:
+        """As long as the likelihood network needs."""
         steps = likelihood.training.max_steps
         if not self.online:
             return Training(max_steps=steps)
@@ -124,6 +123,11 @@ class Jana(Amortised):
         later = context.runner.remaining / pairs.was_run.sum(axis=1).mean()
         most = max(int(len(pairs) + later) // SETTINGS.online_batch, 1)
         return Training(batch_size=SETTINGS.online_batch, max_steps=min(most, steps or most))
+
+    @property
+    def training(self) -> Training | None:
+        """What the user set, in either estimator."""
+        return next(iter(self._trainings), None)
 
     @property
     def _trainings(self) -> set[Training]:

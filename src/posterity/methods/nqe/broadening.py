@@ -92,6 +92,7 @@ def broadened(fitted: Fitted, factor: float) -> QuantileModel:
     return QuantileModel(dataclasses.replace(fitted, network=network))
 
 
+@final
 @storable("method.nqe.density")
 class _Broadened(QuantileChain):
     """Its own weights are the factors. They are not options, so changing them compiles nothing."""
