@@ -8,7 +8,7 @@ from trained_models import model_of, reloaded
 import posterity as po
 from posterity.estimators.densities import Quantile
 from posterity.methods import Nqe
-from posterity.methods.nqe.broadening import _Broadened, broadened, least_broadening
+from posterity.methods.nqe.broadening import broadened, least_broadening, stretched
 from posterity.methods.nqe.method import _roughness
 
 
@@ -50,7 +50,7 @@ def test_a_fit_that_is_too_narrow_is_broadened_to_nominal_coverage(model, fresh)
 def test_each_mode_is_broadened_about_its_own_median():
     raw = jnp.zeros(30).at[14].set(5.0)
     before = np.asarray(Quantile().knots(raw))
-    after = np.asarray(_Broadened().knots(jnp.append(raw, 1.5)))
+    after = np.asarray(stretched(before, 1.5))
     for mode in (slice(15), slice(15, 31)):
         assert np.median(after[mode]) == pytest.approx(np.median(before[mode]), abs=1e-4)
         assert np.ptp(after[mode]) == pytest.approx(1.5 * np.ptp(before[mode]), rel=1e-4)

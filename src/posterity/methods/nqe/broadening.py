@@ -98,12 +98,16 @@ class _Broadened(QuantileChain):
     """Its own weights are the factors. They are not options, so changing them compiles nothing."""
 
     def factor(self, raw: Array, own: Array) -> Factor:
-        knots = self.knots(raw)
-        modes = jnp.concatenate([jnp.zeros(1), jnp.cumsum(_gaps(knots))])
-        together = modes[:, None] == modes
-        middles = together @ np.arange(len(knots), dtype=np.float32) / together.sum(axis=1)
-        medians = jnp.interp(middles, jnp.arange(len(knots)), knots)
-        return self.through(jnp.sort(medians + own * (knots - medians)))
+        return self.through(stretched(self.knots(raw), own))
+
+
+def stretched(knots: Array, factor: Array) -> Array:
+    """Quantiles, with each mode stretched about its own median."""
+    modes = jnp.concatenate([jnp.zeros(1), jnp.cumsum(_gaps(knots))])
+    together = modes[:, None] == modes
+    middles = together @ np.arange(len(knots), dtype=np.float32) / together.sum(axis=1)
+    medians = jnp.interp(middles, jnp.arange(len(knots)), knots)
+    return jnp.sort(medians + factor * (knots - medians))
 
 
 def _gaps(knots: Array) -> Array:
