@@ -241,7 +241,7 @@ def ask_petab(trained):
 
 def ask_scope(posterior):
     scope, x = posterior.scope, three_values(POINTS, np.random.default_rng(0))
-    conditional = scope.conditional or posterior.distribution.tapered.conditional
+    conditional = scope.conditional or posterior.distribution.uncorrected.conditional
     return ask_posterior(posterior) | {
         "kind": scope.kind,
         "subjects": [each.subject for each in posterior.verdict.findings],

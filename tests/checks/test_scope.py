@@ -9,9 +9,9 @@ from closed_forms import GaussianPosterior, finding, gaussian_problem, statuses
 from stored_formats import FOLDER
 
 import posterity as po
+from posterity.distance import Ball, Distance
 from posterity.estimators import Training, mappings
 from posterity.methods import Method
-from posterity.methods.sequential.nearness import Nearness
 from posterity.results import Conditioned, Finding, Fit, Pool
 
 EXACT = GaussianPosterior()
@@ -55,7 +55,10 @@ def saved(fit, problem, path, name="given"):
     "claim",
     [
         {"conditional": UnderNarrow(), "region": NARROW},
-        {"conditional": RightNearZero(), "near": Nearness(np.zeros(2), np.ones(2), np.log(5))},
+        {
+            "conditional": RightNearZero(),
+            "near": Ball(Distance(np.zeros(2), np.ones(2), robust=True), np.log(5) ** 0.5),
+        },
     ],
 )
 def test_a_posterior_is_tested_again_in_its_region(claim, tmp_path):

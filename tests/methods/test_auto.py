@@ -41,7 +41,7 @@ def test_a_stated_budget_is_spent_at_once_even_if_it_equals_the_default(monkeypa
     class Started(Exception):
         pass
 
-    def started(context, first, estimator):
+    def started(context, first, *options):
         raise Started(first)
 
     monkeypatch.setattr(likelihood_free, "likelihood_free_fit", started)
@@ -50,15 +50,15 @@ def test_a_stated_budget_is_spent_at_once_even_if_it_equals_the_default(monkeypa
 
 
 @pytest.mark.parametrize(
-    ("check", "status", "goes_on"),
+    ("fault", "goes_on"),
     [
-        ("calibration", "doubtful", True),
-        ("power", "doubtful", False),
-        ("typicality", "failed", False),
+        (Finding("calibration", "doubtful", "Planted."), True),
+        (Finding("power", "doubtful", "Planted.", basis="none"), False),
+        (Finding("typicality", "failed", "Planted.", subject="both"), False),
     ],
 )
-def test_it_simulates_more_only_if_that_may_mend_the_verdict(monkeypatch, check, status, goes_on):
-    verdict = Verdict((Finding(check, status, "Planted."),))
+def test_it_simulates_more_only_if_that_may_mend_the_verdict(monkeypatch, fault, goes_on):
+    verdict = Verdict((fault,))
     monkeypatch.setattr(likelihood_free.checks, "judge", lambda *_, **__: verdict)
     runner = Runner(gaussian(1.0), limit=1300, workers=1)
     likelihood_free.likelihood_free_fit(Context(runner), first=300)

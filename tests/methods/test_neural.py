@@ -1,7 +1,10 @@
 """What all the neural methods must get right. Problems share shapes, so that little is compiled."""
 
+import time
+
 import numpy as np
 import pytest
+from fitting import fit, statuses
 from known_problems import Triangle, add_noise, gaussian
 from scipy import stats
 from two_moons import SQUARE, two_moons
@@ -9,7 +12,10 @@ from two_moons import SQUARE, two_moons
 import posterity as po
 from posterity.errors import InputError
 from posterity.methods import Context, Snle, Snpe, method_class
+from posterity.methods.sequential.rounds import Rounds
+from posterity.methods.tempered_proposal import TemperedProposal
 from posterity.simulation import Runner
+from posterity.simulation.datasets import Datasets
 
 METHODS = ["npe", "snpe", "snpe-b", "nle", "snle", "nre"]
 UNIT = po.Prior({"mu": po.priors.Normal(0, 1)})
@@ -44,9 +50,21 @@ def test_the_gaussian_posterior_and_its_density(method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["snpe", "snpe-b"])
-def test_both_moons(method):
-    theta = draws(po.Problem(SQUARE, two_moons, [0.0, 0.0], batched=True), method, 4000)
+def test_sixteen_equal_modes_are_weighted_rightly_or_doubted():
+    def simulator(theta, rng):
+        return np.abs(theta) + 0.02 * rng.standard_normal(theta.shape)
+
+    prior = po.Prior({name: po.priors.Uniform(-1, 1) for name in "abcd"})
+    fitted = fit(po.Problem(prior, simulator, [0.5] * 4, batched=True), "snpe", 6000)
+    theta = fitted.distribution.sample(16_000)
+    ratios = np.bincount((theta > 0) @ 2 ** np.arange(4), minlength=16) / 1000
+    worst = np.abs(np.log(ratios)).max()
+    assert worst < np.log(1.5 if statuses(fitted)["mode-weights"] == "passed" else 2.5)
+
+
+@pytest.mark.slow
+def test_both_moons():
+    theta = draws(po.Problem(SQUARE, two_moons, [0.0, 0.0], batched=True), "snpe-b", 4000)
     assert np.mean(theta.sum(axis=1) > 0) == pytest.approx(0.5, abs=0.1)
     along, across = np.abs(theta.sum(axis=1)) / 2**0.5, (theta[:, 1] - theta[:, 0]) / 2**0.5
     assert np.mean(np.abs(np.hypot(along - 0.25, across) - 0.1) < 0.03) > 0.8
@@ -140,6 +158,40 @@ def test_rounds_follow_data_in_the_tail_of_the_prior_predictive():
     assert_moments(draws(gaussian(4.0), "snpe", 6000), 2.0, 0.5**0.5)
 
 
+def test_a_python_simulator_may_spend_simulations_to_save_training():
+    fitted = fit(gaussian(1.0), "snpe", 30_000, nearest=0.25, refine=True)
+    assert_moments(fitted.distribution.sample(4000), 0.5, 0.5**0.5)
+    assert [fitted.details[key] for key in ("nearest", "light", "refine")] == [0.25, False, True]
+    assert fitted.near(np.array([[1.1], [3.0]])).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"nearest": 0}, "nearest must be a number from"),
+        ({"light": True, "estimator": po.Estimator()}, "give one"),
+        ({"refine": True, "rounds": 3}, "leave out rounds"),
+    ],
+)
+def test_options_of_snpe_that_cannot_hold_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        Snpe(**options)
+
+
+def test_rounds_end_at_their_share_of_the_time_and_say_so(monkeypatch):
+    sizes, context = [], Context(Runner(gaussian(), workers=1, deadline=10.0), deadline=20.0)
+    monkeypatch.setattr(time, "monotonic", lambda: 2.0 * len(sizes))
+
+    def learn(batch):
+        sizes.append(len(batch.pairs))
+        return batch.proposal
+
+    rounds = Rounds(context, Datasets(context.runner), np.random.default_rng(0))
+    rounds.run(TemperedProposal(context.problem.prior), learn, 50, 30, time_share=0.5)
+    assert sizes == [50] * 3
+    assert context.cut_short and not context.out_of_time
+
+
 @pytest.mark.parametrize("noise", [0.1, 0.5])
 @pytest.mark.parametrize("method", ["snpe", pytest.param("auto", marks=pytest.mark.slow)])
 def test_rounds_walk_to_data_five_sds_from_the_prior_predictive(method, noise):
@@ -182,6 +234,6 @@ def test_a_budget_too_small_to_fit_is_refused(method):
 @pytest.mark.parametrize("method", [*METHODS, "auto"])
 def test_a_deadline_that_has_passed_stops_the_simulating(method):
     runner = Runner(gaussian(), limit=100_000, workers=1, deadline=0.0)
-    fit = method_class(method)().run(Context(runner, deadline=0.0))
+    fitted = method_class(method)().run(Context(runner, deadline=0.0))
     assert runner.spent <= 10_000
-    assert np.isfinite(fit.distribution.sample(10)).all()
+    assert np.isfinite(fitted.distribution.sample(10)).all()

@@ -5,8 +5,8 @@ from scipy import stats
 
 import posterity as po
 from posterity.methods import Context, SnpeB
-from posterity.methods.sequential.weight_posterior import Divergence, WeightPosterior
-from posterity.methods.sequential.weighted_rounds import log_kernel
+from posterity.methods.sequential.variational import Divergence, WeightPosterior
+from posterity.methods.snpe_b import log_calibration_kernel
 from posterity.simulation import Runner
 
 
@@ -24,7 +24,7 @@ def test_weights_undo_the_proposal_and_the_kernel_changes_nothing(weighted, kern
     theta = rng.normal(0, 2**0.5, (8000, 1))
     x = add_noise(theta, rng)
     log_weights = weighted * (stats.norm.logpdf(theta) - stats.norm.logpdf(theta, 0, 2**0.5))[:, 0]
-    log_weights += kernel * log_kernel(x, np.ones(1), 0.5)
+    log_weights += kernel * log_calibration_kernel(x, np.ones(1), 0.5)
     fitted = po.Estimator().fit(theta, x, gaussian().prior, weights=np.exp(log_weights))
     draws = fitted.sample([1.0], 20_000)
     assert (draws.mean(), draws.var()) == pytest.approx((mean, variance), abs=0.06)

@@ -44,7 +44,6 @@ HOMES = {
     "mapping.additive": "estimators.mappings.vectors",
     "mapping.linear": "estimators.mappings.vectors",
     "mapping.mlp": "estimators.mappings.vectors",
-    "mapping.mlp-with-sizes": "methods.sequential.with_sizes",
     "mapping.module": "estimators.mappings.own",
     "mapping.sequence": "estimators.mappings.rows",
     "mapping.set": "estimators.mappings.rows",
@@ -68,7 +67,6 @@ HOMES = {
     "method.pfn.units": "methods.pfn.prediction",
     "method.regressor": "methods.flexcode.regressors",
     "method.regressor.recipe": "methods.flexcode.recipes",
-    "nearness": "methods.sequential.nearness",
     "perceptron": "estimators.perceptron",
     "pool": "results.distributions",
     "posterior": "results.posterior",
@@ -93,7 +91,7 @@ HOMES = {
     "prior.scipy-name": "priors.scipy_priors",
     "prior.uniform": "priors.families",
     "region": "methods.tempered_proposal",
-    "reweighted": "methods.sequential.weighted_rounds",
+    "reweighted": "methods.snpe_b",
     "scope": "results.scope",
     "score.crps": "estimators.scores.of_quantiles",
     "score.dawid-sebastiani": "estimators.scores.of_quantiles",
@@ -117,7 +115,7 @@ HOMES = {
     "trained": "inference.trained",
     "trained.design": "inference.design",
     "training-set": "methods.training_set",
-    "untapered": "methods.sequential.untapered",
+    "untapered": "methods.sequential.correction",
     "verdict": "results.verdict",
 }
 """The module under `posterity` of each stored name, but for those that `module_of` derives."""

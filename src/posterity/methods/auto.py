@@ -12,8 +12,7 @@ from posterity.results import Fit
 from posterity.simulation import Problem
 
 _HEADROOM = 4
-_OF_THETA = ("mlp", "linear", "additive")
-"""The mappings that can as well take θ as data."""
+"""The default limit over the first fit's simulations, which allows two doublings."""
 
 
 @storable("method.auto")
@@ -21,9 +20,9 @@ _OF_THETA = ("mlp", "linear", "additive")
 class Auto(Method):
     """`exact` where the problem has a likelihood, and otherwise the best sequential method.
 
-    Without a likelihood it focuses as `snpe` does, fits a posterior and a likelihood estimator to
-    the same simulations, and keeps what predicts held-out ones best. With `replicates` it is
-    `snle`. A stated number of simulations is spent at once. With the default, it starts on a
+    Without a likelihood it runs the rounds of `snpe`, fits a posterior and a likelihood estimator
+    to the same simulations, and keeps what predicts held-out ones best. With `replicates` it
+    is `snle`. A stated number of simulations is spent at once. With the default, it starts on a
     quarter, and goes on only if its checks ask for more.
 
     With an `estimator`, that alone is fitted, to simulations, even where there is a likelihood.
@@ -41,9 +40,9 @@ class Auto(Method):
     def default_simulations(self, problem: Problem) -> int:
         if problem.has_likelihood and self.estimator is None:
             return Exact().default_simulations(problem)
-        from posterity.methods.sequential import rounds  # Only this path needs JAX.
+        from posterity.methods.sequential import search  # Only this path needs JAX.
 
-        return _HEADROOM * rounds.default_simulations(problem)
+        return _HEADROOM * search.default_simulations(problem)
 
     def run(self, context: Context) -> Fit:
         if context.problem.has_likelihood and self.estimator is None:
@@ -53,11 +52,15 @@ class Auto(Method):
 
         budget = context.runner.remaining
         first = budget if context.stated_budget else budget // _HEADROOM
-        return likelihood_free_fit(context, first, self.estimator)
+        of_likelihood = learns_likelihood(context.problem, self.estimator)
+        return likelihood_free_fit(context, first, self.estimator, of_likelihood)
 
 
 def learns_likelihood(problem: Problem, estimator: Any) -> bool:
     """Whether `auto` trains an estimator of the likelihood, and not one of the posterior."""
     if not problem.replicates or estimator is None:
         return problem.replicates
-    return estimator.density.has_log_prob and estimator.mapping.name in _OF_THETA
+    from posterity.estimators.mappings import MLP, Additive, Linear
+
+    # Only these mappings can take θ as well as data.
+    return estimator.density.has_log_prob and isinstance(estimator.mapping, MLP | Linear | Additive)

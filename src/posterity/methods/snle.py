@@ -1,4 +1,8 @@
-"""Sequential neural likelihood estimation."""
+"""Sequential neural likelihood estimation (Papamakarios et al. 2019).
+
+Rounds close in on the posterior (`sequential/search.py`). An emulator q(x | θ) is fitted to the
+last of them, and the answer is π(θ) q(xₒ | θ).
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,12 +11,13 @@ from posterity.archive import storable
 from posterity.estimators import Estimator
 from posterity.methods.base import Context, Method
 from posterity.methods.options import check_count, check_estimator
-from posterity.methods.sequential import rounds
+from posterity.methods.sequential import search
 from posterity.methods.sequential.likelihood_learner import LikelihoodLearner
 from posterity.results import Fit
 from posterity.simulation import Problem
 
 _MOST_DEFAULT = 200_000
+"""An emulator has a link for each column of the data, so training on more would take long."""
 
 
 @storable("method.snle")
@@ -20,8 +25,8 @@ _MOST_DEFAULT = 200_000
 class Snle(Method):
     """`nle` in rounds that close in on the observation (Papamakarios et al. 2019).
 
-    The emulator is believed only in the region that the last rounds simulated. `rounds` counts
-    the last one too; by default they end when the region has settled.
+    The emulator is believed only where the last rounds simulated. `rounds` counts the last one
+    too; by default they end when the proposal has settled.
     """
 
     estimator: Estimator | None = None
@@ -34,9 +39,9 @@ class Snle(Method):
         check_count(self, "rounds", 2)
 
     def default_simulations(self, problem: Problem) -> int:
-        return min(rounds.default_simulations(problem), _MOST_DEFAULT)
+        return min(search.default_simulations(problem), _MOST_DEFAULT)
 
     def run(self, context: Context) -> Fit:
         learner = LikelihoodLearner(context, self.estimator)
         fit = learner.fit(learner.focus(context.runner.remaining, self.rounds))
-        return dataclasses.replace(fit, details=fit.details | learner.rounds.details)
+        return dataclasses.replace(fit, details=fit.details | learner.details)

@@ -1,9 +1,9 @@
-"""The prior truncated softly around a posterior: where a sequential method simulates.
+"""The tempered proposal g ≈ π^(1−β) · p^β, from which a sequential method simulates.
 
-A hard edge bends the posterior of every simulation near it, and in ten dimensions nearly all are
-near it. A tapered prior g ≈ π^(1−β) · p^β has no edge: it is a few times as wide as the posterior
-p where the data inform, and the prior π itself where they do not. It is also a mixture of normals
-on ℝᵈ, so drawing from it is exact and free however little of the prior it holds.
+It takes the place of the truncated prior of Deistler et al. (2022). A hard edge bends the posterior
+of every simulation near it, and in ten dimensions nearly all are near it. This proposal has no
+edge: it is a few times as wide as the posterior p where the data inform, and the prior π where they
+do not. It is a mixture of normals on ℝᵈ, so it is drawn from directly, however narrow it is.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from posterity import checks
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
 from posterity.methods.mixtures import Supported, joined
@@ -20,14 +21,28 @@ from posterity.results import Finding
 from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.weights import normalised
 
-_GUARD_SHARE, _GUARD_POWER = 0.1, 0.35
-"""A tenth of a region is wider still, so that a wrong step can be undone."""
-_FAR, _STEEP = 3.0, 1.3
-"""A posterior that is merely piled against a bound has a steepness of up to 1.15."""
-_CONFLICT_PULL = 0.75
-_COMPONENTS = (1, 2, 4, 8)
-_TRIAL_DRAWS = 4000
-_MOST_AT_EDGE = 0.05
+
+@dataclass(frozen=True)
+class TemperingSettings:
+    guard_share: float = 0.1
+    guard_power: float = 0.35
+    """That share has its β multiplied by this. It is wider, so a wrong step can be undone."""
+    components: tuple[int, ...] = (1, 2, 4, 8)
+    """The sizes that are tried for the mixture that stands for p."""
+    far: float = 3.0
+    steep: float = 1.3
+    """A posterior conflicts with the prior if it lies this many of its deviations out, and ln π
+    falls by this across one of its own. One that is merely piled against a bound has up to 1.15."""
+    conflict_pull: float = 0.75
+    """The share of tempering's pull towards the prior that is then kept. With none, π/g would be
+    too steep to multiply a network's tails by."""
+    draws: int = 4000
+    """For estimates of volumes and moments, which are then good to a few percent."""
+    most_at_edge: float = 0.05
+    """The share of a posterior that may lie at the proposal's edge, and pass."""
+
+
+SETTINGS = TemperingSettings()
 
 
 @storable("region")
@@ -45,9 +60,9 @@ class TemperedProposal:
     def around(
         cls, prior: Prior, theta: Floats, power: float, seed: Seed, halved: bool = False
     ) -> "TemperedProposal":
-        """The prior tapered towards the distribution of the draws `theta`, with β = `power`.
+        """With p the distribution of the draws `theta`, and β = `power`.
 
-        `halved` draws count the likelihood twice, as those of a posterior under its own region do.
+        `halved` draws count the likelihood twice, as they do if their proposal was p itself.
         """
         rng, u = generator(seed), prior.to_real(theta)
         if not (np.abs(u) < 1e100).all():
@@ -56,36 +71,35 @@ class TemperedProposal:
         pull = 0.0
         if _conflicts(u, *normal):
             # Narrow components are pulled less than the bump that they share, and so overshoot.
-            close, pull = fit_mixture(u, rng, components=1), _CONFLICT_PULL
+            close, pull = fit_mixture(u, rng, components=1), SETTINGS.conflict_pull
         if halved:
             close = _tempered(close, *normal, 0.5)
-        # Tempering pulls the means to the prior's, off the posterior. That is undone, but in a
-        # conflict only in part: π/g would otherwise be too steep to multiply a network's tails by.
-        parts = [_tempered(close, *normal, power * factor) for factor in (1, _GUARD_POWER)]
+        # Tempering pulls the means to the prior's, off the posterior. Only `pull` of that stays.
+        parts = [_tempered(close, *normal, power * factor) for factor in (1, SETTINGS.guard_power)]
         parts = [replace(p, means=close.means + pull * (p.means - close.means)) for p in parts]
-        mixture = joined(parts, [1 - _GUARD_SHARE, _GUARD_SHARE])
-        trial = Supported(prior, mixture).trial(5 * _TRIAL_DRAWS, rng)
+        mixture = joined(parts, [1 - SETTINGS.guard_share, SETTINGS.guard_share])
+        trial = Supported(prior, mixture).trial(5 * SETTINGS.draws, rng)
         distinct = min(len(np.unique(column)) for column in trial.T)
         if distinct < max(0.99 * len(trial), 20):
             # It lies outside the support, or so close to a bound that its draws coincide.
             return cls(prior)
-        return cls(prior, mixture, 0.0, len(trial) / (5 * _TRIAL_DRAWS))
+        return cls(prior, mixture, 0.0, len(trial) / (5 * SETTINGS.draws))
 
     @classmethod
     def join(
-        cls, regions: Sequence["TemperedProposal"], counts: Sequence[int]
+        cls, proposals: Sequence["TemperedProposal"], counts: Sequence[int]
     ) -> "TemperedProposal":
-        """The distribution of a pool with `counts` draws from each region."""
+        """The distribution of a pool with `counts` draws from each proposal."""
         shares = np.asarray(counts) / np.sum(counts)
-        prior, tapered = regions[0].prior, []
-        for share, each in zip(shares, regions, strict=True):
+        prior, tempered = proposals[0].prior, []
+        for share, each in zip(shares, proposals, strict=True):
             if each.mixture is not None:
-                tapered.append((each.mixture, share * (1 - each.prior_share), each.inside))
-        if not tapered:
+                tempered.append((each.mixture, share * (1 - each.prior_share), each.inside))
+        if not tempered:
             return cls(prior)
-        mixtures, masses, insides = zip(*tapered, strict=True)
+        mixtures, masses, insides = zip(*tempered, strict=True)
         drawn = np.divide(masses, insides)
-        prior_share = float(shares @ [each.prior_share for each in regions])
+        prior_share = float(shares @ [each.prior_share for each in proposals])
         mixture = joined(list(mixtures), list(drawn))
         return cls(prior, mixture, prior_share, float(sum(masses) / drawn.sum()))
 
@@ -98,8 +112,8 @@ class TemperedProposal:
         if mixture is None:
             return self.prior.sample(n, rng)
         plain = self.prior.sample(rng.binomial(n, self.prior_share), rng)
-        tapered = Supported(self.prior, mixture, self.inside).sample(n - len(plain), rng)
-        return rng.permutation(np.concatenate([plain, tapered]))
+        tempered = Supported(self.prior, mixture, self.inside).sample(n - len(plain), rng)
+        return rng.permutation(np.concatenate([plain, tempered]))
 
     def log_prob(self, theta: ArrayLike) -> Floats:
         density = self.prior.log_prob(theta)
@@ -113,25 +127,37 @@ class TemperedProposal:
         u = self.prior.to_real(theta).reshape(-1, self.prior.dim)
         with np.errstate(all="ignore"):
             ratio = self.mixture.log_prob(u) - self.prior.log_prob_real(u) - np.log(self.inside)
-            taper = np.logaddexp(np.log(self.prior_share), np.log1p(-self.prior_share) + ratio)
-        return np.where(np.isfinite(taper), taper, 0.0).reshape(theta.shape[:-1])
+            mixed = np.logaddexp(np.log(self.prior_share), np.log1p(-self.prior_share) + ratio)
+        return np.where(np.isfinite(mixed), mixed, 0.0).reshape(theta.shape[:-1])
 
-    log_taper = log_ratio
+    def as_prior(self) -> Prior:
+        """This as a joint prior, with its own prior's map to ℝᵈ."""
+        return self.prior if self.is_prior else Prior(_WithPriorsMap(self), self.prior.names)
 
     def overlap(self, other: "TemperedProposal", seed: Seed) -> float:
-        """The mass that two regions have in common, from zero to one."""
-        theta = self.sample(_TRIAL_DRAWS // 2, seed)
+        """The mass that two proposals have in common, from zero to one."""
+        theta = self.sample(SETTINGS.draws // 2, seed)
         return float(np.exp(np.minimum(other.log_ratio(theta) - self.log_ratio(theta), 0)).mean())
 
     def log_volume(self, seed: Seed) -> float:
-        """The log of the share of the prior that the region amounts to: −KL(g‖π)."""
-        return -float(self.log_ratio(self.sample(_TRIAL_DRAWS, seed)).mean())
+        """The log of the share of the prior that the proposal amounts to: −KL(g‖π)."""
+        return -float(self.log_ratio(self.sample(SETTINGS.draws, seed)).mean())
+
+
+@dataclass(frozen=True)
+class _WithPriorsMap:
+    proposal: TemperedProposal
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(
+            self.proposal if name in ("sample", "log_prob") else self.proposal.prior, name
+        )
 
 
 def truncation_finding(at_edge: float) -> Finding:
-    """Whether the region that was simulated holds the posterior."""
+    """Whether the posterior lies where the proposal simulated."""
     message = f"{at_edge:.1%} of the posterior lies at the edge of the region that was simulated."
-    if at_edge <= _MOST_AT_EDGE:
+    if at_edge <= SETTINGS.most_at_edge:
         return Finding("truncation", "passed", message, values={"at_edge": at_edge})
     advice = "More may lie beyond it: raise simulations, which allows more rounds."
     return Finding("truncation", "doubtful", message, advice, {"at_edge": at_edge})
@@ -141,22 +167,39 @@ def _conflicts(u: Floats, centre: Floats, factor: Floats) -> bool:
     """Whether a parameter lies far out in its prior, which falls steeply across its draws."""
     z = (u - centre) / np.linalg.norm(factor, axis=1)
     distance = np.abs(z.mean(axis=0))
-    return bool(np.any((distance > _FAR) & (distance * z.std(axis=0) > _STEEP)))
+    return bool(np.any((distance > SETTINGS.far) & (distance * z.std(axis=0) > SETTINGS.steep)))
 
 
 def _simplest_mixture(u: Floats, rng: np.random.Generator) -> StudentMixture:
-    """By Schwarz's criterion: tempering is exact only for components that do not share a bump."""
+    """By Schwarz's criterion: tempering is exact only for components that do not share a bump.
+
+    A component that spans several modes would favour some of them, by more than a network learns
+    to undo. So where there are more modes than EM surely parts, each gets its own.
+    """
     count, dim = u.shape
     price = (dim + 1) * (dim + 2) / 4 * np.log(count)
-    fits = [fit_mixture(u, rng, components=each, iterations=25) for each in _COMPONENTS]
-    return max(fits, key=lambda fit: fit.log_prob(u).sum() - price * len(fit.weights))
+    fits = [fit_mixture(u, rng, components=each, iterations=25) for each in SETTINGS.components]
+    best = max(fits, key=lambda fit: fit.log_prob(u).sum() - price * len(fit.weights))
+    few = SETTINGS.components[-2]
+    by_mode = normals_by_mode(u, rng) if len(best.weights) > few else None
+    return by_mode if by_mode is not None and len(by_mode.weights) > few else best
+
+
+def normals_by_mode(u: Floats, rng: np.random.Generator) -> StudentMixture | None:
+    """A normal for each separate mode of these draws, or None if they have only one."""
+    u = u[(np.abs(u) < 1e100).all(axis=1)]
+    if len(groups := checks.find_modes(u)) < 2:
+        return None
+    # One search stops at a dozen modes.
+    modes = [u[group][rows] for group in groups for rows in checks.find_modes(u[group])]
+    return joined([fit_mixture(mode, rng, components=1) for mode in modes], [*map(len, modes)])
 
 
 def nearest_normal(prior: Prior, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """The prior's mean on ℝᵈ, and the Cholesky factor of its covariance."""
     if prior.marginals:
         return np.zeros(prior.dim), np.eye(prior.dim)
-    u = prior.to_real(prior.sample(_TRIAL_DRAWS, rng))
+    u = prior.to_real(prior.sample(SETTINGS.draws, rng))
     return u.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(u.T)))
 
 

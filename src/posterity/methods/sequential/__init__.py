@@ -1,1 +1,1 @@
-"""What the methods that work in rounds share."""
+"""The parts of the sequential neural methods: `snpe`, `snpe-b`, `snle` and `auto`."""

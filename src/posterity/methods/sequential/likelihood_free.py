@@ -1,60 +1,57 @@
-"""What `auto` does without a likelihood: focus, let two estimators compete, heed the verdict."""
+"""What `auto` does without a likelihood: fit, check, and simulate more while that may help."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 from posterity import checks
 from posterity.estimators import Estimator
-from posterity.methods.auto import learns_likelihood
 from posterity.methods.base import Context
-from posterity.methods.sequential.contest import best_fit
 from posterity.methods.sequential.likelihood_learner import LikelihoodLearner
-from posterity.methods.sequential.posterior_learner import PosteriorLearner, posterior_fit
-from posterity.methods.sequential.rounds import Batch
+from posterity.methods.sequential.posterior_learner import PosteriorLearner
+from posterity.methods.sequential.search import TemperedBatch
+from posterity.methods.sequential.selection import selected_fit
+from posterity.methods.snle import Snle
+from posterity.methods.snpe import Snpe
 from posterity.results import Fit, Verdict
 from posterity.simulation import Runner
 
 
-def likelihood_free_fit(context: Context, first: int, own: Estimator | None = None) -> Fit:
+def likelihood_free_fit(
+    context: Context, first: int, own: Estimator | None = None, of_likelihood: bool = False
+) -> Fit:
     """Fit with `first` simulations, and double them while the verdict asks and the limit allows."""
     runner, problem = context.runner, context.problem
     learner: LikelihoodLearner | PosteriorLearner
-    if learns_likelihood(problem, own):
-        learner = LikelihoodLearner(context, own)
-        conclude = learner.fit
-    else:
-        learner = PosteriorLearner(context, own, first)
-        conclude = partial(best_fit if own is None else _own_fit, context, learner)
+    learner = (
+        LikelihoodLearner(context, own) if of_likelihood else Snpe(own).learner(context, first)
+    )
+    conclude: Callable[[TemperedBatch], Fit] = learner.fit
+    if isinstance(learner, PosteriorLearner) and own is None:
+        conclude = partial(selected_fit, context, learner)
     statuses, simulations = list[str](), first
     checking = checks.default_check_simulations(problem, first)
-    while True:
+    for attempt in range(runner.remaining.bit_length()):
         fit = conclude(learner.focus(simulations))
-        if runner.remaining < checking + first or learner.rounds.is_late:
+        if runner.remaining < checking + first or learner.search.rounds.is_late:
             break
         with _allowed(runner, checking):
-            verdict = checks.judge(fit, runner, context.rng("verdict", len(statuses)), interim=True)
+            verdict = checks.judge(fit, runner, context.rng("verdict", attempt), interim=True)
         statuses.append(verdict.status)
         if not _more_may_help(verdict):
             break
         simulations = runner.spent if runner.remaining > 2 * runner.spent else runner.remaining
-    details = (
-        {"method": "snle"} | fit.details | learner.rounds.details | {"interim_verdicts": statuses}
-    )
+    details = {"method": (Snle if of_likelihood else Snpe).name} | fit.details
+    details |= learner.details | {"interim_verdicts": statuses}
     return dataclasses.replace(fit, details=details)
 
 
-def _own_fit(context: Context, learner: PosteriorLearner, batch: Batch) -> Fit:
-    """The user's estimator has no rival."""
-    fit = posterior_fit(context, learner.final(batch.theta, batch.x), batch)
-    return dataclasses.replace(fit, details={"method": "snpe"})
-
-
 def _more_may_help(verdict: Verdict) -> bool:
-    """Not if the checks were too weak, nor if no simulation resembles the data."""
-    faults = {f.check: f.status for f in verdict.findings if f.status in ("doubtful", "failed")}
-    return bool(set(faults) - {"power"}) and faults.get("typicality") != "failed"
+    """Not if only the checks lacked simulations, nor if no simulation resembles the data."""
+    faults = [each for each in verdict.findings if each.is_fault]
+    is_atypical = any(each.subject == "both" and each.status == "failed" for each in faults)
+    return any(each.basis != "none" for each in faults) and not is_atypical
 
 
 @contextmanager

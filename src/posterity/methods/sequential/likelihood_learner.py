@@ -1,51 +1,127 @@
-"""Rounds that learn the likelihood, for `snle` and `auto`."""
+"""Rounds that learn the likelihood (Papamakarios et al. 2019), for `snle` and `auto`.
 
+An emulator q(x | θ) does not depend on the proposal g, but it is only believed where g simulated.
+So the sampler starts from g, and its target π(θ) q(xₒ | θ) is cut off in g's far tails.
+"""
+
+import dataclasses
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from posterity.arrays import Floats
+import numpy as np
+
+from posterity.arrays import Floats, generator
 from posterity.estimators import Estimator
 from posterity.methods.base import Context
-from posterity.methods.learning.likelihoods import (
-    Likelihood,
-    learned_and_tested,
-    likelihood_estimator,
-)
-from posterity.methods.learning.surrogates import learned_from, rough_draws
-from posterity.methods.sequential import rounds
-from posterity.methods.sequential.rounds import Batch, Rounds
-from posterity.results import Fit
+from posterity.methods.likelihood import NeuralLikelihood, likelihood_estimator
+from posterity.methods.sequential import mode_weights, search
+from posterity.methods.sequential.search import Search, TemperedBatch
+from posterity.methods.surrogates import LogLikelihood, fit_and_test, sample_surrogate
+from posterity.methods.tempered_proposal import TemperedProposal, truncation_finding
+from posterity.methods.training_set import with_training_checks
+from posterity.results import Finding, Fit
+from posterity.samplers.particles import Tempered
+from posterity.samplers.smc import tempered_smc
+from posterity.samplers.target import RealPrior, Target
+from posterity.simulation.datasets import Pairs
 
-_POWER = 0.4
-"""Nothing is divided out of a likelihood, so its last region can be closer than `snpe`'s."""
+
+@dataclass(frozen=True)
+class SnleSettings:
+    power: float = 0.4
+    """The last proposal's β. Nothing is divided out, so it can be closer than `snpe`'s."""
+    cut_off: float = 0.001
+    edge: float = 0.01
+    """The outermost shares of a proposal: where an emulator is not believed, and where barely."""
+    proposal_draws: int = 10_000
+    """Ten of them lie beyond the cut."""
+    posterior_draws: int = 2000
+    """They find the mass at the edge to within half a percent."""
+    particles: int = 1500
+    sweeps: int = 6
+    """Of the short SMC run in a search round, which has only to place the next proposal."""
+
+
+SETTINGS = SnleSettings()
 
 
 class LikelihoodLearner:
     """The rounds, with a quick emulator for each that starts from the one before."""
 
     def __init__(self, context: Context, own: Estimator | None) -> None:
+        self.search = Search(context, single=True)
         self._context, self._own, self._rng = context, own, context.rng("search")
-        self._model: Likelihood | None = None
-        self.rounds = Rounds(context, whole=False)
+        self._model: NeuralLikelihood | None = None
 
-    def focus(self, simulations: int, count: int | None = None) -> Batch:
-        """Spend `simulations` in `count` rounds, and return what the final fit is to learn from."""
+    @property
+    def details(self) -> dict[str, Any]:
+        return self.search.details
+
+    def focus(self, simulations: int, rounds: int | None = None) -> TemperedBatch:
+        """Spend `simulations` in `rounds`, and return what the final fit is to learn from."""
         runner = self._context.runner
         end = runner.spent + simulations
-        region = self.rounds.search(self._search_round, _POWER, simulations, count)
-        return self.rounds.simulate(region, end - runner.spent)
+        proposal = self.search.run(self._search_round, SETTINGS.power, simulations, rounds)
+        return self.search.round_from(proposal, end - runner.spent)
 
-    def fit(self, batch: Batch) -> Fit:
-        """The posterior of a likelihood that is learned afresh from this batch."""
+    def fit(self, batch: TemperedBatch) -> Fit:
+        """The answer from a likelihood that is learned afresh from this batch, with its checks."""
         context, observed = self._context, self._context.problem.x_observed
-        model = learned_and_tested(context, self._own, batch.theta, batch.x, observed)
-        fit = model.posterior(batch.region, observed, context.seed, context.deadline)
-        return learned_from(fit, batch.x, context)
+        model = tested_likelihood(context, self._own, batch.pairs)
+        at_observed, terms = partial(model.log_likelihood, x=observed), model.terms(observed)
+        fit = sample_within(batch.proposal, at_observed, context, model.findings, terms)
+        fit = mode_weights.of_likelihood(fit, model.log_likelihood, batch, context)
+        return with_training_checks(fit, batch.pairs.singles[1], context, single=True)
 
-    def _search_round(self, batch: Batch) -> Floats:
-        estimator = rounds.hurried(likelihood_estimator(self._own, batch.x))
-        observed = self._context.problem.x_observed
-        self._model = Likelihood.fit(
-            self._context, estimator, batch.theta, batch.x, self._rng, observed, self._model
-        )
-        log_likelihood = partial(self._model.log_likelihood, x=observed)
-        return rough_draws(batch.region, log_likelihood, rounds.DRAWS, self._rng)
+    def _search_round(self, batch: TemperedBatch) -> Floats:
+        """Draws, with repeats, of the posterior under the batch's proposal."""
+        context, rng = self._context, self._rng
+        estimator = search.briefly_trained(likelihood_estimator(self._own, batch.pairs.x[0].size))
+        self._model = NeuralLikelihood.fit(estimator, batch.pairs, context, rng, self._model)
+        log_likelihood = partial(self._model.log_likelihood, x=context.problem.x_observed)
+        source = RealPrior(prior := batch.proposal.as_prior())
+        density = Tempered(Target(prior, log_likelihood), source)
+        start = density.at(source.sample(SETTINGS.particles, rng))
+        if not np.isfinite(start.log_target).any():
+            return batch.proposal.sample(search.SETTINGS.draws, rng)
+        (sample,) = deque(tempered_smc(start, density, SETTINGS.sweeps, rng), 1)
+        return prior.from_real(sample.resampled(search.SETTINGS.draws, rng).u)
+
+
+def tested_likelihood(context: Context, own: Estimator | None, pairs: Pairs) -> NeuralLikelihood:
+    """A likelihood from all but the last few pairs, on which it is calibrated."""
+    rng, estimator = context.rng("likelihood"), likelihood_estimator(own, pairs.x[0].size)
+    return fit_and_test(
+        lambda some: NeuralLikelihood.fit(estimator, some, context, rng), pairs, rng
+    )
+
+
+def sample_within(
+    proposal: TemperedProposal,
+    log_likelihood: LogLikelihood,
+    context: Context,
+    findings: Sequence[Finding] = (),
+    terms: int = 1,
+) -> Fit:
+    """`sample_surrogate`, for a surrogate that was learned on draws of this proposal."""
+    rng, deadline = generator(context.seed, "surrogate"), context.deadline
+    if proposal.is_prior:
+        return sample_surrogate(proposal.prior, log_likelihood, rng, findings, terms, deadline)
+
+    def closeness(theta: Floats) -> Floats:
+        """ln g on ℝᵈ, which says how densely the simulations lie."""
+        return proposal.log_prob(theta) - proposal.prior.log_jacobian(theta)
+
+    levels = closeness(proposal.sample(SETTINGS.proposal_draws, rng))
+    cut_off, edge = np.quantile(levels, [SETTINGS.cut_off, SETTINGS.edge])
+
+    def over_proposal(theta: Floats) -> Floats:
+        values = log_likelihood(theta) - proposal.log_ratio(theta)
+        return np.where(closeness(theta) > cut_off, values, -np.inf)
+
+    fit = sample_surrogate(proposal.as_prior(), over_proposal, rng, findings, terms, deadline)
+    at_edge = np.mean(closeness(fit.distribution.sample(SETTINGS.posterior_draws, rng)) < edge)
+    return dataclasses.replace(fit, findings=(*fit.findings, truncation_finding(float(at_edge))))

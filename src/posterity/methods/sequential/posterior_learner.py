@@ -1,101 +1,135 @@
-"""Rounds that learn the posterior, for `snpe` and `auto`."""
+"""Rounds that learn the posterior under a tempered proposal, for `snpe` and `auto`."""
 
 import dataclasses
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted, Training
 from posterity.estimators.densities import Autoregressive
+from posterity.estimators.mappings import SumsOfSquares
 from posterity.methods.base import Context
-from posterity.methods.learning import pairs
-from posterity.methods.sequential import rounds
-from posterity.methods.sequential.rounds import Batch, Rounds
-from posterity.methods.sequential.untapered import Untapered
-from posterity.methods.sequential.with_sizes import WithSizes
+from posterity.methods.networks import posterior_estimator
+from posterity.methods.sequential import mode_weights, search
+from posterity.methods.sequential.correction import ProposalCorrected
+from posterity.methods.sequential.search import Search, TemperedBatch
 from posterity.methods.tempered_proposal import TemperedProposal, truncation_finding
+from posterity.methods.training_set import with_training_checks
 from posterity.results import Conditioned, Fit
-from posterity.simulation.gaps import as_observed
+from posterity.simulation.datasets import Pairs, require_successes
 
-_PLENTY = 200_000
-_NEAREST = 0.25
+
+@dataclass(frozen=True)
+class SnpeSettings:
+    most_power: float = 0.3
+    power_spread: float = 0.7
+    """The last proposal's β is at most this over √d, since ln π/g varies as β√d."""
+    refining_share: float = 1 / 3
+    """Of what the search leaves, for the round of `refine`."""
+    components: int = 4
+    width: int = 32
+    summaries: int = 64
+    """The light network: the components and width of its density, and the width of its mapping."""
+    pairs_a_step: int = 25
+    steps: tuple[int, int] = (600, 16_000)
+    batch_size: int = 256
+    learning_rate: float = 5e-3
+    """Its training is of a set length, about ten passes over the pairs."""
+
+
+SETTINGS = SnpeSettings()
 
 
 class PosteriorLearner:
-    """The rounds and their fits, for a budget of `simulations`.
+    """The rounds and their fits. `Snpe` explains the options."""
 
-    With simulations to spare, training is the cost. Then the network is lighter, it sees only the
-    simulations nearest to the observation, and the last region is placed by a round of its own.
-    """
-
-    def __init__(self, context: Context, own: Estimator | None, simulations: int) -> None:
-        self.rounds = Rounds(context)
-        self._context, self._own, self._rng = context, own, context.rng("snpe")
+    def __init__(
+        self, context: Context, own: Estimator | None, nearest: float, light: bool, refine: bool
+    ) -> None:
+        self.search = Search(context, nearest=nearest)
+        self._context, self._light, self._refine = context, light, refine
+        self._rng = context.rng("snpe")
         self._fitted: Fitted | None = None
-        self._plenty = context.problem.compiled and simulations >= _PLENTY
-        light = (
-            {"density": Autoregressive(4, width=32), "mapping": WithSizes(64)}
-            if self._plenty
-            else {}
-        )
-        self._estimator = pairs.posterior_estimator(context, own, **light)
-
-    def focus(self, simulations: int, count: int | None = None) -> Batch:
-        """Spend `simulations` in `count` rounds, and return what the final fit is to learn from."""
-        runner, prior = self._context.runner, self._context.problem.prior
-        end, share = runner.spent + simulations, _NEAREST if self._plenty else 1.0
-        # The weights that undo a taper vary as β√d.
-        power = min(0.3, 0.7 / prior.dim**0.5)
-        region = self.rounds.search(self._search_round, power, simulations, count, share)
-        if self._plenty and count is None and not self.rounds.is_late:
-            batch = self.rounds.simulate(region, (end - runner.spent) // 3, share)
-            self._fit(self._thorough(len(batch.x) // 2), batch.theta, batch.x)
-            found = posterior_fit(self._context, self._latest, batch).distribution
-            region = TemperedProposal.around(
-                prior, found.sample(2 * rounds.DRAWS, self._rng), power, self._rng
-            )
-        return self.rounds.simulate(region, end - runner.spent, share)
-
-    def final(self, theta: Floats, x: Floats) -> Fitted:
-        if not self._plenty:
-            self._fitted = None
-        self._fit(self._thorough(len(x)), theta, x, rescale=False)
-        return self._latest
+        density = Autoregressive(SETTINGS.components, width=SETTINGS.width)
+        parts = {"density": density, "mapping": SumsOfSquares(SETTINGS.summaries)} if light else {}
+        self._estimator = posterior_estimator(context, own, **parts)
 
     @property
-    def _latest(self) -> Fitted:
-        assert self._fitted is not None
-        return self._fitted
+    def details(self) -> dict[str, Any]:
+        nearest = self.search.rounds.nearest
+        return self.search.details | {
+            "nearest": nearest,
+            "light": self._light,
+            "refine": self._refine,
+        }
 
-    def _search_round(self, batch: Batch) -> Floats:
-        self._fit(rounds.hurried(self._estimator), batch.theta, batch.x)
+    def focus(self, simulations: int, rounds: int | None = None) -> TemperedBatch:
+        """Spend `simulations` in `rounds`, and return what the final fit is to learn from."""
+        context, runner, prior = self._context, self._context.runner, self._context.problem.prior
+        end = runner.spent + simulations
+        power = min(SETTINGS.most_power, SETTINGS.power_spread / prior.dim**0.5)
+        proposal = self.search.run(self._search_round, power, simulations, rounds)
+        if self._refine and not self.search.rounds.is_late:
+            size = int(SETTINGS.refining_share * (end - runner.spent))
+            batch = self.search.round_from(proposal, size)
+            fitted = self._fit(self._fully_trained(len(batch.pairs) // 2), batch.pairs)
+            posterior = corrected_fit(context, fitted, batch).distribution
+            draws = posterior.sample(2 * search.SETTINGS.draws, self._rng)
+            proposal = TemperedProposal.around(prior, draws, power, self._rng)
+        return self.search.round_from(proposal, end - runner.spent)
+
+    def final(self, pairs: Pairs) -> Fitted:
+        """The network of the answer. Only `light` and `refine` go on from the last round's."""
+        if not (self._light or self._refine):
+            self._fitted = None
+        return self._fit(self._fully_trained(len(pairs)), pairs, rescale=False)
+
+    def fit(self, batch: TemperedBatch) -> Fit:
+        """The answer from this batch, with its checks."""
+        context, fitted = self._context, self.final(batch.pairs)
+        fit = corrected_fit(context, fitted, batch)
+        fit = mode_weights.of_posterior(fit, fitted, batch.pairs, context, batch.proposal.log_ratio)
+        return with_training_checks(fit, batch.pairs.x, context)
+
+    def _search_round(self, batch: TemperedBatch) -> Floats:
+        fitted = self._fit(search.briefly_trained(self._estimator), batch.pairs)
         observed = self._context.problem.x_observed
-        return self._latest.sample(observed[None], rounds.DRAWS, self._rng)[0]
+        return fitted.sample(observed[None], search.SETTINGS.draws, self._rng)[0]
 
-    def _thorough(self, count: int) -> Estimator:
-        if self._own is not None or not self._plenty:
+    def _fully_trained(self, pairs: int) -> Estimator:
+        if not self._light:
             return self._estimator
-        steps = int(np.clip(count / 25, 600, 16_000))
-        training = Training(learning_rate=5e-3, batch_size=256, max_steps=steps)
+        training = Training(
+            learning_rate=SETTINGS.learning_rate,
+            batch_size=SETTINGS.batch_size,
+            max_steps=int(np.clip(pairs / SETTINGS.pairs_a_step, *SETTINGS.steps)),
+        )
         return dataclasses.replace(self._estimator, training=training)
 
-    def _fit(self, estimator: Estimator, theta: Floats, x: Floats, rescale: bool = True) -> None:
+    def _fit(self, estimator: Estimator, pairs: Pairs, rescale: bool = True) -> Fitted:
         """Each fit starts from the one before."""
-        problem, start = self._context.problem, self._fitted
-        pairs.require_survivors(x)
-        x, rescale = as_observed(x, problem.x_observed), rescale and start is not None
-        deadline = self._context.deadline
+        require_successes(pairs.x)
         self._fitted = estimator.fit(
-            theta, x, problem.prior, self._rng, start=start, rescale=rescale, deadline=deadline
+            pairs.theta,
+            pairs.x,
+            self._context.problem.prior,
+            self._rng,
+            start=self._fitted,
+            rescale=rescale and self._fitted is not None,
+            deadline=self._context.deadline,
         )
+        return self._fitted
 
 
-def posterior_fit(context: Context, fitted: Fitted, batch: Batch) -> Fit:
-    """The posterior under the real prior, from an estimator that was fitted to this batch."""
-    tapered = Conditioned(fitted, context.problem.x_observed)
-    fit = Fit(tapered, conditional=fitted, near=batch.near)
-    if batch.region.mixture is None:
-        return fit
-    posterior = Untapered.of(tapered, batch.region, context.rng("untapered"))
+def corrected_fit(context: Context, fitted: Fitted, batch: TemperedBatch) -> Fit:
+    """The posterior under the prior, from an estimator that was fitted to this batch."""
+    uncorrected = Conditioned(fitted, context.problem.x_observed)
+    if batch.proposal.is_prior:
+        return Fit(uncorrected, conditional=fitted, near=batch.near)
+    posterior = ProposalCorrected.of(uncorrected, batch.proposal, context.rng("untapered"))
     findings = (truncation_finding(posterior.at_edge),)
-    return dataclasses.replace(fit, distribution=posterior, findings=findings, region=batch.region)
+    return Fit(
+        posterior, findings=findings, conditional=fitted, region=batch.proposal, near=batch.near
+    )

@@ -1,4 +1,8 @@
-"""A normal posterior over a network's weights, fitted by variational inference."""
+"""A mean-field normal posterior over a network's weights, by stochastic variational inference.
+
+Training minimises the loss at weights drawn from it, plus its KL divergence from the posterior of
+the round before, for each pair. That carries earlier rounds along (Lueckmann et al. 2017).
+"""
 
 from typing import Any
 
@@ -9,10 +13,12 @@ import numpy as np
 from jax import Array
 
 from posterity.estimators import Network
+from posterity.estimators.batches import Rows
+from posterity.estimators.descent import Loss
 from posterity.estimators.layers import is_fixed
-from posterity.estimators.training import Loss, Rows
 
 _FIRST_LOG_SD = -5.0
+"""So small that training starts as that of a plain network."""
 _PACE = 5.0
 """Log deviations have far to go, so they are stored in larger units than the weights."""
 
@@ -45,7 +51,7 @@ class WeightPosterior(eqx.Module):
         return eqx.combine(jax.tree.unflatten(structure, noisy), rest, is_leaf=is_fixed)
 
 
-class Sampled(eqx.Module):
+class SampledLoss(eqx.Module):
     """A network's loss at one draw of its weights for each batch."""
 
     loss: Loss
@@ -56,7 +62,7 @@ class Sampled(eqx.Module):
 
 
 class Divergence(eqx.Module):
-    """KL(new ‖ earlier) for each of `count` pairs: what carries earlier rounds into this one."""
+    """KL(new ‖ earlier), divided by the `count` of pairs."""
 
     means: Array
     log_sds: Array

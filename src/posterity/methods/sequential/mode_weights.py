@@ -1,0 +1,222 @@
+"""Whether separate modes have the right weights, by ABC model choice with regression adjustment.
+
+Ranks hardly feel the weight of one mode among many, and a network that is calibrated under its
+proposal g can still miss how g's height differs between modes, which π/g then turns into an error.
+
+So each mode is taken as a model (Beaumont 2008). Among the simulations nearest to the observation,
+weighted by π/g, the share ȳ came from the mode. If that differs from the posterior's weight W, the
+tolerance may be the cause. The estimator's own weight z(x) then serves as the covariate:
+
+    ȳ + b (W − z̄),    where b is the slope of y on z.
+
+b is one if the estimator's weights follow the data rightly, and zero if their changes are noise.
+A pass needs this estimate to be both close to W and well determined.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from posterity.arrays import Floats
+from posterity.distance import Distance
+from posterity.estimators import Fitted
+from posterity.methods.base import Context
+from posterity.methods.sequential.search import TemperedBatch
+from posterity.methods.tempered_proposal import normals_by_mode
+from posterity.results import DRAWS, Finding, Fit
+from posterity.samplers.mixture import StudentMixture
+from posterity.samplers.weights import effective_size, normalised
+from posterity.simulation.datasets import Pairs, simulations_per_dataset
+from posterity.simulation.missing import has_pattern
+
+
+@dataclass(frozen=True)
+class ModeWeightSettings:
+    factor: float = 1.5
+    """The error in a mode's odds that must be ruled out: of two equal modes, 60% for one."""
+    errors: float = 1.65
+    """Standard errors of a one-sided 95% bound."""
+    harmless_mass: float = 0.04
+    """The modes in doubt may hold this much together, which hardly moves a quantile."""
+    cases_in_mode: int = 800
+    """The nearest simulations that are wanted of a light mode. They fix its weight to about 5%."""
+    nearest_share: float = 0.5
+    """The most that is used of all the simulations, so that the test stays local."""
+    uncapped_share: float = 0.99
+    """Of their weights π/g. A lower cap would hide the very differences that are looked for."""
+    regressed: int = 400
+    """The cases at which the estimator is asked for z."""
+    draws: int = 64
+    """For each of those and each mode. Their noise lowers b, which can only raise a doubt."""
+
+
+SETTINGS = ModeWeightSettings()
+
+_Draws = Callable[[Floats, int], tuple[Floats, Floats]]
+"""For m datasets and a count n, θ shaped (m or 1, n, d), and log weights (m, n) with which it
+stands for the posterior of each under the proposal."""
+_LogRatio = Callable[[Floats], Floats]
+
+
+def of_posterior(
+    fit: Fit,
+    fitted: Fitted,
+    pairs: Pairs,
+    context: Context,
+    log_ratio: _LogRatio,
+    log_weights: Floats | float = 0.0,
+) -> Fit:
+    """The fit with a finding, if it has several modes, for an estimator of the posterior.
+
+    `log_ratio` is ln g/π of the proposal under which it learned these pairs, with `log_weights`.
+    """
+    rng = context.rng("mode-weights")
+
+    def draws(x: Floats, n: int) -> tuple[Floats, Floats]:
+        return fitted.sample(x, n, rng), np.zeros((len(x), n))
+
+    usable = np.where(fitted.accepts(pairs.x), log_weights, -np.inf)
+    return _tested(fit, draws, pairs, usable, log_ratio, context, rng)
+
+
+def of_likelihood(
+    fit: Fit,
+    log_likelihood: Callable[[Floats, Floats], Floats],
+    batch: TemperedBatch,
+    context: Context,
+) -> Fit:
+    """As `of_posterior`, for a learned likelihood of rows of θ and one simulation."""
+    rng, pairs, proposal = context.rng("mode-weights"), batch.pairs, batch.proposal
+
+    def draws(x: Floats, n: int) -> tuple[Floats, Floats]:
+        theta = proposal.sample(n, rng)
+        return theta[None], np.fmax([log_likelihood(theta, each) for each in x], -1e30)
+
+    usable = np.full(len(pairs), -np.inf)
+    # The errors of single simulations add up over replicates, so none is like the observation.
+    if simulations_per_dataset(context.problem) == 1:
+        patterns = pairs.missing.reshape(-1, *pairs.x.shape[1:])
+        usable[has_pattern(pairs.x, patterns.all(axis=0))] = 0
+    return _tested(fit, draws, pairs, usable, proposal.log_ratio, context, rng)
+
+
+def _tested(
+    fit: Fit,
+    draws: _Draws,
+    pairs: Pairs,
+    log_weights: Floats,
+    log_ratio: _LogRatio,
+    context: Context,
+    rng: np.random.Generator,
+) -> Fit:
+    """Pairs that cannot be used have no weight."""
+    prior, theta = context.problem.prior, fit.distribution.sample(DRAWS, rng)
+    if (modes := normals_by_mode(prior.to_real(theta), rng)) is None:
+        return fit
+    labels = partial(_labels, modes, prior.to_real)
+    shares = np.maximum(labels(theta).mean(axis=0), 1 / DRAWS)
+    if len(rows := _nearest(pairs, log_weights > -np.inf, shares, context, rng)):
+        log_factors = -log_ratio(pairs.theta[rows])
+        log_cap = np.quantile(log_factors, SETTINGS.uncapped_share)
+        log_weights = log_weights[rows] + np.minimum(log_factors, log_cap)
+        came_from = labels(pairs.theta[rows])
+        finding = weights_finding(shares, *estimated_shares(came_from, log_weights))
+        if finding.is_fault:
+            theta, logs = draws(pairs.x[rows[: SETTINGS.regressed]], SETTINGS.draws * len(shares))
+            weights = special.softmax(logs + np.minimum(-log_ratio(theta), log_cap), axis=1)
+            predicted = (weights[:, None] @ labels(theta))[:, 0]
+            adjusted = estimated_shares(came_from, log_weights, predicted, shares)
+            finding = weights_finding(shares, *adjusted)
+    elif 1 - shares.max() > SETTINGS.harmless_mass:
+        message = f"The weights of the posterior's {len(shares)} separate modes cannot be tested."
+        advice = "Narrow the prior to one mode, or use 'snpe'."
+        finding = Finding("mode-weights", "doubtful", message, advice, basis="none")
+    else:
+        return fit
+    return dataclasses.replace(fit, findings=(*fit.findings, finding))
+
+
+def _labels(
+    modes: StudentMixture, to_real: Callable[[Floats], Floats], theta: Floats
+) -> NDArray[np.bool_]:
+    """From θ shaped (..., d) to its likeliest mode, one-hot in the last axis."""
+    distances = modes.squared_distances(to_real(theta.reshape(-1, modes.dim)))
+    likeliest = modes.memberships(distances)[0].argmax(axis=0).reshape(theta.shape[:-1])
+    return np.equal.outer(likeliest, np.arange(len(modes.weights)))
+
+
+def _nearest(
+    pairs: Pairs,
+    usable: NDArray[np.bool_],
+    shares: Floats,
+    context: Context,
+    rng: np.random.Generator,
+) -> NDArray[np.intp]:
+    """The rows of the cases, in random order."""
+    if not len(rows := np.flatnonzero(usable)):
+        return rows
+    observed, x = context.problem.x_observed, pairs.x[rows]
+    if x[0].size < observed.size:  # One replicate, among rows that are missing altogether.
+        observed = np.fmax.reduce(observed)
+    lightest = max(shares.min(), min(SETTINGS.harmless_mass, 1 / len(shares)))
+    count = min(SETTINGS.cases_in_mode / lightest, SETTINGS.nearest_share * len(rows))
+    order = np.argsort(Distance.fit(x, observed, 0.5, robust=True)(x))
+    return rng.permutation(rows[order[: int(np.ceil(count))]])
+
+
+def estimated_shares(
+    came_from: NDArray[np.bool_],
+    log_weights: Floats,
+    predicted: Floats | None = None,
+    at: Floats | None = None,
+) -> tuple[Floats, Floats]:
+    """Each mode's ȳ among the weighted cases in rows, and its standard error.
+
+    With z `predicted` for the first cases, it is adjusted to the z `at` the observation. One slope
+    serves all the modes.
+    """
+    weights, size = normalised(log_weights), effective_size(log_weights)
+    mean = weights @ came_from
+    # A mode without any cases has an error too.
+    variances = np.maximum(weights**2 @ np.square(came_from - mean), 0.5 / size**2)
+    if predicted is None:
+        return mean, np.sqrt(variances)
+    weights = normalised(log_weights[: len(predicted)])
+    centre = weights @ predicted
+    z, y = predicted - centre, came_from[: len(predicted)] - mean
+    precisions = 1 / (centre * (1 - centre) + 1e-3)
+    squares, products = np.square(z) @ precisions, (z * y) @ precisions
+    spread = weights @ squares + 1e-12
+    slope = weights @ products / spread
+    slope_variance = weights**2 @ np.square(products - slope * squares) / spread**2
+    # A slope outside 0 to 1 is noise, so its variance is at most that of a coin.
+    slope, slope_variance = np.clip(slope, 0, 1), min(slope_variance, 0.25)
+    variances += slope**2 * (weights**2 @ np.square(z)) + slope_variance * (at - centre) ** 2
+    return mean + slope * (at - centre), np.sqrt(variances)
+
+
+def weights_finding(shares: Floats, estimates: Floats, errors: Floats) -> Finding:
+    """For modes with these `shares` of the posterior."""
+    bounds = np.clip(estimates + SETTINGS.errors * errors * np.array([[-1], [1]]), 1e-9, 1 - 1e-9)
+    shifts = np.abs(special.logit(bounds) - special.logit(shares)).max(axis=0)
+    in_doubt = ~(shifts <= np.log(SETTINGS.factor))
+    # The odds of a mode that holds most of the mass only repeat those of the others.
+    if shares.max() > 0.5:
+        in_doubt[shares.argmax()] = False
+    values = {"weights": shares, "estimates": estimates, "errors": errors}
+    if np.maximum(shares, bounds[1])[in_doubt].sum() <= SETTINGS.harmless_mass:
+        message = f"Simulations near the observation bear out the weights of {len(shares)} modes."
+        return Finding("mode-weights", "passed", message, values=values)
+    worst = np.argmax(in_doubt * np.abs(bounds - shares).max(axis=0))
+    message = (
+        f"The weights of the posterior's {len(shares)} separate modes are in doubt: one has "
+        f"{shares[worst]:.1%}, and simulations near the observation give it {bounds[0, worst]:.1%} "
+        f"to {bounds[1, worst]:.1%}."
+    )
+    advice = "Raise simulations, or narrow the prior to one mode."
+    return Finding("mode-weights", "doubtful", message, advice, values)

@@ -1,0 +1,148 @@
+"""Held-out model selection among a posterior estimator, a likelihood estimator and their mean.
+
+Each implies a log likelihood ℓ, and is scored by the contrastive log score (Durkan et al. 2020)
+
+    ℓ(θ; x) − ln Σⱼ exp ℓ(θⱼ; x),    over the true θ of a held-out x, and others of the proposal.
+
+Neither estimator is better everywhere: a simple likelihood can have a complicated posterior, and
+the other way round. Their errors differ, so their geometric mean often beats both.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from posterity.arrays import Floats
+from posterity.estimators import Fitted
+from posterity.methods.base import Context
+from posterity.methods.likelihood import NeuralLikelihood
+from posterity.methods.sequential import mode_weights
+from posterity.methods.sequential.likelihood_learner import sample_within, tested_likelihood
+from posterity.methods.sequential.posterior_learner import PosteriorLearner, corrected_fit
+from posterity.methods.sequential.search import TemperedBatch
+from posterity.methods.surrogates import held_out_count
+from posterity.methods.training_set import with_training_checks
+from posterity.results import Fit
+from posterity.simulation.missing import Mask, has_pattern, masked
+
+
+@dataclass(frozen=True)
+class SelectionSettings:
+    most_columns: int = 32
+    """An emulator of more would take several times as long as the posterior estimator."""
+    level: float = 0.01
+    """Of the test by which a column is found to respond to θ."""
+    cases: tuple[int, int] = (100, 400)
+    """With fewer, the choice would be chance. More would cost time, and seldom change it."""
+    contrasts: int = 511
+    """With the true θ, they fill one block of the network."""
+    worst_score: float = -15.0
+    """One case that an estimator gets badly wrong must not decide alone."""
+
+
+SETTINGS = SelectionSettings()
+
+_NAMES = {0.0: "snpe", 0.5: "snpe+snle", 1.0: "snle"}
+"""The candidates, by the emulator's share in their ℓ."""
+
+
+def selected_fit(context: Context, learner: PosteriorLearner, batch: TemperedBatch) -> Fit:
+    """The best candidate's answer. Where an emulator would cost too much, that of `snpe`."""
+    pairs, (fewest, most) = batch.pairs, SETTINGS.cases
+    cut, alike = len(pairs) - held_out_count(pairs.x), has_pattern(pairs.x, pairs.missing)
+    cases = cut + np.flatnonzero(alike[cut:])[:most]
+    if batch.near is not None or len(cases) < fewest or context.out_of_time:
+        return learner.fit(batch)
+    # The posterior estimator sees every value, so it wins if this test drops a useful one.
+    ignored = ~responsive_values(pairs.theta[:cut][alike[:cut]], pairs.x[:cut][alike[:cut]])
+    if not 0 < (~ignored).sum() <= SETTINGS.most_columns:
+        return learner.fit(batch)
+    fitted, x = learner.final(pairs[:cut]), masked(pairs.x, ignored)
+    shown = dataclasses.replace(pairs, x=x, simulations=x[:, None], missing=pairs.missing | ignored)
+    candidates = Candidates(
+        context, batch, fitted, tested_likelihood(context, None, shown), ignored
+    )
+    return with_training_checks(candidates.best(cases), pairs.x, context)
+
+
+def responsive_values(theta: Floats, x: Floats) -> np.ndarray:
+    """Which values of a dataset change their level or spread with θ, by a rank test."""
+    causes, effects = _rank_scores(theta), _rank_scores(np.nan_to_num(x.reshape(len(x), -1)))
+    basis = np.linalg.qr(np.hstack(causes))[0]
+    statistic = sum(np.square(basis.T @ effect).sum(axis=0) for effect in effects)
+    return (special.chdtrc(2 * basis.shape[1], statistic) < SETTINGS.level).reshape(x.shape[1:])
+
+
+def _rank_scores(values: Floats) -> list[Floats]:
+    """Each column's ranks and their distances from the middle, standardised. Ties stay tied."""
+    ranks = np.column_stack([np.searchsorted(np.sort(column), column) for column in values.T])
+    both = ranks, np.abs(ranks - ranks.mean(axis=0))
+    return [(each - each.mean(axis=0)) / np.maximum(each.std(axis=0), 1e-6) for each in both]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """The two estimators of one batch. The emulator does not see the `ignored` values."""
+
+    context: Context
+    batch: TemperedBatch
+    fitted: Fitted
+    emulator: NeuralLikelihood
+    ignored: Mask
+
+    def best(self, cases: np.ndarray) -> Fit:
+        """The best on these rows that stays within the proposal, or else the one that leaves least.
+
+        An emulator that wins on typical datasets can still be wild at an unusual observation.
+        """
+        context, scores, fits = self.context, self._scores(cases), {}
+        for share in sorted(scores, key=scores.__getitem__, reverse=True):
+            fits[share] = self._fit(share)
+            if not _excess_at_edge(fits[share]) or context.out_of_time:
+                break
+        share = min(fits, key=lambda share: _excess_at_edge(fits[share]))
+        if share:
+            log_likelihood = partial(self._log_likelihood, share)
+            fit = mode_weights.of_likelihood(fits[share], log_likelihood, self.batch, context)
+        else:
+            pairs, log_ratio = self.batch.pairs, self.batch.proposal.log_ratio
+            fit = mode_weights.of_posterior(fits[share], self.fitted, pairs, context, log_ratio)
+        named = {_NAMES[each]: score for each, score in scores.items()}
+        return dataclasses.replace(fit, details={"method": _NAMES[share], "held_out_scores": named})
+
+    def _implied(self, theta: Floats, x: Floats) -> Floats:
+        """The posterior estimator's ℓ, ln q/g."""
+        return self.fitted.log_ratio(theta, x[None]) - self.batch.proposal.log_ratio(theta)
+
+    def _log_likelihood(self, share: float, theta: Floats, x: Floats) -> Floats:
+        emulated = self.emulator.log_likelihood(theta, masked(x, self.ignored))
+        return emulated if share == 1 else share * emulated + (1 - share) * self._implied(theta, x)
+
+    def _scores(self, cases: np.ndarray) -> dict[float, float]:
+        pairs, size = self.batch.pairs, SETTINGS.contrasts
+        totals, shares = np.zeros(len(_NAMES)), np.array([*_NAMES])
+        for index, case in enumerate(cases):
+            others = (index * size + np.arange(size)) % cases[0]
+            theta, x = pairs.theta[[case, *others]], pairs.x[case]
+            logs = np.fmax([self._implied(theta, x), self._log_likelihood(1, theta, x)], -1e30)
+            mixed = np.column_stack([1 - shares, shares]) @ logs
+            totals += np.maximum(special.log_softmax(mixed, axis=1)[:, 0], SETTINGS.worst_score)
+        return dict(zip(_NAMES, (totals / len(cases)).tolist(), strict=True))
+
+    def _fit(self, share: float) -> Fit:
+        context, proposal = self.context, self.batch.proposal
+        if not share:
+            return corrected_fit(context, self.fitted, self.batch)
+        log_likelihood = partial(self._log_likelihood, share, x=context.problem.x_observed)
+        fit = sample_within(proposal, log_likelihood, context, self.emulator.findings)
+        if share == 1:
+            return fit
+        return dataclasses.replace(fit, conditional=self.fitted, region=proposal)
+
+
+def _excess_at_edge(fit: Fit) -> float:
+    """The posterior's mass at the proposal's edge, where that is too much, and otherwise zero."""
+    return sum(each.values.get("at_edge", 0.0) for each in fit.findings if each.is_fault)

@@ -1,0 +1,71 @@
+"""The check of separate modes' weights, on a closed form and with no network.
+
+x is |θ| and a faint sign of θ₀, plus noise. So θ₀ > 0 fits the observation worse by the factor
+`ODDS`, which ABC's tolerance alone would blur.
+"""
+
+import numpy as np
+import pytest
+
+import posterity as po
+from posterity.methods import Context
+from posterity.methods.sequential import mode_weights
+from posterity.methods.sequential.rounds import Batch
+from posterity.methods.tempered_proposal import TemperedProposal
+from posterity.results import Fit, Pool
+from posterity.samplers.mixture import StudentMixture
+from posterity.simulation import Runner
+from posterity.simulation.datasets import Datasets
+
+NOISE, SIGN = 0.05, 0.07
+ODDS = np.exp(-((SIGN / NOISE) ** 2) / 2)
+PRIOR = po.Prior({name: po.priors.Normal(0, 1) for name in "ab"})
+CORNERS = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
+RIGHT = np.array([1, 1, ODDS, ODDS])
+
+
+def mean(theta):
+    return np.hstack([np.abs(theta), SIGN * (theta[:, :1] > 0)])
+
+
+def simulator(theta, rng):
+    return mean(theta) + NOISE * rng.standard_normal((len(theta), 3))
+
+
+def log_likelihood(theta, x):
+    return -np.square((x - mean(theta)) / NOISE).sum(axis=1) / 2
+
+
+def findings(weights, simulations=8000, replicates=False):
+    """For a posterior with these weights, after a proposal whose modes differ in width."""
+    observed, rng = [1, 1, 0], np.random.default_rng(0)
+    observed = [observed] * 3 if replicates else observed
+    problem = po.Problem(PRIOR, simulator, observed, batched=True, replicates=replicates)
+    context = Context(Runner(problem, workers=1))
+    factors = np.multiply.outer([0.08, 0.1, 0.12, 0.16], np.eye(2))
+    proposal = TemperedProposal(PRIOR, StudentMixture(np.full(4, 0.25), 1.0 * CORNERS, factors), 0)
+    pairs = Datasets(context.runner, single=True).draw(proposal, simulations, rng)
+    theta = rng.choice(CORNERS, 4000, p=weights / np.sum(weights)) + rng.normal(0, NOISE, (4000, 2))
+    fit = Fit(Pool(theta))
+    return mode_weights.of_likelihood(fit, log_likelihood, Batch(proposal, pairs), context).findings
+
+
+def test_right_weights_pass_and_are_estimated():
+    (finding,) = findings(RIGHT)
+    assert finding.status == "passed"
+    expected = np.sort(RIGHT / RIGHT.sum())
+    np.testing.assert_allclose(np.sort(finding.values["estimates"]), expected, atol=0.04)
+
+
+@pytest.mark.parametrize("factors", [[0.5, 1, 1, 1], [1, 1, 2, 1], [1, 1, 1, 0.4]])
+def test_one_wrong_weight_does_not_pass(factors):
+    assert [each.status for each in findings(RIGHT * factors)] == ["doubtful"]
+
+
+@pytest.mark.parametrize("options", [{"simulations": 200}, {"replicates": True}])
+def test_weights_that_cannot_be_borne_out_do_not_pass(options):
+    assert [each.status for each in findings(RIGHT, **options)] == ["doubtful"]
+
+
+def test_one_mode_has_no_finding():
+    assert findings(np.array([1, 0, 0, 0])) == ()
