@@ -1,1 +1,0 @@
-"""What the neural methods share: pairs, regions, and learned likelihoods and ratios."""
