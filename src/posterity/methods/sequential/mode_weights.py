@@ -58,8 +58,8 @@ class ModeWeightSettings:
 SETTINGS = ModeWeightSettings()
 
 _Draws = Callable[[Floats, int], tuple[Floats, Floats]]
-"""For m datasets and a count n, θ shaped (m or 1, n, d), and log weights (m, n) with which it
-stands for the posterior of each under the proposal."""
+"""For m datasets and a count n, θ shaped (m, n, d), and the log weights with which it stands
+for the posterior of each under the proposal."""
 _LogRatio = Callable[[Floats], Floats]
 
 
@@ -94,8 +94,8 @@ def of_likelihood(
     rng, pairs, proposal = context.rng("mode-weights"), batch.pairs, batch.proposal
 
     def draws(x: Floats, n: int) -> tuple[Floats, Floats]:
-        theta = proposal.sample(n, rng)
-        return theta[None], np.fmax([log_likelihood(theta, each) for each in x], -1e30)
+        theta = proposal.sample(len(x) * n, rng).reshape(len(x), n, -1)
+        return theta, np.fmax([*map(log_likelihood, theta, x)], -1e30)
 
     usable = np.full(len(pairs), -np.inf)
     # The errors of single simulations add up over replicates, so none is like the observation.
