@@ -5,9 +5,7 @@ import pytest
 from scipy import stats
 
 from posterity import Prior, Verdict, priors
-from posterity.differences import Derivatives
 from posterity.samplers.posterior import sample_posterior
-from posterity.samplers.target import Differentiator
 
 
 def log_normal(x, sd):
@@ -112,22 +110,3 @@ def test_a_large_regression_is_right_and_passes(dim):
     white = (theta - covariance @ design.T @ y) / np.sqrt(np.diag(covariance))
     assert np.abs(white.mean(axis=0)).max() < 0.05
     np.testing.assert_allclose(white.std(axis=0), 1, atol=0.04)
-
-
-@pytest.mark.slow
-def test_hmc_takes_over_for_many_skewed_parameters():
-    """Each is the logarithm of a gamma variable with shape 2."""
-    prior = Prior({f"p{i}": priors.Normal(0, 3) for i in range(80)})
-
-    def log_likelihood(t):
-        return (2 * t - np.exp(t) - log_normal(t, 3)).sum(axis=1)
-
-    def derivatives(t):
-        return Derivatives(log_likelihood(t), 2 - np.exp(t) + t / 9)
-
-    options = {"evaluations": 2_000_000, "gradient": Differentiator(derivatives, 2)}
-    fit = sample_posterior(prior, log_likelihood, rng=np.random.default_rng(0), **options)
-    assert Verdict(fit.findings).status == "passed"
-    assert "divergences" in [finding.check for finding in fit.findings]
-    assert fit.log_evidence == pytest.approx(0, abs=0.15)
-    assert stats.kstest(fit.distribution.theta, stats.loggamma(2).cdf).statistic.max() < 0.05

@@ -8,7 +8,9 @@ from scipy import stats
 
 from posterity import Prior, priors
 from posterity.differences import Derivatives
-from posterity.samplers.hmc import Hamiltonian
+from posterity.samplers.annealing import Annealing
+from posterity.samplers.block_jumps import BlockJumps
+from posterity.samplers.hmc import Hamiltonian, Metric
 from posterity.samplers.mcmc import mcmc
 from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.particles import Tempered
@@ -16,6 +18,7 @@ from posterity.samplers.pcn import CrankNicolson, Independence
 from posterity.samplers.proposals import Proposal
 from posterity.samplers.target import Differentiator, Target
 from posterity.samplers.transport_map import TransportMap, box_map
+from posterity.samplers.weights import bridged_evidence
 
 PRIOR = Prior({"a": priors.LogUniform(1, np.e), "b": priors.Normal(0, 2)})
 POOR_FIT = StudentMixture(np.ones(1), np.full((1, 2), 0.3), np.eye(2)[None], 5)
@@ -28,17 +31,30 @@ def log_likelihood(theta):
 
 
 def gradient(factor):
+    """With a factor other than one, both it and its log likelihood are wrong."""
+
     def derivatives(theta):
         pull = (theta[:, 1] - np.log(theta[:, 0])) / 0.2**2
         found = np.column_stack([(3 + pull) / theta[:, 0], theta[:, 1] / 4 - pull])
-        return Derivatives(log_likelihood(theta), factor * found)
+        return Derivatives(factor * log_likelihood(theta), factor * found)
 
     return Differentiator(derivatives, 2)
 
 
+def metric(particles, density):
+    box = box_map(density.target.prior)
+    return Metric.fit(particles.u, box, density.target, 100, np.random.default_rng(1))
+
+
 def hamiltonian(particles, density):
-    kernel = Hamiltonian.at(particles.u, box_map(PRIOR), density)
-    kernel.fit_metric(particles.u)
+    return Hamiltonian(metric(particles, density))
+
+
+def block_jumps(particles, density):
+    """Fitted to a bent ridge that is not the target's."""
+    kernel, (a, b) = BlockJumps(box_map(PRIOR)), particles.u.T
+    bent = np.column_stack([a, np.tanh(a) / 3 + b / 4])
+    kernel.refit([bent, bent[:500]], np.full(2, 0.5), np.random.default_rng(1))
     return kernel
 
 
@@ -50,14 +66,37 @@ def hamiltonian(particles, density):
         (hamiltonian, None, 12),
         (hamiltonian, gradient(1), 12),
         (hamiltonian, gradient(0.8), 30),
+        (block_jumps, None, 150),
     ],
-    ids=["pCN", "independence", "HMC by differences", "HMC", "HMC with a wrong gradient"],
+    ids=[
+        *("pCN", "independence", "HMC by differences", "HMC", "HMC with a wrong gradient"),
+        "block jumps",
+    ],
 )
 def test_chains_from_the_prior_reach_the_target(make, own_gradient, sweeps):
     rng, density = np.random.default_rng(0), Tempered(Target(PRIOR, log_likelihood))
     density.target.own_gradient = own_gradient
     particles = density.at(rng.standard_normal((2000, 2)))
     deque(mcmc(particles, density, [make(particles, density)], sweeps, rng), 0)
+    assert_are_draws_of_the_target(particles)
+
+
+@pytest.mark.parametrize("factor", [1, 0.6], ids=["true density", "wrong density"])
+def test_annealed_jumps_keep_the_target_and_give_its_evidence(factor):
+    rng, target = np.random.default_rng(0), Target(PRIOR, log_likelihood)
+    target.own_gradient, density = gradient(factor), Tempered(target)
+    z = np.log1p(rng.random(2000) * np.expm1(3)) / 3
+    particles = density.at(PRIOR.to_real(np.column_stack([np.exp(z), rng.normal(z, 0.2)])))
+    other_fit = StudentMixture(np.ones(1), np.array([[1.0, 0.5]]), np.eye(2)[None] / 2, 5)
+    kernel, start = Annealing.of([POOR_FIT, other_fit], metric(particles, density)), particles[:]
+    deque(mcmc(particles, density, [kernel], 4, rng), 0)
+    assert np.mean(particles.log_target != start.log_target) > 0.7
+    assert_are_draws_of_the_target(particles)
+    found = bridged_evidence(np.concatenate(kernel.backward), np.concatenate(kernel.forward))
+    assert found == pytest.approx(np.log(np.expm1(3) / 3 * 0.2 / 2), abs=0.04)
+
+
+def assert_are_draws_of_the_target(particles):
     a, b = PRIOR.from_real(particles.u).T
     assert stats.kstest(np.log(a), lambda z: np.expm1(3 * z) / np.expm1(3)).pvalue > 1e-3
     assert stats.kstest(b - np.log(a), stats.norm(0, 0.2).cdf).pvalue > 1e-3
@@ -68,7 +107,8 @@ def test_the_chain_rule_agrees_with_differences_and_both_are_counted():
     w = box.forward(np.random.default_rng(0).standard_normal((10, 2)))
     plain = Target(PRIOR, log_likelihood)
     own = Target(PRIOR, log_likelihood, own_gradient=gradient(1))
-    np.testing.assert_allclose(own.gradient(w, box), plain.gradient(w, box), atol=1e-3)
+    for found, expected in zip(own.with_gradient(w, box), plain.with_gradient(w, box), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3)
     assert (plain.spent, own.spent) == (30, 20)
 
 
@@ -76,8 +116,8 @@ def test_steps_that_are_far_too_long_diverge_and_move_nothing():
     rng, prior = np.random.default_rng(0), Prior({"a": priors.Normal(0, 1)})
     density = Tempered(Target(prior, lambda theta: -(theta[:, 0] ** 4)))
     particles = density.at(start := rng.uniform(1, 2, (50, 1)))
-    kernel, start = Hamiltonian.at(start, box_map(prior), density), start.copy()
-    kernel.step = 300.0
+    kernel, start = hamiltonian(particles, density), start.copy()
+    kernel.step = 30_000.0
     kernel(particles, density, rng)
     assert kernel.divergences == kernel.trajectories == 50
     np.testing.assert_array_equal(particles.u, start)

@@ -16,6 +16,8 @@ from posterity.simulation import Problem, Runner
 _WORK = 9e8
 """What a compiled problem may cost by default, in the nominal microseconds of `Problem.work`."""
 _OVERHEAD = 30.0
+_LOOSER = 30.0, 1000.0
+"""Factors on the solver's tolerance, for gradients that only guide a trajectory."""
 
 
 @storable("method.exact")
@@ -57,4 +59,10 @@ def _differentiator(runner: Runner, information: bool) -> Differentiator | None:
     problem, cost = runner.problem, runner.problem.derivatives_cost(information)
     if problem.misfit_job() is None if information else cost > problem.prior.dim + 1:
         return None
-    return Differentiator(partial(runner.derivatives, information=information), cost)
+    rougher = [
+        Differentiator(partial(runner.derivatives, looser=looser), cheaper)
+        for looser in (() if information else _LOOSER)
+        if (cheaper := problem.derivatives_cost(False, looser)) < cost
+    ]
+    function = partial(runner.derivatives, information=information)
+    return Differentiator(function, cost, tuple(rougher))

@@ -1,4 +1,4 @@
-"""A sampler's state on disk, as JSON and arrays. One that cannot be used is ignored."""
+"""A sampler's or a training's state on disk, as JSON and arrays. An unusable one is ignored."""
 
 import logging
 import time
@@ -12,7 +12,7 @@ from posterity import archive
 from posterity.archive.registry import is_record, stored_fields
 from posterity.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when a saved class changes its fields, or their meaning."""
 _SECONDS_APART = 20.0
 

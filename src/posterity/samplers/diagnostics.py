@@ -17,6 +17,12 @@ ADVICE = "Raise simulations, the limit on likelihood evaluations, or narrow the 
 MOST_RHAT, FEWEST_EFFECTIVE = 1.01, 400
 
 
+def between_chains(trace: Floats) -> Floats:
+    """Of (chains, draws, columns), each variance's share between the chains: 1 − 1 / R-hat²."""
+    between = trace.mean(axis=1).var(axis=0)
+    return np.maximum(between / np.maximum(trace.var(axis=(0, 1)), 1e-300), 1e-12)
+
+
 def convergence(draws: Floats, names: Sequence[str]) -> Finding:
     """Of draws in their order, chain after chain."""
     from arviz_stats.base import array_stats

@@ -2,8 +2,7 @@
 
 The mass of a sloppy model can lie far from its mode, down long and thin ridges. So the chains' pCN
 mixture is refitted, after rounds of growing length, to the latest half of their trace: it follows
-them out, and adapts ever more slowly. Where that mixes badly, Hamiltonian trajectories get a share
-of the likelihoods, by how far they move the chains for their cost.
+them out, and adapts ever more slowly.
 """
 
 from collections import deque
@@ -14,16 +13,15 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.samplers.agreement import Run
+from posterity.samplers.diagnostics import between_chains
 from posterity.samplers.gauss_newton import GaussNewton
 from posterity.samplers.hit_and_run import HitAndRun
-from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import TransitionKernel, mcmc
 from posterity.samplers.modes import Modes
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.pcn import CrankNicolson, Independence
 from posterity.samplers.proposals import Blend, Proposal, refit_proposal
 from posterity.samplers.target import Target
-from posterity.samplers.transport_map import box_map
 from posterity.samplers.weights import bridged_evidence
 
 _SHORTEST_ROUND, _GROWTH, _LONGEST_ROUND = 20, 0.08, 400
@@ -37,13 +35,6 @@ _SWEEPS_PER_POINT = 800
 _SWEEPS_BEFORE_LONG_STEPS = 100
 """Sooner, they spread the chains of light modes faster than independent draws can recall them."""
 _HIT_AND_RUN_SHARE = 0.3
-_SLOW = 0.01
-"""The effective draws for each pCN step below which HMC is tried."""
-_MANY_PARAMETERS, _GOOD_FIT = 40, 0.6
-"""With more, a mixture that seldom serves for independent draws makes pCN's long steps deceive."""
-_HMC_BATCH = 32
-_LEAST_HMC, _MOST_HMC = 0.1, 10.0
-"""HMC's likelihoods for each one of pCN's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +48,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True, eq=False)
-class Trace:
+class TraceSegment:
     """A part of the chains' history, and the evidence by bridge sampling."""
 
     u: Floats
@@ -65,14 +56,9 @@ class Trace:
     log_evidence: float
 
     @property
-    def between_chains(self) -> Floats:
-        """The share of each parameter's variance that lies between the chains: 1 − 1 / R-hat²."""
-        return self.u.mean(axis=1).var(axis=0) / np.maximum(self.u.var(axis=(0, 1)), 1e-300)
-
-    @property
     def run(self) -> Run:
         chains, draws, _ = self.u.shape
-        effective = chains / max(self.between_chains.max(), 1 / draws)
+        effective = chains / max(between_chains(self.u).max(), 1 / draws)
         return Run(np.concatenate(self.u), None, effective, self.log_evidence)
 
 
@@ -84,9 +70,6 @@ class Ensemble:
     modes: Modes
     pcn: CrankNicolson
     rng: np.random.Generator
-    hmc: Hamiltonian | None = None
-    hmc_share: float = 0.0
-    hmc_credit: float = 0.0
     sweeps: int = 0
     history: list[Snapshot] = field(default_factory=list)
 
@@ -108,23 +91,14 @@ class Ensemble:
         """A copy without the history."""
         return replace(deepcopy(replace(self, history=[])), rng=rng)
 
-    def keep(self, count: int) -> None:
-        """Go on with only the first chains."""
-        self.particles = self.particles[:count]
-        self.history = [
-            replace(each, u=each.u[:count], log_weights=each.log_weights[:count])
-            for each in self.history
-        ]
-
     def adapt(self, target: Target) -> None:
         """One round of moves, after which the kernels are fitted anew."""
         growth = int(_GROWTH * self.sweeps)
-        sweeps = int(np.clip(growth, _SHORTEST_ROUND, _LONGEST_ROUND / (1 + self.hmc_share)))
+        sweeps = int(np.clip(growth, _SHORTEST_ROUND, _LONGEST_ROUND))
         if self.sweeps >= _LOCAL_SWEEPS:
             self.pcn.least_independent_share = _LEAST_INDEPENDENT_SHARE
         if self.sweeps >= _SWEEPS_BEFORE_LONG_STEPS:
             self._take_long_steps(target, int(_HIT_AND_RUN_SHARE * sweeps))
-            self._prepare_hmc(target)
         self.pcn.travel.fade(0.5)
         self.move(target, sweeps, spacing=max(2, self.sweeps // _SNAPSHOTS))
         self.history = [each for each in self.history if each.sweep > _FORGOTTEN * self.sweeps]
@@ -132,12 +106,12 @@ class Ensemble:
         points = len(self.particles) * (1 + self.sweeps / _SWEEPS_PER_POINT)
         count = int(np.clip(points / (target.prior.dim**2 / 4 + 30), 1, _MOST_COMPONENTS))
         # Hit-and-run follows curved ridges where there are residuals, and shears only slow it.
-        self._refit(self._recent(), count, sheared=target.gauss_newton is None)
+        self._refit(self.recent(), count, sheared=target.gauss_newton is None)
 
     def move(self, target: Target, sweeps: int, spacing: int) -> None:
         """Under fixed kernels, with a snapshot at the end and every `spacing` sweeps before it."""
         particles, proposed = self.particles, []
-        for left in mcmc(particles, Tempered(target), [self._some_hmc, self.pcn], sweeps, self.rng):
+        for left in mcmc(particles, Tempered(target), [self.pcn], sweeps, self.rng):
             self.sweeps += 1
             proposed.append(self.pcn.log_weights)
             if left % spacing == 0:
@@ -146,20 +120,27 @@ class Ensemble:
                 self.history.append(snapshot)
                 proposed = []
 
-    def trace(self, after: float, until: float = np.inf) -> Trace:
+    def trace(self, after: float, until: float = np.inf) -> TraceSegment:
         """The history between two counts of sweeps."""
         chosen = [each for each in self.history if after < each.sweep <= until]
         own = np.concatenate([each.log_weights for each in chosen])
         proposed = np.concatenate([each.proposed for each in chosen])
-        return Trace(np.stack([each.u for each in chosen], axis=1), bridged_evidence(own, proposed))
+        return TraceSegment(
+            np.stack([each.u for each in chosen], axis=1), bridged_evidence(own, proposed)
+        )
 
-    def early(self) -> Trace:
+    def early(self) -> TraceSegment:
         return self.trace(0, max(self.sweeps / 2, self.history[0].sweep))
 
-    def late(self) -> Trace:
+    def late(self) -> TraceSegment:
         return self.trace(min(0.7 * self.sweeps, self.history[-1].sweep - 1))
 
-    def _recent(self) -> Floats:
+    def efficiency(self) -> float:
+        """About how many effective draws of the slowest parameter a pCN step makes."""
+        variances = np.maximum(self.recent().var(axis=0), 1e-300)
+        return float(self.pcn.travel.efficiency(variances).min())
+
+    def recent(self) -> Floats:
         recent = [each.u for each in self.history if each.sweep > _UNFITTED * self.sweeps]
         return np.concatenate(recent)
 
@@ -177,29 +158,3 @@ class Ensemble:
         if len(self.modes):
             either = Blend((self.pcn.proposal, self.modes.proposal()), np.full(2, 0.5))
             Independence(either)(self.particles, density, rng)
-
-    def _prepare_hmc(self, target: Target) -> None:
-        u = self._recent()
-        variances = np.maximum(u.var(axis=0), 1e-300)
-        by_pcn = self.pcn.travel.efficiency(variances)
-        is_large = u.shape[1] > _MANY_PARAMETERS and self.pcn.independent_share < _GOOD_FIT
-        if by_pcn.min() > _SLOW and not is_large:
-            self.hmc_share = 0.0
-            return
-        if self.hmc is None:
-            some = u[self.rng.choice(len(u), _HMC_BATCH + 2 * u.shape[1])]
-            self.hmc = Hamiltonian.at(some, box_map(target.prior), Tempered(target))
-        self.hmc.fit_metric(u)
-        advantage = self.hmc.travel.efficiency(variances).min() / max(by_pcn.min(), 1e-300)
-        self.hmc_share = float(np.clip(advantage**2, 1 if is_large else _LEAST_HMC, _MOST_HMC))
-        if self.hmc.travel.evaluations > self.hmc_share * self.pcn.travel.evaluations / 2:
-            self.hmc.travel.fade(0.5)
-
-    def _some_hmc(self, particles: Particles, density: Tempered, rng: np.random.Generator) -> None:
-        """Trajectories for batches of chains chosen at random, as HMC's share pays for them."""
-        self.hmc_credit += self.hmc_share * len(particles)
-        while self.hmc is not None and self.hmc_share and self.hmc_credit > 0:
-            rows, spent = rng.permutation(len(particles))[:_HMC_BATCH], density.target.spent
-            self.hmc(batch := particles[rows], density, rng)
-            particles[rows] = batch
-            self.hmc_credit -= density.target.spent - spent

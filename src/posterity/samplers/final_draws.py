@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from posterity.arrays import Floats
 from posterity.results import Finding
 from posterity.samplers.agreement import EVIDENCE_TOLERANCE, Run, agreement
-from posterity.samplers.diagnostics import ADVICE, convergence
-from posterity.samplers.ensemble import Ensemble, Trace
+from posterity.samplers.diagnostics import ADVICE, between_chains, convergence
+from posterity.samplers.ensemble import Ensemble, TraceSegment
 from posterity.samplers.importance import (
     LEAST_EFFICIENCY,
     enlarged,
@@ -24,7 +24,7 @@ from posterity.samplers.importance import (
     weigh,
 )
 from posterity.samplers.particles import WeightedParticles
-from posterity.samplers.proposals import defended, fit_proposal
+from posterity.samplers.proposals import Proposal, defended, fit_proposal
 from posterity.samplers.target import Target
 from posterity.samplers.weights import pareto_k
 
@@ -56,9 +56,11 @@ class Draws:
         return not any(finding.is_fault for finding in self.findings)
 
 
-def compare(traces: list[Trace], long: list[Trace], names: tuple[str, ...]) -> tuple[Finding, ...]:
+def compare(
+    traces: list[TraceSegment], long: list[TraceSegment], names: tuple[str, ...]
+) -> tuple[Finding, ...]:
     """Whether all the traces agree, and whether the chains mix within the `long` ones."""
-    between = np.max([each.between_chains for each in long], axis=0)
+    between = np.max([between_chains(each.u) for each in long], axis=0)
     rhat = float(1 / np.sqrt(max(1 - between.max(), 1e-6)))
     values = {"rhat_of_chains": rhat}
     message = f"Each chain crosses the posterior (R-hat between single chains {rhat:.2f})."
@@ -178,7 +180,7 @@ def so_far(pair: list[Ensemble], target: Target, size: int, rng: np.random.Gener
 
 def _from_traces(
     pair: list[Ensemble],
-    traces: list[Trace],
+    traces: list[TraceSegment],
     findings: tuple[Finding, ...],
     target: Target,
     size: int,
@@ -189,41 +191,46 @@ def _from_traces(
     # Where the two disagree, the lighter has missed something.
     kept = np.flatnonzero(evidences[-2:] >= evidences[-2:].max() - 4 * EVIDENCE_TOLERANCE)
     u, chain = _ordered([traces[k - 2] for k in kept], [pair[k] for k in kept], target, size, rng)
-    findings += (convergence(u, target.prior.names), *_divergences(pair))
+    findings += (convergence(u, target.prior.names),)
     log_evidence, error = float(evidences[-2:][kept].mean()), float(evidences.std(ddof=1))
     return Draws(u, chain, log_evidence, error, findings, "Markov chains")
 
 
-def _under_each_others_mixture(pair: list[Ensemble], target: Target, size: int) -> list[Trace]:
+def _under_each_others_mixture(
+    pair: list[Ensemble], target: Target, size: int
+) -> list[TraceSegment]:
     """At least `size` states."""
     traces, own = [], [each.pcn.proposal for each in pair]
     for ensemble, mine, theirs in zip(pair, own, own[::-1], strict=True):
         start, snapshots = ensemble.sweeps, 1 + int(0.55 * size / len(ensemble.particles))
         spacing = max(_LEAST_SPACING, int(_SPACING_SHARE * start)) * 10 // max(snapshots - 1, 10)
         ensemble.pcn.proposal = theirs
-        if ensemble.hmc is not None:
-            ensemble.hmc.is_tuning, ensemble.hmc.trajectories, ensemble.hmc.divergences = (
-                False,
-                0,
-                0,
-            )
         try:
             ensemble.move(target, snapshots * max(spacing, 2), max(spacing, 2))
         finally:
             ensemble.pcn.proposal = mine
-            if ensemble.hmc is not None:
-                ensemble.hmc.is_tuning = True
         traces.append(ensemble.trace(start))
     return traces
 
 
 def _ordered(
-    traces: list[Trace], pair: list[Ensemble], target: Target, size: int, rng: np.random.Generator
+    traces: list[TraceSegment],
+    pair: list[Ensemble],
+    target: Target,
+    size: int,
+    rng: np.random.Generator,
 ) -> _Ordered:
     chains = [chain for each in traces for chain in each.u]
+    return distinct_in_order(chains, pair[0].pcn.proposal, target, size, rng)
+
+
+def distinct_in_order(
+    chains: list[Floats], proposal: Proposal, target: Target, size: int, rng: np.random.Generator
+) -> _Ordered:
+    """Up to `size` states, chain after chain, with the repeats nudged apart; and their chains."""
     chain = np.repeat(np.arange(len(chains)), [len(each) for each in chains])
     u, chain = _at_most(size + size // 20 + 10, np.concatenate(chains), chain, rng)
-    u, rows = parted(u, pair[0].pcn.proposal, target, rng)
+    u, rows = parted(u, proposal, target, rng)
     return _at_most(size, u, chain[rows], rng)
 
 
@@ -242,15 +249,3 @@ def _weights_finding(sample: WeightedParticles) -> Finding:
     values = {"effective_size": sample.effective, "efficiency": sample.efficiency, "pareto_k": k}
     facts = f"{sample.effective:,.0f} effective draws, Pareto k {k:.2f}"
     return Finding("weights", "passed", f"The importance weights are sound ({facts}).", "", values)
-
-
-def _divergences(pair: list[Ensemble]) -> tuple[Finding, ...]:
-    """They are rejected, and pCN steps go where they cannot, so alone they condemn nothing."""
-    kernels = [each.hmc for each in pair if each.hmc is not None]
-    total = int(sum(each.trajectories for each in kernels))
-    lost = int(sum(each.divergences for each in kernels))
-    if not total:
-        return ()
-    message = f"Of {total:,} Hamiltonian trajectories, {lost:,} diverged and were rejected."
-    values = {"trajectories": total, "divergences": lost}
-    return (Finding("divergences", "note" if lost else "passed", message, values=values),)

@@ -85,6 +85,7 @@ class GlobalSearch:
         width: How many searches advance in lock step.
         patience: The fewest searches that must fail to beat the best before it is believed.
         most: How many searches to start, at most.
+        partners: How many independent searches, this one among them, must reach the same value.
     """
 
     def __init__(
@@ -95,9 +96,10 @@ class GlobalSearch:
         width: int = 16,
         patience: int = 32,
         most: int | None = None,
+        partners: int = 1,
     ) -> None:
         self.objective, self.draw = objective, draw
-        self.width, self.patience, self.most = width, patience, most
+        self.width, self.patience, self.most, self.partners = width, patience, most, partners
         self._seed, self._steps, self._lineages = int(rng.integers(2**63)), 0, 0
         self._running = Searches.at(
             np.empty((0, len(objective.box))), np.empty(0), np.empty(0, int)
@@ -128,7 +130,7 @@ class GlobalSearch:
         if ended.times_found < ENOUGH_FINDS or self.best <= ended.values.min() - SAME_VALUE:
             return False
         before, elsewhere = int(ended.is_best.argmax()), 1 - ended.is_best.mean()
-        rugged = _PATIENCE_PER_PARAMETER * len(self.objective.box) * elsewhere
+        rugged = _PATIENCE_PER_PARAMETER * len(self.objective.box) * elsewhere / self.partners
         return bool(len(ended) - before >= max(self.patience, rugged, before))
 
     def step(self) -> None:

@@ -44,15 +44,25 @@ class StudentMixture:
 
     def squared_distances(self, u: Floats) -> Floats:
         """Mahalanobis distances, shaped (components, points)."""
-        matrix, offset, _ = self._whitening
         distances = np.empty((len(self.weights), len(u)))
-        rows = max(64, _BLOCK // len(matrix))
+        rows = max(64, _BLOCK // self.means.size)
         for start in range(0, len(u), rows):
-            white = matrix @ u[start : start + rows].T
-            white -= offset
-            white = white.reshape(len(self.weights), self.dim, -1)
+            white = self.whitened(u[start : start + rows])
             distances[:, start : start + rows] = np.einsum("kin,kin->kn", white, white)
         return distances
+
+    def whitened(self, u: Floats) -> Floats:
+        """The points in each component's own units, shaped (components, dimensions, points)."""
+        matrix, offset, _ = self._whitening
+        return (matrix @ u.T - offset).reshape(len(self.weights), self.dim, -1)
+
+    def with_gradient(self, u: Floats) -> tuple[Floats, Floats]:
+        """The log density and its gradient, for a finite df."""
+        white = self.whitened(u)
+        distances = np.square(white).sum(axis=1)
+        shares, density = self.memberships(distances)
+        pulls = white * (shares * (self.df + self.dim) / (self.df + distances))[:, None]
+        return density, -pulls.reshape(-1, len(u)).T @ self._whitening[0]
 
     def memberships(self, distances: Floats) -> tuple[Floats, Floats]:
         """The components' shares of each point, and the points' log density."""

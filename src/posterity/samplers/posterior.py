@@ -2,7 +2,8 @@
 
 Two ensembles of chains start apart (`starts.py`) and adapt (`ensemble.py`) until they agree with
 each other, and with themselves when they were half as old. A last test gives the draws
-(`final_draws.py`); if it fails, they adapt on.
+(`final_draws.py`); if it fails, they adapt on. If their mixtures fit badly, a few long Hamiltonian
+chains take over (`long_chains.py`), until their trace passes its tests (`long_draws.py`).
 """
 
 import logging
@@ -16,14 +17,18 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.priors import Prior
+from posterity.rejection import accepted_batches
 from posterity.results import CUT_SHORT, Finding, Fit, Pool
-from posterity.samplers import final_draws
+from posterity.samplers import final_draws, long_draws
 from posterity.samplers.agreement import EVIDENCE_TOLERANCE
+from posterity.samplers.annealing import Annealing
+from posterity.samplers.block_jumps import Block, BlockJumps
 from posterity.samplers.checkpoint import Checkpoint
 from posterity.samplers.diagnostics import ADVICE
 from posterity.samplers.ensemble import Ensemble, Snapshot
 from posterity.samplers.final_draws import Draws
-from posterity.samplers.hmc import Hamiltonian
+from posterity.samplers.hmc import Hamiltonian, Metric
+from posterity.samplers.long_chains import ANNEALING_SHARES, LongChains
 from posterity.samplers.mcmc import Travel
 from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.modes import Modes
@@ -37,13 +42,17 @@ from posterity.samplers.transport_map import Shear, TransportMap
 FEWEST_EVALUATIONS = 500
 POOL, _SMALLEST_POOL = 10_000, 600
 _FEWEST_SWEEPS = 160
-_MOST_ROUNDS = 100_000
+_MOST_ROUNDS, _MOST_SWEEPS = 100_000, 10_000_000
 _RUNNING_SHARE = 0.96
 _BETWEEN_TESTS = 1.25
 """The chains grow older by this factor before a last test that they failed is repeated."""
 _MOST_LEFT_OUT = 0.05
-_CHAINS_FOR_HMC, _HMC_LEADS = 32, 3.0
-"""Where HMC gets this many times pCN's likelihoods, a few long chains do better than many short."""
+_MANY_PARAMETERS, _GOOD_FIT, _FIRST_JUDGED = 40, 0.6, 100
+"""With more, a mixture that seldom serves for independent draws makes pCN's long steps deceive."""
+_SLOW = 0.035
+"""Long chains do better than pCN steps that make fewer effective draws for a gradient's cost."""
+_LONG_RUN = 300_000
+"""About the gradients that long chains take. Ensembles may spend as much before they give way."""
 _MOST_RISE = 20
 """A limit this many times higher pays for a wider search, and loses little by starting afresh."""
 
@@ -60,10 +69,12 @@ class _State:
     """The one under which the modes were searched for."""
     spent: int = 0
     next_test: float = _FEWEST_SWEEPS
+    chains: LongChains | None = None
 
 
 _SAVED = (
-    *(_State, Ensemble, Snapshot, Particles, Modes, CrankNicolson, Hamiltonian, Travel),
+    *(_State, Ensemble, Snapshot, Particles, Modes, CrankNicolson, Travel),
+    *(LongChains, Hamiltonian, Metric, BlockJumps, Block, Annealing),
     *(Proposal, StudentMixture, TransportMap, Shear),
 )
 
@@ -94,14 +105,19 @@ def sample_posterior(
     with suppress(Exhausted), target.within(_RUNNING_SHARE):
         if (state := _resumed(saved, target)) is None:
             state = _State(start_ensembles(target, rng, saved), rng.spawn(1)[0], target.limit)
-        draws = _run(state, target, size, saved)
+        draws = None if state.chains else _run_ensembles(state, target, size, saved)
+        draws = draws or _run_long_chains(state, target, size, saved)
     if state is None or not all(each.history for each in state.pair):
         return _unfinished(state, target, rng)
+    if state.chains and not state.chains.annealed_at:
+        state.chains = None
+    if draws is None and state.chains:
+        draws = long_draws.long_draws(state.chains, target, size, state.rng)
     draws = draws or final_draws.so_far(state.pair, target, size, state.rng)
-    if state.pair[0].sweeps >= _FEWEST_SWEEPS:
-        doubts = _modes_left_out(state.pair, target)
+    if state.chains or state.pair[0].sweeps >= _FEWEST_SWEEPS:
+        doubts = _modes_left_out(state, draws.log_evidence, target)
         draws = replace(draws, findings=(*draws.findings, *doubts))
-    return _fit(draws, state.pair, target)
+    return _fit(draws, state, target)
 
 
 def _resumed(saved: Checkpoint, target: Target) -> _State | None:
@@ -120,7 +136,8 @@ def _resumed(saved: Checkpoint, target: Target) -> _State | None:
     return state
 
 
-def _run(state: _State, target: Target, size: int, saved: Checkpoint) -> Draws | None:
+def _run_ensembles(state: _State, target: Target, size: int, saved: Checkpoint) -> Draws | None:
+    """Draws that pass, or None once long chains would do better."""
     pair = state.pair
     for _ in range(_MOST_ROUNDS):
         is_ready = pair[0].sweeps >= state.next_test and _have_settled(pair, target.prior.names)
@@ -134,12 +151,47 @@ def _run(state: _State, target: Target, size: int, saved: Checkpoint) -> Draws |
             if draws.passed:
                 return draws
             state.next_test = _BETWEEN_TESTS * pair[0].sweeps
+        if _should_give_way(pair, target):
+            break
         for ensemble in pair:
             ensemble.adapt(target)
-        if min(each.hmc_share for each in pair) > _HMC_LEADS:
-            for ensemble in pair:
-                ensemble.keep(max(len(ensemble.particles) // 2, _CHAINS_FOR_HMC))
         target.report(f"about {sum(each.late().run.size for each in pair):,.0f} effective draws")
+    return None
+
+
+def _should_give_way(pair: list[Ensemble], target: Target) -> bool:
+    sweeps, cost = pair[0].sweeps, target.least_gradient_cost
+    if sweeps < _FIRST_JUDGED:
+        return False
+    if target.prior.dim > _MANY_PARAMETERS:
+        return max(each.pcn.independent_share for each in pair) < _GOOD_FIT
+    if sweeps < _FEWEST_SWEEPS or target.limit - target.spent < _LONG_RUN * cost:
+        return False
+    is_slow = min(each.efficiency() for each in pair) * cost < _SLOW
+    return is_slow or sweeps * sum(len(each.particles) for each in pair) > _LONG_RUN * cost
+
+
+def _run_long_chains(state: _State, target: Target, size: int, saved: Checkpoint) -> Draws | None:
+    if state.chains is None:
+        seeds = np.concatenate([each.recent() for each in state.pair])
+        starts = [each.particles for each in state.pair]
+        state.chains = LongChains.of(starts, seeds, target, state.rng)
+    chains, names, is_saved = state.chains, target.prior.names, False
+    for _ in range(_MOST_SWEEPS):
+        is_ready, is_near_the_limit = False, target.spent > 0.9 * target.limit
+        if chains.sweeps >= chains.next_refit and chains.annealed_at:
+            findings = long_draws.of_chains(chains, names)
+            is_precise = not long_draws.of_evidence(chains).is_fault
+            is_ready = is_precise and not any(each.is_fault for each in findings)
+            has_mixed = not findings[0].is_fault
+            chains.annealing_share = ANNEALING_SHARES[has_mixed and not is_precise]
+        if saved.is_due or is_ready or (is_near_the_limit and not is_saved):
+            state.spent, is_saved = target.spent, is_near_the_limit
+            saved.save(state)
+        if is_ready and (draws := long_draws.long_draws(chains, target, size, state.rng)).passed:
+            return draws
+        chains.advance(target, state.rng)
+        target.report(f"about {chains.effective:,.0f} effective draws")
     return None
 
 
@@ -152,10 +204,11 @@ def _have_settled(pair: list[Ensemble], names: tuple[str, ...]) -> bool:
     return not any(each.is_fault for each in final_draws.compare(traces, traces[2:], names))
 
 
-def _modes_left_out(pair: list[Ensemble], target: Target) -> tuple[Finding, ...]:
+def _modes_left_out(state: _State, log_evidence: float, target: Target) -> tuple[Finding, ...]:
     """What the two could agree on, and still have wrong."""
     share = max(
-        e.modes.share_left_out(e.pcn.proposal, e.late().log_evidence, target, e.rng) for e in pair
+        each.modes.share_left_out(_proposal(state, each), log_evidence, target, each.rng)
+        for each in state.pair
     )
     if share <= _MOST_LEFT_OUT:
         return ()
@@ -166,10 +219,16 @@ def _modes_left_out(pair: list[Ensemble], target: Target) -> tuple[Finding, ...]
     return (Finding("modes", "doubtful", message, "Narrow the prior.", {"share": share}),)
 
 
-def _fit(draws: Draws, pair: list[Ensemble], target: Target) -> Fit:
+def _proposal(state: _State, ensemble: Ensemble) -> Proposal:
+    """The latest fit to the ensemble's draws, or to those of the chains that took over."""
+    return state.chains.proposal if state.chains else ensemble.pcn.proposal
+
+
+def _fit(draws: Draws, state: _State, target: Target) -> Fit:
+    pair, movers = state.pair, [state.chains] if state.chains else state.pair
     prior, unlimited = target.prior, replace(target, limit=np.inf, deadline=None)
     evidences = [each.late().log_evidence for each in pair]
-    stand_in = pair[int(np.argmax(evidences))].pcn.proposal
+    stand_in = _proposal(state, pair[int(np.argmax(evidences))])
 
     def more(n: int, rng: np.random.Generator) -> Floats:
         if draws.more is None or not draws.passed:
@@ -186,8 +245,8 @@ def _fit(draws: Draws, pair: list[Ensemble], target: Target) -> Fit:
     details = {
         "likelihood_evaluations": target.spent,
         "search_log_evidences": evidences,
-        "chains": sum(len(each.particles) for each in pair),
-        "sweeps": pair[0].sweeps,
+        "chains": sum(len(each.particles) for each in movers),
+        "sweeps": movers[0].sweeps,
         "draws_from": draws.source,
     }
     findings = (*draws.findings, CUT_SHORT) if target.cut_short else draws.findings
@@ -214,11 +273,10 @@ def _unfinished(state: _State | None, target: Target, rng: np.random.Generator) 
 
 def _stand_in_draws(prior: Prior, source: Source, n: int, rng: np.random.Generator) -> Floats:
     """For a run that did not pass, and that cannot afford better ones."""
-    theta = np.empty((0, prior.dim))
-    for _ in range(1000):
-        u = source.sample(n, rng)
-        batch = prior.from_real(u[np.isfinite(u).all(axis=1)])
-        theta = np.concatenate([theta, batch[prior.log_prob(batch) > -np.inf]])
-        if len(theta) >= n:
-            break
-    return theta[:n]
+
+    def propose(size: int) -> Floats:
+        u = source.sample(size, rng)
+        theta = prior.from_real(u[np.isfinite(u).all(axis=1)])
+        return theta[prior.log_prob(theta) > -np.inf]
+
+    return np.concatenate([*accepted_batches(propose, n, most=1000 * n)])[:n]

@@ -32,6 +32,8 @@ from posterity.samplers.trust_region import minimise
 _FEWEST_CHAINS, _USUAL_CHAINS, _MOST_CHAINS = 8, 128, 512
 _FEWEST_FOR_LEAST_SQUARES = 100_000
 _LEAST_SQUARES_SHARE, _MOST_SEARCH_STEPS = 0.4, 1_000_000
+_SHARE_ONCE_LEVEL = 0.08
+"""Of the limit: searches that have long had the same best value need not prove it further."""
 _WIDTH, _PATIENCE = 32, 64
 _LEVEL = 0.5
 _FAR_OUT = 5.0
@@ -102,19 +104,26 @@ def _search_twice(
     def draw(n: int, rng: np.random.Generator) -> Floats:
         return fit.from_real(rng.standard_normal((n, target.prior.dim)))
 
-    searches = [GlobalSearch(fit.objective(), draw, rng, _WIDTH, _PATIENCE) for _ in range(2)]
+    searches = [
+        GlobalSearch(fit.objective(), draw, rng, _WIDTH, _PATIENCE, partners=2) for _ in range(2)
+    ]
+    level, level_at, enough = np.inf, 0, _SHARE_ONCE_LEVEL * target.limit
     if isinstance(earlier := saved.load(), dict) and earlier["spent"] < target.limit / 2:
-        target.spent = earlier["spent"]
+        target.spent, (level, level_at) = earlier["spent"], earlier["level"]
         for search, state in zip(searches, earlier["searches"], strict=True):
             search.restore(state)
     with suppress(Exhausted, NoStart), target.within(_LEAST_SQUARES_SHARE):
         for _ in range(_MOST_SEARCH_STEPS):
             best = min(each.best for each in searches)
             left = [each for each in searches if not each.is_settled or each.best > best + _LEVEL]
-            if not left:
+            is_level = max(each.best for each in searches) <= best + _LEVEL
+            if not is_level or best < level - _LEVEL:
+                level, level_at = best, target.spent
+            if not left or target.spent > max(enough, 1.5 * level_at):
                 break
             if saved.is_due:
-                saved.save({"spent": target.spent, "searches": [each.state() for each in searches]})
+                states = [each.state() for each in searches]
+                saved.save({"spent": target.spent, "level": (level, level_at), "searches": states})
             target.report(f"the highest log density is {-best:,.2f}")
             for search in left:
                 search.step()

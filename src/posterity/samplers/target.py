@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -16,7 +16,7 @@ from posterity.priors import Prior
 from posterity.samplers.quadratic_model import finite
 from posterity.samplers.transport_map import TransportMap
 
-_DIFFERENCE = 1e-7
+_DIFFERENCE, _SLOPE_STEP = 1e-7, 1e-6
 _MOST_VALUES = 2**22
 _SECONDS_BETWEEN_REPORTS = 10.0
 
@@ -53,6 +53,8 @@ class Differentiator:
 
     function: Callable[[Floats], Derivatives]
     cost: float
+    rougher: tuple["Differentiator", ...] = ()
+    """Ever cheaper ones, of the same likelihood less accurately solved."""
 
 
 @dataclass
@@ -68,6 +70,8 @@ class Target:
     deadline: float | None = None
     own_gradient: Differentiator | None = None
     gauss_newton: Differentiator | None = None
+    roughness: int = 0
+    """0 for `own_gradient` itself, and k for the k-th of its rougher ones."""
     spent: int = 0
     cut_short: bool = False
     """Whether any refusal was for want of time."""
@@ -84,18 +88,44 @@ class Target:
             density[rows[inside]] = log_prior[inside] + self.log_likelihood(theta[inside])
         return np.where(np.isfinite(density), density, -np.inf)
 
-    @np.errstate(invalid="ignore", over="ignore")
+    @property
+    def gradient_cost(self) -> float:
+        """In likelihoods."""
+        return self.prior.dim + 1 if self._own_gradient is None else self._own_gradient.cost
+
+    @property
+    def least_gradient_cost(self) -> float:
+        return replace(self, roughness=self.most_roughness).gradient_cost
+
+    @property
+    def _own_gradient(self) -> Differentiator | None:
+        """The chain rule below needs independent parameters."""
+        if self.own_gradient is None or not self.prior.marginals:
+            return None
+        return (self.own_gradient, *self.own_gradient.rougher)[self.roughness]
+
+    @property
+    def most_roughness(self) -> int:
+        return 0 if self.own_gradient is None else len(self.own_gradient.rougher)
+
     def gradient(self, w: Floats, box: TransportMap) -> Floats:
-        """Of the log density of w, the coordinates of a map without shears. Zero at a failure."""
-        gradient, u = np.zeros(w.shape), box.inverse(w)
+        return self.with_gradient(w, box)[1]
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def with_gradient(self, w: Floats, box: TransportMap) -> tuple[Floats, Floats]:
+        """The log density of w, the coordinates of a map without shears, and its gradient.
+
+        Both are as rough as `own_gradient` is. A failure is −∞ and zeros.
+        """
+        density, gradient, u = np.full(len(w), -np.inf), np.zeros(w.shape), box.inverse(w)
         rows = np.flatnonzero(np.isfinite(u).all(axis=1))
         size = max(_MOST_VALUES // w.shape[1] ** 2, 1)
         for block in (rows[start : start + size] for start in range(0, len(rows), size)):
-            if self.own_gradient is not None and self.prior.marginals:
-                gradient[block] = self._by_chain_rule(u[block], box)
+            if self._own_gradient is None:
+                density[block], gradient[block] = self._by_differences(w[block], box)
             else:
-                gradient[block] = self._by_differences(w[block], box)
-        return np.where(np.isfinite(gradient), gradient, 0)
+                density[block], gradient[block] = self._by_chain_rule(u[block], box)
+        return np.fmax(density, -np.inf), finite(gradient)
 
     def gauss_newton_terms(self, u: Floats, box: TransportMap) -> tuple[Floats, Floats]:
         """The likelihood's gradient and Gauss–Newton matrix in the box. Zero at a failure."""
@@ -110,27 +140,30 @@ class Target:
             log.info("After %s likelihoods, %s.", f"{self.spent:,}", progress)
             self._reported = time.monotonic()
 
-    def _by_chain_rule(self, u: Floats, box: TransportMap) -> Floats:
+    def _by_chain_rule(self, u: Floats, box: TransportMap) -> tuple[Floats, Floats]:
         """The prior is a standard normal in u, and flat in a box."""
-        assert self.own_gradient is not None
-        found, slopes = self._differentiate(self.own_gradient, u, box)
-        return found.gradient * slopes - u * ~box.boxed * box.slopes(u)
+        assert self._own_gradient is not None
+        found, slopes = self._differentiate(self._own_gradient, u, box)
+        free = u * ~box.boxed
+        log_prior = np.log(box.spread).sum() - np.sum(~box.boxed) * np.log(2 * np.pi) / 2
+        log_prior -= np.square(free).sum(axis=1) / 2
+        return found.log_likelihood + log_prior, found.gradient * slopes - free * box.spread
 
     def _differentiate(
         self, by: Differentiator, u: Floats, box: TransportMap
     ) -> tuple[Derivatives, Floats]:
         """Derivatives by θ, and each dθ/dw, for independent parameters."""
         self._spend(math.ceil(len(u) * by.cost))
-        step = 100 * _DIFFERENCE
-        theta, above, below = self.prior.from_real(u + np.array([0, step, -step])[:, None, None])
-        return by.function(theta), (above - below) / (2 * step) * box.slopes(u)
+        step = -np.copysign(_SLOPE_STEP, u)
+        theta, beside = self.prior.from_real(np.stack([u, u + step]))
+        return by.function(theta), (beside - theta) / step * box.slopes(u)
 
-    def _by_differences(self, w: Floats, box: TransportMap) -> Floats:
+    def _by_differences(self, w: Floats, box: TransportMap) -> tuple[Floats, Floats]:
         dim = w.shape[1]
         inward = np.where(w > 0, -_DIFFERENCE, _DIFFERENCE)
         u = box.inverse((w[:, None] + inward[:, None] * np.eye(dim + 1, dim, -1)).reshape(-1, dim))
         values = (self(u) - box.log_jacobian(u)).reshape(-1, dim + 1)
-        return (values[:, 1:] - values[:, :1]) / inward
+        return values[:, 0], (values[:, 1:] - values[:, :1]) / inward
 
     @contextmanager
     def within(self, share: float) -> Iterator[None]:

@@ -6,6 +6,7 @@ taken off them, one after another, which is triangular and keeps volume.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +54,7 @@ class TransportMap:
     def is_linear(self) -> bool:
         return not (self.shears or self.boxed.any())
 
-    @property
+    @cached_property
     def walls(self) -> Floats:
         """The (2, d) bounds of w, for no shears only."""
         walls = (np.array([[0], [1]]) - self.centre) / self.spread

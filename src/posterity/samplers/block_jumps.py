@@ -1,0 +1,127 @@
+"""Independent proposals for a small block of parameters, which carry the others along.
+
+A posterior often has arms, in each of which another rate is the limiting one, and a chain seldom
+finds the corner between them. So a block s of one to three parameters is drawn afresh from a
+mixture q fitted to its draws, and the rest follow their regression m on it:
+
+    s′ ~ q,    w′ = w + m(s′) − m(s),    accepted with probability π(w′) q(s) / π(w) q(s′).
+
+The shift keeps volume. It is Metropolis within Gibbs (Tierney 1994), on the coordinates s and
+w − m(s). The regression is a mixture of linear ones (Jacobs et al. 1991), gated by q.
+
+The even chains use a fit to the odd ones' draws, and the reverse. A fit to its own would throw a
+chain that moves seldom out of its mode, however heavy.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from posterity.arrays import Floats
+from posterity.samplers.mcmc import Travel
+from posterity.samplers.mixture import StudentMixture, fit_mixture
+from posterity.samplers.particles import Particles, Tempered
+from posterity.samplers.transport_map import TransportMap
+
+_BLOCKS, _KEPT = 12, 6
+"""At each refit the best are kept, and the others give way to new ones."""
+_LARGEST_BLOCK, _PARTNERS = 3, 4
+_MOST_FITTED = 4000
+_RIDGE = 5.0
+"""In draws. It keeps the regression of a component that has few from being wild."""
+
+
+@dataclass(eq=False)
+class Block:
+    columns: NDArray[np.intp]
+    mixture: StudentMixture
+    slopes: Floats
+
+    @classmethod
+    def fit(cls, w: Floats, columns: NDArray[np.intp], rng: np.random.Generator) -> "Block":
+        count = 2 + len(columns) + len(w) // 2000
+        mixture = fit_mixture(w[:, columns], rng, components=count, df=12)
+        x = _features(mixture, w[:, columns])[0]
+        slopes = np.linalg.solve(x.T @ x + _RIDGE * np.eye(x.shape[1]), x.T @ (w - w.mean(axis=0)))
+        return cls(columns, mixture, slopes)
+
+    def propose(self, w: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """New points, and their log Hastings ratios."""
+        n, fresh = len(w), self.mixture.sample(len(w), rng)
+        x, log_q = _features(self.mixture, np.vstack([w[:, self.columns], fresh]))
+        moved = w + (x[n:] - x[:n]) @ self.slopes
+        moved[:, self.columns] = fresh
+        return moved, log_q[:n] - log_q[n:]
+
+
+def _features(mixture: StudentMixture, s: Floats) -> tuple[Floats, Floats]:
+    """A level and slopes for each component, slopes that all share, and the log density."""
+    white = mixture.whitened(s)
+    shares, log_q = mixture.memberships(np.square(white).sum(axis=1))
+    centre = mixture.weights @ mixture.means
+    variances = np.square(mixture.means - centre) + np.square(mixture.factors).sum(axis=2)
+    shared = (s - centre) / np.sqrt(mixture.weights @ variances)
+    return np.vstack([shares, *(shares[:, None] * white), shared.T]).T, log_q
+
+
+@dataclass(eq=False)
+class BlockJumps:
+    """The kernel. Each call draws one block, by how far it moves the slow parameters."""
+
+    box: TransportMap
+    blocks: list[list[Block]] = field(default_factory=list)
+    """Each as it serves the even chains, and the odd ones."""
+    travels: list[Travel] = field(default_factory=list)
+    odds: Floats = field(default_factory=lambda: np.empty(0))
+
+    def efficiencies(self, variances: Floats, slowness: Floats) -> Floats:
+        """Of each block, over the parameters as `slowness` weighs them."""
+        return np.array([each.efficiency(variances) @ slowness for each in self.travels])
+
+    def refit(self, folds: list[Floats], slowness: Floats, rng: np.random.Generator) -> None:
+        """To the draws for the even chains and for the odd ones.
+
+        New blocks form around slow parameters, with those that depend on them nonlinearly.
+        """
+        fitted = [self.box.forward(u[rng.permutation(len(u))[:_MOST_FITTED]]) for u in folds]
+        merits = self.efficiencies(np.maximum(np.vstack(folds).var(axis=0), 1e-300), slowness)
+        best = np.argsort(-merits)[:_KEPT]
+        chosen = {frozenset(self.blocks[k][0].columns.tolist()): self.travels[k] for k in best}
+        dependence = _nonlinear_dependence(np.vstack(fitted)[::2])
+        for first in rng.choice(len(slowness), 2 * _BLOCKS, p=slowness).tolist():
+            partners = np.argsort(-dependence[first])[: min(_PARTNERS, len(slowness) - 1)]
+            keys = dependence[first, partners] / rng.exponential(size=len(partners))
+            others = partners[np.argsort(-keys)[: rng.integers(_LARGEST_BLOCK)]]
+            if len(chosen) < _BLOCKS:
+                chosen.setdefault(frozenset([first, *others.tolist()]), Travel())
+        self.blocks = [[Block.fit(w, np.array(sorted(key)), rng) for w in fitted] for key in chosen]
+        self.travels = list(chosen.values())
+        self.odds = np.full(len(chosen), 0.5 / len(chosen))
+        self.odds[: len(best)] += merits[best] / (merits[best].sum() + 1e-300)
+        self.odds /= self.odds.sum()
+        for each in self.travels:
+            each.fade(0.7)
+
+    @np.errstate(invalid="ignore")
+    def __call__(self, particles: Particles, density: Tempered, rng: np.random.Generator) -> None:
+        index, box, before = rng.choice(len(self.odds), p=self.odds), self.box, particles.u.copy()
+        w, log_hastings = box.forward(before), np.empty(len(before))
+        for fold, block in enumerate(self.blocks[index]):
+            w[fold::2], log_hastings[fold::2] = block.propose(w[fold::2], rng)
+        proposed = density.at(box.inverse(w))
+        log_hastings += box.log_jacobian(before) - box.log_jacobian(proposed.u)
+        density.accept(particles, proposed, log_hastings, rng)
+        self.travels[index].add(before, particles.u, len(particles))
+
+
+def _nonlinear_dependence(w: Floats) -> Floats:
+    """For each two columns, the squared correlations of their ranks' Legendre polynomials."""
+    n, dim = w.shape
+    terms = np.polynomial.legendre.legvander(2 * stats.rankdata(w, axis=0) / (n + 1) - 1, 3)
+    terms = (terms[..., 1:] * np.sqrt([3, 5, 7])).reshape(n, -1)
+    squares = np.square(terms.T @ terms / n).reshape(dim, 3, dim, 3)
+    dependence = squares.sum(axis=(1, 3)) - squares[:, 0, :, 0]
+    np.fill_diagonal(dependence, -1)
+    return dependence

@@ -1,0 +1,129 @@
+"""The draws of long chains, and the tests that they must pass."""
+
+from copy import deepcopy
+
+import numpy as np
+from scipy import special, stats
+
+from posterity.arrays import Floats
+from posterity.results import Finding
+from posterity.samplers.agreement import Run, agreement
+from posterity.samplers.diagnostics import ADVICE, between_chains, convergence
+from posterity.samplers.final_draws import Draws, distinct_in_order
+from posterity.samplers.long_chains import LongChains
+from posterity.samplers.target import Target
+from posterity.samplers.weights import bridged_evidence
+
+_FEWEST_EFFECTIVE = 500
+"""By the scatter of the chains' means, which a single chain that is stuck makes large."""
+_FEWEST_DRAWS = 4200
+"""Enough for the summaries and the plots, which would otherwise each run the chains on."""
+_FALSE_DRIFTS = 0.05
+"""A false alarm only costs a further round."""
+_HARMLESS_DRIFT = 0.05
+"""In standard deviations."""
+_LARGEST_ERROR = 0.15
+"""Of the log evidence, so that two runs seldom differ by half a nat."""
+
+
+def of_chains(chains: LongChains, names: tuple[str, ...]) -> tuple[Finding, ...]:
+    """Whether they mix, have stopped drifting, and agree between their two origins."""
+    trace, labels = chains.trace, (*names, "the log density")
+    between = between_chains(trace)
+    halves = np.split(np.arange(len(trace)), 2)
+    runs = [
+        Run(
+            np.concatenate(trace[half, :, :-1]),
+            None,
+            len(half) / between.max(),
+            *evidence(chains, half),
+        )
+        for half in halves
+    ]
+    return (
+        _mixing(between, len(trace), labels),
+        drift(trace, labels),
+        agreement(runs, names, ADVICE),
+    )
+
+
+def of_evidence(chains: LongChains) -> Finding:
+    error = evidence(chains)[1]
+    message = f"Annealing gives the log evidence to within {error:.2f}."
+    if error <= _LARGEST_ERROR:
+        return Finding("evidence", "passed", message, values={"error": error})
+    message += " That is too rough to show that each mode has its weight."
+    return Finding("evidence", "doubtful", message, ADVICE, {"error": error})
+
+
+def evidence(chains: LongChains, rows: np.ndarray | slice = slice(None)) -> tuple[float, float]:
+    """Its logarithm and standard error (Shirts et al. 2003), from these chains' annealed jumps."""
+    assert chains.annealing is not None
+    works = chains.annealing.forward, chains.annealing.backward
+    forward, backward = (np.array(each)[:, rows].ravel() for each in works)
+    level = bridged_evidence(np.clip(backward, -1e100, 1e100), forward)
+    overlap = special.expit(forward - level).sum()
+    return level, float(np.sqrt(1 / max(overlap, 1e-4) - 1 / len(forward)))
+
+
+def long_draws(chains: LongChains, target: Target, size: int, rng: np.random.Generator) -> Draws:
+    """Up to `size` states of the trace. A short one is repeated in place, which claims no more."""
+    names, trace = target.prior.names, chains.trace[..., :-1]
+    held = trace.shape[0] * trace.shape[1]
+    size = min(size, max(held, _FEWEST_DRAWS))
+    trace = np.repeat(trace, -(-size // held), axis=1)
+    u, chain = distinct_in_order(list(trace), chains.proposal, target, size, rng)
+    findings = (*of_chains(chains, names), of_evidence(chains), convergence(u, names))
+
+    def more(target: Target, n: int, rng: np.random.Generator) -> Floats:
+        fresh = deepcopy(chains)
+        fresh.states, fresh.spacing, fresh.annealing = [], 1, None
+        for _ in range(1 + int(1.1 * n / len(fresh.particles))):
+            fresh.sweep(target, rng)
+        return distinct_in_order(list(fresh.trace[..., :-1]), chains.proposal, target, n, rng)[0]
+
+    findings += (_divergences(chains),)
+    return Draws(u, chain, *evidence(chains), findings, "Hamiltonian Monte Carlo", more)
+
+
+def _mixing(between: Floats, count: int, labels: tuple[str, ...]) -> Finding:
+    rhat, effective = float(1 / np.sqrt(max(1 - between.max(), 1e-6))), count / between.max()
+    values = {"rhat_of_chains": rhat, "effective_size": float(effective)}
+    facts = f"R-hat between single chains {rhat:.2f}, about {effective:,.0f} effective draws"
+    if effective >= _FEWEST_EFFECTIVE:
+        return Finding(
+            "mixing", "passed", f"Each chain crosses the posterior ({facts}).", "", values
+        )
+    message = f"The chains have not yet crossed the range of {labels[between.argmax()]} ({facts})."
+    return Finding("mixing", "doubtful", message, ADVICE, values)
+
+
+def drift(trace: Floats, labels: tuple[str, ...]) -> Finding:
+    """Paired t tests over the chains, of each mean and spread in the trace's two halves.
+
+    The log density gets a test of its own: it goes on falling while any tail is being filled.
+    """
+    z = (trace - trace.mean(axis=(0, 1))) / np.maximum(trace.std(axis=(0, 1)), 1e-300)
+    early, late = np.array_split(np.concatenate([np.abs(z), z], axis=2), 2, axis=1)
+    changes = late.mean(axis=1) - early.mean(axis=1)
+    levels = np.full(changes.shape[1], _FALSE_DRIFTS / changes.shape[1])
+    levels[-1] = _FALSE_DRIFTS
+    chance = stats.t.isf(levels / 2, len(z) - 1) * stats.sem(changes)
+    drifts = np.abs(changes.mean(axis=0))
+    excess = drifts / np.maximum(chance, _HARMLESS_DRIFT)
+    values = {"drift": float(drifts.max())}
+    if excess.max() <= 1:
+        return Finding("stationarity", "passed", "The chains have stopped spreading.", "", values)
+    message = (
+        f"The chains are still drifting: {labels[excess.argmax() % len(labels)]} has changed by "
+        f"{drifts[excess.argmax()]:.2f} standard deviations. The tails may be too short."
+    )
+    return Finding("stationarity", "doubtful", message, ADVICE, values)
+
+
+def _divergences(chains: LongChains) -> Finding:
+    """They are rejected, and shorter steps go where they cannot, so alone they condemn nothing."""
+    total, lost = int(chains.hmc.trajectories), int(chains.hmc.divergences)
+    message = f"Of {total:,} Hamiltonian trajectories, {lost:,} diverged and were rejected."
+    values = {"trajectories": total, "divergences": lost}
+    return Finding("divergences", "note" if lost else "passed", message, values=values)

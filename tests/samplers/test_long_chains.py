@@ -1,0 +1,154 @@
+"""Posteriors of many parameters that no mixture fits, each with a known answer."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from posterity import Prior, Verdict, priors
+from posterity.differences import Derivatives
+from posterity.samplers import checkpoint, long_draws
+from posterity.samplers.long_chains import LongChains
+from posterity.samplers.particles import Tempered
+from posterity.samplers.posterior import sample_posterior
+from posterity.samplers.target import Differentiator, Target
+
+SD = 4.0
+
+
+def log_normal(x, sd):
+    return -0.5 * np.square(x / sd) - np.log(sd * np.sqrt(2 * np.pi))
+
+
+def normal_prior(dim):
+    return Prior({f"p{i}": priors.Normal(0, SD) for i in range(dim)})
+
+
+def as_likelihood(density):
+    """The likelihood under which a normalised density, with its gradient, is the posterior."""
+
+    def derivatives(t):
+        value, gradient = density(t)
+        return Derivatives(value - log_normal(t, SD).sum(axis=1), gradient + t / SD**2)
+
+    return lambda t: derivatives(t).log_likelihood, Differentiator(derivatives, 2)
+
+
+def run(density, dim, evaluations=4_000_000, **options):
+    log_likelihood, gradient = as_likelihood(density)
+    options |= {"rng": np.random.default_rng(0), "evaluations": evaluations, "gradient": gradient}
+    return sample_posterior(normal_prior(dim), log_likelihood, **options)
+
+
+def skewed(t):
+    """Each is the logarithm of a gamma variable with shape 2."""
+    return (2 * t - np.exp(t)).sum(axis=1), 2 - np.exp(t)
+
+
+def bent(t):
+    """The first is standard normal, the second hugs its square, and the rest are skewed."""
+    a, off = t[:, 0], t[:, 1] - t[:, 0] ** 2
+    value, rest = skewed(t[:, 2:])
+    gradient = np.column_stack([2 * a * off / 0.2**2 - a, -off / 0.2**2, rest])
+    return value + log_normal(a, 1) + log_normal(off, 0.2), gradient
+
+
+def two_modes(share):
+    """The first three lie at −2 or, with this share and five times narrower, at 2."""
+
+    def density(t):
+        means, sds = np.array([-2, 2])[:, None, None], np.array([0.5, 0.1])[:, None, None]
+        terms = log_normal(t[:, :3] - means, sds).sum(axis=2) + np.log([[1 - share], [share]])
+        pulls = (special.softmax(terms, axis=0)[..., None] * (means - t[:, :3]) / sds**2).sum(
+            axis=0
+        )
+        value, rest = skewed(t[:, 3:])
+        return value + special.logsumexp(terms, axis=0), np.hstack([pulls, rest])
+
+    return density
+
+
+def funnel(t):
+    """The first is standard normal, and is the log scale of the rest."""
+    scale, z = np.exp(t[:, :1]), t[:, 1:] * np.exp(-t[:, :1])
+    value = log_normal(t[:, 0], 1) + log_normal(t[:, 1:], scale).sum(axis=1)
+    return value, np.column_stack([(z**2 - 1).sum(axis=1) - t[:, 0], -z / scale])
+
+
+def test_a_bent_ridge_among_skewed_parameters_is_right_and_passes():
+    fit = run(bent, 45)
+    theta = fit.distribution.theta
+    assert Verdict(fit.findings).status == "passed"
+    assert fit.details["draws_from"] == "Hamiltonian Monte Carlo"
+    assert fit.log_evidence == pytest.approx(0, abs=3 * fit.log_evidence_error)
+    assert fit.log_evidence_error < 0.15
+    assert stats.kstest(theta[:, 0], stats.norm.cdf).statistic < 0.06
+    assert stats.kstest(theta[:, 2:], stats.loggamma(2).cdf).statistic.max() < 0.06
+    more = fit.distribution.sample(len(theta) + 300)
+    assert len(np.unique(more, axis=0)) == len(theta) + 300
+
+
+@pytest.mark.parametrize("share", [0.8, 1e-6])
+def test_chains_that_start_in_the_wrong_numbers_give_each_mode_its_weight(share):
+    rng, dim, (log_likelihood, gradient) = (
+        np.random.default_rng(0),
+        12,
+        as_likelihood(two_modes(share)),
+    )
+    target = Target(normal_prior(dim), log_likelihood, 4_000_000, own_gradient=gradient)
+    theta = stats.loggamma(2).rvs((256, dim), random_state=rng)
+    is_narrow = rng.random((256, 1)) < 0.15
+    theta[:, :3] = rng.normal(np.where(is_narrow, 2, -2), np.where(is_narrow, 0.1, 0.5), (256, 3))
+    particles = Tempered(target).at(theta / SD)
+    chains = LongChains.of([particles[:128], particles[128:]], particles.u, target, rng)
+    assert 0.05 < np.mean(chains.particles.u[:, 0] > 0) < 0.45
+    for _ in range(70):
+        chains.advance(target, rng)
+    assert np.mean(chains.trace[..., 0] > 0) == pytest.approx(share, abs=0.06)
+    level, error = long_draws.evidence(chains)
+    assert level == pytest.approx(0, abs=3 * error)
+
+
+@pytest.mark.slow
+def test_a_funnel_of_many_parameters_is_right_or_does_not_pass():
+    fit = run(funnel, 45, 800_000)
+    is_right = stats.kstest(fit.distribution.theta[:, 0], stats.norm.cdf).statistic < 0.06
+    assert is_right or Verdict(fit.findings).status != "passed"
+
+
+def test_a_slow_spreading_is_seen_and_a_steady_trace_passes():
+    trace = np.random.default_rng(0).standard_normal((32, 100, 3))
+    labels = ("a", "b", "the log density")
+    assert long_draws.drift(trace, labels).status == "passed"
+    trace[..., 1] *= np.linspace(0.7, 1, 100)
+    assert "drifting: b has changed" in long_draws.drift(trace, labels).message
+
+
+@pytest.mark.parametrize(("factor", "roughness"), [(1.001, 1), (1.5, 0)])
+def test_a_rough_gradient_is_used_only_while_its_density_is_close(factor, roughness):
+    rng, (log_likelihood, fine) = np.random.default_rng(0), as_likelihood(skewed)
+    rough = Differentiator(lambda t: Derivatives(*(factor * x for x in fine.function(t)[:2])), 1)
+    gradient = Differentiator(fine.function, 2, (rough,))
+    target = Target(normal_prior(5), log_likelihood, 100_000, own_gradient=gradient)
+    particles = Tempered(target).at(stats.loggamma(2).rvs((64, 5), random_state=rng) / SD)
+    assert LongChains.of([particles, particles], particles.u, target, rng).roughness == roughness
+
+
+@pytest.mark.slow
+def test_interrupted_chains_go_on_to_the_same_draws(tmp_path, monkeypatch):
+    expected, calls = run(bent, 42, 150_000), []
+
+    def advance(chains, *arguments, own=LongChains.advance):
+        calls.append(chains.sweeps)
+        monkeypatch.setattr(checkpoint.Checkpoint, "is_due", chains.sweeps == last - 4)
+        if len(calls) == last:
+            raise KeyboardInterrupt
+        own(chains, *arguments)
+
+    last = expected.details["sweeps"] - 10
+    monkeypatch.setattr(LongChains, "advance", advance)
+    with pytest.raises(KeyboardInterrupt):
+        run(bent, 42, 150_000, checkpoint=tmp_path / "state")
+    found = run(bent, 42, 150_000, checkpoint=tmp_path / "state")
+    assert expected.details["draws_from"] == "Hamiltonian Monte Carlo"
+    assert calls[last] == last - 3
+    np.testing.assert_array_equal(found.distribution.theta, expected.distribution.theta)
