@@ -7,8 +7,8 @@ The values are in $POSTERITY_SUITES/best_fits.tsv. One is reached when the objec
 thread, without loading or compiling, and so is --max-time here. With --until-reached a run ends as
 soon as it gets there, and otherwise where `fit` itself stops.
 
-For --peers, which runs 50 starts of pyPESTO at its defaults, add pypesto==0.8.0 to the environment
-that likelihoods.py describes.
+With --peers, pyPESTO with fides makes starts for up to --max-time, and its time for each one that
+reaches the value is given. Add pypesto==0.8.0 and fides to the environment of likelihoods.py.
 """
 
 import argparse
@@ -45,7 +45,7 @@ def timed_fit(problem, target, seed, options):
     def watched(search):
         step(search)
         if not reached and search.best < target + MARGIN:
-            reached.append(f"{time.process_time() - began:.1f}")
+            reached.append(f"{time.process_time() - began:.2f}")
             if options.until_reached:
                 raise Reached
 
@@ -92,12 +92,15 @@ def main():
                 flush=True,
             )
         if options.peers:
-            folder, seeds = HERE / ".peers" / "pypesto-models" / path.stem, map(str, options.seeds)
-            for seed, run in run_peer("fit_pypesto.py", path, folder, *seeds).items():
-                print(
-                    f"| {name}, pyPESTO | {seed} | | {run['best'] - target:.2f} "
-                    f"| {run['seconds']:.1f} | starts | {run['found']} in {run['starts']} |"
-                )
+            folder = HERE / ".peers" / "pypesto-models" / path.stem
+            limits = str(target + MARGIN), str(options.max_time)
+            run = run_peer("fit_pypesto.py", path, folder, *limits)
+            each = f"{'' if run['hits'] else 'over '}{run['seconds'] / max(run['hits'], 1):.2f}"
+            print(
+                f"| {name}, pyPESTO | | {each} | | {run['seconds']:.1f} | "
+                f"| {run['hits']} in {run['starts']} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -1,17 +1,21 @@
 """The error and the cost of gradients on the published PEtab problems.
 
-    python benchmarks/gradients.py [NAME ...]
+    python benchmarks/gradients.py [NAME ...] [--peers]
 
 The error is that of `problem.gradient` at the default tolerances, on the parameter scale, from
 central differences of solves at rtol 1e-11, as a share of their norm: the worst of four vectors
 near the nominal one. Costs are in likelihoods, from CPU times on one thread in batches there.
+
+With --peers, AMICI's forward and adjoint gradients are timed on the same vectors. likelihoods.py
+says how to install it.
 """
 
 import argparse
 import time
 
 import numpy as np
-from likelihoods import BATCH, SUITE, parameter_sets
+from likelihoods import BATCH, HERE, SUITE, parameter_sets, peer_rates
+from scipy import stats
 
 import posterity as po
 
@@ -41,13 +45,28 @@ def seconds_each(function, theta, seconds):
     return min(times)
 
 
+def beside_amici(path, problem, theta, ours):
+    """How many times longer its better mode takes."""
+    folder = HERE / ".peers" / "models-with-sensitivities" / path.stem
+    modes = peer_rates("gradients_amici.py", (path, folder), {"near": theta}, 100)
+    solved = {}
+    for mode, run in modes.items():
+        values = problem.log_likelihood(theta[: len(run["values"])])
+        if np.isclose(values, run["values"], rtol=1e-3, atol=0.05).mean() > 0.5:
+            solved[mode] = run["seconds"]
+    mode = min(solved, key=solved.get)
+    print(f"| AMICI, {mode}: {1e3 * solved[mode]:.2f} ms for our {1e3 * ours:.3f} ms |", flush=True)
+    return solved[mode] / ours
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="how the problems' names start")
     parser.add_argument("--seconds", type=float, default=0.3, help="about, for each timing")
     parser.add_argument("--vectors", type=int, default=4, help="for the error")
+    parser.add_argument("--peers", action="store_true", help="run AMICI too")
     options = parser.parse_args()
-    costs = []
+    costs, ratios = [], []
     print("| Problem | Parameters | In the ODE | Error | Gradient | Sensitivities |")
     print("|---|--:|--:|--:|--:|--:|")
     for path in sorted(SUITE.glob("*/*.yaml")):
@@ -70,7 +89,13 @@ def main():
         worst = error(path, problem, theta[: options.vectors])
         cells = f"{problem.prior.dim} | {moving} | {worst:.0e} | {gradient / one:.1f}"
         print(f"| {path.name.split('_')[0]} | {cells} | {sensitivities / one:.0f} |", flush=True)
-    mean = np.exp(np.log(costs).mean())
+        if options.peers:
+            ratios.append(beside_amici(path, problem, theta, gradient))
+    if ratios:
+        print(
+            f"Times faster than AMICI: {np.round(ratios)}, {stats.gmean(ratios):.0f} in the mean."
+        )
+    mean = stats.gmean(costs)
     print(
         f"Likelihoods for a gradient: {mean:.1f} in the geometric mean, {max(costs):.1f} at worst."
     )
