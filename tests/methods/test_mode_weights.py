@@ -36,7 +36,7 @@ def log_likelihood(theta, x):
     return -np.square((x - mean(theta)) / NOISE).sum(axis=1) / 2
 
 
-def findings(weights, simulations=8000, replicates=False):
+def findings(weights, simulations=20_000, replicates=False):
     """For a posterior with these weights, after a proposal whose modes differ in width."""
     observed, rng = [1, 1, 0], np.random.default_rng(0)
     observed = [observed] * 3 if replicates else observed

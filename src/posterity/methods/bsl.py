@@ -24,7 +24,7 @@ from posterity.methods.options import check_choice, check_count, check_number
 from posterity.results import Finding, Fit
 from posterity.samplers.particles import Particles, WeightedParticles
 from posterity.samplers.pseudo_marginal import IndependenceOrWalk, PseudoMarginal
-from posterity.samplers.trace import Trace, traced
+from posterity.samplers.trace import SparseTrace, traced
 from posterity.simulation import Problem
 from posterity.simulation.datasets import Datasets
 
@@ -138,7 +138,7 @@ class Bsl(SummaryMethod):
 
     def _sample(
         self, estimate: SyntheticLikelihood, start: WeightedParticles, rng: np.random.Generator
-    ) -> tuple[Trace | None, SyntheticLikelihood]:
+    ) -> tuple[SparseTrace | None, SyntheticLikelihood]:
         """Burn in, refitting the proposals and the summaries, and then sample.
 
         There is no trace if a run never finds a positive estimate.
@@ -194,10 +194,10 @@ def _run_chains(
     kernel: IndependenceOrWalk,
     left: float,
     rng: np.random.Generator,
-) -> Trace:
+) -> SparseTrace:
     """Until the budget has only this many estimates `left`."""
 
-    def is_done(_: Trace) -> bool:
+    def is_done(_: SparseTrace) -> bool:
         return estimate.affordable <= left or estimate.simulator.context.out_of_time
 
     return traced(states, _density(estimate), kernel, is_done, rng)

@@ -10,7 +10,7 @@ from posterity.samplers.particles import Particles, WeightedParticles
 _MOST_SWEEPS = 20_000
 
 
-class Trace:
+class SparseTrace:
     """What the numbered chains of some particles have visited."""
 
     def __init__(self, start: Particles) -> None:
@@ -47,11 +47,11 @@ def traced(
     particles: Particles,
     density: DensityT,
     kernel: Callable[[Particles, DensityT, np.random.Generator], None],
-    until: Callable[[Trace], bool],
+    until: Callable[[SparseTrace], bool],
     rng: np.random.Generator,
-) -> Trace:
+) -> SparseTrace:
     """Move the particles in place by `mcmc`, until their trace meets the condition."""
-    trace = Trace(particles)
+    trace = SparseTrace(particles)
     for _ in mcmc(particles, density, [kernel], 0 if until(trace) else _MOST_SWEEPS, rng):
         trace.record(particles)
         if until(trace):

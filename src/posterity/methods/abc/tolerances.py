@@ -19,7 +19,7 @@ from posterity.methods.abc.simulator import SummarySimulator
 from posterity.samplers.particles import Particles, WeightedParticles
 from posterity.samplers.pseudo_marginal import IndependenceOrWalk, PseudoMarginal
 from posterity.samplers.smc import smc
-from posterity.samplers.trace import Trace, traced
+from posterity.samplers.trace import SparseTrace, traced
 
 _WIDER = 1.35
 """The best proposal for ABC is near the root of the posterior, which has twice its variance."""
@@ -91,7 +91,7 @@ class ResampleMove:
 
     def _run(
         self, sample: WeightedParticles, jumps: float, moved: float
-    ) -> tuple[Particles, Trace]:
+    ) -> tuple[Particles, SparseTrace]:
         """Until this share of the chains has `moved`, or too little is left for a useful step."""
         simulator, rng = self.simulator, self.rng
         log_prior = simulator.prior.log_prob_real
@@ -99,9 +99,10 @@ class ResampleMove:
         states = density.holding(resampled_by_run(sample, self.size, rng), 0)
         kernel = IndependenceOrWalk(fit_proposals(sample, _WIDER, rng), jumps)
 
-        def is_done(trace: Trace) -> bool:
+        def is_done(trace: SparseTrace) -> bool:
             is_spent = simulator.remaining < max(self.size // 20, 1)
-            return is_spent or simulator.context.out_of_time or np.mean(trace.moves > 0) >= moved
+            has_moved = bool(np.mean(trace.moves > 0) >= moved)
+            return is_spent or has_moved or simulator.context.out_of_time
 
         return states, traced(states, density, kernel, is_done, rng)
 

@@ -4,13 +4,13 @@ Ranks hardly feel the weight of one mode among many, and a network that is calib
 proposal g can still miss how g's height differs between modes, which π/g then turns into an error.
 
 So each mode is taken as a model (Beaumont 2008). Among the simulations nearest to the observation,
-weighted by π/g, the share ȳ came from the mode. If that differs from the posterior's weight W, the
+weighted by π/g, the share ȳ came from the mode. If that differs from the posterior's weight, the
 tolerance may be the cause. The estimator's own weight z(x) then serves as the covariate:
 
-    ȳ + b (W − z̄),    where b is the slope of y on z.
+    ȳ + b (z(xₒ) − z̄),    where b is the slope of y on z.
 
 b is one if the estimator's weights follow the data rightly, and zero if their changes are noise.
-A pass needs this estimate to be both close to W and well determined.
+A pass needs this estimate to be both close to the posterior's weight and well determined.
 """
 
 import dataclasses
@@ -51,8 +51,8 @@ class ModeWeightSettings:
     """Of their weights π/g. A lower cap would hide the very differences that are looked for."""
     regressed: int = 400
     """The cases at which the estimator is asked for z."""
-    draws: int = 64
-    """For each of those and each mode. Their noise lowers b, which can only raise a doubt."""
+    draws: int = 32
+    """For each of those and each mode, twice. The slope uses both, or noise would lower it."""
 
 
 SETTINGS = ModeWeightSettings()
@@ -100,8 +100,7 @@ def of_likelihood(
     usable = np.full(len(pairs), -np.inf)
     # The errors of single simulations add up over replicates, so none is like the observation.
     if simulations_per_dataset(context.problem) == 1:
-        patterns = pairs.missing.reshape(-1, *pairs.x.shape[1:])
-        usable[has_pattern(pairs.x, patterns.all(axis=0))] = 0
+        usable[has_pattern(pairs.x, np.isnan(_observed(pairs, context)))] = 0
     return _tested(fit, draws, pairs, usable, proposal.log_ratio, context, rng)
 
 
@@ -120,18 +119,24 @@ def _tested(
         return fit
     labels = partial(_labels, modes, prior.to_real)
     shares = np.maximum(labels(theta).mean(axis=0), 1 / DRAWS)
-    if len(rows := _nearest(pairs, log_weights > -np.inf, shares, context, rng)):
+    if len(rows := np.flatnonzero(log_weights > -np.inf)):
+        observed = _observed(pairs, context)
+        rows = rng.permutation(rows[_nearest(pairs.x[rows], observed, shares)])
         log_factors = -log_ratio(pairs.theta[rows])
         log_cap = np.quantile(log_factors, SETTINGS.uncapped_share)
-        log_weights = log_weights[rows] + np.minimum(log_factors, log_cap)
-        came_from = labels(pairs.theta[rows])
-        finding = weights_finding(shares, *estimated_shares(came_from, log_weights))
-        if finding.is_fault:
-            theta, logs = draws(pairs.x[rows[: SETTINGS.regressed]], SETTINGS.draws * len(shares))
+        cases = labels(pairs.theta[rows]), log_weights[rows] + np.minimum(log_factors, log_cap)
+
+        def predicted(x: Floats, n: int) -> Floats:
+            theta, logs = draws(x, n)
             weights = special.softmax(logs + np.minimum(-log_ratio(theta), log_cap), axis=1)
-            predicted = (weights[:, None] @ labels(theta))[:, 0]
-            adjusted = estimated_shares(came_from, log_weights, predicted, shares)
-            finding = weights_finding(shares, *adjusted)
+            return (weights[:, None] @ labels(theta))[:, 0]
+
+        finding = weights_finding(shares, *shares_among(*cases))
+        if finding.is_fault:
+            x, n = pairs.x[rows[: SETTINGS.regressed]], SETTINGS.draws * len(shares)
+            twice = np.stack([predicted(x, n), predicted(x, n)])
+            at_observed = predicted(observed[None], len(x) * n // 4)[0]
+            finding = weights_finding(shares, *adjusted_shares(*cases, twice, at_observed))
     elif 1 - shares.max() > SETTINGS.harmless_mass:
         message = f"The weights of the posterior's {len(shares)} separate modes cannot be tested."
         advice = "Narrow the prior to one mode, or use 'snpe'."
@@ -150,54 +155,46 @@ def _labels(
     return np.equal.outer(likeliest, np.arange(len(modes.weights)))
 
 
-def _nearest(
-    pairs: Pairs,
-    usable: NDArray[np.bool_],
-    shares: Floats,
-    context: Context,
-    rng: np.random.Generator,
-) -> NDArray[np.intp]:
-    """The rows of the cases, in random order."""
-    if not len(rows := np.flatnonzero(usable)):
-        return rows
-    observed, x = context.problem.x_observed, pairs.x[rows]
-    if x[0].size < observed.size:  # One replicate, among rows that are missing altogether.
-        observed = np.fmax.reduce(observed)
+def _observed(pairs: Pairs, context: Context) -> Floats:
+    """The observation as one of the datasets. If they are single, it may have rows of NaN too."""
+    return np.fmax.reduce(context.problem.x_observed.reshape(-1, *pairs.x.shape[1:]))
+
+
+def _nearest(x: Floats, observed: Floats, shares: Floats) -> NDArray[np.intp]:
     lightest = max(shares.min(), min(SETTINGS.harmless_mass, 1 / len(shares)))
-    count = min(SETTINGS.cases_in_mode / lightest, SETTINGS.nearest_share * len(rows))
-    order = np.argsort(Distance.fit(x, observed, 0.5, robust=True)(x))
-    return rng.permutation(rows[order[: int(np.ceil(count))]])
+    count = min(SETTINGS.cases_in_mode / lightest, SETTINGS.nearest_share * len(x))
+    return np.argsort(Distance.fit(x, observed, 0.5, robust=True)(x))[: int(np.ceil(count))]
 
 
-def estimated_shares(
-    came_from: NDArray[np.bool_],
-    log_weights: Floats,
-    predicted: Floats | None = None,
-    at: Floats | None = None,
-) -> tuple[Floats, Floats]:
-    """Each mode's ȳ among the weighted cases in rows, and its standard error.
-
-    With z `predicted` for the first cases, it is adjusted to the z `at` the observation. One slope
-    serves all the modes.
-    """
-    weights, size = normalised(log_weights), effective_size(log_weights)
+def shares_among(came_from: NDArray[np.bool_], log_weights: Floats) -> tuple[Floats, Floats]:
+    """Each mode's ȳ among the weighted cases in rows, and its standard error."""
+    weights = normalised(log_weights)
     mean = weights @ came_from
     # A mode without any cases has an error too.
-    variances = np.maximum(weights**2 @ np.square(came_from - mean), 0.5 / size**2)
-    if predicted is None:
-        return mean, np.sqrt(variances)
-    weights = normalised(log_weights[: len(predicted)])
-    centre = weights @ predicted
-    z, y = predicted - centre, came_from[: len(predicted)] - mean
-    precisions = 1 / (centre * (1 - centre) + 1e-3)
-    squares, products = np.square(z) @ precisions, (z * y) @ precisions
-    spread = weights @ squares + 1e-12
-    slope = weights @ products / spread
-    slope_variance = weights**2 @ np.square(products - slope * squares) / spread**2
-    # A slope outside 0 to 1 is noise, so its variance is at most that of a coin.
-    slope, slope_variance = np.clip(slope, 0, 1), min(slope_variance, 0.25)
-    variances += slope**2 * (weights**2 @ np.square(z)) + slope_variance * (at - centre) ** 2
-    return mean + slope * (at - centre), np.sqrt(variances)
+    least = 1 / effective_size(log_weights)
+    return mean, np.maximum(np.sqrt(weights**2 @ np.square(came_from - mean)), least)
+
+
+def adjusted_shares(
+    came_from: NDArray[np.bool_], log_weights: Floats, twice: Floats, at_observed: Floats
+) -> tuple[Floats, Floats]:
+    """`shares_among`, adjusted by one slope for all the modes.
+
+    `twice` holds two independent estimates of z for the first cases.
+    """
+    (mean, errors), count = shares_among(came_from, log_weights), twice.shape[1]
+    weights = normalised(log_weights[:count])
+    centre = weights @ twice.mean(axis=0)
+    first, second = twice - centre
+    z, precisions = (first + second) / 2, 1 / (centre * (1 - centre) + 1e-3)
+    squares, products = (first * second) @ precisions, (z * (came_from[:count] - mean)) @ precisions
+    spread = max(weights @ squares, 1e-12)
+    slope = np.clip(weights @ products / spread, 0, 1)
+    # The slope lies between zero and one, so its variance is at most that of a coin.
+    slope_variance = min(weights**2 @ np.square(products - slope * squares) / spread**2, 0.25)
+    offset = at_observed - centre
+    variances = errors**2 + slope**2 * (weights**2 @ np.square(z)) + slope_variance * offset**2
+    return mean + slope * offset, np.sqrt(variances)
 
 
 def weights_finding(shares: Floats, estimates: Floats, errors: Floats) -> Finding:
