@@ -60,6 +60,7 @@ def test_single_simulations_lack_what_each_observed_row_lacks_in_turn():
     pairs = Datasets(runner, single=True).draw(PRIOR, 4, rng())
     assert np.isnan(pairs.x).tolist() == [[False, True], [False, False]] * 2
     assert not np.isnan(pairs.singles[1]).any()
+    assert Datasets(runner).draw(PRIOR, 4, rng()).are_sets and not pairs.are_sets
 
 
 def test_a_missing_value_is_masked_unless_the_simulator_leaves_it_out_too():

@@ -49,15 +49,19 @@ class Amortised(Method):
         """The pairs to learn from: by default all that the budget holds, in memory."""
         return datasets.from_prior(rng)
 
+    def extended(self, fit: Fit, model: Any, x: Floats, seed: int) -> Fit:
+        """The fit of `condition` with whatever else the method reports, such as an evidence."""
+        return fit
+
     def condition(self, model: Any, x: Floats, seed: int, deadline: float | None = None) -> Fit:
         """The posterior for a dataset shaped as `problem.x_observed`."""
         findings = getattr(model, "findings", ())
-        if not self.surrogate:
-            return Fit(Conditioned(model, x), findings=findings, conditional=model)
-        log_likelihood = partial(model.log_likelihood, x=x)
-        return sample_surrogate(
-            model.prior, log_likelihood, seed, findings, model.terms(x), deadline
-        )
+        if self.surrogate:
+            log_likelihood, terms = partial(model.log_likelihood, x=x), model.terms(x)
+            fit = sample_surrogate(model.prior, log_likelihood, seed, findings, terms, deadline)
+        else:
+            fit = Fit(Conditioned(model, x), findings=findings, conditional=model)
+        return self.extended(fit, model, x, seed)
 
     def train(self, context: Context) -> Any:
         """The model for any dataset of the problem's design."""

@@ -68,6 +68,11 @@ class Pairs:
         return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     @property
+    def are_sets(self) -> bool:
+        """Whether each dataset is a set of replicates, with their axis first."""
+        return self.x.ndim == self.simulations.ndim
+
+    @property
     def singles(self) -> tuple[Floats, Floats]:
         """(θ, x) with a row for each simulation, unmasked."""
         if self.was_run.shape[1] == 1:

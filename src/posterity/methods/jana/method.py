@@ -105,10 +105,7 @@ class Jana(Amortised):
         notes = () if problem.summary is None else (_OF_SUMMARIES,)
         return dataclasses.replace(model, findings=model.findings + notes)
 
-    def condition(
-        self, model: JanaModel, x: Floats, seed: int, deadline: float | None = None
-    ) -> Fit:
-        fit = super().condition(model, x, seed)
+    def extended(self, fit: Fit, model: JanaModel, x: Floats, seed: int) -> Fit:
         if not model.likelihood.accepts(x):
             return dataclasses.replace(fit, findings=(*fit.findings, _NO_EVIDENCE))
         value, error = model.log_evidence(x[None], seed=seed)

@@ -71,10 +71,7 @@ class Nqe(Amortised):
         fitted, _, held_out = fit_with_rows(estimator, pairs, context, context.rng("nqe"), loss)
         return broadened(fitted, least_broadening(fitted, held_out) if self.broaden else 1.0)
 
-    def condition(
-        self, model: QuantileModel, x: Floats, seed: int, deadline: float | None = None
-    ) -> Fit:
-        fit = super().condition(model, x, seed)
+    def extended(self, fit: Fit, model: QuantileModel, x: Floats, seed: int) -> Fit:
         return dataclasses.replace(fit, details={"broadening": model.broadening})
 
 

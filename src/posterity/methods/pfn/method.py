@@ -45,13 +45,13 @@ class Pfn(Amortised):
         check_estimator(self)
 
     def fit(self, pairs: Pairs, context: Context) -> Fitted:
-        estimator = posterior_estimator(context, self.estimator or _estimator(pairs, context))
+        estimator = posterior_estimator(context, self.estimator or _estimator(pairs))
         return fit_posterior(estimator, pairs, context, context.rng("pfn"))
 
 
-def _estimator(pairs: Pairs, context: Context) -> Estimator:
+def _estimator(pairs: Pairs) -> Estimator:
     if pairs.x.ndim == 2:
         return Estimator(Riemann(), MLP())
     # Sets are few for their cost, and the noise of many bins would hide what there is to learn.
     bins = int(np.clip(len(pairs) ** 0.5 / 4, _FEWEST_BINS, Riemann.bins))
-    return Estimator(Riemann(bins), Transformer(ordered=not context.problem.replicates))
+    return Estimator(Riemann(bins), Transformer(ordered=not pairs.are_sets))
