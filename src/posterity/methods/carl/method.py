@@ -65,10 +65,8 @@ class Carl(Amortised):
         curves = calibrate(self.calibration, scores[:, :1], scores[:, 1:], u)
         return CalibratedRatio(classifier, curves=curves, kind=self.calibration)
 
-    def condition(
-        self, model: CalibratedRatio, x: Floats, seed: int, deadline: float | None = None
-    ) -> Fit:
-        fit, names = super().condition(model, x, seed, deadline), model.prior.names
+    def extended(self, fit: Fit, model: CalibratedRatio, x: Floats, seed: int) -> Fit:
+        names = model.prior.names
         details: dict[str, Any] = {
             "estimate": dict(zip(names, model.estimate(x).tolist(), strict=True))
         }

@@ -94,11 +94,9 @@ class FlexCode(Amortised):
         both = chain, self._regressed(prepared, square, context, rng)
         return max(both, key=lambda model: model.scaled.log_prob(x, theta).mean())
 
-    def condition(
-        self, model: FlexCodeModel, x: Floats, seed: int, deadline: float | None = None
-    ) -> Fit:
+    def extended(self, fit: Fit, model: FlexCodeModel, x: Floats, seed: int) -> Fit:
         details = {"series": [dataclasses.asdict(link.series) for link in model.links]}
-        return dataclasses.replace(super().condition(model, x, seed, deadline), details=details)
+        return dataclasses.replace(fit, details=details)
 
     def _estimator(self, problem: Problem, terms: int) -> Estimator:
         """The chain's own network is the regressor. A chain of one has none, so the mapping is."""
