@@ -247,7 +247,7 @@ def ask_scope(posterior):
         "subjects": [each.subject for each in posterior.verdict.findings],
         "conditional": conditional.log_prob(POINTS, x),
         "region": scope.region.log_prob(POINTS),
-        "distances": scope.near and scope.near.distances(x),
+        "distances": scope.near and scope.near.distance(x),
     }
 
 
@@ -303,6 +303,7 @@ QUESTIONS = {
     "snpe-b-scope": ("posterior", ask_scope),
     "npe-labelled": ("estimator", ask_by_labels),
     "fitted-labelled": ("estimator", ask_by_labels),
+    "flexcode-chain": ("estimator", ask_trained),
     "amnre-held-out": ("estimator", ask_held_out),
 }
 """For each sample: the kind of file, and what it is asked."""
@@ -330,12 +331,12 @@ def answers_of(name, number):
     return QUESTIONS[name][1](opened(name, number))
 
 
-def write_samples(recipes, number):
-    """Write those that have no answers yet, since a released sample is never written again."""
+def write_samples(recipes, number, again=()):
+    """Write those that have no answers yet. A released sample is never written `again`."""
     if number != archive.FORMAT:
         raise SystemExit(f"This release writes format {archive.FORMAT}.")
     answers = recorded(number)
-    for name in [name for name in recipes if name not in answers]:
+    for name in [name for name in recipes if name not in answers or name in again]:
         archive.save(samples(number) / f"{name}.posterity", QUESTIONS[name][0], recipes[name]())
         answers[name] = answers_of(name, number)
         lines = (

@@ -74,7 +74,9 @@ def names_in_samples(number):
 def test_every_name_is_in_a_sample_and_again_after_each_change():
     assert names_in_samples(1) == set((FOLDER / "names.txt").read_text().split())
     current = set(stored_classes())
-    assert current <= set().union(*map(names_in_samples, FORMATS))
+    files = [path for number in FORMATS for path in sample_files(number)]
+    held = set().union(*(names_in(header(path, migrated=True)) for path in files))
+    assert not current - held, "the latest script in tests/fixtures must write a sample of these"
     for number, steps in STEPS.items():
         assert set(steps) & current <= names_in_samples(number + 1)
 

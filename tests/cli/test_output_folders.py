@@ -15,7 +15,7 @@ from toy_problems import noisy, toy
 
 import posterity as po
 from posterity.cli import main
-from posterity.inference.output import Output
+from posterity.inference.output import OutputFolder
 
 QUICK = {"method": "abc-rejection", "simulations": 1000, "check_simulations": 0, "workers": 1}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
@@ -125,12 +125,12 @@ def test_train_replaces_nothing_but_a_trained_file():
 
 
 def test_a_list_has_no_say_outside_its_folder():
-    Output(Path(), "fit", [], False).write("notes.txt", lambda path: path.write_text("mine"))
+    OutputFolder(Path(), "fit", [], False).write("notes.txt", lambda path: path.write_text("mine"))
     record = json.loads(Path(".posterity-fit.json").read_text())
     record["files"] = {"../notes.txt": record["files"]["notes.txt"]}
     Path("out").mkdir()
     Path("out/.posterity-fit.json").write_text(json.dumps(record))
-    Output(Path("out"), "fit", [], True).clear()
+    OutputFolder(Path("out"), "fit", [], True).clear()
     assert Path("notes.txt").exists()
 
 

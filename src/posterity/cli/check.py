@@ -39,14 +39,14 @@ def check(
     import posterity as po
     from posterity.cli import terminal
     from posterity.inference.check import read_subject
-    from posterity.inference.output import Output
+    from posterity.inference.output import OutputFolder
     from posterity.inference.result_files import REPORT, verdict_record
 
     if problem is None and solver != options.SOLVER:
         raise InputError("the solver's options are for a PEtab problem, and none is named")
     loaded = None if problem is None else solver.load(problem)
     subject, cases = read_subject(posterior, loaded, pairs)
-    output = None if out is None else Output(out, "check", [REPORT], overwrite)
+    output = None if out is None else OutputFolder(out, "check", [REPORT], overwrite)
     verdict = po.check(
         subject,
         loaded,

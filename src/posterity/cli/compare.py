@@ -10,7 +10,7 @@ from posterity.errors import InputError
 
 if TYPE_CHECKING:
     from posterity.inference.compare import Comparison
-    from posterity.inference.output import Output
+    from posterity.inference.output import OutputFolder
 
 Names = Annotated[list[str] | None, Parameter(consume_multiple=True, negative=())]
 
@@ -54,7 +54,7 @@ def compare(
     import posterity as po
     from posterity.cli import terminal
     from posterity.inference.compare import DEFAULT_CANDIDATES, DEFAULT_SCORES, combinations
-    from posterity.inference.output import Output
+    from posterity.inference.output import OutputFolder
 
     if overwrite and out is None:
         raise InputError("--overwrite is for the results in a folder, and --out names none")
@@ -62,7 +62,7 @@ def compare(
     parts = {"density": _split(density), "mapping": _split(mapping), "score": _split(score)}
     candidates = [*_split(method), *combinations(loaded.replicates, **parts)]
     files = ["comparison.tsv", "comparison.png"]
-    output = None if out is None else Output(out, "compare", files, overwrite)
+    output = None if out is None else OutputFolder(out, "compare", files, overwrite)
     comparison = po.compare(
         loaded,
         candidates or DEFAULT_CANDIDATES,
@@ -88,7 +88,7 @@ def _split(names: list[str] | None) -> list[str]:
     return [name.strip() for each in names or [] for name in each.split(",") if name.strip()]
 
 
-def _write(comparison: "Comparison", output: "Output") -> None:
+def _write(comparison: "Comparison", output: "OutputFolder") -> None:
     from posterity.report.comparison_plots import plot_comparison
     from posterity.tables.writing import write_table
 

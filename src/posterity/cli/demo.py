@@ -26,13 +26,13 @@ def demo(
     """
     import posterity as po
     from posterity.cli import terminal
-    from posterity.inference.output import Output
+    from posterity.inference.output import OutputFolder
     from posterity.inference.setup import Options, choose_method
     from posterity.report import plot_marginals, plot_predictive
     from posterity.report.poster import write_poster
 
     copies = {f"problem/{file.name}": file for file in sorted(_PROBLEM.iterdir())}
-    output = Output(out, "demo", [*copies, _POSTER], overwrite)
+    output = OutputFolder(out, "demo", [*copies, _POSTER], overwrite)
     for name, file in copies.items():
         output.write(name, partial(shutil.copyfile, file))
     path = out / "problem" / "problem.yaml"

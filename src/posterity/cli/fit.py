@@ -50,7 +50,7 @@ def fit(
     """
     import posterity as po
     from posterity.cli import terminal
-    from posterity.inference.output import Output
+    from posterity.inference.output import OutputFolder
     from posterity.inference.simulate import bands_at, named_values, why_no_prior
     from posterity.simulation.locking import locked
     from posterity.simulation.workers.cluster import connected
@@ -60,7 +60,7 @@ def fit(
     if why := why_no_prior(loaded):
         raise po.InputError(why)
     with locked(out), connected(scheduler) as client:
-        output = Output(out, "fit", _FILES, overwrite)
+        output = OutputFolder(out, "fit", _FILES, overwrite)
         optima = po.fit(
             loaded,
             fixed=fixed,

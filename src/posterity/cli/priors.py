@@ -19,7 +19,7 @@ def priors(
         out: The folder for priors-1.png and further pages. They replace earlier ones.
     """
     from posterity.cli import terminal
-    from posterity.inference.output import Output
+    from posterity.inference.output import OutputFolder
     from posterity.inference.prior_table import prior_rows, read_priors
     from posterity.report.prior_plots import plot_priors
 
@@ -28,7 +28,7 @@ def priors(
     if not json:
         shown = [column for column in rows[0] if not column.endswith("%")]  # To fit a terminal.
         terminal.print_table(shown, [[row[column] for column in shown] for row in rows])
-    output = Output(out, "priors", [], overwrite=True)
+    output = OutputFolder(out, "priors", [], overwrite=True)
     for page, figure in enumerate(plot_priors(prior, initial, seed), 1):
         output.write(f"priors-{page}.png", figure.savefig)
     if json:

@@ -36,7 +36,7 @@ def simulate(
     import posterity as po
     from posterity.arrays import as_count
     from posterity.cli import terminal
-    from posterity.inference.output import Output
+    from posterity.inference.output import OutputFolder
     from posterity.inference.simulate import (
         chosen_values,
         default_draws,
@@ -53,7 +53,7 @@ def simulate(
     if theta is None and (no_prior or not draws):
         why = no_prior or "--draws is 0"
         raise po.InputError(f"nothing to simulate: there are no nominal values, and {why}")
-    output = Output(out, "simulate", _FILES, overwrite)
+    output = OutputFolder(out, "simulate", _FILES, overwrite)
     trial = None if theta is None else simulate_at(loaded, theta, draws, seed, workers)
     has_draws = draws and not no_prior
     prior = prior_predictive(loaded, draws, seed, workers) if has_draws else None

@@ -22,7 +22,7 @@ _MOST_OTHER_NAMES = 1000
 log = logging.getLogger("posterity")
 
 
-class Output:
+class OutputFolder:
     """A command's files. It is created before the work, so that a clash of names wastes none.
 
     Args:
@@ -155,3 +155,6 @@ def _read_list(path: Path) -> dict[str, Any]:
 def _checksum(path: Path) -> str:
     """Empty for anything but a plain file."""
     return file_checksum(path) if path.is_file() and not path.is_symlink() else ""
+
+
+Output = OutputFolder

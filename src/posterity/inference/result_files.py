@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from posterity.inference.output import Output
+from posterity.inference.output import OutputFolder
 from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation.failures import Failure
-from posterity.tables.writing import table_lines, write_table  # noqa: F401
+from posterity.tables.writing import write_table
 from posterity.version import VERSION
 
 RUN_FORMAT = 1
@@ -27,7 +27,7 @@ _LIBRARIES = ("numpy", "scipy", "jax", "llvmlite", "python-libsbml")
 Writers: TypeAlias = dict[str, Callable[[Path], Any]]
 
 
-def write_results(output: Output, posterior: Posterior, more: Writers) -> None:
+def write_results(output: OutputFolder, posterior: Posterior, more: Writers) -> None:
     """The posterior first; then draws.tsv, summary.tsv and posterior.nc, from the same draws."""
     seed = posterior.run["seed"]
 
@@ -50,7 +50,7 @@ def write_results(output: Output, posterior: Posterior, more: Writers) -> None:
         mark_finished(output, run_record(posterior))
 
 
-def _write_each(output: Output, writers: Writers) -> None:
+def _write_each(output: OutputFolder, writers: Writers) -> None:
     """A file that fails does not hold up the others."""
     errors = []
     for name, writer in writers.items():
@@ -71,7 +71,7 @@ def after_saving(kind: str, path: Path) -> Iterator[None]:
         raise OSError(f"{error}. The {kind} is saved in {path}") from error
 
 
-def mark_finished(output: Output, record: dict[str, Any]) -> None:
+def mark_finished(output: OutputFolder, record: dict[str, Any]) -> None:
     """Write run.json."""
     text = json_text({"format": RUN_FORMAT, **record})
     output.write(RUN_FILE, lambda path: path.write_text(text, encoding="utf-8"))
