@@ -59,3 +59,12 @@ def test_a_learned_proposal_is_normalised_and_close_on_thin_ridges():
     weights = np.nan_to_num(truth / np.exp(proposal.log_prob(u)))
     assert weights.mean() == pytest.approx(1, abs=0.02)
     assert np.square(weights).mean() < 2
+
+
+def test_a_mixture_is_refitted_where_only_an_empty_component_has_many_points():
+    rng = np.random.default_rng(0)
+    u, start = rng.standard_normal((30, 60)), np.full((3, 30), 1e-130)
+    start[0, :15] = start[1, 15:] = 1
+    mixture = fit_mixture(u, rng, components=4, start=start, iterations=1)
+    assert mixture.weights.sum() == pytest.approx(1)
+    assert np.isfinite(mixture.log_prob(u)).all()

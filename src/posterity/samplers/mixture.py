@@ -171,8 +171,8 @@ def _maximise(u: Floats, weights: Floats, enough: float) -> StudentMixture:
     """The normals that fit each row of weights. Those left with too few points are dropped."""
     dim = u.shape[1]
     masses = weights.sum(axis=1)
-    sizes = masses**2 / np.maximum(np.square(weights).sum(axis=1), 1e-300)
-    kept = np.flatnonzero((sizes >= min(dim / 2 + 3, sizes.max())) & (masses > 1e-100))
+    sizes = (masses > 1e-100) * masses**2 / np.maximum(np.square(weights).sum(axis=1), 1e-300)
+    kept = np.flatnonzero(sizes >= min(dim / 2 + 3, sizes.max()))
     means = weights[kept] @ u / masses[kept, None]
     covariances = np.empty((len(kept), dim, dim))
     for index, k in enumerate(kept):
