@@ -104,19 +104,24 @@ class TrainingSet:
 
     def checked(self, fits: Sequence[Fit], x: Floats, prior: Prior, seed: int) -> list[Fit]:
         """The posteriors of the datasets x, each with any doubts that these tests raise."""
-        checked, suspects = [], self._suspects([fit.distribution for fit in fits], prior, seed)
-        for fit, dataset, suspect in zip(fits, x, suspects, strict=True):
-            rows = dataset.reshape(-1, len(self.counts))
-            rows = rows[~failed_rows(rows)]
-            distances = np.zeros(prior.dim)
-            if suspect:
+        sets = x.reshape(len(x), -1, len(self.counts))
+        present = ~failed_rows(x.reshape(-1, len(self.counts))).reshape(len(x), -1)
+        # Most datasets are cleared here, all at once.
+        in_tails = (sets < np.fmax.reduce(self.lowest)) | (sets > np.fmin.reduce(self.highest))
+        suspects = self._suspects([fit.distribution for fit in fits], prior, seed)
+        checked = list(fits)
+        for index, fit in enumerate(fits):
+            rows, distances = sets[index, present[index]], np.zeros(prior.dim)
+            found = self.replicate_findings(len(rows))
+            if suspects[index]:
                 rng = generator(seed, "conflict", "draws")
                 theta = fit.distribution.sample(SETTINGS.draws, rng)
                 distances = self._distances(*self._moments(theta, prior))
-            conflict = self._extrapolation(rows, bool(distances.any()))
-            conflict = conflict or self._conflict(distances, len(rows), prior.names)
-            findings = (*fit.findings, *self.replicate_findings(len(rows)), *conflict)
-            checked.append(dataclasses.replace(fit, findings=findings))
+            if (conflicts := bool(distances.any())) or in_tails[index].any():
+                extrapolation = self._extrapolation(rows, conflicts)
+                found += extrapolation or self._conflict(distances, len(rows), prior.names)
+            if found:
+                checked[index] = dataclasses.replace(fit, findings=(*fit.findings, *found))
         return checked
 
     def replicate_findings(self, replicates: int | None = None) -> tuple[Finding, ...]:
