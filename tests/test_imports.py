@@ -1,7 +1,9 @@
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import pytest
 
 import posterity
@@ -15,6 +17,13 @@ def test_imports_point_down_the_layers():
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+def test_no_imports_form_a_circle():
+    """Those inside functions count, and so do those for type checking alone."""
+    graph = grimp.build_graph("posterity", exclude_type_checking_imports=False, cache_dir=None)
+    imported = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    graphlib.TopologicalSorter(imported).prepare()  # Its error names the modules of a circle.
+
+
 @pytest.mark.parametrize(
     "code",
     [
@@ -26,6 +35,13 @@ def test_imports_point_down_the_layers():
 def test_starting_up_loads_no_heavy_library(code):
     heavy = "{'jax', 'sympy', 'llvmlite', 'numpy'} & set(sys.modules)"
     script = f"import sys; {code}; assert not {heavy}, {heavy}"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_import_of_load_leaves_out_what_only_inference_needs():
+    slow = "{'pandas', 'scipy.optimize', 'posterity.checks'} & set(sys.modules)"
+    script = f"import sys, posterity.petab; from posterity import load; assert not {slow}, {slow}"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
