@@ -45,21 +45,24 @@ def findings(weights, simulations=20_000, replicates=False):
     factors = np.multiply.outer([0.08, 0.1, 0.12, 0.16], np.eye(2))
     proposal = TemperedProposal(PRIOR, StudentMixture(np.full(4, 0.25), 1.0 * CORNERS, factors), 0)
     pairs = Datasets(context.runner, single=True).draw(proposal, simulations, rng)
-    theta = rng.choice(CORNERS, 4000, p=weights / np.sum(weights)) + rng.normal(0, NOISE, (4000, 2))
-    fit = Fit(Pool(theta))
-    return mode_weights.of_likelihood(fit, log_likelihood, Batch(proposal, pairs), context).findings
+    theta = rng.normal(
+        np.repeat(CORNERS, np.ceil(4000 * weights / weights.sum()).astype(int), 0), NOISE
+    )
+    fit, batch = Fit(Pool(theta)), Batch(proposal, pairs)
+    return mode_weights.of_likelihood(fit, log_likelihood, batch, context).findings
 
 
-def test_right_weights_pass_and_are_estimated():
-    (finding,) = findings(RIGHT)
-    assert finding.status == "passed"
-    expected = np.sort(RIGHT / RIGHT.sum())
-    np.testing.assert_allclose(np.sort(finding.values["estimates"]), expected, atol=0.04)
+def test_right_weights_pass():
+    assert [each.status for each in findings(RIGHT)] == ["passed"]
 
 
 @pytest.mark.parametrize("factors", [[0.5, 1, 1, 1], [1, 1, 2, 1], [1, 1, 1, 0.4]])
-def test_one_wrong_weight_does_not_pass(factors):
-    assert [each.status for each in findings(RIGHT * factors)] == ["doubtful"]
+def test_one_wrong_weight_is_found(factors):
+    (finding,) = findings(RIGHT * factors)
+    assert finding.status == "doubtful"
+    assert np.ptp(np.log(finding.values["ratios"])) == pytest.approx(
+        np.ptp(np.log(factors)), abs=0.3
+    )
 
 
 @pytest.mark.parametrize("options", [{"simulations": 200}, {"replicates": True}])

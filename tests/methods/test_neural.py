@@ -50,16 +50,16 @@ def test_the_gaussian_posterior_and_its_density(method):
 
 
 @pytest.mark.slow
-def test_sixteen_equal_modes_are_weighted_rightly_or_doubted():
+def test_sixteen_equal_modes_are_weighted_equally():
     def simulator(theta, rng):
         return np.abs(theta) + 0.02 * rng.standard_normal(theta.shape)
 
     prior = po.Prior({name: po.priors.Uniform(-1, 1) for name in "abcd"})
-    fitted = fit(po.Problem(prior, simulator, [0.5] * 4, batched=True), "snpe", 6000)
+    fitted = fit(po.Problem(prior, simulator, [0.5] * 4, batched=True), "snpe", 10_000)
     theta = fitted.distribution.sample(16_000)
     ratios = np.bincount((theta > 0) @ 2 ** np.arange(4), minlength=16) / 1000
-    worst = np.abs(np.log(ratios)).max()
-    assert worst < np.log(1.5 if statuses(fitted)["mode-weights"] == "passed" else 2.5)
+    np.testing.assert_allclose(ratios, 1, atol=0.3)
+    assert "mode-weights" in statuses(fitted)
 
 
 @pytest.mark.slow

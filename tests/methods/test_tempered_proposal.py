@@ -83,6 +83,7 @@ def test_a_pool_of_proposals_in_a_joint_prior_has_the_density_of_its_draws():
 def test_a_proposal_is_equally_dense_at_each_of_many_equal_modes():
     rng, corners = np.random.default_rng(0), np.indices((2,) * 4).reshape(4, -1).T - 0.5
     theta = rng.choice(corners, 3000) + 0.03 * rng.standard_normal((3000, 4))
+    theta[:60] = rng.uniform(-0.5, 0.5, (60, 4))  # As a network scatters some between the modes.
     proposal = TemperedProposal.around(normal_prior(4), theta, 0.3, rng)
     assert np.std(proposal.log_ratio(corners)) < 0.2
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from posterity import checks
 from posterity.archive import storable
@@ -29,6 +30,11 @@ class TemperingSettings:
     """That share has its β multiplied by this. It is wider, so a wrong step can be undone."""
     components: tuple[int, ...] = (1, 2, 4, 8)
     """The sizes that are tried for the mixture that stands for p."""
+    trimmed_tail: float = 0.01
+    trimmings: int = 3
+    """A mode's normal is refitted so often, without the draws that lie in this tail of it."""
+    volume_noise: float = 0.3
+    """The most error in a mode's log volume that comes from a short fit and a few hundred draws."""
     far: float = 3.0
     steep: float = 1.3
     """A posterior conflicts with the prior if it lies this many of its deviations out, and ln π
@@ -182,17 +188,40 @@ def _simplest_mixture(u: Floats, rng: np.random.Generator) -> StudentMixture:
     best = max(fits, key=lambda fit: fit.log_prob(u).sum() - price * len(fit.weights))
     few = SETTINGS.components[-2]
     by_mode = normals_by_mode(u, rng) if len(best.weights) > few else None
-    return by_mode if by_mode is not None and len(by_mode.weights) > few else best
+    return best if by_mode is None or len(by_mode.weights) <= few else _evened(by_mode)
+
+
+def _evened(modes: StudentMixture) -> StudentMixture:
+    """With the log volumes shrunk to their mean (James and Stein 1961).
+
+    Noise in a volume is noise in the proposal's height, and so in that mode's weight.
+    """
+    offsets = np.log(np.diagonal(modes.factors, axis1=1, axis2=2)).sum(axis=1)
+    offsets -= offsets.mean()
+    shrinkage = SETTINGS.volume_noise**2 / max(offsets.var(), SETTINGS.volume_noise**2)
+    scales = np.exp(-shrinkage * offsets / modes.dim)
+    return replace(modes, factors=scales[:, None, None] * modes.factors)
 
 
 def normals_by_mode(u: Floats, rng: np.random.Generator) -> StudentMixture | None:
     """A normal for each separate mode of these draws, or None if they have only one."""
     u = u[(np.abs(u) < 1e100).all(axis=1)]
-    if len(groups := checks.find_modes(u)) < 2:
+    modes = [u[rows] for rows in checks.find_modes(u)]
+    if len(modes) < 2:
         return None
-    # One search stops at a dozen modes.
-    modes = [u[group][rows] for group in groups for rows in checks.find_modes(u[group])]
-    return joined([fit_mixture(mode, rng, components=1) for mode in modes], [*map(len, modes)])
+    if len(modes) > SETTINGS.components[-1]:  # One search stops at a dozen, so search each again.
+        modes = [group[rows] for group in modes for rows in checks.find_modes(group)]
+    return joined([_trimmed_normal(mode, rng) for mode in modes], [*map(len, modes)])
+
+
+def _trimmed_normal(u: Floats, rng: np.random.Generator) -> StudentMixture:
+    """Refitted without the draws that a network scatters between modes, which would widen it."""
+    reach = special.chdtri(u.shape[1], SETTINGS.trimmed_tail) / special.chdtri(u.shape[1], 0.5)
+    normal = fit_mixture(u, rng, components=1)
+    for _ in range(SETTINGS.trimmings):
+        (distances,) = normal.squared_distances(u)
+        normal = fit_mixture(u[distances <= reach * np.median(distances)], rng, components=1)
+    return normal
 
 
 def nearest_normal(prior: Prior, rng: np.random.Generator) -> tuple[Floats, Floats]:

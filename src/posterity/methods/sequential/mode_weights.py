@@ -49,6 +49,9 @@ class ModeWeightSettings:
     """The most that is used of all the simulations, so that the test stays local."""
     uncapped_share: float = 0.99
     """Of their weights π/g. A lower cap would hide the very differences that are looked for."""
+    likelihood_power: float = 0.5
+    """A likelihood is tested with π/g to this power, which keeps far more cases effective.
+    An emulator's faults owe nothing to g, and those of its mean with a posterior estimator half."""
     regressed: int = 400
     """The cases at which the estimator is asked for z."""
     draws: int = 32
@@ -101,7 +104,9 @@ def of_likelihood(
     # The errors of single simulations add up over replicates, so none is like the observation.
     if simulations_per_dataset(context.problem) == 1:
         usable[has_pattern(pairs.x, np.isnan(_observed(pairs, context)))] = 0
-    return _tested(fit, draws, pairs, usable, proposal.log_ratio, context, rng)
+    return _tested(
+        fit, draws, pairs, usable, proposal.log_ratio, context, rng, SETTINGS.likelihood_power
+    )
 
 
 def _tested(
@@ -112,31 +117,33 @@ def _tested(
     log_ratio: _LogRatio,
     context: Context,
     rng: np.random.Generator,
+    power: float = 1.0,
 ) -> Fit:
-    """Pairs that cannot be used have no weight."""
+    """Under the prior g · (π/g)^power. Pairs that cannot be used have no weight."""
     prior, theta = context.problem.prior, fit.distribution.sample(DRAWS, rng)
     if (modes := normals_by_mode(prior.to_real(theta), rng)) is None:
         return fit
     labels = partial(_labels, modes, prior.to_real)
-    shares = np.maximum(labels(theta).mean(axis=0), 1 / DRAWS)
+    shares = np.maximum(normalised((1 - power) * log_ratio(theta)) @ labels(theta), 1 / DRAWS)
     if len(rows := np.flatnonzero(log_weights > -np.inf)):
         observed = _observed(pairs, context)
         rows = rng.permutation(rows[_nearest(pairs.x[rows], observed, shares)])
-        log_factors = -log_ratio(pairs.theta[rows])
+        log_factors = -power * log_ratio(pairs.theta[rows])
         log_cap = np.quantile(log_factors, SETTINGS.uncapped_share)
         cases = labels(pairs.theta[rows]), log_weights[rows] + np.minimum(log_factors, log_cap)
 
-        def predicted(x: Floats, n: int) -> Floats:
-            theta, logs = draws(x, n)
-            weights = special.softmax(logs + np.minimum(-log_ratio(theta), log_cap), axis=1)
-            return (weights[:, None] @ labels(theta))[:, 0]
+        def twice(x: Floats, n: int) -> Floats:
+            """Two independent estimates of z, each from `n` draws."""
+            theta, logs = draws(x, 2 * n)
+            logs = logs + np.minimum(-power * log_ratio(theta), log_cap)
+            weights = special.softmax(logs.reshape(len(x), 2, n), axis=2)
+            return np.einsum("min,mink->imk", weights, labels(theta).reshape(len(x), 2, n, -1))
 
         finding = weights_finding(shares, *shares_among(*cases))
         if finding.is_fault:
             x, n = pairs.x[rows[: SETTINGS.regressed]], SETTINGS.draws * len(shares)
-            twice = np.stack([predicted(x, n), predicted(x, n)])
-            at_observed = predicted(observed[None], len(x) * n // 4)[0]
-            finding = weights_finding(shares, *adjusted_shares(*cases, twice, at_observed))
+            at_observed = twice(observed[None], len(x) * n // 8).mean(axis=0)[0]
+            finding = weights_finding(shares, *adjusted_shares(*cases, twice(x, n), at_observed))
     elif 1 - shares.max() > SETTINGS.harmless_mass:
         message = f"The weights of the posterior's {len(shares)} separate modes cannot be tested."
         advice = "Narrow the prior to one mode, or use 'snpe'."
@@ -205,15 +212,15 @@ def weights_finding(shares: Floats, estimates: Floats, errors: Floats) -> Findin
     # The odds of a mode that holds most of the mass only repeat those of the others.
     if shares.max() > 0.5:
         in_doubt[shares.argmax()] = False
-    values = {"weights": shares, "estimates": estimates, "errors": errors}
+    values = {"ratios": estimates / shares, "errors": errors / shares}
     if np.maximum(shares, bounds[1])[in_doubt].sum() <= SETTINGS.harmless_mass:
         message = f"Simulations near the observation bear out the weights of {len(shares)} modes."
         return Finding("mode-weights", "passed", message, values=values)
     worst = np.argmax(in_doubt * np.abs(bounds - shares).max(axis=0))
+    low, high = bounds[:, worst] / shares[worst]
     message = (
-        f"The weights of the posterior's {len(shares)} separate modes are in doubt: one has "
-        f"{shares[worst]:.1%}, and simulations near the observation give it {bounds[0, worst]:.1%} "
-        f"to {bounds[1, worst]:.1%}."
+        f"The weights of the posterior's {len(shares)} separate modes are in doubt: simulations "
+        f"near the observation give one of them {low:.2f} to {high:.2f} times its weight."
     )
     advice = "Raise simulations, or narrow the prior to one mode."
     return Finding("mode-weights", "doubtful", message, advice, values)
