@@ -20,8 +20,8 @@ from posterity.robust import location_and_scale
 Summary: TypeAlias = Callable[[Floats], Floats]
 
 
-class Block(Enum):
-    """A group of regressors."""
+class Regressors(Enum):
+    """A block of the regression's columns."""
 
     VALUES = auto()
     POOLED = auto()
@@ -39,11 +39,11 @@ class RegressionSettings:
     """Of the autocovariances: enough for short memory, and few beside `bins`."""
     order_statistics: int = 9
     """The extremes and the octiles."""
-    choices: tuple[tuple[Block, ...], ...] = (
-        (Block.POOLED,),
-        (Block.VALUES,),
-        (Block.VALUES, Block.POOLED),
-        (Block.VALUES, Block.POOLED, Block.SQUARES),
+    choices: tuple[tuple[Regressors, ...], ...] = (
+        (Regressors.POOLED,),
+        (Regressors.VALUES,),
+        (Regressors.VALUES, Regressors.POOLED),
+        (Regressors.VALUES, Regressors.POOLED, Regressors.SQUARES),
     )
     """Cross-validation picks one. The last has every block."""
 
@@ -95,24 +95,24 @@ class Features:
         centre, scale = location_and_scale(x)
         return cls(Scaled.of(scale, x), centre, bins)
 
-    def __call__(self, x: Floats, blocks: tuple[Block, ...]) -> dict[Block, Floats]:
+    def __call__(self, x: Floats, blocks: tuple[Regressors, ...]) -> dict[Regressors, Floats]:
         """The values, their squares, and statistics that pool them as a series or a sample."""
         made = {}
-        if Block.VALUES in blocks:
+        if Regressors.VALUES in blocks:
             # A missing value stands at the median, and its flag lets the fit move it.
             values = _squashed(self.scaled.complete(np.where(np.isnan(x), self.centre, x)))
             missing = np.isnan(x[:, self.scaled.missing])
-            made[Block.VALUES] = np.hstack(
+            made[Regressors.VALUES] = np.hstack(
                 [_binned(values, self.bins), _binned(missing, self.bins)]
             )
-        if Block.POOLED in blocks:
+        if Regressors.POOLED in blocks:
             centred = _squashed(np.nan_to_num(self.scaled.complete(x - self.centre)))
-            made[Block.POOLED] = _pooled(centred)
-            if Block.SQUARES in blocks:
-                made[Block.SQUARES] = _binned(centred**2, self.bins)
+            made[Regressors.POOLED] = _pooled(centred)
+            if Regressors.SQUARES in blocks:
+                made[Regressors.SQUARES] = _binned(centred**2, self.bins)
         return made
 
-    def matrix(self, x: Floats, blocks: tuple[Block, ...]) -> Floats:
+    def matrix(self, x: Floats, blocks: tuple[Regressors, ...]) -> Floats:
         made = self(x, blocks)
         return np.hstack([made[block] for block in blocks])
 
@@ -162,7 +162,7 @@ class Learned:
     """
 
     features: Features
-    blocks: tuple[Block, ...]
+    blocks: tuple[Regressors, ...]
     slopes: Floats
     skill: float
     """The largest share of any direction's variance that the regression predicts."""
