@@ -153,6 +153,7 @@ def test_replicates_with_a_missing_row(name):
     fitted = fit(gaussian(observed, replicates=True), name, 9 * budget(name, 10_000))
     assert_moments(fitted, np.nansum(observed) / 10, np.sqrt(0.1), shift=0.2)
     assert statuses(fitted)["summaries"] == "note"
+    assert fitted.simulated.shape[1:] == (10, 1), "typicality needs whole datasets"
 
 
 def test_regression_finds_one_signal_among_distractors_and_a_hidden_sign():

@@ -78,6 +78,7 @@ def test_many_replicates_give_their_mean_and_their_spread():
     mu, sd = posterior.sample(4000).T
     error = rows.std(ddof=1) / 50**0.5
     assert posterior.method == "snle"
+    assert "typicality" in [finding.check for finding in posterior.verdict.findings]
     assert stats.kstest(mu, stats.t(49, rows.mean(), error).cdf).statistic < 0.12
     assert stats.kstest(49 * rows.var(ddof=1) / sd**2, stats.chi2(49).cdf).statistic < 0.12
 

@@ -118,9 +118,8 @@ class SnpeB(Method):
     def _estimator(self, context: Context) -> Estimator:
         if self.recurrent and context.problem.replicates:
             raise InputError("recurrent is for a series, and replicates have no order")
-        mapping = (
-            Sequence(recurrent=True, window=1) if self.recurrent else MLP(SETTINGS.width, depth=2)
-        )
+        small = MLP(SETTINGS.width, depth=2)
+        mapping = Sequence(recurrent=True, window=1) if self.recurrent else small
         training = Training(max_steps=SETTINGS.steps)
         return posterior_estimator(
             context, self.estimator, density=Mixture(), mapping=mapping, training=training

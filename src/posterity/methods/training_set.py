@@ -215,7 +215,9 @@ def with_training_checks(fit: Fit, x: Floats, context: Context, single: bool = F
     """A sequential method's fit, held against the datasets x that it last learned from."""
     problem, training_set = context.problem, TrainingSet.of(x, context, single)
     (fit,) = training_set.checked([fit], problem.x_observed[None], problem.prior, context.seed)
-    return dataclasses.replace(fit, simulated=examples_for_checks(x))
+    # Single replicates cannot show whether a set is typical, so the checks then simulate their own.
+    are_datasets = not (single and problem.replicates)
+    return dataclasses.replace(fit, simulated=examples_for_checks(x) if are_datasets else None)
 
 
 def _smallest(rows: Floats, count: int) -> Floats:

@@ -40,7 +40,7 @@ class Blend:
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         counts = zip(self.sources, rng.multinomial(n, self.shares), strict=True)
-        return rng.permutation(np.concatenate([each.sample(k, rng) for each, k in counts]))
+        return rng.permutation(np.concatenate([each.sample(k, rng) for each, k in counts if k]))
 
     @np.errstate(invalid="ignore")
     def log_prob(self, u: Floats) -> Floats:

@@ -29,7 +29,7 @@ class SummarySimulatorSettings:
     largest: float = 1e100
     """Values are clipped here, so that their squares stay finite."""
     examples: tuple[int, int] = (50, 1000)
-    """The fewest and the most simulations that are kept for the check of typicality."""
+    """The fewest and the most datasets that are kept for the check of typicality."""
     example_values: int = 20_000_000
     """Within those limits, they take at most 160 MB."""
 
@@ -57,7 +57,7 @@ class SummarySimulator:
         self.context, self.prior = context, problem.prior
         self.datasets = Datasets(context.runner, masked=False)
         self.examples: Floats | None = None
-        """The first simulations from the prior, as the runner gave them."""
+        """The first datasets from the prior, whole."""
         self.reserved = 0
         """Datasets that `remaining` holds back for a later stage."""
         rows = problem.x_observed.reshape(-1, *problem.x_shape)
@@ -112,11 +112,10 @@ class SummarySimulator:
     def raw_from_prior(self, n: int) -> tuple[Floats, Floats]:
         """θ from the prior, and datasets shaped (n, rows, *x_shape)."""
         pairs = self.datasets.draw(self.prior, n, self._rng)
-        firsts = pairs.simulations[:, self._present.argmax()]
-        held = firsts[:0] if self.examples is None else self.examples
-        most = int(np.clip(SETTINGS.example_values // self._rows[0].size, *SETTINGS.examples))
+        held = pairs.x[:0] if self.examples is None else self.examples
+        most = int(np.clip(SETTINGS.example_values // self._rows.size, *SETTINGS.examples))
         if len(held) < most:
-            self.examples = np.concatenate([held, firsts[: most - len(held)]])
+            self.examples = np.concatenate([held, pairs.x[: most - len(held)]])
         return pairs.theta, self._as_rows(pairs)
 
     def from_prior(self, n: int) -> Particles:

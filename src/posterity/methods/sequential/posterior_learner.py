@@ -128,7 +128,7 @@ def corrected_fit(context: Context, fitted: Fitted, batch: TemperedBatch) -> Fit
     uncorrected = Conditioned(fitted, context.problem.x_observed)
     if batch.proposal.is_prior:
         return Fit(uncorrected, conditional=fitted, near=batch.near)
-    posterior = ProposalCorrected.of(uncorrected, batch.proposal, context.rng("untapered"))
+    posterior = ProposalCorrected.of(uncorrected, batch.proposal, context.rng("correction"))
     findings = (truncation_finding(posterior.at_edge),)
     return Fit(
         posterior, findings=findings, conditional=fitted, region=batch.proposal, near=batch.near
