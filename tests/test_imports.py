@@ -1,6 +1,8 @@
+import ast
 import graphlib
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import grimp
@@ -22,6 +24,16 @@ def test_no_imports_form_a_circle():
     graph = grimp.build_graph("posterity", exclude_type_checking_imports=False, cache_dir=None)
     imported = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     graphlib.TopologicalSorter(imported).prepare()  # Its error names the modules of a circle.
+
+
+def test_no_class_name_is_defined_twice():
+    files = defaultdict(list)
+    for file in Path(posterity.__file__).parent.rglob("*.py"):
+        for node in ast.parse(file.read_bytes()).body:
+            if isinstance(node, ast.ClassDef):
+                files[node.name].append(file)
+    del files["Transport"]  # A public method and a public density, in two packages.
+    assert not {name: found for name, found in files.items() if len(found) > 1}
 
 
 @pytest.mark.parametrize(
