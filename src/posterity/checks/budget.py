@@ -7,7 +7,7 @@ import numpy as np
 from posterity.checks.predictive import PREDICTIVE
 from posterity.checks.sbc import SBC
 from posterity.results import Fit
-from posterity.simulation import Problem, Runner
+from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.datasets import simulations_per_dataset
 
 
@@ -40,7 +40,7 @@ class BudgetSettings:
 BUDGET = BudgetSettings()
 
 
-def default_check_simulations(problem: Problem, simulations: int | None = None) -> int:
+def default_check_simulations(problem: ProblemSpec, simulations: int | None = None) -> int:
     """The budget for checks, likelihoods included.
 
     It is at most half of the fit's `simulations`, unless that is too few to pass a posterior.
@@ -90,18 +90,18 @@ class Allocation:
         return cls(predictive, cases, weights)
 
 
-def _usual_cases(problem: Problem) -> int:
+def _usual_cases(problem: ProblemSpec) -> int:
     if problem.compiled or problem.batched:
         return BUDGET.cases
     return max(BUDGET.cases // simulations_per_dataset(problem), BUDGET.fewest_cases)
 
 
-def _beyond_cases(problem: Problem) -> int:
+def _beyond_cases(problem: ProblemSpec) -> int:
     spare = BUDGET.spare_cases * simulations_per_dataset(problem) * problem.compiled
     return spare + _predictive_simulations(problem) + BUDGET.weights * problem.has_likelihood
 
 
-def _predictive_simulations(problem: Problem) -> int:
+def _predictive_simulations(problem: ProblemSpec) -> int:
     wanted = BUDGET.compiled_predictive if problem.compiled else BUDGET.predictive
     affordable = BUDGET.predictive_values // int(np.prod(problem.x_shape))
     return max(min(wanted, affordable), BUDGET.fewest_predictive)

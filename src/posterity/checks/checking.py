@@ -24,7 +24,7 @@ from posterity.errors import InputError
 from posterity.results import Conditioned, Finding, Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner
 from posterity.simulation.independence import refuse_dependence
-from posterity.simulation.runner import checked_problem
+from posterity.simulation.problem import checked_problem
 
 _FEWEST_DRAWS = 19
 """With the truth they make 20, the fewest whose ranks show a 90% interval."""

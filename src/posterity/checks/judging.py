@@ -24,13 +24,13 @@ from posterity.checks.validation import (
 )
 from posterity.errors import InputError, UnsupportedError
 from posterity.results import DRAWS, Distribution, Finding, Fit, Pool, Posterior, Subject, Verdict
-from posterity.simulation import Problem, Runner
+from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.datasets import Datasets
 from posterity.simulation.missing import as_observed
 
 _DRAWS = 1000
 """For the predictive checks and the notes on parameters."""
-_identities = WeakKeyDictionary[Problem, str]()
+_identities = WeakKeyDictionary[ProblemSpec, str]()
 
 
 def judge(
@@ -81,7 +81,7 @@ def with_notes(posterior: Posterior, theta: Floats, quick: bool = False) -> Post
     return dataclasses.replace(posterior, verdict=Verdict((*verdict.findings, *notes)))
 
 
-def stamp(problem: Problem) -> str:
+def stamp(problem: ProblemSpec) -> str:
     """A text that only this very object gives, and only for as long as it does not change.
 
     The fingerprint alone is not enough: a stated version, or a file that the simulator reads, can
@@ -116,7 +116,7 @@ def _validation(
     return Validation.of(fit.conditional, theta, x, problem, rng, draws=draws)
 
 
-def _with_simulated(validation: Validation, fit: Fit, problem: Problem) -> Validation:
+def _with_simulated(validation: Validation, fit: Fit, problem: ProblemSpec) -> Validation:
     """Typicality is judged by the test cases, or if they are few, by the fit's own simulations."""
     typicality, simulated = validation.typicality, fit.simulated
     if simulated is not None and simulated.shape[1:] == problem.x_observed.shape:

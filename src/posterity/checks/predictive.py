@@ -19,7 +19,7 @@ from posterity.checks.outliers import Outlier, find_outliers
 from posterity.checks.sbc import SBC
 from posterity.results import Finding, Status, Subject
 from posterity.robust import column_quantiles
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 from posterity.text import listed
 
 
@@ -58,7 +58,7 @@ _ADVICE: dict[Subject, str] = {
 
 def predictive_findings(
     x: Floats,
-    problem: Problem,
+    problem: ProblemSpec,
     exact: bool,
     suspect: Subject | None = None,
     more: Callable[[int], Floats] | None = None,
@@ -115,7 +115,7 @@ def predictive_findings(
     return findings + _autocorrelation(problem, fit, suspect)
 
 
-def _out_of_range(x: Floats, observed: Floats, problem: Problem) -> tuple[Status, str] | None:
+def _out_of_range(x: Floats, observed: Floats, problem: ProblemSpec) -> tuple[Status, str] | None:
     """A failure, if the observation is remote from every simulation in some value."""
     least, low, high, most = column_quantiles(x, np.array([0, 0.25, 0.75, 1]))
     is_count = (least % 1 == 0) & (most % 1 == 0) & (observed % 1 == 0)
@@ -166,7 +166,7 @@ def _fit_finding(
 
 
 def _outlier_notes(
-    outliers: Sequence[Outlier], problem: Problem, suspect: Subject
+    outliers: Sequence[Outlier], problem: ProblemSpec, suspect: Subject
 ) -> list[Finding]:
     if not outliers:
         return []
@@ -189,7 +189,7 @@ def _of_note(suspect: Subject) -> Subject:
     return "model" if suspect == "model" else "either"
 
 
-def _autocorrelation(problem: Problem, fit: Discrepancies, suspect: Subject) -> list[Finding]:
+def _autocorrelation(problem: ProblemSpec, fit: Discrepancies, suspect: Subject) -> list[Finding]:
     """A note on the observables whose residuals are correlated from one time to the next."""
     layout = problem.layout
     if layout is None or problem.summary is not None:
@@ -207,7 +207,7 @@ def _pattern_note(message: str, suspect: Subject) -> Finding:
 
 
 def _replicate_distributions(
-    x: Floats, observed: Floats, problem: Problem, exact: bool, suspect: Subject
+    x: Floats, observed: Floats, problem: ProblemSpec, exact: bool, suspect: Subject
 ) -> list[Finding]:
     """Whether the replicates' deciles differ from the simulated ones.
 

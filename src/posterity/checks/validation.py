@@ -21,7 +21,7 @@ from posterity.checks.ranks import RANKS, Ranks, normal_scores, rank_cases
 from posterity.checks.sbc import SBC, calibration_finding
 from posterity.errors import InputError
 from posterity.results import Conditional, Distribution, Finding, Verdict
-from posterity.simulation import Problem, Runner
+from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.datasets import Datasets
 from posterity.simulation.missing import masked, missing_mask
 
@@ -72,7 +72,7 @@ class Validation:
         conditional: Conditional | None,
         theta: Floats,
         x: Floats,
-        problem: Problem,
+        problem: ProblemSpec,
         rng: np.random.Generator,
         *,
         draws: int = RANKS.draws,

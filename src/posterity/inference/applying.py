@@ -14,7 +14,7 @@ from posterity.arrays import Floats, as_count, generator
 from posterity.checks import with_notes
 from posterity.errors import InputError, UnsupportedError
 from posterity.inference.loading import load_estimator, own_parts
-from posterity.inference.output import Output
+from posterity.inference.output import OutputFolder
 from posterity.inference.result_files import (
     RUN_FILE,
     mark_finished,
@@ -126,7 +126,7 @@ def apply_in_folder(
                     results.append(_refused(name, error, trained))
 
     with locked(folder):
-        output = Output(folder, "apply", _FILES, overwrite, last=RUN_FILE)
+        output = OutputFolder(folder, "apply", _FILES, overwrite, last=RUN_FILE)
         output.write("draws.tsv", write_draws)
         header, verdicts = ["dataset", "parameter", *STATISTICS], [each.row for each in results]
         output.write("summary.tsv", lambda path: write_table(path, header, summary))

@@ -9,7 +9,7 @@ from typing import Any
 
 from posterity import checks
 from posterity.errors import InputError
-from posterity.inference.output import Output
+from posterity.inference.output import OutputFolder
 from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
 from posterity.inference.run import InferenceRun
 from posterity.inference.setup import Options, choose_method, resumable
@@ -83,7 +83,7 @@ def run_in_folder(
     """`run_method`, with its simulations and results kept in a folder that it holds meanwhile."""
     names = [*RESULTS, REPORT] if write_report else RESULTS
     with resumable(folder, problem, overwrite) as store:
-        output = Output(folder, "infer", names, overwrite, last=RUN_FILE)
+        output = OutputFolder(folder, "infer", names, overwrite, last=RUN_FILE)
         posterior, failures = _run(problem, method, dataclasses.replace(options, store=store))
         more = failure_table(posterior.names, failures)
         if write_report:
@@ -107,7 +107,7 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     log.info("Checking the posterior.")
     verdict = _judge(fit, run.check_runner, options)
     run.label_order()
-    solved = run.contexts[-1].problem
+    solved = checked_problem(run.contexts[-1].problem)
     if solved is not context.problem:  # It is the user's own, only solved more accurately.
         verdict = dataclasses.replace(verdict, checked=checks.stamp(problem))
     details = dict(fit.details)

@@ -155,6 +155,3 @@ def _read_list(path: Path) -> dict[str, Any]:
 def _checksum(path: Path) -> str:
     """Empty for anything but a plain file."""
     return file_checksum(path) if path.is_file() and not path.is_symlink() else ""
-
-
-Output = OutputFolder

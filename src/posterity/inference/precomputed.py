@@ -9,7 +9,7 @@ from posterity.errors import InputError
 from posterity.methods import Method, method_class
 from posterity.methods.auto import Auto, learns_likelihood
 from posterity.results import Conditional
-from posterity.simulation import Problem
+from posterity.simulation import Problem, ProblemSpec
 from posterity.simulation.files import read_simulations
 from posterity.simulation.label_order import LabelOrder
 from posterity.simulation.missing import as_observed
@@ -69,7 +69,7 @@ class Precomputed:
     def validation(
         self,
         conditional: Conditional | None,
-        problem: Problem,
+        problem: ProblemSpec,
         seed: int,
         observed: Floats | None = None,
         gaps: bool = False,

@@ -15,7 +15,7 @@ from posterity.errors import InputError
 from posterity.inference.precomputed import Precomputed
 from posterity.methods import Context, Method, method_class
 from posterity.results import Distribution, Finding
-from posterity.simulation import Problem, Runner, Store, independence
+from posterity.simulation import Problem, ProblemSpec, Runner, Store, independence
 
 _TRAINING_SHARE, _TRAINING_SECONDS = 0.3, 60.0
 """How much of `max_time` simulations from the prior leave for learning from them."""
@@ -98,7 +98,7 @@ class Options:
         options = dataclasses.replace(self, precomputed=precomputed, simulations=simulations)
         return options, precomputed.method_for(method, problem, simulations)
 
-    def context(self, problem: Problem, method: Method) -> Context:
+    def context(self, problem: ProblemSpec, method: Method) -> Context:
         """What the method runs in. Its clock starts now."""
         limit = self.simulations or method.default_simulations(problem)
         independence.refuse_dependence(problem, self.seed, limit, **self._placement)
@@ -120,7 +120,7 @@ class Options:
             return []
         return [Finding("replicates", "failed", fault, independence.ADVICE)]
 
-    def check_runner(self, problem: Problem, fit: Runner | None = None) -> Runner:
+    def check_runner(self, problem: ProblemSpec, fit: Runner | None = None) -> Runner:
         """The checks' own simulations, apart from the `fit`'s in their stream and their count."""
         limit = self.check_simulations
         if limit is None:
@@ -142,7 +142,7 @@ class Options:
     def _placement(self) -> dict[str, Any]:
         return {"workers": self.workers, "timeout": self.timeout, "client": self.client}
 
-    def _runner(self, problem: Problem, **particulars: Any) -> Runner:
+    def _runner(self, problem: ProblemSpec, **particulars: Any) -> Runner:
         return Runner(
             problem,
             seed=self.seed,

@@ -10,6 +10,7 @@ from posterity.inference.solver_limits import ADVICE, limit_findings
 from posterity.methods import Context, Method
 from posterity.results import Distribution, Finding, Fit
 from posterity.simulation import Problem
+from posterity.simulation.problem import checked_problem
 
 _DRAWS = 48
 _HARMLESS_SHIFT = 0.05
@@ -45,7 +46,7 @@ def fit_accurately(method: Method, context: Context, options: Options) -> tuple[
     """Fit, and fit again with tighter tolerances for as long as they move the likelihood."""
     contexts = [context]
     while True:
-        fit, problem, runner = method.run(context), context.problem, context.runner
+        fit, problem, runner = method.run(context), checked_problem(context.problem), context.runner
         findings = []
         if problem.compiled:
             findings += limit_findings(problem, fit.distribution, generator(options.seed, "limits"))

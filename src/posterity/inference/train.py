@@ -9,7 +9,7 @@ from posterity import checks
 from posterity.errors import InputError
 from posterity.inference.design import DatasetDesign
 from posterity.inference.file_signatures import is_trained_file
-from posterity.inference.output import Output
+from posterity.inference.output import OutputFolder
 from posterity.inference.result_files import after_saving, failure_table
 from posterity.inference.run import InferenceRun
 from posterity.inference.setup import Options, choose_method, resumable
@@ -62,7 +62,7 @@ def train(
     path = Path(out)
     _refuse_to_replace(path, overwrite)
     with resumable(f"{path}.run", problem, overwrite) as store:
-        output = Output(store.root, "train", [], overwrite=True)
+        output = OutputFolder(store.root, "train", [], overwrite=True)
         options = dataclasses.replace(options, store=store)
         trained, failures = _train(problem, chosen, options, missing)
         try:

@@ -9,7 +9,7 @@ from posterity.methods.base import Context, Method
 from posterity.methods.exact import Exact
 from posterity.methods.options import check_estimator
 from posterity.results import Fit
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 
 _HEADROOM = 4
 """The default limit over the first fit's simulations, which allows two doublings."""
@@ -37,7 +37,7 @@ class Auto(Method):
     def __post_init__(self) -> None:
         check_estimator(self)
 
-    def default_simulations(self, problem: Problem) -> int:
+    def default_simulations(self, problem: ProblemSpec) -> int:
         if problem.has_likelihood and self.estimator is None:
             return Exact().default_simulations(problem)
         from posterity.methods.sequential import search  # Only this path needs JAX.
@@ -56,7 +56,7 @@ class Auto(Method):
         return likelihood_free_fit(context, first, self.estimator, of_likelihood)
 
 
-def learns_likelihood(problem: Problem, estimator: Any) -> bool:
+def learns_likelihood(problem: ProblemSpec, estimator: Any) -> bool:
     """Whether `auto` trains an estimator of the likelihood, and not one of the posterior."""
     if not problem.replicates or estimator is None:
         return problem.replicates

@@ -9,7 +9,7 @@ import numpy as np
 
 from posterity.arrays import generator
 from posterity.results import Fit
-from posterity.simulation import Problem, Runner
+from posterity.simulation import ProblemSpec, Runner
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Context:
     """Whether the runner's limit is the user's own, and not `Method.default_simulations`."""
 
     @property
-    def problem(self) -> Problem:
+    def problem(self) -> ProblemSpec:
         return self.runner.problem
 
     @property
@@ -55,7 +55,7 @@ class Method(ABC):
     is_sequential: ClassVar[bool] = True
     """Whether it goes on to choose θ of its own, so that those alone are not enough."""
 
-    def default_simulations(self, problem: Problem) -> int:
+    def default_simulations(self, problem: ProblemSpec) -> int:
         """The budget when the user names none."""
         return 100_000 if problem.compiled else 10_000
 

@@ -25,7 +25,7 @@ from posterity.results import Finding, Fit
 from posterity.samplers.particles import Particles, WeightedParticles
 from posterity.samplers.pseudo_marginal import IndependenceOrWalk, PseudoMarginal
 from posterity.samplers.trace import SparseTrace, traced
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 from posterity.simulation.datasets import Datasets
 
 
@@ -87,7 +87,7 @@ class Bsl(SummaryMethod):
         if self.unbiased and self.shrinkage:
             raise InputError("shrinkage: a shrunken estimate cannot be unbiased")
 
-    def default_simulations(self, problem: Problem) -> int:
+    def default_simulations(self, problem: ProblemSpec) -> int:
         return super().default_simulations(problem) * int(np.clip(problem.prior.dim // 2, 1, 5))
 
     def run(self, context: Context) -> Fit:

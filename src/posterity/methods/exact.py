@@ -11,7 +11,7 @@ from posterity.methods.base import Context, Method
 from posterity.results import Fit
 from posterity.samplers.posterior import sample_posterior
 from posterity.samplers.target import Differentiator
-from posterity.simulation import Problem, Runner
+from posterity.simulation import ProblemSpec, Runner
 
 _WORK = 9e8
 """What a compiled problem may cost by default, in the nominal microseconds of `Problem.work`."""
@@ -31,7 +31,7 @@ class Exact(Method):
 
     name = "exact"
 
-    def default_simulations(self, problem: Problem) -> int:
+    def default_simulations(self, problem: ProblemSpec) -> int:
         if problem.work is None:
             return 2_000_000
         return int(float(f"{max(_WORK / (problem.work + _OVERHEAD), 100_000):.2g}"))

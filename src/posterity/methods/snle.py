@@ -14,7 +14,7 @@ from posterity.methods.options import check_count, check_estimator
 from posterity.methods.sequential import search
 from posterity.methods.sequential.likelihood_learner import LikelihoodLearner
 from posterity.results import Fit
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 
 _MOST_DEFAULT = 200_000
 """An emulator has a link for each column of the data, so training on more would take long."""
@@ -38,7 +38,7 @@ class Snle(Method):
         check_estimator(self)
         check_count(self, "rounds", 2)
 
-    def default_simulations(self, problem: Problem) -> int:
+    def default_simulations(self, problem: ProblemSpec) -> int:
         return min(search.default_simulations(problem), _MOST_DEFAULT)
 
     def run(self, context: Context) -> Fit:

@@ -15,7 +15,7 @@ from posterity.methods.options import check_choice, check_count, check_estimator
 from posterity.methods.sequential import search
 from posterity.methods.sequential.posterior_learner import PosteriorLearner
 from posterity.results import Fit
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 
 _PLENTY = 200_000
 """From here on, a compiled model's simulations cost far less than training on them."""
@@ -63,7 +63,7 @@ class Snpe(Method):
         if self.refine and self.rounds is not None:
             raise InputError("refine adds a round to those that settle, so leave out rounds")
 
-    def default_simulations(self, problem: Problem) -> int:
+    def default_simulations(self, problem: ProblemSpec) -> int:
         return search.default_simulations(problem)
 
     def learner(self, context: Context, simulations: int) -> PosteriorLearner:

@@ -10,7 +10,6 @@ import numpy as np
 
 from posterity.arrays import Floats, Seed, as_count, as_seconds, generator
 from posterity.differences import Derivatives, central_differences, gauss_newton_differences
-from posterity.errors import InputError
 from posterity.simulation import shards
 from posterity.simulation.executor import Executor, Placement
 from posterity.simulation.failures import FailureLog
@@ -34,15 +33,6 @@ _PRIOR_BLOCK = 4096
 _UNLIMITED = 2**62
 _WORTH_STORING = 100
 """The nominal microseconds above which a compiled likelihood is stored."""
-
-
-def checked_problem(problem: Any) -> Any:
-    if not isinstance(problem, ProblemSpec):
-        raise InputError(
-            f"problem must be a posterity.Problem, not {type(problem).__name__}; "
-            "posterity.load reads one from a file"
-        )
-    return problem
 
 
 class Runner:
@@ -69,7 +59,7 @@ class Runner:
         stops_early: bool = True,
         isolate: bool = True,
     ) -> None:
-        self.problem: Any = problem
+        self.problem = problem
         self.limit = limit
         self.workers = None if workers is None else as_count(workers, "workers")
         self.deadline = deadline

@@ -24,7 +24,7 @@ from posterity.methods import Amortised, Method
 from posterity.results import Fit, Posterior
 from posterity.simulation import Problem, Runner, Store
 from posterity.simulation.datasets import Datasets, simulations_per_dataset
-from posterity.simulation.runner import checked_problem
+from posterity.simulation.problem import checked_problem
 
 DEFAULT_CANDIDATES = ("npe", "nqe", "transport", "flexcode")
 DEFAULT_SCORES = ("log", "energy", "crps")

@@ -9,7 +9,7 @@ from posterity.differences import central_differences
 from posterity.inference.fitting.objective import FitObjective
 from posterity.samplers.global_search import SAME_VALUE, Ends
 from posterity.samplers.trust_region import Objective, minimise
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 
 _POLISHED, _POLISHED_WITHIN, _POLISHING_STEPS = 8, 2.0, 200
 """So many lineages, this close to the best, go on for at most so many steps."""
@@ -25,7 +25,7 @@ _WRONG_GRADIENT = 0.01
 def refined(
     ends: Ends,
     own: FitObjective,
-    remake: Callable[[Problem], FitObjective],
+    remake: Callable[[ProblemSpec], FitObjective],
     until: Callable[[], bool],
 ) -> tuple[Ends, list[str]]:
     """The ends with the best of them polished, and any reasons for doubt.

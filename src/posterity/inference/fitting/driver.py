@@ -16,8 +16,8 @@ from posterity.inference.fitting.objective import FitObjective, checked_fixed
 from posterity.inference.fitting.optima import Optima, Stop
 from posterity.petab import PetabProblem
 from posterity.samplers.global_search import GlobalSearch, NoStart
-from posterity.simulation import Problem, Runner
-from posterity.simulation.runner import checked_problem
+from posterity.simulation import Problem, ProblemSpec, Runner
+from posterity.simulation.problem import checked_problem
 
 DEFAULT_SECONDS = 300.0
 
@@ -71,7 +71,7 @@ def fit(
     max_time = as_seconds(max_time, "max_time") or (np.inf if starts else DEFAULT_SECONDS)
     runners: list[Runner] = []
 
-    def objective_of(each: Problem) -> FitObjective:
+    def objective_of(each: ProblemSpec) -> FitObjective:
         runners.append(Runner(each, workers=workers, client=client))
         return FitObjective(runners[-1], held)
 

@@ -14,7 +14,7 @@ from posterity.petab.tables import quoted, suggestion
 from posterity.priors import LogUniform, ParameterScaleUniform, Uniform
 from posterity.priors.coordinates import Coordinates
 from posterity.samplers.trust_region import BFGS_STEPS, Objective
-from posterity.simulation import Problem, Runner
+from posterity.simulation import ProblemSpec, Runner
 
 _FLAT = (Uniform, LogUniform, ParameterScaleUniform)
 _DIFFERENCE = 1e-4
@@ -114,7 +114,7 @@ def checked_fixed(fixed: Mapping[str, float] | None, names: tuple[str, ...]) -> 
     return values
 
 
-def _prior_terms(problem: Problem, names: list[str]) -> dict[int, Callable[[Floats], Floats]]:
+def _prior_terms(problem: ProblemSpec, names: list[str]) -> dict[int, Callable[[Floats], Floats]]:
     """By their place in `names`, the independent priors' log densities, as functions of all θ."""
     if isinstance(problem, PetabProblem):
         table = problem.source.parameters

@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.inference.result_files import write_table
 from posterity.petab.parameters import Parameters
 from posterity.samplers.global_search import SAME_VALUE
+from posterity.tables.writing import write_table
 
 Stop: TypeAlias = Literal["repeated", "max_time", "starts"]
 

@@ -27,7 +27,7 @@ from posterity.methods.base import Context, Method
 from posterity.methods.options import check_choice, check_estimator, check_number
 from posterity.results import Finding, Fit
 from posterity.samplers.particles import WeightedParticles
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 
 FEWEST_PARTICLES = 4 * RUNS * FEWEST_IN_RUN
 """Two halvings of these leave each run its fewest."""
@@ -72,7 +72,7 @@ class SummaryMethod(Method):
     def uses_network(self) -> bool:
         return self.summaries == "network" or self.estimator is not None
 
-    def default_simulations(self, problem: Problem) -> int:
+    def default_simulations(self, problem: ProblemSpec) -> int:
         return default_budget(problem)
 
     def prepare(

@@ -13,7 +13,7 @@ from posterity.methods.abc.runs import independent
 from posterity.methods.abc.summaries import Summary
 from posterity.methods.base import Context
 from posterity.samplers.particles import Particles
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 from posterity.simulation.datasets import Datasets, Pairs, simulations_per_dataset
 from posterity.simulation.missing import Mask, masked
 
@@ -37,7 +37,7 @@ class SummarySimulatorSettings:
 SETTINGS = SummarySimulatorSettings()
 
 
-def default_budget(problem: Problem) -> int:
+def default_budget(problem: ProblemSpec) -> int:
     """100,000 datasets, or a million from a compiled model; fewer where each is large."""
     cost = simulations_per_dataset(problem)
     datasets = 1_000_000 if problem.compiled else 100_000

@@ -23,7 +23,7 @@ from posterity.methods.carl.calibration import Calibration, calibrate
 from posterity.methods.carl.profile import ProfileLikelihood
 from posterity.methods.carl.settings import CARL
 from posterity.methods.nre import SummedRatio
-from posterity.simulation import Problem, Runner
+from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.datasets import FEWEST_PAIRS, Datasets, require_successes
 
 
@@ -68,7 +68,7 @@ class CalibratedRatio(SummedRatio):
 
     def simulated_thresholds(
         self,
-        problem: Problem,
+        problem: ProblemSpec,
         theta: ArrayLike,
         level: float = 0.95,
         *,
@@ -91,7 +91,7 @@ class CalibratedRatio(SummedRatio):
     def pair_log_ratio(
         self,
         x: ArrayLike,
-        problem: Problem,
+        problem: ProblemSpec,
         numerator: ArrayLike,
         denominator: ArrayLike,
         *,

@@ -31,7 +31,7 @@ from posterity.methods.flexcode.series import FLEXCODE, UnitSeries
 from posterity.methods.networks import posterior_estimator
 from posterity.methods.options import check_choice, check_count
 from posterity.results import Fit
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 from posterity.simulation.datasets import Datasets, Pairs
 
 
@@ -98,7 +98,7 @@ class FlexCode(Amortised):
         details = {"series": [dataclasses.asdict(link.series) for link in model.links]}
         return dataclasses.replace(fit, details=details)
 
-    def _estimator(self, problem: Problem, terms: int) -> Estimator:
+    def _estimator(self, problem: ProblemSpec, terms: int) -> Estimator:
         """The chain's own network is the regressor. A chain of one has none, so the mapping is."""
         has_network = self.regressor == "network" and problem.prior.dim == 1
         flat = MLP(FLEXCODE.width, FLEXCODE.depth) if has_network else ScaledColumns()

@@ -25,7 +25,7 @@ from posterity.methods.networks import posterior_estimator
 from posterity.methods.options import check_choice, check_count, check_number
 from posterity.methods.surrogates import held_out_count
 from posterity.results import Finding, Fit
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 from posterity.simulation.datasets import Datasets, Pairs
 
 _OF_SUMMARIES = Finding(
@@ -80,7 +80,7 @@ class Jana(Amortised):
         check_number(self, "mmd", 0)
         check_choice(self, "online", True, False)
 
-    def default_simulations(self, problem: Problem) -> int:
+    def default_simulations(self, problem: ProblemSpec) -> int:
         return SETTINGS.online_simulations if self.online else super().default_simulations(problem)
 
     def simulate(self, datasets: Datasets, rng: np.random.Generator) -> Pairs:

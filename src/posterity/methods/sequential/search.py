@@ -18,7 +18,7 @@ from posterity.estimators import Estimator
 from posterity.methods.base import Context
 from posterity.methods.sequential.rounds import Batch, Rounds
 from posterity.methods.tempered_proposal import TemperedProposal
-from posterity.simulation import Problem
+from posterity.simulation import ProblemSpec
 from posterity.simulation.datasets import FEWEST_PAIRS, Datasets, simulations_per_dataset
 
 TemperedBatch = Batch[TemperedProposal]
@@ -53,7 +53,7 @@ class SearchSettings:
 SETTINGS = SearchSettings()
 
 
-def default_simulations(problem: Problem) -> int:
+def default_simulations(problem: ProblemSpec) -> int:
     """A compiled model gets what a fit in its dimension can use, if a minute simulates that."""
     if not problem.compiled:
         return 10_000
