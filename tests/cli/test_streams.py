@@ -13,7 +13,7 @@ import posterity as po
 from posterity.checks.multimodality import mode_notes
 from posterity.cli import main
 from posterity.cli.apply import _print_results
-from posterity.inference.applying import Applied
+from posterity.inference.apply import Applied
 from posterity.results import Finding, Verdict
 
 FLAGS = ["--method=abc-rejection", "--simulations=1000", "--check-simulations=0"]

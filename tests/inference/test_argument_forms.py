@@ -10,7 +10,7 @@ import posterity as po
 from posterity.estimators import Training
 from posterity.inference.setup import Options, choose_method
 from posterity.methods.auto import learns_likelihood
-from posterity.simulation.files import read_simulations
+from posterity.simulation.data_files import read_simulations
 
 LINEAR = po.Estimator("gaussian", "linear", training=Training(max_steps=20))
 THETA = PRIOR.sample(300)

@@ -9,7 +9,7 @@ import posterity as po
 from posterity.inference.simulate import prior_predictive, simulate_at
 from posterity.petab import load, unbundle
 from posterity.petab.noise import Noise, NoiseModel
-from posterity.simulation.files import read_simulations
+from posterity.simulation.data_files import read_simulations
 
 HEADER = "observableId|simulationConditionId|time|measurement|measurementType|censoringBounds"
 ROWS = ["y|c|1|0.5||", "y|c|3||left-censored|0.2", "y|c|0.2|0|right-censored|0.9"]

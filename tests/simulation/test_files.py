@@ -8,7 +8,7 @@ from toy_problems import toy
 
 import posterity as po
 from posterity.simulation import Runner
-from posterity.simulation.files import read_simulations
+from posterity.simulation.data_files import read_simulations
 from posterity.tables import numeric
 
 NAMED = toy(data_names=["y", "z"])

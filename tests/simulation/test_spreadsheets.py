@@ -11,7 +11,7 @@ from toy_problems import PRIOR, toy
 
 import posterity as po
 from posterity.inference.check import read_draws
-from posterity.simulation.files import read_simulations
+from posterity.simulation.data_files import read_simulations
 from posterity.tables import workbooks
 
 RNG = np.random.default_rng(3)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from posterity.cli import options
 
 if TYPE_CHECKING:
-    from posterity.inference.applying import Applied
+    from posterity.inference.apply import Applied
 
 _MOST_ROWS_SHOWN = 20
 
@@ -41,13 +41,13 @@ def apply(
     """
     import posterity as po
     from posterity.cli import terminal
-    from posterity.inference import applying
+    from posterity.inference.apply import apply_in_folder, load_trained, read_datasets, worst
 
-    trained = applying.load_trained(file, None if problem is None else po.load(problem))
-    results = applying.apply_in_folder(
+    trained = load_trained(file, None if problem is None else po.load(problem))
+    results = apply_in_folder(
         out,
         trained,
-        applying.read_datasets(trained, data),
+        read_datasets(trained, data),
         draws=draws,
         seed=seed,
         correct=correct,
@@ -59,7 +59,7 @@ def apply(
     else:
         _print_results(results)
         terminal.print_line(f"Results: {out} (the estimates are in {out / 'summary.tsv'})")
-    return terminal.exit_status(applying.worst(results))
+    return terminal.exit_status(worst(results))
 
 
 def _print_results(results: list["Applied"]) -> None:

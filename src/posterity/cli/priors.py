@@ -20,7 +20,7 @@ def priors(
     """
     from posterity.cli import terminal
     from posterity.inference.output import OutputFolder
-    from posterity.inference.prior_table import prior_rows, read_priors
+    from posterity.inference.priors import prior_rows, read_priors
     from posterity.report.prior_plots import plot_priors
 
     prior, initial, blank = read_priors(problem)

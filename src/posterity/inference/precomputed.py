@@ -10,7 +10,7 @@ from posterity.methods import Method, method_class
 from posterity.methods.auto import Auto, learns_likelihood
 from posterity.results import Conditional
 from posterity.simulation import Problem, ProblemSpec
-from posterity.simulation.files import read_simulations
+from posterity.simulation.data_files import read_simulations
 from posterity.simulation.label_order import LabelOrder
 from posterity.simulation.missing import as_observed
 

@@ -29,7 +29,7 @@ from posterity.methods.training_set import TrainingSet
 from posterity.priors import Prior
 from posterity.results import DRAWS, Conditional, Finding, Fit, Posterior, Verdict
 from posterity.simulation import Problem
-from posterity.simulation.files import read_observations
+from posterity.simulation.data_files import read_observations
 
 _ON_TRUST = Finding(
     "summary",

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from posterity.arrays import Floats, Seed, as_parameters
 from posterity.errors import InputError, UnsupportedError
-from posterity.simulation.files import read_observations
+from posterity.simulation.data_files import read_observations
 from posterity.simulation.runner import Runner
 from posterity.simulation.spec import ProblemSpec
 
