@@ -10,8 +10,9 @@ from posterity import Prior, priors
 from posterity.differences import Derivatives
 from posterity.samplers.annealing import Annealing
 from posterity.samplers.block_jumps import BlockJumps
-from posterity.samplers.hmc import Hamiltonian, Metric
+from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import mcmc
+from posterity.samplers.metric import Metric
 from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.particles import Tempered
 from posterity.samplers.pcn import CrankNicolson, Independence
@@ -42,8 +43,11 @@ def gradient(factor):
 
 
 def metric(particles, density):
-    box = box_map(density.target.prior)
-    return Metric.fit(particles.u, box, density.target, 100, np.random.default_rng(1))
+    """With two regions, of which one is far the smaller."""
+    box, dim = box_map(density.target.prior), particles.u.shape[1]
+    factors = np.array([0.3, 1])[:, None, None] * np.eye(dim)
+    regions = Proposal(box, StudentMixture(np.full(2, 0.5), np.full((2, dim), 0.5), factors, 5))
+    return Metric.fit(particles.u, box, density.target, 100, np.random.default_rng(1), regions)
 
 
 def hamiltonian(particles, density):

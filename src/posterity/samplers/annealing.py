@@ -17,7 +17,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.samplers.hmc import ACCEPTANCE, Metric, jitter
+from posterity.samplers.hmc import ACCEPTANCE, jitter
+from posterity.samplers.metric import Metric
 from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.particles import Particles, Tempered, metropolis
 from posterity.samplers.target import Target
@@ -118,11 +119,13 @@ class Annealing:
             return blend(ended[:, 2:])
 
         sizes = self.steps[index, None] * jitter(len(w), rng)
-        sizes = sizes / np.sqrt(1 - beta + beta * self.metric.stiffness)
+        chosen = self.metric.choose(w, rng)
+        sizes = sizes / np.sqrt(1 - beta + beta * self.metric.stiffness[chosen])
         end, log_odds = self.metric.leapfrog(
-            w, blend(state[:, 2:]), gradient_at, sizes, LEAPFROG_STEPS, rng
+            w, blend(state[:, 2:]), gradient_at, chosen, sizes, LEAPFROG_STEPS, rng
         )
         log_odds += blend(ended[:, :2] - state[:, :2])[:, 0]
-        accepted = -rng.exponential(size=len(w)) < log_odds
+        log_hastings = self.metric.log_hastings(w, end, chosen)
+        accepted = -rng.exponential(size=len(w)) < log_odds + log_hastings
         w[accepted], state[accepted] = end[accepted], ended[accepted]
         return np.where(np.isnan(w[:, 0]), np.nan, np.exp(np.minimum(np.fmax(log_odds, -50), 0)))

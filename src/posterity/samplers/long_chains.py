@@ -15,8 +15,9 @@ from posterity.arrays import Floats
 from posterity.samplers.annealing import LEAPFROG_STEPS, Annealing
 from posterity.samplers.block_jumps import BlockJumps
 from posterity.samplers.diagnostics import between_chains
-from posterity.samplers.hmc import Hamiltonian, Metric
+from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import mcmc
+from posterity.samplers.metric import Metric
 from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.proposals import Proposal
@@ -32,10 +33,12 @@ _JUMP_SHARES, ANNEALING_SHARES = (0.08, 0.6), (0.25, 3.0)
 """The least and the most likelihoods for each one of HMC's."""
 _ROUGH_ERROR = 0.2
 """In nats. A rougher density's gradient would lower the acceptance rate."""
-_MOST_TEMPERATURES, _FEWEST_ANNEALINGS = 200, 40
+_MOST_TEMPERATURES, _FEWEST_ANNEALINGS = 200, 16
 _DRAWS_PER_PARAMETER = 10
 """The fewest that a covariance is fitted to."""
 _MOST_COMPONENTS = 12
+_MOST_REGIONS, _STIFF = 24, 100.0
+"""Regions pay only where the gradients vary this much more than a normal posterior's."""
 _OWN_SHARE = 0.5
 """Of a chain's share of the mixture, for a component of its own, where it needs one."""
 
@@ -119,14 +122,16 @@ class LongChains:
         seeds = self.seeds[: max(_DRAWS_PER_PARAMETER * u.shape[1] - len(u), 0)]
         count, between = _gradients_to_fit(target), between_chains(trace)
         self.effective = float(len(trace) / between.max())
-        self.hmc.metric = Metric.fit(np.vstack([u, seeds]), self.jumps.box, target, count, rng)
+        regions, box = self._regions(u, rng), self.jumps.box
+        self.hmc.metric = Metric.fit(np.vstack([u, seeds]), box, target, count, rng, regions)
         others = [np.vstack([*trace[1 - fold :: 2], seeds]) for fold in range(2)]
         self._refit_jumps(others, between**2 / np.sum(between**2), rng)
         if not len(seeds):
             transport = fit_transport_map(u, np.full(len(u), 1 / len(u)), sheared=False)
             w = transport.forward(np.concatenate(trace)).reshape(trace.shape)
-            mixtures = [_covering_mixture(w[fold::2], w[1 - fold :: 2], rng) for fold in range(2)]
-            metric = Metric.fit(u, transport, target, count, rng)
+            least = 1 if regions is None else len(regions.mixture.weights) // 2
+            mixtures = [_covering_mixture(w[k::2], w[1 - k :: 2], least, rng) for k in range(2)]
+            metric = Metric.fit(u, transport, target, count, rng, regions)
             self.annealing = self.annealing or Annealing.of(mixtures, metric)
             each = 2 * len(trace) * LEAPFROG_STEPS * target.gradient_cost
             most = ANNEALING_SHARES[0] * target.limit / 2 / _FEWEST_ANNEALINGS / each
@@ -134,6 +139,13 @@ class LongChains:
         # Sweeps that mostly anneal cost more, and the end is near.
         growth = _GROWTH * (1 + ANNEALING_SHARES[0]) / (1 + self.annealing_share)
         self.next_refit = self.sweeps + max(_SHORTEST_ROUND, int(growth * self.sweeps))
+
+    def _regions(self, u: Floats, rng: np.random.Generator) -> Proposal | None:
+        count = min(len(u) // (2 * _DRAWS_PER_PARAMETER * u.shape[1]), _MOST_REGIONS)
+        if count < 2 or self.hmc.metric.stiffness[0].max() < _STIFF:
+            return None
+        box = self.jumps.box
+        return Proposal(box, fit_mixture(box.forward(u), rng, components=count, df=4))
 
     def _refit_jumps(self, folds: list[Floats], slowness: Floats, rng: np.random.Generator) -> None:
         if self.jumps.blocks:
@@ -176,16 +188,18 @@ def _gradients_to_fit(target: Target) -> int:
 
 
 def _spread_out(particles: Particles, count: int, rng: np.random.Generator) -> Particles:
-    """Half at random, and then each time the farthest, so that every mode among them has one."""
+    """Most at random, and then each time the farthest, lest a mode among them get none."""
     z = particles.u / np.maximum(particles.u.std(axis=0), 1e-300)
     chosen, nearest = [], np.full(len(z), np.inf)
     for index, row in enumerate(rng.permutation(len(z))[:count]):
-        chosen.append(row if index < count / 2 else nearest.argmax())
+        chosen.append(row if index < 0.8 * count else nearest.argmax())
         nearest = np.minimum(nearest, np.abs(z - z[chosen[-1]]).max(axis=1))
     return particles[rng.permutation(chosen)]
 
 
-def _covering_mixture(served: Floats, others: Floats, rng: np.random.Generator) -> StudentMixture:
+def _covering_mixture(
+    served: Floats, others: Floats, least: int, rng: np.random.Generator
+) -> StudentMixture:
     """A fit to the `others`' traces, and a component for each chain that it would miss.
 
     Without one, a chain alone in a light mode would never be offered a way out, and none would be
@@ -194,7 +208,7 @@ def _covering_mixture(served: Floats, others: Floats, rng: np.random.Generator) 
     each, dim = np.concatenate([served, others]), served.shape[2]
     w = np.concatenate(others)[rng.permutation(others.size // dim)[: _MOST_FITTED // 2]]
     effective = len(others) / np.median(between_chains(others))
-    count = int(np.clip(effective / (dim**2 / 4 + 30), 1, _MOST_COMPONENTS))
+    count = int(np.clip(effective / (dim**2 / 4 + 30), max(least, 1), _MOST_COMPONENTS))
     whole = fit_mixture(w, rng, components=count, df=12 + dim, iterations=8)
     parts = [(whole.weights, whole.means, whole.factors)]
     within = np.atleast_2d(np.cov(np.concatenate(each - each.mean(axis=1, keepdims=True)).T))

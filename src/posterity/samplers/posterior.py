@@ -27,9 +27,10 @@ from posterity.samplers.checkpoint import Checkpoint
 from posterity.samplers.diagnostics import ADVICE
 from posterity.samplers.ensemble import Ensemble, Snapshot
 from posterity.samplers.final_draws import Draws
-from posterity.samplers.hmc import Hamiltonian, Metric
+from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.long_chains import ANNEALING_SHARES, LongChains
 from posterity.samplers.mcmc import Travel
+from posterity.samplers.metric import Metric
 from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.modes import Modes
 from posterity.samplers.particles import Particles
