@@ -9,7 +9,7 @@ from scipy import stats
 from posterity import Prior, priors
 from posterity.differences import Derivatives
 from posterity.samplers.annealing import Annealing
-from posterity.samplers.block_jumps import BlockJumps
+from posterity.samplers.block_gibbs import BlockJumps
 from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import mcmc
 from posterity.samplers.metric import Metric

@@ -57,7 +57,7 @@ class Precomputed:
             amortised, sequential = ("nle", "snle") if of_likelihood else ("npe", "snpe")
             learner: Any = method_class(sequential if adds_more else amortised)
             return learner(estimator=method.estimator)
-        if not method.uses_prior_simulations or method.name == "exact":
+        if not method.uses_prior_simulations:
             raise InputError(f"simulations_from: the method {method.name!r} has no use for them")
         if method.is_sequential and not adds_more:
             raise InputError(

@@ -1,4 +1,4 @@
-"""The posterior from the likelihood itself: the answer, and the referee of the other methods."""
+"""The posterior from the likelihood itself: the reference for the other methods."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,6 +30,7 @@ class Exact(Method):
     """
 
     name = "exact"
+    uses_prior_simulations = False
 
     def default_simulations(self, problem: ProblemSpec) -> int:
         if problem.work is None:

@@ -1,4 +1,4 @@
-"""Whether independent runs found the same posterior."""
+"""Whether independent runs found the same posterior: two-sample Kolmogorov–Smirnov tests."""
 
 import itertools
 from collections.abc import Sequence

@@ -24,10 +24,21 @@ from posterity.samplers.particles import Particles, Tempered, metropolis
 from posterity.samplers.target import Target
 
 LEAPFROG_STEPS = 3
-"""About a quarter of a turn, which renews the energy."""
-_DISSIPATION = 6.0
-"""The usual W′ − W to aim for. Half as much takes twice the powers, and gains no more."""
-_FIRST_TEMPERATURES, _FEWEST_TEMPERATURES = 16, 2
+"""About a quarter of an oscillation, after which ln(π / q) has forgotten its start."""
+
+
+@dataclass(frozen=True)
+class AnnealingSettings:
+    dissipation: float = 6.0
+    """The usual W′ − W to aim for. Halving it doubles the cost, and no more than doubles the
+    jumps."""
+    first_temperatures: int = 16
+    """Before any dissipation has been measured. It can double at each refit."""
+    fewest_temperatures: int = 2
+    """Even a mixture that fits is annealed a little, so that the step sizes stay tuned."""
+
+
+SETTINGS = AnnealingSettings()
 
 
 @dataclass(eq=False)
@@ -37,12 +48,12 @@ class Annealing:
     mixtures: list[StudentMixture]
     """For the even chains and for the odd ones, in the coordinates of the metric's box."""
     metric: Metric
-    powers: Floats
+    betas: Floats
     """From 0 to 1. Trajectories run at all but those two."""
     steps: Floats
-    """The step size at each power."""
+    """The step size at each β."""
     dissipation: list[Floats] = field(default_factory=list)
-    """Between each two powers, in each call since the last refit."""
+    """Between each two β, in each call since the last refit."""
     forward: list[Floats] = field(default_factory=list)
     """Each call's W."""
     backward: list[Floats] = field(default_factory=list)
@@ -50,34 +61,36 @@ class Annealing:
     @classmethod
     def of(cls, mixtures: list[StudentMixture], metric: Metric) -> "Annealing":
         least = 0.1 / metric.stiffness.max()
-        powers = np.geomspace(least, 1 + least, _FIRST_TEMPERATURES + 2) - least
-        powers[-1] = 1
-        return cls(mixtures, metric, powers, np.full(len(powers), 0.4))
+        betas = np.geomspace(least, 1 + least, SETTINGS.first_temperatures + 2) - least
+        betas[-1] = 1
+        return cls(mixtures, metric, betas, np.full(len(betas), 0.4))
 
     def refit(self, mixtures: list[StudentMixture], metric: Metric, most: int) -> None:
-        """Also space up to `most` powers so that each interval dissipates as much as the others."""
+        """Also space up to `most` β so that each interval dissipates as much as the others."""
         self.mixtures, self.metric = mixtures, metric
         if not self.dissipation:
             return
         local = np.maximum(np.mean(self.dissipation, axis=0), 0)
         length = np.sqrt(local) + 0.3 * np.sqrt(local).mean() + 1e-12
-        wanted = len(local) * np.clip(local.sum() / _DISSIPATION, 0.5, 2) ** 0.7
-        count = int(np.clip(wanted, _FEWEST_TEMPERATURES, max(most, _FEWEST_TEMPERATURES)))
+        wanted = len(local) * np.clip(local.sum() / SETTINGS.dissipation, 0.5, 2) ** 0.7
+        count = int(
+            np.clip(wanted, SETTINGS.fewest_temperatures, max(most, SETTINGS.fewest_temperatures))
+        )
         least, along = 0.1 / metric.stiffness.max(), np.cumsum([0, *length])
         places = np.linspace(0, along[-1], count + 2)
-        self.powers = np.exp(np.interp(places, along, np.log(self.powers + least))) - least
-        self.powers[[0, -1]] = 0, 1
+        self.betas = np.exp(np.interp(places, along, np.log(self.betas + least))) - least
+        self.betas[[0, -1]] = 0, 1
         self.steps, self.dissipation = np.interp(places, along[1:-1], self.steps[1:-1]), []
 
     @np.errstate(invalid="ignore", over="ignore")
     def __call__(self, particles: Particles, density: Tempered, rng: np.random.Generator) -> None:
-        target, box, n, last = density.target, self.metric.box, len(particles), len(self.powers) - 2
+        target, box, n, last = density.target, self.metric.box, len(particles), len(self.betas) - 2
         drawn = np.hstack([each.sample(n // 2, rng) for each in self.mixtures]).reshape(n, -1)
         w = np.vstack([drawn, box.forward(particles.u)])
         state = self._state(w, target)
         w[state[:, 0] == -np.inf] = np.nan
         own = particles.log_target - box.log_jacobian(particles.u) - state[n:, 0]
-        ratios, rates = np.empty((last + 1, 2 * n)), np.zeros(len(self.powers))
+        ratios, rates = np.empty((last + 1, 2 * n)), np.zeros(len(self.betas))
         for t in range(last + 1):
             ratios[t] = state[:, 0] - state[:, 1]
             if t < last:
@@ -85,7 +98,7 @@ class Annealing:
                 rate = self._move(w, state, index, target, rng)
                 np.add.at(rates, index, np.nan_to_num(rate - ACCEPTANCE) / (2 * n))
         self.steps *= np.exp(rates)
-        ends, rises = density.at(box.inverse(w[:n])), np.diff(self.powers)
+        ends, rises = density.at(box.inverse(w[:n])), np.diff(self.betas)
         there, back = ratios[:, :n], ratios[::-1, n:]
         fresh = ends.log_target - box.log_jacobian(ends.u) - state[:n, 0]
         forward, backward = np.fmax(rises @ there + fresh, -np.inf), rises @ back + own
@@ -107,8 +120,8 @@ class Annealing:
     def _move(
         self, w: Floats, state: Floats, index: np.ndarray, target: Target, rng: np.random.Generator
     ) -> Floats:
-        """One trajectory for each row at its own power, in place. Gives its chance of success."""
-        beta, ended = self.powers[index, None], state.copy()
+        """One trajectory for each row at its own β, in place. Gives its chance of success."""
+        beta, ended = self.betas[index, None], state.copy()
 
         def blend(pairs: Floats) -> Floats:
             of_target, of_source = np.hsplit(pairs, 2)

@@ -20,21 +20,41 @@ from posterity.samplers.mcmc import TransitionKernel, mcmc
 from posterity.samplers.modes import Modes
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.pcn import CrankNicolson, Independence
-from posterity.samplers.proposals import Blend, Proposal, refit_proposal
+from posterity.samplers.proposals import Blend, Proposal, component_count, refit_proposal
 from posterity.samplers.target import Target
 from posterity.samplers.weights import bridged_evidence
 
-_SHORTEST_ROUND, _GROWTH, _LONGEST_ROUND = 20, 0.08, 400
-_LOCAL_SWEEPS = 40
-"""Before any independent draw, so that each mode's chains can show how wide its basin is."""
-_LEAST_INDEPENDENT_SHARE = 0.25
-_SNAPSHOTS = 80
-_FORGOTTEN, _UNFITTED = 0.35, 0.5
-_MOST_COMPONENTS = 32
-_SWEEPS_PER_POINT = 800
-_SWEEPS_BEFORE_LONG_STEPS = 100
-"""Sooner, they spread the chains of light modes faster than independent draws can recall them."""
-_HIT_AND_RUN_SHARE = 0.3
+
+@dataclass(frozen=True)
+class EnsembleSettings:
+    shortest_round: int = 20
+    """Sweeps between refits. Fewer would spend more on fitting than on likelihoods."""
+    growth: float = 0.08
+    """A round is this share of the sweeps so far, so that the adaptation diminishes."""
+    longest_round: int = 400
+    """Checkpoints and tests come only between rounds."""
+    local_sweeps: int = 40
+    """Before any independent draw, so that each mode's chains can show how wide its basin is."""
+    least_independent_share: float = 0.25
+    """Of the proposals. They give the evidence, even where they are seldom accepted."""
+    snapshots: int = 80
+    """About so many states of each chain are kept, which bounds the memory."""
+    burn_in: float = 0.35
+    """The share of the trace that no test uses."""
+    fit_burn_in: float = 0.5
+    """The share that no fit uses. It is larger, so that the mixture follows chains that spread."""
+    most_components: int = 32
+    """Each costs a matrix product for every proposal."""
+    sweeps_per_point: int = 800
+    """For the mixture's size, a chain counts as one more point after so many sweeps."""
+    sweeps_before_long_steps: int = 100
+    """Independent draws must first empty the light modes, whose chains hit-and-run would
+    scatter."""
+    hit_and_run_share: float = 0.3
+    """Its sweeps for each of pCN's, which do most of the work."""
+
+
+SETTINGS = EnsembleSettings()
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,18 +113,20 @@ class Ensemble:
 
     def adapt(self, target: Target) -> None:
         """One round of moves, after which the kernels are fitted anew."""
-        growth = int(_GROWTH * self.sweeps)
-        sweeps = int(np.clip(growth, _SHORTEST_ROUND, _LONGEST_ROUND))
-        if self.sweeps >= _LOCAL_SWEEPS:
-            self.pcn.least_independent_share = _LEAST_INDEPENDENT_SHARE
-        if self.sweeps >= _SWEEPS_BEFORE_LONG_STEPS:
-            self._take_long_steps(target, int(_HIT_AND_RUN_SHARE * sweeps))
+        growth = int(SETTINGS.growth * self.sweeps)
+        sweeps = int(np.clip(growth, SETTINGS.shortest_round, SETTINGS.longest_round))
+        if self.sweeps >= SETTINGS.local_sweeps:
+            self.pcn.least_independent_share = SETTINGS.least_independent_share
+        if self.sweeps >= SETTINGS.sweeps_before_long_steps:
+            self._take_long_steps(target, int(SETTINGS.hit_and_run_share * sweeps))
         self.pcn.travel.fade(0.5)
-        self.move(target, sweeps, spacing=max(2, self.sweeps // _SNAPSHOTS))
-        self.history = [each for each in self.history if each.sweep > _FORGOTTEN * self.sweeps]
+        self.move(target, sweeps, spacing=max(2, self.sweeps // SETTINGS.snapshots))
+        self.history = [
+            each for each in self.history if each.sweep > SETTINGS.burn_in * self.sweeps
+        ]
         # A longer history supports more components. Too many fit single chains, and bias them.
-        points = len(self.particles) * (1 + self.sweeps / _SWEEPS_PER_POINT)
-        count = int(np.clip(points / (target.prior.dim**2 / 4 + 30), 1, _MOST_COMPONENTS))
+        points = len(self.particles) * (1 + self.sweeps / SETTINGS.sweeps_per_point)
+        count = component_count(points, target.prior.dim, SETTINGS.most_components, correlated=True)
         # Hit-and-run follows curved ridges where there are residuals, and shears only slow it.
         self._refit(self.recent(), count, sheared=target.gauss_newton is None)
 
@@ -141,7 +163,9 @@ class Ensemble:
         return float(self.pcn.travel.efficiency(variances).min())
 
     def recent(self) -> Floats:
-        recent = [each.u for each in self.history if each.sweep > _UNFITTED * self.sweeps]
+        recent = [
+            each.u for each in self.history if each.sweep > SETTINGS.fit_burn_in * self.sweeps
+        ]
         return np.concatenate(recent)
 
     def _refit(self, u: Floats, count: int, sheared: bool) -> None:

@@ -21,16 +21,28 @@ from posterity.samplers.transport_map import TransportMap, box_map
 from posterity.samplers.trust_region import Objective
 from posterity.samplers.weights import next_power, resample
 
-_STIFFNESS = 3.0
-"""Stands in for the prior's curvature of one, since a ridge seldom stays straight that far."""
-_UNIT = 0.25
-"""A long step for the optimiser, in the prior's standard deviations."""
 _OFF_THE_WALL, _FARTHEST = 1e-6, 30.0
-_MOST_MEASURED = 256
-_CHAINS_PER_FIT, _FIT_STEPS = 3, 24
-_KEPT_SHARE = 0.25
-_LOCAL = 1000.0
-"""A stiffness that keeps a draw so close that the ridge is straight."""
+
+
+@dataclass(frozen=True)
+class LaplaceSettings:
+    stiffness: float = 3.0
+    """Stands in for the prior's curvature of one, since a ridge seldom stays straight that far."""
+    unit: float = 0.25
+    """A long step for the optimiser, in the prior's standard deviations."""
+    most_measured: int = 256
+    """Modes. Each costs a Gauss–Newton matrix."""
+    chains_per_fit: int = 3
+    """So many chains share a randomised fit, which costs far more than parting them does."""
+    fit_steps: int = 24
+    """Of each such fit. It only has to get round the bends, and need not converge."""
+    kept_share: float = 0.25
+    """Of the fits stay effective when they are weighted, since Laplace's masses are rough."""
+    local: float = 1000.0
+    """A stiffness that keeps a draw so close that the ridge is straight."""
+
+
+SETTINGS = LaplaceSettings()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,18 +59,18 @@ class GaussNewton:
         """The negative log density, in the optimiser's coordinates."""
 
         def derivatives(z: Floats) -> tuple[Floats, Floats]:
-            gradients, matrices = self._derivatives(_UNIT * z, 0.0)
-            return _UNIT * gradients, _UNIT**2 * matrices
+            gradients, matrices = self._derivatives(SETTINGS.unit * z, 0.0)
+            return SETTINGS.unit * gradients, SETTINGS.unit**2 * matrices
 
         return Objective(
-            lambda z: -self.target(self.to_real(z)), self._limits.T / _UNIT, derivatives
+            lambda z: -self.target(self.to_real(z)), self._limits.T / SETTINGS.unit, derivatives
         )
 
     def to_real(self, z: Floats) -> Floats:
-        return self.box.inverse(_UNIT * z)
+        return self.box.inverse(SETTINGS.unit * z)
 
     def from_real(self, u: Floats) -> Floats:
-        return self.box.forward(u) / _UNIT
+        return self.box.forward(u) / SETTINGS.unit
 
     def curvature(self, u: Floats) -> tuple[Floats, Floats]:
         """The likelihood's in the box, as eigenvalues and, in columns, eigenvectors."""
@@ -70,7 +82,7 @@ class GaussNewton:
         order = np.argsort(-heights)[: np.isfinite(heights).sum()]
         u, heights, masses = u[order], heights[order], []
         shapes: list[StudentMixture] = []
-        while len(u) and len(shapes) < _MOST_MEASURED:
+        while len(u) and len(shapes) < SETTINGS.most_measured:
             (strengths,), (axes,) = self.curvature(u[:1])
             # Where the derivatives fail they are zero, which would pass for a vast, flat mode.
             if not strengths.any() and (shapes or len(u) > 1):
@@ -93,17 +105,19 @@ class GaussNewton:
         """
         box, density = self.box, Tempered(self.target, RealPrior(self.target.prior))
         known = modes.proposal().mixture
-        w = known.means[resample(np.log(known.weights), -(-count // _CHAINS_PER_FIT), rng)]
+        w = known.means[resample(np.log(known.weights), -(-count // SETTINGS.chains_per_fit), rng)]
         w = self._refitted(w, rng.standard_normal(w.shape))
         ends = density.at(box.inverse(w))
         if ends.log_target.max() == -np.inf:
             raise Exhausted
         strengths, axes = self.curvature(ends.u)
-        log_masses = ends.log_ratio - np.log(strengths + _STIFFNESS).sum(axis=1) / 2
+        log_masses = ends.log_ratio - np.log(strengths + SETTINGS.stiffness).sum(axis=1) / 2
         if strengths.any():
             log_masses[~strengths.any(axis=1)] = -np.inf
-        chosen = resample(next_power(log_masses, 1, _KEPT_SHARE) * log_masses, count, rng)
-        steps = rng.standard_normal((count, w.shape[1])) / np.sqrt(strengths[chosen] + _LOCAL)
+        chosen = resample(next_power(log_masses, 1, SETTINGS.kept_share) * log_masses, count, rng)
+        steps = rng.standard_normal((count, w.shape[1])) / np.sqrt(
+            strengths[chosen] + SETTINGS.local
+        )
         near = w[chosen] + np.einsum("nij,nj->ni", axes[chosen], steps)
         particles, drawn = ends[chosen], density.at(box.inverse(near))
         is_close = drawn.log_target > particles.log_target - 2 * w.shape[1]
@@ -119,8 +133,8 @@ class GaussNewton:
             tilt = (u.reshape(n, -1, dim) * centres[:, None]).sum(axis=2)
             return self.target(u).reshape(n, -1) + tilt
 
-        best, radii = heights(w)[:, 0], np.full(n, _UNIT)
-        for _ in range(_FIT_STEPS):
+        best, radii = heights(w)[:, 0], np.full(n, SETTINGS.unit)
+        for _ in range(SETTINGS.fit_steps):
             terms = self._derivatives(w, centres)
             steps = quadratic_model.best_steps(*terms, radii, low - w, high - w)
             found = heights(w[:, None] + steps)
@@ -144,7 +158,7 @@ class GaussNewton:
         )
 
     def _laplace(self, u: Floats, strengths: Floats, axes: Floats) -> StudentMixture:
-        factor = np.linalg.qr((axes / np.sqrt(strengths + _STIFFNESS)).T).R.T
+        factor = np.linalg.qr((axes / np.sqrt(strengths + SETTINGS.stiffness)).T).R.T
         factor *= np.sign(np.diag(factor))
         return StudentMixture(np.ones(1), self.box.forward(u), factor[None], df=4 + u.shape[1])
 

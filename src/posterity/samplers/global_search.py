@@ -1,8 +1,8 @@
 """Multi-start optimisation with basin hopping (Wales and Doye 1997).
 
-Some searches start from fresh draws, and each of those founds a lineage. The others start from a
-perturbed copy of a lineage's best point, the better lineages more often. Lineages share no points,
-so each one that reaches the best value has found it independently.
+Some searches start from fresh draws, and each of those founds a lineage: a chain of hops. The
+others start from a perturbed copy of a lineage's best point, the better lineages more often.
+Lineages share no points, so each one that reaches the best value has found it independently.
 """
 
 import functools
@@ -22,22 +22,41 @@ SAME_VALUE = 0.1
 """Searches whose values differ by less have found the same optimum."""
 ENOUGH_FINDS = 4
 
-_FRESH_SHARE = 0.3
-_SCREENED, _SCREENED_LINEAGES = 4, 100
-"""The first lineages start from the best of a few draws, which saves steps. Later ones do not,
-since that passes over the steep sides of a narrow optimum."""
-_MOST_ROUNDS_OF_DRAWS, _MOST_BARREN_STEPS = 100, 1_000
-_TOLERANCE = 1e-3
-_MOST_STEPS = 2_000
-_SHARE_OF_GAP = 0.02
-"""A search is abandoned once its last steps close less than this of its gap to the best."""
-_RANK_POWER = 1.5
-"""The k-th best lineage is chosen in proportion to 1/k to this power."""
-_REDRAWN_SHARE, _REVIVED_SHARE, _FLAT_SHARE = 0.3, 0.6, 0.6
-_SHAKES = 0.1, 0.3
-"""The least and the most of the way towards a fresh draw."""
-_PATIENCE_PER_PARAMETER = 40
-"""On a rugged objective, the searches that must fail to beat the best before it is believed."""
+
+@dataclass(frozen=True)
+class SearchSettings:
+    fresh_share: float = 0.3
+    """Of the searches start from fresh draws. Only those can confirm an optimum independently."""
+    screened: int = 4
+    """The first lineages start from the best of so many draws, which saves steps."""
+    screened_lineages: int = 100
+    """Later ones do not, since that passes over the steep sides of a narrow optimum."""
+    most_rounds_of_draws: int = 100
+    """For a start at which the objective has a value."""
+    most_steps_without_a_start: int = 1_000
+    """After these, the objective is taken to fail everywhere."""
+    tolerance: float = 1e-3
+    """Of a local search. It is far below the difference that tells two optima apart."""
+    most_steps: int = 2_000
+    """Of a local search, which may creep along a ridge for ever."""
+    share_of_gap: float = 0.02
+    """A search is abandoned once its last steps close less than this of its gap to the best."""
+    rank_power: float = 1.5
+    """The k-th best lineage is chosen in proportion to 1/k to this power."""
+    redrawn_share: float = 0.3
+    """Of the coordinates, in a hop that draws some anew. The rest keep what was learned."""
+    unidentified_share: float = 0.6
+    """The same, of those that have ceased to matter, where a redraw loses little."""
+    flat_share: float = 0.6
+    """A hop along the ridges moves in this share of the directions, the flattest."""
+    perturbations: tuple[float, float] = 0.1, 0.3
+    """The least and the most of the way towards a fresh draw, in a hop that moves all
+    coordinates."""
+    patience_per_parameter: int = 40
+    """On a rugged objective, the searches that must fail to beat the best before it is believed."""
+
+
+SETTINGS = SearchSettings()
 
 
 class NoStart(Exception):
@@ -104,7 +123,7 @@ class GlobalSearch:
         self._running = Searches.at(
             np.empty((0, len(objective.box))), np.empty(0), np.empty(0, int)
         )
-        self._ended, self._barren = Ends.of(self._running), 0
+        self._ended, self._steps_without_a_start = Ends.of(self._running), 0
 
     @property
     def started(self) -> int:
@@ -130,7 +149,9 @@ class GlobalSearch:
         if ended.times_found < ENOUGH_FINDS or self.best <= ended.values.min() - SAME_VALUE:
             return False
         before, elsewhere = int(ended.is_best.argmax()), 1 - ended.is_best.mean()
-        rugged = _PATIENCE_PER_PARAMETER * len(self.objective.box) * elsewhere / self.partners
+        rugged = (
+            SETTINGS.patience_per_parameter * len(self.objective.box) * elsewhere / self.partners
+        )
         return bool(len(ended) - before >= max(self.patience, rugged, before))
 
     def step(self) -> None:
@@ -138,17 +159,19 @@ class GlobalSearch:
         rng = np.random.default_rng([self._seed, self._steps])
         wanted = self.width - len(self._running)
         wanted = max(wanted if self.most is None else min(wanted, self.most - self.started), 0)
-        hops = rng.binomial(wanted, 1 - _FRESH_SHARE) if len(self._ended) >= self.width else 0
+        hops = (
+            rng.binomial(wanted, 1 - SETTINGS.fresh_share) if len(self._ended) >= self.width else 0
+        )
         # Threads only slow down the algebra of matrices this small.
         with _thread_pools().limit(limits=1, user_api="blas"):
             running = self._running.joined(self._hops(hops, rng)) if hops else self._running
             if wanted > hops:
                 running = running.joined(self._fresh(wanted - hops, rng))
             if len(running):
-                running = running.advanced(self.objective, _TOLERANCE)
+                running = running.advanced(self.objective, SETTINGS.tolerance)
         gaps = running.values - running.values.min(initial=self.best)
-        is_over = running.converged | (running.gains < _SHARE_OF_GAP * gaps)
-        is_over |= running.steps >= _MOST_STEPS
+        is_over = running.converged | (running.gains < SETTINGS.share_of_gap * gaps)
+        is_over |= running.steps >= SETTINGS.most_steps
         ended = self._ended.joined(Ends.of(running).take(is_over)) if is_over.any() else self._ended
         self._running, self._ended = running.take(~is_over), ended
         self._steps, self._lineages = self._steps + 1, self._lineages + wanted - hops
@@ -197,8 +220,8 @@ class GlobalSearch:
         """Draws at which the objective fails are replaced."""
         d = len(self.objective.box)
         points, values = np.empty((n, d)), np.full(n, np.inf)
-        each = _SCREENED if self._lineages < _SCREENED_LINEAGES else 1
-        for _ in range(_MOST_ROUNDS_OF_DRAWS):
+        each = SETTINGS.screened if self._lineages < SETTINGS.screened_lineages else 1
+        for _ in range(SETTINGS.most_rounds_of_draws):
             rows = np.flatnonzero(values == np.inf)
             if not len(rows):
                 break
@@ -206,8 +229,12 @@ class GlobalSearch:
             found = self.objective(draws).reshape(len(rows), each)
             best = each * np.arange(len(rows)) + found.argmin(axis=1)
             points[rows], values[rows] = draws[best], found.min(axis=1)
-        self._barren = self._barren + 1 if values.min() == np.inf else 0
-        if self._barren > (_MOST_BARREN_STEPS if self.started else 0):
+        self._steps_without_a_start = (
+            self._steps_without_a_start + 1 if values.min() == np.inf else 0
+        )
+        if self._steps_without_a_start > (
+            SETTINGS.most_steps_without_a_start if self.started else 0
+        ):
             raise NoStart
         return Searches.at(points, values, self._lineages + np.arange(n))
 
@@ -221,7 +248,7 @@ class GlobalSearch:
         np.minimum.at(arrival, ended.lineages[near], near)
         is_idle = np.arange(len(ended)) > arrival[ended.lineages]
         idle = np.bincount(ended.lineages[is_idle], minlength=self._lineages)
-        weights = np.arange(1.0, len(leaders) + 1) ** -_RANK_POWER
+        weights = np.arange(1.0, len(leaders) + 1) ** -SETTINGS.rank_power
         weights /= 1 + idle[ended.lineages[leaders]] / d
         parents = ended.take(rng.choice(leaders, n, p=weights / weights.sum()))
         points = np.clip(self._perturbed(parents.points, rng), *self.objective.box.T)
@@ -233,11 +260,11 @@ class GlobalSearch:
         With a Gauss–Newton matrix, half move only where the objective is flat instead.
         """
         (n, d), fresh = points.shape, self._draws(len(points), rng)
-        is_redrawn = rng.random((n, d)) < _REDRAWN_SHARE
+        is_redrawn = rng.random((n, d)) < SETTINGS.redrawn_share
         is_redrawn[np.arange(n), rng.integers(d, size=n)] = True
         towards = fresh - points + (self._draws(n, rng) - self._draws(n, rng)) / 2
-        shaken = points + rng.uniform(*_SHAKES, (n, 1)) * towards
-        moved = np.where(rng.random((n, 1)) < 0.5, np.where(is_redrawn, fresh, points), shaken)
+        shifted = points + rng.uniform(*SETTINGS.perturbations, (n, 1)) * towards
+        moved = np.where(rng.random((n, 1)) < 0.5, np.where(is_redrawn, fresh, points), shifted)
         rows = np.flatnonzero(rng.random(n) < 0.5)
         if len(rows) and self.objective.derivatives is not None and not self._running.is_bfgs.any():
             _, matrices = self.objective.differentiate(points[rows])
@@ -253,14 +280,16 @@ class GlobalSearch:
         A poor optimum of a kinetic model is mostly one where some rates have run off to extremes.
         """
         (low, high), spread = self.objective.box.T, self._draws(100, rng).std(axis=0) + 1e-9
-        is_idle = (np.diagonal(matrices, axis1=1, axis2=2) < 1) | (points <= low) | (points >= high)
-        is_revived = is_idle & (rng.random(points.shape) < _REVIVED_SHARE)
+        is_unidentified = (
+            (np.diagonal(matrices, axis1=1, axis2=2) < 1) | (points <= low) | (points >= high)
+        )
+        is_redrawn = is_unidentified & (rng.random(points.shape) < SETTINGS.unidentified_share)
         strengths, axes = np.linalg.eigh(matrices * spread * spread[:, None])
         strengths = np.maximum(strengths, 0)
-        stiff = np.quantile(strengths, _FLAT_SHARE, axis=1, keepdims=True) + 1
+        stiff = np.quantile(strengths, SETTINGS.flat_share, axis=1, keepdims=True) + 1
         along = times(axes, times(axes.mT, (fresh - points) / spread) / (1 + strengths / stiff))
-        revives = is_revived.any(axis=1, keepdims=True) & (rng.random((len(points), 1)) < 0.5)
-        return np.where(revives, np.where(is_revived, fresh, points), points + along * spread)
+        redraws = is_redrawn.any(axis=1, keepdims=True) & (rng.random((len(points), 1)) < 0.5)
+        return np.where(redraws, np.where(is_redrawn, fresh, points), points + along * spread)
 
     def _draws(self, n: int, rng: np.random.Generator) -> Floats:
         return np.clip(self.draw(n, rng), *self.objective.box.T)

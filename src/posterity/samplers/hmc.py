@@ -22,17 +22,28 @@ from posterity.samplers.metric import Metric
 from posterity.samplers.particles import Particles, Tempered
 
 ACCEPTANCE = 0.7
-_MOST_STEPS = 64
-"""Longer trajectories only diffuse along a curved ridge, and diverge more often."""
-_DIVERGENT = 1000.0
-"""An error in the energy this large marks a divergence, as in Stan."""
-_SHORT_SHARE, _SHORT_RANGE = 0.1, 3.0
-"""This share of the step sizes is up to so many e-folds shorter, to enter a funnel's neck."""
+
+
+@dataclass(frozen=True)
+class HamiltonianSettings:
+    most_steps: int = 64
+    """Longer trajectories only diffuse along a curved ridge, and diverge more often."""
+    divergent: float = 1000.0
+    """An error in the energy this large marks a divergence, as in Stan."""
+    short_share: float = 0.1
+    """Of the step sizes are far shorter than usual, so as to enter a funnel's neck."""
+    short_range: float = 3.0
+    """By up to so many factors of e."""
+
+
+SETTINGS = HamiltonianSettings()
 
 
 def jitter(n: int, rng: np.random.Generator) -> Floats:
     """A column of factors on the step size, since no one size suits all of a posterior."""
-    shorter = (rng.random((n, 1)) < _SHORT_SHARE) * rng.uniform(0, _SHORT_RANGE, (n, 1))
+    shorter = (rng.random((n, 1)) < SETTINGS.short_share) * rng.uniform(
+        0, SETTINGS.short_range, (n, 1)
+    )
     return np.exp(rng.uniform(-0.6, 0.3, (n, 1)) - shorter)
 
 
@@ -53,7 +64,7 @@ class Hamiltonian:
     def steps(self) -> int:
         """The most leapfrog steps: half a turn in the slowest direction, if that is affordable."""
         turn = np.pi * np.sqrt(self.metric.stiffness.max()) / self.step
-        return int(np.clip(np.ceil(turn), 2, _MOST_STEPS))
+        return int(np.clip(np.ceil(turn), 2, SETTINGS.most_steps))
 
     @np.errstate(invalid="ignore", over="ignore")
     def __call__(self, particles: Particles, density: Tempered, rng: np.random.Generator) -> None:
@@ -73,7 +84,7 @@ class Hamiltonian:
             particles, proposed, log_hastings + metric.log_hastings(start, w, chosen), rng
         )
         self.trajectories += n
-        self.divergences += float(np.sum(log_odds < -_DIVERGENT))
+        self.divergences += float(np.sum(log_odds < -SETTINGS.divergent))
         self.travel.add(before, particles.u, target.spent - spent)
         rate = np.exp(np.minimum(log_odds, 0)).mean()
         self.step *= float(np.exp(self.gain * (rate - ACCEPTANCE)))

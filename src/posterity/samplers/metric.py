@@ -125,8 +125,8 @@ def _shares(regions: Proposal, u: Floats) -> Floats:
 
 def _axes(w: Floats, gradients: Floats) -> tuple[Floats, Floats]:
     covariance = np.atleast_2d(np.cov(w.T))
-    doubt = 1e-9 + (w.shape[1] / len(w)) ** 4
-    root = np.linalg.cholesky(covariance + np.diag(doubt * np.diag(covariance) + 1e-30))
+    shrinkage = 1e-9 + (w.shape[1] / len(w)) ** 4
+    root = np.linalg.cholesky(covariance + np.diag(shrinkage * np.diag(covariance) + 1e-30))
     white = gradients @ root
     # A few gradients from a funnel's neck would set the metric for all.
     lengths = np.linalg.norm(white, axis=1, keepdims=True) + 1e-300

@@ -27,14 +27,24 @@ LIGHTEST = 15.0
 MOST_KEPT = 24
 UNCOVERED = 4.0
 """In nats: a mode whose importance weight is this far above the mean is not yet covered."""
-_APART = 10.0
-"""The same for a place that chains would not reach either."""
-_DRAWS_PER_MODE = 200
-_TOLERANCE = 0.01
-_TOWARDS = 0.1
-"""The share of the way to the known posterior at which the hill–valley test looks."""
-_LANDMARKS = 64
 _BLOCK = 2**21
+
+
+@dataclass(frozen=True)
+class ModeSettings:
+    apart: float = 10.0
+    """The same for a place that chains would not reach either."""
+    draws_per_mode: int = 200
+    """For the mass of one that is left out, which is needed to a factor of two or so."""
+    tolerance: float = 0.01
+    """Of a search for a mode, in nats. Laplace's method is rougher than that."""
+    towards: float = 0.1
+    """The share of the way to the known posterior at which the hill–valley test looks."""
+    landmarks: int = 64
+    """So many draws stand for the known posterior, enough for each of its modes."""
+
+
+SETTINGS = ModeSettings()
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,12 +108,14 @@ class Modes:
 
         It is measured by importance sampling, as Laplace's method far overrates a ridge's bend.
         """
-        lost, shares = self.uncovered(proposal, log_evidence, _APART), []
+        lost, shares = self.uncovered(proposal, log_evidence, SETTINGS.apart), []
         for shape, log_mass in zip(lost.shapes, lost.log_masses, strict=True):
             with suppress(Exhausted):
                 source = Proposal(self.transport, shape)
-                drawn = Tempered(target, source).at(source.sample(_DRAWS_PER_MODE, rng))
-                is_lost = drawn.log_target - proposal.log_prob(drawn.u) - log_evidence > _APART
+                drawn = Tempered(target, source).at(source.sample(SETTINGS.draws_per_mode, rng))
+                is_lost = (
+                    drawn.log_target - proposal.log_prob(drawn.u) - log_evidence > SETTINGS.apart
+                )
                 log_mass = log_mean_exp(np.where(is_lost, drawn.log_ratio, -np.inf))
             shares.append(np.exp(min(log_mass - log_evidence, 50)))
         return float(sum(shares))
@@ -112,9 +124,9 @@ class Modes:
 def in_other_basins(target: Target, known: Floats, n: int, rng: np.random.Generator) -> Floats:
     """Those of `n` prior draws that a valley parts from the `known` points, highest first."""
     box, u = box_map(target.prior), RealPrior(target.prior).sample(n, rng)
-    w, landmarks = box.forward(u), box.forward(rng.choice(known, _LANDMARKS))
+    w, landmarks = box.forward(u), box.forward(rng.choice(known, SETTINGS.landmarks))
     nearest = (np.square(landmarks).sum(axis=1) - 2 * w @ landmarks.T).argmin(axis=1)
-    towards = box.inverse(w + _TOWARDS * (landmarks[nearest] - w))
+    towards = box.inverse(w + SETTINGS.towards * (landmarks[nearest] - w))
     heights = target(u) - box.log_jacobian(u)
     with np.errstate(invalid="ignore"):
         is_apart = target(towards) - box.log_jacobian(towards) < heights
@@ -159,7 +171,9 @@ def _maxima(target: Target, starts: Floats) -> tuple[Floats, Floats]:
 
     box = np.tile([-np.inf, np.inf], (dim, 1))
     objective = Objective(lambda u: -target(u), box, derivatives if target.own_gradient else None)
-    ends = minimise(objective, starts, tolerance=_TOLERANCE, until=lambda: target.spent > enough)
+    ends = minimise(
+        objective, starts, tolerance=SETTINGS.tolerance, until=lambda: target.spent > enough
+    )
     order = np.argsort(ends.values)[: np.isfinite(ends.values).sum()]
     return ends.points[order], -ends.values[order]
 

@@ -2,8 +2,8 @@
 
 Two ensembles of chains start apart (`starts.py`) and adapt (`ensemble.py`) until they agree with
 each other, and with themselves when they were half as old. A last test gives the draws
-(`final_draws.py`); if it fails, they adapt on. If their mixtures fit badly, a few long Hamiltonian
-chains take over (`long_chains.py`), until their trace passes its tests (`long_draws.py`).
+(`ensemble_draws.py`); if it fails, they adapt on. If their mixtures fit badly, a few long chains
+take over (`adaptive_hmc.py`), until their trace passes its tests (`hmc_draws.py`).
 """
 
 import logging
@@ -19,16 +19,16 @@ from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.rejection import accepted_batches
 from posterity.results import CUT_SHORT, Finding, Fit, Pool
-from posterity.samplers import final_draws, long_draws
+from posterity.samplers import ensemble_draws, hmc_draws
+from posterity.samplers.adaptive_hmc import LongChains
 from posterity.samplers.agreement import EVIDENCE_TOLERANCE
 from posterity.samplers.annealing import Annealing
-from posterity.samplers.block_jumps import Block, BlockJumps
+from posterity.samplers.block_gibbs import Block, BlockJumps
 from posterity.samplers.checkpoint import Checkpoint
 from posterity.samplers.diagnostics import ADVICE
 from posterity.samplers.ensemble import Ensemble, Snapshot
-from posterity.samplers.final_draws import Draws
+from posterity.samplers.ensemble_draws import Draws
 from posterity.samplers.hmc import Hamiltonian
-from posterity.samplers.long_chains import ANNEALING_SHARES, LongChains
 from posterity.samplers.mcmc import Travel
 from posterity.samplers.metric import Metric
 from posterity.samplers.mixture import StudentMixture
@@ -41,23 +41,42 @@ from posterity.samplers.target import Differentiator, Exhausted, RealPrior, Sour
 from posterity.samplers.transport_map import Shear, TransportMap
 
 FEWEST_EVALUATIONS = 500
-POOL, _SMALLEST_POOL = 10_000, 600
-_FEWEST_SWEEPS = 160
 _MOST_ROUNDS, _MOST_SWEEPS = 100_000, 10_000_000
-_RUNNING_SHARE = 0.96
-_BETWEEN_TESTS = 1.25
-"""The chains grow older by this factor before a last test that they failed is repeated."""
-_MOST_LEFT_OUT = 0.05
-_MANY_PARAMETERS, _GOOD_FIT, _FIRST_JUDGED = 40, 0.6, 100
-"""With more, a mixture that seldom serves for independent draws makes pCN's long steps deceive."""
-_SLOW = 0.035
-"""Long chains do better than pCN steps that make fewer effective draws for a gradient's cost."""
-_LONG_RUN = 300_000
-"""About the gradients that long chains take. Ensembles may spend as much before they give way."""
-_MOST_RISE = 20
-"""A limit this many times higher pays for a wider search, and loses little by starting afresh."""
 
 log = logging.getLogger("posterity")
+
+
+@dataclass(frozen=True)
+class SamplerSettings:
+    pool: int = 10_000
+    """The draws that a posterior holds."""
+    smallest_pool: int = 600
+    """Under a low limit. It can still show 400 effective draws."""
+    fewest_sweeps: int = 160
+    """Of the ensembles before any test, so that the long steps have had their turn."""
+    running_share: float = 0.96
+    """Of the limit. The rest pays for the draws of a run that does not finish."""
+    between_tests: float = 1.25
+    """The chains grow older by this factor before a last test that they failed is repeated."""
+    most_left_out: float = 0.05
+    """The share of the mass that may lie in modes without chains."""
+    many_parameters: int = 40
+    """With more, pCN needs a mixture that fits, and its jump distance overstates its mixing."""
+    good_fit: float = 0.6
+    """The acceptance rate of independent draws that shows such a fit."""
+    first_judged: int = 100
+    """The sweeps that the mixture gets to reach it."""
+    slow: float = 0.035
+    """Effective draws of pCN for the cost of a gradient, below which HMC does better."""
+    long_run: int = 300_000
+    """About the gradients that HMC takes in all. Ensembles may spend as much before they give
+    way."""
+    most_rise: int = 20
+    """A limit this many times higher pays for a wider search, and loses little by starting
+    afresh."""
+
+
+SETTINGS = SamplerSettings()
 
 
 @dataclass(eq=False)
@@ -69,7 +88,7 @@ class _State:
     limit: float
     """The one under which the modes were searched for."""
     spent: int = 0
-    next_test: float = _FEWEST_SWEEPS
+    next_test: float = SETTINGS.fewest_sweeps
     chains: LongChains | None = None
 
 
@@ -100,10 +119,10 @@ def sample_posterior(
     if evaluations < FEWEST_EVALUATIONS:
         raise InputError(f"simulations must be at least {FEWEST_EVALUATIONS} for this method")
     target = Target(prior, log_likelihood, evaluations, deadline, gradient, gauss_newton)
-    size = int(np.clip(evaluations / 10, _SMALLEST_POOL, POOL))
+    size = int(np.clip(evaluations / 10, SETTINGS.smallest_pool, SETTINGS.pool))
     saved = Checkpoint(checkpoint, _SAVED)
     state = draws = None
-    with suppress(Exhausted), target.within(_RUNNING_SHARE):
+    with suppress(Exhausted), target.within(SETTINGS.running_share):
         if (state := _resumed(saved, target)) is None:
             state = _State(start_ensembles(target, rng, saved), rng.spawn(1)[0], target.limit)
         draws = None if state.chains else _run_ensembles(state, target, size, saved)
@@ -113,9 +132,9 @@ def sample_posterior(
     if state.chains and not state.chains.annealed_at:
         state.chains = None
     if draws is None and state.chains:
-        draws = long_draws.long_draws(state.chains, target, size, state.rng)
-    draws = draws or final_draws.so_far(state.pair, target, size, state.rng)
-    if state.chains or state.pair[0].sweeps >= _FEWEST_SWEEPS:
+        draws = hmc_draws.from_trace(state.chains, target, size, state.rng)
+    draws = draws or ensemble_draws.so_far(state.pair, target, size, state.rng)
+    if state.chains or state.pair[0].sweeps >= SETTINGS.fewest_sweeps:
         doubts = _modes_left_out(state, draws.log_evidence, target)
         draws = replace(draws, findings=(*draws.findings, *doubts))
     return _fit(draws, state, target)
@@ -124,7 +143,10 @@ def sample_posterior(
 def _resumed(saved: Checkpoint, target: Target) -> _State | None:
     """The saved state, if the likelihood is still the one that its chains were drawn from."""
     state = saved.load()
-    if not isinstance(state, _State) or not state.spent <= target.limit <= _MOST_RISE * state.limit:
+    if (
+        not isinstance(state, _State)
+        or not state.spent <= target.limit <= SETTINGS.most_rise * state.limit
+    ):
         return None
     particles = Particles.join([each.particles for each in state.pair])
     if particles.u.shape[1] != target.prior.dim or not np.allclose(
@@ -147,11 +169,11 @@ def _run_ensembles(state: _State, target: Target, size: int, saved: Checkpoint) 
             state.spent = target.spent
             saved.save(state)
         if is_ready:
-            draws = final_draws.by_weights(pair, target, size, state.rng)
-            draws = draws or final_draws.by_chains(pair, target, size, state.rng)
+            draws = ensemble_draws.by_weights(pair, target, size, state.rng)
+            draws = draws or ensemble_draws.by_chains(pair, target, size, state.rng)
             if draws.passed:
                 return draws
-            state.next_test = _BETWEEN_TESTS * pair[0].sweeps
+            state.next_test = SETTINGS.between_tests * pair[0].sweeps
         if _should_give_way(pair, target):
             break
         for ensemble in pair:
@@ -162,14 +184,14 @@ def _run_ensembles(state: _State, target: Target, size: int, saved: Checkpoint) 
 
 def _should_give_way(pair: list[Ensemble], target: Target) -> bool:
     sweeps, cost = pair[0].sweeps, target.least_gradient_cost
-    if sweeps < _FIRST_JUDGED:
+    if sweeps < SETTINGS.first_judged:
         return False
-    if target.prior.dim > _MANY_PARAMETERS:
-        return max(each.pcn.independent_share for each in pair) < _GOOD_FIT
-    if sweeps < _FEWEST_SWEEPS or target.limit - target.spent < _LONG_RUN * cost:
+    if target.prior.dim > SETTINGS.many_parameters:
+        return max(each.pcn.independent_share for each in pair) < SETTINGS.good_fit
+    if sweeps < SETTINGS.fewest_sweeps or target.limit - target.spent < SETTINGS.long_run * cost:
         return False
-    is_slow = min(each.efficiency() for each in pair) * cost < _SLOW
-    return is_slow or sweeps * sum(len(each.particles) for each in pair) > _LONG_RUN * cost
+    is_slow = min(each.efficiency() for each in pair) * cost < SETTINGS.slow
+    return is_slow or sweeps * sum(len(each.particles) for each in pair) > SETTINGS.long_run * cost
 
 
 def _run_long_chains(state: _State, target: Target, size: int, saved: Checkpoint) -> Draws | None:
@@ -181,15 +203,15 @@ def _run_long_chains(state: _State, target: Target, size: int, saved: Checkpoint
     for _ in range(_MOST_SWEEPS):
         is_ready, is_near_the_limit = False, target.spent > 0.9 * target.limit
         if chains.sweeps >= chains.next_refit and chains.annealed_at:
-            findings = long_draws.of_chains(chains, names)
-            is_precise = not long_draws.of_evidence(chains).is_fault
+            findings = hmc_draws.chain_findings(chains, names)
+            is_precise = not hmc_draws.evidence_finding(chains).is_fault
             is_ready = is_precise and not any(each.is_fault for each in findings)
             has_mixed = not findings[0].is_fault
-            chains.annealing_share = ANNEALING_SHARES[has_mixed and not is_precise]
+            chains.wants_evidence = has_mixed and not is_precise
         if saved.is_due or is_ready or (is_near_the_limit and not is_saved):
             state.spent, is_saved = target.spent, is_near_the_limit
             saved.save(state)
-        if is_ready and (draws := long_draws.long_draws(chains, target, size, state.rng)).passed:
+        if is_ready and (draws := hmc_draws.from_trace(chains, target, size, state.rng)).passed:
             return draws
         chains.advance(target, state.rng)
         target.report(f"about {chains.effective:,.0f} effective draws")
@@ -200,9 +222,9 @@ def _have_settled(pair: list[Ensemble], names: tuple[str, ...]) -> bool:
     traces = [*(each.early() for each in pair), *(each.late() for each in pair)]
     if np.ptp([each.log_evidence for each in traces]) >= EVIDENCE_TOLERANCE:
         return False
-    if final_draws.stationarity(pair).is_fault:
+    if ensemble_draws.stationarity(pair).is_fault:
         return False
-    return not any(each.is_fault for each in final_draws.compare(traces, traces[2:], names))
+    return not any(each.is_fault for each in ensemble_draws.compare(traces, traces[2:], names))
 
 
 def _modes_left_out(state: _State, log_evidence: float, target: Target) -> tuple[Finding, ...]:
@@ -211,7 +233,7 @@ def _modes_left_out(state: _State, log_evidence: float, target: Target) -> tuple
         each.modes.share_left_out(_proposal(state, each), log_evidence, target, each.rng)
         for each in state.pair
     )
-    if share <= _MOST_LEFT_OUT:
+    if share <= SETTINGS.most_left_out:
         return ()
     message = (
         f"The search found modes that the chains leave out, with about {share:.2g} times their "
@@ -269,7 +291,7 @@ def _unfinished(state: _State | None, target: Target, rng: np.random.Generator) 
         return _stand_in_draws(prior, reached, n, rng)
 
     details = {"likelihood_evaluations": target.spent}
-    return Fit(Pool(more(POOL, rng), more), findings=findings, details=details)
+    return Fit(Pool(more(SETTINGS.pool, rng), more), findings=findings, details=details)
 
 
 def _stand_in_draws(prior: Prior, source: Source, n: int, rng: np.random.Generator) -> Floats:

@@ -50,9 +50,12 @@ class Blend:
         return np.logaddexp.reduce(densities + np.log(self.shares)[:, None])
 
 
-def component_count(effective: float, dim: int, most: int) -> int:
-    """As many components as this effective number of points can support."""
-    return int(np.clip(effective / (12 * dim + 20), 1, most))
+def component_count(effective: float, dim: int, most: int, correlated: bool = False) -> int:
+    """As many components as this effective number of points can support.
+
+    Of `correlated` draws, that number is the slowest direction's, and the others have far more.
+    """
+    return int(np.clip(effective / (dim**2 / 4 + 30 if correlated else 12 * dim + 20), 1, most))
 
 
 def fit_proposal(

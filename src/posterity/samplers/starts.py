@@ -6,6 +6,7 @@ and Rubin 1992).
 """
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,58 +30,92 @@ from posterity.samplers.smc import tempered_smc
 from posterity.samplers.target import Exhausted, RealPrior, Target
 from posterity.samplers.trust_region import minimise
 
-_FEWEST_CHAINS, _USUAL_CHAINS, _MOST_CHAINS = 8, 128, 512
-_FEWEST_FOR_LEAST_SQUARES = 100_000
-_LEAST_SQUARES_SHARE, _MOST_SEARCH_STEPS = 0.4, 1_000_000
-_SHARE_ONCE_LEVEL = 0.08
-"""Of the limit: searches that have long had the same best value need not prove it further."""
-_WIDTH, _PATIENCE = 32, 64
-_LEVEL = 0.5
-_FAR_OUT = 5.0
-"""In the prior's standard deviations. The box is too coarse for data that pull further."""
-_MOST_SCREENED = 20_000
-"""Beside a global search, whose limit is far higher than a Python likelihood's."""
-_MOST_PRIOR_BATCHES = 50
-_MOST_TEMPERED = 60
-"""Parameters. With more, SMC's particles are too few for the mixtures that move them."""
-_SMC_SHARE, _SMC_SWEEPS, _SEARCH_SHARE = 0.15, 12, 0.55
-_COOLEST = 0.02
-"""The least β whose particles start any chains."""
-_SCREENED_SHARE = 0.01
-_MOST_STARTS, _ITERATIONS = 24, 100
-_MOST_COORDINATES = 2**14
-"""Of an ensemble's chains together, which bounds the memory of its trace."""
+_MOST_SEARCH_STEPS = 1_000_000
+
+
+@dataclass(frozen=True)
+class StartSettings:
+    fewest_chains: int = 8
+    """In an ensemble, under the lowest limit."""
+    usual_chains: int = 128
+    """The fewest where the limit allows. With more parameters there are 4 d², to fit a mixture
+    to."""
+    most_chains: int = 512
+    """More would each get too few sweeps."""
+    fewest_for_least_squares: int = 100_000
+    """Likelihoods. A lower limit would not pay for two global searches."""
+    least_squares_share: float = 0.4
+    """The most of the limit that those may take."""
+    share_once_level: float = 0.08
+    """Of the limit: searches that have long had the same best value need not prove it further."""
+    width: int = 32
+    """Local searches in lock step, enough to fill a compiled model's lanes."""
+    patience: int = 64
+    """The fewest of them that must fail to beat the best."""
+    level: float = 0.5
+    """In nats. Optima this close have about the same weight."""
+    far_out: float = 5.0
+    """In the prior's standard deviations. The box is too coarse for data that pull further."""
+    most_screened: int = 20_000
+    """Prior draws for the hill–valley test, where a global search has already looked for modes."""
+    most_prior_batches: int = 50
+    """Thousands of prior draws, after which a likelihood that always fails is refused."""
+    most_tempered: int = 60
+    """Parameters. With more, SMC's particles are too few for the mixtures that move them."""
+    smc_share: float = 0.15
+    """Of the limit, for each SMC run. They only give starts."""
+    smc_sweeps: int = 12
+    """The most at each temperature, for the same reason."""
+    search_share: float = 0.55
+    """Of the limit, for those runs and the search for further modes together."""
+    least_beta: float = 0.02
+    """Particles from below it are too near the prior to start chains."""
+    screened_share: float = 0.01
+    """Of the limit, for the hill–valley test, and again for the searches that it starts."""
+    most_starts: int = 24
+    """Of those searches. No more modes than that are kept."""
+    iterations: int = 100
+    """About what one takes, to say how many the limit pays for."""
+    most_coordinates: int = 2**14
+    """Of an ensemble's chains together, which bounds the memory of its trace."""
+
+
+SETTINGS = StartSettings()
 
 
 def start_ensembles(target: Target, rng: np.random.Generator, saved: Checkpoint) -> list[Ensemble]:
     """Two of them. Raises `Exhausted` if the limit allows no start at all."""
-    count = min(max(4 * target.prior.dim**2, _USUAL_CHAINS), _most_chains(target))
+    count = min(max(4 * target.prior.dim**2, SETTINGS.usual_chains), _most_chains(target))
     return _from_least_squares(target, count, rng, saved) or _from_tempering(target, count, rng)
 
 
 def _most_chains(target: Target) -> int:
     """For one ensemble, within the limit."""
-    most = np.clip(_MOST_COORDINATES / target.prior.dim, _USUAL_CHAINS / 2, _MOST_CHAINS)
-    return int(np.clip(target.limit / 1000, _FEWEST_CHAINS, most))
+    most = np.clip(
+        SETTINGS.most_coordinates / target.prior.dim,
+        SETTINGS.usual_chains / 2,
+        SETTINGS.most_chains,
+    )
+    return int(np.clip(target.limit / 1000, SETTINGS.fewest_chains, most))
 
 
 def _from_least_squares(
     target: Target, count: int, rng: np.random.Generator, saved: Checkpoint
 ) -> list[Ensemble]:
     """On the ridges through the modes of two global searches; none if those are of no use."""
-    if target.gauss_newton is None or target.limit < _FEWEST_FOR_LEAST_SQUARES:
+    if target.gauss_newton is None or target.limit < SETTINGS.fewest_for_least_squares:
         return []
     fit, pair = GaussNewton(target), []
     found = [each.minima() for each in _search_twice(fit, rng, saved)]
     if not all(len(each.points) for each in found):
         return []
     ends = [fit.to_real(each.points) for each in found]
-    if max(np.abs(u[0]).max() for u in ends) > _FAR_OUT:
+    if max(np.abs(u[0]).max() for u in ends) > SETTINGS.far_out:
         return []
     with suppress(Exhausted):
         best = [u[m.values < m.values[0] + LIGHTEST] for u, m in zip(ends, found, strict=True)]
-        apart = _in_other_basins(target, np.concatenate(best), rng)[:_MOST_STARTS]
-        enough = target.spent + _SCREENED_SHARE * target.limit
+        apart = _in_other_basins(target, np.concatenate(best), rng)[: SETTINGS.most_starts]
+        enough = target.spent + SETTINGS.screened_share * target.limit
         others = minimise(
             fit.objective(),
             fit.from_real(apart),
@@ -105,19 +140,24 @@ def _search_twice(
         return fit.from_real(rng.standard_normal((n, target.prior.dim)))
 
     searches = [
-        GlobalSearch(fit.objective(), draw, rng, _WIDTH, _PATIENCE, partners=2) for _ in range(2)
+        GlobalSearch(fit.objective(), draw, rng, SETTINGS.width, SETTINGS.patience, partners=2)
+        for _ in range(2)
     ]
-    level, level_at, enough = np.inf, 0, _SHARE_ONCE_LEVEL * target.limit
+    level, level_at, enough = np.inf, 0, SETTINGS.share_once_level * target.limit
     if isinstance(earlier := saved.load(), dict) and earlier["spent"] < target.limit / 2:
         target.spent, (level, level_at) = earlier["spent"], earlier["level"]
         for search, state in zip(searches, earlier["searches"], strict=True):
             search.restore(state)
-    with suppress(Exhausted, NoStart), target.within(_LEAST_SQUARES_SHARE):
+    with suppress(Exhausted, NoStart), target.within(SETTINGS.least_squares_share):
         for _ in range(_MOST_SEARCH_STEPS):
             best = min(each.best for each in searches)
-            left = [each for each in searches if not each.is_settled or each.best > best + _LEVEL]
-            is_level = max(each.best for each in searches) <= best + _LEVEL
-            if not is_level or best < level - _LEVEL:
+            left = [
+                each
+                for each in searches
+                if not each.is_settled or each.best > best + SETTINGS.level
+            ]
+            is_level = max(each.best for each in searches) <= best + SETTINGS.level
+            if not is_level or best < level - SETTINGS.level:
                 level, level_at = best, target.spent
             if not left or target.spent > max(enough, 1.5 * level_at):
                 break
@@ -131,8 +171,10 @@ def _search_twice(
 
 
 def _in_other_basins(target: Target, known: Floats, rng: np.random.Generator) -> Floats:
-    most = _MOST_SCREENED if target.gauss_newton else 2**23 / target.prior.dim
-    return in_other_basins(target, known, int(min(_SCREENED_SHARE * target.limit, most)), rng)
+    most = SETTINGS.most_screened if target.gauss_newton else 2**23 / target.prior.dim
+    return in_other_basins(
+        target, known, int(min(SETTINGS.screened_share * target.limit, most)), rng
+    )
 
 
 def _from_tempering(target: Target, count: int, rng: np.random.Generator) -> list[Ensemble]:
@@ -147,7 +189,7 @@ def _from_tempering(target: Target, count: int, rng: np.random.Generator) -> lis
         levels = [fit.log_prob(u) + mass for fit, mass in zip(fits, masses, strict=True)]
         return heights - np.min(levels, axis=0) < UNCOVERED
 
-    with target.within(_SEARCH_SHARE):
+    with target.within(SETTINGS.search_share):
         starts = _optimiser_starts(target, runs, rng)
         modes = find_modes(target, starts, is_covered, max(masses))
     return [
@@ -160,10 +202,10 @@ def _temper(target: Target, n: int, rng: np.random.Generator) -> list[WeightedPa
     """The stages from the prior that fit within their share of the limit; at least the first."""
     path, stages = Tempered(target, RealPrior(target.prior)), []
     particles = _living_draws(path, max(n, 25), rng)
-    with suppress(Exhausted), target.within(_SMC_SHARE + target.spent / target.limit):
-        for stage in tempered_smc(particles, path, _SMC_SWEEPS, rng):
+    with suppress(Exhausted), target.within(SETTINGS.smc_share + target.spent / target.limit):
+        for stage in tempered_smc(particles, path, SETTINGS.smc_sweeps, rng):
             stages.append(stage)
-            if target.prior.dim > _MOST_TEMPERED:
+            if target.prior.dim > SETTINGS.most_tempered:
                 break
     return stages
 
@@ -171,7 +213,7 @@ def _temper(target: Target, n: int, rng: np.random.Generator) -> list[WeightedPa
 def _living_draws(path: Tempered, n: int, rng: np.random.Generator) -> Particles:
     """`n` prior draws, of which some have a likelihood, and most if that is affordable."""
     target, batches, alive = path.target, [], 0
-    for _ in range(_MOST_PRIOR_BATCHES * max(1000 // n, 1)):
+    for _ in range(SETTINGS.most_prior_batches * max(1000 // n, 1)):
         batches.append(path.at(RealPrior(target.prior).sample(n, rng)))
         alive += int(np.sum(batches[-1].log_target > -np.inf))
         if alive >= 0.7 * n or target.spent + n > target.limit / (4 if alive else 1):
@@ -186,7 +228,12 @@ def _optimiser_starts(
     target: Target, runs: list[list[WeightedParticles]], rng: np.random.Generator
 ) -> Floats:
     """Particles of all temperatures, and prior draws from basins that the particles have left."""
-    count = int(min(_MOST_STARTS, target.limit / 8 / (_ITERATIONS * (2 * target.prior.dim + 1))))
+    count = int(
+        min(
+            SETTINGS.most_starts,
+            target.limit / 8 / (SETTINGS.iterations * (2 * target.prior.dim + 1)),
+        )
+    )
     seen = np.concatenate([stage.particles.u[:count] for stages in runs for stage in stages])
     known = np.concatenate([stages[-1].resampled(64, rng).u for stages in runs])
     starts = [rng.permutation(seen)[: count // 2], known[:: len(known) // 4][: min(count, 4)]]
@@ -217,7 +264,7 @@ def _ensemble(
             drawn = Tempered(target).at(modes.proposal().sample(round(share * count), rng))
             parts.append(drawn[drawn.log_target > -np.inf])
     left = count - sum(map(len, parts))
-    hotter = [stage for stage in stages if stage.beta >= _COOLEST] or [end]
+    hotter = [stage for stage in stages if stage.beta >= SETTINGS.least_beta] or [end]
     counts = rng.multinomial(left // 2, np.full(len(hotter), 1 / len(hotter)))
     parts += [stage.resampled(n, rng) for stage, n in zip(hotter, counts, strict=True)]
     parts.append(end.resampled(left - left // 2, rng))

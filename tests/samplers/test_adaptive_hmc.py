@@ -6,8 +6,8 @@ from scipy import special, stats
 
 from posterity import Prior, Verdict, priors
 from posterity.differences import Derivatives
-from posterity.samplers import checkpoint, long_draws
-from posterity.samplers.long_chains import LongChains
+from posterity.samplers import checkpoint, hmc_draws
+from posterity.samplers.adaptive_hmc import LongChains
 from posterity.samplers.particles import Tempered
 from posterity.samplers.posterior import sample_posterior
 from posterity.samplers.target import Differentiator, Target
@@ -104,7 +104,7 @@ def test_chains_that_start_in_the_wrong_numbers_give_each_mode_its_weight(share)
     for _ in range(70):
         chains.advance(target, rng)
     assert np.mean(chains.trace[..., 0] > 0) == pytest.approx(share, abs=0.06)
-    level, error = long_draws.evidence(chains)
+    level, error = hmc_draws.evidence(chains)
     assert level == pytest.approx(0, abs=3 * error)
 
 
@@ -118,9 +118,9 @@ def test_a_funnel_of_many_parameters_is_right_or_does_not_pass():
 def test_a_slow_spreading_is_seen_and_a_steady_trace_passes():
     trace = np.random.default_rng(0).standard_normal((32, 100, 3))
     labels = ("a", "b", "the log density")
-    assert long_draws.drift(trace, labels).status == "passed"
+    assert hmc_draws.drift(trace, labels).status == "passed"
     trace[..., 1] *= np.linspace(0.7, 1, 100)
-    assert "drifting: b has changed" in long_draws.drift(trace, labels).message
+    assert "drifting: b has changed" in hmc_draws.drift(trace, labels).message
 
 
 @pytest.mark.parametrize(("factor", "roughness"), [(1.001, 1), (1.5, 0)])

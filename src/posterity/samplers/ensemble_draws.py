@@ -28,15 +28,28 @@ from posterity.samplers.proposals import Proposal, defended, fit_proposal
 from posterity.samplers.target import Target
 from posterity.samplers.weights import pareto_k
 
-MOST_RHAT_OF_CHAINS = 1.2
-"""Between single chains, which are many and short. Each must cross most of the posterior."""
-_LEAST_SPACING, _SPACING_SHARE = 10, 0.03
-_MOST_GAIN = 0.05
-_MOST_REFITS = 3
-_GOOD_EFFICIENCY = 0.5
-_EFFECTIVE_PER_DRAW = 1.5
-
 _Ordered = tuple[Floats, NDArray[np.intp]]
+
+
+@dataclass(frozen=True)
+class DrawSettings:
+    most_rhat_of_chains: float = 1.2
+    """Between single chains, which are many and short. Each must cross most of the posterior."""
+    least_spacing: int = 10
+    """Sweeps between the last test's states, so that most have moved."""
+    spacing_share: float = 0.03
+    """Or this share of the sweeps so far, as chains that took long to settle mix slowly."""
+    most_gain: float = 0.05
+    """Of the log evidence. About that share of the mass may then still be missing."""
+    most_refits: int = 3
+    """Of the importance sampler's proposal. Later ones seldom gain."""
+    good_efficiency: float = 0.5
+    """With it, a refit would cost more than it could save."""
+    effective_per_draw: float = 1.5
+    """Effective weighted draws for each one that is kept, so that few are copies."""
+
+
+SETTINGS = DrawSettings()
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +78,7 @@ def compare(
     values = {"rhat_of_chains": rhat}
     message = f"Each chain crosses the posterior (R-hat between single chains {rhat:.2f})."
     mixing = Finding("mixing", "passed", message, values=values)
-    if rhat > MOST_RHAT_OF_CHAINS or min(each.u.shape[1] for each in long) < 2:
+    if rhat > SETTINGS.most_rhat_of_chains or min(each.u.shape[1] for each in long) < 2:
         message = (
             f"The chains have not yet crossed the range of {names[between.argmax()]} "
             f"(R-hat between single chains {rhat:.2f})."
@@ -83,7 +96,7 @@ def stationarity(pair: list[Ensemble]) -> Finding:
     early, late = [each.early() for each in pair], [each.late() for each in pair]
     gains = np.array([b.log_evidence - a.log_evidence for a, b in zip(early, late, strict=True)])
     values = {"evidence_gain": float(gains.mean())}
-    if gains.mean() <= _MOST_GAIN:
+    if gains.mean() <= SETTINGS.most_gain:
         return Finding(
             "stationarity", "passed", "The chains have stopped spreading.", values=values
         )
@@ -104,8 +117,11 @@ def by_weights(
     proposal = defended(close, guards)
     pilot = weigh(proposal, target, pilot_size, rng)
     seen = [pilot]
-    for _ in range(_MOST_REFITS):
-        if not pilot.efficiency >= LEAST_EFFICIENCY / 4 or pilot.efficiency > _GOOD_EFFICIENCY:
+    for _ in range(SETTINGS.most_refits):
+        if (
+            not pilot.efficiency >= LEAST_EFFICIENCY / 4
+            or pilot.efficiency > SETTINGS.good_efficiency
+        ):
             break
         u = np.concatenate([each.particles.u for each in seen])
         log_weights = np.concatenate([_truncated(each) for each in seen])
@@ -119,7 +135,7 @@ def by_weights(
         proposal, pilot = candidate, seen[-1]
     if pilot.efficiency < LEAST_EFFICIENCY:
         return None
-    sample = enlarged(pilot, proposal, target, _EFFECTIVE_PER_DRAW * size, rng)
+    sample = enlarged(pilot, proposal, target, SETTINGS.effective_per_draw * size, rng)
     if sample.efficiency < LEAST_EFFICIENCY or not sample.has_sound_weights:
         return None
 
@@ -131,7 +147,7 @@ def by_weights(
         return _at_most(n, u, parents[rows], rng)
 
     def more(target: Target, n: int, rng: np.random.Generator) -> Floats:
-        count = int(_EFFECTIVE_PER_DRAW * n / sample.efficiency) + pilot_size
+        count = int(SETTINGS.effective_per_draw * n / sample.efficiency) + pilot_size
         return draw(weigh(proposal, target, count, rng), target, n, rng)[0]
 
     u, chain = draw(sample, target, min(size, int(sample.effective)), rng)
@@ -203,7 +219,11 @@ def _under_each_others_mixture(
     traces, own = [], [each.pcn.proposal for each in pair]
     for ensemble, mine, theirs in zip(pair, own, own[::-1], strict=True):
         start, snapshots = ensemble.sweeps, 1 + int(0.55 * size / len(ensemble.particles))
-        spacing = max(_LEAST_SPACING, int(_SPACING_SHARE * start)) * 10 // max(snapshots - 1, 10)
+        spacing = (
+            max(SETTINGS.least_spacing, int(SETTINGS.spacing_share * start))
+            * 10
+            // max(snapshots - 1, 10)
+        )
         ensemble.pcn.proposal = theirs
         try:
             ensemble.move(target, snapshots * max(spacing, 2), max(spacing, 2))

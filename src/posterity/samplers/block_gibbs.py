@@ -1,4 +1,4 @@
-"""Independent proposals for a small block of parameters, which carry the others along.
+"""Metropolis within Gibbs, with independent proposals for a small block of parameters.
 
 A posterior often has arms, in each of which another rate is the limiting one, and a chain seldom
 finds the corner between them. So a block s of one to three parameters is drawn afresh from a
@@ -6,11 +6,11 @@ mixture q fitted to its draws, and the rest follow their regression m on it:
 
     s′ ~ q,    w′ = w + m(s′) − m(s),    accepted with probability π(w′) q(s) / π(w) q(s′).
 
-The shift keeps volume. It is Metropolis within Gibbs (Tierney 1994), on the coordinates s and
+The shift keeps volume. So it is a Metropolis step (Tierney 1994) for s, given
 w − m(s). The regression is a mixture of linear ones (Jacobs et al. 1991), gated by q.
 
-The even chains use a fit to the odd ones' draws, and the reverse. A fit to its own would throw a
-chain that moves seldom out of its mode, however heavy.
+The fits are crossed: the even chains use one to the odd chains' draws, and the reverse. A fit to a
+slow chain's own past would make q too high where it stands, and so drive it out of its mode.
 """
 
 from dataclasses import dataclass, field
@@ -25,12 +25,24 @@ from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.transport_map import TransportMap
 
-_BLOCKS, _KEPT = 12, 6
-"""At each refit the best are kept, and the others give way to new ones."""
-_LARGEST_BLOCK, _PARTNERS = 3, 4
-_MOST_FITTED = 4000
-_RIDGE = 5.0
-"""In draws. It keeps the regression of a component that has few from being wild."""
+
+@dataclass(frozen=True)
+class BlockSettings:
+    blocks: int = 12
+    """More would each be tried too seldom to be judged."""
+    kept: int = 6
+    """At each refit so many of the best stay, and the others give way to new ones."""
+    largest_block: int = 3
+    """On published models, blocks of five were accepted less and moved no further."""
+    partners: int = 4
+    """A block's other parameters come from so many that depend most on its first."""
+    most_fitted: int = 4000
+    """Draws. More hardly improve a fit in three dimensions."""
+    ridge: float = 5.0
+    """In draws. It keeps the regression of a component that has few from being wild."""
+
+
+SETTINGS = BlockSettings()
 
 
 @dataclass(eq=False)
@@ -44,7 +56,9 @@ class Block:
         count = 2 + len(columns) + len(w) // 2000
         mixture = fit_mixture(w[:, columns], rng, components=count, df=12)
         x = _features(mixture, w[:, columns])[0]
-        slopes = np.linalg.solve(x.T @ x + _RIDGE * np.eye(x.shape[1]), x.T @ (w - w.mean(axis=0)))
+        slopes = np.linalg.solve(
+            x.T @ x + SETTINGS.ridge * np.eye(x.shape[1]), x.T @ (w - w.mean(axis=0))
+        )
         return cls(columns, mixture, slopes)
 
     def propose(self, w: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -85,16 +99,18 @@ class BlockJumps:
 
         New blocks form around slow parameters, with those that depend on them nonlinearly.
         """
-        fitted = [self.box.forward(u[rng.permutation(len(u))[:_MOST_FITTED]]) for u in folds]
+        fitted = [
+            self.box.forward(u[rng.permutation(len(u))[: SETTINGS.most_fitted]]) for u in folds
+        ]
         merits = self.efficiencies(np.maximum(np.vstack(folds).var(axis=0), 1e-300), slowness)
-        best = np.argsort(-merits)[:_KEPT]
+        best = np.argsort(-merits)[: SETTINGS.kept]
         chosen = {frozenset(self.blocks[k][0].columns.tolist()): self.travels[k] for k in best}
         dependence = _nonlinear_dependence(np.vstack(fitted)[::2])
-        for first in rng.choice(len(slowness), 2 * _BLOCKS, p=slowness).tolist():
-            partners = np.argsort(-dependence[first])[: min(_PARTNERS, len(slowness) - 1)]
+        for first in rng.choice(len(slowness), 2 * SETTINGS.blocks, p=slowness).tolist():
+            partners = np.argsort(-dependence[first])[: min(SETTINGS.partners, len(slowness) - 1)]
             keys = dependence[first, partners] / rng.exponential(size=len(partners))
-            others = partners[np.argsort(-keys)[: rng.integers(_LARGEST_BLOCK)]]
-            if len(chosen) < _BLOCKS:
+            others = partners[np.argsort(-keys)[: rng.integers(SETTINGS.largest_block)]]
+            if len(chosen) < SETTINGS.blocks:
                 chosen.setdefault(frozenset([first, *others.tolist()]), Travel())
         self.blocks = [[Block.fit(w, np.array(sorted(key)), rng) for w in fitted] for key in chosen]
         self.travels = list(chosen.values())

@@ -1,32 +1,39 @@
-"""The draws of long chains, and the tests that they must pass."""
+"""The draws of adaptive HMC, its evidence, and the tests of its convergence."""
 
 from copy import deepcopy
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special, stats
 
 from posterity.arrays import Floats
 from posterity.results import Finding
+from posterity.samplers.adaptive_hmc import LongChains
 from posterity.samplers.agreement import Run, agreement
 from posterity.samplers.diagnostics import ADVICE, between_chains, convergence
-from posterity.samplers.final_draws import Draws, distinct_in_order
-from posterity.samplers.long_chains import LongChains
+from posterity.samplers.ensemble_draws import Draws, distinct_in_order
 from posterity.samplers.target import Target
 from posterity.samplers.weights import bridged_evidence
 
-_FEWEST_EFFECTIVE = 500
-"""By the scatter of the chains' means, which a single chain that is stuck makes large."""
-_FEWEST_DRAWS = 4200
-"""Enough for the summaries and the plots, which would otherwise each run the chains on."""
-_FALSE_DRIFTS = 0.05
-"""A false alarm only costs a further round."""
-_HARMLESS_DRIFT = 0.05
-"""In standard deviations."""
-_LARGEST_ERROR = 0.15
-"""Of the log evidence, so that two runs seldom differ by half a nat."""
+
+@dataclass(frozen=True)
+class ConvergenceTestSettings:
+    fewest_effective: int = 500
+    """By the scatter of the chains' means, which a single chain that is stuck makes large."""
+    fewest_draws: int = 4200
+    """Enough for the summaries and the plots, which would otherwise each run the chains on."""
+    false_drifts: float = 0.05
+    """A false alarm only costs a further round."""
+    harmless_drift: float = 0.05
+    """In standard deviations. A smaller one matters to no summary, however sure it is."""
+    largest_error: float = 0.15
+    """Of the log evidence, so that two runs seldom differ by half a nat."""
 
 
-def of_chains(chains: LongChains, names: tuple[str, ...]) -> tuple[Finding, ...]:
+SETTINGS = ConvergenceTestSettings()
+
+
+def chain_findings(chains: LongChains, names: tuple[str, ...]) -> tuple[Finding, ...]:
     """Whether they mix, have stopped drifting, and agree between their two origins."""
     trace, labels = chains.trace, (*names, "the log density")
     between = between_chains(trace)
@@ -47,10 +54,10 @@ def of_chains(chains: LongChains, names: tuple[str, ...]) -> tuple[Finding, ...]
     )
 
 
-def of_evidence(chains: LongChains) -> Finding:
+def evidence_finding(chains: LongChains) -> Finding:
     error = evidence(chains)[1]
     message = f"Annealing gives the log evidence to within {error:.2f}."
-    if error <= _LARGEST_ERROR:
+    if error <= SETTINGS.largest_error:
         return Finding("evidence", "passed", message, values={"error": error})
     message += " That is too rough to show that each mode has its weight."
     return Finding("evidence", "doubtful", message, ADVICE, {"error": error})
@@ -66,14 +73,14 @@ def evidence(chains: LongChains, rows: np.ndarray | slice = slice(None)) -> tupl
     return level, float(np.sqrt(1 / max(overlap, 1e-4) - 1 / len(forward)))
 
 
-def long_draws(chains: LongChains, target: Target, size: int, rng: np.random.Generator) -> Draws:
-    """Up to `size` states of the trace. A short one is repeated in place, which claims no more."""
+def from_trace(chains: LongChains, target: Target, size: int, rng: np.random.Generator) -> Draws:
+    """Up to `size` states. A short trace is repeated in place, so its effective size stays true."""
     names, trace = target.prior.names, chains.trace[..., :-1]
     held = trace.shape[0] * trace.shape[1]
-    size = min(size, max(held, _FEWEST_DRAWS))
+    size = min(size, max(held, SETTINGS.fewest_draws))
     trace = np.repeat(trace, -(-size // held), axis=1)
     u, chain = distinct_in_order(list(trace), chains.proposal, target, size, rng)
-    findings = (*of_chains(chains, names), of_evidence(chains), convergence(u, names))
+    findings = (*chain_findings(chains, names), evidence_finding(chains), convergence(u, names))
 
     def more(target: Target, n: int, rng: np.random.Generator) -> Floats:
         fresh = deepcopy(chains)
@@ -90,7 +97,7 @@ def _mixing(between: Floats, count: int, labels: tuple[str, ...]) -> Finding:
     rhat, effective = float(1 / np.sqrt(max(1 - between.max(), 1e-6))), count / between.max()
     values = {"rhat_of_chains": rhat, "effective_size": float(effective)}
     facts = f"R-hat between single chains {rhat:.2f}, about {effective:,.0f} effective draws"
-    if effective >= _FEWEST_EFFECTIVE:
+    if effective >= SETTINGS.fewest_effective:
         return Finding(
             "mixing", "passed", f"Each chain crosses the posterior ({facts}).", "", values
         )
@@ -106,11 +113,11 @@ def drift(trace: Floats, labels: tuple[str, ...]) -> Finding:
     z = (trace - trace.mean(axis=(0, 1))) / np.maximum(trace.std(axis=(0, 1)), 1e-300)
     early, late = np.array_split(np.concatenate([np.abs(z), z], axis=2), 2, axis=1)
     changes = late.mean(axis=1) - early.mean(axis=1)
-    levels = np.full(changes.shape[1], _FALSE_DRIFTS / changes.shape[1])
-    levels[-1] = _FALSE_DRIFTS
+    levels = np.full(changes.shape[1], SETTINGS.false_drifts / changes.shape[1])
+    levels[-1] = SETTINGS.false_drifts
     chance = stats.t.isf(levels / 2, len(z) - 1) * stats.sem(changes)
     drifts = np.abs(changes.mean(axis=0))
-    excess = drifts / np.maximum(chance, _HARMLESS_DRIFT)
+    excess = drifts / np.maximum(chance, SETTINGS.harmless_drift)
     values = {"drift": float(drifts.max())}
     if excess.max() <= 1:
         return Finding("stationarity", "passed", "The chains have stopped spreading.", "", values)

@@ -1,4 +1,4 @@
-"""A few long chains, for a posterior that no mixture fits.
+"""Adaptive Hamiltonian Monte Carlo: a few long chains, for a posterior that no mixture fits.
 
 A sweep is a Hamiltonian trajectory and some block jumps, and now and then an annealed jump. The
 kernels are refitted at ever longer intervals (Chimisov, Łatuszyński and Roberts 2018), to the
@@ -13,34 +13,60 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.samplers.annealing import LEAPFROG_STEPS, Annealing
-from posterity.samplers.block_jumps import BlockJumps
+from posterity.samplers.block_gibbs import BlockJumps
 from posterity.samplers.diagnostics import between_chains
 from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import mcmc
 from posterity.samplers.metric import Metric
 from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.particles import Particles, Tempered
-from posterity.samplers.proposals import Proposal
+from posterity.samplers.proposals import Proposal, component_count
 from posterity.samplers.target import Target
 from posterity.samplers.transport_map import box_map, fit_transport_map
 
-_FEWEST_CHAINS, _MOST_CHAINS, _GRADIENTS_PER_CHAIN = 8, 64, 60_000
-"""Wider batches waste less time between solves, but each chain has to forget its start."""
-_SHORTEST_ROUND, _GROWTH = 6, 0.2
-_FORGOTTEN = 0.35
-_MOST_STATES, _MOST_FITTED = 24_000, 12_000
-_JUMP_SHARES, ANNEALING_SHARES = (0.08, 0.6), (0.25, 3.0)
-"""The least and the most likelihoods for each one of HMC's."""
-_ROUGH_ERROR = 0.2
-"""In nats. A rougher density's gradient would lower the acceptance rate."""
-_MOST_TEMPERATURES, _FEWEST_ANNEALINGS = 200, 16
-_DRAWS_PER_PARAMETER = 10
-"""The fewest that a covariance is fitted to."""
-_MOST_COMPONENTS = 12
-_MOST_REGIONS, _STIFF = 24, 100.0
-"""Regions pay only where the gradients vary this much more than a normal posterior's."""
-_OWN_SHARE = 0.5
-"""Of a chain's share of the mixture, for a component of its own, where it needs one."""
+
+@dataclass(frozen=True)
+class AdaptationSettings:
+    fewest_chains: int = 8
+    """Fewer could not be compared with each other."""
+    most_chains: int = 64
+    """A batch of so many wastes little time between solves."""
+    gradients_per_chain: int = 60_000
+    """Each must be able to forget its start, and then to cross the posterior many times."""
+    shortest_round: int = 6
+    """Sweeps between refits. The first metrics are poor, so they are soon replaced."""
+    growth: float = 0.2
+    """A round is this share of the sweeps so far, so that the adaptation diminishes."""
+    burn_in: float = 0.35
+    """The share of the trace that is dropped."""
+    most_states: int = 24_000
+    """With more, the trace is thinned, which bounds the memory."""
+    most_fitted: int = 12_000
+    """Draws. The trace seldom holds as many effective ones."""
+    jump_shares: tuple[float, float] = (0.08, 0.6)
+    """The least and the most likelihoods for block jumps, for each one of HMC's."""
+    annealing_shares: tuple[float, float] = (0.25, 3.0)
+    """The same for annealing: the first usually, and the second once only the evidence is
+    lacking."""
+    rough_error: float = 0.2
+    """In nats. The gradient of a less accurate density would lower the acceptance rate."""
+    most_temperatures: int = 200
+    """A checkpoint has to wait for an annealed jump to end."""
+    fewest_annealings: int = 16
+    """The limit must pay for so many, since the evidence needs about ten."""
+    draws_per_parameter: int = 10
+    """The fewest that a covariance is fitted to."""
+    most_components: int = 12
+    """Annealing needs the gradient of each at every step."""
+    most_regions: int = 24
+    """Each one's metric costs gradients at every refit."""
+    stiff: float = 100.0
+    """Regions pay only where the gradients vary this much more than a normal posterior's."""
+    own_share: float = 0.5
+    """Of a chain's share of the mixture, for a component of its own, where it needs one."""
+
+
+SETTINGS = AdaptationSettings()
 
 
 @dataclass(eq=False)
@@ -54,9 +80,10 @@ class LongChains:
     """The ensembles' draws, which stand in until the trace is long enough to fit to."""
     annealing: Annealing | None = None
     sweeps: int = 0
-    next_refit: int = _SHORTEST_ROUND
-    jump_share: float = _JUMP_SHARES[0]
-    annealing_share: float = ANNEALING_SHARES[0]
+    next_refit: int = SETTINGS.shortest_round
+    jump_share: float = SETTINGS.jump_shares[0]
+    wants_evidence: bool = False
+    """Whether the chains have mixed, so that annealing may take most of the likelihoods."""
     annealing_credit: float = 0.0
     roughness: int = 0
     effective: float = 0.0
@@ -72,12 +99,21 @@ class LongChains:
     ) -> "LongChains":
         """From as many of two ensembles' chains as the limit can keep going."""
         roughness = _choose_roughness(pair[0][:32], target)
-        affordable = (target.limit - target.spent) / target.gradient_cost / _GRADIENTS_PER_CHAIN
-        half = int(np.clip(affordable, _FEWEST_CHAINS, _MOST_CHAINS)) // 8 * 4
+        affordable = (
+            (target.limit - target.spent) / target.gradient_cost / SETTINGS.gradients_per_chain
+        )
+        half = int(np.clip(affordable, SETTINGS.fewest_chains, SETTINGS.most_chains)) // 8 * 4
         particles = Particles.join([_spread_out(each, half, rng) for each in pair])
-        box, seeds = box_map(target.prior), seeds[rng.permutation(len(seeds))[:_MOST_FITTED]]
+        box, seeds = (
+            box_map(target.prior),
+            seeds[rng.permutation(len(seeds))[: SETTINGS.most_fitted]],
+        )
         metric = Metric.fit(seeds, box, target, _gradients_to_fit(target), rng)
         return cls(particles, Hamiltonian(metric), BlockJumps(box), seeds, roughness=roughness)
+
+    @property
+    def annealing_share(self) -> float:
+        return SETTINGS.annealing_shares[self.wants_evidence]
 
     @property
     def trace(self) -> Floats:
@@ -115,11 +151,11 @@ class LongChains:
             self.states.append(np.column_stack([particles.u, particles.log_target]))
 
     def refit(self, target: Target, rng: np.random.Generator) -> None:
-        self._forget()
+        self._drop_burn_in()
         self.roughness = _choose_roughness(self.particles, target)
         trace = self.trace[..., :-1]
-        u = np.concatenate(trace)[rng.permutation(trace[..., 0].size)[:_MOST_FITTED]]
-        seeds = self.seeds[: max(_DRAWS_PER_PARAMETER * u.shape[1] - len(u), 0)]
+        u = np.concatenate(trace)[rng.permutation(trace[..., 0].size)[: SETTINGS.most_fitted]]
+        seeds = self.seeds[: max(SETTINGS.draws_per_parameter * u.shape[1] - len(u), 0)]
         count, between = _gradients_to_fit(target), between_chains(trace)
         self.effective = float(len(trace) / between.max())
         regions, box = self._regions(u, rng), self.jumps.box
@@ -134,15 +170,19 @@ class LongChains:
             metric = Metric.fit(u, transport, target, count, rng, regions)
             self.annealing = self.annealing or Annealing.of(mixtures, metric)
             each = 2 * len(trace) * LEAPFROG_STEPS * target.gradient_cost
-            most = ANNEALING_SHARES[0] * target.limit / 2 / _FEWEST_ANNEALINGS / each
-            self.annealing.refit(mixtures, metric, int(min(most, _MOST_TEMPERATURES)))
+            most = (
+                SETTINGS.annealing_shares[0] * target.limit / 2 / SETTINGS.fewest_annealings / each
+            )
+            self.annealing.refit(mixtures, metric, int(min(most, SETTINGS.most_temperatures)))
         # Sweeps that mostly anneal cost more, and the end is near.
-        growth = _GROWTH * (1 + ANNEALING_SHARES[0]) / (1 + self.annealing_share)
-        self.next_refit = self.sweeps + max(_SHORTEST_ROUND, int(growth * self.sweeps))
+        growth = SETTINGS.growth * (1 + SETTINGS.annealing_shares[0]) / (1 + self.annealing_share)
+        self.next_refit = self.sweeps + max(SETTINGS.shortest_round, int(growth * self.sweeps))
 
     def _regions(self, u: Floats, rng: np.random.Generator) -> Proposal | None:
-        count = min(len(u) // (2 * _DRAWS_PER_PARAMETER * u.shape[1]), _MOST_REGIONS)
-        if count < 2 or self.hmc.metric.stiffness[0].max() < _STIFF:
+        count = min(
+            len(u) // (2 * SETTINGS.draws_per_parameter * u.shape[1]), SETTINGS.most_regions
+        )
+        if count < 2 or self.hmc.metric.stiffness[0].max() < SETTINGS.stiff:
             return None
         box = self.jumps.box
         return Proposal(box, fit_mixture(box.forward(u), rng, components=count, df=4))
@@ -152,19 +192,19 @@ class LongChains:
             variances = np.maximum(np.vstack(folds).var(axis=0), 1e-300)
             own = self.jumps.efficiencies(variances, slowness) @ self.jumps.odds
             advantage = own / (self.hmc.travel.efficiency(variances) @ slowness + 1e-300)
-            # A jump's reach overstates its worth, as jumps in a row undo each other.
-            self.jump_share = float(np.clip(0.15 * advantage, *_JUMP_SHARES))
+            # Successive jumps mostly undo each other, so their distance overstates their use.
+            self.jump_share = float(np.clip(0.15 * advantage, *SETTINGS.jump_shares))
         self.hmc.travel.fade(0.7)
         self.jumps.refit(folds, slowness, rng)
 
-    def _forget(self) -> None:
-        """The start of the trace, and every other state if there are many."""
-        kept = int(np.ceil((1 - _FORGOTTEN) * self.sweeps / self.spacing))
+    def _drop_burn_in(self) -> None:
+        """And every other state, if there are many."""
+        kept = int(np.ceil((1 - SETTINGS.burn_in) * self.sweeps / self.spacing))
         self.states = self.states[-kept:]
-        if len(self.states) * len(self.particles) > _MOST_STATES:
+        if len(self.states) * len(self.particles) > SETTINGS.most_states:
             self.states, self.spacing = self.states[::-2][::-1], 2 * self.spacing
         if self.annealing is not None:
-            old = sum(at < _FORGOTTEN * self.sweeps for at in self.annealed_at[:-1])
+            old = sum(at < SETTINGS.burn_in * self.sweeps for at in self.annealed_at[:-1])
             del self.annealed_at[:old], self.annealing.forward[:old], self.annealing.backward[:old]
 
 
@@ -176,7 +216,10 @@ def _choose_roughness(particles: Particles, target: Target) -> int:
         target.roughness = roughness
         if roughness:
             errors = target.with_gradient(box.forward(particles.u), box)[0] - true
-            if np.quantile(np.abs(np.fmax(errors, -1e9) - np.median(errors)), 0.8) < _ROUGH_ERROR:
+            if (
+                np.quantile(np.abs(np.fmax(errors, -1e9) - np.median(errors)), 0.8)
+                < SETTINGS.rough_error
+            ):
                 break
     return target.roughness
 
@@ -206,18 +249,18 @@ def _covering_mixture(
     offered a way into a heavy one.
     """
     each, dim = np.concatenate([served, others]), served.shape[2]
-    w = np.concatenate(others)[rng.permutation(others.size // dim)[: _MOST_FITTED // 2]]
+    w = np.concatenate(others)[rng.permutation(others.size // dim)[: SETTINGS.most_fitted // 2]]
     effective = len(others) / np.median(between_chains(others))
-    count = int(np.clip(effective / (dim**2 / 4 + 30), max(least, 1), _MOST_COMPONENTS))
+    count = max(component_count(effective, dim, SETTINGS.most_components, correlated=True), least)
     whole = fit_mixture(w, rng, components=count, df=12 + dim, iterations=8)
     parts = [(whole.weights, whole.means, whole.factors)]
     within = np.atleast_2d(np.cov(np.concatenate(each - each.mean(axis=1, keepdims=True)).T))
     within += np.diag(1e-9 * w.var(axis=0) + 1e-30)
 
     def own_fit(w: Floats) -> StudentMixture:
-        doubt = max(dim / (dim + len(np.unique(w[:, 0])) / 2), 0.1)
+        shrinkage = max(dim / (dim + len(np.unique(w[:, 0])) / 2), 0.1)
         centred = w - w.mean(axis=0)
-        covariance = (1 - doubt) * centred.T @ centred / len(w) + doubt * within
+        covariance = (1 - shrinkage) * centred.T @ centred / len(w) + shrinkage * within
         factor = np.linalg.cholesky(covariance).astype(np.float64)
         return StudentMixture(np.ones(1), w.mean(axis=0)[None], factor[None], whole.df)
 
@@ -225,6 +268,6 @@ def _covering_mixture(
         early, late = np.array_split(chain, 2)
         if np.mean(own_fit(early).log_prob(late) - whole.log_prob(late)) > np.log(len(each)):
             own = own_fit(chain)
-            parts.append((own.weights * _OWN_SHARE / len(each), own.means, own.factors))
+            parts.append((own.weights * SETTINGS.own_share / len(each), own.means, own.factors))
     weights, means, factors = map(np.concatenate, zip(*parts, strict=True))
     return StudentMixture(weights / weights.sum(), means, factors, whole.df)
