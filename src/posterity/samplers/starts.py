@@ -48,8 +48,10 @@ class StartSettings:
     """The most of the limit that those may take."""
     share_once_level: float = 0.08
     """Of the limit: searches that have long had the same best value need not prove it further."""
-    width: int = 32
-    """Local searches in lock step, enough to fill a compiled model's lanes."""
+    widths: tuple[int, int] = (8, 32)
+    """The fewest and the most local searches in lock step, to fill a compiled model's lanes."""
+    step_share: float = 1e-4
+    """Of the limit, for one step of those. More would leave a costly model too few steps."""
     patience: int = 64
     """The fewest of them that must fail to beat the best."""
     level: float = 0.5
@@ -139,8 +141,11 @@ def _search_twice(
     def draw(n: int, rng: np.random.Generator) -> Floats:
         return fit.from_real(rng.standard_normal((n, target.prior.dim)))
 
+    assert target.gauss_newton is not None
+    affordable = SETTINGS.step_share * target.limit / target.gauss_newton.cost
+    width = int(np.clip(affordable, *SETTINGS.widths)) // 8 * 8
     searches = [
-        GlobalSearch(fit.objective(), draw, rng, SETTINGS.width, SETTINGS.patience, partners=2)
+        GlobalSearch(fit.objective(), draw, rng, width, SETTINGS.patience, partners=2)
         for _ in range(2)
     ]
     level, level_at, enough = np.inf, 0, SETTINGS.share_once_level * target.limit
