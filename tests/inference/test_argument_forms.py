@@ -8,7 +8,8 @@ from toy_problems import PRIOR, toy
 
 import posterity as po
 from posterity.estimators import Training
-from posterity.inference.setup import Options, choose_method
+from posterity.inference.precomputed import Precomputed
+from posterity.inference.setup import choose_method
 from posterity.methods.auto import learns_likelihood
 from posterity.simulation.data_files import read_simulations
 
@@ -83,4 +84,5 @@ def test_pairs_and_an_estimator_need_no_simulator():
     draws = posterior.sample(4000)
     assert np.allclose([draws.mean(), draws.std()], [0.5, 0.5**0.5], atol=0.05)
     repeated = po.Problem(gaussian().prior, None, [1.0, 2.0], replicates=True)
-    assert Options().supplying(pairs, repeated, choose_method("auto"))[1].name == "nle"
+    given = Precomputed.read(pairs, repeated, 0, None)
+    assert given.method_for(choose_method("auto"), repeated, None).name == "nle"

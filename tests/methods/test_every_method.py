@@ -222,6 +222,9 @@ OTHER_VALUES = {
     "smoothing": 0.5,
     "log_weight": 0.5,
     "composite": False,
+    "nearest": 0.5,
+    "light": True,
+    "refine": True,
     "estimator": po.Estimator(density="gaussian", mapping="linear"),
     ("jana", "summaries"): 1,
 }
