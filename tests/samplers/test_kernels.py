@@ -93,7 +93,7 @@ def test_annealed_jumps_keep_the_target_and_give_its_evidence(factor):
     particles = density.at(PRIOR.to_real(np.column_stack([np.exp(z), rng.normal(z, 0.2)])))
     other_fit = StudentMixture(np.ones(1), np.array([[1.0, 0.5]]), np.eye(2)[None] / 2, 5)
     kernel, start = Annealing.of([POOR_FIT, other_fit], metric(particles, density)), particles[:]
-    deque(mcmc(particles, density, [kernel], 4, rng), 0)
+    deque(mcmc(particles, density, [kernel], 6, rng), 0)
     assert np.mean(particles.log_target != start.log_target) > 0.7
     assert_are_draws_of_the_target(particles)
     found = bridged_evidence(np.concatenate(kernel.backward), np.concatenate(kernel.forward))

@@ -35,7 +35,7 @@ class TemperingSettings:
     """A mode's normal is refitted so often, without the draws that lie in this tail of it."""
     volume_noise: float = 0.3
     """The most error in a mode's log volume that comes from a short fit and a few hundred draws."""
-    far: float = 3.0
+    far: float = 1.5
     steep: float = 1.3
     """A posterior conflicts with the prior if it lies this many of its deviations out, and ln π
     falls by this across one of its own. One that is merely piled against a bound has up to 1.15."""
