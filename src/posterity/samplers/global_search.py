@@ -24,7 +24,7 @@ ENOUGH_FINDS = 4
 
 
 @dataclass(frozen=True)
-class SearchSettings:
+class BasinHoppingSettings:
     fresh_share: float = 0.3
     """Of the searches start from fresh draws. Only those can confirm an optimum independently."""
     screened: int = 4
@@ -56,7 +56,7 @@ class SearchSettings:
     """On a rugged objective, the searches that must fail to beat the best before it is believed."""
 
 
-SETTINGS = SearchSettings()
+SETTINGS = BasinHoppingSettings()
 
 
 class NoStart(Exception):
