@@ -30,6 +30,8 @@ class FlexCodeSettings:
     """These bound the grid, and so the memory, of each dataset's density."""
     fewest_terms: int = 7
     """Of a network that is trained again without the terms that were noise."""
+    term_price: float = 0.5
+    """In standard errors of its held-out gain. A long run of noise then seldom pays its way."""
     bumps: tuple[float, ...] = (0.0, 0.01, 0.03, 0.06, 0.1, 0.15)
     sharpnesses: tuple[float, ...] = (1.0, 0.8, 1.2, 1.5, 2.0)
     """The values of δ and α that are tried. A tie goes to the first, which changes nothing."""
@@ -81,11 +83,7 @@ class UnitSeries:
 
     def tuned(self, coefficients: Floats, unit: Floats) -> "UnitSeries":
         """The cut-off, then δ, then α, with the least quadratic loss at held-out points."""
-        gains = (coefficients * (coefficients - 2 * self.targets(unit))).mean(axis=0)
-        losses = np.r_[-1, gains].reshape(np.add(self.terms, 1))
-        for axis in range(losses.ndim):
-            losses = losses.cumsum(axis)
-        best = replace(self, kept=tuple(map(int, np.unravel_index(losses.argmin(), losses.shape))))
+        best = replace(self, kept=self._cut_off(coefficients, unit))
         count = FLEXCODE.tuning_cells // best.cells ** len(self.terms)
         grids = best._repaired(coefficients[:count])
         for option, values in (("bump", FLEXCODE.bumps), ("sharpness", FLEXCODE.sharpnesses)):
@@ -102,6 +100,18 @@ class UnitSeries:
         if 2 * fewer ** len(self.terms) >= math.prod(self.terms):
             return None
         return UnitSeries(self.basis, self.terms, (fewer,) * len(self.terms))
+
+    def _cut_off(self, coefficients: Floats, unit: Floats) -> tuple[int, ...]:
+        """The lowest loss, after each term has paid its share of a standard error.
+
+        The plain minimum over so many cut-offs often keeps dozens of terms that are only noise.
+        """
+        changes = coefficients * (coefficients - 2 * self.targets(unit))
+        prices = FLEXCODE.term_price * changes.std(axis=0) / np.sqrt(len(changes))
+        losses = np.r_[-1, changes.mean(axis=0) + prices].reshape(np.add(self.terms, 1))
+        for axis in range(losses.ndim):
+            losses = losses.cumsum(axis)
+        return tuple(map(int, np.unravel_index(losses.argmin(), losses.shape)))
 
     def _basis(self, unit: Floats, terms: int) -> Floats:
         xp = unit.__array_namespace__()
