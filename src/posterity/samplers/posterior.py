@@ -68,9 +68,10 @@ class SamplerSettings:
     """The sweeps that the mixture gets to reach it."""
     slow: float = 0.035
     """Effective draws of pCN for the cost of a gradient, below which HMC does better."""
-    long_run: int = 300_000
-    """About the gradients that HMC takes in all. Ensembles may spend as much before they give
-    way."""
+    short_run: int = 300_000
+    """About the fewest gradients that HMC takes. Ensembles may spend as much before they yield."""
+    long_run: int = 1_000_000
+    """What it takes on a hard posterior. With less left, the ensembles have the better chance."""
     most_rise: int = 20
     """A limit this many times higher pays for a wider search, and loses little by starting
     afresh."""
@@ -191,7 +192,7 @@ def _should_give_way(pair: list[Ensemble], target: Target) -> bool:
     if sweeps < SETTINGS.fewest_sweeps or target.limit - target.spent < SETTINGS.long_run * cost:
         return False
     is_slow = min(each.efficiency() for each in pair) * cost < SETTINGS.slow
-    return is_slow or sweeps * sum(len(each.particles) for each in pair) > SETTINGS.long_run * cost
+    return is_slow or sweeps * sum(len(each.particles) for each in pair) > SETTINGS.short_run * cost
 
 
 def _run_long_chains(state: _State, target: Target, size: int, saved: Checkpoint) -> Draws | None:
