@@ -17,8 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
+from posterity.formulas.expressions import ONE, ZERO, symbol
 from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
-from posterity.kinetics.expressions import ONE, ZERO, symbol
 from posterity.kinetics.model import Model
 from posterity.kinetics.sbml import read_sbml
 from posterity.kinetics.solver import Solver

@@ -3,8 +3,8 @@
 import libsbml
 import numpy as np
 
+from posterity.formulas.expressions import as_expr
 from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
-from posterity.kinetics.expressions import as_expr
 from posterity.kinetics.model import Event, Model, Reaction, Species
 from posterity.kinetics.sbml.mathml import MathReader
 from posterity.kinetics.solver import Solver

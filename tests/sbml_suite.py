@@ -4,8 +4,8 @@ import csv
 
 import numpy as np
 
+from posterity.formulas.expressions import symbol
 from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
-from posterity.kinetics.expressions import symbol
 from posterity.kinetics.sbml import read_sbml
 from posterity.kinetics.solver import Solver
 

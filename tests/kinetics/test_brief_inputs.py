@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from kinetic_models import NO_INPUTS, event, formula, ode, outcome, solved, time_course
 from scipy.special import beta, gammaln, ive
 
+from posterity.formulas.expressions import number, substitute, symbol
 from posterity.kinetics.design import Period
-from posterity.kinetics.expressions import number, substitute, symbol
 from posterity.kinetics.lowering.intervals import Enclosure, IntervalExtension
 from posterity.kinetics.lowering.pulses import pulses_in
 from posterity.kinetics.status import Status

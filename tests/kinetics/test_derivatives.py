@@ -7,8 +7,8 @@ import pytest
 from kinetic_models import event, formula, ode, time_course
 from scipy.linalg import expm_frechet
 
+from posterity.formulas.expressions import as_expr, symbol, total
 from posterity.kinetics.design import Period
-from posterity.kinetics.expressions import as_expr, symbol, total
 from posterity.kinetics.model import Model
 
 INPUTS = np.array([[0.7, 1.3, 2.1], [1.1, 0.6, 1.7], [0.4, 0.9, 3.3]])

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from kinetic_models import event, formula, network, ode, time_course
 
-from posterity.kinetics.expressions import TIME, in_order, number, substitute, symbol
+from posterity.formulas.expressions import TIME, in_order, number, substitute, symbol
+from posterity.formulas.parsing import parse
 from posterity.kinetics.lowering.snaps import without_idle_snaps
-from posterity.petab.formulas import parse
 
 TENS = [(float(f"1e{k}"), 10, k) for k in range(-22, 23)]
 POWERS = [(float(Fraction(b) ** k), b, k) for b in (2, 3, 5, 7) for k in range(-18, 19)] + TENS

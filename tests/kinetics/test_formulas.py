@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from kinetic_models import NO_INPUTS, ode, time_course
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.expressions import OPERATIONS, apply, number, substitute, symbol
-from posterity.kinetics.functions import call
+from posterity.formulas.expressions import OPERATIONS, apply, number, substitute, symbol
+from posterity.formulas.functions import call
 from posterity.kinetics.lowering.calculus import gradients
 from posterity.kinetics.lowering.hoisting import gather_factors
 from posterity.kinetics.tape import ARITY

@@ -6,8 +6,8 @@ from kinetic_models import NO_INPUTS, ode, outcome, solved, time_course
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
+from posterity.formulas.expressions import as_expr, symbol, total
 from posterity.kinetics.design import Period
-from posterity.kinetics.expressions import as_expr, symbol, total
 from posterity.kinetics.model import Model
 from posterity.kinetics.status import Status
 

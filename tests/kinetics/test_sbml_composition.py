@@ -4,7 +4,7 @@ import pytest
 from sbml_texts import K, document, edited, level_3, model_3, package, value_after_one
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.expressions import number, symbol
+from posterity.formulas.expressions import number, symbol
 from posterity.kinetics.sbml import read_sbml
 
 COMP = package("comp", "true")

@@ -4,8 +4,8 @@ import pytest
 from kinetic_models import ode, solved, time_course
 
 from posterity.errors import InputError, UnsupportedError
+from posterity.formulas.expressions import symbol, total
 from posterity.kinetics import limits
-from posterity.kinetics.expressions import symbol, total
 from posterity.kinetics.sbml import read_sbml
 
 DOCUMENT = """<?xml version="1.0" encoding="UTF-8"?>

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from posterity.errors import InputError
-from posterity.kinetics.expressions import TIME, number, substitute, symbol
-from posterity.petab.formulas import MAX_NESTING, parse
+from posterity.formulas.expressions import TIME, number, substitute, symbol
+from posterity.formulas.parsing import MAX_NESTING, parse
 
 VALUES = {"a": 0.7, "b": 1.9, "c": 3.1}
 

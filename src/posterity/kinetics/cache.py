@@ -27,7 +27,7 @@ def folder() -> Path:
     return Path(os.environ.get("POSTERITY_CACHE") or platformdirs.user_cache_dir("posterity"))
 
 
-def key(*parts: bytes | str, packages: tuple[str, ...] = ("kinetics", "petab")) -> str:
+def key(*parts: bytes | str, packages: tuple[str, ...] = ("formulas", "kinetics", "petab")) -> str:
     """A digest of the parts, and of the source of the `packages` of ours that process them."""
     return _digest(*map(_source_digest, packages), *parts)
 

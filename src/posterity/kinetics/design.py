@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from posterity.kinetics.expressions import Formula
+from posterity.formulas.expressions import Formula
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from posterity.kinetics.expressions import Expr, symbol
+from posterity.formulas.expressions import Expr, symbol
 
 
 def rate_of(name: str) -> Expr:

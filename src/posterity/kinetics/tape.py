@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from posterity.kinetics.expressions import (
+from posterity.formulas.expressions import (
     OPERATIONS,
     Expr,
     apply,

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from posterity.errors import InputError
+from posterity.formulas.expressions import NAN, Formula
+from posterity.formulas.parsing import RESERVED, Parsed
 from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
-from posterity.kinetics.expressions import NAN, Formula
 from posterity.kinetics.model import Model
 from posterity.petab.experiments import Change, TablePeriod
-from posterity.petab.formulas import RESERVED, Parsed
 from posterity.petab.measurements import OVERRIDES, Measurement
 from posterity.petab.observables import Observable
 from posterity.petab.parameters import Parameters

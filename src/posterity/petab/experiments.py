@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from posterity.errors import InputError
-from posterity.petab.formulas import Parsed
+from posterity.formulas.parsing import Parsed
 from posterity.petab.manifest import FileSet
 from posterity.petab.measurements import Measurement
 from posterity.petab.tables import MAX_CELLS, Columns, Row, read_petab_table

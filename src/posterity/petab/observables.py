@@ -5,8 +5,8 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from posterity.kinetics.expressions import Expr, substitute, symbol
-from posterity.petab.formulas import Parsed
+from posterity.formulas.expressions import Expr, substitute, symbol
+from posterity.formulas.parsing import Parsed
 from posterity.petab.noise import DISTRIBUTIONS, TRANSFORMATIONS, NoiseModel
 from posterity.petab.tables import Columns, Row, is_empty_word, read_petab_table
 

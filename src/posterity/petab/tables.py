@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from posterity.errors import InputError
-from posterity.petab.formulas import RESERVED, Parsed, parse
+from posterity.formulas.parsing import RESERVED, Parsed, parse
 from posterity.tables.cells import not_a_number, read_cells, require_file, text_lines, to_number
 from posterity.tables.workbooks import is_workbook
 from posterity.tables.writing import write_table

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from posterity.kinetics.expressions import ZERO, Expr, substitute, total
+from posterity.formulas.expressions import ZERO, Expr, substitute, total
 from posterity.kinetics.layout import Field, Register, state_slot
 from posterity.kinetics.lowering.calculus import adjoints, gradients, tangents
 from posterity.kinetics.lowering.elimination import Elimination, Step, compiled_or_tabled

@@ -12,7 +12,7 @@ and work on each block of lanes that the rows fill, in the lanes whose `mask` is
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from posterity.kinetics.expressions import OPERATIONS, Expr, in_order, symbol
+from posterity.formulas.expressions import OPERATIONS, Expr, in_order, symbol
 from posterity.kinetics.lowering.calculus import finite, partials
 from posterity.kinetics.machine.interpreter import BLOCKS_AT_ONCE
 from posterity.kinetics.machine.ir import (

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+from posterity.formulas.expressions import ONE, ZERO, Expr, apply, depending_on, in_order
+from posterity.formulas.functions import call
 from posterity.kinetics import limits
-from posterity.kinetics.expressions import ONE, ZERO, Expr, apply, depending_on, in_order
-from posterity.kinetics.functions import call
 
 Gradient = dict[Expr, Expr]
 

@@ -8,7 +8,7 @@ row at a tighter `rtol`.
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
-from posterity.kinetics.expressions import Expr, Formula, apply, depending_on, in_order
+from posterity.formulas.expressions import Expr, Formula, apply, depending_on, in_order
 from posterity.kinetics.layout import Field, Register
 from posterity.kinetics.lowering.errors import unless_moved
 from posterity.kinetics.lowering.slots import field_of, register

@@ -9,7 +9,7 @@ lose it after them, by the new ones. `prepare` gives the values that count as co
 import math
 from typing import NamedTuple
 
-from posterity.kinetics.expressions import ONE, TIME, ZERO, Expr, apply, symbol, total
+from posterity.formulas.expressions import ONE, TIME, ZERO, Expr, apply, symbol, total
 from posterity.kinetics.layout import Field
 from posterity.kinetics.lowering.calculus import gradients
 from posterity.kinetics.lowering.lane import Lane

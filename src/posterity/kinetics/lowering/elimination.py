@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posterity.formulas.expressions import Expr
 from posterity.kinetics import limits
-from posterity.kinetics.expressions import Expr
 
 Entry = tuple[int, int]
 _MOST_COMPILED_TERMS = 4_000

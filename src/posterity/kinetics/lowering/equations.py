@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.expressions import (
+from posterity.formulas.expressions import (
     ONE,
     TIME,
     ZERO,

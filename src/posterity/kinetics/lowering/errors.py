@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from posterity.kinetics.expressions import Expr, Formula, apply, substitute
+from posterity.formulas.expressions import Expr, Formula, apply, substitute
 from posterity.kinetics.layout import Field
 from posterity.kinetics.lowering.slots import field_of
 

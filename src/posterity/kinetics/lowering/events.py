@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from posterity.kinetics.expressions import ONE, ZERO, Expr, apply, in_order, number, symbol, total
+from posterity.formulas.expressions import ONE, ZERO, Expr, apply, in_order, number, symbol, total
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.model import Event
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from posterity.kinetics.expressions import ONE, Expr, apply, depending_on, in_order
+from posterity.formulas.expressions import ONE, Expr, apply, depending_on, in_order
 
 
 def gather_factors(roots: Sequence[Expr], moving: Iterable[Expr]) -> list[Expr]:

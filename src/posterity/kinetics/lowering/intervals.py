@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial, reduce
 from typing import NamedTuple
 
-from posterity.kinetics.expressions import ZERO, Expr, Formula, apply, in_order
+from posterity.formulas.expressions import ZERO, Expr, Formula, apply, in_order
 
 RISING = ("exp", "log", "sqrt", "asin", "atan", "sinh", "tanh", "asinh", "acosh", "atanh")
 _DOMAINS = {

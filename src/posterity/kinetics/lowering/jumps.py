@@ -5,7 +5,7 @@ from functools import partial, reduce
 from itertools import accumulate
 
 from posterity.errors import UnsupportedError
-from posterity.kinetics.expressions import (
+from posterity.formulas.expressions import (
     TIME,
     ZERO,
     Expr,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from posterity.kinetics.expressions import TIME, ZERO, Expr, apply, substitute, total
+from posterity.formulas.expressions import TIME, ZERO, Expr, apply, substitute, total
 from posterity.kinetics.layout import LOOSEST, Field, Register, state_slot
 from posterity.kinetics.lowering.errors import error_of, unless_moved
 from posterity.kinetics.lowering.events import EVENTS_DUE

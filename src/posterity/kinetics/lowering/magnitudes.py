@@ -6,7 +6,7 @@ large terms, such as 1 + tanh(t − μ) long before μ, has a far larger error t
 
 from collections.abc import Iterable, Sequence
 
-from posterity.kinetics.expressions import ZERO, Expr, apply, depending_on, in_order, total
+from posterity.formulas.expressions import ZERO, Expr, apply, depending_on, in_order, total
 
 ROUNDING = 1e-13
 """Of a magnitude: a few hundred units in the last place, as a step adds up its stages."""

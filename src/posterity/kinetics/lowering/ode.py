@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from posterity.kinetics.expressions import (
+from posterity.formulas.expressions import (
     TIME,
     ZERO,
     Expr,

@@ -7,7 +7,7 @@ the same rate at all its stages, finds no error, and goes on consuming what is n
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from posterity.kinetics.expressions import Expr, apply, depending_on, in_order, substitute
+from posterity.formulas.expressions import Expr, apply, depending_on, in_order, substitute
 from posterity.kinetics.layout import Field, Register
 from posterity.kinetics.lowering.calculus import singular
 from posterity.kinetics.lowering.slots import field_of, register

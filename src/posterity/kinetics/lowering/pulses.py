@@ -8,7 +8,7 @@ of one variable. Mass action and Michaelis–Menten kinetics have none, and so c
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from posterity.kinetics.expressions import TIME, Expr, depending_on, in_order
+from posterity.formulas.expressions import TIME, Expr, depending_on, in_order
 from posterity.kinetics.lowering.intervals import RISING
 
 _WAVES = ("sin", "cos", "tan")

@@ -14,9 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posterity.errors import UnsupportedError
-from posterity.kinetics import limits
-from posterity.kinetics.design import Design, Output, Reading
-from posterity.kinetics.expressions import (
+from posterity.formulas.expressions import (
     TIME,
     Expr,
     Formula,
@@ -27,6 +25,8 @@ from posterity.kinetics.expressions import (
     substitute,
     symbol,
 )
+from posterity.kinetics import limits
+from posterity.kinetics.design import Design, Output, Reading
 from posterity.kinetics.layout import LOOSEST, Setting
 from posterity.kinetics.lowering.complements import unless_cancelled
 from posterity.kinetics.lowering.equations import Equations

@@ -8,7 +8,7 @@ the largest initial value. It never grows.
 from collections.abc import Mapping
 from functools import partial, reduce
 
-from posterity.kinetics.expressions import ZERO, Expr, apply
+from posterity.formulas.expressions import ZERO, Expr, apply
 from posterity.kinetics.layout import Field
 from posterity.kinetics.lowering.slots import field_of
 

@@ -6,8 +6,8 @@ from itertools import accumulate, groupby
 
 import numpy as np
 
+from posterity.formulas.expressions import Expr
 from posterity.kinetics.design import Design
-from posterity.kinetics.expressions import Expr
 from posterity.kinetics.layout import LOOSEST
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.errors import error_of, unless_moved

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from posterity.kinetics.expressions import Expr, symbol
+from posterity.formulas.expressions import Expr, symbol
 from posterity.kinetics.layout import Field, Register
 from posterity.kinetics.tape import assemble
 

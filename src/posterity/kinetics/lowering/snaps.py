@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from posterity.kinetics.expressions import Expr, apply, depending_on, in_order
+from posterity.formulas.expressions import Expr, apply, depending_on, in_order
 
 _DECISIONS = ("floor", "lt", "le", "eq")
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from posterity.errors import InputError
-from posterity.kinetics.expressions import Expr, Formula, apply, as_expr
+from posterity.formulas.expressions import Expr, Formula, apply, as_expr
 
 
 class Substitution:

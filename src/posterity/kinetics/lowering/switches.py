@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 
-from posterity.kinetics.expressions import (
+from posterity.formulas.expressions import (
     TIME,
     ZERO,
     Expr,

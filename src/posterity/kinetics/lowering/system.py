@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from posterity.formulas.expressions import ZERO, Expr, in_order
 from posterity.kinetics import limits
-from posterity.kinetics.expressions import ZERO, Expr, in_order
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.events import EventRound, event_round

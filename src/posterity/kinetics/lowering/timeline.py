@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from posterity.errors import InputError
-from posterity.kinetics.design import Design, Period
-from posterity.kinetics.expressions import (
+from posterity.formulas.expressions import (
     NAN,
     TIME,
     Expr,
@@ -19,6 +18,7 @@ from posterity.kinetics.expressions import (
     substitute,
     symbol,
 )
+from posterity.kinetics.design import Design, Period
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.intervals import Enclosure, IntervalExtension

@@ -4,8 +4,8 @@ import math
 from itertools import pairwise
 
 from posterity.errors import InputError
+from posterity.formulas.expressions import as_expr
 from posterity.kinetics.design import Design
-from posterity.kinetics.expressions import as_expr
 from posterity.kinetics.lowering.equations import Equations
 
 

@@ -7,7 +7,7 @@ Otherwise `machine/roots.py` bisects the step, and `probe` tests each part and i
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial, reduce
 
-from posterity.kinetics.expressions import (
+from posterity.formulas.expressions import (
     ONE,
     TIME,
     ZERO,

@@ -56,7 +56,7 @@ class Library:
         self, target: Cpu, write: Callable[[], CodeModule], *identity: bytes | str, optimise: bool
     ) -> None:
         platform = (llvmlite.__version__, llvm.get_process_triple(), repr(target))
-        key = disk.key(*platform, *identity, packages=("kinetics",))
+        key = disk.key(*platform, *identity, packages=("formulas", "kinetics"))
         with _LLVM_LOCK:
             stored = disk.load(key)
             if stored is None:

@@ -8,8 +8,8 @@ import operator
 import struct
 from collections.abc import Callable, Sequence
 
+from posterity.formulas.rounding import SNAP_MOST, SNAP_RELATIVE
 from posterity.kinetics.machine.ir import INT, INT32, REAL, Operand, Value
-from posterity.kinetics.rounding import SNAP_MOST, SNAP_RELATIVE
 
 _LN2_HIGH = float.fromhex("0x1.62e42feep-1")  # short enough that its multiples are exact
 _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")

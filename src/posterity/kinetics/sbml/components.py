@@ -8,7 +8,7 @@ from pathlib import Path
 import libsbml
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.expressions import NAN, ONE, ZERO, Expr, number, symbol
+from posterity.formulas.expressions import NAN, ONE, ZERO, Expr, number, symbol
 from posterity.kinetics.model import Event, Model, Reaction, Species
 from posterity.kinetics.sbml.composition import LOCAL_PREFIX
 from posterity.kinetics.sbml.document import has_formula, open_document

@@ -7,9 +7,9 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 import libsbml
 
 from posterity.errors import InputError, UnsupportedError
+from posterity.formulas.expressions import TIME, ZERO, Expr, in_order, number, substitute, symbol
+from posterity.formulas.functions import FUNCTIONS, call
 from posterity.kinetics import limits
-from posterity.kinetics.expressions import TIME, ZERO, Expr, in_order, number, substitute, symbol
-from posterity.kinetics.functions import FUNCTIONS, call
 from posterity.kinetics.model import rate_of
 from posterity.kinetics.sbml.elements import DERIVATIVE
 from posterity.kinetics.sbml.syntax import UNSIGNED_NUMBER, scientific

@@ -9,7 +9,7 @@ from functools import partial, reduce
 from itertools import pairwise
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.expressions import ONE, ZERO, Expr, Formula, apply, as_expr, piecewise
+from posterity.formulas.expressions import ONE, ZERO, Expr, Formula, apply, as_expr, piecewise
 
 
 def call(name: str, *operands: Formula) -> Expr:

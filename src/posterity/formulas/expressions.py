@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from posterity.kinetics.rounding import snap
+from posterity.formulas.rounding import snap
 
 
 class Expr:

@@ -9,8 +9,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from posterity.errors import InputError
-from posterity.kinetics.expressions import TIME, Expr, number, symbol
-from posterity.kinetics.functions import call
+from posterity.formulas.expressions import TIME, Expr, number, symbol
+from posterity.formulas.functions import call
 
 MAX_NESTING = 2_000
 """Brackets and operators that may be open at one point of a formula."""

@@ -1,0 +1,1 @@
+"""Formulas: their graph, their functions, and the parser of their text."""
