@@ -22,7 +22,7 @@ from posterity.inference.result_files import (
 )
 from posterity.inference.trained import Trained
 from posterity.results import Finding, Posterior, Verdict
-from posterity.results.posterior import STATISTICS, statistics
+from posterity.results.summary import STATISTICS, statistics
 from posterity.simulation import Problem
 from posterity.simulation.locking import locked
 from posterity.simulation.progress import Bar

@@ -1,23 +1,22 @@
 """The answer to an inference."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity import archive
 from posterity.arrays import Floats, Seed, as_count, as_parameters, generator
 from posterity.errors import InputError
 from posterity.priors import Prior
-from posterity.results.distributions import SUPERCHAINS, Conditioned, Distribution, Pool
+from posterity.results.distributions import Conditioned, Distribution, Pool
+from posterity.results.inference_data import inference_data
 from posterity.results.scope import Scope
+from posterity.results.summary import summary_table
 from posterity.results.verdict import Verdict
-from posterity.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 DRAWS = 4000
 """How many draws stand behind summaries and result files."""
-STATISTICS = ("mean", "sd", "2.5%", "25%", "median", "75%", "97.5%")
 _UNSTATED = Scope("dataset")
 
 
@@ -82,46 +80,31 @@ class Posterior:
         rng = generator(seed, "predictive")
         return self.simulate(self.sample(n, rng), rng)
 
-    def summary(self, n: int = DRAWS, seed: Seed = 0) -> "pd.DataFrame":
-        """A row for each parameter: mean, standard deviation and quantiles of `n` draws."""
-        import pandas as pd
+    def summary(
+        self,
+        n: int = DRAWS,
+        seed: Seed = 0,
+        *,
+        scale: str = "linear",
+        derived: Mapping[str, str] | None = None,
+    ) -> "pd.DataFrame":
+        """A row for each parameter: mean, standard deviation and quantiles of `n` draws.
 
-        index = pd.Index(self.names, name="parameter")
-        return pd.DataFrame(statistics(self.sample(n, seed)), index, STATISTICS)
+        With `scale="parameter"` each is on its own scale, which a last column names. `derived`
+        adds rows for formulas of the parameters, such as `{"half_life": "log(2) / k"}`.
+        """
+        return summary_table(self.sample(n, seed), self.names, self.prior, scale, derived)
 
-    def to_arviz(self, n: int = DRAWS, seed: Seed = 0) -> "xr.DataTree":
+    def to_arviz(
+        self, n: int = DRAWS, seed: Seed = 0, *, simulations: int | None = None
+    ) -> "xr.DataTree":
         """`n` draws, with prior draws and the data, in ArviZ's layout.
 
         A sampler's many short chains keep their order, and are laid end to end in four long ones,
         so that ArviZ's R-hat and effective sizes hold. `sample_stats.sampler_chain` tells them
         apart. Independent draws form one chain.
         """
-        from arviz_base import from_dict
-
-        def chain(theta: Floats, count: int = 1) -> dict[str, Floats]:
-            columns = theta.T.reshape(len(self.names), count, -1)
-            return dict(zip(_netcdf_names(self.names), columns, strict=True))
-
-        groups: dict[str, dict[str, Any]]
-        pool, n = self.chains or self.distribution, as_count(n, "n")
-        if isinstance(pool, Pool) and pool.chain is not None:
-            (theta, own), count = (
-                pool.in_order(n, seed),
-                math.gcd(n, SUPERCHAINS) if n >= SUPERCHAINS**2 else 1,
-            )
-            stats = {"sampler_chain": own.reshape(count, -1)}
-            groups = {"posterior": chain(theta, count), "sample_stats": stats}
-        else:
-            groups = {"posterior": chain(self.sample(n, seed))}
-        if self.prior is not None:
-            groups["prior"] = chain(self.prior.sample(n, generator(seed, "prior")))
-        if self.observed is not None:
-            groups["observed_data"] = {"x": self.observed}
-        tree = from_dict(groups, sample_dims=["chain", "draw"])
-        tree["posterior"].attrs.update(
-            inference_library="posterity", method=self.method, verdict=self.verdict.status
-        )
-        return tree
+        return inference_data(self, as_count(n, "n"), seed, simulations)
 
     def save(self, path: str | Path) -> None:
         """Write a file for `posterity.load_posterior`."""
@@ -133,20 +116,3 @@ class Posterior:
     def _repr_html_(self) -> str:
         table = self.summary().to_html(float_format="{:.4g}".format)
         return f"<p>Posterior by {escape(self.method)}</p>{self.verdict._repr_html_()}{table}"
-
-
-def statistics(theta: Floats) -> Floats:
-    """A row of `STATISTICS` for each parameter."""
-    quantiles = np.quantile(theta, [0.025, 0.25, 0.5, 0.75, 0.975], axis=0)
-    return np.vstack([theta.mean(axis=0), theta.std(axis=0, ddof=1), quantiles]).T
-
-
-def _netcdf_names(names: tuple[str, ...]) -> list[str]:
-    """NetCDF reads a slash or a lone dot as a group, and ArviZ keeps two names for its axes."""
-    result: list[str] = []
-    for name in names:
-        safe = printable(name).replace("/", "∕")
-        while safe in ("chain", "draw", ".", "..", *result) or (safe != name and safe in names):
-            safe += "_"
-        result.append(safe)
-    return result

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from posterity.arrays import Floats, Seed, as_parameters
 from posterity.errors import InputError, UnsupportedError
+from posterity.simulation.coords import for_shape
 from posterity.simulation.data_files import read_observations
 from posterity.simulation.runner import Runner
 from posterity.simulation.spec import ProblemSpec
@@ -41,6 +42,9 @@ class Problem(ProblemSpec):
         batch_size: The most rows for one batched call. The default is 1,000.
         version: Your own label for the state of your code. Stored simulations are then reused for
             as long as it stays the same, whatever else changes in the functions.
+        coords: A table with a row for each value of `observed`, in columns such as time, subject
+            and observable. Plots take their axes and panels from it, and ArviZ its labels. By
+            default they are the named indexes of `observed`.
     """
 
     def simulate(self, theta: ArrayLike, seed: Seed = 0, workers: int | None = None) -> Floats:
@@ -79,6 +83,9 @@ class Problem(ProblemSpec):
                 f"observed has shape {other.observed.shape}, not {self.observed.shape}"
             )
         other.data_names, other.axes = self.data_names, self.axes
+        other.coords = (
+            for_shape(self.coords, other.observed.shape) if self.replicates else self.coords
+        )
         if other.summary_axes != self.summary_axes:
             other.x_observed, other.summary_axes = other._summarised_observation(self.summary_axes)
         return other

@@ -14,6 +14,7 @@ from posterity.arrays import Floats, Seed, as_data
 from posterity.errors import InputError
 from posterity.labels import Axes, axes_of, shares_labels
 from posterity.simulation import arguments
+from posterity.simulation.coords import checked_coords
 from posterity.simulation.inspection.object_graph import digest
 from posterity.simulation.jobs.job import Job
 from posterity.simulation.summaries import summarise, summarise_observation
@@ -63,6 +64,7 @@ class ProblemSpec:
         replicates: bool = False,
         batch_size: int | None = None,
         version: str | None = None,
+        coords: Any = None,
     ) -> None:
         self.prior = arguments.prior(prior)
         self.simulator = arguments.function(simulator, "simulator", "theta", "rng")
@@ -84,6 +86,9 @@ class ProblemSpec:
             self.axes = ()
             self.observed = arguments.observation(self.as_data(observed), self.replicates)
         self.batch_size = arguments.batch_size(batch_size, self.batched, self.compiled, size)
+        labels = observed if self.axes or data_names is None else self.observed
+        self.coords = checked_coords(coords, labels, self.observed.shape, self.replicates)
+        """What each observed value belongs to, by column, for plots and ArviZ."""
         self.version = None if version is None else str(version)
         x_observed, summary_axes = self._summarised_observation(())
         self.summary_axes: Axes = summary_axes
