@@ -1,7 +1,8 @@
 """Users' names and messages, made safe for a terminal and for a spreadsheet."""
 
+import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """Control characters, line separators, changes of direction, and bytes that were not UTF-8."""
@@ -27,6 +28,13 @@ def listed(items: Sequence[str], separator: str = ", ", most: int = 8) -> str:
     """The first few items, and a count of the others."""
     rest = [f"and {len(items) - most} more"] if len(items) > most else []
     return separator.join([*items[:most], *rest])
+
+
+def suggestion(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
+    """The end of a message about an unknown name: the nearest known one, if any is near."""
+    lowered = {other.lower(): other for other in known}
+    near = difflib.get_close_matches(name[:200].lower(), lowered, n=1, cutoff=likeness)
+    return f" (did you mean '{lowered[near[0]]}'?)" if near else ""
 
 
 def cell(text: str) -> str:

@@ -186,7 +186,9 @@ def test_the_cache_serves_the_same_files_and_notices_a_change(tmp_path, monkeypa
     path = write_problem(tmp_path)
     first = load(path)
     with monkeypatch.context() as patch:
-        patch.setattr("posterity.petab.loading._built", lambda *_: pytest.fail("built again"))
+        patch.setattr(
+            "posterity.petab.compiling.read_models", lambda *_: pytest.fail("built again")
+        )
         again = load(path)
     assert again.log_likelihood([1]) == first.log_likelihood([1])
     assert again.fingerprint() == first.fingerprint()

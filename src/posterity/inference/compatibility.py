@@ -79,7 +79,8 @@ def _petab_difference(design: DatasetDesign, problem: Any) -> str | None:
     if (then := design.bundle["dynamics"]) != now["dynamics"]:
         return f"the dynamics were {then}, and are {now['dynamics']}"
     # With today's tolerances, so that the solver's error is the same on both sides.
-    earlier = unbundle(now | {key: design.bundle[key] for key in ("snapshot", "observed")})
+    saved = {key: design.bundle.get(key) for key in ("snapshot", "parameters", "observed")}
+    earlier = unbundle(now | saved)
     theta = problem.prior.sample(_COMPARED)
     old, new = (
         Probe(partial(each.simulate, workers=1), theta, 1e-3, problem.data_names)

@@ -1,10 +1,9 @@
 """From a YAML file to a compiled problem, through the cache."""
 
-import gc
+import dataclasses
 import math
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +11,14 @@ import numpy as np
 
 from posterity.arrays import as_count
 from posterity.errors import InputError
-from posterity.kinetics import cache
-from posterity.kinetics.solver import ATOL, RTOL, Solver
-from posterity.petab.binding import bind
+from posterity.kinetics.solver import ATOL, RTOL
+from posterity.petab.compiling import solvers_of, without_collecting
 from posterity.petab.manifest import Manifest, read_manifest
 from posterity.petab.noise import Noise
 from posterity.petab.problem import PetabProblem, ProblemFiles
 from posterity.petab.simulator import Simulator, SolverOptions
 from posterity.petab.snapshot import digest_of, restore, take
-from posterity.petab.study import Study, read_study
+from posterity.petab.study import read_study
 
 DYNAMICS = ("deterministic", "stochastic")
 
@@ -56,7 +54,8 @@ def unbundle(bundle: Mapping[str, Any]) -> PetabProblem:
     """The problem whose `bundle()` this is. It is checked and compiled as any other."""
     options = SolverOptions._make(map(bundle.get, SolverOptions._fields))
     with tempfile.TemporaryDirectory() as folder:
-        problem = _problem(restore(bundle["snapshot"], Path(folder)), options)
+        manifest = restore(bundle["snapshot"], Path(folder))
+        problem = _problem(manifest, options, bundle.get("parameters"))
     if problem.censoring is not None and "censoring" not in bundle:
         raise InputError(
             "this file was made by a version of Posterity that took its problem's censored "
@@ -65,24 +64,16 @@ def unbundle(bundle: Mapping[str, Any]) -> PetabProblem:
     return problem.observing(bundle["observed"])
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Loading makes very many lasting objects, which the collector would walk again and again."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_collecting:
-            gc.enable()
-
-
-@_without_collecting()
-def _problem(manifest: Manifest, options: SolverOptions) -> PetabProblem:
+@without_collecting()
+def _problem(
+    manifest: Manifest, options: SolverOptions, changes: Mapping[str, Any] | None = None
+) -> PetabProblem:
     snapshot = take(manifest)
     study = read_study(manifest)
+    if changes:
+        study = dataclasses.replace(study, parameters=study.parameters.changed(**changes))
     parts = [part for part in study.parts if part.measurements]
-    solvers = _solvers(study, len(parts), digest_of(snapshot), options.dynamics)
+    solvers = solvers_of(study, digest_of(snapshot), options.dynamics)
     noise = Noise([item.noise_model for item in study.measurements])
     rows = [part.rows for part in parts]
     simulator = Simulator(solvers, rows, noise, options)
@@ -98,25 +89,3 @@ def _tolerance(
     if not isinstance(value, int | float) or not least <= value < ceiling:
         raise InputError(f"{name} must be at least {least} and below {ceiling}, not {value!r}")
     return float(value)
-
-
-def _solvers(study: Study, count: int, digest: str, dynamics: str) -> list[Solver]:
-    keys = [cache.key(digest, dynamics, str(index)) for index in range(count)]
-    stored = [arrays for key in keys if (arrays := cache.load(key)) is not None]
-    if len(stored) == count:
-        return [Solver.from_arrays(arrays) for arrays in stored]
-    solvers = _built(study, dynamics)
-    if digest_of(take(study.manifest)) != digest:
-        raise InputError(f"{study.manifest.path}: a file changed while it was read; load it again")
-    for key, solver in zip(keys, solvers, strict=True):
-        cache.store(key, solver.to_arrays())
-    return solvers
-
-
-def _built(study: Study, dynamics: str) -> list[Solver]:
-    from posterity.kinetics.sbml import read_sbml
-
-    models = [read_sbml(part.model_path, set(part.aliases.values())) for part in study.parts]
-    bound = bind(study, models)
-    solvers = [Solver.build(model, plan, dynamics) for model, plan in bound if plan.readings]
-    return [solver.compile() for solver in solvers]

@@ -1,5 +1,6 @@
 """The parameter table: what is estimated, and with which priors."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -14,9 +15,10 @@ from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.petab.manifest import Manifest
 from posterity.petab.tables import Columns, Row, read_petab_table, write_petab_table
-from posterity.priors import Marginal, ParameterScaleUniform, Prior, Uniform, petab_prior
+from posterity.priors import Marginal, ParameterScaleUniform, Prior, Uniform, editing, petab_prior
 from posterity.priors.families import PETAB_FAMILIES
 from posterity.priors.scales import SCALES, Scale, to_scale
+from posterity.text import listed, quoted, suggestion
 
 OBJECTIVE_PRIOR = {
     1: ("objectivePriorType", "objectivePriorParameters"),
@@ -45,8 +47,10 @@ _WIDE_RATIO = 1_000
 class _NoPrior(Prior):
     """The parameters of a problem that has no prior. It can be simulated at given values."""
 
-    def __init__(self, names: Sequence[str], reason: str) -> None:
+    def __init__(self, names: Sequence[str], reason: str, proper: Mapping[str, Marginal]) -> None:
         self.names, self.reason = tuple(names), reason
+        self.proper = proper
+        """The priors of those parameters that do have one."""
 
     def __repr__(self) -> str:
         return f"Prior(none, {self.names})"
@@ -65,6 +69,8 @@ class Parameters:
 
     Where the table gives no proper prior, `no_prior` says why. `prior` then has only its names, and
     any other use of it raises that as an error.
+
+    `is_changed` says that the prior or the fixed values are no longer those of the `rows`.
     """
 
     columns: list[str]
@@ -75,10 +81,62 @@ class Parameters:
     initial_prior: Prior | None
     stated: tuple[str, ...]
     no_prior: str = ""
+    is_changed: bool = False
+
+    def with_prior(self, prior: Prior) -> "Parameters":
+        """With this prior for the parameters that it names. A fixed one becomes estimated."""
+        for name in prior.names:
+            if name not in self.rows:
+                near = suggestion(name, self.rows)
+                raise InputError(f"prior: {quoted(name)} is not a parameter of the problem{near}")
+        fixed = {name: value for name, value in self.fixed.items() if name not in prior.names}
+        parts = [*editing.without(self._factors, prior.names), *editing.factors(prior)]
+        return self._with_factors(parts, fixed)
+
+    def fixing(self, values: Mapping[str, float]) -> "Parameters":
+        """With these parameters at these values."""
+        return self._with_factors(editing.given(self._factors, values), {**self.fixed, **values})
+
+    def changed(self, prior: Prior, fixed: Mapping[str, float]) -> "Parameters":
+        """With a prior or a value for each of the rows."""
+        if sorted([*prior.names, *fixed]) != sorted(self.rows):
+            raise InputError("the prior and the fixed values are not of the table's parameters")
+        before = {name: each for part in self._factors for name, each in part.marginals.items()}
+        now = prior.marginals
+        kept = {name for name, each in now.items() if before.get(name) == each}
+        initial = None
+        if self.initial_prior is not None and now:
+            starts = self.initial_prior.marginals
+            initial = Prior({name: starts[name] if name in kept else now[name] for name in now})
+        return dataclasses.replace(
+            self,
+            fixed=dict(fixed),
+            nominal=_nominal(self.rows[name] for name in prior.names),
+            prior=prior,
+            initial_prior=initial,
+            stated=tuple(name for name in prior.names if name in self.stated or name not in kept),
+            no_prior="",
+            is_changed=True,
+        )
+
+    @property
+    def _factors(self) -> list[Prior]:
+        if isinstance(self.prior, _NoPrior):
+            return [Prior({name: each}) for name, each in self.prior.proper.items()]
+        return editing.factors(self.prior)
+
+    def _with_factors(self, parts: Sequence[Prior], fixed: Mapping[str, float]) -> "Parameters":
+        free = [name for name in self.rows if name not in fixed]
+        covered = {name for part in parts for name in part.names}
+        if lacking := [name for name in free if name not in covered]:
+            raise InputError(f"give {listed(lacking)} a prior or a value too: the table has none")
+        return self.changed(editing.product(parts, free), fixed)
 
     def log_objective_prior(self, theta: Floats) -> Floats:
         """The sum of the stated priors' log densities of θ. A flat prior only bounds θ."""
         total, marginals = np.zeros(theta.shape[:-1]), self.prior.marginals
+        if not marginals:
+            return self.prior.log_prob(theta)
         for name in self.stated:
             density = marginals[name].log_prob(theta[..., self.prior.names.index(name)])
             is_flat = _is_flat(marginals[name], has_scales=self.initial_prior is not None)
@@ -114,14 +172,14 @@ def read_parameters(manifest: Manifest) -> Parameters:
     rows = table.by_identifier("parameterId")
     fixed = {name: value for name, row in rows.items() if (value := _fixed_value(row)) is not None}
     free = {name: row for name, row in rows.items() if name not in fixed}
-    nominal = np.array([row.number("nominalValue", math.nan) for row in free.values()])
+    nominal = _nominal(free.values())
     columns = OBJECTIVE_PRIOR[version]
     found = {name: _marginal(row, version, columns) for name, row in free.items()}
     priors = {name: prior for name, prior in found.items() if prior}
     stated = tuple(name for name, row in free.items() if any(map(row.optional, columns)))
     with_priors = partial(Parameters, list(table.columns), rows, fixed, nominal)
     if why := _why_no_prior(manifest, free, priors):
-        return with_priors(_NoPrior(list(free), why), None, stated, why)
+        return with_priors(_NoPrior(list(free), why, priors), None, stated, why)
     if version == 2:
         blank = {name: prior for name, prior in priors.items() if name not in stated}
         _refuse_log_scales(free[name] for name in blank)
@@ -130,6 +188,10 @@ def read_parameters(manifest: Manifest) -> Parameters:
     # The default, uniform between the bounds, does not exist between infinite ones.
     starts = {name: _marginal(row, 1, INITIAL_PRIOR) or priors[name] for name, row in free.items()}
     return with_priors(Prior(priors), Prior(starts), stated)
+
+
+def _nominal(rows: Iterable[Row]) -> Floats:
+    return np.array([row.number("nominalValue", math.nan) for row in rows])
 
 
 def _why_no_prior(manifest: Manifest, free: Mapping[str, Row], priors: Container[str]) -> str:

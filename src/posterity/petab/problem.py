@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from scipy.special import ndtri
 
 from posterity.arrays import Floats, Seed, as_parameters, generator
 from posterity.errors import InputError, UnsupportedError
+from posterity.petab.compiling import reopened, solvers_of
 from posterity.petab.derivatives import Differentiated
 from posterity.petab.measurements import Measurement
 from posterity.petab.new_measurements import (
@@ -24,8 +25,10 @@ from posterity.petab.new_measurements import (
 )
 from posterity.petab.parameters import Parameters
 from posterity.petab.simulator import Simulator
-from posterity.petab.snapshot import Snapshot
+from posterity.petab.snapshot import Snapshot, digest_of
+from posterity.priors.editing import as_prior
 from posterity.simulation import Layout, Problem
+from posterity.simulation.fixed import checked_values
 from posterity.simulation.inspection.object_graph import digest
 from posterity.simulation.jobs import Job
 
@@ -177,6 +180,20 @@ class PetabProblem(Problem):
             raise InputError(f"observed: the noise model of {name} cannot give {values[row]:g}")
         return PetabProblem(self.source, self.simulator, values.copy())
 
+    def fix(self, /, **values: float) -> Self:
+        """The problem with these parameters of the table held at these linear values."""
+        table = self.source.parameters
+        held = checked_values(values, self.prior.names, "fix", also=table.fixed)
+        return self._with_parameters(table.fixing(held)) if held else self
+
+    def with_prior(self, prior: Any) -> Self:
+        """The problem with a `Prior`, or a dict of distributions, for some or all parameters.
+
+        The others keep theirs. The table's bounds no longer hold for those that are named, and
+        one that the table fixes becomes estimated.
+        """
+        return self._with_parameters(self.source.parameters.with_prior(as_prior(prior)))
+
     def read_observations(self, path: Path) -> dict[str, Floats]:
         """A new measurement table of the same design, named after its file; or rows of datasets."""
         path, source = Path(path), self.source
@@ -187,8 +204,11 @@ class PetabProblem(Problem):
 
     def bundle(self) -> dict[str, Any]:
         """The files and options as plain values and arrays, for `posterity.petab.unbundle`."""
+        table = self.source.parameters
+        changes = {"prior": self.prior, "fixed": dict(table.fixed)}
         return {
             "snapshot": self.source.snapshot,
+            **({"parameters": changes} if table.is_changed else {}),
             "observed": self.observed,
             **({} if self.censoring is None else {"censoring": self.censoring}),
             **self.simulator.options._asdict(),
@@ -203,12 +223,28 @@ class PetabProblem(Problem):
 
     def fingerprint(self) -> str:
         """Covers what was compiled from the files, and so no measured value, label or comment."""
-        simulator, priors = self.simulator, self.prior.marginals.values()
+        simulator = self.simulator
         programs = [solver.to_arrays() for solver in simulator.solvers]
         noise = [tuple(model) for model in simulator.noise.models]
-        laws = [(type(prior).__name__, *dataclasses.astuple(prior)) for prior in priors]
-        rest = simulator.rows, noise, self.prior.names, laws, tuple(simulator.options)
+        rest = simulator.rows, noise, self.prior.names, self._laws(), tuple(simulator.options)
         return f"petab:{digest(programs, repr(rest))}"
+
+    def _laws(self) -> list[Any]:
+        """What stands for the prior in the fingerprint."""
+        if self.source.parameters.is_changed:
+            return self.prior_draws()
+        priors = self.prior.marginals.values()
+        return [(type(prior).__name__, *dataclasses.astuple(prior)) for prior in priors]
+
+    def _with_parameters(self, new: Parameters) -> Self:
+        """Fixed values are compiled in, so that they cost no derivatives."""
+        old, snapshot, simulator = self.source.parameters, self.source.snapshot, self.simulator
+        if (new.prior.names, new.fixed) != (old.prior.names, old.fixed):
+            with reopened(snapshot, new) as study:
+                solvers = solvers_of(study, digest_of(snapshot), simulator.options.dynamics)
+            simulator = dataclasses.replace(simulator, solvers=solvers)
+        source = dataclasses.replace(self.source, parameters=new)
+        return type(self)(source, simulator, self.observed)
 
     @property
     def _rough(self) -> Simulator:

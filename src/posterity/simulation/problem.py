@@ -1,20 +1,25 @@
 """The public `Problem`: a `ProblemSpec`, with shortcuts to a runner and to the file readers."""
 
+import copy
 import logging
 import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.arrays import Floats, Seed, as_parameters
 from posterity.errors import InputError, UnsupportedError
 from posterity.simulation.coords import for_shape
 from posterity.simulation.data_files import read_observations
+from posterity.simulation.fixed import FreeGradient, WithFixed, checked_values
 from posterity.simulation.runner import Runner
 from posterity.simulation.spec import ProblemSpec
+
+_FUNCTIONS_OF_THETA = ("simulator", "likelihood")
 
 log = logging.getLogger("posterity")
 
@@ -88,6 +93,28 @@ class Problem(ProblemSpec):
         )
         if other.summary_axes != self.summary_axes:
             other.x_observed, other.summary_axes = other._summarised_observation(self.summary_axes)
+        return other
+
+    def fix(self, /, **values: float) -> Self:
+        """The problem with these parameters held at these values, and the others left to infer.
+
+        Your functions still get all of θ. A joint prior is conditioned on the values.
+        """
+        from posterity.priors import editing
+
+        names = self.prior.names
+        held, other = checked_values(values, names, "fix"), copy.copy(self)
+        parts = editing.given(editing.factors(self.prior), held)
+        other.prior = editing.product(parts, [name for name in names if name not in held])
+        template = np.array([held.get(name, np.nan) for name in names])
+        for attribute in _FUNCTIONS_OF_THETA:
+            if (function := getattr(self, attribute)) is not None:
+                setattr(other, attribute, WithFixed(function, template))
+        if self.likelihood_gradient is not None:
+            whole = WithFixed(self.likelihood_gradient, template)
+            other.likelihood_gradient = FreeGradient(whole, names)
+        if self.version is not None:  # Else other values would find these simulations.
+            other.version = f"{self.version}, with {sorted(held.items())}"
         return other
 
     def read_observations(self, path: Path) -> dict[str, Floats]:

@@ -12,11 +12,12 @@ from posterity.arrays import Seed, as_count, as_seconds, generator
 from posterity.errors import InputError
 from posterity.inference.fitting import accuracy
 from posterity.inference.fitting.checkpoint import FitCheckpoint
-from posterity.inference.fitting.objective import FitObjective, checked_fixed
+from posterity.inference.fitting.objective import FitObjective
 from posterity.inference.fitting.optima import Optima, Stop
 from posterity.petab import PetabProblem
 from posterity.samplers.global_search import GlobalSearch, NoStart
 from posterity.simulation import Problem, ProblemSpec, Runner
+from posterity.simulation.fixed import checked_values
 from posterity.simulation.problem import checked_problem
 
 DEFAULT_SECONDS = 300.0
@@ -66,7 +67,7 @@ def fit(
         raise InputError(
             f"fit needs {'deterministic dynamics' if is_petab else 'a log_likelihood'}"
         )
-    held = checked_fixed(fixed, problem.prior.names)
+    held = checked_values(fixed, problem.prior.names, "fixed")
     starts = None if starts is None else as_count(starts, "starts")
     max_time = as_seconds(max_time, "max_time") or (np.inf if starts else DEFAULT_SECONDS)
     runners: list[Runner] = []

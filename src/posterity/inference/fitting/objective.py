@@ -6,11 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from posterity.arrays import Floats, as_floats
+from posterity.arrays import Floats
 from posterity.differences import central_differences
-from posterity.errors import InputError
 from posterity.petab import PetabProblem
-from posterity.petab.tables import quoted, suggestion
 from posterity.priors import LogUniform, ParameterScaleUniform, Uniform
 from posterity.priors.coordinates import Coordinates
 from posterity.samplers.trust_region import BFGS_STEPS, Objective
@@ -95,23 +93,6 @@ class FitObjective:
         for place, log_density in self._terms.items():
             terms[:, place] -= log_density(theta)
         return terms
-
-
-def checked_fixed(fixed: Mapping[str, float] | None, names: tuple[str, ...]) -> dict[str, float]:
-    if not isinstance(fixed, Mapping | None):
-        raise InputError(f"fixed must be a dict of names and values, not {type(fixed).__name__}")
-    values = {}
-    for name, given in (fixed or {}).items():
-        if name not in names:
-            hint = suggestion(str(name), names)
-            raise InputError(f"fixed: {quoted(str(name))} is not an estimated parameter{hint}")
-        value = as_floats(given, f"fixed[{name!r}]")
-        if value.ndim or not np.isfinite(value):
-            raise InputError(f"fixed[{name!r}] must be one finite number")
-        values[name] = float(value)
-    if values and len(values) == len(names):
-        raise InputError("fixed leaves no parameter to fit")
-    return values
 
 
 def _prior_terms(problem: ProblemSpec, names: list[str]) -> dict[int, Callable[[Floats], Floats]]:
