@@ -12,8 +12,8 @@ from posterity.methods import Context
 from posterity.methods.sequential import mode_weights
 from posterity.methods.sequential.rounds import Batch
 from posterity.methods.tempered_proposal import TemperedProposal
+from posterity.mixture import StudentMixture
 from posterity.results import Fit, Pool
-from posterity.samplers.mixture import StudentMixture
 from posterity.simulation import Runner
 from posterity.simulation.datasets import Datasets
 

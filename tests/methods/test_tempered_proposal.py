@@ -10,7 +10,7 @@ from posterity.methods import Context
 from posterity.methods.sequential.correction import ProposalCorrected
 from posterity.methods.sequential.likelihood_learner import sample_within
 from posterity.methods.tempered_proposal import TemperedProposal, truncation_finding
-from posterity.samplers.mixture import StudentMixture
+from posterity.mixture import StudentMixture
 from posterity.simulation import Runner
 
 

@@ -8,12 +8,12 @@ from scipy import stats
 
 from posterity import Prior, priors
 from posterity.differences import Derivatives
+from posterity.mixture import StudentMixture
 from posterity.samplers.annealing import Annealing
 from posterity.samplers.block_gibbs import BlockJumps
 from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import mcmc
 from posterity.samplers.metric import Metric
-from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.particles import Tempered
 from posterity.samplers.pcn import CrankNicolson, Independence
 from posterity.samplers.proposals import Proposal

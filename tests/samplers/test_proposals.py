@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from posterity.samplers.mixture import StudentMixture, fit_mixture
+from posterity.mixture import StudentMixture, fit_mixture
 from posterity.samplers.proposals import defended, fit_proposal
 from posterity.samplers.transport_map import fit_transport_map
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from posterity.samplers.mixture import StudentMixture
+from posterity.mixture import StudentMixture
 from posterity.samplers.particles import Particles
 from posterity.samplers.pseudo_marginal import IndependenceOrWalk, PseudoMarginal
 from posterity.samplers.trace import traced

@@ -109,7 +109,7 @@ HOMES = {
     "score.sum": "estimators.scores.base",
     "score.variogram": "estimators.scores.of_draws",
     "score.velocity": "estimators.scores.velocity",
-    "student-mixture": "samplers.mixture",
+    "student-mixture": "mixture",
     "supported-mixture": "methods.mixtures",
     "survival": "methods.success",
     "trained": "inference.trained",

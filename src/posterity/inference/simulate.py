@@ -14,11 +14,11 @@ from posterity.arrays import Floats, as_count, failed_rows, generator
 from posterity.checks import BAND_LEVELS
 from posterity.errors import InputError
 from posterity.petab import PetabProblem
-from posterity.petab.tables import quoted, suggestion
 from posterity.robust import column_quantiles
 from posterity.simulation import Problem, Runner
 from posterity.simulation.shards import Shards
 from posterity.tables.writing import write_table
+from posterity.text import quoted, suggestion
 
 _P = TypeVar("_P", bound=Problem)
 _MOST_DRAWS, _FEWEST_DRAWS = 1_000, 50

@@ -16,8 +16,8 @@ from posterity.methods.abc.runs import RUNS, by_run, independent
 from posterity.methods.abc.simulator import SummarySimulator
 from posterity.methods.abc.tolerances import Tolerances
 from posterity.methods.options import check_count, check_number
+from posterity.mixture import StudentMixture
 from posterity.rejection import accepted_batches
-from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.particles import Particles, WeightedParticles
 from posterity.samplers.weights import log_mean_exp, resample
 

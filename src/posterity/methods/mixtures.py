@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
+from posterity.mixture import StudentMixture
 from posterity.priors import Prior
 from posterity.rejection import rejection_sample
-from posterity.samplers.mixture import StudentMixture
 
 THIN_SUPPORT = (
     "the prior's support is too thin to draw from by rejection; give the joint prior its own "

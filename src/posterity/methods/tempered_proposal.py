@@ -17,9 +17,9 @@ from posterity import checks
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
 from posterity.methods.mixtures import Supported, joined
+from posterity.mixture import StudentMixture, fit_mixture
 from posterity.priors import Prior
 from posterity.results import Finding
-from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.weights import normalised
 
 

@@ -20,7 +20,7 @@ from posterity.methods.amortised import Amortised
 from posterity.methods.base import Context
 from posterity.methods.networks import fit_with_rows, posterior_estimator
 from posterity.methods.options import check_choice, check_estimator
-from posterity.samplers.mixture import StudentMixture, fit_mixture
+from posterity.mixture import StudentMixture, fit_mixture
 from posterity.simulation.datasets import Pairs
 
 

@@ -15,15 +15,15 @@ from posterity.petab.measurements import OVERRIDES, Measurement
 from posterity.petab.observables import Observable
 from posterity.petab.parameters import Parameters
 from posterity.petab.study import Study, Subproblem
-from posterity.petab.tables import Row, suggestion
-from posterity.text import quoted
+from posterity.petab.tables import Row
+from posterity.text import quoted, suggestion
 
 
 def bind(study: Study, models: Sequence[Model]) -> list[tuple[Model, Design]]:
     """For each part of the study and its model, what the solver is built from."""
     _refuse_unknown_aliases(study.parts, models)
     binders = [
-        _Binder(study.parameters, part, model)
+        Binder(study.parameters, part, model)
         for part, model in zip(study.parts, models, strict=True)
     ]
     bound = [(binder.model, binder.design()) for binder in binders]
@@ -43,7 +43,7 @@ def _refuse_unknown_aliases(parts: Sequence[Subproblem], models: Sequence[Model]
                 )
 
 
-def _refuse_unused(parameters: Parameters, binders: Sequence["_Binder"]) -> None:
+def _refuse_unused(parameters: Parameters, binders: Sequence["Binder"]) -> None:
     """Otherwise a misspelt name would silently leave the model's own value in force."""
     used = set().union(*(binder.mentioned() for binder in binders))
     for name, row in parameters.rows.items():
@@ -53,7 +53,9 @@ def _refuse_unused(parameters: Parameters, binders: Sequence["_Binder"]) -> None
             raise row.error("parameterId", message)
 
 
-class _Binder:
+class Binder:
+    """One part of a study, joined to its model."""
+
     def __init__(self, parameters: Parameters, part: Subproblem, model: Model) -> None:
         self.parameters, self.part, self.version = parameters, part, part.protocols.version
         self.table = {self._resolved(name): row for name, row in parameters.rows.items()}
@@ -95,12 +97,12 @@ class _Binder:
             key = (setting.preequilibration, setting.experiment)
             if key not in experiments:
                 experiments[key] = len(experiments)
-                made_experiments.append(self._experiment(self.part.protocols.table_periods(item)))
+                made_experiments.append(self.experiment(self.part.protocols.table_periods(item)))
             if setting.observable not in outputs:
                 outputs[setting.observable] = len(outputs)
-                made_outputs.append(self._output(self.part.observables[setting.observable]))
+                made_outputs.append(self.output(self.part.observables[setting.observable]))
             self._check_added(item)
-            output, bindings = outputs[setting.observable], self._bindings(item)
+            output, bindings = outputs[setting.observable], self.bindings(item)
             readings.append(Reading(experiments[key], setting.time, output, bindings))
         return design
 
@@ -144,7 +146,7 @@ class _Binder:
                     message = f"'{name}' is both a word of PEtab and a name in the model"
                     raise row.error(column, f"{message}; rename it, or alias it in a mapping table")
 
-    def _output(self, observable: Observable) -> Output:
+    def output(self, observable: Observable) -> Output:
         row = observable.row
         if (name := row.text("observableId")) in self.known:
             raise row.error("observableId", f"'{name}' is also a name in the model or a parameter")
@@ -175,7 +177,7 @@ class _Binder:
         parsed = self._parsed_overrides(item)
         return [name for _, value in parsed if isinstance(value, Parsed) for name in value.names]
 
-    def _bindings(self, item: Measurement) -> list[Formula]:
+    def bindings(self, item: Measurement) -> list[Formula]:
         bindings: list[Formula] = []
         for column, value in self._parsed_overrides(item):
             if isinstance(value, Parsed):
@@ -199,7 +201,7 @@ class _Binder:
                 message = f"it needs '{name}', which no condition has set for this measurement"
                 raise item.row.error("observableId", message)
 
-    def _experiment(self, table_periods: Sequence[TablePeriod]) -> Experiment:
+    def experiment(self, table_periods: Sequence[TablePeriod]) -> Experiment:
         periods: list[Period] = []
         for period in table_periods:
             before = periods[-1].changes if periods else None

@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.petab.tables import IDENTIFIER, read_text, suggestion
+from posterity.petab.tables import IDENTIFIER, read_text
 from posterity.tables.workbooks import is_workbook
-from posterity.text import quoted
+from posterity.text import quoted, suggestion
 
 MAX_YAML_CHARACTERS = 200_000
 MAX_YAML_ALIASES = 12

@@ -1,6 +1,5 @@
 """PEtab's tables: their columns, and cells that know their file, line and column."""
 
-import difflib
 import itertools
 import math
 import re
@@ -15,7 +14,7 @@ from posterity.tables.cells import not_a_number, read_cells, require_file, text_
 from posterity.tables.workbooks import is_workbook
 from posterity.tables.writing import write_table
 from posterity.text import cell as as_cell
-from posterity.text import printable, quoted
+from posterity.text import printable, quoted, suggestion
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_ROWS = 500_000
@@ -167,13 +166,6 @@ class PetabTable:
 def is_empty_word(text: str) -> bool:
     """Whether other programs write this for an empty cell. "Na" is sodium, and so is not."""
     return text.lower() in _NO_VALUE and text != "Na"
-
-
-def suggestion(name: str, known: Iterable[str], likeness: float = 0.7) -> str:
-    """The end of a message about an unknown name: the nearest known one, if any is near."""
-    lowered = {other.lower(): other for other in known}
-    near = difflib.get_close_matches(name[:200].lower(), lowered, n=1, cutoff=likeness)
-    return f" (did you mean '{lowered[near[0]]}'?)" if near else ""
 
 
 def read_bytes(path: Path) -> bytes:

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.mixture import StudentMixture, fit_mixture
 from posterity.samplers.annealing import LEAPFROG_STEPS, Annealing
 from posterity.samplers.block_gibbs import BlockJumps
 from posterity.samplers.diagnostics import between_chains
 from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import mcmc
 from posterity.samplers.metric import Metric
-from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.proposals import Proposal, component_count
 from posterity.samplers.target import Target

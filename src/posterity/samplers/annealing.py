@@ -17,9 +17,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.mixture import StudentMixture
 from posterity.samplers.hmc import ACCEPTANCE, jitter
 from posterity.samplers.metric import Metric
-from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.particles import Particles, Tempered, metropolis
 from posterity.samplers.target import Target
 

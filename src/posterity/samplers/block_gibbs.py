@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from posterity.arrays import Floats
+from posterity.mixture import StudentMixture, fit_mixture
 from posterity.samplers.mcmc import Travel
-from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.transport_map import TransportMap
 

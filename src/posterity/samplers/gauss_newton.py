@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.mixture import StudentMixture
 from posterity.samplers import quadratic_model
-from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.modes import LIGHTEST, Modes
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.proposals import Proposal

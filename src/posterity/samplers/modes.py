@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posterity.arrays import Floats
-from posterity.samplers.mixture import StudentMixture
+from posterity.mixture import StudentMixture
 from posterity.samplers.particles import Tempered
 from posterity.samplers.proposals import Proposal
 from posterity.samplers.target import Exhausted, RealPrior, Target

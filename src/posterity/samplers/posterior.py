@@ -16,6 +16,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
+from posterity.mixture import StudentMixture
 from posterity.priors import Prior
 from posterity.rejection import accepted_batches
 from posterity.results import CUT_SHORT, Finding, Fit, Pool
@@ -31,7 +32,6 @@ from posterity.samplers.ensemble_draws import Draws
 from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import Travel
 from posterity.samplers.metric import Metric
-from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.modes import Modes
 from posterity.samplers.particles import Particles
 from posterity.samplers.pcn import CrankNicolson

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.samplers.mixture import StudentMixture, fit_mixture
+from posterity.mixture import StudentMixture, fit_mixture
 from posterity.samplers.target import Source
 from posterity.samplers.transport_map import TransportMap, fit_transport_map
 from posterity.samplers.weights import effective_size, normalised, resample

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.samplers.mixture import StudentMixture
+from posterity.mixture import StudentMixture
 from posterity.samplers.particles import Particles, metropolis
 
 _STEP = 1.7

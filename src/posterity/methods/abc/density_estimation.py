@@ -14,8 +14,8 @@ from scipy import sparse, spatial
 from posterity.arrays import Floats
 from posterity.methods.abc.runs import by_run
 from posterity.methods.mixtures import Supported, joined
+from posterity.mixture import StudentMixture, fit_mixture
 from posterity.priors import Prior
-from posterity.samplers.mixture import StudentMixture, fit_mixture
 from posterity.samplers.particles import WeightedParticles
 from posterity.samplers.proposals import component_count
 

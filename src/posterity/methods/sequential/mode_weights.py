@@ -28,8 +28,8 @@ from posterity.estimators import Fitted
 from posterity.methods.base import Context
 from posterity.methods.sequential.search import TemperedBatch
 from posterity.methods.tempered_proposal import normals_by_mode
+from posterity.mixture import StudentMixture
 from posterity.results import DRAWS, Finding, Fit
-from posterity.samplers.mixture import StudentMixture
 from posterity.samplers.weights import effective_size, normalised
 from posterity.simulation.datasets import Pairs, simulations_per_dataset
 from posterity.simulation.missing import has_pattern

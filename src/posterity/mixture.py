@@ -9,7 +9,6 @@ from scipy import special
 
 from posterity.archive import storable
 from posterity.arrays import Floats
-from posterity.samplers.weights import normalised
 
 _BLOCK = 65_536
 """Values handled at a time, so that the work stays in the cache."""
@@ -113,7 +112,7 @@ def fit_mixture(
     It can `start` from an earlier fit's shares of the points, whose number it changes gradually.
     """
     log_weights = np.zeros(len(u)) if log_weights is None else log_weights
-    weights = normalised(log_weights)
+    weights = special.softmax(log_weights)
     kept = weights > 1e-4 / len(weights)
     u, weights = u[kept], weights[kept] / weights[kept].sum()
     # EM runs on whitened points, so that regularising does not blur a thin, straight ridge.
