@@ -74,7 +74,8 @@ def infer_into(
         words = ["posterity", "infer", path]
         given = {**posterior.run["options"], "seed": settings.seed, **stated, "out": out}
         for name, value in given.items():
-            words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
+            for each in value if isinstance(value, list) else [value]:
+                words += [] if each is None else [f"--{name.replace('_', '-')}", str(each)]
         title, command = Path(path).name, shlex.join(words)
         write_report(file, posterior, problem, title=title, command=command)
 

@@ -24,7 +24,12 @@ Scheduler = Annotated[
     str | None, Parameter(help="The address of a Dask scheduler whose workers do the simulating.")
 ]
 SimulationsFrom = Annotated[
-    Path | None, Parameter(help="A CSV, Parquet or NPZ file of simulations from the prior.")
+    list[Path] | None,
+    Parameter(
+        negative=(),
+        help="Simulations from the prior: a CSV, Parquet or NPZ file, a folder of them, or a "
+        "quoted pattern. Repeat it for several.",
+    ),
 ]
 
 

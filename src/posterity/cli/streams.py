@@ -26,7 +26,7 @@ def prepared() -> Iterator[None]:
             stream.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("posterity"), logging.StreamHandler()
     handler.setFormatter(_Formatter())
-    if sys.stderr.isatty():  # Progress is reported only to a person at a terminal.
+    if sys.stderr.isatty():  # A log file gets only the few lines of `progress.py`.
         log.setLevel(logging.INFO)
     if not log.handlers:
         log.addHandler(handler)

@@ -26,6 +26,7 @@ from posterity.estimators.schedule import (
     Training,
     batch_size,
 )
+from posterity.progress import report, timed
 
 Model = TypeVar("Model")
 
@@ -33,6 +34,7 @@ STREAM = 10**7
 """How many rows a stream counts as, where settings depend on the size of the data."""
 
 
+@timed()
 def train(
     model: Model,
     loss: Loss,
@@ -79,6 +81,7 @@ def train(
         on_seen = loss if seen is None else seen.score(descent)[0]
         found = Assessment(descent.step, loss, on_seen, SCHEDULE.tolerance * spread)
         progress.assessments.append(found)
+        report(f"Training: after {descent.step:,} steps, the held-out loss is {loss:.3f}.")
         return found
 
     first, *later = progress.assessments or [assess()]

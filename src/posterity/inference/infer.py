@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from posterity import checks
+from posterity import checks, progress
 from posterity.errors import InputError
 from posterity.inference.output import OutputFolder
 from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
@@ -57,9 +57,9 @@ def infer(
         timeout: Seconds after which one simulation counts as failed.
         max_time: Seconds after which the fit wraps up with what it has.
         client: A Dask client whose workers run the simulations and likelihoods.
-        simulations_from: Simulations from the prior: the pair (theta, x), a table, or a CSV,
-            Excel, Parquet or NPZ file. They count towards `simulations`, which by default is
-            their number.
+        simulations_from: Simulations from the prior: the pair (theta, x), a table, or CSV,
+            Excel, Parquet or NPZ files, as a path, a folder, a pattern or a list of those. They
+            count towards `simulations`, which by default is their number.
         overwrite: Whether to replace finished results in `out`.
     """
     options = Options(simulations, check_simulations, seed, workers, timeout, max_time, client)
@@ -98,6 +98,7 @@ def run_method(problem: Problem, method: Method, options: Options) -> Posterior:
     return _run(problem, method, options)[0]
 
 
+@progress.timed()
 def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior, list[Failure]]:
     run = InferenceRun(problem, method, options)
     with run.fitting() as context:

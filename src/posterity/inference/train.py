@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from posterity import checks
+from posterity import checks, progress
 from posterity.errors import InputError
 from posterity.inference.design import DatasetDesign
 from posterity.inference.file_signatures import is_trained_file
@@ -100,6 +100,7 @@ def _amortised(method: Method) -> Amortised:
     return method
 
 
+@progress.timed()
 def _train(
     problem: Problem, method: Amortised, options: Options, missing: bool
 ) -> tuple[Trained, list[Failure]]:

@@ -1,15 +1,15 @@
 """A posterior in ℝᵈ, with a limit on the work spent on it."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
+from posterity import progress
 from posterity.arrays import Floats
 from posterity.differences import Derivatives
 from posterity.priors import Prior
@@ -18,9 +18,6 @@ from posterity.samplers.transport_map import TransportMap
 
 _DIFFERENCE, _SLOPE_STEP = 1e-7, 1e-6
 _MOST_VALUES = 2**22
-_SECONDS_BETWEEN_REPORTS = 10.0
-
-log = logging.getLogger("posterity")
 
 
 class Source(Protocol):
@@ -75,7 +72,6 @@ class Target:
     spent: int = 0
     cut_short: bool = False
     """Whether any refusal was for want of time."""
-    _reported: float = field(default_factory=time.monotonic)
 
     def __call__(self, u: Floats) -> Floats:
         """The unnormalised log density of u; never NaN."""
@@ -134,11 +130,8 @@ class Target:
         assert matrices is not None
         return finite(gradients * slopes), finite(matrices * slopes[:, None] * slopes[:, :, None])
 
-    def report(self, progress: str) -> None:
-        """Log this, unless something was logged a moment ago."""
-        if time.monotonic() > self._reported + _SECONDS_BETWEEN_REPORTS:
-            log.info("After %s likelihoods, %s.", f"{self.spent:,}", progress)
-            self._reported = time.monotonic()
+    def report(self, state: str) -> None:
+        progress.report(f"After {self.spent:,} likelihoods, {state}.")
 
     def _by_chain_rule(self, u: Floats, box: TransportMap) -> tuple[Floats, Floats]:
         """The prior is a standard normal in u, and flat in a box."""

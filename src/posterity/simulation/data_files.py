@@ -1,7 +1,6 @@
 """Observations, and simulations that were run elsewhere, from files."""
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from posterity.arrays import Floats, as_data, failed_rows, paired_parameters
 from posterity.errors import InputError
 from posterity.labels import Axes, Axis, Labelled, axes_of, axis_of, names_of, shares_labels
 from posterity.simulation.label_order import LabelOrder, unmatched
+from posterity.simulation.several_files import sources_in, without_copies
 from posterity.simulation.spec import ProblemSpec
 from posterity.tables.npz import read_arrays, with_names
 from posterity.tables.numeric import Table, read_table, rows_by_label
@@ -145,27 +145,38 @@ def read_simulations(
 ) -> tuple[Floats, Floats]:
     """Pairs (θ, x) as methods see them. θ must have been drawn from the problem's prior.
 
-    `source` is a file, the pair (θ, x), or a table with the columns that a file would have.
-    `order` is told of the labels that go by position.
+    `source` is a file, a folder, a pattern or a list of those; the pair (θ, x); or a table with
+    the columns that a file would have. `order` is told of the labels that go by position.
     """
-    path = Path(source) if isinstance(source, str | os.PathLike) else _ARGUMENT
+    sources, order = sources_in(source), order or LabelOrder()
+    parts = [_read_source(each, problem, order) for each in sources]
+    theta, x = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
+    # One file of several may be small, sorted or all failures, so these tests are of the whole.
+    path = sources[0] if isinstance(sources[0], Path) and not sources[1:] else _ARGUMENT
+    theta, x = without_copies(theta, x)
+    _refuse_other_proposals(path, theta, problem)
+    if failed_rows(x).all():
+        raise InputError(f"{path}: every simulation is NaN throughout")
+    x[np.isinf(x).reshape(len(x), -1).any(axis=1)] = np.nan
+    return theta, x
+
+
+def _read_source(source: Any, problem: ProblemSpec, order: LabelOrder) -> tuple[Floats, Floats]:
+    path = source if isinstance(source, Path) else _ARGUMENT
     theta, data = _given_pairs(source, problem) if path is _ARGUMENT else _file_pairs(path, problem)
     theta = paired_parameters(theta, data, problem.prior.names, f"{path}: theta")
     theta = _shaped(path, theta, (problem.prior.dim,), "theta")
     what, plain = f"{path}: x", as_data(data, f"{path}: x")
     if len(theta) != len(np.atleast_1d(plain)):
         raise InputError(f"{path}: theta has {len(theta):,} rows, and x has shape {plain.shape}")
-    _refuse_other_proposals(path, theta, problem)
+    _refuse_impossible(path, theta, problem)
     axes = axes_of(data, what)
     if _is_summarised(axes, plain[0].size, problem):
         x = _shaped(path, as_data(data, what, problem.summary_axes), problem.x_shape).copy()
     else:
         x = _summarised(_shaped(path, problem.as_data(data, what), problem.data_shape), problem)
-        if order is not None:
-            order.axes = unmatched(axes[1:], problem.data_shape, problem.axes, problem.data_names)
-    if failed_rows(x).all():
-        raise InputError(f"{path}: every simulation is NaN throughout")
-    x[np.isinf(x).reshape(len(x), -1).any(axis=1)] = np.nan
+        labels = unmatched(axes[1:], problem.data_shape, problem.axes, problem.data_names)
+        order.add(labels, f"{path} has the labels of another file in another order")
     return theta, x
 
 
@@ -232,8 +243,7 @@ def _shaped(path: Path, rows: Floats, shape: tuple[int, ...], name: str = "x") -
     return rows.reshape(len(rows), *shape)
 
 
-def _refuse_other_proposals(path: Path, theta: Floats, problem: ProblemSpec) -> None:
-    """An estimator would silently learn the posterior under whatever θ was drawn from."""
+def _refuse_impossible(path: Path, theta: Floats, problem: ProblemSpec) -> None:
     prior = problem.prior
     outside = ~np.isfinite(theta).all(axis=1) | ~(prior.log_prob(np.nan_to_num(theta)) > -np.inf)
     if outside.any():
@@ -242,6 +252,11 @@ def _refuse_other_proposals(path: Path, theta: Floats, problem: ProblemSpec) -> 
             f"{path}: row {row + 1} has θ = {theta[row].tolist()}, which the prior cannot give; "
             "parameters must be on the linear scale"
         )
+
+
+def _refuse_other_proposals(path: Path, theta: Floats, problem: ProblemSpec) -> None:
+    """An estimator would silently learn the posterior under whatever θ was drawn from."""
+    prior = problem.prior
     draws = np.sort(prior.sample(_PRIOR_DRAWS, seed=0), axis=0)
     # The critical value of the two-sample Kolmogorov–Smirnov test, with Bonferroni's correction.
     chance = math.sqrt(math.log(2 * prior.dim / _FALSE_ALARMS) / 2)

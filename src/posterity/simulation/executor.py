@@ -11,6 +11,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
+from posterity.progress import timed
 from posterity.simulation.failures import FailureLog
 from posterity.simulation.jobs.chunks import Chunk, Outcome, spans
 from posterity.simulation.jobs.job import Job
@@ -109,9 +110,10 @@ class Executor:
         self._run_on_workers(WorkQueue(request, deque(calls), self._pace, outcomes.append))
         return sorted(outcomes, key=lambda each: each.start)
 
+    @timed()
     def _run_with_progress(self, work: WorkQueue, later: int) -> None:
         label = "simulations" if self.job.is_simulator else "likelihoods"
-        bar, pace = Bar(label, work.rows), self._pace
+        bar, pace = Bar(label, work.rows, self.failures.calls), self._pace
         receive: Callable[[Outcome], None] = work.receive
 
         def receive_and_show(outcome: Outcome) -> None:

@@ -1,9 +1,11 @@
-"""What the user sees of a long request: a bar on a terminal, and an estimate of the total time."""
+"""What the user sees of a long request: a bar or lines, and an estimate of the total time."""
 
 import logging
 import sys
 import time
 from typing import Any
+
+from posterity.progress import report
 
 _BAR_AFTER = 0.5
 _SLOW_ROW_SECONDS = 0.001
@@ -13,9 +15,11 @@ log = logging.getLogger("posterity")
 
 
 class Bar:
-    """Appears only on a terminal, and only once a request has taken a while."""
+    """Appears once a request has taken a while. Without a terminal, lines stand in for it."""
 
-    def __init__(self, label: str, total: int) -> None:
+    def __init__(self, label: str, total: int, before: int = 0) -> None:
+        """`before` counts the rows of earlier requests."""
+        self._before = before
         self._label, self._total, self.left = label, total, total
         self._due = time.monotonic() + _BAR_AFTER
         self._display: Any = None
@@ -37,6 +41,9 @@ class Bar:
             self._display.start()
         if self._display is not None:
             self._display.update(self._task, completed=self._total - self.left)
+        else:
+            done = self._before + self._total - self.left
+            report(f"{done:,} {self._label} are done, and {self.left:,} are under way.")
 
     def close(self) -> None:
         if self._display is not None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from posterity import progress
 from posterity.arrays import Seed, as_count, as_seconds, generator
 from posterity.errors import InputError
 from posterity.inference.fitting import accuracy
@@ -24,7 +25,7 @@ DEFAULT_SECONDS = 300.0
 
 _SEARCH_SHARE = 0.9
 """Of `max_time`. The rest is for refining."""
-_SAVE_SECONDS, _REPORT_SECONDS = 15.0, 5.0
+_SAVE_SECONDS = 15.0
 _SEARCHES_PER_WORKER, _FEWEST_WORKERS = 8, 2
 _PATIENCE, _LEAST_PATIENCE = 2_000, 32
 """The first is shared out over the parameters: where they are few, searches are cheap."""
@@ -32,6 +33,7 @@ _PATIENCE, _LEAST_PATIENCE = 2_000, 32
 log = logging.getLogger("posterity")
 
 
+@progress.timed()
 def fit(
     problem: Problem,
     *,
@@ -131,7 +133,7 @@ def fit(
 def _search(
     search: GlobalSearch, seconds: Callable[[], float], limit: float, save: Callable[[], None]
 ) -> Stop:
-    saved = reported = seconds()
+    saved = seconds()
     while not (search.is_settled if search.most is None else search.is_spent):
         if search.started and seconds() > limit:
             return "max_time"
@@ -139,11 +141,10 @@ def _search(
         if seconds() > saved + _SAVE_SECONDS:
             save()
             saved = seconds()
-        if seconds() > reported + _REPORT_SECONDS:
-            reported = seconds()
-            log.info(
-                "%.0f s: the best value is %.3f, after %s searches; independent finds: %s.",
-                *(reported, search.best, search.started, search.ends().times_found),
+        if progress.is_due():
+            progress.report(
+                f"The best value is {search.best:.3f}, after {search.started:,} searches; "
+                f"independent finds: {search.ends().times_found}."
             )
     return "repeated" if search.most is None else "starts"
 
