@@ -76,7 +76,6 @@ def test_a_users_joint_prior_is_passed_again_on_loading(tmp_path):
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
-        (lambda: Prior({"n": stats.poisson(3)}), UnsupportedError, "of n: discrete"),
         (lambda: Prior(stats.multinomial(3, [0.5, 0.5]), ["a", "b"]), UnsupportedError, "discrete"),
         (lambda: Prior({"a": 3.0}), InputError, "the prior of a"),
         (lambda: Prior({"a": stats.beta}), InputError, "its arguments"),

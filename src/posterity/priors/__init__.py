@@ -1,5 +1,7 @@
 """Prior families, truncation, parameter scales and the map to ℝᵈ."""
 
+from posterity.priors.dirichlet import Dirichlet
+from posterity.priors.discrete import Categorical, Integer
 from posterity.priors.families import (
     Cauchy,
     ChiSquare,
@@ -18,19 +20,24 @@ from posterity.priors.families import (
     petab_prior,
 )
 from posterity.priors.marginal import Marginal
+from posterity.priors.ordered import Ordered
 from posterity.priors.prior import Prior
 
 __all__ = [
+    "Categorical",
     "Cauchy",
     "ChiSquare",
+    "Dirichlet",
     "Exponential",
     "Gamma",
+    "Integer",
     "Laplace",
     "LogLaplace",
     "LogNormal",
     "LogUniform",
     "Marginal",
     "Normal",
+    "Ordered",
     "ParameterScaleLaplace",
     "ParameterScaleNormal",
     "ParameterScaleUniform",

@@ -12,6 +12,7 @@ from posterity.archive import storable
 from posterity.arrays import Floats, as_data, as_floats
 from posterity.errors import InputError, UnsupportedError
 from posterity.labels import Axis, axis_of, names_of
+from posterity.priors.block import Block, Mask
 from posterity.priors.laws import standard_normal_log_pdf
 from posterity.priors.scipy_priors import ScipyJoint
 
@@ -50,7 +51,7 @@ class _BoxMap:
 
 @storable("prior.joint")
 @dataclass(frozen=True)
-class Joint:
+class Joint(Block):
     source: Any
     bounds: Floats
 
@@ -80,8 +81,11 @@ class Joint:
             raise InputError(f"the prior's draws are labelled {labels}, so names must be the same")
         theta = self.sample(_TRIAL_DRAWS, np.random.default_rng(0))
         for name, column, (low, high) in zip(names, theta.T, self.bounds, strict=True):
-            if len(np.unique(column)) < 0.9 * _TRIAL_DRAWS:
-                raise UnsupportedError(f"{name}: discrete or fixed parameters are not supported")
+            if len(np.unique(column)) < 0.9 * _TRIAL_DRAWS and not self._has_cells:
+                raise UnsupportedError(
+                    f"{name}: a joint prior cannot have discrete or fixed parameters; give each "
+                    "discrete parameter an entry in a dict"
+                )
             if not np.all((low <= column) & (column <= high)):
                 raise InputError(f"{name}: the joint prior draws values outside its bounds")
         if not np.isfinite(self.log_prob(theta)).all():
@@ -96,6 +100,22 @@ class Joint:
         if all(hasattr(self.source, name) for name in _OWN_MAP):
             return self.source
         return _BoxMap(*self.bounds.T)
+
+    @property
+    def _has_cells(self) -> bool:
+        """Whether its map is that of another `Prior`, and not one to one."""
+        return bool(np.any(getattr(self._map, "dequantised", False)))
+
+    @property
+    def discrete(self) -> Mask:
+        return self._map.discrete if self._has_cells else super().discrete
+
+    @property
+    def dequantised(self) -> Mask:
+        return self._map.dequantised if self._has_cells else super().discrete
+
+    def cells(self, theta: Floats) -> tuple[Floats, Floats]:
+        return self._map.cells(theta) if self._has_cells else super().cells(theta)
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         expected = (n, len(self.bounds))
@@ -132,4 +152,7 @@ class Joint:
 
     def log_prob_real(self, u: Floats) -> Floats:
         theta = self.from_real(u)
-        return self.log_prob(theta) - self.log_jacobian(theta)
+        density = self.log_prob(theta) - self.log_jacobian(theta)
+        if self._has_cells:  # That is the density in the cell's middle. Across it, u is normal.
+            density -= np.sum((u**2 - self.to_real(theta) ** 2)[:, self.dequantised], axis=1) / 2
+        return density

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,7 @@ from posterity.priors import scales
 from posterity.priors.laws import UnivariateLaw
 from posterity.priors.scales import Scale
 from posterity.priors.truncation import Truncated
+from posterity.priors.vector import Vector
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,20 +27,32 @@ class Marginal(ABC):
     `bounds` are linear, and truncate: the density is renormalised between them.
     `parameter_scale` is PEtab's ("lin", "log" or "log10"). It says what `scaled=True` means and how
     the parameter is plotted, and changes only the `ParameterScale` families' distribution.
+    With `shape`, the result is an array of independent parameters, and the family's own arguments
+    may be arrays too.
     """
 
     _: KW_ONLY
     bounds: tuple[float, float] = (-np.inf, np.inf)
     parameter_scale: Scale = "lin"
 
+    is_discrete: ClassVar[bool] = False
     positive_arguments: ClassVar[tuple[str, ...]] = ()
+    array_arguments: ClassVar[tuple[str | int, ...]] = ("bounds",)
+    """The names and places of the arguments that `shape` does not broadcast."""
+
+    def __new__(cls, *args: Any, **kwds: Any) -> Any:
+        # A gamma has a `shape` of its own. The keyword means that, unless it was given by position.
+        is_own = "shape" in cls.positive_arguments and not args
+        if "shape" not in kwds or is_own:
+            return super().__new__(cls)
+        return Vector.of(cls, kwds.pop("shape"), args, kwds)
 
     @abstractmethod
     def _law(self) -> tuple[UnivariateLaw, Scale]:
         """The untruncated law, and the scale of the variable that it describes."""
 
     @property
-    def arguments(self) -> dict[str, float]:
+    def arguments(self) -> dict[str, Any]:
         """The family's own arguments, in PEtab's order."""
         own = (field.name for field in dataclasses.fields(self) if not field.kw_only)
         return {name: getattr(self, name) for name in own}
@@ -54,6 +67,9 @@ class Marginal(ABC):
             raise InputError(f"{self}: the lower bound must lie below the upper bound")
         if self.parameter_scale not in scales.SCALES:
             raise InputError(f"{self}: parameter_scale must be one of {', '.join(scales.SCALES)}")
+        self._check_support()
+
+    def _check_support(self) -> None:
         if not (
             self._truncated.low < self._truncated.high and np.isfinite(self._truncated.log_mass)
         ):
@@ -65,13 +81,17 @@ class Marginal(ABC):
         for name, given in self.arguments.items():
             value = as_floats(given, f"{type(self).__name__}: {name}")
             if value.ndim or not np.isfinite(value):
-                raise InputError(f"{type(self).__name__}: {name} must be one finite number")
+                hint = ", unless shape= is given" if value.ndim else ""
+                raise InputError(f"{type(self).__name__}: {name} must be one finite number{hint}")
             if name in self.positive_arguments and value <= 0:
                 raise InputError(f"{type(self).__name__}: {name} must be positive, not {given}")
             object.__setattr__(self, name, float(value))
 
     def __repr__(self) -> str:
-        shown = [f"{value:g}" for value in self.arguments.values()]
+        shown = [
+            f"[{', '.join(map('{:g}'.format, value))}]" if np.ndim(value) else f"{value:g}"
+            for value in self.arguments.values()
+        ]
         if self.bounds != (-np.inf, np.inf):
             shown.append("bounds=({:g}, {:g})".format(*self.bounds))
         if self.parameter_scale != type(self).parameter_scale:
@@ -106,6 +126,11 @@ class Marginal(ABC):
     def to_real(self, theta: Floats) -> Floats:
         """The increasing map under which this prior is a standard normal."""
         return self._apply(self._truncated.to_real, theta)
+
+    def cells(self, theta: Floats) -> tuple[Floats, Floats]:
+        """The ends of the interval of all u that map to θ. Only a discrete value has a length."""
+        u = self.to_real(theta)
+        return u, u
 
     def from_real(self, u: Floats) -> Floats:
         """The inverse of `to_real`. It never leaves the support."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,24 @@ from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_count, as_parameters, generator
 from posterity.errors import InputError
 from posterity.priors import scales
+from posterity.priors.block import Mask
+from posterity.priors.blocks import Blocks, Entry, as_entry
+from posterity.priors.dequantisation import within
 from posterity.priors.independent import Independent
 from posterity.priors.joint import Joint
 from posterity.priors.marginal import Marginal
 from posterity.priors.scales import Scale
-from posterity.priors.scipy_priors import ScipyMarginal
 
 
 @storable("prior")
 @dataclass(init=False, repr=False, eq=False)
 class Prior:
-    """A prior over named, continuous parameters.
+    """A prior over named parameters.
 
-    Give a dict from names to `posterity.priors` families or SciPy distributions, for independent
-    parameters. Or give a joint prior with `names`: a multivariate SciPy distribution, or any object
+    Give a dict from names to `posterity.priors` families or SciPy distributions, continuous or
+    discrete. An entry `w` of several parameters takes the columns `w[0]`, `w[1]` and so on.
+
+    Or give a joint prior with `names`: a multivariate SciPy distribution, or any object
     with `sample(n, seed)` (the seed is a NumPy generator) and `log_prob(theta)` for rows of θ. A
     joint prior may state the `bounds` that its draws keep to, or bring its own `to_real`,
     `from_real` and `log_jacobian`.
@@ -33,7 +38,7 @@ class Prior:
     """
 
     names: tuple[str, ...]
-    structure: Independent | Joint
+    structure: Independent | Blocks | Joint
 
     def __init__(
         self, parameters: Any, names: Sequence[str] | None = None, bounds: ArrayLike | None = None
@@ -41,15 +46,18 @@ class Prior:
         if isinstance(parameters, Mapping):
             if names is not None or bounds is not None:
                 raise InputError("names and bounds are for a joint prior; a dict brings its own")
-            self.names = _checked_names(list(parameters))
-            self.structure = Independent(tuple(map(_marginal, self.names, parameters.values())))
+            keys = _checked_names(list(parameters))
+            blocks = Blocks(dict(zip(keys, map(_entry, keys, parameters.values()), strict=True)))
+            self.names = _checked_names([*chain.from_iterable(blocks.names_by_key.values())])
+            is_plain = all(isinstance(each, Marginal) for each in blocks.entries.values())
+            self.structure = Independent(blocks.marginals) if is_plain else blocks
         else:
             self.names = _checked_names(names)
             box = getattr(parameters, "bounds", None) if bounds is None else bounds
             self.structure = Joint.checked(parameters, self.names, box)
 
     def __repr__(self) -> str:
-        return f"Prior({self.marginals})" if self.marginals else f"Prior(joint, {self.names})"
+        return f"Prior({self.entries})" if self.entries else f"Prior(joint, {self.names})"
 
     @property
     def dim(self) -> int:
@@ -58,10 +66,33 @@ class Prior:
 
     @property
     def marginals(self) -> dict[str, Marginal]:
-        """Each parameter's own prior; empty for a joint prior."""
+        """Each parameter's own prior; empty unless all of them are independent."""
         if isinstance(self.structure, Joint):
             return {}
-        return dict(zip(self.names, self.structure.marginals, strict=True))
+        return dict(zip(self.names, self.structure.marginals, strict=False))
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        """The dict that it was made from; empty for a joint prior."""
+        own = self.structure.entries if isinstance(self.structure, Blocks) else self.marginals
+        return dict(own)
+
+    @property
+    def blocks(self) -> dict[str, slice]:
+        """The columns of each entry of the dict. In a joint prior, those of each name."""
+        if isinstance(self.structure, Blocks):
+            return dict(self.structure.columns)
+        return {name: slice(column, column + 1) for column, name in enumerate(self.names)}
+
+    @property
+    def discrete(self) -> Mask:
+        """Which of the d parameters are discrete."""
+        return self.structure.discrete
+
+    @property
+    def dequantised(self) -> Mask:
+        """The columns of u that θ confines only to a cell: discrete ones, and a simplex's last."""
+        return self.structure.dequantised
 
     @property
     def bounds(self) -> Floats:
@@ -71,8 +102,7 @@ class Prior:
     @property
     def scales(self) -> tuple[Scale, ...]:
         """Each parameter's scale."""
-        own = self.marginals
-        return tuple(own[name].parameter_scale if own else "lin" for name in self.names)
+        return self.structure.scales
 
     @property
     def map_is_exact(self) -> bool:
@@ -84,19 +114,34 @@ class Prior:
         return self.structure.sample(as_count(n, "n", 0), generator(seed))
 
     def log_prob(self, theta: ArrayLike) -> Floats:
-        """The log density of θ; −∞ outside the support."""
+        """The log density of θ, which for discrete parameters is a mass; −∞ outside the support."""
         return self._rows(self.structure.log_prob, theta)
 
-    def to_real(self, theta: ArrayLike) -> Floats:
-        """u in ℝᵈ, where estimators and samplers work."""
-        return self._rows(self.structure.to_real, theta)
+    def to_real(self, theta: ArrayLike, seed: Seed | None = None) -> Floats:
+        """u in ℝᵈ, where estimators and samplers work.
+
+        A discrete value has a whole cell of u, and gets its middle. With a `seed` it gets a random
+        point of the cell, so that draws of θ become draws of u.
+        """
+        if seed is None or not self.dequantised.any():
+            return self._rows(self.structure.to_real, theta)
+        lower, upper = self.cells(theta)
+        return within(lower, upper, generator(seed).random(lower.shape))
+
+    def cells(self, theta: ArrayLike) -> tuple[Floats, Floats]:
+        """The lower and upper corners of the box of all u that map to θ."""
+        both = self._rows(lambda rows: np.stack(self.structure.cells(rows), axis=1), theta)
+        return both[..., 0, :], both[..., 1, :]
 
     def from_real(self, u: ArrayLike) -> Floats:
         """The inverse of `to_real`."""
         return self._rows(self.structure.from_real, u)
 
     def log_jacobian(self, theta: ArrayLike) -> Floats:
-        """ln |du/dθ|. Adding it to a log density of u gives that of θ."""
+        """ln |du/dθ|. Adding it to a log density of u gives that of θ.
+
+        For a discrete value it is the log width of its cell, by the midpoint rule.
+        """
         return self._rows(self.structure.log_jacobian, theta)
 
     def log_prob_real(self, u: ArrayLike) -> Floats:
@@ -133,8 +178,8 @@ def _checked_names(names: Sequence[str] | None) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def _marginal(name: str, distribution: Any) -> Marginal:
+def _entry(name: str, given: Any) -> Entry:
     try:
-        return distribution if isinstance(distribution, Marginal) else ScipyMarginal(distribution)
+        return as_entry(name, given)
     except InputError as error:
         raise type(error)(f"the prior of {name}: {error}") from None

@@ -1,0 +1,51 @@
+"""Dequantisation (Theis et al. 2016): a discrete value stands for a cell of the real line.
+
+With F its prior's CDF, the value k has the cell from Φ⁻¹(F(k − 1)) to Φ⁻¹(F(k)), whose normal mass
+is the prior's. A density q on ℝᵈ then gives θ the mass ∫ q(u) du over its cell.
+"""
+
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from posterity.arrays import Floats
+from posterity.priors.laws import log1mexp
+
+_INSET = 1e-9
+"""Keeps a level off the ends of its cell, which may be infinite or belong to a neighbour."""
+
+
+@np.errstate(all="ignore")
+def within(lower: Floats, upper: Floats, levels: Floats | float) -> Floats:
+    """Quantiles of a standard normal that is cut to each cell. A cell may be one point."""
+    levels = np.clip(levels, _INSET, 1 - _INSET)
+    is_mirrored = lower + upper > 0  # The lower tail keeps its digits.
+    low, high = np.where(is_mirrored, [-upper, -lower], [lower, upper])
+    share = np.where(is_mirrored, 1 - levels, levels)
+    log_p = np.logaddexp(
+        np.log1p(-share) + special.log_ndtr(low), np.log(share) + special.log_ndtr(high)
+    )
+    u = special.ndtri_exp(log_p)
+    return np.where(lower == upper, lower, np.where(is_mirrored, -u, u))
+
+
+@np.errstate(all="ignore")
+def log_normal_mass(lower: Floats, upper: Floats) -> Floats:
+    """ln(Φ(upper) − Φ(lower)), precise in both tails."""
+    low, high = special.log_ndtr(np.where(lower + upper > 0, [-upper, -lower], [lower, upper]))
+    return np.where(lower < upper, high + log1mexp(np.minimum(low - high, 0)), -np.inf)
+
+
+@np.errstate(all="ignore")
+def normal_score(log_below: Floats, log_above: Floats) -> Floats:
+    """Φ⁻¹ of a CDF, from whichever of its two tails is smaller."""
+    tail = special.ndtri_exp(np.minimum(log_below, log_above))
+    return np.where(log_below < log_above, tail, -tail)
+
+
+@cache
+def quadrature_levels(count: int, columns: int) -> Floats:
+    """A (count, columns) Latin hypercube of midpoints, which is the same in every call."""
+    rng, midpoints = np.random.default_rng(0), (np.arange(count) + 0.5) / count
+    return rng.permuted(np.tile(midpoints[:, None], columns), axis=0)
