@@ -195,13 +195,25 @@ class Datasets:
             return self._pairs(theta, np.empty((0, *self.runner.problem.x_shape)), sizes)
         count = len(rows) // (_SMALLEST_PIECE * self.cost) if until_deadline else 1
         pieces: list[Floats] = []
-        for piece in np.array_split(rows, np.clip(count, 1, _MOST_PIECES)):
+        given = self._covariates(sizes)
+        for piece in np.array_split(np.arange(len(rows)), np.clip(count, 1, _MOST_PIECES)):
             if pieces and self.out_of_time:
                 break
-            pieces.append(self.runner.simulate(piece))
+            covariates = None if given is None else given[piece]
+            pieces.append(self.runner.simulate(rows[piece], covariates))
         x = np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
         sizes = sizes[np.cumsum(sizes) <= len(x)]
         return self._pairs(theta[: len(sizes)], x[: sizes.sum()], sizes)
+
+    def _covariates(self, sizes: NDArray[np.intp]) -> Floats | None:
+        """A set takes those of the observed trials in order, and single trials take them evenly."""
+        problem = self.runner.problem
+        if problem.covariates is None:
+            return None
+        table, count = problem.covariates[~failed_rows(problem.x_observed)], int(sizes.sum())
+        if self.are_sets:
+            return table[np.arange(count) - np.repeat(np.cumsum(sizes) - sizes, sizes)]
+        return table[np.resize(np.random.default_rng(0).permutation(len(table)), count)]
 
     def _pairs(
         self, theta: Floats, x: Floats, sizes: NDArray[np.intp] | int, mask: Mask | None = None

@@ -68,6 +68,8 @@ def dependence(
     """
     if not problem.replicates or problem.simulator is None or len(problem.observed) < 2:
         return None
+    if problem.covariates is not None:  # The simulator then returns a single trial.
+        return None
     rng = generator(seed, "independence")
     count = int(
         np.clip(_TEST.budget_share * budget / _TEST.sets_each, _TEST.fewest_theta, _TEST.most_theta)

@@ -1,6 +1,7 @@
 """The public `Problem`: a `ProblemSpec`, with shortcuts to a runner and to the file readers."""
 
 import copy
+import dataclasses
 import logging
 import math
 from collections.abc import Callable
@@ -14,12 +15,14 @@ from numpy.typing import ArrayLike
 from posterity.arrays import Floats, Seed, as_parameters
 from posterity.errors import InputError, UnsupportedError
 from posterity.simulation.coords import for_shape
+from posterity.simulation.covariates import as_covariates, paired_covariates
 from posterity.simulation.data_files import read_observations
 from posterity.simulation.fixed import FreeGradient, WithFixed, checked_values
+from posterity.simulation.jobs.chunks import Chunk, Grid
 from posterity.simulation.runner import Runner
 from posterity.simulation.spec import ProblemSpec
 
-_FUNCTIONS_OF_THETA = ("simulator", "likelihood")
+_FUNCTIONS_OF_THETA = ("simulator", "likelihood", "log_density")
 
 log = logging.getLogger("posterity")
 
@@ -50,14 +53,45 @@ class Problem(ProblemSpec):
         coords: A table with a row for each value of `observed`, in columns such as time, subject
             and observable. Plots take their axes and panels from it, and ArviZ its labels. By
             default they are the named indexes of `observed`.
+        covariates: With `replicates`, a table of numbers with a row for each trial: what was set
+            and not measured, such as a stimulus. Then `simulator(theta, rng, covariates)` returns
+            one trial for one such row; batched, it gets a row for each row of θ.
+        log_density: `log_density(theta, x)` is ln p(x | θ) for any dataset x, before its summary,
+            or for one replicate. With `covariates` it takes them too. Batched, each argument has a
+            row for each row of θ. It gives the problem its likelihood, corrects trained
+            estimators, and is tested against the simulator.
     """
 
-    def simulate(self, theta: ArrayLike, seed: Seed = 0, workers: int | None = None) -> Floats:
-        """A noisy dataset for each θ. A failed simulation is NaN throughout.
+    def simulate(
+        self, theta: ArrayLike, seed: Seed = 0, workers: int | None = None, covariates: Any = None
+    ) -> Floats:
+        """A noisy dataset, or one replicate, for each θ. A failed simulation is NaN throughout.
 
+        `covariates` has a row for each θ; by default they take the problem's trials in turn.
         One θ, or `workers=1`, runs in this process, where a debugger can see it.
         """
-        return self._evaluate(Runner.simulate_raw, theta, seed, workers)
+
+        def simulate(runner: Runner, rows: Floats) -> Floats:
+            if covariates is None:
+                return runner.simulate_raw(rows)
+            return runner.simulate_raw(rows, as_covariates(covariates, len(rows), *self._columns()))
+
+        return self._evaluate(simulate, theta, seed, workers)
+
+    def pointwise_log_likelihood(self, theta: ArrayLike) -> Floats:
+        """ln p(row | θ) of each replicate, in a last axis: 0 if it is missing, −∞ for a failure."""
+        if self.log_density is None or not self.replicates:
+            raise UnsupportedError("a likelihood for each row needs log_density and replicates")
+        function = self.dataset_likelihood(self.observed, self.covariates, pointwise=True)
+        job = dataclasses.replace(
+            self.likelihood_job(), function=function, shape=(len(self.observed),)
+        )
+
+        def terms(rows: Floats) -> Floats:
+            values = job.run(Chunk((0, 0), Grid(self.batch_size), 0, rows)).values
+            return np.where(np.isnan(values), -np.inf, values)
+
+        return self._for_rows(terms, theta)
 
     def log_likelihood(self, theta: ArrayLike, workers: int | None = None) -> Floats:
         """ln p(observed | θ) for each θ. A failure is −∞."""
@@ -71,12 +105,20 @@ class Problem(ProblemSpec):
         """The noise-free data for each θ."""
         raise UnsupportedError("only a PEtab problem can predict without noise")
 
-    def observing(self, observed: Any) -> "Problem":
-        """The same design with other data. A likelihood tied to the old data is dropped."""
+    def observing(self, observed: Any, covariates: Any = None) -> "Problem":
+        """The same design with other data, and with their `covariates` if those differ too.
+
+        A `log_likelihood`, which is tied to the old data, is dropped. A `log_density` is kept.
+        """
+        data, given = self.as_data(observed), self.covariates
+        if covariates is not None:
+            given = paired_covariates(covariates, observed, len(data), *self._columns())
         other = Problem(
             self.prior,
             self.simulator,
-            self.as_data(observed),
+            data,
+            covariates=given,
+            log_density=self.log_density,
             batched=self.batched,
             summary=self.summary,
             replicates=self.replicates,
@@ -88,6 +130,9 @@ class Problem(ProblemSpec):
                 f"observed has shape {other.observed.shape}, not {self.observed.shape}"
             )
         other.data_names, other.axes = self.data_names, self.axes
+        other.covariate_names, other.density_rows = self.covariate_names, self.density_rows
+        if self.log_density is not None:
+            other.likelihood = other.dataset_likelihood(other.observed, other.covariates)
         other.coords = (
             for_shape(self.coords, other.observed.shape) if self.replicates else self.coords
         )
@@ -122,6 +167,12 @@ class Problem(ProblemSpec):
         return read_observations(
             Path(path), self.data_shape, self.data_names, self.replicates, self.axes
         )
+
+    def _columns(self) -> tuple[tuple[str, ...] | None, int]:
+        """The names and the number of the covariates."""
+        if self.covariates is None:
+            raise InputError("covariates: this problem has none")
+        return self.covariate_names, self.covariate_count
 
     def _evaluate(
         self,

@@ -11,6 +11,7 @@ import numpy as np
 from posterity.arrays import Floats, Seed, as_count, as_seconds, generator
 from posterity.differences import Derivatives, central_differences, gauss_newton_differences
 from posterity.simulation import shards
+from posterity.simulation.covariates import in_turn, with_covariates
 from posterity.simulation.executor import Executor, Placement
 from posterity.simulation.failures import FailureLog
 from posterity.simulation.inspection.object_graph import digest
@@ -137,14 +138,20 @@ class Runner:
                 break
         return result
 
-    def simulate(self, theta: Floats) -> Floats:
-        """Summarised simulations, shaped (n, *problem.x_shape). A failure is NaN throughout."""
-        return self._propose(self._simulations, theta)
+    def simulate(self, theta: Floats, covariates: Floats | None = None) -> Floats:
+        """Summarised simulations, shaped (n, *problem.x_shape). A failure is NaN throughout.
 
-    def simulate_raw(self, theta: Floats) -> Floats:
+        `covariates` has a row for each θ. By default they take the problem's trials in turn.
+        """
+        covariates = self._covariates(0, len(theta)) if covariates is None else covariates
+        return with_covariates(self._propose(self._simulations, theta, covariates), covariates)
+
+    def simulate_raw(self, theta: Floats, covariates: Floats | None = None) -> Floats:
         """Simulations as the simulator gives them, shaped (n, *problem.data_shape)."""
         has_summary = self.problem.summary is not None
-        return self._propose(self._raw_simulations if has_summary else self._simulations, theta)
+        executor = self._raw_simulations if has_summary else self._simulations
+        covariates = self._covariates(0, len(theta)) if covariates is None else covariates
+        return self._propose(executor, theta, covariates)
 
     def log_likelihood(self, theta: Floats) -> Floats:
         """The log likelihood of each row; never NaN."""
@@ -224,14 +231,20 @@ class Runner:
         label = short_hash(self._label, self.problem.fingerprint(), self._likelihood_version)
         return self._store.folder / LIKELIHOODS / f"{name}-{label}.checkpoint"
 
-    def _propose(self, executor: Executor, theta: Floats) -> Floats:
+    def _covariates(self, start: int, stop: int) -> Floats | None:
+        table = self.problem.covariates
+        return None if table is None else in_turn(table, start, stop)
+
+    def _propose(self, executor: Executor, theta: Floats, covariates: Floats | None) -> Floats:
         self._check_budget(len(theta))
         self._calls += 1
-        request = Chunk(self._key("call", self._calls), self._grid(), 0, np.asarray(theta, float))
+        key, theta = self._key("call", self._calls), np.asarray(theta, float)
+        request = Chunk(key, self._grid(), 0, theta, covariates=covariates)
         is_raw = executor.job.summary is None
         # Raw and summarised data differ in width, so they cannot share a file.
         directory = "raw" if is_raw and self.problem.summary is not None else "proposed"
-        entry = self._entry(directory, request.key, request.theta, is_raw)
+        given = () if covariates is None else (covariates,)
+        entry = self._entry(directory, key, theta, is_raw, *given)
         return executor.run(request, entry, later=self._later(len(theta)))
 
     def _take_given(self, n: int) -> tuple[Floats, Floats]:
@@ -243,13 +256,14 @@ class Runner:
 
     def _simulate_prior(self, n: int) -> tuple[Floats, Floats]:
         start = self._drawn
-        request = Chunk(self._key("prior"), self._grid(True), start, self._prior(start, start + n))
+        theta, covariates = self._prior(start, start + n), self._covariates(start, start + n)
+        request = Chunk(self._key("prior"), self._grid(True), start, theta, covariates=covariates)
         entry = self._entry("prior", request.key)
         x = self._simulations.run(request, entry, self.deadline, self._later(n))
         self._simulations.stop_if_failing(is_last=self.remaining == 0)
         self._drawn += len(x)
         self.cut_short |= len(x) < n
-        return request.theta[: len(x)], x
+        return theta[: len(x)], with_covariates(x, self._covariates(start, self._drawn))
 
     def _entry(self, directory: str, *identity: Any) -> Entry | None:
         if self._store is None:

@@ -15,6 +15,8 @@ from posterity.errors import InputError
 from posterity.labels import Axes, axes_of, shares_labels
 from posterity.simulation import arguments
 from posterity.simulation.coords import checked_coords
+from posterity.simulation.covariates import covariate_names, paired_covariates, with_covariates
+from posterity.simulation.density import DatasetLikelihood, rows_per_call
 from posterity.simulation.inspection.object_graph import digest
 from posterity.simulation.jobs.job import Job
 from posterity.simulation.summaries import summarise, summarise_observation
@@ -53,7 +55,7 @@ class ProblemSpec:
     def __init__(
         self,
         prior: "Prior",
-        simulator: Callable[[Floats, np.random.Generator], Any] | None = None,
+        simulator: Callable[..., Any] | None = None,
         observed: Any = None,
         *,
         batched: bool = False,
@@ -65,12 +67,16 @@ class ProblemSpec:
         batch_size: int | None = None,
         version: str | None = None,
         coords: Any = None,
+        covariates: Any = None,
+        log_density: Callable[..., Any] | None = None,
     ) -> None:
         self.prior = arguments.prior(prior)
-        self.simulator = arguments.function(simulator, "simulator", "theta", "rng")
+        given = () if covariates is None else ("covariates",)
+        self.simulator = arguments.function(simulator, "simulator", "theta", "rng", *given)
+        self.log_density = arguments.function(log_density, "log_density", "theta", "x", *given)
         self.likelihood = arguments.function(log_likelihood, "log_likelihood", "theta")
         self.likelihood_gradient = arguments.function(gradient, "gradient", "theta")
-        if gradient is not None and log_likelihood is None:
+        if gradient is not None and log_likelihood is None and log_density is None:
             raise InputError("gradient needs the log_likelihood that it is the derivative of")
         self.summary = arguments.function(summary, "summary", "data")
         self.batched = arguments.flag(batched, "batched")
@@ -90,6 +96,17 @@ class ProblemSpec:
         self.coords = checked_coords(coords, labels, self.observed.shape, self.replicates)
         """What each observed value belongs to, by column, for plots and ArviZ."""
         self.version = None if version is None else str(version)
+        self.covariates: Floats | None = None
+        """What was set on each trial, a row for each. Methods see it as the last columns of x."""
+        self.covariate_names = None if covariates is None else covariate_names(covariates)
+        if covariates is not None:
+            if not self.replicates:
+                raise InputError("covariates are for trials, which need replicates=True")
+            self.covariates = paired_covariates(covariates, observed, len(self.observed))
+        self.density_rows = rows_per_call(batch_size and self.batch_size, self.data_shape)
+        """The most rows for one batched call of `log_density`."""
+        if self.likelihood is None and log_density is not None:
+            self.likelihood = self.dataset_likelihood(self.observed, self.covariates)
         x_observed, summary_axes = self._summarised_observation(())
         self.summary_axes: Axes = summary_axes
         """The labels that the summary gives its values."""
@@ -107,8 +124,12 @@ class ProblemSpec:
 
     @property
     def x_shape(self) -> tuple[int, ...]:
-        """The shape of one simulation after its summary."""
+        """The shape of one simulation after its summary, and with its covariates."""
         return self.x_observed.shape[self.replicates :]
+
+    @property
+    def covariate_count(self) -> int:
+        return 0 if self.covariates is None else self.covariates.shape[1]
 
     @property
     def has_likelihood(self) -> bool:
@@ -117,12 +138,18 @@ class ProblemSpec:
     @property
     def value_names(self) -> tuple[str, ...]:
         """What each value of a flat, summarised simulation belongs to."""
+        numbered = (f"covariate {index + 1}" for index in range(self.covariate_count))
+        return (*self._own_value_names, *(self.covariate_names or numbered))
+
+    @property
+    def _own_value_names(self) -> tuple[str, ...]:
         if self.summary is None and self.layout is not None:
             return self.layout.observables
         if self.summary is None and self.data_names is not None:
             return self.data_names
         kind = "value" if self.summary is None else "summary"
-        return tuple(f"{kind} {index + 1}" for index in range(math.prod(self.x_shape)))
+        count = math.prod(self.x_shape) - self.covariate_count
+        return tuple(f"{kind} {index + 1}" for index in range(count))
 
     def as_data(self, value: Any, argument: str = "observed") -> Floats:
         """One dataset or several as an array. Any labels are matched to those of `observed`."""
@@ -131,6 +158,16 @@ class ProblemSpec:
     def summarise(self, data: Floats) -> Floats:
         """The summaries of a batch of datasets."""
         return summarise(self.summary, self.batched, data, self.summary_axes)
+
+    def dataset_likelihood(
+        self, data: Floats, covariates: Floats | None = None, pointwise: bool = False
+    ) -> DatasetLikelihood:
+        """`log_density` as the likelihood of any dataset, before its summary."""
+        assert self.log_density is not None
+        rows = data if self.replicates else data[None]
+        return DatasetLikelihood(
+            self.log_density, rows, covariates, self.batched, self.density_rows, pointwise
+        )
 
     def failures(self, theta: ArrayLike, seed: Seed = 0) -> Counter[str]:
         """How many simulations at θ fail for each reason, if the model itself can tell why."""
@@ -152,6 +189,7 @@ class ProblemSpec:
         if self.version is not None and any(each.kind in (str, float) for each in self.axes):
             # With a version no stored simulation is repeated, so nothing else shows a new order.
             code += (repr([each.labels for each in self.axes]),)
+        code += () if self.covariates is None else (self.covariates,)
         return digest(self.prior.names, self.prior_draws(), repr(shapes), *code)
 
     def prior_draws(self) -> list[str]:
@@ -170,9 +208,9 @@ class ProblemSpec:
             self.data_shape,
             self.batched,
             self.compiled,
-            whole_set=len(self.observed) if self.replicates else 0,
+            whole_set=len(self.observed) if self.replicates and self.covariates is None else 0,
             summary=self.summary if summarised else None,
-            summary_shape=self.x_shape,
+            summary_shape=self._summary_shape,
             parameters=self.prior.names,
             axes=self.axes,
             data_names=self.data_names,
@@ -183,6 +221,7 @@ class ProblemSpec:
         """The likelihood, as workers call it."""
         if self.likelihood is None:
             raise InputError("this problem has no likelihood")
+        is_density = isinstance(self.likelihood, DatasetLikelihood)
         return Job(
             self.likelihood,
             (),
@@ -190,6 +229,7 @@ class ProblemSpec:
             self.compiled,
             is_simulator=False,
             parameters=self.prior.names,
+            label="log_density" if is_density else "log_likelihood",
         )
 
     def misfit_job(self) -> Job | None:
@@ -233,4 +273,5 @@ class ProblemSpec:
     def _summarised_observation(self, axes: Axes) -> tuple[Floats, Axes]:
         rows = self.observed if self.replicates else self.observed[None]
         rows, axes = summarise_observation(self.summary, self.batched, rows, axes)
-        return rows if self.replicates else rows[0], axes
+        self._summary_shape = rows.shape[1:]
+        return with_covariates(rows, self.covariates) if self.replicates else rows[0], axes

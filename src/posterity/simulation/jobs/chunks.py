@@ -49,14 +49,17 @@ class Chunk:
     theta: Floats
     fatal: dict[tuple[int, int], str] = field(default_factory=dict)
     """The calls (start, stop) that are known to hang or end their process, and which they do."""
+    covariates: Floats | None = None
+    """A row for each row of θ, if the simulator takes them."""
 
     @property
     def stop(self) -> int:
         return self.start + len(self.theta)
 
     def part(self, start: int, stop: int) -> "Chunk":
-        rows = self.theta[start - self.start : stop - self.start]
-        return Chunk(self.key, self.grid, start, rows, self.fatal)
+        rows = slice(start - self.start, stop - self.start)
+        covariates = None if self.covariates is None else self.covariates[rows]
+        return Chunk(self.key, self.grid, start, self.theta[rows], self.fatal, covariates)
 
 
 @dataclass

@@ -203,8 +203,12 @@ class _Calls:
         try:
             if self.streams is None:
                 value = job.function(theta)
-            else:
+            elif (given := self.chunk.covariates) is None:
                 value = job.function(theta, self.streams.at(start, stop))
+            else:
+                first = start - self.chunk.start
+                given = given[first : first + stop - start] if job.batched else given[first]
+                value = job.function(theta, self.streams.at(start, stop), given.copy())
         except (Exception, SystemExit) as error:
             return self._raised(start, stop, error)
         if job.batched or type(value) is not np.ndarray or not _fits(value, job.shape):

@@ -93,6 +93,8 @@ def parts_of(problem: ProblemSpec) -> dict[str, str]:
         "version": problem.version,
         "kind": problem.compiled,
     }
+    if problem.covariates is not None:
+        parts["covariates"] = problem.covariates
     if problem.version is None and not problem.compiled:
         parts |= {"simulator": problem.simulator, "summary": problem.summary}
         parts["python"] = sys.version_info[:2]
@@ -109,6 +111,7 @@ def difference(stored: dict[str, str], problem: ProblemSpec) -> str:
     causes = {
         "prior": "the prior differs",
         "shape": "the shape of the data differs",
+        "covariates": "the covariates differ",
         "version": "its version differs",
         "python": "another version of Python made them",
         "simulator": "the simulator's code, or a value that it uses, differs",
