@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from posterity.inference.fitting import fit
     from posterity.inference.infer import infer
     from posterity.inference.loading import load, load_estimator, load_posterior
+    from posterity.inference.predict import predict
     from posterity.inference.train import train
     from posterity.priors import Prior
     from posterity.results import Posterior, Verdict
@@ -42,6 +43,7 @@ _HOMES = {
     "load": "inference.loading",
     "load_estimator": "inference.loading",
     "load_posterior": "inference.loading",
+    "predict": "inference.predict",
     "train": "inference.train",
 }
 
@@ -64,6 +66,7 @@ __all__ = [
     "load_estimator",
     "load_posterior",
     "methods",
+    "predict",
     "priors",
     "report",
     "train",

@@ -1,0 +1,166 @@
+"""Runs the conditions of a prediction side by side, in a solver that is built for them."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.errors import InputError
+from posterity.formulas.expressions import NAN
+from posterity.kinetics.design import Output, Reading
+from posterity.kinetics.solver import Solver
+from posterity.kinetics.status import Status
+from posterity.petab.compiling import without_collecting
+from posterity.petab.noise import Noise, NoiseModel
+from posterity.petab.prediction.changes import start_of
+from posterity.petab.prediction.conditions import Case
+from posterity.petab.prediction.outputs import Quantity, Reader
+from posterity.petab.simulator import SolverOptions, slices
+from posterity.text import quoted
+
+RTOL, ATOL = 1e-8, 1e-12
+"""At most. A likelihood needs less, since its errors are judged against the noise."""
+_VALUES_IN_A_SOLVE, _FEWEST_ROWS = 2**22, 64
+
+
+class _Program(NamedTuple):
+    """A solver, each reading's place among a draw's values, and the readings that get noise."""
+
+    solver: Solver
+    places: np.ndarray
+    noisy: np.ndarray
+    noise: Noise
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """What to predict. Unless `is_strict`, an output that a condition leaves undefined is NaN."""
+
+    cases: Sequence[Case]
+    outputs: Sequence[str]
+    times: Floats
+    noise: bool
+    is_strict: bool
+    options: SolverOptions
+
+    def solve(
+        self, theta: Floats, rng: np.random.Generator, threads: int
+    ) -> tuple[Floats, dict[str, Counter[str]]]:
+        """Values (draws, cases, outputs, times), and for each case why solves failed.
+
+        A failed solve, and a time before a case starts, are NaN.
+        """
+        quantities = [self._quantities(case) for case in self.cases]
+        drawn = (each.noise for own in quantities for each in own.values())
+        if self.noise and not any(drawn):
+            raise InputError("noise is that of the observables, and none of the outputs is one")
+        values = np.full((len(theta), len(self.cases), len(self.outputs), len(self.times)), np.nan)
+        flat, failures = values.reshape(len(theta), -1), {}
+
+        def solve(cases: list[int], rows: np.ndarray) -> None:
+            if (program := self._program({case: quantities[case] for case in cases})) is None:
+                return
+            status = self._fill(flat, program, theta, rows, rng, threads)
+            if status.any() and len(cases) > 1:  # One case's failure must not spoil the others.
+                for case in cases:
+                    solve([case], rows[status != Status.OK])
+            elif status.any():
+                reasons = Counter(Status(code).reason for code in status if code)
+                failures[self.cases[cases[0]].label] = reasons
+
+        for _, cases in groupby(range(len(self.cases)), lambda case: self.cases[case].base.binder):
+            solve(list(cases), np.arange(len(theta)))
+        return values, failures
+
+    def _quantities(self, case: Case) -> dict[int, Quantity]:
+        reader, found = Reader(case.base, self.times, _targets([case])), {}
+        for place, text in enumerate(self.outputs):
+            try:
+                found[place] = reader.quantity(text, self.noise)
+            except InputError as error:
+                if self.is_strict:
+                    where = f" under {quoted(case.label)}" if len(self.cases) > 1 else ""
+                    raise InputError(f"the output {quoted(text)}{where}: {error}") from None
+        return found
+
+    @without_collecting()
+    def _program(self, quantities: dict[int, dict[int, Quantity]]) -> _Program | None:
+        cases, times = [self.cases[case] for case in quantities], self.times.tolist()
+        outputs: dict[tuple[object, ...], int] = {}
+        readings: list[Reading] = []
+        places: list[int] = []
+        noise: dict[int, NoiseModel] = {}
+        for experiment, (case, own) in enumerate(quantities.items()):
+            reached = np.flatnonzero(self.times >= start_of(self.cases[case].experiment)).tolist()
+            for place, (output, bindings, model) in own.items():
+                key = (tuple(output.formulas), tuple(output.placeholders))
+                number = outputs.setdefault(key, len(outputs))
+                if model:
+                    noise |= dict.fromkeys(range(len(places), len(places) + len(reached)), model)
+                readings += [Reading(experiment, times[t], number, bindings[t]) for t in reached]
+                places += [(case * len(self.outputs) + place) * len(times) + t for t in reached]
+        if not readings:
+            return None
+        binder, width = cases[0].base.binder, max(len(key[0]) for key in outputs)
+        design = dataclasses.replace(
+            binder.design(),
+            experiments=[case.experiment for case in cases],
+            outputs=[Output((*f, *[0.0] * (width - len(f))), names) for f, names in outputs],
+            readings=readings,
+        )
+        # A parameter that only the tables know must be in the model for a condition to set it.
+        initial = dict.fromkeys(_targets(cases), NAN) | dict(binder.model.initial)
+        model = dataclasses.replace(binder.model, initial=initial)
+        solver = Solver.build(model, design, self.options.dynamics)
+        return _Program(solver, np.array(places), np.array([*noise], int), Noise([*noise.values()]))
+
+    def _fill(
+        self,
+        flat: Floats,
+        program: _Program,
+        theta: Floats,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+        threads: int,
+    ) -> np.ndarray:
+        """Write these rows, and return their statuses."""
+        status, places = np.zeros(len(rows), int), program.places
+        for chunk in slices(len(rows), max(_VALUES_IN_A_SOLVE // len(places), _FEWEST_ROWS)):
+            seeds = rng.integers(2**64, size=len(rows[chunk]), dtype=np.uint64)
+            values, status[chunk] = self._run(program.solver, theta[rows[chunk]], seeds, threads)
+            if len(program.noisy):
+                values[:, program.noisy, 0] = _measured(
+                    program.noise, values[:, program.noisy], rng
+                )
+            flat[rows[chunk, None], places] = values[..., 0]
+        return status
+
+    def _run(
+        self, solver: Solver, theta: Floats, seeds: np.ndarray, threads: int
+    ) -> tuple[Floats, np.ndarray]:
+        """A row that the tighter tolerances defeat is solved as it was for its likelihood."""
+        dynamics, rtol, atol, max_steps = self.options
+        tight = min(rtol, RTOL), min(atol, ATOL)
+        values, status = solver.run(theta, *tight, threads, seeds, max_steps)
+        again = np.flatnonzero(status)
+        if len(again) and dynamics == "deterministic" and tight != (rtol, atol):
+            values[again], status[again] = solver.run(
+                theta[again], rtol, atol, threads, max_steps=max_steps
+            )
+        return values, status
+
+
+def _targets(cases: Sequence[Case]) -> list[str]:
+    return [name for case in cases for period in case.experiment.periods for name in period.changes]
+
+
+def _measured(noise: Noise, values: Floats, rng: np.random.Generator) -> Floats:
+    """Noise in proportion to a prediction of 0, as before a first dose, leaves it 0."""
+    y = values[..., 0]
+    drawn = noise.draw(y, values[..., 1], rng.standard_normal(y.shape))
+    return np.where(noise.is_log & (y <= 0) & (y > -ATOL), 0.0, drawn)
