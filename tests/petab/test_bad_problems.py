@@ -56,8 +56,8 @@ V1_FAULTS = {
         "observables": f"{OBSERVABLES}\ny|x|noiseParameter1_y",
         "measurements": f"{MEASUREMENTS}|noiseParameters\ny|c|1|1|sd",
     },
-    "'poisson' is not one of normal, laplace": {
-        "observables": f"{OBSERVABLES}|noiseDistribution\ny|x|1|poisson"
+    "'cauchy' is not one of normal, laplace": {
+        "observables": f"{OBSERVABLES}|noiseDistribution\ny|x|1|cauchy"
     },
     "column measurement: 0 is not positive": {
         "observables": f"{OBSERVABLES}|observableTransformation\ny|x|1|log",

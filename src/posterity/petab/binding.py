@@ -10,9 +10,10 @@ from posterity.formulas.expressions import NAN, Formula
 from posterity.formulas.parsing import RESERVED, Parsed
 from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.model import Model
+from posterity.petab.counts import NEGLIGIBLE_MEAN
 from posterity.petab.experiments import Change, TablePeriod
 from posterity.petab.measurements import OVERRIDES, Measurement
-from posterity.petab.observables import Observable
+from posterity.petab.observables import FORMULAS, Observable
 from posterity.petab.parameters import Parameters
 from posterity.petab.study import Study, Subproblem
 from posterity.petab.tables import Row
@@ -141,8 +142,8 @@ class Binder:
         """`inf` in a formula is infinity, even if the model has a species of that name."""
         for name in sorted(RESERVED & self.kinds.keys()):
             is_clock = name == "time" and (name in self.model.rules or name in self.model.rates)
-            for column in ("observableFormula", "noiseFormula"):
-                if re.search(rf"\b{name}\b", row.text(column)) and not is_clock:
+            for column in FORMULAS:
+                if re.search(rf"\b{name}\b", row.cells.get(column, "")) and not is_clock:
                     message = f"'{name}' is both a word of PEtab and a name in the model"
                     raise row.error(column, f"{message}; rename it, or alias it in a mapping table")
 
@@ -159,8 +160,10 @@ class Binder:
                 message = f"'{name}' is a placeholder, which the measurement table fills"
                 raise self.table[name].error("parameterId", message)
         value, noise = observable.value.expr, observable.noise.expr
-        negligible = 0.0 if observable.noise_model.is_log else noise
-        return Output((value, noise), placeholders, (negligible, 0.0))
+        model, size = observable.noise_model, 2 + self.part.has_df
+        negligible = NEGLIGIBLE_MEAN if model.is_count else 0.0 if model.is_log else noise
+        formulas = (value, noise, observable.df)
+        return Output(formulas[:size], placeholders, (negligible, 0.0, 0.0)[:size])
 
     def _parsed_overrides(self, item: Measurement) -> list[tuple[str, float | Parsed]]:
         parsed: list[tuple[str, float | Parsed]] = []

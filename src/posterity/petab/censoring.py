@@ -18,15 +18,15 @@ _RANKED = ("ordinal", "semiquantitative", "nonlinearmonotone")
 
 _NOISE = ("noiseDistribution", "observableTransformation")
 """The first drafts of PEtab had these in the measurement table."""
-_CENSORING_FLAGS = ("CENS", "censored", "censoring", "BLQ", "BQL", "BLOQ")
+CENSORING_FLAGS = ("CENS", "censored", "censoring", "BLQ", "BQL", "BLOQ")
 _FLAGS = {
     "measurementCategory": "an ordinal measurement, which is not supported",
-    **dict.fromkeys(_CENSORING_FLAGS, f"a censored value; state that with {KIND} and {BOUNDS}"),
+    **dict.fromkeys(CENSORING_FLAGS, f"a censored value; state that with {KIND} and {BOUNDS}"),
     **dict.fromkeys(("MDV", "EVID"), "a row that is no measurement; remove the row"),
 }
 _UNSET = ("", "0", "0.0", "false", "no", "none", ".")
 OTHER_COLUMNS = (*_NOISE, *_FLAGS)
-MARKS = (KIND, BOUNDS, *_CENSORING_FLAGS)
+MARKS = (KIND, BOUNDS, *CENSORING_FLAGS)
 """The columns that say that a row is censored."""
 
 
@@ -45,11 +45,9 @@ def read_censoring(row: Row, noise: NoiseModel) -> Range | None:
         raise row.error(BOUNDS, f"a row that is {kind} takes {wanted}")
     low = -math.inf if kind == "left-censored" else bounds[0]
     high = math.inf if kind == "right-censored" else bounds[-1]
-    if not low < high:
-        raise row.error(BOUNDS, f"no value lies above {low:g} and below {high:g}")
-    if noise.is_log and high <= 0:
-        raise row.error(BOUNDS, f"{high:g} is not positive, but the noise is logarithmic")
-    low = -math.inf if noise.is_log and low <= 0 else low
+    if why := noise.why_empty(low, high):
+        raise row.error(BOUNDS, why)
+    low = -math.inf if (noise.is_log or noise.is_count) and low <= 0 else low
     if (low, high) == (-math.inf, math.inf):
         raise row.error(BOUNDS, "every value lies in this range; remove the row")
     return low, high
@@ -67,7 +65,7 @@ def _kind(row: Row) -> str | None:
 def _refuse_other_meanings(row: Row, noise: NoiseModel) -> None:
     for column in sorted(row.cells.keys() & _FLAGS.keys()):
         text = row.optional(column)
-        is_stated = column in _CENSORING_FLAGS and row.optional(BOUNDS)
+        is_stated = column in CENSORING_FLAGS and row.optional(BOUNDS)
         if text.lower() not in _UNSET and not is_stated:
             raise row.error(column, f"in other tools {quoted(text)} here marks {_FLAGS[column]}")
     for column, stated in zip(_NOISE, noise, strict=False):

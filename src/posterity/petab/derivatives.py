@@ -54,7 +54,7 @@ class Differentiated:
             weights = partial(_weights, noise, measured)
             for chunk in _chunks(len(theta), len(rows)):
                 values, _, gradient = solver.gradient(theta[chunk], weights, rtol, atol, max_steps)
-                total[chunk, 0] += noise.log_density(measured, values[..., 0], values[..., 1])
+                total[chunk, 0] += noise.log_density(measured, *_arguments(values))
                 total[chunk, 1:] += gradient
         return _with_failures(total)
 
@@ -72,19 +72,19 @@ class Differentiated:
         d = theta.shape[1]
         found = np.empty((len(theta), 1 + d + information * d * d))
         for chunk, values, slopes in self._forward(solver, theta):
-            y, sigma = values[..., 0], values[..., 1]
-            found[chunk, 0] = noise.log_density(measured, y, sigma)
-            flat = slopes.reshape(d, len(y), -1).transpose(1, 0, 2)
+            n, arguments = len(values), _arguments(values)
+            found[chunk, 0] = noise.log_density(measured, *arguments)
+            flat = slopes.reshape(d, n, -1).transpose(1, 0, 2)
             with np.errstate(all="ignore"):
-                weights = _weights(noise, measured, values).reshape(len(y), -1, 1)
+                weights = _weights(noise, measured, values).reshape(n, -1, 1)
                 found[chunk, 1 : 1 + d] = (flat @ weights)[..., 0]
                 if information:
-                    by_y, by_sigma = _residual_slopes(noise, measured, y, sigma)
-                    for block in slices(len(y), _SLOPES_IN_A_BLOCK // slopes[:, 0].size):
-                        of_y, of_sigma = (
-                            slopes[:, block].transpose(3, 1, 0, 2)[:, :, :, None].copy()
-                        )
-                        jacobian = of_y * by_y[block, None] + of_sigma * by_sigma[block, None]
+                    by_arguments = _residual_slopes(noise, measured, arguments)
+                    for block in slices(n, _SLOPES_IN_A_BLOCK // slopes[:, 0].size):
+                        own = slopes[:, block].transpose(3, 1, 0, 2)[:, :, :, None].copy()
+                        jacobian = own[0] * by_arguments[0][block, None]
+                        for of_theta, by_argument in zip(own[1:], by_arguments[1:], strict=True):
+                            jacobian += of_theta * by_argument[block, None]
                         wide = jacobian.reshape(len(jacobian), d, -1)
                         found[chunk][block, 1 + d :] = (wide @ wide.mT).reshape(len(wide), -1)
         return found
@@ -115,16 +115,25 @@ def _chunks(n: int, row_values: int) -> Iterator[slice]:
     return slices(n, max(_SLOPES_IN_A_SOLVE // max(2 * row_values, 1), _FEWEST_ROWS))
 
 
+def _arguments(values: Floats) -> Floats:
+    return values.transpose(2, 0, 1)
+
+
 def _weights(noise: Noise, measured: Floats, values: Floats) -> Floats:
-    return noise.slopes(measured, values[..., 0], values[..., 1])
+    return noise.slopes(measured, *_arguments(values))
 
 
-def _residual_slopes(noise: Noise, measured: Floats, y: Floats, sigma: Floats) -> list[Floats]:
-    """Of r and ln σ, (n, 2, measurements), by y and then by σ."""
-    by_y = _NOISE_STEP * np.where(noise.is_log, y * np.minimum(sigma, 1), sigma + 1e-6 * np.abs(y))
-    by_sigma, found = _NOISE_STEP * sigma, []
-    for step, dy, dsigma in ((by_y, by_y, 0), (by_sigma, 0, by_sigma)):
-        up, down = (noise.least_squares(measured, y + s * dy, sigma + s * dsigma) for s in (1, -1))
+def _residual_slopes(noise: Noise, measured: Floats, arguments: Floats) -> list[Floats]:
+    """Of r and ln σ, (n, 2, measurements), by each of the noise's arguments."""
+    y, sigma, *rest = arguments
+    of_y = np.where(noise.is_log, y * np.minimum(sigma, 1), sigma + 1e-6 * np.abs(y))
+    found = []
+    for k, size in enumerate([np.where(noise.is_count, y, of_y), sigma, *rest]):
+        step = _NOISE_STEP * size
+        up, down = (
+            noise.least_squares(measured, *arguments[:k], moved, *arguments[k + 1 :])
+            for moved in (arguments[k] + step, arguments[k] - step)
+        )
         slope = (up - down).reshape(len(y), 2, -1) / (2 * step[:, None])
         found.append(np.where(np.isfinite(slope), slope, 0))
     return found

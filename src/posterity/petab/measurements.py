@@ -97,16 +97,14 @@ def read_measurement(
     if censored or noise.censored:
         noise = noise._replace(censored=censored)
     # Whatever a censored row has as its measurement only fills the cell.
-    value = stand_in(censored) if censored else _exact_value(row, noise.is_log, default)
+    value = stand_in(censored) if censored else _exact_value(row, noise, default)
     return Measurement(row, setting, value, noise)
 
 
-def _exact_value(row: Row, is_log: bool, default: float | None) -> float:
+def _exact_value(row: Row, noise: NoiseModel, default: float | None) -> float:
     value = row.number("measurement", default)
-    if math.isinf(value):
-        raise row.error("measurement", "the value is infinite")
-    if is_log and value <= 0:
-        raise row.error("measurement", f"{value:g} is not positive, but its noise is logarithmic")
+    if why := noise.why_impossible(value):
+        raise row.error("measurement", why)
     return value
 
 

@@ -1,81 +1,34 @@
-"""PEtab's noise models, each defined once for both drawing and the likelihood.
+"""The noise of a table's measurements, each defined once for both drawing and the likelihood.
 
-With a transformation T, a measurement m of the prediction y has T(m) = T(y) + σ·e, where e is
-standard normal or standard Laplace.
-
-A censored row reports every m within its range as one value. Its likelihood there is the range's
-probability (Tobin 1958), and its residual is the deviance residual.
+`location_scale.py` and `counts.py` have the distributions. A censored row reports every value
+within its range as one. Its likelihood there is the range's probability (Tobin 1958), and its
+residual is the deviance residual.
 """
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import log_ndtr
 
-from posterity.priors.laws import LaplaceLaw, NormalLaw, UnivariateLaw, log_between
+from posterity.arrays import Floats
+from posterity.petab.counts import NEGLIGIBLE_MEAN, CountNoise
+from posterity.petab.location_scale import LaplaceNoise, LocationScale, NormalNoise, StudentNoise
 
 Range: TypeAlias = tuple[float, float]
+_Distribution: TypeAlias = LocationScale | CountNoise
+_Rows: TypeAlias = slice | np.ndarray
 
-
-class _Distribution(NamedTuple):
-    """A density exp(−penalty(e) − log_normaliser). Penalties are summed over the last axis."""
-
-    penalty: Callable[[np.ndarray], np.ndarray]
-    log_normaliser: float
-    from_normal: Callable[[np.ndarray], np.ndarray]
-    squarable: Callable[[np.ndarray], np.ndarray]
-    """A smooth function of e, half of whose square is about the penalty."""
-    from_penalty: Callable[[np.ndarray], np.ndarray]
-    """The size of an e that has this penalty."""
-    slope: Callable[[np.ndarray], np.ndarray]
-    """The penalty's derivative."""
-    law: UnivariateLaw
-    """For the probability of a range."""
-
-
-def _half_square(e: np.ndarray) -> np.ndarray:
-    return 0.5 * np.einsum("...i,...i->...", e, e)
-
-
-def _root_of_twice(penalty: np.ndarray) -> np.ndarray:
-    return np.sqrt(2 * penalty)
-
-
-def _absolute(e: np.ndarray) -> np.ndarray:
-    return np.abs(e).sum(axis=-1)
-
-
-def _laplace_from_normal(u: np.ndarray) -> np.ndarray:
-    return np.copysign(math.log(2) + log_ndtr(-np.abs(u)), u)
-
-
-def _soft_root(e: np.ndarray) -> np.ndarray:
-    return e / np.sqrt(np.hypot(1, e / 2))
-
-
-DISTRIBUTIONS = {
-    "normal": _Distribution(
-        penalty=_half_square,
-        log_normaliser=0.5 * math.log(2 * math.pi),
-        from_normal=np.asarray,
-        squarable=np.asarray,
-        from_penalty=_root_of_twice,
-        slope=np.asarray,
-        law=NormalLaw(0, 1),
-    ),
-    "laplace": _Distribution(
-        penalty=_absolute,
-        log_normaliser=math.log(2),
-        from_normal=_laplace_from_normal,
-        squarable=_soft_root,
-        from_penalty=np.asarray,
-        slope=np.sign,
-        law=LaplaceLaw(0, 1),
-    ),
+DISTRIBUTIONS: dict[str, Callable[..., _Distribution]] = {
+    "normal": NormalNoise,
+    "laplace": LaplaceNoise,
+    "student-t": StudentNoise,
+    "poisson": CountNoise,
+    "negative-binomial": CountNoise,
 }
+STANDARD_DISTRIBUTIONS = ("normal", "laplace")
+"""Those that PEtab itself has."""
 TRANSFORMATIONS = {"lin": None, "log": 1.0, "log10": math.log(10)}
 """For a logarithm, how many natural-log units make one of its own."""
 
@@ -90,6 +43,35 @@ class NoiseModel(NamedTuple):
     @property
     def is_log(self) -> bool:
         return self.transformation != "lin"
+
+    @property
+    def is_count(self) -> bool:
+        return DISTRIBUTIONS[self.distribution] is CountNoise
+
+    @property
+    def has_df(self) -> bool:
+        return DISTRIBUTIONS[self.distribution] is StudentNoise
+
+    def why_impossible(self, value: float) -> str:
+        """Why no measurement can have this exact value; empty if one can, or if it is NaN."""
+        if math.isinf(value):
+            return "the value is infinite"
+        if self.is_log and value <= 0:
+            return f"{value:g} is not positive, but its noise is logarithmic"
+        if self.is_count and (value < 0 or value % 1 > 0):
+            return f"{value:.15g} is not a count: it is {'negative' if value < 0 else 'not whole'}"
+        return ""
+
+    def why_empty(self, low: float, high: float) -> str:
+        """Why no measurement can lie in this range; empty if one can."""
+        if self.is_count:
+            is_empty = np.ceil(max(low, 0)) > np.floor(high) or low == math.inf
+            return f"no count lies between {low:g} and {high:g}" if is_empty else ""
+        if not low < high:
+            return f"no value lies above {low:g} and below {high:g}"
+        if self.is_log and high <= 0:
+            return f"{high:g} is not positive, but the noise is logarithmic"
+        return ""
 
 
 def stand_in(censored: Range) -> float:
@@ -111,16 +93,20 @@ def with_stand_ins(values: np.ndarray, ranges: np.ndarray) -> np.ndarray:
 class _Group(NamedTuple):
     """Rows with the same distribution and transformation."""
 
-    rows: slice | np.ndarray
-    distribution: _Distribution
+    rows: _Rows
+    kind: Callable[..., _Distribution]
     unit: float | None
+
+    def at(self, arguments: Sequence[Floats]) -> _Distribution:
+        return self.kind(self.unit, *(each[:, self.rows] for each in arguments))
 
 
 class Noise:
     """The noise of all rows of a measurement table.
 
-    Methods take predictions `y` and scales `sigma` of shape (n, rows), and keep NumPy quiet about
-    invalid values: these make a simulation fail.
+    Methods take the distributions' `arguments`, each of shape (n, rows): the predictions y; the
+    scales σ, which for counts are dispersions; and, if any row has them, degrees of freedom. They
+    keep NumPy quiet about invalid values: these make a simulation fail.
     """
 
     def __init__(self, models: Sequence[NoiseModel], counted: Iterable[int] | None = None) -> None:
@@ -132,7 +118,9 @@ class Noise:
             _Group(_indexer(indices), DISTRIBUTIONS[name], TRANSFORMATIONS[transformation])
             for (name, transformation), indices in rows.items()
         ]
-        self.is_log = np.array([model.is_log for model in models])
+        kinds = {model: (model.is_log, model.is_count, model.has_df) for model in set(models)}
+        flags = np.array([kinds[model] for model in models], bool).reshape(-1, 3)
+        self.is_log, self.is_count, self.has_df = flags.T.copy()
         self.censoring: np.ndarray | None = None
         """Each row's censored range, with NaN where it has none; None if no row has one."""
         self._needs_positive = self.is_log
@@ -140,6 +128,10 @@ class Noise:
             self.censoring = np.array([model.censored or (np.nan, np.nan) for model in models])
             # A prediction of 0 has no logarithm, but it does lie below any limit of detection.
             self._needs_positive = self.is_log & (self.censoring[:, 0] != -np.inf)
+
+    @property
+    def n_arguments(self) -> int:
+        return 3 if self.has_df.any() else 2
 
     def restricted(self, rows: Iterable[int]) -> "Noise":
         """The same noise with a density that counts only the given rows."""
@@ -162,156 +154,92 @@ class Noise:
         """The values, with its stand-in for each that is censored."""
         return values if self.censoring is None else with_stand_ins(values, self.censoring)
 
-    def faults(
-        self, y: np.ndarray, sigma: np.ndarray, *, zero_is_exact: bool
-    ) -> dict[str, np.ndarray]:
+    def faults(self, *arguments: Floats, zero_is_exact: bool) -> dict[str, np.ndarray]:
         """For each way in which the noise model cannot apply, the simulations that it hits."""
+        y, sigma, *rest = arguments
         not_positive = self._needs_positive & (y <= 0)
+        may_be_zero = self.is_count | zero_is_exact
         faults = {
-            "an observable or its noise was not finite": ~(np.isfinite(y) & np.isfinite(sigma)),
+            "an observable or its noise was not finite": ~np.isfinite(arguments).all(axis=0),
             "an observable with logarithmic noise was not positive": not_positive,
-            "the scale of the noise was not positive": sigma < 0 if zero_is_exact else sigma <= 0,
+            "the mean of a count was negative": self.is_count & (y <= -NEGLIGIBLE_MEAN),
+            "the scale of the noise was not positive": np.where(may_be_zero, sigma < 0, sigma <= 0),
         }
+        if rest:
+            faults["the degrees of freedom were not positive"] = self.has_df & (rest[0] <= 0)
         return {reason: hits.any(axis=1) for reason, hits in faults.items()}
 
-    def residuals(self, measured: np.ndarray, y: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    def residuals(self, measured: Floats, *arguments: Floats) -> Floats:
         """The noise e that each measurement implies. Its squares sum to PEtab's χ²."""
-        e = np.full(y.shape, np.nan)
-        exact, censored = self._split(measured)
+        e = np.full(arguments[0].shape, np.nan)
         with np.errstate(all="ignore"):
-            for rows, _, unit in exact:
-                e[:, rows] = _residuals(measured[rows], y[:, rows], sigma[:, rows], unit)
-            for group in censored:
-                e[:, group.rows], _ = _deviance(group.distribution, *self._ends(group, y, sigma))
+            for rows, own, m, ends in self._parts(measured, arguments):
+                e[:, rows] = own.residuals(m) if ends is None else own.deviance(*ends)[0]
         return e
 
-    def least_squares(self, measured: np.ndarray, y: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    def least_squares(self, measured: Floats, *arguments: Floats) -> Floats:
         """Residuals r and then ln σ, such that the log density is about −Σ(r²/2 + ln σ) + const."""
-        terms = np.zeros((len(y), 2, y.shape[1]))
-        exact, censored = self._split(measured)
+        n, size = arguments[0].shape
+        terms = np.zeros((n, 2, size))
         with np.errstate(all="ignore"):
-            for rows, distribution, unit in exact:
-                e = _residuals(measured[rows], y[:, rows], sigma[:, rows], unit)
-                terms[:, 0, rows] = distribution.squarable(e)
-                terms[:, 1, rows] = np.log(sigma[:, rows])
-            for group in censored:
-                e, log_most = _deviance(group.distribution, *self._ends(group, y, sigma))
-                terms[:, 0, group.rows] = group.distribution.squarable(e)
-                terms[:, 1, group.rows] = -log_most
-        return terms.reshape(len(y), -1)
+            for rows, own, m, ends in self._parts(measured, arguments):
+                found = own.least_squares(m) if ends is None else own.deviance(*ends)[1:]
+                terms[:, 0, rows], terms[:, 1, rows] = found
+        return terms.reshape(n, -1)
 
-    def log_density(self, measured: np.ndarray, y: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+    def log_density(self, measured: Floats, *arguments: Floats) -> Floats:
         """The log density of the measurements on the linear scale; NaN where there is none."""
-        total = np.zeros(len(y))
-        exact, censored = self._split(measured)
+        total = np.zeros(len(arguments[0]))
         with np.errstate(all="ignore"):
-            for rows, distribution, unit in exact:
-                m, scale = measured[rows], np.ascontiguousarray(sigma[:, rows])
-                total -= distribution.penalty(_residuals(m, y[:, rows], scale, unit))
-                total -= _sum_of_logs(scale) + len(m) * distribution.log_normaliser
-                if unit is not None:
-                    total -= np.log(m * unit).sum()
-            for group in censored:
-                terms = log_between(group.distribution.law, *self._ends(group, y, sigma))
-                total += np.ascontiguousarray(terms).sum(axis=1)
+            for _, own, m, ends in self._parts(measured, arguments):
+                if ends is None:
+                    total += own.total_log_density(m)
+                else:
+                    total += np.ascontiguousarray(own.log_mass(*ends)).sum(axis=1)
         return total
 
-    def slopes(self, measured: np.ndarray, y: np.ndarray, sigma: np.ndarray) -> np.ndarray:
-        """The derivatives of `log_density` by each y and σ, in a last axis of two."""
-        slopes = np.zeros((*y.shape, 2))
-        exact, censored = self._split(measured)
+    def pointwise(self, measured: Floats, *arguments: Floats) -> Floats:
+        """Each measurement's term of `log_density`, with 0 for those that are not counted."""
+        terms = np.zeros(arguments[0].shape)
         with np.errstate(all="ignore"):
-            for rows, distribution, unit in exact:
-                e = _residuals(measured[rows], y[:, rows], sigma[:, rows], unit)
-                pull, inverse = distribution.slope(e), 1 / sigma[:, rows]
-                slopes[:, rows, 0] = pull * inverse * _stretch(y[:, rows], unit)
-                slopes[:, rows, 1] = (pull * e - 1) * inverse
-            for group in censored:
-                rows, law, ends = group.rows, group.distribution.law, self._ends(group, y, sigma)
-                log_mass, stretch = log_between(law, *ends), _stretch(y[:, rows], group.unit)
-                for sign, end in zip((1, -1), ends, strict=True):
-                    share = sign * np.exp(law.log_pdf(end) - log_mass) / sigma[:, rows]
-                    slopes[:, rows, 0] += np.where(np.isinf(end), 0, share * stretch)
-                    slopes[:, rows, 1] += np.where(np.isinf(end), 0, share * end)
+            for rows, own, m, ends in self._parts(measured, arguments):
+                terms[:, rows] = own.log_density(m) if ends is None else own.log_mass(*ends)
+        return terms
+
+    def slopes(self, measured: Floats, *arguments: Floats) -> Floats:
+        """The derivatives of `log_density` by each of the arguments, in a last axis."""
+        slopes = np.zeros((*arguments[0].shape, len(arguments)))
+        with np.errstate(all="ignore"):
+            for rows, own, m, ends in self._parts(measured, arguments):
+                for k, slope in enumerate(
+                    own.slopes(m) if ends is None else own.mass_slopes(*ends)
+                ):
+                    slopes[:, rows, k] = slope
         return slopes
 
-    def draw(self, y: np.ndarray, sigma: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    def draw(self, y: Floats, sigma: Floats, normal: Floats, *df: Floats) -> Floats:
         """Measurements, from standard normal draws. NaN where the noise model does not apply."""
         drawn = np.empty(y.shape)
         with np.errstate(all="ignore"):
-            for rows, distribution, unit in self._groups:
-                shift = sigma[:, rows] * distribution.from_normal(normal[:, rows])
-                centre = y[:, rows]
-                drawn[:, rows] = centre + shift if unit is None else centre * np.exp(unit * shift)
+            for group in self._groups:
+                drawn[:, group.rows] = group.at((y, sigma, *df)).draw(normal[:, group.rows])
             drawn[(sigma < 0) | (self._needs_positive & (y <= 0))] = np.nan
         return self.reported(drawn)
 
-    def _split(self, measured: np.ndarray) -> tuple[list[_Group], list[_Group]]:
-        """The groups of the exact measurements, and those of the censored ones."""
+    def _parts(
+        self, measured: Floats, arguments: Sequence[Floats]
+    ) -> Iterator[tuple[_Rows, _Distribution, Floats, Floats | None]]:
+        """Rows with their distribution and values, and their two bounds if they are censored."""
         if self.censoring is None:
-            return self._groups, []
-        is_censored, places = self.is_censored(measured), np.arange(len(measured))
-        exact, censored = (
-            [
-                group._replace(rows=places[group.rows][chosen[group.rows]])
-                for group in self._groups
-                if chosen[group.rows].any()
-            ]
-            for chosen in (~is_censored, is_censored)
-        )
-        return exact, censored
-
-    def _ends(
-        self, group: _Group, y: np.ndarray, sigma: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The values of e between which a measurement is censored."""
-        assert self.censoring is not None
-        (low, high), y, sigma = self.censoring[group.rows].T, y[:, group.rows], sigma[:, group.rows]
-        applies = np.isfinite(y) & np.isfinite(sigma) & (sigma >= 0)
-        if group.unit is not None:
-            y = np.where((y <= 0) & (low == -np.inf), 0.0, y)
-        sigma = np.where(applies, np.abs(sigma), np.nan)
-        lower = np.where(low == -np.inf, low, _residuals(low, y, sigma, group.unit))
-        return lower, _residuals(high, y, sigma, group.unit)
-
-
-def _deviance(
-    distribution: _Distribution, lower: np.ndarray, upper: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The e that loses as much likelihood as a range does, and the most that the range can have.
-
-    As the range narrows, these become its measurement's own e, and −ln σ up to a constant.
-    """
-    half = (upper - lower) / 2
-    log_most = log_between(distribution.law, -half, half)
-    loss = np.maximum(log_most - log_between(distribution.law, lower, upper), 0)
-    return np.copysign(distribution.from_penalty(loss), lower + upper), log_most
-
-
-def _residuals(m: np.ndarray, y: np.ndarray, sigma: np.ndarray, unit: float | None) -> np.ndarray:
-    e = m - y if unit is None else np.log(m / y) / unit
-    e /= sigma
-    return e
-
-
-def _stretch(y: np.ndarray, unit: float | None) -> np.ndarray | float:
-    """The derivative of the transformation."""
-    return 1.0 if unit is None else 1 / (y * unit)
-
-
-def _sum_of_logs(scale: np.ndarray) -> np.ndarray:
-    """For each row. Logarithms are slow, so they are taken of products of eight."""
-    whole = scale.shape[1] // 8 * 8
-    if whole < 32:
-        return np.log(scale).sum(axis=1)
-    products = scale[:, :whole]
-    for _ in range(3):
-        half = products.shape[1] // 2
-        products = products[:, :half] * products[:, half:]
-    total = np.log(products).sum(axis=1) + np.log(scale[:, whole:]).sum(axis=1)
-    extreme = ~np.isfinite(total) | (scale.min(axis=1) < 1e-35)
-    total[extreme] = np.log(scale[extreme]).sum(axis=1)
-    return total
+            for group in self._groups:
+                yield group.rows, group.at(arguments), measured[group.rows], None
+            return
+        censored, places = self.is_censored(measured), np.arange(len(measured))
+        for is_censored in (False, True):
+            for group in self._groups:
+                if len(rows := places[group.rows][censored[group.rows] == is_censored]):
+                    ends = self.censoring[rows].T if is_censored else None
+                    yield rows, group._replace(rows=rows).at(arguments), measured[rows], ends
 
 
 def _indexer(indices: list[int]) -> slice | np.ndarray:

@@ -100,15 +100,22 @@ class PetabProblem(Problem):
 
     def quantiles(self, theta: ArrayLike, levels: ArrayLike) -> Floats:
         """For one θ, quantiles of each measurement's distribution: a row for each level."""
-        y, sigma = self._deterministic(as_parameters(theta, self.prior.names).reshape(1, -1))
-        y, sigma, normal = np.broadcast_arrays(y, sigma, ndtri(np.reshape(levels, (-1, 1))))
-        return self.simulator.noise.draw(y, sigma, normal)
+        arguments = self._deterministic(as_parameters(theta, self.prior.names).reshape(1, -1))
+        normal, y, sigma, *df = np.broadcast_arrays(ndtri(np.reshape(levels, (-1, 1))), *arguments)
+        return self.simulator.noise.draw(y, sigma, normal, *df)
+
+    def pointwise_log_likelihood(self, theta: ArrayLike) -> Floats:
+        """Each measurement's term of the log likelihood: 0 if it is missing, −∞ on a failure."""
+        if not self.has_likelihood:
+            raise UnsupportedError("stochastic dynamics have no likelihood")
+        terms = partial(self.simulator.pointwise_log_likelihood, self.observed)
+        return self._for_rows(terms, theta)
 
     def residuals(self, theta: ArrayLike) -> Floats:
         """Each measurement's distance from its prediction, in units of the noise's scale.
 
         Logarithmic observables are compared on their own scale. The squares sum to PEtab's χ².
-        A censored measurement has its deviance residual, which is 0 well inside its range.
+        A count or a censored measurement has its deviance residual, which is 0 well inside a range.
         """
         residuals = partial(self.simulator.noise.residuals, self.observed)
         return self._for_rows(lambda rows: residuals(*self._deterministic(rows)), theta)
@@ -173,7 +180,10 @@ class PetabProblem(Problem):
         values = self.as_data(observed)
         if values.shape != self.observed.shape:
             raise InputError(f"observed has shape {values.shape}, not {self.observed.shape}")
-        impossible = np.isinf(values) | (self.simulator.noise.is_log & (values <= 0))
+        noise = self.simulator.noise
+        impossible = np.isinf(values) | (noise.is_log & (values <= 0))
+        is_no_count = (values < 0) | (values > np.floor(values))
+        impossible |= noise.is_count & is_no_count & ~noise.is_censored(values)
         if impossible.any():
             row = int(impossible.argmax())
             name = _data_names(self.source.measurements)[row]
@@ -256,7 +266,7 @@ class PetabProblem(Problem):
         rtol = max(old.rtol, min(old.rtol * factor, most))
         return dataclasses.replace(self.simulator, options=old._replace(rtol=rtol))
 
-    def _deterministic(self, theta: Floats) -> tuple[Floats, Floats]:
+    def _deterministic(self, theta: Floats) -> tuple[Floats, ...]:
         if self.simulator.stochastic:
             raise UnsupportedError("stochastic dynamics have no single prediction; use simulate")
         return self.simulator.noise_free(theta, generator(0))

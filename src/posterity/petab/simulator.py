@@ -52,32 +52,40 @@ class Simulator:
         """Noisy measurements. A failed simulation is NaN throughout."""
         seeds = self._seeds(len(theta), rng)
         data = rng.standard_normal((len(theta), self.size))
-        for chunk, y, sigma, _ in self._solved(theta, seeds):
-            drawn = self.noise.draw(y, sigma, data[chunk])
+        for chunk, (y, sigma, *df), _ in self._solved(theta, seeds):
+            drawn = self.noise.draw(y, sigma, data[chunk], *df)
             drawn[~np.isfinite(drawn).all(axis=1)] = np.nan
             data[chunk] = drawn
         return data
 
-    def noise_free(self, theta: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """The observables, and the scales of their noise."""
-        values, scales = np.empty((2, len(theta), self.size))
-        for chunk, y, sigma, _ in self._solved(theta, self._seeds(len(theta), rng)):
-            values[chunk], scales[chunk] = y, sigma
-        return values, scales
+    def noise_free(self, theta: Floats, rng: np.random.Generator) -> tuple[Floats, ...]:
+        """The observables, the scales of their noise, and any degrees of freedom."""
+        found = np.empty((self.noise.n_arguments, len(theta), self.size))
+        for chunk, arguments, _ in self._solved(theta, self._seeds(len(theta), rng)):
+            found[:, chunk] = arguments
+        return tuple(found)
 
     def log_likelihood(self, measured: Floats, theta: Floats) -> Floats:
         """The log density of the measurements that are not NaN. A failure is −∞."""
         noise, total = self._noise_of(measured), np.empty(len(theta))
-        for chunk, y, sigma, _ in self._solved(theta, None):
-            total[chunk] = noise.log_density(measured, y, sigma)
+        for chunk, arguments, _ in self._solved(theta, None):
+            total[chunk] = noise.log_density(measured, *arguments)
         return np.where(np.isfinite(total), total, -np.inf)
+
+    def pointwise_log_likelihood(self, measured: Floats, theta: Floats) -> Floats:
+        """Each measurement's term of that; 0 for one that is NaN."""
+        noise, terms = self._noise_of(measured), np.empty((len(theta), self.size))
+        for chunk, arguments, _ in self._solved(theta, None):
+            terms[chunk] = noise.pointwise(measured, *arguments)
+        terms[~np.isfinite(terms)] = -np.inf
+        return terms
 
     def misfit(self, measured: Floats, theta: Floats) -> Floats:
         """The log likelihood, and then its `Noise.least_squares`. A failure is −∞ and zeros."""
         noise, terms = self._noise_of(measured), np.empty((len(theta), 1 + 2 * self.size))
-        for chunk, y, sigma, _ in self._solved(theta, None):
-            terms[chunk, 0] = noise.log_density(measured, y, sigma)
-            terms[chunk, 1:] = noise.least_squares(measured, y, sigma)
+        for chunk, arguments, _ in self._solved(theta, None):
+            terms[chunk, 0] = noise.log_density(measured, *arguments)
+            terms[chunk, 1:] = noise.least_squares(measured, *arguments)
         failed = ~(np.abs(terms[:, 0]) < HOPELESS)
         terms[failed], terms[failed, 0] = 0, -np.inf
         return terms
@@ -85,10 +93,10 @@ class Simulator:
     def failures(self, theta: Floats, rng: np.random.Generator) -> Counter[str]:
         """How many of the simulations fail, for each reason."""
         reasons: Counter[str] = Counter()
-        for _, y, sigma, status in self._solved(theta, self._seeds(len(theta), rng)):
+        for _, arguments, status in self._solved(theta, self._seeds(len(theta), rng)):
             reasons.update(Status(code).reason for code in status if code)
             left = status == Status.OK
-            for reason, bad in self.noise.faults(y, sigma, zero_is_exact=self.stochastic).items():
+            for reason, bad in self.noise.faults(*arguments, zero_is_exact=self.stochastic).items():
                 reasons[reason] += int((left & bad).sum())
                 left &= ~bad
         return +reasons
@@ -118,13 +126,13 @@ class Simulator:
 
     def _solved(
         self, theta: Floats, seeds: np.ndarray | None
-    ) -> Iterator[tuple[slice, Floats, Floats, np.ndarray]]:
-        """Observables, noise scales and statuses, in chunks so that memory stays bounded."""
+    ) -> Iterator[tuple[slice, Floats, np.ndarray]]:
+        """The arguments of the noise, and statuses, in chunks so that memory stays bounded."""
         for solve in slices(len(theta), _READINGS_IN_A_SOLVE // self.size):
             values, status = self._run(theta[solve], None if seeds is None else seeds[solve])
             for block in slices(len(values), _READINGS_IN_A_BLOCK // self.size):
                 rows = slice(solve.start + block.start, solve.start + block.stop)
-                yield rows, values[block, :, 0], values[block, :, 1], status[block]
+                yield rows, values[block].transpose(2, 0, 1), status[block]
 
     def _run(self, theta: Floats, seeds: np.ndarray | None) -> tuple[Floats, np.ndarray]:
         _, rtol, atol, max_steps = self.options
@@ -140,7 +148,7 @@ class Simulator:
         ]
         if len(runs) == 1:
             return runs[0]
-        values = np.empty((len(theta), self.size, 2))
+        values = np.empty((len(theta), self.size, self.noise.n_arguments))
         for rows, (own, _) in zip(self.rows, runs, strict=True):
             values[:, rows] = own
         status = np.max([own for _, own in runs], axis=0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from posterity.errors import InputError
@@ -36,6 +36,8 @@ class Subproblem:
     protocols: Protocols
     measurements: Sequence[Measurement]
     rows: Sequence[int]
+    has_df: bool = False
+    """Whether any measurement of the study has degrees of freedom, so that all read out some."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ def read_study(source: Path | Manifest) -> Study:
             raise InputError(f"{files.measurements[0]}: there is no measurement in the table")
         columns.update(dict.fromkeys(table.columns))
         parts += _read_parts(files, manifest.version, parameters, table.rows, measurements)
+    if any(item.noise_model.has_df for item in measurements):
+        parts = [replace(part, has_df=True) for part in parts]
     return Study(manifest, parameters, list(columns), measurements, parts)
 
 
