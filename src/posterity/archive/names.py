@@ -13,6 +13,7 @@ HOMES = {
     "checks.validation": "checks.validation",
     "conditioned": "results.distributions",
     "density.autoregressive": "estimators.densities.autoregressive",
+    "density.categorical": "estimators.densities.categorical",
     "density.flow-matching": "estimators.densities.flow_matching",
     "density.gaussian": "estimators.densities.mixture",
     "density.generator": "estimators.densities.generator",

@@ -126,7 +126,7 @@ class _InRealSpace:
     prior: Prior
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
-        return self.prior.to_real(self.distribution.sample(max(n, 1), seed=rng))[:n]
+        return self.prior.to_real(self.distribution.sample(max(n, 1), seed=rng), rng)[:n]
 
     def log_prob(self, u: Floats) -> Floats:
         theta = self.prior.from_real(u)
@@ -134,5 +134,6 @@ class _InRealSpace:
         if usable.any():
             theta = theta[usable]
             with np.errstate(invalid="ignore"):
-                density[usable] = self.distribution.log_prob(theta) - self.prior.log_jacobian(theta)
+                ratio = self.distribution.log_prob(theta) - self.prior.log_prob(theta)
+                density[usable] = ratio + self.prior.log_prob_real(u[usable])
         return np.where(np.isfinite(density), density, -np.inf)

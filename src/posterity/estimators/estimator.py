@@ -26,7 +26,7 @@ from posterity.estimators.network import Network, Scored
 from posterity.estimators.pairs import LEAST_PAIRS, TrainingPairs
 from posterity.estimators.probes import examples_for
 from posterity.estimators.schedule import Training
-from posterity.estimators.scores import Score
+from posterity.estimators.scores import Log, Score
 from posterity.estimators.scores.base import as_score
 from posterity.estimators.targets import Targets
 from posterity.estimators.training import STREAM, train
@@ -187,15 +187,16 @@ class Estimator:
         if start is None or rescale:
             inputs = Inputs.fit(self.mapping, pairs.shape, pairs.x, start.inputs if start else None)
             inputs = dataclasses.replace(inputs, axes=axes, examples=examples)
-            targets = Targets.fit(pairs.theta, prior, names, rng)
+            targets = Targets.fit(pairs.theta, prior, names, rng, isinstance(self.score, Log))
         else:
             inputs, targets = start.inputs, start.targets
         every = _encoded(pairs, inputs, targets, rng)
         rows, held_out = (_part(every, chosen) for chosen in (~pairs.held, pairs.held))
         if start is not None and not rescale:
             return Prepared(start, rows, held_out)
+        density = targets.numbering.density(self.density) if targets.numbering else self.density
         network = Network.build(
-            self.density, self.mapping, every, self.linear_start, size or len(pairs), rng
+            density, self.mapping, every, self.linear_start, size or len(pairs), rng
         )
         if start is not None:
             network = network.warmed(start.network)
@@ -222,7 +223,8 @@ class Estimator:
             if rescale:
                 raise InputError("rescale is for a warm start, and there is no start")
             return
-        if (start.network.density, start.network.mapping) != (self.density, self.mapping):
+        density = getattr(start.network.density, "continuous", start.network.density)
+        if (density, start.network.mapping) != (self.density, self.mapping):
             raise InputError(f"start has another density or mapping: {start!r}")
         free = self.mapping.encoding.free_axes
         if start.names != names or start.inputs.shape[free:] != pairs.shape[free:]:

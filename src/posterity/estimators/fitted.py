@@ -3,7 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, final
 
@@ -94,8 +94,7 @@ class AbstractFitted(ABC):
         inside = self.targets.supports(grid)
         if not inside.all():
             grid = np.where(inside[..., None], grid, self.targets.decode(np.zeros(grid.shape[-1])))
-        scaled, log_jacobian = self.targets.encode_with_jacobian(grid)
-        values = self.scaled.log_prob(encoded, scaled) + log_jacobian
+        values = self.targets.log_prob(partial(self.scaled.log_prob, encoded), grid)
         if self.leaks:
             distinct, back = np.unique(encoded, axis=0, return_inverse=True)
             values -= np.log([self._supported_mass(one[None]) for one in distinct])[back, None]

@@ -47,7 +47,7 @@ class Network(eqx.Module):
         theta, x = rows["theta"], rows["x"]
         linear = mapping.linear_features(x)
         if linear_start:
-            whitening = Whitening.fit(linear, theta, correlated=density.whitens)
+            whitening = Whitening.around(density.numbered, linear, theta, density.whitens)
         else:
             whitening = Whitening.identity(linear.shape[1], theta.shape[1])
         weights = mapping.init(rng, x.shape[1:], pairs)

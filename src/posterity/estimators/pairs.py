@@ -84,6 +84,11 @@ class TrainingPairs:
             )
             mixed ^= mixed >> np.uint64(29)
         level = (mixed * np.uint64(0xBF58476D1CE4E5B9)) / 2.0**64
+        if not (self.theta % 1).any():
+            # Whole numbers repeat, and all the pairs that share a hash must not be held together.
+            order = np.argsort(mixed, kind="stable")
+            repeats = np.arange(len(self)) - np.searchsorted(mixed[order], mixed[order])
+            level[order] = (level[order] + repeats * (5**0.5 - 1) / 2) % 1
         held = level < min(share, _MOST_HELD_OUT / len(self))
         held[level.argmin()], held[level.argmax()] = True, False
         return replace(self, held=held)

@@ -86,7 +86,9 @@ class RatioClassifier:
         start, rows, held_out = estimator.prepare(
             prior.to_scale(theta), x, None, rng, names=prior.names
         )
-        draws = start.targets.encode(prior.to_scale(prior.sample(_PRIOR_DRAWS, rng)))
+        draws = start.targets.encode_for_training(
+            prior.to_scale(prior.sample(_PRIOR_DRAWS, rng)), rng
+        )
         loss = _ScoredAgainstPrior(estimator.score, draws, masked)
         task = start.network, loss, rows, held_out, estimator.training
         return cls(start.trained(*train(*task, seed=rng, deadline=deadline)), prior)

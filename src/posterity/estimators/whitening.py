@@ -61,6 +61,26 @@ class Whitening(eqx.Module):
         return cls._of(line.slopes, line.intercept, colour)
 
     @classmethod
+    def around(
+        cls, kept: np.ndarray, features: np.ndarray, theta: np.ndarray, correlated: bool
+    ) -> "Whitening":
+        """As `fit`, but the `kept` columns stay as they are, and only explain the others."""
+        if not len(kept):
+            return cls.fit(features, theta, correlated)
+        (dim, count), given = (theta.shape[1], features.shape[1]), theta[:, kept]
+        whole, rest = cls.identity(count, dim), np.setdiff1d(np.arange(dim), kept)
+        if len(rest):
+            scale = np.where(np.ptp(given, axis=0) > 0, given.std(axis=0), 1)
+            part = cls.fit(np.hstack([features, given / scale]), theta[:, rest], correlated)
+            shifts = part.slopes[count:].T / scale
+            whole.slopes[:, rest], whole.intercept[rest] = part.slopes[:count], part.intercept
+            whole.whiten[np.ix_(rest, rest)] = part.whiten
+            whole.whiten[np.ix_(rest, kept)] = -part.whiten @ shifts
+            whole.colour[np.ix_(rest, rest)] = part.colour
+            whole.colour[np.ix_(rest, kept)] = shifts
+        return whole
+
+    @classmethod
     def _of(cls, slopes: Floats, intercept: Floats, colour: np.ndarray) -> "Whitening":
         arrays = (slopes, intercept, np.tril(np.linalg.inv(colour)), colour)
         return cls(*(array.astype(np.float32) for array in arrays))

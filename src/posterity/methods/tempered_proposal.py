@@ -42,6 +42,8 @@ class TemperingSettings:
     conflict_pull: float = 0.75
     """The share of tempering's pull towards the prior that is then kept. With none, π/g would be
     too steep to multiply a network's tails by."""
+    blur: float = 0.3
+    """In cells. Discrete values are blurred, so that tempering reaches their neighbours."""
     draws: int = 4000
     """For estimates of volumes and moments, which are then good to a few percent."""
     most_at_edge: float = 0.05
@@ -70,7 +72,8 @@ class TemperedProposal:
 
         `halved` draws count the likelihood twice, as they do if their proposal was p itself.
         """
-        rng, u = generator(seed), prior.to_real(theta)
+        rng = generator(seed)
+        u = _blurred(prior, theta, rng)
         if not (np.abs(u) < 1e100).all():
             return cls(prior)
         close, normal = _simplest_mixture(u, rng), nearest_normal(prior, rng)
@@ -85,7 +88,8 @@ class TemperedProposal:
         parts = [replace(p, means=close.means + pull * (p.means - close.means)) for p in parts]
         mixture = joined(parts, [1 - SETTINGS.guard_share, SETTINGS.guard_share])
         trial = Supported(prior, mixture).trial(5 * SETTINGS.draws, rng)
-        distinct = min(len(np.unique(column)) for column in trial.T)
+        columns = trial[:, ~prior.discrete].T
+        distinct = min((len(np.unique(column)) for column in columns), default=len(trial))
         if distinct < max(0.99 * len(trial), 20):
             # It lies outside the support, or so close to a bound that its draws coincide.
             return cls(prior)
@@ -130,9 +134,9 @@ class TemperedProposal:
         theta = np.asarray(theta, dtype=np.float64)
         if self.mixture is None:
             return np.zeros(theta.shape[:-1])
-        u = self.prior.to_real(theta).reshape(-1, self.prior.dim)
+        supported = Supported(self.prior, self.mixture, self.inside)
         with np.errstate(all="ignore"):
-            ratio = self.mixture.log_prob(u) - self.prior.log_prob_real(u) - np.log(self.inside)
+            ratio = supported.log_ratio(theta.reshape(-1, self.prior.dim))
             mixed = np.logaddexp(np.log(self.prior_share), np.log1p(-self.prior_share) + ratio)
         return np.where(np.isfinite(mixed), mixed, 0.0).reshape(theta.shape[:-1])
 
@@ -167,6 +171,16 @@ def truncation_finding(at_edge: float) -> Finding:
         return Finding("truncation", "passed", message, values={"at_edge": at_edge})
     advice = "More may lie beyond it: raise simulations, which allows more rounds."
     return Finding("truncation", "doubtful", message, advice, {"at_edge": at_edge})
+
+
+def _blurred(prior: Prior, theta: Floats, rng: np.random.Generator) -> Floats:
+    """The draws in ℝᵈ, with the edges of their cells rounded off by a step that keeps the prior."""
+    u = prior.to_real(theta, rng)
+    if prior.discrete.any():
+        lower, upper = prior.cells(theta)
+        step = SETTINGS.blur * np.minimum(upper - lower, 1) * prior.discrete
+        u = np.sqrt(1 - step**2) * u + step * rng.standard_normal(u.shape)
+    return u
 
 
 def _conflicts(u: Floats, centre: Floats, factor: Floats) -> bool:
@@ -228,7 +242,7 @@ def nearest_normal(prior: Prior, rng: np.random.Generator) -> tuple[Floats, Floa
     """The prior's mean on ℝᵈ, and the Cholesky factor of its covariance."""
     if prior.marginals:
         return np.zeros(prior.dim), np.eye(prior.dim)
-    u = prior.to_real(prior.sample(SETTINGS.draws, rng))
+    u = prior.to_real(prior.sample(SETTINGS.draws, rng), rng)
     return u.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(u.T)))
 
 

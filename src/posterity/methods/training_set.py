@@ -149,7 +149,7 @@ class TrainingSet:
 
     def _moments(self, theta: Floats, prior: Prior) -> tuple[Floats, Floats]:
         """|μ| and σ, of draws along the last axis but one."""
-        u = prior.to_real(theta.reshape(-1, prior.dim)).reshape(theta.shape)
+        u = prior.to_real(theta.reshape(-1, prior.dim), seed=0).reshape(theta.shape)
         z = (u - self.centre) / self.scale
         return np.abs(z.mean(axis=-2)), z.std(axis=-2)
 

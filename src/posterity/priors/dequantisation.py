@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats
-from posterity.priors.laws import log1mexp
+from posterity.priors.laws import log1mexp, standard_normal_log_pdf
 
 _INSET = 1e-9
 """Keeps a level off the ends of its cell, which may be infinite or belong to a neighbour."""
@@ -35,6 +35,12 @@ def log_normal_mass(lower: Floats, upper: Floats) -> Floats:
     """ln(Φ(upper) − Φ(lower)), precise in both tails."""
     low, high = special.log_ndtr(np.where(lower + upper > 0, [-upper, -lower], [lower, upper]))
     return np.where(lower < upper, high + log1mexp(np.minimum(low - high, 0)), -np.inf)
+
+
+def log_cell_masses(lower: Floats, upper: Floats, u: Floats, columns: np.ndarray) -> Floats:
+    """What turns a standard normal's log density at u into its log mass, in these columns."""
+    masses = log_normal_mass(lower[..., columns], upper[..., columns])
+    return (masses - standard_normal_log_pdf(u[..., columns])).sum(axis=-1)
 
 
 @np.errstate(all="ignore")

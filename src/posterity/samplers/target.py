@@ -38,7 +38,7 @@ class RealPrior:
     prior: Prior
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
-        return self.prior.to_real(self.prior.sample(n, rng))
+        return self.prior.to_real(self.prior.sample(n, rng), rng)
 
     def log_prob(self, u: Floats) -> Floats:
         return self.prior.log_prob_real(u)

@@ -58,6 +58,11 @@ class Density(Part):
         """Whether the linear start may mix the coordinates."""
         return True
 
+    @property
+    def numbered(self) -> np.ndarray:
+        """The columns that hold the numbers of discrete values, which must stay whole."""
+        return np.empty(0, int)
+
     def size(self, dim: int) -> int:
         raise NotImplementedError(f"{self.name} needs size(dim), or init and condition")
 

@@ -123,7 +123,7 @@ class SummarySimulator:
         u, x = [np.empty((0, self.prior.dim))], [np.empty((0, len(self.observed)))]
         for start in range(0, n, self.batch):
             theta, data = self.raw_from_prior(min(self.batch, n - start))
-            u.append(self.prior.to_real(theta))
+            u.append(self.prior.to_real(theta, self._rng))
             x.append(self.differences(data))
             if self.context.out_of_time:
                 break

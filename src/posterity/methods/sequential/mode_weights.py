@@ -121,7 +121,7 @@ def _tested(
 ) -> Fit:
     """Under the prior g · (π/g)^power. Pairs that cannot be used have no weight."""
     prior, theta = context.problem.prior, fit.distribution.sample(DRAWS, rng)
-    if (modes := normals_by_mode(prior.to_real(theta), rng)) is None:
+    if (modes := normals_by_mode(prior.to_real(theta, rng), rng)) is None:
         return fit
     labels = partial(_labels, modes, prior.to_real)
     shares = np.maximum(normalised((1 - power) * log_ratio(theta)) @ labels(theta), 1 / DRAWS)
