@@ -53,7 +53,7 @@ class Targets:
                 steps, origin = numbering.chosen.astype(float), numbering.first
             real = np.where(steps > 0, 0, prior.to_real(theta, rng))
             return cls(prior, names, Scaling.fit(real), steps, origin)
-        steps = np.array([_lattice_step(column) for column in theta.T])
+        steps = np.array([lattice_step(column) for column in theta.T])
         return cls(None, names, Scaling.fit(_jittered(theta, steps, rng)), steps, theta.min(axis=0))
 
     @cached_property
@@ -124,7 +124,8 @@ def _jittered(theta: Floats, steps: Floats, rng: np.random.Generator) -> Floats:
     return theta + steps * rng.uniform(-0.5, 0.5, theta.shape) if steps.any() else theta
 
 
-def _lattice_step(column: Floats) -> float:
+def lattice_step(column: Floats) -> float:
+    """The spacing of values that lie on a lattice, as counts do; otherwise zero."""
     distinct = np.unique(column)
     gaps = np.diff(distinct)
     if len(distinct) < len(column) / 2:
