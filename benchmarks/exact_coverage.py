@@ -46,7 +46,8 @@ def main():
         posterior = po.infer(own, "exact", seed=k, simulations=options.simulations)
         low, high = np.quantile(posterior.sample(4000), LEVELS, axis=0)
         covers = (low <= truths[k]) & (truths[k] <= high)
-        ends = [each.cdf([a, b]) for each, a, b in zip(own.prior.marginals, low, high, strict=True)]
+        marginals = own.prior.marginals.values()
+        ends = [each.cdf([a, b]) for each, a, b in zip(marginals, low, high, strict=True)]
         informed = covers[np.diff(ends)[:, 0] < np.ptp(LEVELS) / 2]
         status = posterior.verdict.status
         for name, rows in zip(

@@ -2,7 +2,8 @@
 
 The mass of a sloppy model can lie far from its mode, down long and thin ridges. So the chains' pCN
 mixture is refitted, after rounds of growing length, to the latest half of their trace: it follows
-them out, and adapts ever more slowly.
+them out, and adapts ever more slowly. A mixture that was fitted to a chain's own past hurries it
+out of rare places, so older chains move under the mixture of another ensemble.
 """
 
 from collections import deque
@@ -50,6 +51,8 @@ class EnsembleSettings:
     sweeps_before_long_steps: int = 100
     """Independent draws must first empty the light modes, whose chains hit-and-run would
     scatter."""
+    sweeps_under_own_mixture: int = 160
+    """Two ensembles stay independent up to their first test, where most runs end."""
     hit_and_run_share: float = 0.3
     """Its sweeps for each of pCN's, which do most of the work."""
 
@@ -111,7 +114,7 @@ class Ensemble:
         """A copy without the history."""
         return replace(deepcopy(replace(self, history=[])), rng=rng)
 
-    def adapt(self, target: Target) -> None:
+    def adapt(self, target: Target, others: Proposal) -> None:
         """One round of moves, after which the kernels are fitted anew."""
         growth = int(SETTINGS.growth * self.sweeps)
         sweeps = int(np.clip(growth, SETTINGS.shortest_round, SETTINGS.longest_round))
@@ -120,7 +123,9 @@ class Ensemble:
         if self.sweeps >= SETTINGS.sweeps_before_long_steps:
             self._take_long_steps(target, int(SETTINGS.hit_and_run_share * sweeps))
         self.pcn.travel.fade(0.5)
-        self.move(target, sweeps, spacing=max(2, self.sweeps // SETTINGS.snapshots))
+        is_young = self.sweeps < SETTINGS.sweeps_under_own_mixture
+        spacing = max(2, self.sweeps // SETTINGS.snapshots)
+        self.move(target, self.pcn.proposal if is_young else others, sweeps, spacing)
         self.history = [
             each for each in self.history if each.sweep > SETTINGS.burn_in * self.sweeps
         ]
@@ -130,8 +135,15 @@ class Ensemble:
         # Hit-and-run follows curved ridges where there are residuals, and shears only slow it.
         self._refit(self.recent(), count, sheared=target.gauss_newton is None)
 
-    def move(self, target: Target, sweeps: int, spacing: int) -> None:
-        """Under fixed kernels, with a snapshot at the end and every `spacing` sweeps before it."""
+    def move(self, target: Target, proposal: Proposal, sweeps: int, spacing: int) -> None:
+        """Under this mixture, with a snapshot at the end and every `spacing` sweeps before it."""
+        own, self.pcn.proposal = self.pcn.proposal, proposal
+        try:
+            self._move(target, sweeps, spacing)
+        finally:
+            self.pcn.proposal = own
+
+    def _move(self, target: Target, sweeps: int, spacing: int) -> None:
         particles, proposed = self.particles, []
         for left in mcmc(particles, Tempered(target), [self.pcn], sweeps, self.rng):
             self.sweeps += 1

@@ -216,19 +216,15 @@ def _under_each_others_mixture(
     pair: list[Ensemble], target: Target, size: int
 ) -> list[TraceSegment]:
     """At least `size` states."""
-    traces, own = [], [each.pcn.proposal for each in pair]
-    for ensemble, mine, theirs in zip(pair, own, own[::-1], strict=True):
+    traces = []
+    for ensemble, other in zip(pair, pair[::-1], strict=True):
         start, snapshots = ensemble.sweeps, 1 + int(0.55 * size / len(ensemble.particles))
         spacing = (
             max(SETTINGS.least_spacing, int(SETTINGS.spacing_share * start))
             * 10
             // max(snapshots - 1, 10)
         )
-        ensemble.pcn.proposal = theirs
-        try:
-            ensemble.move(target, snapshots * max(spacing, 2), max(spacing, 2))
-        finally:
-            ensemble.pcn.proposal = mine
+        ensemble.move(target, other.pcn.proposal, snapshots * max(spacing, 2), max(spacing, 2))
         traces.append(ensemble.trace(start))
     return traces
 

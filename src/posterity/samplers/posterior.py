@@ -177,8 +177,8 @@ def _run_ensembles(state: _State, target: Target, size: int, saved: Checkpoint) 
             state.next_test = SETTINGS.between_tests * pair[0].sweeps
         if _should_give_way(pair, target):
             break
-        for ensemble in pair:
-            ensemble.adapt(target)
+        for ensemble, other in zip(pair, pair[::-1], strict=True):
+            ensemble.adapt(target, other.pcn.proposal)
         target.report(f"about {sum(each.late().run.size for each in pair):,.0f} effective draws")
     return None
 
