@@ -22,6 +22,7 @@ from posterity.priors.families import (
 from posterity.priors.marginal import Marginal
 from posterity.priors.ordered import Ordered
 from posterity.priors.prior import Prior
+from posterity.priors.varying import Varying
 
 __all__ = [
     "Categorical",
@@ -44,5 +45,6 @@ __all__ = [
     "Prior",
     "Rayleigh",
     "Uniform",
+    "Varying",
     "petab_prior",
 ]

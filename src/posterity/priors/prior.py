@@ -1,6 +1,7 @@
 """The prior over all parameters, with their names and its map to ℝᵈ."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -15,10 +16,12 @@ from posterity.priors import scales
 from posterity.priors.block import Mask
 from posterity.priors.blocks import Blocks, Entry, as_entry
 from posterity.priors.dequantisation import within
+from posterity.priors.hierarchy import Hierarchy
 from posterity.priors.independent import Independent
 from posterity.priors.joint import Joint
 from posterity.priors.marginal import Marginal
 from posterity.priors.scales import Scale
+from posterity.priors.varying import Varying
 
 
 @storable("prior")
@@ -27,7 +30,8 @@ class Prior:
     """A prior over named parameters.
 
     Give a dict from names to `posterity.priors` families or SciPy distributions, continuous or
-    discrete. An entry `w` of several parameters takes the columns `w[0]`, `w[1]` and so on.
+    discrete. An entry `w` of several parameters takes the columns `w[0]`, `w[1]` and so on. A
+    `Varying` entry gains a column for each group, once a problem has named the groups.
 
     Or give a joint prior with `names`: a multivariate SciPy distribution, or any object
     with `sample(n, seed)` (the seed is a NumPy generator) and `log_prob(theta)` for rows of θ. A
@@ -38,7 +42,7 @@ class Prior:
     """
 
     names: tuple[str, ...]
-    structure: Independent | Blocks | Joint
+    structure: Independent | Blocks | Hierarchy | Joint
 
     def __init__(
         self, parameters: Any, names: Sequence[str] | None = None, bounds: ArrayLike | None = None
@@ -47,7 +51,11 @@ class Prior:
             if names is not None or bounds is not None:
                 raise InputError("names and bounds are for a joint prior; a dict brings its own")
             keys = _checked_names(list(parameters))
-            blocks = Blocks(dict(zip(keys, map(_entry, keys, parameters.values()), strict=True)))
+            entries = dict(zip(keys, map(_entry, keys, parameters.values()), strict=True))
+            if any(isinstance(each, Varying) for each in entries.values()):
+                self._set_hierarchy(Hierarchy(entries))
+                return
+            blocks = Blocks(entries)
             self.names = _checked_names([*chain.from_iterable(blocks.names_by_key.values())])
             is_plain = all(isinstance(each, Marginal) for each in blocks.entries.values())
             self.structure = Independent(blocks.marginals) if is_plain else blocks
@@ -55,6 +63,31 @@ class Prior:
             self.names = _checked_names(names)
             box = getattr(parameters, "bounds", None) if bounds is None else bounds
             self.structure = Joint.checked(parameters, self.names, box)
+
+    def _set_hierarchy(self, hierarchy: Hierarchy) -> None:
+        self.names, self.structure = _checked_names(hierarchy.all_names), hierarchy
+
+    def for_groups(self, labels: Sequence[str]) -> "Prior":
+        """This prior with its `Varying` parameters' values in groups that have these labels."""
+        if self.hierarchy is None:
+            raise InputError("groups need a prior with a Varying parameter")
+        other = copy(self)
+        other._set_hierarchy(Hierarchy(self.hierarchy.entries, tuple(labels)))
+        return other
+
+    @property
+    def hierarchy(self) -> Hierarchy | None:
+        """Its structure, if it has `Varying` parameters."""
+        return self.structure if isinstance(self.structure, Hierarchy) else None
+
+    @property
+    def population(self) -> "Prior":
+        """The prior of the first columns, which are all but the groups' own values."""
+        if self.hierarchy is None:
+            return self
+        other = copy(self)
+        other.names, other.structure = self.hierarchy.population_names, self.hierarchy.population
+        return other
 
     def __repr__(self) -> str:
         return f"Prior({self.entries})" if self.entries else f"Prior(joint, {self.names})"
@@ -67,15 +100,15 @@ class Prior:
     @property
     def marginals(self) -> dict[str, Marginal]:
         """Each parameter's own prior; empty unless all of them are independent."""
-        if isinstance(self.structure, Joint):
+        if isinstance(self.structure, Joint | Hierarchy):
             return {}
         return dict(zip(self.names, self.structure.marginals, strict=False))
 
     @property
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, Entry | Varying]:
         """The dict that it was made from; empty for a joint prior."""
-        own = self.structure.entries if isinstance(self.structure, Blocks) else self.marginals
-        return dict(own)
+        own = self.structure
+        return dict(own.entries if isinstance(own, Blocks | Hierarchy) else self.marginals)
 
     @property
     def blocks(self) -> dict[str, slice]:
@@ -178,8 +211,8 @@ def _checked_names(names: Sequence[str] | None) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def _entry(name: str, given: Any) -> Entry:
+def _entry(name: str, given: Any) -> Any:
     try:
-        return as_entry(name, given)
+        return given if isinstance(given, Varying) else as_entry(name, given)
     except InputError as error:
         raise type(error)(f"the prior of {name}: {error}") from None
