@@ -115,6 +115,7 @@ def importance_correct(
         posterior.run | {"correction": values | {"likelihoods": runner.evaluations}},
         problem.simulate,
         fit.scope,
+        problem=problem,
     )
 
 

@@ -41,6 +41,9 @@ class PredictiveSettings:
     """Likewise. To be doubtful, the gap between the CDFs must also exceed SBC's tolerance."""
     most_outlying: float = 0.25
     """If a larger share lies far off, the fault is not that of single values."""
+    kept_datasets: int = 100
+    kept_values: int = 2**19
+    """The most to keep for ArviZ, so that a Python simulator need not run again."""
 
 
 PREDICTIVE = PredictiveSettings()
@@ -97,6 +100,9 @@ def predictive_findings(
         "p_values": fit.p_values[:-1],
         "residual_ratios": fit.ratios[:-1],
     }
+    if problem.summary is None and not problem.replicates and not problem.compiled:
+        count = min(PREDICTIVE.kept_datasets, PREDICTIVE.kept_values // x.shape[1])
+        values["datasets"] = repeats[:count, 0].reshape(-1, *problem.x_shape).copy()
     kinds = problem.value_names if problem.layout is not None else [""] * x.shape[1]
     if more is None or suspect == "computation":
         outliers = find_outliers(x, observed, kinds)

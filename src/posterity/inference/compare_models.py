@@ -1,7 +1,8 @@
 """`compare_models`: Bayesian model comparison, with p(model | x) ∝ p(x | model) p(model).
 
 The evidence p(x | model) comes from a method that estimates it. Without one, `methods/abc/` gives
-the probabilities under equal odds from simulations alone.
+the probabilities under equal odds from simulations alone. Where the likelihood has a term for each
+measurement, leave-one-out cross-validation stands beside them. It depends less on the priors.
 """
 
 import dataclasses
@@ -16,6 +17,12 @@ from scipy import special
 
 from posterity.arrays import Floats, as_data, generator, same_data
 from posterity.errors import InputError
+from posterity.inference.cross_validation import (
+    check_groups,
+    cross_validated,
+    gaps_to_best,
+    loo_notes,
+)
 from posterity.inference.infer import run_method
 from posterity.inference.run import reporting_timeout
 from posterity.inference.setup import Options, choose_method
@@ -28,6 +35,7 @@ from posterity.methods.abc.model_choice import (
 )
 from posterity.methods.exact import Exact
 from posterity.results import CUT_SHORT, Finding, Posterior, Verdict
+from posterity.results.loo import LeaveOneOut, sum_error
 from posterity.simulation import Problem
 
 if TYPE_CHECKING:
@@ -53,14 +61,28 @@ class ModelComparison:
     verdict: Verdict
     posteriors: dict[str, Posterior]
     """Each model's posterior with its log evidence, if the method makes them."""
+    loo: dict[str, LeaveOneOut] = dataclasses.field(default_factory=dict)
+    """Each model's cross-validation, if all have a likelihood for each measurement or replicate."""
 
     def summary(self) -> "pd.DataFrame":
-        """A row for each model: its probability and error, and any log evidence."""
+        """A row for each model: its probability and error, and any log evidence and LOO.
+
+        `loo_difference` is from the model that predicts best, with its error over the same data.
+        """
         import pandas as pd
 
         columns: dict[str, Any] = {"probability": self.probabilities, "error": self.errors}
         for name in ("log_evidence", "log_evidence_error") if self.posteriors else ():
             columns[name] = [getattr(posterior, name) for posterior in self.posteriors.values()]
+        if scores := list(self.loo.values()):
+            gaps = gaps_to_best(scores)
+            columns |= {
+                "loo": [each.elpd for each in scores],
+                "loo_error": [each.error for each in scores],
+                "loo_difference": gaps.sum(axis=1),
+                "loo_difference_error": list(map(sum_error, gaps)),
+                "loo_verdict": [each.verdict.status for each in scores],
+            }
         return pd.DataFrame(columns, index=pd.Index(self.names, name="model"))
 
     def __repr__(self) -> str:
@@ -80,6 +102,7 @@ def compare_models(
     timeout: float | None = None,
     max_time: float | None = None,
     client: Any = None,
+    groups: Any = None,
 ) -> ModelComparison:
     """The posterior probability of each model for the same data, with its error.
 
@@ -92,6 +115,8 @@ def compare_models(
             otherwise "classifier".
         prior: The models' prior probabilities or odds; equal by default.
         simulations: The most simulator runs, or likelihoods, to spend on each model.
+        groups: What LOO leaves out at a time: a label for each measurement or replicate, or a
+            column of `coords` such as "condition". By default, each alone.
 
     The other arguments are those of `infer`; `max_time` is for all the models together.
     """
@@ -99,6 +124,8 @@ def compare_models(
     odds = _prior_odds(prior, tuple(named))
     method = _resolved(method, named)
     options = Options(simulations, None, seed, workers, timeout, max_time, client)
+    if groups is not None:
+        check_groups(named, groups, has_posteriors=not isinstance(method, str))
     posteriors = {}
     if isinstance(method, str):
         choice = _from_simulations(named, method, options)
@@ -108,9 +135,10 @@ def compare_models(
     probabilities = _normalised(choice.probabilities * odds)
     errors = _normalised(choice.plausible * odds).std(axis=0)
     used = sorted({posterior.method for posterior in posteriors.values()}) or [str(method)]
-    verdict = Verdict((*choice.findings, _precision(errors)))
+    loo = cross_validated(posteriors, groups, options.seed)
+    verdict = Verdict((*choice.findings, _precision(errors), *loo_notes(loo, probabilities)))
     return ModelComparison(
-        tuple(named), probabilities, errors, ", ".join(used), verdict, posteriors
+        tuple(named), probabilities, errors, ", ".join(used), verdict, posteriors, loo
     )
 
 

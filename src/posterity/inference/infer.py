@@ -129,6 +129,8 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
         None if problem.simulator is None else options.simulator(solved),
         fit.scope,
         fit.chains,
+        solved,
+        context.runner.prior_examples if problem.summary is None else None,
     )
     return posterior, run.failures()
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from posterity import archive
+from posterity.arrays import same_data
 from posterity.errors import InputError
 from posterity.inference.result_files import SAVED_POSTERIOR
 from posterity.inference.scripts import problem_in, script_and_name
@@ -69,7 +70,9 @@ def load_posterior(
         raise InputError(f"{path} has other parameters than the problem: {posterior.names}")
     if posterior.prior and (change := comparison.difference(posterior.prior, problem.prior)):
         raise InputError(f"{path} is the posterior of another problem: {change}")
-    return dataclasses.replace(posterior, simulate=problem.simulate)
+    answered = problem if same_data(posterior.observed, problem.observed) else None
+    simulate = None if problem.simulator is None else problem.simulate
+    return dataclasses.replace(posterior, simulate=simulate, problem=answered)
 
 
 def load_estimator(path: str | Path, *, parts: Iterable[Any] = ()) -> Any:

@@ -40,7 +40,8 @@ def write_results(output: OutputFolder, posterior: Posterior, more: Writers) -> 
 
     def netcdf(path: Path) -> None:
         # HDF5 crashes the process if the disk fills, so it only ever writes to memory.
-        posterior.to_arviz(seed=seed).to_netcdf(buffer := io.BytesIO(), engine="h5netcdf")
+        tree = posterior.to_arviz(seed=seed, simulations=_simulations_for_arviz(posterior))
+        tree.to_netcdf(buffer := io.BytesIO(), engine="h5netcdf")
         path.write_bytes(buffer.getvalue())
 
     saved = output.write(SAVED_POSTERIOR, posterior.save)
@@ -48,6 +49,14 @@ def write_results(output: OutputFolder, posterior: Posterior, more: Writers) -> 
     with after_saving("posterior", saved):
         _write_each(output, lesser)
         mark_finished(output, run_record(posterior))
+
+
+def _simulations_for_arviz(posterior: Posterior) -> int | None:
+    """A Python simulator that is on a budget is not run again for a file."""
+    is_compiled = posterior.problem is not None and posterior.problem.compiled
+    counts, stated = posterior.run.get("counts", {}), posterior.run.get("options", {})
+    has_budget = counts.get("simulations") or "check_simulations" in stated
+    return 0 if has_budget and not is_compiled else None
 
 
 def _write_each(output: OutputFolder, writers: Writers) -> None:

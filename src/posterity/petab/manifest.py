@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,8 @@ class Manifest:
     version: int
     parameters: Sequence[Path]
     file_sets: Sequence[FileSet]
+    visualizations: Sequence[Path] = ()
+    """Only plots read these, so a fault in them never stops a load."""
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -55,14 +58,15 @@ def read_manifest(path: Path) -> Manifest:
     _refuse_extensions(top)
     if version == "1":
         top.allow(_V1_KEYS)
-        file_sets = list(map(_v1_files, top.sections("problems")))
-        return Manifest(path, 1, top.paths("parameter_file"), file_sets)
+        problems = top.sections("problems")
+        file_sets, plots = list(map(_v1_files, problems)), _visualizations(top, *problems)
+        return Manifest(path, 1, top.paths("parameter_file"), file_sets, plots)
     if version == "2":
         top.allow(_V2_KEYS, strictly=True)
         if "id" in top.content:
             top.identifier("id", top.text("id"))
         parameters = top.paths("parameter_files")
-        return Manifest(path, 2, parameters, [_tables(top, _v2_models(top))])
+        return Manifest(path, 2, parameters, [_tables(top, _v2_models(top))], _visualizations(top))
     raise UnsupportedError(f"{path}: format_version {quoted(version)} is neither 1 nor 2")
 
 
@@ -179,6 +183,14 @@ def _refuse_extensions(top: _YamlSection) -> None:
     for name, extension in extensions.items():
         if extension.content.get("required") not in ("false", "False", "FALSE"):
             raise UnsupportedError(f"{top.path}: the extension {quoted(name)} is not supported")
+
+
+def _visualizations(*sections: _YamlSection) -> list[Path]:
+    paths: list[Path] = []
+    for section in sections:
+        with suppress(InputError):
+            paths += section.paths("visualization_files", required=False)
+    return list(dict.fromkeys(paths))
 
 
 def _v1_files(problem: _YamlSection) -> FileSet:

@@ -79,6 +79,11 @@ class PetabProblem(Problem):
             conditions=tuple(setting.series for setting in settings),
             times=tuple(setting.time for setting in settings),
         )
+        self.coords = {
+            "observable": np.array(self.layout.observables, object),
+            "condition": np.array(self.layout.conditions, object),
+            "time": np.array(self.layout.times),
+        }
 
     @property
     def nominal(self) -> Floats:

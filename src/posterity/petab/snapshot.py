@@ -22,7 +22,9 @@ Snapshot = dict[str, Any]
 def take(manifest: Manifest) -> Snapshot:
     """Read the files of a manifest."""
     files = {"parameters": manifest.parameters, "sets": list(map(asdict, manifest.file_sets))}
-    return {"version": manifest.version, "files": _mapped(files, _content)}
+    snapshot = {"version": manifest.version, "files": _mapped(files, _content)}
+    plots = list(map(_content_if_any, manifest.visualizations))
+    return snapshot | ({"visualizations": plots} if plots else {})
 
 
 def digest_of(snapshot: Snapshot) -> str:
@@ -45,7 +47,8 @@ def restore(snapshot: Snapshot, folder: Path) -> Manifest:
 
     files = _mapped(snapshot["files"], written)
     file_sets = [FileSet(**paths) for paths in files["sets"]]
-    return Manifest(folder, snapshot["version"], files["parameters"], file_sets)
+    plots = _mapped(snapshot.get("visualizations", []), written)
+    return Manifest(folder, snapshot["version"], files["parameters"], file_sets, plots)
 
 
 def _content(path: Path) -> np.ndarray:
@@ -53,6 +56,13 @@ def _content(path: Path) -> np.ndarray:
     if _draws_on_other_files(content):
         content = _flattened(path)
     return np.frombuffer(content, np.uint8)
+
+
+def _content_if_any(path: Path) -> np.ndarray:
+    try:
+        return _content(path)
+    except InputError:
+        return np.empty(0, np.uint8)
 
 
 def _draws_on_other_files(content: bytes) -> bool:

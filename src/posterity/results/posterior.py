@@ -13,7 +13,9 @@ from posterity.arrays import Floats, Seed, as_count, as_parameters, generator
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.results.distributions import Conditioned, Distribution, Pool
-from posterity.results.inference_data import inference_data
+from posterity.results.inference_data import ArvizExport
+from posterity.results.loo import Folds, LeaveOneOut, leave_one_out
+from posterity.results.measured import Measured
 from posterity.results.scope import Scope
 from posterity.results.summary import summary_table
 from posterity.results.verdict import Verdict
@@ -54,6 +56,10 @@ class Posterior:
     """
     chains: Pool | None = None
     """The states of the Markov chains to which `distribution` was fitted, repeats and all."""
+    problem: Measured | None = field(default=None, metadata=archive.TRANSIENT)
+    """The problem that it answers, for the labels and the likelihood of each measurement."""
+    from_prior: Floats | None = field(default=None, metadata=archive.TRANSIENT)
+    """A few of the datasets that the fit simulated from the prior."""
 
     def __post_init__(self) -> None:
         if self.scope is _UNSTATED:
@@ -98,13 +104,34 @@ class Posterior:
     def to_arviz(
         self, n: int = DRAWS, seed: Seed = 0, *, simulations: int | None = None
     ) -> "xr.DataTree":
-        """`n` draws, with prior draws and the data, in ArviZ's layout.
+        """`n` draws in ArviZ's layout, with prior draws and the labelled data.
+
+        With the problem at hand it also has the log likelihood of each measurement or replicate,
+        and datasets from the posterior and the prior: as many as `simulations` says, or as are
+        cheap beside the run. With `simulations=0` it has only those that the run made.
 
         A sampler's many short chains keep their order, and are laid end to end in four long ones,
         so that ArviZ's R-hat and effective sizes hold. `sample_stats.sampler_chain` tells them
         apart. Independent draws form one chain.
         """
-        return inference_data(self, as_count(n, "n"), seed, simulations)
+        export = ArvizExport(self.chains or self.distribution, self.names, as_count(n, "n"), seed)
+        export.add_prior(self.prior)
+        if self.observed is not None:
+            export.add_data(self.observed, self.problem)
+            export.add_made(self.verdict, self.from_prior)
+            export.add_simulated(self.simulate, simulations, self.run.get("counts", {}))
+        return export.tree(method=self.method, verdict=self.verdict.status)
+
+    def loo(self, groups: Any = None, *, n: int = DRAWS, seed: Seed = 0) -> LeaveOneOut:
+        """How well the model predicts each measurement or replicate from all the others.
+
+        With `groups`, a label for each or a column of `coords`, whole groups are left out.
+        """
+        if self.problem is None:
+            raise InputError("loo needs the problem: use load_posterior(path, problem=problem)")
+        folds = Folds.of(self.problem, groups)
+        theta = self.sample(folds.affordable(as_count(n, "n"), self.distribution), seed)
+        return leave_one_out(folds, theta, self.verdict, self.scope.exact)
 
     def save(self, path: str | Path) -> None:
         """Write a file for `posterity.load_posterior`."""

@@ -32,6 +32,7 @@ _CENTRAL_STEP, _FORWARD_STEP = 1e-5, 1e-6
 _PRIOR_BLOCK = 4096
 """Prior draws come in blocks with a stream each. Stored simulations depend on their size."""
 _UNLIMITED = 2**62
+_EXAMPLES = 100
 _WORTH_STORING = 100
 """The nominal microseconds above which a compiled likelihood is stored."""
 
@@ -69,6 +70,8 @@ class Runner:
         """Whether that has happened."""
         self.failures = FailureLog()
         """The simulations that failed, with their θ and reason."""
+        self.prior_examples: Floats | None = None
+        """The first few datasets that `from_prior` gave."""
         self.likelihood_failures = FailureLog()
         self.gradient_failures = FailureLog()
         self._derivatives: dict[tuple[bool, float], Executor | None] = {}
@@ -120,6 +123,8 @@ class Runner:
         theta, x = self._simulate_prior(n - len(given[0])) if len(given[0]) < n else given
         if 0 < len(given[0]) < n:
             theta, x = np.concatenate([given[0], theta]), np.concatenate([given[1], x])
+        if self.prior_examples is None:
+            self.prior_examples = x[:_EXAMPLES].copy()
         return theta, x
 
     def prior_shards(self, n: int) -> Shards:
