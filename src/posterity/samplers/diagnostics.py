@@ -23,7 +23,12 @@ def between_chains(trace: Floats) -> Floats:
     return np.maximum(between / np.maximum(trace.var(axis=(0, 1)), 1e-300), 1e-12)
 
 
-def convergence(draws: Floats, names: Sequence[str]) -> Finding:
+def convergence(
+    draws: Floats,
+    names: Sequence[str],
+    most_rhat: float = MOST_RHAT,
+    fewest: int = FEWEST_EFFECTIVE,
+) -> Finding:
     """Of draws in their order, chain after chain."""
     from arviz_stats.base import array_stats
 
@@ -43,8 +48,8 @@ def convergence(draws: Floats, names: Sequence[str]) -> Finding:
         f"the bulk and {tail.min():,.0f} in the tails"
     )
     sizes = np.minimum(bulk, tail)
-    if rhat.max() < MOST_RHAT and sizes.min() >= FEWEST_EFFECTIVE:
+    if rhat.max() < most_rhat and sizes.min() >= fewest:
         return Finding("convergence", "passed", f"{facts}.", values=values)
-    worst = names[rhat.argmax() if rhat.max() >= MOST_RHAT else sizes.argmin()]
+    worst = names[rhat.argmax() if rhat.max() >= most_rhat else sizes.argmin()]
     message = f"The draws of {worst} have not converged: {facts}."
     return Finding("convergence", "doubtful", message, ADVICE, values)

@@ -14,6 +14,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.samplers.agreement import Run
+from posterity.samplers.block_gibbs import BlockJumps
 from posterity.samplers.diagnostics import between_chains
 from posterity.samplers.gauss_newton import GaussNewton
 from posterity.samplers.hit_and_run import HitAndRun
@@ -23,6 +24,7 @@ from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.pcn import CrankNicolson, Independence
 from posterity.samplers.proposals import Blend, Proposal, component_count, refit_proposal
 from posterity.samplers.target import Target
+from posterity.samplers.transport_map import box_map
 from posterity.samplers.weights import bridged_evidence
 
 
@@ -51,6 +53,8 @@ class EnsembleSettings:
     sweeps_before_long_steps: int = 100
     """Independent draws must first empty the light modes, whose chains hit-and-run would
     scatter."""
+    sweeps_before_block_jumps: int = 400
+    """Where the mixture fits, the run is over by then, and is spared their cost."""
     sweeps_under_own_mixture: int = 160
     """Two ensembles stay independent up to their first test, where most runs end."""
     hit_and_run_share: float = 0.3
@@ -93,6 +97,7 @@ class Ensemble:
     modes: Modes
     pcn: CrankNicolson
     rng: np.random.Generator
+    jumps: BlockJumps | None = None
     sweeps: int = 0
     history: list[Snapshot] = field(default_factory=list)
 
@@ -122,6 +127,8 @@ class Ensemble:
             self.pcn.least_independent_share = SETTINGS.least_independent_share
         if self.sweeps >= SETTINGS.sweeps_before_long_steps:
             self._take_long_steps(target, int(SETTINGS.hit_and_run_share * sweeps))
+        if self.sweeps >= SETTINGS.sweeps_before_block_jumps:
+            self._jump_in_blocks(target, sweeps)
         self.pcn.travel.fade(0.5)
         is_young = self.sweeps < SETTINGS.sweeps_under_own_mixture
         spacing = max(2, self.sweeps // SETTINGS.snapshots)
@@ -183,6 +190,15 @@ class Ensemble:
     def _refit(self, u: Floats, count: int, sheared: bool) -> None:
         fitted = refit_proposal(self.pcn.proposal, u, count, sheared, self.rng)
         self.pcn.proposal = self.modes.better_of(fitted, u)
+
+    def _jump_in_blocks(self, target: Target, sweeps: int) -> None:
+        """A few parameters' mixture can follow a corner that the mixture of all cuts off."""
+        trace = self.trace(SETTINGS.fit_burn_in * self.sweeps).u
+        others = [np.concatenate(trace[1 - fold :: 2]) for fold in range(2)]
+        between = between_chains(trace)
+        self.jumps = self.jumps or BlockJumps(box_map(target.prior))
+        self.jumps.refit(others, between / between.sum(), self.rng)
+        deque(mcmc(self.particles, Tempered(target), [self.jumps], sweeps // 2, self.rng), 0)
 
     def _take_long_steps(self, target: Target, sweeps: int) -> None:
         """Along the ridges, and once towards the modes, lest one that lost its chains stay so."""

@@ -178,12 +178,14 @@ def _maxima(target: Target, starts: Floats) -> tuple[Floats, Floats]:
     return ends.points[order], -ends.values[order]
 
 
-def laplace(target: Target, mode: Floats, height: float) -> StudentMixture:
+def laplace(
+    target: Callable[[Floats], Floats], mode: Floats, height: float, refinements: int = 4
+) -> StudentMixture:
     """A t distribution with the target's curvature, measured at about its own width."""
     dim = len(mode)
     first, second = np.triu_indices(dim)
     axes = 1e-3 * np.eye(dim)
-    for _ in range(4):
+    for _ in range(refinements):
         drops = []
         for pairs in np.array_split(np.arange(len(first)), 1 + len(first) * dim // _BLOCK):
             steps = (axes[first[pairs]] + axes[second[pairs]]) / 2

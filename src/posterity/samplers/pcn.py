@@ -66,6 +66,9 @@ class CrankNicolson:
     step: float = 0.5
     independent_share: float = 0.3
     least_independent_share: float = 0.1
+    most_independent_share: float = 0.6
+    gain: float = 1.0
+    """How fast both follow. With few chains it must fall, or their own states would bias them."""
     travel: Travel = field(default_factory=Travel)
     log_weights: Floats = field(default_factory=lambda: np.empty(0), metadata=TRANSIENT)
     """ln(target / proposal) of the independent draws that the last sweep proposed."""
@@ -114,6 +117,8 @@ class CrankNicolson:
 
     def _tune(self, steps_taken: NDArray[np.bool_], draws_taken: NDArray[np.bool_]) -> None:
         if len(steps_taken):
-            self.step = min(self.step * np.exp(1.5 * (steps_taken.mean() - _ACCEPTANCE)), 2.0)
+            excess = steps_taken.mean() - _ACCEPTANCE
+            self.step = min(self.step * np.exp(1.5 * self.gain * excess), 2.0)
         if len(draws_taken):
-            self.independent_share = min(2 * float(draws_taken.mean()), 0.6)
+            share = min(2 * float(draws_taken.mean()), self.most_independent_share)
+            self.independent_share = self.gain * share + (1 - self.gain) * self.independent_share

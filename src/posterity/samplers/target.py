@@ -75,7 +75,7 @@ class Target:
 
     def __call__(self, u: Floats) -> Floats:
         """The unnormalised log density of u; never NaN."""
-        self._spend(len(u))
+        self.spend(len(u))
         density = np.full(len(u), -np.inf)
         rows = np.flatnonzero(np.isfinite(u).all(axis=1))
         theta, log_prior = self.prior.from_real(u[rows]), self.prior.log_prob_real(u[rows])
@@ -146,7 +146,7 @@ class Target:
         self, by: Differentiator, u: Floats, box: TransportMap
     ) -> tuple[Derivatives, Floats]:
         """Derivatives by θ, and each dθ/dw, for independent parameters."""
-        self._spend(math.ceil(len(u) * by.cost))
+        self.spend(math.ceil(len(u) * by.cost))
         step = -np.copysign(_SLOPE_STEP, u)
         theta, beside = self.prior.from_real(np.stack([u, u + step]))
         return by.function(theta), (beside - theta) / step * box.slopes(u)
@@ -170,7 +170,7 @@ class Target:
         finally:
             self.limit, self.deadline = limit, deadline
 
-    def _spend(self, count: int) -> None:
+    def spend(self, count: int) -> None:
         late = self.deadline is not None and time.monotonic() > self.deadline
         if late or self.spent + count > self.limit:
             self.cut_short |= late

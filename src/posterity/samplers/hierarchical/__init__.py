@@ -1,0 +1,1 @@
+"""The posterior of a population, from a likelihood that is a product over its groups."""

@@ -1,0 +1,150 @@
+"""Metropolis within Gibbs for a hierarchy, with centred and non-centred moves interwoven.
+
+Given the population, all groups move at once, and each is accepted by itself. The population moves
+twice (Yu and Meng 2011): with every group's z held, which takes the groups along, and with their φ
+held, which needs no likelihood. So a sweep costs two likelihoods, however many groups there are.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from posterity.archive import TRANSIENT
+from posterity.arrays import Floats
+from posterity.priors.hierarchy import Hierarchy
+from posterity.samplers.hierarchical.surrogate import Pair, Surrogate, fit_surrogate, term_count
+from posterity.samplers.hierarchical.target import GroupedTarget
+from posterity.samplers.hierarchical.transport import Transport, squares
+from posterity.samplers.particles import Particles, Tempered
+from posterity.samplers.pcn import CrankNicolson
+
+_ACCEPTANCE = 0.35
+"""Of a group's random walk."""
+_JUMPS = 0.2
+"""The share of local steps that are a difference between two chains' earlier values (ter Braak and
+Vrugt 2008). They lead from one of a group's modes to another."""
+
+
+@dataclass(eq=False)
+class GroupChains:
+    """Chains in lock step, with what their moves of the groups have learned."""
+
+    u: Floats
+    """The population in ℝᵈ."""
+    population: Floats
+    phi: Floats
+    log_likelihood: Floats
+    """Of each group."""
+    surrogate: Surrogate
+    step: Floats
+    """Of each group's random walk in z."""
+    independent_share: Floats
+    """Of each group's proposals."""
+    archive: Floats
+    """φ at the last refit."""
+    pairs: list[Pair] = field(default_factory=list, metadata=TRANSIENT)
+
+    def transport(self, hierarchy: Hierarchy) -> Transport:
+        return Transport.of(hierarchy, self.surrogate, self.u, self.population)
+
+    @property
+    def sweeps_per_fit(self) -> int:
+        """So many give the regression a few pairs for each of its terms."""
+        terms = term_count(self.phi.shape[1], len(self.surrogate.origin))
+        return -(-(20 + 3 * terms) // len(self.u))
+
+    def refit(self) -> None:
+        self.surrogate = fit_surrogate(self.pairs, self.surrogate)
+        self.archive, self.step = self.phi.copy(), np.sqrt(self.step)
+
+    @np.errstate(all="ignore")
+    def move_groups(self, target: GroupedTarget, gain: float, rng: np.random.Generator) -> None:
+        """An independent draw or a local step for each. `gain` is how fast those are tuned."""
+        transport, (n, _, groups) = self.transport(target.hierarchy), self.phi.shape
+        law = transport.law
+        eta, choice = law.standardised(self.phi), rng.random((n, groups))
+        is_fresh = choice < self.independent_share
+        is_jump = choice > 1 - _JUMPS * (1 - self.independent_share)
+        lengths = self.step * np.exp(0.7 * rng.standard_normal((n, 1, groups)))
+        new = transport.inverse(transport.forward(eta) + lengths * rng.standard_normal(eta.shape))
+        new = np.where(is_fresh[:, None], transport.propose(n, rng), new)
+        first, apart = rng.integers(n, size=n), rng.integers(1, n, size=n)
+        jumped = self.phi + self.archive[first] - self.archive[(first + apart) % n]
+        phi = np.where(is_jump[:, None], jumped, law.values(new))
+        new = law.standardised(phi)
+
+        found = target(self.population, phi)
+        rise = found - self.log_likelihood
+        surprise = rise + (squares(eta) - squares(new)) / 2
+        weights = transport.log_prior_ratio(new) - transport.log_prior_ratio(eta)
+        accepted = -rng.exponential(size=rise.shape) < np.where(is_fresh, rise + weights, surprise)
+        pair = Pair(self.u[:, target.hierarchy.shared], self.phi, phi, rise, surprise)
+        self.pairs = [*self.pairs[-8 * self.sweeps_per_fit :], pair]
+        self.phi = np.where(accepted[:, None], phi, self.phi)
+        self.log_likelihood = np.where(accepted, found, self.log_likelihood)
+
+        def rate(among: np.ndarray, otherwise: Floats | float) -> Floats:
+            return ((accepted & among).sum(axis=0) + otherwise) / (among.sum(axis=0) + 1)
+
+        walked = rate(~is_fresh & ~is_jump, _ACCEPTANCE)
+        self.step = np.clip(self.step * np.exp(3 * gain * (walked - _ACCEPTANCE)), 1e-12, 4)
+        share = np.clip(1.5 * rate(is_fresh, self.independent_share), 0.2, 0.95)
+        self.independent_share += gain * (share - self.independent_share)
+
+    def move_population(
+        self, target: GroupedTarget, pcn: CrankNicolson, rng: np.random.Generator
+    ) -> None:
+        """With z held."""
+        density = GivenResiduals.of(self, target)
+        particles = density.particles(self.u.copy(), self.phi, self.log_likelihood)
+        pcn(particles, density, rng)
+        self.take(particles, target.hierarchy)
+
+    def take(self, particles: Particles, hierarchy: Hierarchy) -> None:
+        self.u, self.population = particles.u, hierarchy.population.from_real(particles.u)
+        self.phi, self.log_likelihood = particles.x[:, :-1], particles.x[:, -1]
+
+
+@dataclass(frozen=True)
+class GivenResiduals(Tempered):
+    """The density of the population in ℝᵈ, for each chain's z, or for a single z.
+
+    A particle's `x` holds its φ, and after them its groups' log likelihoods.
+    """
+
+    grouped: GroupedTarget = field(kw_only=True)
+    surrogate: Surrogate = field(kw_only=True)
+    start: Transport = field(kw_only=True)
+    eta: Floats = field(kw_only=True)
+
+    @classmethod
+    def of(cls, chains: GroupChains, target: GroupedTarget) -> "GivenResiduals":
+        start = chains.transport(target.hierarchy)
+        eta = start.law.standardised(chains.phi)
+        return cls(target.whole, grouped=target, surrogate=chains.surrogate, start=start, eta=eta)
+
+    @cached_property
+    def z(self) -> Floats:
+        return self.start.forward(self.eta)
+
+    def particles(self, u: Floats, phi: Floats, log_likelihood: Floats) -> Particles:
+        """The chains as they stand."""
+        return self._particles(u, self.start, self.eta, phi, log_likelihood)
+
+    @np.errstate(all="ignore")
+    def at(self, u: Floats, z: Floats | None = None) -> Particles:
+        hierarchy, is_lost = self.grouped.hierarchy, ~np.isfinite(u).all(axis=1, keepdims=True)
+        population = hierarchy.population.from_real(np.where(is_lost, 0, u))
+        transport = Transport.of(hierarchy, self.surrogate, u, population)
+        eta = transport.inverse(self.z if z is None else z)
+        phi = transport.law.values(eta)
+        return self._particles(u, transport, eta, phi, self.grouped(population, phi))
+
+    def _particles(
+        self, u: Floats, transport: Transport, eta: Floats, phi: Floats, log_likelihood: Floats
+    ) -> Particles:
+        groups = log_likelihood - squares(eta) / 2 - transport.log_determinant
+        density = self.grouped.hierarchy.population.log_prob_real(u) + groups.sum(axis=1)
+        x = np.concatenate([phi, log_likelihood[:, None]], axis=1)
+        return Particles(u, np.fmax(density, -np.inf), np.zeros(len(u)), x)

@@ -1,0 +1,234 @@
+"""The posterior of a hierarchy, with its evidence and the checks on both.
+
+Chains start in each weighty mode (`starts.py`), and run in rounds of growing length (`kernels.py`),
+after each of which their proposals are fitted anew. Importance sampling (`evidence.py`) then gives
+each mode its weight, and a second opinion that does not depend on any chain's mixing.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy import special
+
+from posterity.arrays import Floats
+from posterity.errors import InputError
+from posterity.priors import Prior
+from posterity.results import CUT_SHORT, DRAWS, Finding, Fit, Pool
+from posterity.samplers.agreement import Run, agreement
+from posterity.samplers.checkpoint import Checkpoint
+from posterity.samplers.diagnostics import ADVICE
+from posterity.samplers.hierarchical.evidence import weigh_populations
+from posterity.samplers.hierarchical.run import SAVED, ModeRun
+from posterity.samplers.hierarchical.starts import find_starts
+from posterity.samplers.hierarchical.target import GroupedTarget
+from posterity.samplers.particles import WeightedParticles
+from posterity.samplers.proposals import defended
+from posterity.samplers.target import Exhausted, Target
+
+_MOST_ROUNDS = 10_000
+
+
+@dataclass(frozen=True)
+class HierarchySettings:
+    chains: tuple[int, int] = (16, 32)
+    """Under a limit below `many_evaluations`, and above it. They fill a compiled model's lanes."""
+    many_evaluations: int = 200_000
+    pool: int = 10_000
+    """The draws that a posterior holds, if they have no more than `most_values`."""
+    most_values: int = 8_000_000
+    effective: int = 5_000
+    """A run aims at so many effective draws, which give a skewed spread's sd to about 2%."""
+    usual_share: float = 0.04
+    """Of the limit. A run that passes spends no more on that aim."""
+    running_share: float = 0.85
+    """Of the limit. The rest pays for the evidence."""
+    evidence_share: float = 0.12
+    """Of the likelihoods that a mode's chains have had."""
+    weight_error: float = 0.05
+    """The most in a mode's share of the posterior."""
+    least_weight: float = 1e-3
+    fewest_weighted: int = 100
+    """Effective importance draws, below which they say nothing of the chains."""
+
+
+SETTINGS = HierarchySettings()
+
+
+@dataclass(eq=False)
+class _Progress:
+    runs: list[ModeRun]
+    rng: np.random.Generator
+    spent: int
+
+
+def sample_hierarchy(
+    prior: Prior,
+    by_group: Callable[[Floats], Floats],
+    *,
+    rng: np.random.Generator,
+    evaluations: int,
+    deadline: float | None = None,
+    checkpoint: Path | None = None,
+    guesses: Floats | None = None,
+    draws: int | None = None,
+) -> Fit:
+    """As `sample_posterior`, for a log likelihood with a column for each group.
+
+    `guesses` of the population, in ℝᵈ, replace the search. With `draws`, it stops at so many,
+    converged or not.
+    """
+    whole = Target(prior, lambda theta: by_group(theta).sum(axis=1), evaluations, deadline)
+    target, saved = GroupedTarget(whole, by_group), Checkpoint(checkpoint, (_Progress, *SAVED))
+    is_cheap = evaluations >= SETTINGS.many_evaluations
+    size = int(np.clip(SETTINGS.most_values / prior.dim, DRAWS, SETTINGS.pool))
+    size, state = draws or (size if is_cheap else DRAWS), None
+    with suppress(Exhausted), whole.within(SETTINGS.running_share):
+        if (state := _resumed(saved, target)) is None:
+            starts = find_starts(target, SETTINGS.chains[is_cheap], rng, guesses)
+            state = _Progress([ModeRun.of(each) for each in starts], rng, whole.spent)
+        _run(state, target, size, saved, is_brief=draws is not None)
+    runs = [each for each in (state.runs if state else []) if each.trace]
+    if not runs:
+        return _unfinished(whole, rng)
+    assert state is not None
+    return _fit(runs, target, size, state.rng)
+
+
+def _resumed(saved: Checkpoint, target: GroupedTarget) -> _Progress | None:
+    state = saved.load()
+    if not isinstance(state, _Progress) or state.spent > target.whole.limit:
+        return None
+    for chains in (each.chains for each in state.runs):
+        if chains.phi.shape[1:] != target.shape or not np.allclose(
+            target(chains.population, chains.phi), chains.log_likelihood, rtol=1e-9, atol=1e-6
+        ):
+            return None
+    target.whole.spent = state.spent
+    return state
+
+
+def _run(
+    state: _Progress, target: GroupedTarget, size: int, saved: Checkpoint, is_brief: bool
+) -> None:
+    whole = target.whole
+    for _ in range(_MOST_ROUNDS):
+        is_ample = whole.spent > SETTINGS.usual_share * whole.limit
+        left = [
+            each
+            for each in state.runs
+            if each.held < size
+            or not (is_brief or each.has_converged(target, 0 if is_ample else SETTINGS.effective))
+        ]
+        if saved.is_due or not left or whole.spent > 0.8 * whole.limit:
+            state.spent = whole.spent
+            saved.save(state)
+        if not left:
+            return
+        for each in left:
+            each.advance(target, size, state.rng)
+        whole.report(f"the chains have made {left[0].sweeps:,} sweeps")
+
+
+def _fit(runs: list[ModeRun], target: GroupedTarget, size: int, rng: np.random.Generator) -> Fit:
+    whole, findings = target.whole, []
+    samples, evidence, error = _weighed(runs, target, rng), None, None
+    if samples:
+        masses = np.array([each.log_evidence for each in samples])
+        shares = special.softmax(masses)
+        errors = shares * [each.error for each in samples]
+        evidence, error = float(special.logsumexp(masses)), float(np.linalg.norm(errors))
+        findings += _second_opinion(runs, samples, shares, target)
+    else:
+        shares = np.eye(len(runs))[0]
+        message = "The run reached its limit before the chains' last test."
+        findings.append(Finding("budget", "doubtful", message, ADVICE))
+
+    kept = np.flatnonzero(shares >= SETTINGS.least_weight)
+    parts = [runs[k].draws(target) for k in kept]
+    parts = [part[_nearest(runs, part.u) == k] for k, part in zip(kept, parts, strict=True)]
+    total = min(size, *(len(part) / shares[k] for k, part in zip(kept, parts, strict=True)))
+    counts = np.diff(np.round(np.cumsum([0, *shares[kept]]) / shares[kept].sum() * int(total)))
+    parts = [part.thinned(int(n), rng) for part, n in zip(parts, counts, strict=True)]
+    chain = np.concatenate([part.chain for part in parts])
+    order = np.argsort(chain, kind="stable")
+    theta = np.concatenate([part.theta for part in parts])[order]
+    checks = [runs[k].findings(target) for k in kept[np.argsort(-shares[kept])]]
+    findings += max(checks, key=lambda own: any(each.is_fault for each in own))
+
+    def more(n: int, rng: np.random.Generator) -> Floats:
+        unlimited = replace(target, whole=replace(whole, limit=np.inf, deadline=None))
+        counts = zip(kept, rng.multinomial(n, shares[kept] / shares[kept].sum()), strict=True)
+        return np.concatenate([runs[k].more(unlimited, count, rng) for k, count in counts if count])
+
+    def density(theta: Floats) -> Floats:
+        values = whole.prior.log_prob(theta)
+        if (inside := values > -np.inf).any():
+            values[inside] += whole.log_likelihood(theta[inside]) - evidence
+        return values
+
+    details = {
+        "likelihood_evaluations": whole.spent,
+        "chains": sum(len(runs[k].chains.u) for k in kept),
+        "sweeps": max(runs[k].sweeps for k in kept),
+        "mode_weights": shares[kept].tolist(),
+        "mode_centres": [runs[k].central.tolist() for k in kept],
+        "draws_from": "Markov chains",
+    }
+    pool = Pool(theta, more, None if evidence is None else density, chain[order])
+    return Fit(pool, evidence, error, (*findings, *[CUT_SHORT] * whole.cut_short), details=details)
+
+
+def _nearest(runs: list[ModeRun], u: Floats) -> np.ndarray:
+    """The run that answers for each population, so that no region counts twice."""
+    if len(runs) == 1:
+        return np.zeros(len(u), int)
+    return np.argmax([np.fmax(each.pcn.proposal.log_prob(u), -np.inf) for each in runs], axis=0)
+
+
+def _weighed(
+    runs: list[ModeRun], target: GroupedTarget, rng: np.random.Generator
+) -> list[WeightedParticles]:
+    """An importance sample of each run's region; none if the limit does not allow it."""
+    samples, whole = [], target.whole
+    with suppress(Exhausted):
+        for k, run in enumerate(runs):
+            budget = SETTINGS.evidence_share * run.spent * (1 if len(runs) == 1 else 4)
+            budget = min(budget, 0.8 * (whole.limit - whole.spent) / (len(runs) - k))
+            source, surrogate = defended([run.pcn.proposal], []), run.chains.surrogate
+            drawn = weigh_populations(target, surrogate, source, run.central, budget, rng).particles
+            drawn.log_target[_nearest(runs, drawn.u) != k] = -np.inf
+            samples.append(WeightedParticles.of(drawn))
+    is_whole = len(samples) == len(runs) and any(each.effective for each in samples)
+    return samples if is_whole else []
+
+
+def _second_opinion(
+    runs: list[ModeRun], samples: list[WeightedParticles], shares: Floats, target: GroupedTarget
+) -> list[Finding]:
+    findings, k = [], int(shares.argmax())
+    if samples[k].effective >= SETTINGS.fewest_weighted:
+        alive, drawn = samples[k][samples[k].log_weights > -np.inf], runs[k].draws(target)
+        chains = Run(drawn.u[_nearest(runs, drawn.u) == k], None, runs[k].effective)
+        names = target.hierarchy.population_names
+        findings.append(agreement([chains, Run(alive.u, alive.log_weights)], names, ADVICE))
+    errors = shares * [each.error for each in samples]
+    error = np.linalg.norm((np.eye(len(runs)) - shares[:, None]) * errors, axis=1).max()
+    if error > SETTINGS.weight_error:
+        message = f"The population has several modes, whose weights are known only to ±{error:.2f}."
+        findings.append(Finding("modes", "doubtful", message, ADVICE, {"error": float(error)}))
+    return findings
+
+
+def _unfinished(whole: Target, rng: np.random.Generator) -> Fit:
+    if not whole.cut_short and whole.spent < 0.5 * whole.limit and whole.spent:
+        raise InputError("no values were found under which every group has a likelihood at once")
+    message = (
+        f"The search stopped after {whole.spent:,} likelihoods, before it reached the posterior. "
+        "The draws are the prior's."
+    )
+    findings = (Finding("agreement", "failed", message, ADVICE), *[CUT_SHORT] * whole.cut_short)
+    pool = Pool(whole.prior.sample(DRAWS, rng), whole.prior.sample)
+    return Fit(pool, findings=findings, details={"likelihood_evaluations": whole.spent})
