@@ -8,6 +8,7 @@ import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.checks.budget import BUDGET, Allocation
+from posterity.checks.earlier_posterior import earlier_posterior_findings
 from posterity.checks.features import as_rows
 from posterity.checks.importance import importance_finding, importance_weights, overruled
 from posterity.checks.misspecification import TYPICALITY, Typicality
@@ -52,6 +53,7 @@ def judge(
     importance = _importance(fit, runner, shares.weights, rng)
     tested = supported((*fit.findings, *validation.findings, *filter(None, [importance])))
     found = overruled([*tested, *validation.at(problem.x_observed[None])[0]], importance)
+    found += [] if interim else earlier_posterior_findings(theta, problem.prior, problem.observed)
     suspect = _suspect(fit, found, importance)
     predicting = theta[: shares.predictive // PREDICTIVE.repeats]
     found += _predictive(fit, runner, predicting, suspect, interim)
@@ -76,6 +78,7 @@ def with_notes(posterior: Posterior, theta: Floats, quick: bool = False) -> Post
     if verdict.checked is not None:  # `judge` has added them already.
         return posterior
     notes = mode_notes(theta, prior, jointly=not quick)
+    notes += earlier_posterior_findings(theta, prior, posterior.observed)
     if not quick:
         notes += parameter_notes(theta, prior, generator(0, "checks"))
     return dataclasses.replace(posterior, verdict=Verdict((*verdict.findings, *notes)))

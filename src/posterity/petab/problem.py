@@ -26,7 +26,7 @@ from posterity.petab.new_measurements import (
 from posterity.petab.parameters import Parameters
 from posterity.petab.simulator import Simulator
 from posterity.petab.snapshot import Snapshot, digest_of
-from posterity.priors.editing import as_prior
+from posterity.results.next_prior import as_prior
 from posterity.simulation import Layout, Problem
 from posterity.simulation.fixed import checked_values
 from posterity.simulation.inspection.object_graph import digest
@@ -202,12 +202,13 @@ class PetabProblem(Problem):
         return self._with_parameters(table.fixing(held)) if held else self
 
     def with_prior(self, prior: Any) -> Self:
-        """The problem with a `Prior`, or a dict of distributions, for some or all parameters.
+        """The problem with a `Prior`, a dict of distributions or a `Posterior` as its prior.
 
-        The others keep theirs. The table's bounds no longer hold for those that are named, and
-        one that the table fixes becomes estimated.
+        Parameters that it lacks keep theirs. For the others the table's bounds no longer hold.
+        One that the table fixes becomes estimated, unless the prior is a posterior.
         """
-        return self._with_parameters(self.source.parameters.with_prior(as_prior(prior)))
+        new = as_prior(prior, self.prior.names)
+        return self._with_parameters(self.source.parameters.with_prior(new))
 
     def read_observations(self, path: Path) -> dict[str, Floats]:
         """A new measurement table of the same design, named after its file; or rows of datasets."""

@@ -1,5 +1,6 @@
-"""A prior's dict, in which some entries take several columns."""
+"""Priors side by side: a dict in which some entries take several columns, or a product."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,40 +39,13 @@ def as_entry(key: str, given: Any) -> Entry:
     return as_vector(given) or as_marginal(given)
 
 
-@final
-@storable("prior.blocks")
-@dataclass(frozen=True, eq=False)
-class Blocks(Block):
-    """The entries side by side. They are independent of each other."""
+class SideBySide(Block):
+    """Blocks that are independent of each other, and share out the columns."""
 
-    entries: dict[str, Entry]
-
-    @cached_property
-    def names_by_key(self) -> dict[str, tuple[str, ...]]:
-        return {
-            key: (key,) if isinstance(entry, Marginal) else entry.names(key)
-            for key, entry in self.entries.items()
-        }
-
-    @cached_property
-    def columns(self) -> dict[str, slice]:
-        ends = [0, *accumulate(map(len, self.names_by_key.values()))]
-        return dict(zip(self.entries, map(slice, ends, ends[1:]), strict=True))
-
-    @cached_property
+    @property
+    @abstractmethod
     def parts(self) -> list[tuple[np.ndarray, Block]]:
-        """Each block with its columns. The independent columns are one, to share their calls."""
-        parts: list[tuple[np.ndarray, Block]] = []
-        alone: dict[int, Marginal] = {}
-        for entry, own in zip(self.entries.values(), self.columns.values(), strict=True):
-            if isinstance(entry, Block):
-                parts.append((np.arange(own.start, own.stop), entry))
-            else:
-                marginals = entry.marginals if isinstance(entry, Vector) else [entry]
-                alone.update(enumerate(marginals, own.start))
-        if alone:
-            parts.append((np.array(list(alone)), Independent(tuple(alone.values()))))
-        return parts
+        """Each block with its columns."""
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -133,3 +107,54 @@ class Blocks(Block):
 
     def log_jacobian(self, theta: Floats) -> Floats:
         return self._summed(lambda own, block: block.log_jacobian(theta[:, own]))
+
+
+@final
+@storable("prior.blocks")
+@dataclass(frozen=True, eq=False)
+class Blocks(SideBySide):
+    """The entries of a dict, in its order."""
+
+    entries: dict[str, Entry]
+
+    @cached_property
+    def names_by_key(self) -> dict[str, tuple[str, ...]]:
+        return {
+            key: (key,) if isinstance(entry, Marginal) else entry.names(key)
+            for key, entry in self.entries.items()
+        }
+
+    @cached_property
+    def columns(self) -> dict[str, slice]:
+        ends = [0, *accumulate(map(len, self.names_by_key.values()))]
+        return dict(zip(self.entries, map(slice, ends, ends[1:]), strict=True))
+
+    @cached_property
+    def parts(self) -> list[tuple[np.ndarray, Block]]:
+        """The independent columns are one part, to share their calls."""
+        parts: list[tuple[np.ndarray, Block]] = []
+        alone: dict[int, Marginal] = {}
+        for entry, own in zip(self.entries.values(), self.columns.values(), strict=True):
+            if isinstance(entry, Block):
+                parts.append((np.arange(own.start, own.stop), entry))
+            else:
+                marginals = entry.marginals if isinstance(entry, Vector) else [entry]
+                alone.update(enumerate(marginals, own.start))
+        if alone:
+            parts.append((np.array(list(alone)), Independent(tuple(alone.values()))))
+        return parts
+
+
+@final
+@storable("prior.product")
+@dataclass(frozen=True, eq=False)
+class Product(SideBySide):
+    """Whole priors, each over some of the `order`ed names, wherever those stand."""
+
+    priors: tuple[Any, ...]
+    order: tuple[str, ...]
+
+    @cached_property
+    def parts(self) -> list[tuple[np.ndarray, Block]]:
+        places = {name: place for place, name in enumerate(self.order)}
+        return [(np.array([places[n] for n in each.names]), each.structure) for each in self.priors]

@@ -22,7 +22,7 @@ _TRIAL_DRAWS = 257
 
 
 @dataclass(frozen=True)
-class _BoxMap:
+class BoxMap:
     """A probit between two bounds, a logarithm beside one, and the identity without any."""
 
     low: Floats
@@ -99,7 +99,7 @@ class Joint(Block):
     def _map(self) -> Any:
         if all(hasattr(self.source, name) for name in _OWN_MAP):
             return self.source
-        return _BoxMap(*self.bounds.T)
+        return BoxMap(*self.bounds.T)
 
     @property
     def _has_cells(self) -> bool:

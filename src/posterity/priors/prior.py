@@ -13,7 +13,7 @@ from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_count, as_parameters, generator
 from posterity.errors import InputError
 from posterity.priors import scales
-from posterity.priors.block import Mask
+from posterity.priors.block import Block, Mask
 from posterity.priors.blocks import Blocks, Entry, as_entry
 from posterity.priors.dequantisation import within
 from posterity.priors.hierarchy import Hierarchy
@@ -42,7 +42,7 @@ class Prior:
     """
 
     names: tuple[str, ...]
-    structure: Independent | Blocks | Hierarchy | Joint
+    structure: Block
 
     def __init__(
         self, parameters: Any, names: Sequence[str] | None = None, bounds: ArrayLike | None = None
@@ -63,6 +63,13 @@ class Prior:
             self.names = _checked_names(names)
             box = getattr(parameters, "bounds", None) if bounds is None else bounds
             self.structure = Joint.checked(parameters, self.names, box)
+
+    @classmethod
+    def of(cls, names: Sequence[str], structure: Block) -> "Prior":
+        """The prior whose columns have these names, for one of Posterity's own structures."""
+        prior = object.__new__(cls)
+        prior.names, prior.structure = tuple(names), structure
+        return prior
 
     def _set_hierarchy(self, hierarchy: Hierarchy) -> None:
         self.names, self.structure = _checked_names(hierarchy.all_names), hierarchy
@@ -85,9 +92,7 @@ class Prior:
         """The prior of the first columns, which are all but the groups' own values."""
         if self.hierarchy is None:
             return self
-        other = copy(self)
-        other.names, other.structure = self.hierarchy.population_names, self.hierarchy.population
-        return other
+        return Prior.of(self.hierarchy.population_names, self.hierarchy.population)
 
     def __repr__(self) -> str:
         return f"Prior({self.entries})" if self.entries else f"Prior(joint, {self.names})"
@@ -100,7 +105,7 @@ class Prior:
     @property
     def marginals(self) -> dict[str, Marginal]:
         """Each parameter's own prior; empty unless all of them are independent."""
-        if isinstance(self.structure, Joint | Hierarchy):
+        if not isinstance(self.structure, Independent | Blocks):
             return {}
         return dict(zip(self.names, self.structure.marginals, strict=False))
 

@@ -22,7 +22,11 @@ _MOST_BATCH_VALUES = 2**23
 
 def prior(value: Any) -> "Prior":
     from posterity.priors import Prior  # Workers import this file, and start faster without SciPy.
+    from posterity.results import Posterior
+    from posterity.results.next_prior import as_prior
 
+    if isinstance(value, Posterior):
+        return as_prior(value)
     if not isinstance(value, Prior):
         raise InputError(f"prior must be a posterity.Prior, not {type(value).__name__}")
     return value

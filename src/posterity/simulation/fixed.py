@@ -32,6 +32,22 @@ def checked_values(
     return checked
 
 
+def by_column(
+    values: Mapping[str, Any], names: Sequence[str], blocks: Mapping[str, slice]
+) -> dict[str, Any]:
+    """With a block's value, one number or one for each column, shared out among its columns."""
+    shared: dict[str, Any] = {}
+    for key, value in values.items():
+        if key in names or key not in blocks:
+            shared[key] = value
+            continue
+        own, numbers = names[blocks[key]], as_floats(value, f"fix[{key!r}]")
+        if numbers.size not in (1, len(own)):
+            raise InputError(f"fix[{key!r}] must be one number or {len(own)}")
+        shared.update(zip(own, np.broadcast_to(numbers.ravel(), len(own)), strict=True))
+    return shared
+
+
 @dataclass(frozen=True, eq=False)
 class WithFixed:
     """A function of θ and further arguments, as a function of the free parameters.

@@ -17,10 +17,11 @@ from posterity.errors import InputError, UnsupportedError
 from posterity.simulation.coords import for_shape
 from posterity.simulation.covariates import as_covariates, paired_covariates
 from posterity.simulation.data_files import read_observations
-from posterity.simulation.fixed import FreeGradient, WithFixed, checked_values
+from posterity.simulation.fixed import FreeGradient, WithFixed, by_column, checked_values
 from posterity.simulation.jobs.chunks import Chunk, Grid
 from posterity.simulation.runner import Runner
 from posterity.simulation.spec import ProblemSpec
+from posterity.text import quoted, suggestion
 
 _FUNCTIONS_OF_THETA = ("simulator", "likelihood", "log_density")
 
@@ -31,7 +32,7 @@ class Problem(ProblemSpec):
     """An inference problem.
 
     Args:
-        prior: A `posterity.Prior`.
+        prior: A `posterity.Prior`, or the `Posterior` of earlier data.
         simulator: `simulator(theta, rng)` returns one dataset, shaped as `observed`, for one θ. A
             simulation fails if it raises, returns None, is NaN throughout or holds an infinite
             value. Leave it out if there is a likelihood, or all simulations come from a file.
@@ -143,12 +144,14 @@ class Problem(ProblemSpec):
     def fix(self, /, **values: float) -> Self:
         """The problem with these parameters held at these values, and the others left to infer.
 
-        Your functions still get all of θ. A joint prior is conditioned on the values.
+        Your functions still get all of θ. A joint prior is conditioned on the values. A block
+        takes a list of them.
         """
         from posterity.priors import editing
 
         names = self.prior.names
-        held, other = checked_values(values, names, "fix"), copy.copy(self)
+        held = checked_values(by_column(values, names, self.prior.blocks), names, "fix")
+        other = copy.copy(self)
         parts = editing.given(editing.factors(self.prior), held)
         other.prior = editing.product(parts, [name for name in names if name not in held])
         template = np.array([held.get(name, np.nan) for name in names])
@@ -160,6 +163,23 @@ class Problem(ProblemSpec):
             other.likelihood_gradient = FreeGradient(whole, names)
         if self.version is not None:  # Else other values would find these simulations.
             other.version = f"{self.version}, with {sorted(held.items())}"
+        return other
+
+    def with_prior(self, prior: Any) -> Self:
+        """The problem with another prior for some or all of its parameters. The rest keep theirs.
+
+        Give a `Prior`, a dict of distributions, or an earlier `Posterior`, of which the
+        parameters that this problem shares are taken.
+        """
+        from posterity.priors import editing
+        from posterity.results.next_prior import as_prior
+
+        new, other = as_prior(prior, self.prior.names), copy.copy(self)
+        for name in new.names:
+            if name not in self.prior.names:
+                near = suggestion(name, self.prior.names)
+                raise InputError(f"prior: {quoted(name)} is not a parameter of the problem{near}")
+        other.prior = editing.replaced(self.prior, new)
         return other
 
     def read_observations(self, path: Path) -> dict[str, Floats]:
