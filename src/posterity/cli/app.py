@@ -6,7 +6,18 @@ from cyclopts import App
 
 from posterity.version import VERSION
 
-COMMANDS = ("demo", "infer", "priors", "simulate", "fit", "train", "apply", "check", "compare")
+COMMANDS = (
+    "demo",
+    "infer",
+    "priors",
+    "simulate",
+    "fit",
+    "predict",
+    "train",
+    "apply",
+    "check",
+    "compare",
+)
 
 app = App(
     name="posterity",

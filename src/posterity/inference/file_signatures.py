@@ -57,7 +57,8 @@ def unlisted_files(folder: Path, command: str) -> list[str]:
     if command == "train":
         is_ours = (folder / "simulations").is_dir() and _matches(folder / "failures.tsv", _FAILURES)
         return ["failures.tsv"] if is_ours else []
-    signatures = _SIGNATURES[command]
+    if (signatures := _SIGNATURES.get(command)) is None:  # The command came after 0.1.0.
+        return []
     found = [name for name, signature in signatures.items() if _matches(folder / name, signature)]
     if command in ("infer", "apply"):
         return _of_run(folder, command, found)

@@ -12,6 +12,7 @@ from posterity.errors import InputError
 from posterity.inference.output import OutputFolder
 from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
 from posterity.inference.run import InferenceRun
+from posterity.inference.saved_problem import problem_file
 from posterity.inference.setup import Options, choose_method, resumable
 from posterity.inference.tolerances import fit_accurately
 from posterity.methods import Method
@@ -81,11 +82,12 @@ def run_in_folder(
     write_report: Callable[[Posterior, Path], None] | None = None,
 ) -> Posterior:
     """`run_method`, with its simulations and results kept in a folder that it holds meanwhile."""
-    names = [*RESULTS, REPORT] if write_report else RESULTS
+    carried = problem_file(problem)
+    names = [*RESULTS, *carried, *([REPORT] if write_report else [])]
     with resumable(folder, problem, overwrite) as store:
         output = OutputFolder(folder, "infer", names, overwrite, last=RUN_FILE)
         posterior, failures = _run(problem, method, dataclasses.replace(options, store=store))
-        more = failure_table(posterior.names, failures)
+        more = carried | failure_table(posterior.names, failures)
         if write_report:
             more[REPORT] = functools.partial(write_report, posterior)
         write_results(output, posterior, more)

@@ -1,6 +1,8 @@
 """Problems, posteriors and estimators from files."""
 
 import dataclasses
+import logging
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from posterity import archive
 from posterity.arrays import same_data
 from posterity.errors import InputError
 from posterity.inference.result_files import SAVED_POSTERIOR
+from posterity.inference.saved_problem import SAVED_PROBLEM, saved_problem
 from posterity.inference.scripts import problem_in, script_and_name
 from posterity.priors import comparison
 from posterity.results import Posterior
@@ -18,6 +21,8 @@ _NOT_PROBLEMS = (".csv", ".xlsx", ".npy", ".npz", ".parquet", ".ipynb")
 _ANSWERS = ("posterior", "log_likelihood", "log_ratio", "predict")
 """Every estimator, and every model that a method trains, has one of these."""
 
+log = logging.getLogger("posterity")
+
 
 def load(
     path: str | Path,
@@ -26,11 +31,15 @@ def load(
     atol: float | None = None,
     dynamics: str | None = None,
     max_steps: int | None = None,
+    prior: Any = None,
 ) -> Problem:
-    """The problem in a PEtab YAML file (v1 or v2), or the one that `file.py:name` defines.
+    """The problem in a PEtab YAML file (v1 or v2), in a folder of results, or at `file.py:name`.
 
     `rtol` and `atol` are the ODE solver's tolerances. `dynamics` is "deterministic" or
     "stochastic". `max_steps` bounds the solver's steps in a period. All are for PEtab only.
+
+    `prior` replaces the problem's own for the parameters that it has. It is a `Prior`, a dict of
+    distributions, or the `Posterior` of earlier data.
     """
     options: dict[str, Any] = {
         "rtol": rtol,
@@ -39,6 +48,13 @@ def load(
         "max_steps": max_steps,
     }
     options = {name: value for name, value in options.items() if value is not None}
+    problem = _problem(path, options, [prior])
+    return problem if prior is None else problem.with_prior(prior)
+
+
+def _problem(path: str | Path, options: dict[str, Any], parts: Iterable[Any]) -> Problem:
+    if os.path.isdir(path):
+        return saved_problem(Path(path), options, parts)
     if (named := script_and_name(path)) is not None:
         if options:
             raise InputError(f"{', '.join(options)}: for PEtab problems only, and {path} is Python")
@@ -55,15 +71,21 @@ def load_posterior(
 ) -> Posterior:
     """The posterior in a folder of results, or in a file that `Posterior.save` wrote.
 
-    With its `problem` it can draw predictive datasets again. `parts` are your own classes,
-    functions or joint prior that it uses: a file holds no code. A problem with another prior
-    is refused, as is a part that no longer computes what it did.
+    With its `problem`, or the one that the folder carries, it can draw predictive datasets again.
+    `parts` are your own classes, functions or joint prior that it uses: a file holds no code. A
+    problem with another prior is refused, as is a part that no longer computes what it did.
     """
-    path = Path(path, SAVED_POSTERIOR) if Path(path).is_dir() else path
-    own = [] if problem is None else [problem.prior]
-    posterior = archive.load(path, "posterior", [*own, *parts])
+    folder = Path(path)
+    path = folder / SAVED_POSTERIOR if folder.is_dir() else path
+    parts = [*([] if problem is None else [problem.prior]), *parts]
+    posterior = archive.load(path, "posterior", parts)
     if not isinstance(posterior, Posterior):
         raise _wrong_type(path, posterior, "posterior")
+    if problem is None and (folder / SAVED_PROBLEM).is_file():
+        try:
+            problem = saved_problem(folder, {}, parts)
+        except InputError as error:
+            log.warning("%s. The posterior opens without its problem.", error)
     if problem is None:
         return posterior
     if posterior.prior is None and problem.prior.names != posterior.names:

@@ -1,5 +1,6 @@
 """`predict`: a model's species, observables and formulas over a posterior, under any conditions."""
 
+import dataclasses
 import logging
 import math
 from collections import Counter
@@ -110,7 +111,16 @@ class Plan:
             )
         is_strict, options = outputs is not None, problem.simulator.options
         formulas, noise = list(named.values()), flag(noise, "noise")
-        return cls(problem, Request(cases, formulas, moments, noise, is_strict, options), [*named])
+        request = Request(cases, formulas, moments, noise, is_strict, options)
+        return cls(problem, request.checked(), [*named])
+
+    def beside(self, name: str, changes: Mapping[Any, Any]) -> "Plan":
+        """With each of its old conditions followed by a new one that starts from it."""
+        old = self.request.cases
+        labels = [case.label for case in old]
+        new = cases_of(self.problem, {name: changes}, labels if labels[1:] else labels[0])
+        cases = [case for pair in zip(old, new, strict=True) for case in pair]
+        return dataclasses.replace(self, request=dataclasses.replace(self.request, cases=cases))
 
     def solve(
         self, theta: Floats, rng: np.random.Generator, workers: int | None

@@ -37,22 +37,36 @@ def load(
     fire by Gillespie's method, and the problem has no likelihood. `max_steps` replaces the solver's
     limit on steps, or on reactions fired, in one period.
     """
+    options = _options(dynamics, rtol, atol, max_steps)
+    return _problem(read_manifest(Path(path)), options)
+
+
+def _options(
+    dynamics: str,
+    rtol: float | None = None,
+    atol: float | None = None,
+    max_steps: int | None = None,
+) -> SolverOptions:
     if dynamics not in DYNAMICS:
         raise InputError(f"dynamics must be {' or '.join(DYNAMICS)}, not {dynamics!r}")
     if dynamics == "stochastic" and (rtol, atol) != (None, None):
         raise InputError("rtol and atol have no effect on stochastic dynamics")
-    options = SolverOptions(
+    return SolverOptions(
         dynamics,
         _tolerance("rtol", rtol, RTOL, 1e-14, 1),
         _tolerance("atol", atol, ATOL, 1e-300, math.inf),
         None if max_steps is None else as_count(max_steps, "max_steps"),
     )
-    return _problem(read_manifest(Path(path)), options)
 
 
-def unbundle(bundle: Mapping[str, Any]) -> PetabProblem:
-    """The problem whose `bundle()` this is. It is checked and compiled as any other."""
+def unbundle(bundle: Mapping[str, Any], **stated: Any) -> PetabProblem:
+    """The problem whose `bundle()` this is, with any options of `load` in place of its own.
+
+    It is checked and compiled as any other.
+    """
     options = SolverOptions._make(map(bundle.get, SolverOptions._fields))
+    checked = _options(**{"dynamics": options.dynamics} | stated)
+    options = options._replace(**{name: getattr(checked, name) for name in stated})
     with tempfile.TemporaryDirectory() as folder:
         manifest = restore(bundle["snapshot"], Path(folder))
         problem = _problem(manifest, options, bundle.get("parameters"))

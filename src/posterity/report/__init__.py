@@ -4,6 +4,7 @@ from posterity.report.calibration_plots import plot_calibration, plot_local, plo
 from posterity.report.comparison_plots import plot_comparison
 from posterity.report.page import write_report, write_verdict
 from posterity.report.posterior_plots import plot_marginals, plot_pairs
+from posterity.report.prediction_plots import plot_prediction
 from posterity.report.predictive_plots import plot_predictive
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "plot_local",
     "plot_marginals",
     "plot_pairs",
+    "plot_prediction",
     "plot_predictive",
     "plot_recovery",
     "write_report",

@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -48,6 +49,13 @@ class Request:
     is_strict: bool
     options: SolverOptions
 
+    def checked(self) -> "Request":
+        """This request, once its outputs have been understood."""
+        drawn = [each.noise for own in self._read for each in own.values()]
+        if self.noise and not any(drawn):
+            raise InputError("noise is that of the observables, and none of the outputs is one")
+        return self
+
     def solve(
         self, theta: Floats, rng: np.random.Generator, threads: int
     ) -> tuple[Floats, dict[str, Counter[str]]]:
@@ -55,15 +63,11 @@ class Request:
 
         A failed solve, and a time before a case starts, are NaN.
         """
-        quantities = [self._quantities(case) for case in self.cases]
-        drawn = (each.noise for own in quantities for each in own.values())
-        if self.noise and not any(drawn):
-            raise InputError("noise is that of the observables, and none of the outputs is one")
         values = np.full((len(theta), len(self.cases), len(self.outputs), len(self.times)), np.nan)
         flat, failures = values.reshape(len(theta), -1), {}
 
         def solve(cases: list[int], rows: np.ndarray) -> None:
-            if (program := self._program({case: quantities[case] for case in cases})) is None:
+            if (program := self._program({case: self._read[case] for case in cases})) is None:
                 return
             status = self._fill(flat, program, theta, rows, rng, threads)
             if status.any() and len(cases) > 1:  # One case's failure must not spoil the others.
@@ -76,6 +80,11 @@ class Request:
         for _, cases in groupby(range(len(self.cases)), lambda case: self.cases[case].base.binder):
             solve(list(cases), np.arange(len(theta)))
         return values, failures
+
+    @cached_property
+    def _read(self) -> list[dict[int, Quantity]]:
+        """For each case, the outputs that it defines, by their places."""
+        return [self._quantities(case) for case in self.cases]
 
     def _quantities(self, case: Case) -> dict[int, Quantity]:
         reader, found = Reader(case.base, self.times, _targets([case])), {}
@@ -161,6 +170,6 @@ def _targets(cases: Sequence[Case]) -> list[str]:
 
 def _measured(noise: Noise, values: Floats, rng: np.random.Generator) -> Floats:
     """Noise in proportion to a prediction of 0, as before a first dose, leaves it 0."""
-    y = values[..., 0]
-    drawn = noise.draw(y, values[..., 1], rng.standard_normal(y.shape))
+    y, sigma, *df = values.transpose(2, 0, 1)
+    drawn = noise.draw(y, sigma, rng.standard_normal(y.shape), *df)
     return np.where(noise.is_log & (y <= 0) & (y > -ATOL), 0.0, drawn)
