@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from posterity.errors import InputError
-from posterity.formulas.expressions import NAN, Formula
+from posterity.formulas.expressions import NAN, Formula, as_expr, substitute, symbol
 from posterity.formulas.parsing import RESERVED, Parsed
 from posterity.kinetics.design import Design, Experiment, Output, Period, Reading
 from posterity.kinetics.model import Model
@@ -59,6 +59,7 @@ class Binder:
 
     def __init__(self, parameters: Parameters, part: Subproblem, model: Model) -> None:
         self.parameters, self.part, self.version = parameters, part, part.protocols.version
+        self.is_ours = part.protocols.is_ours
         self.table = {self._resolved(name): row for name, row in parameters.rows.items()}
         self.kinds = model.kinds
         self.overrides: dict[str, Parsed] = {}
@@ -125,6 +126,8 @@ class Binder:
             target = self._resolved(name)
             if self.table[target] is not row:
                 raise row.error("parameterId", f"the table sets {quoted(target)} under two names")
+            if self.is_ours:
+                continue
             kind = self.kinds.get(target, "parameter")
             # In version 1 the table may give the first value of a parameter with a rate rule.
             if kind != "parameter" or (target in self.model.rates and self.version == 2):
@@ -149,7 +152,7 @@ class Binder:
 
     def output(self, observable: Observable) -> Output:
         row = observable.row
-        if (name := row.text("observableId")) in self.known:
+        if (name := row.text("observableId")) in self.known and not self.is_ours:
             raise row.error("observableId", f"'{name}' is also a name in the model or a parameter")
         self._refuse_reserved_symbols(row)
         self._check_names(row, "observableFormula", observable.value.names)
@@ -212,9 +215,14 @@ class Binder:
             for target, change in period.changes.items():
                 self._check_change(target, change, is_first=before is None)
                 if (value := self._new_value(target, change, before or {})) is not None:
-                    changes[target] = value
+                    is_dose = self.is_ours and before is None
+                    changes[target] = self._from_initial(target, value) if is_dose else value
             periods.append(Period(period.start, changes))
         return Experiment(periods)
+
+    def _from_initial(self, target: str, value: Formula) -> Formula:
+        """A first period has no old state, so a dose is added to the initial value."""
+        return substitute([as_expr(value)], {symbol(target): self.model.initial[target]})[0]
 
     def _new_value(
         self, target: str, change: Change, before: Mapping[str, Formula]
@@ -228,7 +236,7 @@ class Binder:
 
     def _check_change(self, target: str, change: Change, *, is_first: bool) -> None:
         row, name = change.row, quoted(target)
-        if target in self.table:
+        if target in self.table and not self.is_ours:
             message = f"{name} is in the parameter table too; set it in one place"
             raise row.error(change.target_column, message)
         if target not in self.known:
@@ -250,6 +258,6 @@ class Binder:
 
     def _may_refer_to_model(self, name: str, is_first: bool) -> bool:
         if self.version == 2:
-            return not is_first
+            return self.is_ours or not is_first
         conditions = self.part.protocols.conditions.values()
         return self._is_constant_parameter(name) and name not in next(iter(conditions))

@@ -43,6 +43,8 @@ class Protocols:
     version: int
     conditions: Mapping[str, Condition]
     experiments: Mapping[str, Sequence[TablePeriod]]
+    is_ours: bool = False
+    """Whether `from_model` wrote the tables, with the liberties that its translation lists."""
 
     def table_periods(self, measurement: Measurement) -> Sequence[TablePeriod]:
         """The experiment in which a measurement is taken."""
@@ -66,6 +68,7 @@ def read_protocols(
     aliases: Mapping[str, str],
     names: Container[str],
     measurements: Sequence[Row],
+    is_ours: bool,
 ) -> Protocols:
     """Read the condition and experiment tables. `names` are those that a value may use."""
     if version == 1:
@@ -73,9 +76,10 @@ def read_protocols(
     condition_rows = read_petab_table(files.conditions, _V2_CONDITIONS).rows
     experiment_rows = read_petab_table(files.experiments, _EXPERIMENTS).rows
     _refuse_other_case(condition_rows, "conditionId", experiment_rows)
-    _refuse_other_case(experiment_rows, "experimentId", measurements)
+    if not is_ours:
+        _refuse_other_case(experiment_rows, "experimentId", measurements)
     conditions = _v2_conditions(condition_rows, aliases, names)
-    return Protocols(2, conditions, _v2_experiments(experiment_rows, conditions))
+    return Protocols(2, conditions, _v2_experiments(experiment_rows, conditions, is_ours), is_ours)
 
 
 def _refuse_other_case(rows: Sequence[Row], column: str, users: Sequence[Row]) -> None:
@@ -128,14 +132,15 @@ def _v2_conditions(
 
 
 def _v2_experiments(
-    rows: Sequence[Row], conditions: Mapping[str, Condition]
+    rows: Sequence[Row], conditions: Mapping[str, Condition], is_ours: bool
 ) -> dict[str, list[TablePeriod]]:
     experiments: dict[str, dict[float, Condition]] = {}
     for row in rows:
         start = row.number("time")
         if start == math.inf:
             raise row.error("time", "a period starts at a finite time, or at -inf")
-        changes = experiments.setdefault(row.identifier("experimentId"), {}).setdefault(start, {})
+        name = (row.text if is_ours else row.identifier)("experimentId")
+        changes = experiments.setdefault(name, {}).setdefault(start, {})
         if row.optional("conditionId", conditions):
             condition = row.look_up("conditionId", "condition", conditions)
             if shared := sorted(changes.keys() & condition.keys()):

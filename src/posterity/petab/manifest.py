@@ -49,6 +49,8 @@ class Manifest:
     file_sets: Sequence[FileSet]
     visualizations: Sequence[Path] = ()
     """Only plots read these, so a fault in them never stops a load."""
+    arguments: Mapping[str, Any] | None = None
+    """Those of `from_model`, if it wrote the tables. They then take a few liberties with PEtab."""
 
 
 def read_manifest(path: Path) -> Manifest:

@@ -44,10 +44,16 @@ class Observable:
 
 
 def read_observables(
-    paths: Iterable[Path], version: int, aliases: Mapping[str, str], names: Container[str]
+    paths: Iterable[Path],
+    version: int,
+    aliases: Mapping[str, str],
+    names: Container[str],
+    is_ours: bool,
 ) -> dict[str, Observable]:
-    """The observables by their identifiers."""
-    rows = read_petab_table(paths, _COLUMNS[version]).by_identifier("observableId")
+    """The observables by their identifiers, which in a table of our own may be any text."""
+    table = read_petab_table(paths, _COLUMNS[version])
+    labelled = {row.text("observableId"): row for row in table.rows}
+    rows = labelled if is_ours else table.by_identifier("observableId")
     return {name: _observable(name, row, version, aliases, names) for name, row in rows.items()}
 
 

@@ -23,6 +23,7 @@ def take(manifest: Manifest) -> Snapshot:
     """Read the files of a manifest."""
     files = {"parameters": manifest.parameters, "sets": list(map(asdict, manifest.file_sets))}
     snapshot = {"version": manifest.version, "files": _mapped(files, _content)}
+    snapshot |= {"arguments": manifest.arguments} if manifest.arguments else {}
     plots = list(map(_content_if_any, manifest.visualizations))
     return snapshot | ({"visualizations": plots} if plots else {})
 
@@ -48,7 +49,8 @@ def restore(snapshot: Snapshot, folder: Path) -> Manifest:
     files = _mapped(snapshot["files"], written)
     file_sets = [FileSet(**paths) for paths in files["sets"]]
     plots = _mapped(snapshot.get("visualizations", []), written)
-    return Manifest(folder, snapshot["version"], files["parameters"], file_sets, plots)
+    version, arguments = snapshot["version"], snapshot.get("arguments")
+    return Manifest(folder, version, files["parameters"], file_sets, plots, arguments)
 
 
 def _content(path: Path) -> np.ndarray:

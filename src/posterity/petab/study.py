@@ -63,7 +63,7 @@ def read_study(source: Path | Manifest) -> Study:
         if not table.rows:
             raise InputError(f"{files.measurements[0]}: there is no measurement in the table")
         columns.update(dict.fromkeys(table.columns))
-        parts += _read_parts(files, manifest.version, parameters, table.rows, measurements)
+        parts += _read_parts(files, manifest, parameters, table.rows, measurements)
     if any(item.noise_model.has_df for item in measurements):
         parts = [replace(part, has_df=True) for part in parts]
     return Study(manifest, parameters, list(columns), measurements, parts)
@@ -71,16 +71,16 @@ def read_study(source: Path | Manifest) -> Study:
 
 def _read_parts(
     files: FileSet,
-    version: int,
+    manifest: Manifest,
     parameters: Parameters,
     rows: Sequence[Row],
     measurements: list[Measurement],
 ) -> list[Subproblem]:
     """The parts of one set of files. Appends their measurements to those of earlier sets."""
-    aliases = _read_aliases(files)
+    aliases, version, is_ours = _read_aliases(files), manifest.version, bool(manifest.arguments)
     names = Names([*parameters.rows, *aliases], files.models.values())
-    observables = read_observables(files.observables, version, aliases, names)
-    protocols = read_protocols(files, version, aliases, names, rows)
+    observables = read_observables(files.observables, version, aliases, names, is_ours)
+    protocols = read_protocols(files, version, aliases, names, rows, is_ours)
     known = KnownNames(
         files.models,
         protocols.conditions if version == 1 else protocols.experiments,

@@ -184,6 +184,9 @@ class ParameterScaleLaplace(_LocationScale):
         return laws.LaplaceLaw(self.location, self.scale), self.parameter_scale
 
 
+FLAT_FAMILIES = (Uniform, LogUniform, ParameterScaleUniform)
+"""To an optimiser, these only bound a parameter."""
+
 PETAB_FAMILIES: dict[int, dict[str, type[Marginal]]] = {
     1: {
         "uniform": Uniform,

@@ -116,7 +116,8 @@ def _changes(base: Base, stated: Any) -> Changes:
 
 def _target(binder: Binder, name: str) -> str:
     target = binder.part.aliases.get(name, name)
-    if binder.kinds.get(target) == "computed" or name in binder.part.observables:
+    is_observable = name in binder.part.observables and target not in binder.known
+    if binder.kinds.get(target) == "computed" or is_observable:
         raise InputError(f"the model computes {quoted(name)}, so it cannot be set")
     if target not in binder.known:
         near = suggestion(name, binder.known)
