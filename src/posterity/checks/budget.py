@@ -29,6 +29,8 @@ class BudgetSettings:
     """Kept even for datasets so large that they would exceed the next."""
     predictive_values: int = 5_000_000
     """Bounds the memory."""
+    predictive_rows: int = 100_000
+    """Bounds the calls of a population's simulator, each of which gives one row."""
     weights: int = 4000
     """At the least efficiency that passes, 40 of these importance weights are effective."""
     fewest_weights: int = 300
@@ -73,7 +75,8 @@ class Allocation:
     def of(cls, fit: Fit, runner: Runner) -> "Allocation":
         problem, left = runner.problem, runner.remaining
         # Without a conditional to calibrate, test cases still show whether the data are typical.
-        needs_cases = fit.conditional is not None or (fit.simulated is None and not fit.exact)
+        is_untested = fit.simulated is None and not fit.exact and problem.groups is None
+        needs_cases = fit.conditional is not None or is_untested
         per_case = simulations_per_dataset(problem) if needs_cases else 0
         room = max(left // 4, left - BUDGET.cases * per_case)
         predictive = min(_predictive_simulations(problem), room)
@@ -104,4 +107,7 @@ def _beyond_cases(problem: ProblemSpec) -> int:
 def _predictive_simulations(problem: ProblemSpec) -> int:
     wanted = BUDGET.compiled_predictive if problem.compiled else BUDGET.predictive
     affordable = BUDGET.predictive_values // int(np.prod(problem.x_shape))
+    if problem.member is not None and not problem.member.batched:
+        affordable = BUDGET.predictive_rows // len(problem.observed)
+        return max(min(wanted, affordable), PREDICTIVE.repeats * PREDICTIVE.fewest_draws)
     return max(min(wanted, affordable), BUDGET.fewest_predictive)

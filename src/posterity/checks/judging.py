@@ -59,9 +59,10 @@ def judge(
     found += _predictive(fit, runner, predicting, suspect, interim)
     if interim:
         return Verdict(tuple(found))
+    prior = problem.prior.population
     found += [
-        *mode_notes(_more_draws(fit.distribution, theta, seed), problem.prior),
-        *parameter_notes(theta, problem.prior, rng),
+        *mode_notes(_more_draws(fit.distribution, theta, seed)[:, : prior.dim], prior),
+        *parameter_notes(theta[:, : prior.dim], prior, rng),
         *failed_simulations(runner),
         *_untested(fit, importance),
     ]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -9,6 +10,7 @@ from posterity.archive import storable
 from posterity.errors import InputError
 from posterity.methods.base import Context, Method
 from posterity.results import Fit
+from posterity.samplers.hierarchical.posterior import sample_hierarchy
 from posterity.samplers.posterior import sample_posterior
 from posterity.samplers.target import Differentiator
 from posterity.simulation import ProblemSpec, Runner
@@ -16,6 +18,8 @@ from posterity.simulation import ProblemSpec, Runner
 _WORK = 9e8
 """What a compiled problem may cost by default, in the nominal microseconds of `Problem.work`."""
 _OVERHEAD = 30.0
+_POPULATION_ROWS = 3e9, 1e8
+"""The rows that a batched `log_density` of a population may be asked for, and an unbatched one."""
 _LOOSER = 30.0, 1000.0
 """Factors on the solver's tolerance, for gradients that only guide a trajectory."""
 
@@ -26,13 +30,17 @@ class Exact(Method):
     """The posterior and the evidence, from a problem's own likelihood.
 
     A global search finds the modes, two ensembles of Markov chains spread from them, and
-    importance sampling finishes where it is efficient. With `out`, it resumes from a checkpoint.
+    importance sampling finishes where it is efficient. A population's groups move side by side,
+    by Metropolis within Gibbs. With `out`, it resumes from a checkpoint.
     """
 
     name = "exact"
     uses_prior_simulations = False
 
     def default_simulations(self, problem: ProblemSpec) -> int:
+        if problem.member is not None:
+            affordable = _POPULATION_ROWS[not problem.member.batched] / len(problem.observed)
+            return int(float(f"{min(max(affordable, 100_000), 2_000_000):.2g}"))
         if problem.work is None:
             return 2_000_000
         return int(float(f"{max(_WORK / (problem.work + _OVERHEAD), 100_000):.2g}"))
@@ -42,17 +50,26 @@ class Exact(Method):
             raise InputError("method 'exact' needs a likelihood; this problem has none. Try 'auto'")
         # Idle BLAS threads spin, on the cores that a compiled model's own threads need.
         with threadpool_limits(1 if context.problem.compiled else None, "blas"):
-            fit = sample_posterior(
-                context.problem.prior,
-                context.runner.log_likelihood,
-                rng=context.rng("exact"),
-                evaluations=context.runner.remaining,
-                deadline=context.deadline,
-                gradient=_differentiator(context.runner, information=False),
-                gauss_newton=_differentiator(context.runner, information=True),
-                checkpoint=context.runner.checkpoint(self.name),
-            )
+            fit = self._sample(context)
         return replace(fit, exact=True)
+
+    def _sample(self, context: Context) -> Fit:
+        problem, runner = context.problem, context.runner
+        limits: dict[str, Any] = {
+            "rng": context.rng("exact"),
+            "evaluations": runner.remaining,
+            "deadline": context.deadline,
+            "checkpoint": runner.checkpoint(self.name),
+        }
+        if problem.group_likelihood_job() is not None:
+            return sample_hierarchy(problem.prior, runner.group_log_likelihoods, **limits)
+        return sample_posterior(
+            problem.prior,
+            runner.log_likelihood,
+            gradient=_differentiator(runner, information=False),
+            gauss_newton=_differentiator(runner, information=True),
+            **limits,
+        )
 
 
 def _differentiator(runner: Runner, information: bool) -> Differentiator | None:

@@ -32,6 +32,17 @@ def prior(value: Any) -> "Prior":
     return value
 
 
+def groups(labels: Any, prior: "Prior", replicates: bool, likelihood: Any) -> None:
+    hierarchy = prior.hierarchy
+    if labels is None and hierarchy is not None and not hierarchy.labels:
+        name = next(iter(hierarchy.varying))
+        raise InputError(f"the prior of {name} is Varying, so groups must label each row's group")
+    if labels is not None and not replicates:
+        raise InputError("groups label the rows of observed, which need replicates=True")
+    if labels is not None and likelihood is not None:
+        raise InputError("with groups, give the log_density of one row, and no log_likelihood")
+
+
 def function(value: Any, name: str, *arguments: str) -> Any:
     if value is None:
         return None

@@ -1,6 +1,7 @@
 """The user's `log_density`, ln p(x | θ) of one simulation, as the likelihood of any dataset."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,51 +34,58 @@ class DatasetLikelihood:
     most_rows: int
     pointwise: bool = False
     """Whether to give each row's term, and not their sum."""
+    columns: np.ndarray | None = None
+    """If batched, those of θ that each row sees, unless it sees all."""
 
     def __call__(self, theta: Floats) -> Floats:
         present = ~failed_rows(self.rows)
         given = [each[present] for each in (self.rows, self.covariates) if each is not None]
-        terms = self._batch(theta, given) if self.batched else self._one(theta, given)
+        columns = None if self.columns is None else self.columns[present]
+        terms = self._batch(theta, given, columns) if self.batched else self._one(theta, given)
         if not self.pointwise:
             return terms.sum(axis=-1)
         every = np.zeros((*terms.shape[:-1], len(present)))
         every[..., present] = terms
         return every
 
-    def _batch(self, theta: Floats, given: list[Floats]) -> Floats:
+    def _batch(self, theta: Floats, given: list[Floats], columns: np.ndarray | None) -> Floats:
         count = len(given[0])
         terms = np.empty(len(theta) * count)
         for start in range(0, len(terms), self.most_rows):
             stop = min(start + self.most_rows, len(terms))
             which, row = np.divmod(np.arange(start, stop), count)
-            arguments = (theta.take(which, 0), *(each.take(row, 0) for each in given))
+            if columns is None:
+                own = theta.take(which, 0)
+            else:
+                own = theta.take(which[:, None] * theta.shape[1] + columns.take(row, 0))
+            arguments = (own, *(each.take(row, 0) for each in given))
             terms[start:stop] = self._values(arguments, stop - start)
         return terms.reshape(len(theta), count)
 
     def _one(self, theta: Floats, given: list[Floats]) -> Floats:
         if len(given[0]) > _WORTH_JOINING:
             with contextlib.suppress(Exception):  # Row by row, a true fault raises again.
-                if (terms := self._joined(theta, given)) is not None:
+                if (terms := self.joined(theta, given)) is not None:
                     return terms
-        return self._row_by_row(theta, given)
+        return self.row_by_row(theta, given)
 
-    def _row_by_row(self, theta: Floats, given: list[Floats]) -> Floats:
+    def row_by_row(self, theta: Floats, given: list[Floats]) -> Floats:
         rows = zip(*(each.copy() for each in given), strict=True)
         return np.concatenate([self._values((theta.copy(), *row), 1) for row in rows])
 
-    def _joined(self, theta: Floats, given: list[Floats]) -> Floats | None:
+    def together(self, theta: Floats, given: list[Floats]) -> Floats:
+        moved = (np.moveaxis(each, 0, -1).copy() for each in given)
+        return np.ravel(self.log_density(theta.copy(), *moved)).astype(np.float64)
+
+    def joined(self, theta: Floats, given: list[Floats]) -> Floats | None:
         """One call with the replicates along a last axis, which most NumPy code accepts.
 
         It is believed only if, at this θ, it gives for three of them what single calls do.
         """
-
-        def together(arrays: list[Floats]) -> Floats:
-            moved = (np.moveaxis(each, 0, -1).copy() for each in arrays)
-            return np.ravel(self.log_density(theta.copy(), *moved)).astype(np.float64)
-
+        together = functools.partial(self.together, theta)
         count, terms = len(given[0]), together(given)
         some = [0, count // 2, count - 1]
-        single = self._row_by_row(theta, few := [each[some] for each in given])
+        single = self.row_by_row(theta, few := [each[some] for each in given])
         if len(terms) == count:
             return terms if np.allclose(terms[some], single, 1e-9, 1e-9, True) else None
         if len(terms) > 1 or self.pointwise or not np.isfinite(single).all():

@@ -18,6 +18,7 @@ from posterity.simulation.coords import for_shape
 from posterity.simulation.covariates import as_covariates, paired_covariates
 from posterity.simulation.data_files import read_observations
 from posterity.simulation.fixed import FreeGradient, WithFixed, by_column, checked_values
+from posterity.simulation.group_likelihood import PopulationLikelihood
 from posterity.simulation.jobs.chunks import Chunk, Grid
 from posterity.simulation.runner import Runner
 from posterity.simulation.spec import ProblemSpec
@@ -61,6 +62,9 @@ class Problem(ProblemSpec):
             or for one replicate. With `covariates` it takes them too. Batched, each argument has a
             row for each row of θ. It gives the problem its likelihood, corrects trained
             estimators, and is tested against the simulator.
+        groups: With `replicates` and a `Varying` prior, the label of each row's group. The
+            simulator and `log_density` then see one group's values, with a column for each entry
+            of the prior's dict. The problem's own θ and datasets are those of all the groups.
     """
 
     def simulate(
@@ -81,9 +85,13 @@ class Problem(ProblemSpec):
 
     def pointwise_log_likelihood(self, theta: ArrayLike) -> Floats:
         """ln p(row | θ) of each replicate, in a last axis: 0 if it is missing, −∞ for a failure."""
-        if self.log_density is None or not self.replicates:
+        function: Callable[[Floats], Floats]
+        if isinstance(self.likelihood, PopulationLikelihood):
+            function = self.likelihood.by_row
+        elif self.log_density is None or not self.replicates:
             raise UnsupportedError("a likelihood for each row needs log_density and replicates")
-        function = self.dataset_likelihood(self.observed, self.covariates, pointwise=True)
+        else:
+            function = self.dataset_likelihood(self.observed, self.covariates, pointwise=True)
         job = dataclasses.replace(
             self.likelihood_job(), function=function, shape=(len(self.observed),)
         )
@@ -112,6 +120,12 @@ class Problem(ProblemSpec):
         A `log_likelihood`, which is tied to the old data, is dropped. A `log_density` is kept.
         """
         data, given = self.as_data(observed), self.covariates
+        if self.member is not None and self.groups is not None:
+            if data.size != self.observed.size:
+                raise InputError(f"observed has shape {data.shape}, not {self.observed.shape}")
+            other = self.member.observing(data, covariates)
+            other._divide(self.prior, self.groups)
+            return other
         if covariates is not None:
             given = paired_covariates(covariates, observed, len(data), *self._columns())
         other = Problem(
@@ -154,6 +168,12 @@ class Problem(ProblemSpec):
         other = copy.copy(self)
         parts = editing.given(editing.factors(self.prior), held)
         other.prior = editing.product(parts, [name for name in names if name not in held])
+        if self.member is not None and self.groups is not None:
+            member = self.member.fix(**held)
+            if member.log_density is not None:
+                member.likelihood = member.dataset_likelihood(member.observed, member.covariates)
+            member._divide(other.prior, self.groups)
+            return member
         template = np.array([held.get(name, np.nan) for name in names])
         for attribute in _FUNCTIONS_OF_THETA:
             if (function := getattr(self, attribute)) is not None:

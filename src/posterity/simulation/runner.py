@@ -1,5 +1,6 @@
 """Runs a problem's simulator and likelihood, seeded and counted."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -31,6 +32,7 @@ _CENTRAL_STEP, _FORWARD_STEP = 1e-5, 1e-6
 """Of finite differences, in `Coordinates`."""
 _PRIOR_BLOCK = 4096
 """Prior draws come in blocks with a stream each. Stored simulations depend on their size."""
+_POPULATIONS_IN_A_CALL = 16
 _UNLIMITED = 2**62
 _EXAMPLES = 100
 _WORTH_STORING = 100
@@ -170,6 +172,20 @@ class Runner:
         values = self._likelihoods.run(request, entry, later=later)
         values[np.isnan(values)] = -np.inf
         return values
+
+    def group_log_likelihoods(self, theta: Floats) -> Floats:
+        """The rows of `ProblemSpec.group_likelihood_job`. They are never stored."""
+        grid = Grid() if self.problem.compiled else Grid(_POPULATIONS_IN_A_CALL)
+        return self._group_likelihoods.run(Chunk((0, 0), grid, 0, theta))
+
+    def for_member(self) -> "Runner":
+        """For single rows of a population. They count as this runner's simulations."""
+        assert self.problem.member is not None
+        other = copy.copy(self)
+        other.problem, other._label = self.problem.member, f"{self._label}-member"
+        for name in ("_simulations", "_raw_simulations"):
+            vars(other).pop(name, None)
+        return other
 
     def misfit(self, theta: Floats) -> Floats:
         """The rows of `ProblemSpec.misfit_job`. They count as likelihoods, and are never stored."""
@@ -315,6 +331,12 @@ class Runner:
     @functools.cached_property
     def _likelihoods(self) -> Executor:
         return self._executor(self.problem.likelihood_job(), self.likelihood_failures)
+
+    @functools.cached_property
+    def _group_likelihoods(self) -> Executor:
+        job = self.problem.group_likelihood_job()
+        assert job is not None
+        return self._executor(job, self.likelihood_failures)
 
     @functools.cached_property
     def _misfits(self) -> Executor:

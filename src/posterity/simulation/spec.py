@@ -1,22 +1,29 @@
 """A prior, a simulator and data: all that a method may know of the user's science."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posterity.archive import storable
-from posterity.arrays import Floats, Seed, as_data
+from posterity.arrays import Floats, Seed, as_data, failed_rows
 from posterity.errors import InputError
 from posterity.labels import Axes, axes_of, shares_labels
 from posterity.simulation import arguments
 from posterity.simulation.coords import checked_coords
 from posterity.simulation.covariates import covariate_names, paired_covariates, with_covariates
 from posterity.simulation.density import DatasetLikelihood, rows_per_call
+from posterity.simulation.group_likelihood import PopulationLikelihood
+from posterity.simulation.groups import (
+    Groups,
+    PopulationSimulator,
+    member_prior,
+)
 from posterity.simulation.inspection.object_graph import digest
 from posterity.simulation.jobs.job import Job
 from posterity.simulation.summaries import summarise, summarise_observation
@@ -51,6 +58,10 @@ class ProblemSpec:
     """For each value, the (lower, upper) range that it is only known to lie in; NaN if measured."""
     initial_prior: "Prior | None" = None
     """Where optimisers should start, if not from the prior. It never enters inference."""
+    groups: Groups | None = None
+    """Of a population: the group of each row of `observed`."""
+    member: "Self | None" = None
+    """Of a population in Python: the same rows as replicates under one group's values."""
 
     def __init__(
         self,
@@ -69,8 +80,12 @@ class ProblemSpec:
         coords: Any = None,
         covariates: Any = None,
         log_density: Callable[..., Any] | None = None,
+        groups: Any = None,
     ) -> None:
         self.prior = arguments.prior(prior)
+        arguments.groups(groups, prior, replicates, log_likelihood or gradient)
+        if groups is not None:
+            self.prior = member_prior(prior)
         given = () if covariates is None else ("covariates",)
         self.simulator = arguments.function(simulator, "simulator", "theta", "rng", *given)
         self.log_density = arguments.function(log_density, "log_density", "theta", "x", *given)
@@ -112,6 +127,29 @@ class ProblemSpec:
         """The labels that the summary gives its values."""
         self.x_observed: Floats = x_observed
         """The observation as methods see it: summarised, and with `replicates` one row each."""
+        if groups is not None:
+            self._divide(prior, Groups.of(groups, observed, len(self.observed)))
+
+    def _divide(self, prior: "Prior", groups: Groups) -> None:
+        """Become the problem of the whole population, whose one dataset is all the rows."""
+        member, self.prior = copy.copy(self), prior.for_groups(groups.labels)
+        assert self.prior.hierarchy is not None
+        self.member, self.groups, columns = member, groups, self.prior.hierarchy.group_columns
+        if member.simulator is not None:
+            self.simulator = PopulationSimulator(
+                member.simulation_job(summarised=False),
+                member.batch_size,
+                columns[groups.index],
+                member.covariates,
+                ~failed_rows(self.observed),
+            )
+        if isinstance(member.likelihood, DatasetLikelihood):
+            self.likelihood = PopulationLikelihood(member.likelihood, groups, columns)
+        self.replicates, self.batched, self.summary_axes = False, True, ()
+        self.summary = self.log_density = self.covariates = self.covariate_names = None
+        self.batch_size = arguments.batch_size(None, True, False, 64 * self.observed.size)
+        self.x_observed, self._summary_shape = self.observed, self.observed.shape
+        self.data_names = None
 
     def __repr__(self) -> str:
         names = ", ".join(self.prior.names)
@@ -143,6 +181,9 @@ class ProblemSpec:
 
     @property
     def _own_value_names(self) -> tuple[str, ...]:
+        if self.member is not None:
+            own = (f"value {index + 1}" for index in range(self.observed[0].size))
+            return tuple(self.member.data_names or own) * len(self.observed)
         if self.summary is None and self.layout is not None:
             return self.layout.observables
         if self.summary is None and self.data_names is not None:
@@ -153,7 +194,7 @@ class ProblemSpec:
 
     def as_data(self, value: Any, argument: str = "observed") -> Floats:
         """One dataset or several as an array. Any labels are matched to those of `observed`."""
-        return as_data(value, argument, self.axes, self.data_names)
+        return as_data(value, argument, self.axes, (self.member or self).data_names)
 
     def summarise(self, data: Floats) -> Floats:
         """The summaries of a batch of datasets."""
@@ -183,6 +224,8 @@ class ProblemSpec:
 
     def fingerprint(self) -> str:
         """A text that changes whenever stored simulations would no longer be this problem's."""
+        if self.member is not None and self.groups is not None:
+            return digest(self.member.fingerprint(), self.prior_draws(), self.groups.index)
         code: tuple[Any, ...]
         code = (self.simulator, self.summary) if self.version is None else (self.version,)
         shapes = (self.data_shape, self.x_shape, self.batch_size, self.replicates)
@@ -221,7 +264,7 @@ class ProblemSpec:
         """The likelihood, as workers call it."""
         if self.likelihood is None:
             raise InputError("this problem has no likelihood")
-        is_density = isinstance(self.likelihood, DatasetLikelihood)
+        is_density = isinstance(self.likelihood, DatasetLikelihood | PopulationLikelihood)
         return Job(
             self.likelihood,
             (),
@@ -231,6 +274,13 @@ class ProblemSpec:
             parameters=self.prior.names,
             label="log_density" if is_density else "log_likelihood",
         )
+
+    def group_likelihood_job(self) -> Job | None:
+        """For a population with a likelihood, each group's term of it."""
+        if not isinstance(self.likelihood, PopulationLikelihood):
+            return None
+        shape = (len(self.likelihood.groups.labels),)
+        return replace(self.likelihood_job(), function=self.likelihood.by_group, shape=shape)
 
     def misfit_job(self) -> Job | None:
         """If the likelihood is made of residuals, a quick, rough form of it to guide a search.
