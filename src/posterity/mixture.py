@@ -97,6 +97,16 @@ class StudentMixture:
         return self.means[components] + noise
 
 
+def joined(mixtures: list[StudentMixture], shares: list[float]) -> StudentMixture:
+    """One mixture of all the components."""
+    weights = [share * each.weights for share, each in zip(shares, mixtures, strict=True)]
+    return StudentMixture(
+        np.concatenate(weights) / sum(shares),
+        np.concatenate([each.means for each in mixtures]),
+        np.concatenate([each.factors for each in mixtures]),
+    )
+
+
 def fit_mixture(
     u: Floats,
     rng: np.random.Generator,

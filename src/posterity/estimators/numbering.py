@@ -8,7 +8,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.estimators.densities import Density
-from posterity.estimators.densities.categorical import Categorical
+from posterity.estimators.densities.categorical import MassChain
 from posterity.priors import Ordered, Prior
 from posterity.priors.discrete import Discrete
 
@@ -69,7 +69,7 @@ class Numbering:
         ordered = np.zeros(self.prior.dim, bool)
         for own, _ in self._groups:
             ordered[own.start + 1 : own.stop] = True
-        return Categorical(continuous, tuple(self.counts.tolist()), tuple(ordered.tolist()))
+        return MassChain(continuous, tuple(self.counts.tolist()), tuple(ordered.tolist()))
 
     def _numbers(self, theta: Floats) -> Floats:
         numbers = np.zeros(theta.shape)

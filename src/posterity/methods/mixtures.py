@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
-from posterity.methods.discretised import Discretised
 from posterity.mixture import StudentMixture
 from posterity.priors import Prior
+from posterity.priors.discretised import Discretised
 from posterity.rejection import rejection_sample
 
 THIN_SUPPORT = (
@@ -42,6 +42,12 @@ class Supported:
         density[possible] = self.mixture.log_prob(prior.to_real(theta)) + prior.log_jacobian(theta)
         return density - np.log(self.inside)
 
+    def log_prob_real(self, u: Floats) -> Floats:
+        """The log density of u in the support, up to a constant."""
+        if self.prior.dequantised.any():
+            return self.log_ratio(self.prior.from_real(u)) + self.prior.log_prob_real(u)
+        return self.mixture.log_prob(u)
+
     def log_ratio(self, theta: Floats) -> Floats:
         """ln of its density over the prior's, for rows of θ in the prior's support."""
         if self.prior.dequantised.any():
@@ -61,13 +67,3 @@ class Supported:
             theta = self.prior.from_real(self.mixture.sample(n, rng))
         theta = theta[np.isfinite(theta).all(axis=1)]
         return theta if self.prior.map_is_exact else theta[self.prior.log_prob(theta) > -np.inf]
-
-
-def joined(mixtures: list[StudentMixture], shares: list[float]) -> StudentMixture:
-    """One mixture of all the components."""
-    weights = [share * each.weights for share, each in zip(shares, mixtures, strict=True)]
-    return StudentMixture(
-        np.concatenate(weights) / sum(shares),
-        np.concatenate([each.means for each in mixtures]),
-        np.concatenate([each.factors for each in mixtures]),
-    )

@@ -16,8 +16,8 @@ from scipy import special
 from posterity import checks
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
-from posterity.methods.mixtures import Supported, joined
-from posterity.mixture import StudentMixture, fit_mixture
+from posterity.methods.mixtures import Supported
+from posterity.mixture import StudentMixture, fit_mixture, joined
 from posterity.priors import Prior
 from posterity.results import Finding
 from posterity.samplers.weights import normalised

@@ -46,13 +46,13 @@ SETTINGS = BlockSettings()
 
 
 @dataclass(eq=False)
-class Block:
+class JumpBlock:
     columns: NDArray[np.intp]
     mixture: StudentMixture
     slopes: Floats
 
     @classmethod
-    def fit(cls, w: Floats, columns: NDArray[np.intp], rng: np.random.Generator) -> "Block":
+    def fit(cls, w: Floats, columns: NDArray[np.intp], rng: np.random.Generator) -> "JumpBlock":
         count = 2 + len(columns) + len(w) // 2000
         mixture = fit_mixture(w[:, columns], rng, components=count, df=12)
         x = _features(mixture, w[:, columns])[0]
@@ -85,7 +85,7 @@ class BlockJumps:
     """The kernel. Each call draws one block, by how far it moves the slow parameters."""
 
     box: TransportMap
-    blocks: list[list[Block]] = field(default_factory=list)
+    blocks: list[list[JumpBlock]] = field(default_factory=list)
     """Each as it serves the even chains, and the odd ones."""
     travels: list[Travel] = field(default_factory=list)
     odds: Floats = field(default_factory=lambda: np.empty(0))
@@ -112,7 +112,9 @@ class BlockJumps:
             others = partners[np.argsort(-keys)[: rng.integers(SETTINGS.largest_block)]]
             if len(chosen) < SETTINGS.blocks:
                 chosen.setdefault(frozenset([first, *others.tolist()]), Travel())
-        self.blocks = [[Block.fit(w, np.array(sorted(key)), rng) for w in fitted] for key in chosen]
+        self.blocks = [
+            [JumpBlock.fit(w, np.array(sorted(key)), rng) for w in fitted] for key in chosen
+        ]
         self.travels = list(chosen.values())
         self.odds = np.full(len(chosen), 0.5 / len(chosen))
         self.odds[: len(best)] += merits[best] / (merits[best].sum() + 1e-300)

@@ -24,7 +24,7 @@ from posterity.samplers import ensemble_draws, hmc_draws
 from posterity.samplers.adaptive_hmc import LongChains
 from posterity.samplers.agreement import EVIDENCE_TOLERANCE
 from posterity.samplers.annealing import Annealing
-from posterity.samplers.block_gibbs import Block, BlockJumps
+from posterity.samplers.block_gibbs import BlockJumps, JumpBlock
 from posterity.samplers.checkpoint import Checkpoint
 from posterity.samplers.diagnostics import ADVICE
 from posterity.samplers.ensemble import Ensemble, Snapshot
@@ -95,7 +95,7 @@ class _State:
 
 _SAVED = (
     *(_State, Ensemble, Snapshot, Particles, Modes, CrankNicolson, Travel),
-    *(LongChains, Hamiltonian, Metric, BlockJumps, Block, Annealing),
+    *(LongChains, Hamiltonian, Metric, BlockJumps, JumpBlock, Annealing),
     *(Proposal, StudentMixture, TransportMap, Shear),
 )
 

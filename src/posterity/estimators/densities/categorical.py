@@ -27,12 +27,12 @@ _FIRST_PRECISION = 0.1
 _NEVER = -1e9
 
 
-class _Context(NamedTuple):
+class _Conditioned(NamedTuple):
     weights: Weights
     features: Array
 
 
-class _Row(NamedTuple):
+class _Link(NamedTuple):
     """What differs between the factors."""
 
     out: Array
@@ -45,7 +45,7 @@ class _Row(NamedTuple):
 
 @final
 @storable("density.categorical")
-class Categorical(Density):
+class MassChain(Density):
     """The columns of z that have a count of values hold their numbers, from zero."""
 
     continuous: Density
@@ -100,15 +100,15 @@ class Categorical(Density):
             weights["continuous"] = self.continuous.init(rng, own)
         return weights
 
-    def condition(self, weights: Weights, features: Array, dim: int) -> _Context:
+    def condition(self, weights: Weights, features: Array, dim: int) -> _Conditioned:
         if "context" in weights:
             features = affine(weights["context"], features)
-        return _Context(weights, features)
+        return _Conditioned(weights, features)
 
     def noise_size(self, dim: int) -> int:
         return len(self._chained) + self.continuous.noise_size(len(self._others))
 
-    def log_prob(self, p: _Context, z: Array) -> Array:
+    def log_prob(self, p: _Conditioned, z: Array) -> Array:
         total, features = jnp.zeros(()), p.features
         if count := len(self._chained):
             numbers = jnp.round(z[self._chained])
@@ -122,10 +122,10 @@ class Categorical(Density):
             total += self.continuous.log_prob(self._given(p, features), z[self._others])
         return total
 
-    def sample(self, p: _Context, noise: Array) -> Array:
+    def sample(self, p: _Conditioned, noise: Array) -> Array:
         return jax.vmap(lambda row: self._one_draw(p, row))(noise)
 
-    def _one_draw(self, p: _Context, noise: Array) -> Array:
+    def _one_draw(self, p: _Conditioned, noise: Array) -> Array:
         z, features, count = jnp.zeros(len(self.counts)), p.features, len(self._chained)
 
         def step(state: tuple[Array, Array], each: Any) -> tuple[tuple[Array, Array], Array]:
@@ -144,18 +144,18 @@ class Categorical(Density):
             z = z.at[self._others].set(drawn[0])
         return z
 
-    def _rows(self, p: _Context) -> _Row:
+    def _rows(self, p: _Conditioned) -> _Link:
         ordered = np.array(self.ordered)[self._chained]
-        return _Row(p.weights["out"], p.weights["places"], *p.weights["seen"].value, ordered)
+        return _Link(p.weights["out"], p.weights["places"], *p.weights["seen"].value, ordered)
 
-    def _codes(self, p: _Context) -> Array:
+    def _codes(self, p: _Conditioned) -> Array:
         """What each value adds to the network. Neighbours share most of it, by a running sum."""
         steps = p.weights["codes"].reshape(len(self._chained), -1, _WIDTH)
         codes = np.tri(steps.shape[1], dtype=np.float32) @ steps
         masses = jnp.exp(p.weights["seen"].value[0])[:, :, None]
         return 2 * (codes - (masses * codes).sum(axis=1, keepdims=True))
 
-    def _log_masses(self, p: _Context, row: _Row, earlier: Array, before: Array) -> Array:
+    def _log_masses(self, p: _Conditioned, row: _Link, earlier: Array, before: Array) -> Array:
         raw = affine(row.out, residual(p.weights["blocks"], p.features + earlier + row.place))
         bell = _FIRST_PRECISION * jnp.exp(2 * bounded(raw[0])) * (row.scores - raw[1]) ** 2 / 2
         logits = row.log_frequencies - bell + _running_sum(jnp.append(0, raw[2:]))
@@ -163,7 +163,7 @@ class Categorical(Density):
         is_never = is_below | (row.log_frequencies == _NEVER)
         return jax.nn.log_softmax(jnp.where(is_never, _NEVER, logits))
 
-    def _given(self, p: _Context, features: Array) -> Any:
+    def _given(self, p: _Conditioned, features: Array) -> Any:
         """The p of the continuous density, for features that hold the discrete values too."""
         mixed = residual(p.weights.get("mixing", ()), features)
         return self.continuous.condition(p.weights["continuous"], mixed, len(self._others))

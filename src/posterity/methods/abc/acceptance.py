@@ -4,6 +4,7 @@ Generation t accepts x if dᵢ(x) ≤ εᵢ for every i ≤ t. So the regions ar
 distance dᵢ(x) = ‖sᵢ(x)‖ has summaries sᵢ of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,6 +56,8 @@ class AcceptanceRegion:
     learned: bool
     memory: int
     floor: float | None = None
+    targets: Callable[[Floats], Floats] = np.asarray
+    """From u to what learned summaries predict."""
     criteria: list[Criterion] = field(default_factory=list)
     _rejected: list[Particles] = field(default_factory=list)
 
@@ -121,7 +124,7 @@ class AcceptanceRegion:
                 count = max(int(SETTINGS.learned_share * len(u)), SETTINGS.learned_on)
                 nearest = np.argsort(norms(self.summary(x)))[:count]
                 u, x = u[nearest], x[nearest]
-            return Learned.fit(u, x)
+            return Learned.fit(self.targets(u), x)
         return Scaled.fit(np.vstack([particles.x[: SETTINGS.scaled_on], x[-SETTINGS.scaled_on :]]))
 
 

@@ -8,6 +8,7 @@ and smoothed.
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -17,8 +18,8 @@ from posterity.distance import KernelName, log_kernel, norms
 from posterity.errors import InputError
 from posterity.methods.abc import findings, pilot
 from posterity.methods.abc.acceptance import AcceptanceRegion
-from posterity.methods.abc.adjustment import adjusted
 from posterity.methods.abc.density_estimation import smooth
+from posterity.methods.abc.discrete import adjusted_by_strata, regression_targets
 from posterity.methods.abc.reference_table import PriorPredictive
 from posterity.methods.abc.runs import FEWEST_IN_RUN, RUNS, by_run, chain_draws
 from posterity.methods.abc.simulator import SummarySimulator, default_budget
@@ -93,7 +94,8 @@ class SummaryMethod(Method):
         learned = self.summaries == "regression"
         if self.summaries == "auto" and floor is None:
             learned = should_learn(len(simulator.observed), simulator.prior.dim)
-        return simulator, AcceptanceRegion(learned, root_share(simulator, 40), floor)
+        targets = partial(regression_targets, simulator.prior)
+        return simulator, AcceptanceRegion(learned, root_share(simulator, 40), floor, targets)
 
     def summary_findings(
         self, simulator: SummarySimulator, region: AcceptanceRegion, missed: float = 0.0
@@ -153,7 +155,7 @@ class Abc(SummaryMethod):
         sample, summaries = self.corrected(sample, simulator, region, bool(far))
         distribution = smooth(sample, prior, rng)
         size, tolerance = efficiency * sample.effective, region.tolerance / self._reach
-        log_density = distribution.mixture.log_prob(sample.u)
+        log_density = distribution.log_prob_real(sample.u)
         missed = findings.share_missed(sample, rng) if region.learned else 0.0
         found = (
             far or findings.tolerance_finding(sample, summaries, log_density, size, prior.names),
@@ -199,9 +201,11 @@ class Abc(SummaryMethod):
             # The last generation's simulations are the most, and the nearest, to learn from.
             covariates = np.hstack([summaries, region.refit(particles)(particles.x)])
         spread_too = self.adjustment == "heteroscedastic"
-        u = adjusted(sample.u, covariates, sample.weights, heteroscedastic=spread_too)
+        u, log_factors = adjusted_by_strata(
+            simulator.prior, sample.u, covariates, sample.weights, heteroscedastic=spread_too
+        )
         inside = np.isfinite(simulator.prior.log_prob_real(u))
-        moved = replace(sample, particles=replace(particles, u=u))[inside]
+        moved = replace(sample, particles=replace(particles, u=u)).reweighted(log_factors)[inside]
         if min(map(len, by_run(moved))) < FEWEST_IN_RUN:
             return sample, summaries
         return moved, summaries[inside]

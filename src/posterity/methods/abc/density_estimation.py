@@ -13,9 +13,10 @@ from scipy import sparse, spatial
 
 from posterity.arrays import Floats
 from posterity.methods.abc.runs import by_run
-from posterity.methods.mixtures import Supported, joined
-from posterity.mixture import StudentMixture, fit_mixture
+from posterity.methods.mixtures import Supported
+from posterity.mixture import StudentMixture, fit_mixture, joined
 from posterity.priors import Prior
+from posterity.priors.discretised import stratified_mixture
 from posterity.samplers.particles import WeightedParticles
 from posterity.samplers.proposals import component_count
 
@@ -90,9 +91,16 @@ def fit_proposals(
 
 def smooth(sample: WeightedParticles, prior: Prior, rng: np.random.Generator) -> Supported:
     """The particles as a distribution, which has a density and any number of distinct draws."""
-    parts, weights = modes(sample.u), sample.weights
-    masses = [weights[rows].sum() for rows in parts]
-    mixture = joined([_smooth_mode(sample[rows], rng) for rows in parts], masses)
+
+    def fit(rows: NDArray[np.intp], columns: NDArray[np.bool_]) -> StudentMixture:
+        own = sample[rows]
+        particles = dataclasses.replace(own.particles, u=own.u[:, columns])
+        own = dataclasses.replace(own, particles=particles)
+        parts, weights = modes(own.u), own.weights
+        masses = [weights[each].sum() for each in parts]
+        return joined([_smooth_mode(own[each], rng) for each in parts], masses)
+
+    mixture = stratified_mixture(prior, sample.u, sample.weights, fit)
     if prior.map_is_exact:
         return Supported(prior, mixture)
     kept = len(Supported(prior, mixture).trial(SETTINGS.mass_draws, rng))

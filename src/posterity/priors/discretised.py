@@ -6,6 +6,7 @@ columns see only the median of that cell. The mass is then a product of differen
 GHK simulator (Geweke 1989) with one point. The free column of a simplex is left out.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,13 +14,20 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats
-from posterity.mixture import StudentMixture
-from posterity.priors import Prior
+from posterity.mixture import StudentMixture, fit_mixture, joined
 from posterity.priors.dequantisation import log_cell_masses, log_normal_mass, within
 from posterity.priors.laws import standard_normal_log_pdf
+from posterity.priors.prior import Prior
 
 _MOST_VALUES = 2**20
 """In one array, which bounds the memory."""
+_FEW_VALUES = 32
+"""A posterior over more values is smooth enough to be treated as continuous."""
+_FEWEST_POINTS = 20
+"""For each continuous column, in a set of discrete values that gets a fit of its own."""
+_MOST_RARE = 200
+"""More rare sets than this are smoothed together, and lose their exact weights."""
+_PIN = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,3 +84,59 @@ class Discretised:
                 z[:, place] = within(*cell, 0.5)
         own = self.prior.log_prob_real(u) + log_cell_masses(lower, upper, u, self.prior.dequantised)
         return special.logsumexp(terms, axis=0) - own
+
+
+def strata(prior: Prior, u: Floats) -> tuple[np.ndarray, Floats]:
+    """The discrete columns in which these points have few values, and their cells' middles."""
+    middles = prior.to_real(prior.from_real(u))
+    is_few = [len(np.unique(column)) <= _FEW_VALUES for column in middles.T]
+    chosen = prior.discrete & is_few
+    return chosen, middles[:, chosen]
+
+
+def stratified_mixture(
+    prior: Prior,
+    u: Floats,
+    weights: Floats,
+    fit: Callable[[np.ndarray, np.ndarray], StudentMixture],
+) -> StudentMixture:
+    """A mixture for weighted points that gives each set of discrete values their exact weight.
+
+    `fit(rows, columns)` fits a part of u. Sets with few points share one fit.
+    """
+    every, every_column = np.arange(len(u)), np.ones(prior.dim, bool)
+    if not prior.discrete.any() or not (found := strata(prior, u))[0].any():
+        return fit(every, every_column)
+    pinned, (places, labels) = found[0], np.unique(found[1], axis=0, return_inverse=True)
+    masses, counts = np.bincount(labels, weights), np.bincount(labels)
+    is_rare = counts < _FEWEST_POINTS * (~pinned).sum()
+
+    def free_part(rows: np.ndarray) -> StudentMixture:
+        if pinned.all():
+            return StudentMixture(np.ones(1), np.empty((1, 0)), np.empty((1, 0, 0)))
+        return fit(rows, ~pinned)
+
+    parts = [
+        (masses[each], _pinned(free_part(every[labels == each]), pinned, places[each]))
+        for each in np.flatnonzero(~is_rare)
+    ]
+    rare = every[is_rare[labels]]
+    if is_rare.sum() > _MOST_RARE:
+        parts.append((masses[is_rare].sum(), fit(rare, every_column)))
+    elif is_rare.any():
+        rows = rare if len(rare) >= _FEWEST_POINTS * (~pinned).sum() else every
+        log_weights = np.log(weights[rows] + 1e-300)
+        rng = np.random.default_rng(0)  # One component needs no random start.
+        shared = fit_mixture(u[rows][:, ~pinned], rng, log_weights=log_weights, components=1)
+        parts += [(masses[k], _pinned(shared, pinned, places[k])) for k in np.flatnonzero(is_rare)]
+    shares, mixtures = zip(*(part for part in parts if part[0] > 0), strict=True)
+    return joined(list(mixtures), list(shares))
+
+
+def _pinned(free: StudentMixture, pinned: np.ndarray, place: Floats) -> StudentMixture:
+    """With more columns, in which every component is so narrow that it lies in one cell."""
+    count, others = len(free.weights), np.flatnonzero(~pinned)
+    means, factors = np.empty((count, len(pinned))), np.tile(np.diag(_PIN * pinned), (count, 1, 1))
+    means[:, pinned], means[:, others] = place, free.means
+    factors[:, others[:, None], others] = free.factors
+    return StudentMixture(free.weights, means, factors)

@@ -1,0 +1,81 @@
+"""ABC's regression adjustment for discrete parameters, which cannot be moved (Beaumont 2008).
+
+A multinomial logistic regression gives P(k | s), and a particle is weighted by
+
+    P(k | sₒ) / P(k | s).
+
+Its value k then no longer depends on its summaries s. The other parameters are adjusted as usual,
+among the particles that share their values.
+"""
+
+import warnings
+
+import numpy as np
+
+from posterity.arrays import Floats
+from posterity.methods.abc.adjustment import adjusted
+from posterity.priors import Categorical, Prior
+from posterity.priors.discretised import strata
+
+_MOST_REWEIGHTING = np.log(20)
+"""A regression is not believed beyond this factor."""
+_FEWEST_PARTICLES = 100
+"""For a regression of their own."""
+_MOST_INDICATORS = 8
+
+
+def adjusted_by_strata(
+    prior: Prior, u: Floats, summaries: Floats, weights: Floats, *, heteroscedastic: bool
+) -> tuple[Floats, Floats]:
+    """The adjusted particles, and the log factors on their weights."""
+    if not prior.discrete.any() or not (found := strata(prior, u))[0].any():
+        return adjusted(u, summaries, weights, heteroscedastic=heteroscedastic), np.zeros(len(u))
+    pinned, values = found
+    labels = np.unique(values, axis=0, return_inverse=True)[1]
+    labels[np.bincount(labels)[labels] < _FEWEST_PARTICLES] = -1
+    result = u.copy()
+    for rows in (np.flatnonzero(labels == each) for each in np.unique(labels)):
+        if len(rows) >= _FEWEST_PARTICLES and not pinned.all():
+            own = np.ix_(rows, ~pinned)
+            result[own] = adjusted(
+                u[own], summaries[rows], weights[rows], heteroscedastic=heteroscedastic
+            )
+    log_factors = sum(
+        _log_factors(values[:, column], values[:, :column], summaries, weights)
+        for column in range(values.shape[1])
+    )
+    return result, np.clip(log_factors, -_MOST_REWEIGHTING, _MOST_REWEIGHTING)
+
+
+def _log_factors(values: Floats, earlier: Floats, summaries: Floats, weights: Floats) -> Floats:
+    """ln P(k | earlier, sₒ) / P(k | earlier, s), for summaries that are measured from sₒ."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    kinds, labels = np.unique(values, return_inverse=True)
+    if len(kinds) < 2:
+        return np.zeros(len(values))
+    covariates = np.hstack([earlier, summaries])
+    spread = np.where(np.ptp(covariates, axis=0) > 0, covariates.std(axis=0), np.inf)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # A rough fit is checked like any.
+        model = LogisticRegression().fit(covariates / spread, labels, weights / weights.mean())
+    at_observed, at_own = (
+        model.predict_proba(each / spread)[np.arange(len(labels)), labels]
+        for each in (np.hstack([earlier, 0 * summaries]), covariates)
+    )
+    return np.log(at_observed + 1e-12) - np.log(at_own + 1e-12)
+
+
+def regression_targets(prior: Prior, u: Floats) -> Floats:
+    """What learned summaries should predict: u without its noise, and each category apart."""
+    if not prior.dequantised.any():
+        return u
+    theta = prior.from_real(u)
+    targets = [prior.to_real(theta)[:, prior.discrete | ~prior.dequantised]]
+    for entry, own in zip(prior.entries.values(), prior.blocks.values(), strict=False):
+        if isinstance(entry, Categorical) and entry.count <= _MOST_INDICATORS:
+            # With the column itself, these span the indicators of all the values that occur.
+            targets.append(theta[:, own] == np.unique(theta[:, own])[2:])
+    joined = np.hstack(targets)
+    return joined[:, is_varied] if (is_varied := np.ptp(joined, axis=0) > 0).any() else u
