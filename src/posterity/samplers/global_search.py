@@ -7,6 +7,7 @@ Lineages share no points, so each one that reaches the best value has found it i
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -162,8 +163,7 @@ class GlobalSearch:
         hops = (
             rng.binomial(wanted, 1 - SETTINGS.fresh_share) if len(self._ended) >= self.width else 0
         )
-        # Threads only slow down the algebra of matrices this small.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             running = self._running.joined(self._hops(hops, rng)) if hops else self._running
             if wanted > hops:
                 running = running.joined(self._fresh(wanted - hops, rng))
@@ -293,6 +293,11 @@ class GlobalSearch:
 
     def _draws(self, n: int, rng: np.random.Generator) -> Floats:
         return np.clip(self.draw(n, rng), *self.objective.box.T)
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """Threads only slow down the algebra of matrices as small as an optimiser's."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @functools.cache

@@ -19,7 +19,7 @@ def best_steps(
     gradients: Floats, matrices: Floats, radii: Floats, low: Floats, high: Floats
 ) -> Floats:
     """The model's best step between `low` and `high`, for each of `RADII`: shaped (n, 3, d)."""
-    is_free = ~(((low == 0) & (gradients > 0)) | ((high == 0) & (gradients < 0)))
+    is_free = (low < high) & ~(((low == 0) & (gradients > 0)) | ((high == 0) & (gradients < 0)))
     size = np.abs(gradients * is_free).max(axis=1, keepdims=True) + 1e-20
     gradients, matrices = gradients / size, matrices / size[:, :, None]
     strengths, axes = np.linalg.eigh(matrices * is_free[:, None] * is_free[:, :, None])

@@ -96,9 +96,9 @@ class Rows:
     def take(self, rows: Any) -> Self:
         return type(self)(**{name: each[rows] for name, each in vars(self).items()})
 
-    def joined(self, other: Self) -> Self:
-        own, others = vars(self), vars(other)
-        return type(self)(**{name: np.concatenate([own[name], others[name]]) for name in own})
+    def joined(self, *others: Self) -> Self:
+        parts = [vars(each) for each in (self, *others)]
+        return type(self)(**{name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
 
 
 @dataclass(eq=False)
@@ -153,15 +153,27 @@ class Searches(Rows):
         """What the last few steps have gained together; +∞ before there were that many."""
         return self.history[:, -1] - self.values
 
-    def advanced(self, objective: Objective, tolerance: float = TOLERANCE) -> "Searches":
-        """A copy, one step further."""
+    def moved(self, points: Floats, values: Floats) -> "Searches":
+        """New searches from nearby points, which keep what these have learned of the curvature."""
         new = self.take(np.arange(len(self)))
+        new.moves += points - self.points
+        new.points, new.restarted_at = points, values.copy()
+        new.history[:, 0], new.history[:, 1:] = values, np.inf
+        new.radii[:], new.steps[:], new.converged[:] = _FIRST_RADIUS, 0, False
+        return new
+
+    def advanced(
+        self, objective: Objective, tolerance: float = TOLERANCE, held: np.ndarray | None = None
+    ) -> "Searches":
+        """A copy, one step further. `held` marks the coordinates of each that must not move."""
+        new = self.take(np.arange(len(self)))
+        held = np.zeros(self.points.shape, bool) if held is None else held
         new.history = np.column_stack([new.values, new.history[:, :-1]])
         new.steps += 1
         new._differentiate(objective)
-        is_stuck = new._step(objective)
+        is_stuck = new._step(objective, held)
         if objective.gradient is not None:
-            new._take_bfgs_steps(objective, objective.gradient)
+            new._take_bfgs_steps(objective, objective.gradient, held)
         new.converged = is_stuck | (new.gains < tolerance + 1e-10 * np.abs(new.values))
         # A BFGS estimate that has gone stale stops a search too, which a fresh one reveals.
         fallen, size = new.restarted_at - new.values, np.abs(new.values) + 1
@@ -187,7 +199,9 @@ class Searches(Rows):
             self.corrections[rows] = model.structured_secant(self.corrections[rows], moves, changes)
         self.gradients[rows], self.matrices[rows] = gradients, matrices
 
-    def _take_bfgs_steps(self, objective: Objective, gradient: Callable[[Floats], Floats]) -> None:
+    def _take_bfgs_steps(
+        self, objective: Objective, gradient: Callable[[Floats], Floats], held: np.ndarray
+    ) -> None:
         """They go on from a Gauss–Newton step that succeeded, and leave its radius as it is."""
         rows = np.flatnonzero((self.moves != 0).any(axis=1))
         if not len(rows):
@@ -200,22 +214,22 @@ class Searches(Rows):
                 own.matrices[moved] = model.bfgs(own.matrices[moved], own.moves[moved], changes)
                 own.gradients[moved] += changes
             own.is_corrected[:] = False
-            if own._step(objective).all():
+            if own._step(objective, held[rows]).all():
                 break
         self.points[rows], self.history[rows], self.moves[rows] = own.points, own.history, np.nan
 
-    def _step(self, objective: Objective) -> np.ndarray:
+    def _step(self, objective: Objective, held: np.ndarray) -> np.ndarray:
         """Move to the best trial that is an improvement. Returns which searches cannot go on."""
-        low, high = objective.box.T
+        low, high = (np.where(held, self.points, side) for side in objective.box.T)
         matrices = self.matrices + self.corrections * self.is_corrected[:, None, None]
         steps = model.best_steps(
             self.gradients, matrices, self.radii, low - self.points, high - self.points
         )
-        trials = np.clip(self.points[:, None] + steps, low, high)
+        trials = np.clip(self.points[:, None] + steps, low[:, None], high[:, None])
         # Rounding must not leave a point just short of the bound that its step went to.
-        trials = np.where(steps == (low - self.points)[:, None], low, trials)
-        trials = np.where(steps == (high - self.points)[:, None], high, trials)
-        values = objective(trials.reshape(-1, len(low))).reshape(len(self), -1)
+        trials = np.where(steps == (low - self.points)[:, None], low[:, None], trials)
+        trials = np.where(steps == (high - self.points)[:, None], high[:, None], trials)
+        values = objective(trials.reshape(-1, low.shape[1])).reshape(len(self), -1)
         best = np.arange(len(self)), values.argmin(axis=1)
         gained = self.values - values[best]
         is_better = gained > 0

@@ -38,6 +38,7 @@ def fit(
     problem: Problem,
     *,
     fixed: Mapping[str, float] | None = None,
+    priors: bool = True,
     max_time: float | None = None,
     starts: int | None = None,
     seed: Seed = 0,
@@ -54,6 +55,7 @@ def fit(
     Args:
         problem: Any problem with a likelihood.
         fixed: Values at which to hold some parameters. They may lie outside the bounds.
+        priors: Whether their densities count. If not, this is maximum likelihood in their bounds.
         max_time: Seconds after which it wraps up. By default 300, or no limit with `starts`.
         starts: Run this many searches, however often they find the best value.
         seed: The same seed gives the same result with any `workers`, unless the time runs out.
@@ -76,7 +78,7 @@ def fit(
 
     def objective_of(each: ProblemSpec) -> FitObjective:
         runners.append(Runner(each, workers=workers, client=client))
-        return FitObjective(runners[-1], held)
+        return FitObjective(runners[-1], held, priors)
 
     own, rng = objective_of(problem), generator(seed, "starts")
     threads = 0 if client is None else sum(client.nthreads().values())

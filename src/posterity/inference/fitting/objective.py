@@ -21,17 +21,19 @@ _DIFFERENCE = 1e-4
 class FitObjective:
     """The negative log likelihood, plus the negative log density of each prior that is not flat.
 
-    A `fixed` parameter has no prior term of its own, and may lie outside its bounds.
+    A `fixed` parameter has no prior term of its own, and may lie outside its bounds. Without
+    `priors` no parameter has one, and the prior only says which θ are possible.
     """
 
-    def __init__(self, runner: Runner, fixed: Mapping[str, float]) -> None:
+    def __init__(self, runner: Runner, fixed: Mapping[str, float], priors: bool = True) -> None:
         self.runner, self.problem, self.fixed = runner, runner.problem, fixed
         prior = self.problem.prior
         self.free = np.flatnonzero([name not in fixed for name in prior.names])
         self.coordinates = Coordinates.of(prior).of_columns(self.free)
         self._template = np.array([fixed.get(name, np.nan) for name in prior.names])
-        self._terms = _prior_terms(self.problem, [prior.names[column] for column in self.free])
-        self._is_joint = not prior.marginals
+        with_terms = [prior.names[column] for column in self.free] if priors else []
+        self._terms = _prior_terms(self.problem, with_terms)
+        self._is_joint, self._has_priors = not prior.marginals, priors
         cost = self.problem.derivatives_cost
         gradient = self._gradient if cost(True) >= BFGS_STEPS * cost(False) else None
         self.objective = Objective(self._value, self.coordinates.box, self._derivatives, gradient)
@@ -49,7 +51,8 @@ class FitObjective:
 
     def neg_log_prior(self, z: Floats) -> Floats:
         if self._is_joint:
-            return -self.problem.prior.log_prob(self.theta(z))
+            values = -self.problem.prior.log_prob(self.theta(z))
+            return values if self._has_priors else np.where(values < np.inf, 0.0, np.inf)
         return self._own_terms(z).sum(axis=1)
 
     def _value(self, z: Floats) -> Floats:
