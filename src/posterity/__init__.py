@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from posterity.inference.infer import infer
     from posterity.inference.loading import load, load_estimator, load_posterior
     from posterity.inference.predict import predict
+    from posterity.inference.profiling import profile
     from posterity.inference.train import train
     from posterity.priors import Prior
     from posterity.results import Posterior, Verdict
@@ -44,6 +45,7 @@ _HOMES = {
     "load_estimator": "inference.loading",
     "load_posterior": "inference.loading",
     "predict": "inference.predict",
+    "profile": "inference.profiling",
     "train": "inference.train",
 }
 
@@ -68,6 +70,7 @@ __all__ = [
     "methods",
     "predict",
     "priors",
+    "profile",
     "report",
     "train",
 ]

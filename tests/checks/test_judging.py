@@ -241,7 +241,9 @@ def test_notes_name_bounds_conflicts_and_uninformed_parameters():
     theta[:, 2] = 10 ** rng.normal(2.98, 0.002, 2000)
     theta[:, 3:] = rng.normal([1, 3.5], 0.2, (2000, 2))
     notes = po.checks.prior_influence.parameter_notes(theta, prior, rng)
-    assert {note.values["kind"]: note.values["names"] for note in notes} == {
+    assert {
+        note.values["kind"]: note.values["names"] for note in notes if note.check == "parameters"
+    } == {
         "uninformed": ("free",),
         "at lower bound": ("low",),
         "conflicts with prior": ("odd",),

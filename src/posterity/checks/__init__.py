@@ -9,6 +9,10 @@ from posterity.checks.censoring import is_censored as is_censored
 from posterity.checks.checking import check
 from posterity.checks.checking import is_for_data_of as is_for_data_of
 from posterity.checks.classifier import bagged_probabilities as bagged_probabilities
+from posterity.checks.combinations import constant_combinations as constant_combinations
+from posterity.checks.identifiability import DETERMINED as DETERMINED
+from posterity.checks.identifiability import with_combinations as with_combinations
+from posterity.checks.identifiability import words_by_sides as words_by_sides
 from posterity.checks.importance_correction import importance_correct
 from posterity.checks.judging import judge
 from posterity.checks.judging import stamp as stamp
@@ -23,6 +27,7 @@ from posterity.checks.misspecification import typicality_finding as typicality_f
 from posterity.checks.multimodality import find_modes as find_modes
 from posterity.checks.predictive import BAND_LEVELS as BAND_LEVELS
 from posterity.checks.prior_influence import contraction as contraction
+from posterity.checks.prior_influence import identifiability_words as identifiability_words
 from posterity.checks.recalibration import Recalibrated, recalibrate
 from posterity.checks.sbc import FEWEST_CASES as FEWEST_CASES
 from posterity.checks.surrogates import emulator_calibration, joint_calibration, ratio_calibration

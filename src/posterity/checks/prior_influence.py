@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from posterity.arrays import Floats
+from posterity.checks.identifiability import NOT_INFORMED, Identifiability
 from posterity.checks.ranks import normal_scores
 from posterity.checks.thresholds import THRESHOLDS
 from posterity.priors import Prior
@@ -41,10 +42,8 @@ INFLUENCE = PriorInfluenceSettings()
 def parameter_notes(theta: Floats, prior: Prior, rng: np.random.Generator) -> list[Finding]:
     """Notes on posterior draws `theta`, each with the `names` that it is about."""
     z = _prior_scores(theta, prior, rng)
-    contracted, (least, most) = 1 - z.var(axis=0), INFLUENCE.uninformed
-    uninformed = (
-        (least < contracted) & (contracted < most) & (np.abs(z.mean(axis=0)) < THRESHOLDS.shift)
-    )
+    identified = Identifiability.of(theta, z, _is_like_the_prior(z), prior, rng)
+    uninformed = np.array(identified.words) == NOT_INFORMED
     at_lower, at_upper = _at_bounds(prior.to_scale(theta), z, prior)
     conflict = _in_prior_tail(theta, z, prior)
     names = np.array(prior.names)
@@ -57,7 +56,7 @@ def parameter_notes(theta: Floats, prior: Prior, rng: np.random.Generator) -> li
     kinds = ("uninformed", "at lower bound", "at upper bound", "conflicts with prior")
     # Draws at a bound can explain a misfit, so that note stands even where the fit is in doubt.
     subjects: tuple[Subject, ...] = ("model", "either", "either", "model")
-    return [
+    return identified.notes(theta, prior.names) + [
         Finding(
             "parameters",
             "note",
@@ -73,6 +72,17 @@ def parameter_notes(theta: Floats, prior: Prior, rng: np.random.Generator) -> li
 def contraction(theta: Floats, prior: Prior, rng: np.random.Generator) -> Floats:
     """1 − posterior variance / prior variance, on the scale that makes the prior normal."""
     return 1 - _prior_scores(theta, prior, rng).var(axis=0)
+
+
+def identifiability_words(theta: Floats, prior: Prior, rng: np.random.Generator) -> list[str]:
+    """In plain words, what the data say of each parameter."""
+    z = _prior_scores(theta, prior, rng)
+    return Identifiability.of(theta, z, _is_like_the_prior(z), prior, rng).words
+
+
+def _is_like_the_prior(z: Floats) -> NDArray[np.bool_]:
+    contracted, (least, most) = 1 - z.var(axis=0), INFLUENCE.uninformed
+    return (least < contracted) & (contracted < most) & (np.abs(z.mean(axis=0)) < THRESHOLDS.shift)
 
 
 def _prior_scores(theta: Floats, prior: Prior, rng: np.random.Generator) -> Floats:

@@ -12,6 +12,7 @@ COMMANDS = (
     "priors",
     "simulate",
     "fit",
+    "profile",
     "predict",
     "train",
     "apply",

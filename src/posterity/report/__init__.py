@@ -6,6 +6,7 @@ from posterity.report.page import write_report, write_verdict
 from posterity.report.posterior_plots import plot_marginals, plot_pairs
 from posterity.report.prediction_plots import plot_prediction
 from posterity.report.predictive_plots import plot_predictive
+from posterity.report.profile_plots import plot_profiles
 
 __all__ = [
     "plot_calibration",
@@ -15,6 +16,7 @@ __all__ = [
     "plot_pairs",
     "plot_prediction",
     "plot_predictive",
+    "plot_profiles",
     "plot_recovery",
     "write_report",
     "write_verdict",

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from posterity.archive import replacing
 from posterity.arrays import generator
-from posterity.checks import contraction, is_for_data_of
+from posterity.checks import DETERMINED, contraction, identifiability_words, is_for_data_of
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.report import calibration_plots, posterior_plots, predictive_plots
@@ -145,18 +145,32 @@ def _summary_rows(posterior: Posterior) -> list[dict[str, Any]]:
     seed, prior = posterior.run.get("seed", 0), posterior.prior
     summary = posterior.summary(seed=seed)[["median", "2.5%", "97.5%", "mean", "sd"]].to_numpy()
     contractions = np.full(len(summary), np.nan)
+    words = [""] * len(summary)
     if prior is not None and posterior.verdict.is_computation_sound:
-        contractions = contraction(posterior.sample(DRAWS, seed), prior, generator(seed, "report"))
-    remarks = [each.values for each in posterior.verdict.findings if "kind" in each.values]
+        theta, rng = posterior.sample(DRAWS, seed), generator(seed, "report")
+        contractions, words = (
+            contraction(theta, prior, rng),
+            identifiability_words(theta, prior, rng),
+        )
     return [
         {
             "name": name,
             "numbers": _to_enough_digits(numbers),
             "contraction": None if np.isnan(share) else max(float(share), 0),
-            "remarks": ", ".join(each["kind"] for each in remarks if name in each["names"]),
+            "remarks": _remarks(posterior.verdict, name, word),
         }
-        for name, numbers, share in zip(posterior.names, summary, contractions, strict=True)
+        for name, numbers, share, word in zip(
+            posterior.names, summary, contractions, words, strict=True
+        )
     ]
+
+
+def _remarks(verdict: Verdict, name: str, identifiability: str) -> str:
+    """What the data do not determine is for the verdict to say, since it knows what was tested."""
+    notes = [f for f in verdict.findings if "kind" in f.values and name in f.values["names"]]
+    kinds = [each.values["kind"].replace("uninformed", "not informed") for each in notes]
+    is_said = "not informed" in kinds or any(each.check == "identifiability" for each in notes)
+    return "; ".join([DETERMINED] * (identifiability == DETERMINED and not is_said) + kinds)
 
 
 def _to_enough_digits(numbers: np.ndarray) -> list[str]:

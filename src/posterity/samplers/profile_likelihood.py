@@ -146,9 +146,8 @@ class Profiler:
                 continue
             furthest = inside[side.outward(z).argmax()]
             margin = SETTINGS.near * abs(side.end - self.origin.z[side.column])
-            if side.outward(furthest.z) > side.sign * side.end + margin:
-                chains.append(self._resume(side, furthest.z[None], None))
-            elif side.threshold > self.threshold + SETTINGS.rough * self.rise:
+            is_outdated = side.threshold > self.threshold + SETTINGS.rough * self.rise
+            if is_outdated or side.outward(furthest.z) > side.sign * side.end + margin:
                 chains.append(self._resume(side, furthest.z[None], None))
             elif not side.is_challenged:
                 side.is_challenged = True

@@ -1,5 +1,6 @@
 """What `fit` returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -7,9 +8,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.errors import InputError
 from posterity.petab.parameters import Parameters
 from posterity.samplers.global_search import SAME_VALUE
+from posterity.tables.cells import not_a_number, place, read_cells, to_number
 from posterity.tables.writing import write_table
+from posterity.text import cell, quoted
 
 Stop: TypeAlias = Literal["repeated", "max_time", "starts"]
 
@@ -75,3 +79,26 @@ class Optima:
         ]
         rows = zip(*(values.tolist() for _, values in columns), strict=True)
         write_table(Path(path), [name for name, _ in columns], rows)
+
+
+def read_searches(path: Path, names: Sequence[str]) -> Floats:
+    """θ from the table of `Optima.write_searches`, or from the folder of a fit that holds it."""
+    path = path / "searches.tsv" if path.is_dir() else path
+    rows = read_cells(path)
+    _, header = next(rows, (0, []))
+    columns, theta = [], []
+    for name in names:
+        found = [at for at, each in enumerate(header) if each in (name, cell(name))]
+        if len(found) != 1:
+            raise InputError(f"{path}: {len(found) or 'no'} columns are named {quoted(name)}")
+        columns += found
+    for line, cells in rows:
+        if len(cells) < len(header) or any(cells[len(header) :]):
+            raise InputError(f"{place(path, line)}: {len(cells)} cells, under {len(header)} names")
+        theta.append([to_number(cells[at]) for at in columns])
+        if None in theta[-1]:
+            text = cells[columns[theta[-1].index(None)]]
+            raise InputError(f"{place(path, line)}: {not_a_number(text)}")
+    if not theta:
+        raise InputError(f"{path}: there are no rows of numbers")
+    return np.array(theta)
