@@ -1,7 +1,8 @@
 """The answer to an inference."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,8 @@ from posterity.results.distributions import Conditioned, Distribution, Pool
 from posterity.results.inference_data import ArvizExport
 from posterity.results.loo import Folds, LeaveOneOut, leave_one_out
 from posterity.results.measured import Measured
+from posterity.results.mode import highest_point
+from posterity.results.revision import Revised, Revision, filled
 from posterity.results.scope import Scope
 from posterity.results.summary import summary_table
 from posterity.results.verdict import Verdict
@@ -85,6 +88,71 @@ class Posterior:
             )
         rng = generator(seed, "predictive")
         return self.simulate(self.sample(n, rng), rng)
+
+    def mode(self, seed: Seed = 0, *, scale: str = "linear") -> Floats:
+        """The θ at which `log_prob` is highest, as a row of linear values.
+
+        With `scale="parameter"` it is the density on each parameter's own scale that is highest.
+        Without a density, a mixture that is fitted to the draws stands in.
+        """
+        own = self._revision(seed)
+        draws = own.draws[: 3 * DRAWS]
+        return highest_point(draws, own.log_prob, own.prior, scale, own.rng)
+
+    def given(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> "Posterior":
+        """The posterior of the other parameters, if some have these values: `given(k=0.7)`.
+
+        A block takes a list, and one of its elements a dict: `given({"w[0]": 1})`. The verdict is
+        doubtful where this posterior has too little mass to be believed.
+        """
+        if not isinstance(values, Mapping | None):
+            raise InputError('given takes values by name, such as k=0.7 or {"k": 0.7}')
+        own, simulate = self._revision(0), self.simulate
+        template = own.template({**(values or {}), **named})
+
+        def simulate_given(theta: Floats, seed: Seed) -> Floats:
+            assert simulate is not None
+            return simulate(filled(template, theta), seed)
+
+        return self._revised(
+            own.given(template),
+            simulate=simulate and simulate_given,
+            problem=None,
+            log_evidence=None,
+            log_evidence_error=None,
+        )
+
+    def with_prior(self, other: "Prior | Mapping[str, Any]") -> "Posterior":
+        """The posterior under another prior, for all the parameters or for those that it names.
+
+        It needs no new simulations. The verdict is doubtful if the new prior allows what the old
+        one ruled out, or if it moves the answer into this posterior's far tail.
+        """
+        found, evidence = self._revision(0).with_prior(other), dict[str, float]()
+        if self.log_evidence is not None:
+            evidence["log_evidence"] = self.log_evidence + found.log_mean_ratio
+            evidence["log_evidence_error"] = math.hypot(self.log_evidence_error or 0, found.error)
+        return self._revised(found, **evidence)
+
+    def _revision(self, seed: Seed) -> Revision:
+        rng = generator(seed, "revision")
+        return Revision(self.distribution, self.prior, self.names, self.scope.exact, rng)
+
+    def _revised(self, found: Revised, **changes: Any) -> "Posterior":
+        """This one's notes describe other draws, so only its checks are kept."""
+        kept = (f for f in self.verdict.findings if f.status != "note" or f.subject == "time")
+        findings = (*kept, found.finding)
+        return replace(
+            self,
+            distribution=found.pool,
+            names=found.prior.names,
+            prior=self.prior and found.prior,
+            verdict=Verdict(findings),
+            scope=Scope("dataset", findings, self.scope.exact),
+            chains=None,
+            from_prior=None,
+            **changes,
+        )
 
     def summary(
         self,
