@@ -22,9 +22,10 @@ def unless_cancelled(
     flag: Expr, values: Iterable[tuple[Expr, Formula]], states: Sequence[Expr], share: Expr
 ) -> Expr:
     """`flag`, or 1 if moving the states by this `share` would move a difference by all its size."""
-    # Unequal shifts do not cancel in a difference or a ratio.
-    shifts = {state: state * share * (1 - k * _GOLDEN % 1 / 2) for k, state in enumerate(states)}
     differences = [(value, size) for value, size in values if _differences([value], states)]
+    used = set(in_order(value for value, _ in differences))
+    # Unequal shifts do not cancel in a difference or a ratio.
+    shifts = {x: x * share * (1 - k * _GOLDEN % 1 / 2) for k, x in enumerate(states) if x in used}
     return unless_moved(flag, differences, shifts, 1.0)
 
 

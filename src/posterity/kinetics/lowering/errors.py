@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from posterity.formulas.expressions import Expr, Formula, apply, substitute
+from posterity.formulas.expressions import Expr, Formula, apply, in_order, substitute
 from posterity.kinetics.layout import Field
 from posterity.kinetics.lowering.slots import field_of
 
@@ -22,7 +22,9 @@ def unless_moved(
 
     Each value comes with its negligible size, which is added to that.
     """
-    shifted = {state: state + error for state, error in errors.items()}
+    values = list(values)
+    used = in_order(value for value, _ in values)
+    shifted = {state: state + errors[state] for state in used if state in errors}
     for value, negligible in values:
         if (other := substitute([value], shifted)[0]) is not value:
             allowed = (apply("abs", value) + negligible) * share

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +24,10 @@ from posterity.petab.prediction.outputs import Quantity, Reader
 from posterity.petab.simulator import SolverOptions, slices
 from posterity.text import quoted
 
-RTOL, ATOL = 1e-8, 1e-12
-"""At most. A likelihood needs less, since its errors are judged against the noise."""
+_TOLERANCES = ((1e-8, 1e-12), (1e-10, 1e-14), (1e-12, 1e-16))
+"""Relative and absolute. A likelihood needs less, since its errors are judged against the noise."""
+_ACCURACY, _NEGLIGIBLE, _PILOT_ROWS = 1e-6, 1e-6, 16
+"""The relative error allowed in so many rows, down to this share of a time course's peak."""
 _VALUES_IN_A_SOLVE, _FEWEST_ROWS = 2**22, 64
 
 
@@ -139,9 +141,12 @@ class Request:
     ) -> np.ndarray:
         """Write these rows, and return their statuses."""
         status, places = np.zeros(len(rows), int), program.places
+        tight = self._tolerances(program, theta[rows[:: -(-len(rows) // _PILOT_ROWS)]])
         for chunk in slices(len(rows), max(_VALUES_IN_A_SOLVE // len(places), _FEWEST_ROWS)):
             seeds = rng.integers(2**64, size=len(rows[chunk]), dtype=np.uint64)
-            values, status[chunk] = self._run(program.solver, theta[rows[chunk]], seeds, threads)
+            values, status[chunk] = self._run(
+                program.solver, theta[rows[chunk]], tight, seeds, threads
+            )
             if len(program.noisy):
                 values[:, program.noisy, 0] = _measured(
                     program.noise, values[:, program.noisy], rng
@@ -149,15 +154,34 @@ class Request:
             flat[rows[chunk, None], places] = values[..., 0]
         return status
 
-    def _run(
-        self, solver: Solver, theta: Floats, seeds: np.ndarray, threads: int
-    ) -> tuple[Floats, np.ndarray]:
-        """A row that the tighter tolerances defeat is solved as it was for its likelihood."""
+    def _tolerances(self, program: _Program, theta: Floats) -> tuple[float, float]:
+        """The first whose values the next confirm. A sensitive model amplifies errors."""
         dynamics, rtol, atol, max_steps = self.options
-        tight = min(rtol, RTOL), min(atol, ATOL)
+        choices = [(min(rtol, relative), min(atol, small)) for relative, small in _TOLERANCES]
+        if dynamics == "stochastic":
+            return rtol, atol
+        solves = (program.solver.run(theta, *each, max_steps=max_steps)[0] for each in choices)
+        _, starts, course = np.unique(program.places // len(self.times), True, True)
+        for choice, (rough, fine) in zip(choices, pairwise(solves), strict=False):
+            sizes = np.abs(fine[..., 0])
+            sizes += _NEGLIGIBLE * np.fmax.reduceat(sizes, starts, axis=1)[:, course]
+            with np.errstate(invalid="ignore"):
+                if not (np.abs(rough - fine)[..., 0] > _ACCURACY * sizes + choice[1]).any():
+                    return choice
+        return choices[-1]
+
+    def _run(
+        self,
+        solver: Solver,
+        theta: Floats,
+        tight: tuple[float, float],
+        seeds: np.ndarray,
+        threads: int,
+    ) -> tuple[Floats, np.ndarray]:
+        """A row that the `tight` tolerances defeat is solved as it was for its likelihood."""
+        _, rtol, atol, max_steps = self.options
         values, status = solver.run(theta, *tight, threads, seeds, max_steps)
-        again = np.flatnonzero(status)
-        if len(again) and dynamics == "deterministic" and tight != (rtol, atol):
+        if len(again := np.flatnonzero(status)) and tight != (rtol, atol):
             values[again], status[again] = solver.run(
                 theta[again], rtol, atol, threads, max_steps=max_steps
             )
@@ -172,4 +196,4 @@ def _measured(noise: Noise, values: Floats, rng: np.random.Generator) -> Floats:
     """Noise in proportion to a prediction of 0, as before a first dose, leaves it 0."""
     y, sigma, *df = values.transpose(2, 0, 1)
     drawn = noise.draw(y, sigma, rng.standard_normal(y.shape), *df)
-    return np.where(noise.is_log & (y <= 0) & (y > -ATOL), 0.0, drawn)
+    return np.where(noise.is_log & (y <= 0) & (y > -_TOLERANCES[0][1]), 0.0, drawn)
