@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from posterity.errors import InputError
 from posterity.labels import Axes, axes_of, labelled, matched, row_order, shares_labels
+from posterity.packing import packed, parts_of
 
 Floats: TypeAlias = NDArray[np.float64]
 Seed: TypeAlias = int | np.random.Generator
@@ -26,6 +27,8 @@ def as_floats(values: ArrayLike, argument: str) -> Floats:
 
 def as_data(value: Any, what: str, axes: Axes = (), names: Sequence[str] | None = None) -> Floats:
     """`value` as floats, with NaN where it is masked. Labels are `matched` to `axes` or `names`."""
+    if axes and (parts := parts_of(axes)):
+        return packed(value, parts, what, as_data)
     try:
         array = np.asanyarray(matched(value, axes, what, names))
         if array.dtype.kind == "c":
@@ -135,6 +138,8 @@ def same_data(a: Floats | None, b: Floats | None) -> bool:
 
 def failed_rows(x: NDArray[Any]) -> NDArray[np.bool_]:
     """Which simulations failed: those that are NaN throughout."""
+    if x.ndim > 1 and x.size and not np.isnan(x[(slice(None), *[-1] * (x.ndim - 1))]).any():
+        return np.zeros(len(x), bool)  # Without reading all of a large set.
     return np.isnan(x).all(axis=tuple(range(1, x.ndim)))
 
 

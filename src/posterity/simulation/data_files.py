@@ -71,7 +71,7 @@ def read_observations(
 def _last_labels(axes: Axes) -> list[str]:
     """The names or times that a header may hold."""
     last = Axis(*axes[-1]) if axes else Axis(0)
-    return [] if last.kind is int else list(map(str, last.labels or ()))
+    return [] if last.kind not in (str, float) else list(map(str, last.labels or ()))
 
 
 def _is_one_dataset(table: Table, shape: tuple[int, ...], names: Sequence[str] | None) -> bool:

@@ -14,6 +14,7 @@ from posterity.errors import InputError
 from posterity.labels import Axes
 from posterity.simulation.inspection import object_graph
 from posterity.simulation.jobs.chunks import Chunk, Outcome
+from posterity.simulation.jobs.ragged import Lengths, RaggedError
 from posterity.simulation.jobs.shapes import Expected
 from posterity.simulation.jobs.streams import OtherGenerators, Streams
 
@@ -45,6 +46,8 @@ class Job:
     """Of one row, in likelihoods."""
     pads_sets: bool = False
     """Whether `shape` is a whole set of replicates, of which a single row may be returned."""
+    may_vary: bool = False
+    """Whether the problem has a summary, so that simulations may differ in length."""
 
     @property
     def name(self) -> str:
@@ -70,6 +73,10 @@ class Job:
     @functools.cached_property
     def expected_summary(self) -> Expected:
         return Expected(self.summary_shape, self.summary_axes)
+
+    @functools.cached_property
+    def lengths(self) -> Lengths:
+        return Lengths(self.shape)
 
     @functools.cached_property
     def _seeding(self) -> "_Seeding":
@@ -183,7 +190,7 @@ class _Calls:
 
     def _located(self, error: InputError, row: int | None) -> InputError:
         """A wrong shape is an error. Counted as a failure, it would silently cut the posterior."""
-        if row is None or not self.job.parameters:
+        if row is None or not self.job.parameters or isinstance(error, RaggedError):
             return error
         values = parameter_values(self.job.parameters, self.chunk.theta[row - self.chunk.start])
         return InputError(
@@ -215,8 +222,31 @@ class _Calls:
             if value is None:
                 return self._fail(start, stop, "returned None")
             rows = stop - start if job.batched else None
-            value = job.expected.conform(value, job.name, rows)
-        return value if job.summary is None else self._summarised(job.summary, value, start, stop)
+            try:
+                value = job.expected.conform(value, job.name, rows)
+            except InputError:
+                if not job.may_vary or not job.lengths.admit(value, rows):
+                    raise
+                return self._of_another_length(value, start, stop)
+        if job.summary is None:
+            return value
+        job.lengths.note(job.shape[0])
+        return self._summarised(job.summary, value, start, stop)
+
+    def _of_another_length(self, value: Any, start: int, stop: int) -> Any:
+        job = self.job
+        if job.summary is None:
+            raise RaggedError(
+                "the simulations differ in length from the observation, so no array holds them; "
+                "call the simulator itself for the datasets before their summary"
+            )
+        axes = job.axes[1:]
+        each = [job.lengths.as_array(one, axes) for one in (value if job.batched else [value])]
+        try:
+            x = job.summary(each if job.batched else each[0])  # type: ignore[arg-type]
+        except Exception as error:
+            return self._raised(start, stop, error)
+        return job.expected_summary.conform(x, "the summary", len(each) if job.batched else None)
 
     def _summarised(self, summary: Callable[..., Any], data: Any, start: int, stop: int) -> Any:
         job = self.job

@@ -8,6 +8,7 @@ import numpy as np
 from posterity.arrays import Floats, as_data
 from posterity.errors import InputError
 from posterity.labels import Axes, labelled
+from posterity.packing import parts_of
 from posterity.simulation.label_order import LabelOrder, unmatched
 
 
@@ -40,7 +41,7 @@ class Expected:
         Axes of length one may come and go. A lone NaN is a failure.
         """
         what, batch = f"what {who} returns", () if rows is None else (rows,)
-        if (found := labelled(value, what)) is not None:
+        if not parts_of(self.axes) and (found := labelled(value, what)) is not None:
             value = found
             loose = unmatched(found.axes, self.shape, self.axes, self.names)
             self.order.add(loose, f"{who} returns its labels in changing order")
