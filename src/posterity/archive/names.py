@@ -7,6 +7,11 @@ import re
 
 HOMES = {
     "ball": "distance",
+    "bank.flat": "estimators.structures.vectors",
+    "bank.image": "estimators.structures.images",
+    "bank.parts": "estimators.structures.vectors",
+    "bank.series": "estimators.structures.series",
+    "bank.set": "estimators.structures.sets",
     "checks.neighbours": "checks.local_sbc",
     "checks.scale": "checks.features",
     "checks.typicality": "checks.misspecification",
@@ -68,6 +73,7 @@ HOMES = {
     "method.pfn.units": "methods.pfn.prediction",
     "method.regressor": "methods.flexcode.regressors",
     "method.regressor.recipe": "methods.flexcode.recipes",
+    "object-summary": "simulation.objects",
     "perceptron": "estimators.perceptron",
     "pool": "results.distributions",
     "posterior": "results.posterior",

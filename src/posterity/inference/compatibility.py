@@ -14,6 +14,7 @@ from posterity.inference.design import DatasetDesign
 from posterity.labels import disagree
 from posterity.priors import Prior, comparison
 from posterity.simulation import Problem
+from posterity.simulation.objects import ObjectSummary
 
 Cases = tuple[Floats, Floats] | None
 """The test cases (θ, x) that an estimator kept."""
@@ -44,9 +45,11 @@ def problem_difference(
 
 
 def _data_difference(design: DatasetDesign, problem: Problem) -> str | None:
-    if (design.shape, design.replicates) != (problem.data_shape, problem.replicates):
+    is_summarised = isinstance(design.summary, ObjectSummary) and not design.replicates
+    shape = problem.x_shape if is_summarised else problem.data_shape
+    if (design.shape, design.replicates) != (shape, problem.replicates):
         then = _dataset(design.shape, design.replicates)
-        return f"a dataset was {then}, and is {_dataset(problem.data_shape, problem.replicates)}"
+        return f"a dataset was {then}, and is {_dataset(shape, problem.replicates)}"
     names = zip(design.names or (), problem.data_names or (), strict=False)
     for place, (old, new) in enumerate(names, 1):
         if old != new:
@@ -61,6 +64,13 @@ def _dataset(shape: tuple[int, ...], replicates: bool) -> str:
 
 
 def _summary_difference(design: DatasetDesign, problem: Problem) -> str | None:
+    if isinstance(then := design.summary, ObjectSummary):
+        function = getattr(problem.summary, "function", problem.summary)
+        if function is None or then.example is None:
+            return None if function else "there was a summary, and is none"
+        now, one = ObjectSummary(function, problem.batched, then.example), np.zeros((1, 1))
+        change = Probe(now.of_example, one).change(**Probe(then.of_example, one).recorded())
+        return change and f"the summary {change}"
     rows = problem.observed.reshape(-1, *design.shape)[:_COMPARED]
     inputs = rows if design.examples is None else np.concatenate([design.examples, rows])
     if design.summary is None and problem.summary is None:

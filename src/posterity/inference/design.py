@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from posterity.archive import storable
 from posterity.archive.probes import Probe, example_count
@@ -16,6 +16,8 @@ from posterity.errors import InputError
 from posterity.labels import Axes
 from posterity.simulation import Runner
 from posterity.simulation.datasets import simulations_per_dataset
+from posterity.simulation.jobs.ragged import RaggedError
+from posterity.simulation.objects import ObjectSummary
 from posterity.simulation.summaries import summarise
 
 _FEWEST_SIMULATED = 4
@@ -44,6 +46,12 @@ class DatasetDesign:
     @classmethod
     def of(cls, runner: Runner) -> "DatasetDesign":
         problem: Any = runner.problem
+        try:
+            examples = _examples(runner)
+        except RaggedError:
+            summary = ObjectSummary(problem.summary, problem.batched, problem.observed)
+            labels = problem.summary_axes, problem.summary_axes, problem.x_observed[None]
+            return cls(problem.x_shape, None, False, summary, problem.batched, None, *labels)
         return cls(
             problem.data_shape,
             problem.data_names,
@@ -53,11 +61,18 @@ class DatasetDesign:
             problem.bundle() if hasattr(problem, "bundle") else None,
             axes=problem.axes,
             summary_axes=problem.summary_axes,
-            examples=_examples(runner),
+            examples=examples,
         )
 
-    def datasets(self, x: ArrayLike) -> tuple[Floats, bool]:
-        """x with a leading axis of datasets, and whether it came without one."""
+    def datasets(self, x: Any, many: bool = False) -> tuple[Floats, bool]:
+        """x with a leading axis of datasets, and whether it came without one.
+
+        An object that only the summary can read is one dataset, unless there are `many`: a list
+        of them, or an array of their summaries.
+        """
+        if isinstance(self.summary, ObjectSummary) and not (many and isinstance(x, np.ndarray)):
+            read = partial(self.summary.of_data, replicates=self.replicates)
+            x = list(map(read, x)) if many else read(x)
         data = as_data(x, "x", self.axes, self.names)
         if np.isinf(data).any():
             raise InputError("x has an infinite value; use NaN for a missing one")
@@ -94,6 +109,8 @@ class DatasetDesign:
 def probes(design: DatasetDesign) -> dict[str, Probe]:
     if design.summary is None or design.examples is None:
         return {}
+    if isinstance(design.summary, ObjectSummary) and design.summary.example is not None:
+        return {"summary": Probe(design.summary.of_example, design.examples[:1])}
     return {"summary": Probe(design.summarise, design.examples)}
 
 

@@ -112,7 +112,7 @@ class Trained:
 
     def posteriors(self, x: ArrayLike, seed: int = 0) -> list[Posterior]:
         """A posterior for each of several datasets. They are judged together, which is quicker."""
-        batch, _ = self.design.datasets(x)
+        batch, _ = self.design.datasets(x, many=True)
         summaries = self.design.summaries(batch)
         fits = self.method.posteriors(
             self.model, self.training_set, self.prior, _with_values(summaries), seed
@@ -172,7 +172,7 @@ class Trained:
             return self.conditional.log_prob(theta, self.design.summaries(batch))
         if len(batch) > 1:
             raise UnsupportedError(f"{self.method.name} gives a density for one dataset at a time")
-        return self.posterior(batch).log_prob(theta)
+        return self.posterior(x).log_prob(theta)
 
     def read(self, path: str | Path) -> dict[str, Floats]:
         """The named datasets in a measurement table, or in a file with a row for each."""

@@ -38,12 +38,16 @@ class Problem(ProblemSpec):
             simulation fails if it raises, returns None, is NaN throughout or holds an infinite
             value. Leave it out if there is a likelihood, or all simulations come from a file.
         observed: The data. NaN marks a missing value. If they have labels (pandas, xarray or a
-            dict), so may whatever else stands for a dataset, and it is matched to them.
+            dict), so may whatever else stands for a dataset, and it is matched to them. The
+            arrays of a dict may differ in shape, and are then packed into one flat vector.
         batched: Whether θ has shape (n, d) and the result n rows, for all the functions.
         log_likelihood: `log_likelihood(theta)` is ln p(observed | θ), without any randomness.
         gradient: `gradient(theta)` is the derivative of `log_likelihood` by each parameter.
             Without it, finite differences stand in, at two likelihoods for each parameter.
-        summary: `summary(dataset)` reduces a dataset before any method sees it.
+        summary: `summary(dataset)` reduces a dataset before any method sees it. With one, a
+            dataset may be any object, and simulations may differ in length.
+        structure: "flat", "set", "series" or "image": how the networks read one simulation. By
+            default it is found out. For a dict of arrays, it may be a dict with some of its keys.
         data_names: A name for each value of a dataset, for reports and the columns of files.
             By default they are the labels of `observed`, if it has a name for each value.
         replicates: Whether the rows of `observed` are independent given θ. The simulator returns
@@ -144,7 +148,7 @@ class Problem(ProblemSpec):
             raise InputError(
                 f"observed has shape {other.observed.shape}, not {self.observed.shape}"
             )
-        other.data_names, other.axes = self.data_names, self.axes
+        other.data_names, other.axes, other.structure = self.data_names, self.axes, self.structure
         other.covariate_names, other.density_rows = self.covariate_names, self.density_rows
         if self.log_density is not None:
             other.likelihood = other.dataset_likelihood(other.observed, other.covariates)

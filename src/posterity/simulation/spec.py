@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +14,7 @@ from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_data, failed_rows
 from posterity.errors import InputError
 from posterity.labels import Axes, axes_of, shares_labels
+from posterity.packing import Part, packing_axes, parts_of
 from posterity.simulation import arguments
 from posterity.simulation.coords import checked_coords
 from posterity.simulation.covariates import covariate_names, paired_covariates, with_covariates
@@ -26,6 +27,8 @@ from posterity.simulation.groups import (
 )
 from posterity.simulation.inspection.object_graph import digest
 from posterity.simulation.jobs.job import Job
+from posterity.simulation.objects import Summarised, object_summary
+from posterity.simulation.structure import OfParts, Structure, checked_structure
 from posterity.simulation.summaries import summarise, summarise_observation
 
 if TYPE_CHECKING:
@@ -80,6 +83,7 @@ class ProblemSpec:
         coords: Any = None,
         covariates: Any = None,
         log_density: Callable[..., Any] | None = None,
+        structure: str | Mapping[str, str] | None = None,
         groups: Any = None,
     ) -> None:
         self.prior = arguments.prior(prior)
@@ -96,9 +100,10 @@ class ProblemSpec:
         self.summary = arguments.function(summary, "summary", "data")
         self.batched = arguments.flag(batched, "batched")
         self.replicates = arguments.flag(replicates, "replicates")
+        observed, packing = self._as_one_array(observed, structure)
         self.observed = arguments.observation(observed, self.replicates)
         size = math.prod(self.data_shape)
-        self.axes: Axes = axes_of(observed, "observed")[self.replicates :]
+        self.axes: Axes = packing or axes_of(observed, "observed")[self.replicates :]
         """The labels of one simulation, to which `as_data` matches others."""
         self.data_names = arguments.data_names(data_names, size)
         if self.data_names is None:
@@ -127,6 +132,9 @@ class ProblemSpec:
         """The labels that the summary gives its values."""
         self.x_observed: Floats = x_observed
         """The observation as methods see it: summarised, and with `replicates` one row each."""
+        stated = None if self.replicates and structure == "set" else structure
+        self.structure: Structure = checked_structure(stated, self._summary_shape, self.parts)
+        """That of one simulation after its summary, as far as the user has stated it."""
         if groups is not None:
             self._divide(prior, Groups.of(groups, observed, len(self.observed)))
 
@@ -166,6 +174,11 @@ class ProblemSpec:
         return self.x_observed.shape[self.replicates :]
 
     @property
+    def parts(self) -> tuple[Part, ...]:
+        """If a dataset is a dict of unlike arrays, those that each flat one is packed from."""
+        return parts_of(self.axes)
+
+    @property
     def covariate_count(self) -> int:
         return 0 if self.covariates is None else self.covariates.shape[1]
 
@@ -188,6 +201,8 @@ class ProblemSpec:
             return self.layout.observables
         if self.summary is None and self.data_names is not None:
             return self.data_names
+        if self.parts:
+            return tuple(part.name for part in self.parts for _ in range(math.prod(part.shape)))
         kind = "value" if self.summary is None else "summary"
         count = math.prod(self.x_shape) - self.covariate_count
         return tuple(f"{kind} {index + 1}" for index in range(count))
@@ -258,6 +273,7 @@ class ProblemSpec:
             axes=self.axes,
             data_names=self.data_names,
             summary_axes=self.summary_axes,
+            may_vary=self.summary is not None and not self.replicates,
         )
 
     def likelihood_job(self) -> Job:
@@ -319,6 +335,22 @@ class ProblemSpec:
         if information and self.misfit_job() is not None:
             return self.prior.dim + 1
         return 2 * self.prior.dim + 1 if self.likelihood_gradient is None else 2
+
+    def _as_one_array(self, observed: Any, structure: Any) -> tuple[Any, Axes]:
+        """An object becomes its summary. A dict of unlike arrays is packed, and has these axes."""
+        summary = object_summary(self.summary, observed, self.batched, self.replicates)
+        if summary is not None:
+            if self.log_density is not None:
+                raise InputError("log_density needs data that are arrays; give a log_likelihood")
+            self.summary, observed = summary, summary.of_data(observed, self.replicates)
+            if self.simulator is not None:
+                self.simulator = Summarised(self.simulator, summary.function)
+        always = isinstance(structure, Mapping) and self.summary is None
+        if not (axes := packing_axes(observed, "observed", self.replicates, always)):
+            return observed, ()
+        if self.log_density is not None:
+            self.log_density = OfParts(self.log_density, parts_of(axes))
+        return as_data(observed, "observed", axes), axes
 
     def _summarised_observation(self, axes: Axes) -> tuple[Floats, Axes]:
         rows = self.observed if self.replicates else self.observed[None]
