@@ -141,12 +141,9 @@ class Task:
             base = stats.logistic.logpdf(u).sum(axis=1) - proposal.logpdf(u)
             values = self.log_likelihood(theta, problem.observed, problem.covariates)
             values = np.nan_to_num(values, nan=-1e30, neginf=-1e30)
-            if size > 4000:
-                weights = special.softmax(base + values)
-                if _effective(base + values) < 1000:
-                    break
-                return theta[rng.choice(size, n, p=weights)]
-            size = 25_000 if power == 1 else size
+            if size > 4000 and _effective(base + values) > 1000:
+                return theta[rng.choice(size, n, p=special.softmax(base + values))]
+            size = min(4 * size, 250_000) if power == 1 else size
             power = _next_power(base, values, power)
             weights = special.softmax(base + power * values)
             spread = np.cov(u.T, aweights=weights)

@@ -10,6 +10,8 @@ from posterity.checks.checking import check
 from posterity.checks.checking import is_for_data_of as is_for_data_of
 from posterity.checks.classifier import bagged_probabilities as bagged_probabilities
 from posterity.checks.combinations import constant_combinations as constant_combinations
+from posterity.checks.contrasts import Contrasts as Contrasts
+from posterity.checks.contrasts import SetsLikelihood as SetsLikelihood
 from posterity.checks.identifiability import DETERMINED as DETERMINED
 from posterity.checks.identifiability import with_combinations as with_combinations
 from posterity.checks.identifiability import words_by_sides as words_by_sides
@@ -30,7 +32,15 @@ from posterity.checks.prior_influence import contraction as contraction
 from posterity.checks.prior_influence import identifiability_words as identifiability_words
 from posterity.checks.recalibration import Recalibrated, recalibrate
 from posterity.checks.sbc import FEWEST_CASES as FEWEST_CASES
+from posterity.checks.summed_error import SUMMED as SUMMED
+from posterity.checks.summed_error import SummedError as SummedError
+from posterity.checks.summed_error import cases_at_posterior as cases_at_posterior
+from posterity.checks.summed_error import measured_at_posterior as measured_at_posterior
+from posterity.checks.summed_error import measured_over_prior as measured_over_prior
+from posterity.checks.summed_error import set_by_set as set_by_set
 from posterity.checks.surrogates import emulator_calibration, joint_calibration, ratio_calibration
+from posterity.checks.trial_fit import TRIAL_FIT as TRIAL_FIT
+from posterity.checks.trial_fit import trial_fit_finding as trial_fit_finding
 from posterity.checks.two_sample import LocalTest, c2st, local_c2st
 from posterity.checks.validation import Validation, validate
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from posterity.checks.predictive import PREDICTIVE
 from posterity.checks.sbc import SBC
+from posterity.checks.trial_fit import TRIAL_FIT
 from posterity.results import Fit
 from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.datasets import simulations_per_dataset
@@ -105,6 +106,8 @@ def _beyond_cases(problem: ProblemSpec) -> int:
 
 
 def _predictive_simulations(problem: ProblemSpec) -> int:
+    if problem.covariates is not None:
+        return TRIAL_FIT.sets * max(simulations_per_dataset(problem), PREDICTIVE.repeats)
     wanted = BUDGET.compiled_predictive if problem.compiled else BUDGET.predictive
     affordable = BUDGET.predictive_values // int(np.prod(problem.x_shape))
     if problem.member is not None and not problem.member.batched:

@@ -8,6 +8,7 @@ import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.checks.budget import BUDGET, Allocation
+from posterity.checks.density_test import density_findings
 from posterity.checks.earlier_posterior import earlier_posterior_findings
 from posterity.checks.features import as_rows
 from posterity.checks.importance import importance_finding, importance_weights, overruled
@@ -16,6 +17,8 @@ from posterity.checks.multimodality import mode_notes
 from posterity.checks.predictive import PREDICTIVE, predictive_findings
 from posterity.checks.prior_influence import parameter_notes
 from posterity.checks.ranks import RANKS
+from posterity.checks.summed_error import simulated_sets
+from posterity.checks.trial_fit import TRIAL_FIT, trial_fit_finding
 from posterity.checks.validation import (
     Validation,
     broken_draws,
@@ -48,12 +51,14 @@ def judge(
         raise InputError(f"the posterior has {theta.shape[1]} parameters, unlike {problem.prior}")
     if not np.isfinite(theta).all():
         return Verdict((*fit.findings, broken_draws("for the observation")))
+    of_density = [] if interim else density_findings(runner, theta, generator(seed, "density"))
     shares = Allocation.of(fit, runner)
     validation = _with_simulated(_validation(fit, runner, shares.cases, draws, rng), fit, problem)
     importance = _importance(fit, runner, shares.weights, rng)
     tested = supported((*fit.findings, *validation.findings, *filter(None, [importance])))
     found = overruled([*tested, *validation.at(problem.x_observed[None])[0]], importance)
     found += [] if interim else earlier_posterior_findings(theta, problem.prior, problem.observed)
+    found += of_density
     suspect = _suspect(fit, found, importance)
     predicting = theta[: shares.predictive // PREDICTIVE.repeats]
     found += _predictive(fit, runner, predicting, suspect, interim)
@@ -154,10 +159,18 @@ def _predictive(
         rows = np.arange(min(n, runner.remaining - runner.evaluations)) % len(theta)
         return runner.simulate(theta[rows]) if len(rows) else x[:0]
 
-    if len(theta):
+    problem = runner.problem
+    if given := problem.covariate_count:
+        datasets, rows = Datasets(runner), problem.x_observed[~failed_rows(problem.x_observed)]
+        if (
+            count := min(TRIAL_FIT.sets, datasets.affordable(), len(theta))
+        ) >= TRIAL_FIT.fewest_sets:
+            sets = simulated_sets(datasets, theta[:count])
+            return [trial_fit_finding(sets, rows, problem.value_names, given, suspect)]
+    elif len(theta):
         x = runner.simulate(np.repeat(theta, PREDICTIVE.repeats, axis=0))
         return predictive_findings(
-            x, runner.problem, fit.exact, suspect, None if interim else simulate_more
+            x, problem, fit.exact, suspect, None if interim else simulate_more
         )
     message = "Too few check simulations were left to test whether the model reproduces the data."
     if fit.exact:

@@ -49,7 +49,7 @@ class PredictiveSettings:
 PREDICTIVE = PredictiveSettings()
 BAND_LEVELS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
 """The quantiles of the 95% and 50% predictive bands, and the median."""
-_ADVICE: dict[Subject, str] = {
+MISFIT_ADVICE: dict[Subject, str] = {
     "model": "Check the data's units and order, the model and the prior's bounds.",
     "either": (
         "Either the posterior is off, and needs a sequential method or more simulations, or the "
@@ -168,7 +168,7 @@ def _fit_finding(
         lead = "At the posterior's draws, the simulator cannot produce the observation"
     elif status == "failed":
         lead = "Simulations from the posterior are far from the data"
-    return Finding("predictive", status, f"{lead}: {how}.", _ADVICE[suspect], values, suspect)
+    return Finding("predictive", status, f"{lead}: {how}.", MISFIT_ADVICE[suspect], values, suspect)
 
 
 def _outlier_notes(
@@ -230,6 +230,6 @@ def _replicate_distributions(
     names = list(dict.fromkeys(np.array(problem.value_names)[excess > 0].tolist()))
     message = f"The replicates of {listed(names)} are distributed unlike the simulated ones"
     if excess.max() > SBC.cdf_gap and not exact:
-        advice = _ADVICE[suspect]
+        advice = MISFIT_ADVICE[suspect]
         return [Finding("predictive-pattern", "doubtful", f"{message}.", advice, subject=suspect)]
     return [_pattern_note(message, suspect)] if names else []

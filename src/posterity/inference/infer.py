@@ -9,6 +9,7 @@ from typing import Any
 
 from posterity import checks, progress
 from posterity.errors import InputError
+from posterity.inference import summed_error
 from posterity.inference.output import OutputFolder
 from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
 from posterity.inference.run import InferenceRun
@@ -106,8 +107,9 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     with run.fitting() as context:
         fit, run.contexts = fit_accurately(method, context, options)
     dependence = options.replicate_findings(context.runner, fit.distribution)
-    fit = dataclasses.replace(fit, findings=(*fit.findings, *run.findings(), *dependence))
     log.info("Checking the posterior.")
+    summed = summed_error.at_observation(fit, run.check_runner, options, context.runner.spent)
+    fit = dataclasses.replace(fit, findings=(*summed, *fit.findings, *run.findings(), *dependence))
     verdict = _judge(fit, run.check_runner, options)
     run.label_order()
     solved = checked_problem(run.contexts[-1].problem)

@@ -13,11 +13,20 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.methods.base import Context, Method
-from posterity.methods.surrogates import fit_and_test, sample_surrogate
+from posterity.methods.surrogates import at_dataset, fit_and_test, sample_surrogate
 from posterity.methods.training_set import TrainingSet, examples_for_checks
 from posterity.priors import Prior
 from posterity.results import Conditioned, Fit
-from posterity.simulation.datasets import Datasets, Pairs, require_successes
+from posterity.simulation import ProblemSpec
+from posterity.simulation.datasets import (
+    Datasets,
+    Pairs,
+    require_successes,
+    simulations_per_dataset,
+)
+
+_PER_REPLICATE, _MOST_FOR_REPLICATES = 1000, 200_000
+"""The default budget of a method that learns from single replicates grows with their number."""
 
 
 class TrainingResult(NamedTuple):
@@ -45,6 +54,10 @@ class Amortised(Method):
     def fit(self, pairs: Pairs, context: Context) -> Any:
         """The model for `pairs.theta` and `pairs.x`, in which a failed dataset is NaN."""
 
+    def default_simulations(self, problem: ProblemSpec) -> int:
+        grown = min(_PER_REPLICATE * simulations_per_dataset(problem), _MOST_FOR_REPLICATES)
+        return max(super().default_simulations(problem), grown * self.single)
+
     def simulate(self, datasets: Datasets, rng: np.random.Generator) -> Pairs:
         """The pairs to learn from: by default all that the budget holds, in memory."""
         return datasets.from_prior(rng)
@@ -57,7 +70,7 @@ class Amortised(Method):
         """The posterior for a dataset shaped as `problem.x_observed`."""
         findings = getattr(model, "findings", ())
         if self.surrogate:
-            log_likelihood, terms = partial(model.log_likelihood, x=x), model.terms(x)
+            log_likelihood, terms = at_dataset(model, x), model.terms(x)
             fit = sample_surrogate(model.prior, log_likelihood, seed, findings, terms, deadline)
         else:
             fit = Fit(Conditioned(model, x), findings=findings, conditional=model)
@@ -77,7 +90,10 @@ class Amortised(Method):
         )
         # Single replicates cannot show whether a set is typical, so the checks simulate their own.
         are_datasets = examples.shape[1:] == x.shape[1:]
-        return dataclasses.replace(fit, simulated=examples if are_datasets else None)
+        summed = model if self.surrogate and self.single and problem.replicates else None
+        return dataclasses.replace(
+            fit, simulated=examples if are_datasets else None, surrogate=summed
+        )
 
     def learn(self, context: Context, for_observation: bool = False) -> TrainingResult:
         """Simulate and fit. The observed values are never looked at."""
@@ -91,7 +107,7 @@ class Amortised(Method):
             model = fit_and_test(partial(self.fit, context=context), pairs, context.rng("held-out"))
         else:
             model = self.fit(pairs, context)
-        training_set = TrainingSet.of(pairs.x, context, self.single)
+        training_set = TrainingSet.of(pairs.x, context, self.single, self.surrogate)
         return TrainingResult(model, training_set, examples_for_checks(pairs.x))
 
     def posteriors(

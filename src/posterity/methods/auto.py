@@ -40,8 +40,10 @@ class Auto(Method):
     def default_simulations(self, problem: ProblemSpec) -> int:
         if problem.has_likelihood and self.estimator is None:
             return Exact().default_simulations(problem)
-        from posterity.methods.sequential import search  # Only this path needs JAX.
+        from posterity.methods.sequential import search, trial_learner  # Only these need JAX.
 
+        if trial_learner.has_trials(problem) and learns_likelihood(problem, self.estimator):
+            return _HEADROOM * trial_learner.default_simulations(problem)
         return _HEADROOM * search.default_simulations(problem)
 
     def run(self, context: Context) -> Fit:
@@ -49,10 +51,13 @@ class Auto(Method):
             fit = Exact().run(context)
             return dataclasses.replace(fit, details={"method": Exact.name, **fit.details})
         from posterity.methods.sequential.likelihood_free import likelihood_free_fit
+        from posterity.methods.sequential.trial_learner import has_trials, trial_fit
 
         budget = context.runner.remaining
         first = budget if context.stated_budget else budget // _HEADROOM
         of_likelihood = learns_likelihood(context.problem, self.estimator)
+        if of_likelihood and has_trials(context.problem):
+            return trial_fit(context, first, self.estimator)
         return likelihood_free_fit(context, first, self.estimator, of_likelihood)
 
 

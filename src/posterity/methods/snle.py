@@ -11,7 +11,7 @@ from posterity.archive import storable
 from posterity.estimators import Estimator
 from posterity.methods.base import Context, Method
 from posterity.methods.options import check_count, check_estimator
-from posterity.methods.sequential import search
+from posterity.methods.sequential import search, trial_learner
 from posterity.methods.sequential.likelihood_learner import LikelihoodLearner
 from posterity.results import Fit
 from posterity.simulation import ProblemSpec
@@ -26,7 +26,8 @@ class Snle(Method):
     """`nle` in rounds that close in on the observation (Papamakarios et al. 2019).
 
     The emulator is believed only where the last rounds simulated. `rounds` counts the last one
-    too; by default they end when the proposal has settled.
+    too; by default they end when the proposal has settled. With `replicates`, the last simulations
+    measure the error of the likelihood's sum over them, and take its shift out.
     """
 
     estimator: Estimator | None = None
@@ -39,9 +40,15 @@ class Snle(Method):
         check_count(self, "rounds", 2)
 
     def default_simulations(self, problem: ProblemSpec) -> int:
+        if trial_learner.has_trials(problem):
+            return trial_learner.default_simulations(problem)
         return min(search.default_simulations(problem), _MOST_DEFAULT)
 
     def run(self, context: Context) -> Fit:
+        if trial_learner.has_trials(context.problem):
+            trials = trial_learner.TrialLearner(context, self.estimator)
+            fit = trials.fit(context.runner.remaining, self.rounds)
+            return dataclasses.replace(fit, details=fit.details | trials.details)
         learner = LikelihoodLearner(context, self.estimator)
         fit = learner.fit(learner.focus(context.runner.remaining, self.rounds))
         return dataclasses.replace(fit, details=fit.details | learner.details)

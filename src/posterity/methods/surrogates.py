@@ -8,7 +8,8 @@ import dataclasses
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self, TypeVar
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -64,6 +65,11 @@ class Surrogate(Protocol):
 
 
 _Model = TypeVar("_Model", bound=Surrogate)
+
+
+def at_dataset(model: Any, x: Floats) -> LogLikelihood:
+    """A `Surrogate` as a function of θ alone. It may have a `given(x)` that does so quicker."""
+    return model.given(x) if hasattr(model, "given") else partial(model.log_likelihood, x=x)
 
 
 def held_out_count(x: Floats) -> int:

@@ -7,7 +7,8 @@ method puts its n simulations, at most n·Φ(−r) of those near the posterior r
 Extrapolation. A network that extrapolates falls short, and then understates r. So the simulations
 beyond each observed value are also counted: k of n has the chance (k + 1)/(n + 1) on each side.
 
-Replicates. A surrogate's error adds up over them, as √(replicates / simulations).
+Replicates. A surrogate's error adds up over them, as √(replicates / simulations). That is measured
+(`checks/summed_error.py`), and this count stands in only where there is no simulator to do so.
 """
 
 import dataclasses
@@ -78,15 +79,21 @@ class TrainingSet:
     centre: Floats
     scale: Floats
     """The prior's mean and standard deviations on ℝᵈ."""
+    is_measured: bool = False
+    """Whether the error of the sum over replicates is measured, and not told from their count."""
 
     @classmethod
-    def of(cls, x: Floats, context: Context, single: bool = False) -> "TrainingSet":
+    def of(
+        cls, x: Floats, context: Context, single: bool = False, measured: bool = False
+    ) -> "TrainingSet":
         """For the datasets x, in which the failed ones are NaN."""
         problem = context.problem
         rows = x.reshape(-1, math.prod(problem.x_shape))
         successes = int((~failed_rows(x)).sum())
         set_size = max(round((~failed_rows(rows)).sum() / max(successes, 1)), 1)
         depth = min(int(SETTINGS.false_alarms / 2 * len(rows)) + set_size, len(rows))
+        if given := problem.covariate_count:  # They are no data, so nothing is held against them.
+            rows = np.where(np.arange(rows.shape[1]) < rows.shape[1] - given, rows, np.nan)
         centre, factor = nearest_normal(problem.prior, context.rng("conflict"))
         return cls(
             context.runner.spent,
@@ -100,6 +107,7 @@ class TrainingSet:
             problem.value_names,
             centre,
             np.linalg.norm(factor, axis=1),
+            measured and problem.simulator is not None,
         )
 
     def checked(self, fits: Sequence[Fit], x: Floats, prior: Prior, seed: int) -> list[Fit]:
@@ -128,7 +136,7 @@ class TrainingSet:
         """A doubt if the model's error is summed over too many: by default, the problem's own."""
         replicates = self.replicates if replicates is None else replicates
         needed = SETTINGS.simulations_per_replicate * replicates
-        if not self.single or replicates <= 1 or self.successes >= needed:
+        if self.is_measured or not self.single or replicates <= 1 or self.successes >= needed:
             return ()
         message = (
             f"The fit's error adds up over the {replicates:,} replicates, and {self.successes:,} "
@@ -211,9 +219,11 @@ def examples_for_checks(x: Floats) -> Floats:
     return x[-SETTINGS.examples :].copy()
 
 
-def with_training_checks(fit: Fit, x: Floats, context: Context, single: bool = False) -> Fit:
+def with_training_checks(
+    fit: Fit, x: Floats, context: Context, single: bool = False, measured: bool = False
+) -> Fit:
     """A sequential method's fit, held against the datasets x that it last learned from."""
-    problem, training_set = context.problem, TrainingSet.of(x, context, single)
+    problem, training_set = context.problem, TrainingSet.of(x, context, single, measured)
     (fit,) = training_set.checked([fit], problem.x_observed[None], problem.prior, context.seed)
     # Single replicates cannot show whether a set is typical, so the checks then simulate their own.
     are_datasets = not (single and problem.replicates)

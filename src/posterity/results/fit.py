@@ -33,6 +33,8 @@ class Fit:
     """Plain numbers and text for run.json."""
     chains: Pool | None = None
     """As in `Posterior`."""
+    surrogate: Any = None
+    """A learned likelihood of single replicates, whose summed error is yet to be measured."""
 
     @property
     def scope(self) -> Scope:

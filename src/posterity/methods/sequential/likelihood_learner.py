@@ -6,7 +6,7 @@ So the sampler starts from g, and its target π(θ) q(xₒ | θ) is cut off in g
 
 import dataclasses
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -111,6 +111,19 @@ def sample_within(
     if proposal.is_prior:
         return sample_surrogate(proposal.prior, log_likelihood, rng, findings, terms, deadline)
 
+    over_proposal, is_at_edge = restricted(proposal, log_likelihood, rng)
+    fit = sample_surrogate(proposal.as_prior(), over_proposal, rng, findings, terms, deadline)
+    at_edge = np.mean(is_at_edge(fit.distribution.sample(SETTINGS.posterior_draws, rng)))
+    return dataclasses.replace(fit, findings=(*fit.findings, truncation_finding(float(at_edge))))
+
+
+def restricted(
+    proposal: TemperedProposal, log_likelihood: LogLikelihood, rng: np.random.Generator
+) -> tuple[LogLikelihood, Callable[[Floats], np.ndarray]]:
+    """ln (L π / g), cut off in the proposal's far tails; and whether θ lies next to that cut."""
+    if proposal.is_prior:
+        return log_likelihood, lambda theta: np.zeros(len(theta), bool)
+
     def closeness(theta: Floats) -> Floats:
         """ln g on ℝᵈ, which says how densely the simulations lie."""
         return proposal.log_prob(theta) - proposal.prior.log_jacobian(theta)
@@ -122,6 +135,4 @@ def sample_within(
         values = log_likelihood(theta) - proposal.log_ratio(theta)
         return np.where(closeness(theta) > cut_off, values, -np.inf)
 
-    fit = sample_surrogate(proposal.as_prior(), over_proposal, rng, findings, terms, deadline)
-    at_edge = np.mean(closeness(fit.distribution.sample(SETTINGS.posterior_draws, rng)) < edge)
-    return dataclasses.replace(fit, findings=(*fit.findings, truncation_finding(float(at_edge))))
+    return over_proposal, lambda theta: closeness(theta) < edge
