@@ -16,14 +16,13 @@ from posterity.priors.hierarchy import Hierarchy
 from posterity.samplers.hierarchical.surrogate import Pair, Surrogate, fit_surrogate, term_count
 from posterity.samplers.hierarchical.target import GroupedTarget
 from posterity.samplers.hierarchical.transport import Transport, squares
+from posterity.samplers.mcmc import TransitionKernel
 from posterity.samplers.particles import Particles, Tempered
-from posterity.samplers.pcn import CrankNicolson
 
 _ACCEPTANCE = 0.35
 """Of a group's random walk."""
-_JUMPS = 0.2
-"""The share of local steps that are a difference between two chains' earlier values (ter Braak and
-Vrugt 2008). They lead from one of a group's modes to another."""
+_JUMPS = 0.4
+"""The share of a group's proposals that lead to another of its modes, if it has one."""
 
 
 @dataclass(eq=False)
@@ -41,8 +40,8 @@ class GroupChains:
     """Of each group's random walk in z."""
     independent_share: Floats
     """Of each group's proposals."""
-    archive: Floats
-    """φ at the last refit."""
+    jumps: Floats
+    """As `find_jumps` gives them."""
     pairs: list[Pair] = field(default_factory=list, metadata=TRANSIENT)
 
     def transport(self, hierarchy: Hierarchy) -> Transport:
@@ -56,23 +55,25 @@ class GroupChains:
 
     def refit(self) -> None:
         self.surrogate = fit_surrogate(self.pairs, self.surrogate)
-        self.archive, self.step = self.phi.copy(), np.sqrt(self.step)
+        self.step = np.sqrt(self.step)
 
     @np.errstate(all="ignore")
     def move_groups(self, target: GroupedTarget, gain: float, rng: np.random.Generator) -> None:
-        """An independent draw or a local step for each. `gain` is how fast those are tuned."""
+        """An independent draw, a step or a jump for each. `gain` is how fast those are tuned."""
         transport, (n, _, groups) = self.transport(target.hierarchy), self.phi.shape
         law = transport.law
-        eta, choice = law.standardised(self.phi), rng.random((n, groups))
-        is_fresh = choice < self.independent_share
-        is_jump = choice > 1 - _JUMPS * (1 - self.independent_share)
+        eta, choices = law.standardised(self.phi), rng.random((2, n, groups))
+        is_jump = choices[0] < _JUMPS * self.jumps[0].any(axis=0)
+        is_fresh = ~is_jump & (choices[1] < self.independent_share)
         lengths = self.step * np.exp(0.7 * rng.standard_normal((n, 1, groups)))
         new = transport.inverse(transport.forward(eta) + lengths * rng.standard_normal(eta.shape))
         new = np.where(is_fresh[:, None], transport.propose(n, rng), new)
-        first, apart = rng.integers(n, size=n), rng.integers(1, n, size=n)
-        jumped = self.phi + self.archive[first] - self.archive[(first + apart) % n]
-        phi = np.where(is_jump[:, None], jumped, law.values(new))
-        new = law.standardised(phi)
+        phi = law.values(new)
+        if is_jump.any():
+            jumps = self.jumps[rng.integers(len(self.jumps), size=n)]
+            jumped = self.phi + np.copysign(1, choices[1, :, None] - 0.5) * jumps
+            phi = np.where(is_jump[:, None], jumped, phi)
+            new = law.standardised(phi)
 
         found = target(self.population, phi)
         rise = found - self.log_likelihood
@@ -93,12 +94,12 @@ class GroupChains:
         self.independent_share += gain * (share - self.independent_share)
 
     def move_population(
-        self, target: GroupedTarget, pcn: CrankNicolson, rng: np.random.Generator
+        self, target: GroupedTarget, kernel: TransitionKernel, rng: np.random.Generator
     ) -> None:
         """With z held."""
         density = GivenResiduals.of(self, target)
         particles = density.particles(self.u.copy(), self.phi, self.log_likelihood)
-        pcn(particles, density, rng)
+        kernel(particles, density, rng)
         self.take(particles, target.hierarchy)
 
     def take(self, particles: Particles, hierarchy: Hierarchy) -> None:
@@ -119,6 +120,7 @@ class GivenResiduals(Tempered):
     eta: Floats = field(kw_only=True)
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, chains: GroupChains, target: GroupedTarget) -> "GivenResiduals":
         start = chains.transport(target.hierarchy)
         eta = start.law.standardised(chains.phi)

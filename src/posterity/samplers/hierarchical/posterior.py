@@ -50,8 +50,10 @@ class HierarchySettings:
     weight_error: float = 0.05
     """The most in a mode's share of the posterior."""
     least_weight: float = 1e-3
+    fewest_for_evidence: int = 8
+    """Effective importance draws, below which not even the evidence's error is known."""
     fewest_weighted: int = 100
-    """Effective importance draws, below which they say nothing of the chains."""
+    """The same, below which they say nothing of the chains."""
 
 
 SETTINGS = HierarchySettings()
@@ -88,7 +90,7 @@ def sample_hierarchy(
     with suppress(Exhausted), whole.within(SETTINGS.running_share):
         if (state := _resumed(saved, target)) is None:
             starts = find_starts(target, SETTINGS.chains[is_cheap], rng, guesses)
-            state = _Progress([ModeRun.of(each) for each in starts], rng, whole.spent)
+            state = _Progress([ModeRun.of(each, target, rng) for each in starts], rng, whole.spent)
         _run(state, target, size, saved, is_brief=draws is not None)
     runs = [each for each in (state.runs if state else []) if each.trace]
     if not runs:
@@ -140,6 +142,8 @@ def _fit(runs: list[ModeRun], target: GroupedTarget, size: int, rng: np.random.G
         shares = special.softmax(masses)
         errors = shares * [each.error for each in samples]
         evidence, error = float(special.logsumexp(masses)), float(np.linalg.norm(errors))
+        if samples[shares.argmax()].effective < SETTINGS.fewest_for_evidence:
+            evidence = error = None
         findings += _second_opinion(runs, samples, shares, target)
     else:
         shares = np.eye(len(runs))[0]
@@ -216,6 +220,8 @@ def _second_opinion(
         findings.append(agreement([chains, Run(alive.u, alive.log_weights)], names, ADVICE))
     errors = shares * [each.error for each in samples]
     error = np.linalg.norm((np.eye(len(runs)) - shares[:, None]) * errors, axis=1).max()
+    if len(runs) > 1 and samples[k].effective < SETTINGS.fewest_for_evidence:
+        error = 0.5
     if error > SETTINGS.weight_error:
         message = f"The population has several modes, whose weights are known only to ±{error:.2f}."
         findings.append(Finding("modes", "doubtful", message, ADVICE, {"error": float(error)}))

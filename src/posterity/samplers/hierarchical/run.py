@@ -12,10 +12,12 @@ from posterity.mixture import StudentMixture
 from posterity.results import Finding
 from posterity.samplers.diagnostics import between_chains, convergence
 from posterity.samplers.hierarchical.centred import move_centred
+from posterity.samplers.hierarchical.group_modes import find_jumps
 from posterity.samplers.hierarchical.kernels import GroupChains
 from posterity.samplers.hierarchical.starts import Start
 from posterity.samplers.hierarchical.surrogate import Surrogate
 from posterity.samplers.hierarchical.target import GroupedTarget
+from posterity.samplers.hit_and_run import HitAndRun
 from posterity.samplers.mcmc import Travel
 from posterity.samplers.pcn import CrankNicolson
 from posterity.samplers.proposals import Proposal, component_count, refit_proposal
@@ -34,6 +36,8 @@ class RunSettings:
     """The share of the trace that is dropped."""
     most_components: int = 6
     """The population has few parameters, and is seldom far from normal."""
+    long_steps: tuple[float, ...] = (1.5, 4.0, 12.0)
+    """In the population's standard deviations."""
     rich: float = 10.0
     """If the data are so many times as precise as the population, centred moves are enough."""
     tested_groups: int = 20
@@ -78,6 +82,8 @@ class OrderedDraws:
 class ModeRun:
     chains: GroupChains
     pcn: CrankNicolson
+    covariance: Floats
+    """Of the population in ℝᵈ."""
     trace: list[State] = field(default_factory=list)
     spacing: int = 1
     sweeps: int = 0
@@ -87,9 +93,12 @@ class ModeRun:
     is_centred: bool = False
 
     @classmethod
-    def of(cls, start: Start) -> "ModeRun":
+    def of(cls, start: Start, target: GroupedTarget, rng: np.random.Generator) -> "ModeRun":
+        chains = start.chains
+        chains.jumps = find_jumps(target, chains.population[0], chains.phi[0], rng)
         proposal = Proposal(TransportMap.identity(start.shape.dim), start.shape)
-        return cls(start.chains, CrankNicolson(proposal, most_independent_share=0.9))
+        pcn, factor = CrankNicolson(proposal, most_independent_share=0.9), start.shape.factors[0]
+        return cls(chains, pcn, factor @ factor.T)
 
     @property
     def kept(self) -> list[State]:
@@ -162,7 +171,9 @@ class ModeRun:
     def _sweep(self, target: GroupedTarget, gain: float, rng: np.random.Generator) -> None:
         chains, hierarchy = self.chains, target.hierarchy
         chains.move_groups(target, gain, rng)
-        if not self.is_centred or self.sweeps % 8 == 0:
+        if self.sweeps % (3 if self.sweeps < 2 * SETTINGS.least_burn_in else 12) == 1:
+            chains.move_population(target, self._long_steps(), rng)
+        elif not self.is_centred or self.sweeps % 12 == 0:
             self.pcn.gain = gain
             chains.move_population(target, self.pcn, rng)
         chains.population = move_centred(hierarchy, chains.population, chains.phi, rng)
@@ -171,10 +182,22 @@ class ModeRun:
         chains.u = u
         self.sweeps += 1
 
+    def _long_steps(self) -> HitAndRun:
+        """Of one parameter, with the others on their regression on it, and of many lengths.
+
+        Under a proposal that is far too narrow, chains would spread so slowly that they agree.
+        """
+        sd = np.sqrt(np.maximum(np.diag(self.covariance), 1e-300))
+        directions = self.covariance / sd[:, None]
+        steps = np.concatenate([length * directions for length in SETTINGS.long_steps])
+        odds = np.full(len(steps), 1 / len(steps))
+        return HitAndRun(TransportMap.identity(len(directions)), steps, odds)
+
     def _refit(self, target: GroupedTarget, rng: np.random.Generator) -> None:
         chains, hierarchy = self.chains, target.hierarchy
         chains.refit()
         u = np.concatenate([each.u for each in self.trace if 3 * each.sweep > self.sweeps])
+        self.covariance = np.cov(u.T)
         count = component_count(len(u) / 10, hierarchy.size, SETTINGS.most_components)
         self.pcn.proposal = refit_proposal(self.pcn.proposal, u, count, True, rng)
         pivots = np.einsum("njjg->njg", chains.transport(hierarchy).root)

@@ -6,7 +6,7 @@ the groups and to maximise over the population, with one draw of their z held.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,10 +36,12 @@ class EmSettings:
     most_optima: int = 4
     """Each costs a run of stochastic EM."""
     first_sweeps: int = 12
-    """Local steps of the groups before any surrogate could lead them all into one mode."""
+    """Of the groups, so that the first surrogate is fitted near their posteriors."""
     most_rounds: int = 30
     steps_in_a_round: int = 10
     """Of the optimiser. The draw of z makes its optimum rough anyway."""
+    long_step: float = 10.0
+    """For the optimiser, in the last round's standard deviations."""
     hopeless: float = 10.0
     """A start is given up if so many of its last gains would not bring it level with the best."""
     mass_draws: int = 32
@@ -69,7 +71,7 @@ def find_starts(
     for u in _pooled_optima(target, rng) if guesses is None else guesses:
         if start := _stochastic_em(target, _chains_at(target, u, count), found, rng):
             found = sorted([*found, start], key=lambda each: -each.log_mass)
-    return [each for each in found if each.log_mass >= found[0].log_mass - LIGHTEST]
+    return [each for each in found if each.log_mass >= found[0].log_mass - _margin(target)]
 
 
 def _pooled_optima(target: GroupedTarget, rng: np.random.Generator) -> Floats:
@@ -132,7 +134,9 @@ def _chains_at(target: GroupedTarget, u: Floats, count: int) -> GroupChains:
     u, population, phi, log_likelihood = (np.repeat(each, count, axis=0) for each in own)
     flat = Surrogate.flat(varying, groups, len(hierarchy.shared))
     tuning = np.ones(groups), np.full(groups, 0.5)
-    return GroupChains(u, population, phi, log_likelihood, flat, *tuning, phi)
+    return GroupChains(
+        u, population, phi, log_likelihood, flat, *tuning, np.zeros((1, *target.shape))
+    )
 
 
 def _stochastic_em(
@@ -141,52 +145,67 @@ def _stochastic_em(
     """None if it leads into a known mode, or to nothing that could rival one."""
     for _ in range(SETTINGS.first_sweeps):
         chains.move_groups(target, 1.0, rng)
-        chains.archive = chains.phi
-    size, start, settled = target.hierarchy.size, None, 0
+    start, settled = None, 0
     for _ in range(SETTINGS.most_rounds):
         for _ in range(2):
             chains.pairs = []
             for _ in range(chains.sweeps_per_fit + 1):
                 chains.move_groups(target, 1.0, rng)
             chains.refit()
-        last, start = start, _maximisation(target, chains, rng)
-        if start is None:
+        last, (start, rise) = start, _maximisation(target, chains, start, rng)
+        if start is None or last is None:
             continue
         if any(each.holds(start.shape.means[0]) for each in known):
             return None
-        gain = np.inf if last is None else start.log_mass - last.log_mass
-        # The estimate of the mass is noisy, the more so the more groups there are.
-        is_level = abs(gain) < size + 0.3 * np.sqrt(target.shape[1])
-        settled = (settled + 1) * is_level
-        if known and start.log_mass + SETTINGS.hopeless * abs(gain) < known[0].log_mass - LIGHTEST:
+        hope = SETTINGS.hopeless * abs(start.log_mass - last.log_mass) + _margin(target)
+        if known and start.log_mass + hope < known[0].log_mass:
             return None
+        # Another draw of z moves the optimum by about this much.
+        settled = (settled + 1) * (rise < 2 + target.hierarchy.size)
         if settled == 2:
-            break
+            return replace(start, log_mass=max(start.log_mass, last.log_mass))
     return start
 
 
+def _margin(target: GroupedTarget) -> float:
+    """Below the heaviest mode. The more groups there are, the rougher the masses."""
+    return LIGHTEST + 2 * np.sqrt(target.shape[1])
+
+
 def _maximisation(
-    target: GroupedTarget, chains: GroupChains, rng: np.random.Generator
-) -> Start | None:
-    """The chains are spread around the new optimum. None if a group has no likelihood yet."""
+    target: GroupedTarget, chains: GroupChains, last: Start | None, rng: np.random.Generator
+) -> tuple[Start | None, float]:
+    """Spread the chains around the new optimum, and say how much higher that is.
+
+    There is none while a group has no likelihood.
+    """
     density, (n, groups) = GivenResiduals.of(chains, target), chains.log_likelihood.shape
     # Of each group, the chain in the middle: the worst ones may be far from its mode.
     middle = np.argsort(chains.log_likelihood, axis=0)[n // 2]
     z = density.z[middle, :, np.arange(groups)].T[None]
+    origin, size = np.median(chains.u, axis=0), target.hierarchy.size
+    axes = np.eye(size) if last is None else SETTINGS.long_step * last.shape.factors[0].T
 
     def height(u: Floats) -> Floats:
         return density.at(u, z).log_target
 
-    starts = np.vstack([np.median(chains.u, axis=0), chains.u[:3]])
-    end = _maximise(height, starts[[height(starts).argmax()]], SETTINGS.steps_in_a_round)
-    if end.values[0] == np.inf:
-        return None
-    shape = laplace(height, end.points[0], -end.values[0], refinements=3)
-    moved = density.at(end.points + shape.noise(np.zeros(n, np.intp), rng))
-    moved[moved.log_target == -np.inf] = density.at(end.points, z)
-    chains.take(moved, target.hierarchy)
-    found = log_density(target, chains.surrogate, end.points, SETTINGS.mass_draws, rng)
-    return Start(chains, shape, (found - shape.log_prob(end.points)).item())
+    before = height(origin[None]).item()
+    end = _maximise(
+        lambda w: height(origin + w @ axes), np.zeros((1, size)), SETTINGS.steps_in_a_round
+    )
+    if (peak := -end.values[0]) == -np.inf:
+        return None, np.inf
+    u = origin + end.points @ axes
+    shape = laplace(height, u[0], peak, refinements=3)
+    particles = density.at(u, z)[np.zeros(n, np.intp)]
+    # A ridge may bend within Laplace's width, and a chain's own z may not suit the new optimum.
+    for width in (0.1, 1.0):
+        moved = density.at(u + width * shape.noise(np.zeros(n, np.intp), rng))
+        is_close = moved.log_target > peak - 3 * size - 5 * np.sqrt(z.size)
+        particles[is_close] = moved[is_close]
+    chains.take(particles, target.hierarchy)
+    found = log_density(target, chains.surrogate, u, SETTINGS.mass_draws, rng)
+    return Start(chains, shape, (found - shape.log_prob(u)).item()), peak - before
 
 
 def _maximise(height: Callable[[Floats], Floats], starts: Floats, steps: int) -> Minima:
