@@ -18,6 +18,8 @@ from posterity.arrays import Floats
 
 _VALUES_IN_A_BLOCK = 2**21
 _RIDGE = 1e-9
+_REACH = 25.0
+"""Times the distance of the nearest 35% of draws. For a normal, that is 11 sds."""
 _MOST_EXPONENT = 20.0
 
 
@@ -108,15 +110,18 @@ class _Regression(NamedTuple):
         surprise: Floats,
     ) -> "_Regression":
         before, after = before.transpose(2, 0, 1), after.transpose(2, 0, 1)
-        is_known = np.isfinite(surprise.T) & np.isfinite(after).all(axis=2)
+        centre = np.quantile(before, 0.5, axis=1, keepdims=True, method="nearest")
+        before, after = before - centre, after - centre
+        # If a group's chains are in two modes, only the fuller one is fitted.
+        reach = _REACH * np.quantile(np.abs(before), 0.35, axis=1, keepdims=True)
+        is_near = np.maximum(np.abs(before), np.abs(after)) <= np.where(reach > 0, reach, np.inf)
+        is_known = np.isfinite(surprise.T) & is_near.all(axis=2)
         after, gain = np.where(is_known[..., None], after, before), np.where(is_known, gain.T, 0)
         # Pairs count for little if one end lies far below the other, where no draw will be.
-        drop = np.where(is_known, np.abs(surprise.T), 1e30)
+        drop = np.where(np.isfinite(surprise.T), np.abs(surprise.T), 1e30)
         usual = np.maximum(np.quantile(drop, 0.4, axis=1, keepdims=True), 1 + before.shape[2])
         roots = is_known / (1 + np.square(drop / usual)) / usual
 
-        centre = np.median(before, axis=1, keepdims=True)
-        before, after = before - centre, after - centre
         ends = np.concatenate([before, after], axis=1) * np.tile(roots * usual, 2)[..., None]
         whitening = _whitening(ends.mT @ ends / ends.shape[1])
         x = _terms(psi, after @ whitening) - _terms(psi, before @ whitening)
