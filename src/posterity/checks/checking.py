@@ -87,7 +87,8 @@ def _as_fit(posterior: Any, problem: Problem) -> Fit:
     if known is not None:
         require_parameters(tuple(known), problem)
     if hasattr(posterior, "with_problem"):  # What `train` returns, which adds findings of its own.
-        posterior = posterior.with_problem(problem).posteriors(problem.observed[None])[0]
+        trained, observed = posterior.with_problem(problem), problem.observed[None]
+        (posterior,) = trained.posteriors(observed, covariates=problem.covariates)
     if not isinstance(posterior, Posterior):
         conditional = as_conditional(posterior, problem.prior.names)
         return Fit(Conditioned(conditional, problem.x_observed), conditional=conditional)

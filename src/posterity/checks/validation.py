@@ -112,7 +112,7 @@ class Validation:
         """
         found = self.at(as_floats(x, "x"), conditional, seed)
         return [
-            Verdict((*supported((*self.findings, *theirs)), *ours, _NO_SIMULATOR))
+            Verdict((*supported((*self.findings, *theirs)), *ours, *_unfitted(theirs)))
             for theirs, ours in zip(findings, found, strict=True)
         ]
 
@@ -234,6 +234,11 @@ def supported(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     if any(finding.status != "note" for finding in findings):
         return tuple(findings)
     return (*findings, _NO_EVIDENCE)
+
+
+def _unfitted(findings: Sequence[Finding]) -> list[Finding]:
+    """Unless the method has held the data against simulations of its own model."""
+    return [] if any(each.subject == "either" for each in findings) else [_NO_SIMULATOR]
 
 
 def _missing_values(x: Floats) -> list[Finding]:

@@ -10,7 +10,7 @@ def train(
     /,
     *,
     out: Path = Path("estimator.posterity"),
-    method: str = "npe",
+    method: str = "auto",
     run: options.RunFlags = options.RUN,
     missing: bool = True,
     scheduler: options.Scheduler = None,
@@ -27,7 +27,8 @@ def train(
     Args:
         out: The file for the estimator. The simulations are kept in the folder OUT.run, so that
             the same command resumes after an interruption.
-        method: One that learns from the prior alone, such as npe, nle or nre.
+        method: One that learns from the prior alone, such as npe, nle or nre. auto is npe, or
+            nle for trials with covariates.
         missing: Prepare for datasets with missing values.
     """
     import posterity as po

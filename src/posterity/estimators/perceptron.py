@@ -44,6 +44,15 @@ class Perceptron:
         ask = partial(_predicted, self._packed)
         return over_grid(ask, features.astype(np.float32), nothing, _BLOCK)[:, 0]
 
+    def by_columns(self, features: Floats) -> Floats:
+        """As `predict`, transposed, in single precision and in NumPy, which compiles nothing."""
+        (first, *blocks), last = self.weights
+        h = first[:-1].T @ features.astype(np.float32, copy=False) + first[-1, :, None]
+        for block in blocks:
+            value, gate = np.split(block.T @ h, 2)
+            h += np.multiply(np.tanh(gate, out=gate), value, out=gate)
+        return last[:-1].T @ h + last[-1, :, None]
+
     @cached_property
     def _packed(self) -> Packed:
         return Packed.of(self.weights)

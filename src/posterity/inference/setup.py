@@ -93,6 +93,8 @@ class Options:
         """With the simulations of `simulations_from`, if any, and the method that will use them."""
         if source is None:
             return self, method
+        if problem.covariates is not None:
+            raise InputError("simulations_from cannot be used for a problem with covariates")
         precomputed = Precomputed.read(source, problem, self.seed, self.check_simulations)
         simulations = self.simulations or len(precomputed)
         options = dataclasses.replace(self, precomputed=precomputed, simulations=simulations)

@@ -7,6 +7,7 @@ from typing import Any
 
 from posterity import checks, progress
 from posterity.errors import InputError
+from posterity.inference import summed_error
 from posterity.inference.design import DatasetDesign
 from posterity.inference.file_signatures import is_trained_file
 from posterity.inference.output import OutputFolder
@@ -15,6 +16,7 @@ from posterity.inference.run import InferenceRun
 from posterity.inference.setup import Options, choose_method, resumable
 from posterity.inference.solver_limits import training_findings
 from posterity.inference.trained import Trained
+from posterity.inference.trained_trials import TrainedTrials
 from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
 from posterity.simulation import Problem
 from posterity.simulation.failures import Failure
@@ -25,7 +27,7 @@ log = logging.getLogger("posterity")
 
 def train(
     problem: Problem,
-    method: str | Method = "npe",
+    method: str | Method = "auto",
     *,
     simulations: int | None = None,
     seed: int = 0,
@@ -46,15 +48,17 @@ def train(
 
     Args:
         problem: The prior and the simulator.
-        method: One that learns from the prior alone, such as "npe", "nle" or "nre".
+        method: One that learns from the prior alone, such as "npe", "nle" or "nre". "auto" is
+            "npe", or for trials with covariates "nle", which serves any design.
         missing: Whether to prepare for datasets with missing values. Without that, training is
             quicker, and a posterior estimator refuses such datasets.
         out: A file to save the estimator in. The simulations are kept beside it, in a folder of
             the same name with ".run" added, so that the same call resumes after an interruption.
     """
     options = Options(simulations, check_simulations, seed, workers, timeout, max_time, client)
-    chosen = _amortised(choose_method(method, estimator, default="npe"))
-    options, _ = options.with_precomputed(simulations_from, checked_problem(problem), chosen)
+    default = "npe" if checked_problem(problem).covariates is None else "nle"
+    chosen = _amortised(choose_method(method, estimator, default))
+    options, _ = options.with_precomputed(simulations_from, problem, chosen)
     if out is None:
         if overwrite:
             raise InputError("overwrite is for a saved estimator, and out names no file")
@@ -117,7 +121,13 @@ def _train(
         conditional = method.condition(model, problem.x_observed, seed).conditional
     log.info("Checking the estimator.")
     design = DatasetDesign.of(run.check_runner)
-    if options.precomputed is not None and problem.simulator is None:
+    error = None
+    if training_set.is_measured and method.single and problem.replicates:
+        error = summed_error.over_prior(model, run.check_runner, options, context.runner.spent)
+    if problem.covariates is not None and method.single:
+        # Sets of this design could not say whether those of another are typical.
+        validation = checks.Validation((), replicates=True)
+    elif options.precomputed is not None and problem.simulator is None:
         validation = options.precomputed.validation(conditional, problem, seed, gaps=missing)
     else:
         validation = checks.validate(conditional, run.check_runner, seed, gaps=missing)
@@ -132,5 +142,6 @@ def _train(
         run.statistics(findings),
         training_set,
         problem,
+        TrainedTrials.of(problem, error) if problem.replicates else None,
     )
     return trained, run.failures()

@@ -71,7 +71,10 @@ class Amortised(Method):
         findings = getattr(model, "findings", ())
         if self.surrogate:
             log_likelihood, terms = at_dataset(model, x), model.terms(x)
-            fit = sample_surrogate(model.prior, log_likelihood, seed, findings, terms, deadline)
+            quick = hasattr(model, "given")
+            fit = sample_surrogate(
+                model.prior, log_likelihood, seed, findings, terms, deadline, quick
+            )
         else:
             fit = Fit(Conditioned(model, x), findings=findings, conditional=model)
         return self.extended(fit, model, x, seed)

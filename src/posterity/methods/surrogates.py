@@ -14,10 +14,12 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from posterity import checks
 from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.priors import Prior
 from posterity.results import Finding, Fit
 from posterity.samplers.posterior import sample_posterior
+from posterity.samplers.quick import quick_posterior
 from posterity.simulation.datasets import Pairs, require_successes
 
 LogLikelihood = Callable[[Floats], Floats]
@@ -93,8 +95,11 @@ def sample_surrogate(
     findings: Sequence[Finding] = (),
     terms: int = 1,
     deadline: float | None = None,
+    quick: bool = False,
 ) -> Fit:
     """The posterior of a surrogate, whose `findings` and `terms` these are.
+
+    With `quick`, a shorter sampler is tried first, which serves a posterior that has one mode.
 
     No evidence is reported, since the surrogate's error in it is unknown.
     """
@@ -102,12 +107,19 @@ def sample_surrogate(
         deadline = max(deadline, time.monotonic() + SETTINGS.least_seconds)
     evaluations = max(SETTINGS.network_rows // terms, SETTINGS.fewest_evaluations)
     rng = generator(seed, "surrogate")
-    fit = sample_posterior(
+    fit = None
+    if quick:
+        fit = quick_posterior(prior, log_likelihood, _has_one_mode, rng, evaluations, deadline)
+    fit = fit or sample_posterior(
         prior, log_likelihood, rng=rng, evaluations=evaluations, deadline=deadline
     )
     details = {"surrogate_evaluations": fit.details["likelihood_evaluations"]}
     findings = (*findings, *map(_with_own_advice, fit.findings))
     return Fit(fit.distribution, findings=findings, details=details)
+
+
+def _has_one_mode(u: Floats) -> bool:
+    return len(checks.find_modes(u)) == 1
 
 
 def _with_own_advice(finding: Finding) -> Finding:

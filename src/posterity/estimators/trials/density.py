@@ -49,15 +49,16 @@ class Link:
 
     def shift(self, inputs: Floats) -> Floats:
         assert self.linear is not None
-        return inputs @ (self.linear[:-1] / self.scale)
+        return inputs @ (self.linear[:-1] / self.scale).astype(inputs.dtype)
 
     def outputs(self, inputs: Floats) -> tuple[Floats, Floats]:
-        """The log chances of the outcomes, and the mixture's heads, with a column for each row."""
+        """The log chances of the outcomes, and the mixture's shapes, with the rows last."""
         assert self.network is not None
-        found = np.ascontiguousarray(self.network.predict(inputs).T, np.float32)
+        found = self.network.by_columns(inputs.T)
         logits, heads = np.split(found, [self.column.outcomes])
         if len(heads):
             heads[johnson.EDGES] += self.shift(inputs)
+            heads = johnson.shapes(heads, np)
         return special.log_softmax(logits, axis=0) if len(logits) > 1 else 0 * logits, heads
 
     def draw(self, inputs: Floats, rng: np.random.Generator) -> Floats:

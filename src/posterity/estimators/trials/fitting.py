@@ -169,10 +169,10 @@ class _Loss:
                 chosen = codes == jnp.arange(outcomes)[:, None]
                 total -= (chosen * jax.nn.log_softmax(found[:outcomes], axis=0)).sum(axis=0)
             if len(heads):
-                values = batch[f"value{index}"]
+                values, shapes = batch[f"value{index}"], johnson.shapes(heads, jnp)
                 if is_count:
-                    smooth = johnson.log_mass(heads, values, batch[f"step{index}"])
+                    smooth = johnson.log_mass(shapes, values, batch[f"step{index}"])
                 else:
-                    smooth = johnson.log_density(heads, values)
+                    smooth = johnson.log_density(shapes, values)
                 total -= jnp.where(codes == outcomes - 1, smooth, 0)
         return total

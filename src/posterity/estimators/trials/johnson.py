@@ -8,13 +8,13 @@ Two warps face opposite ways, and each has a few normals.
 `heads` holds the parameters in its first axis. Stored networks depend on their order.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import special
 
 from posterity.arrays import Floats
 from posterity.estimators.layers import normal_log_pdf
@@ -28,13 +28,14 @@ _LEAST_MASS = 1e-30
 
 
 class _Side(NamedTuple):
-    sign: float
     edge: Any
-    width: Any
-    softness: Any
-    logits: Any
-    means: Any
-    log_sds: Any
+    rate: Any
+    """±1/w."""
+    softness_squared: Any
+    stretch: Any
+    """λ², and √(1 + λ²)."""
+    normals: list[Any]
+    """For each, ln (weight / sd), the mean and 1 / sd."""
 
 
 def initial_heads(skew: float) -> Floats:
@@ -46,76 +47,73 @@ def initial_heads(skew: float) -> Floats:
     return np.array(heads)
 
 
-def log_density(heads: Array, x: Array) -> Array:
-    sides, exponents, slopes = _sides(heads, jnp), [], []
-    for side in sides:
-        u, slope = _warped(side, x)
-        for logit, mean, log_sd in zip(side.logits, side.means, side.log_sds, strict=True):
-            exponents.append(normal_log_pdf((u - mean) * jnp.exp(-log_sd)) + (logit - log_sd))
-            slopes.append(slope)
-    top = exponents[0]
-    for each in exponents[1:]:
-        top = jnp.maximum(top, each)
-    top = jax.lax.stop_gradient(top)
-    total = sum(slope * jnp.exp(each - top) for slope, each in zip(slopes, exponents, strict=True))
-    return jnp.log(total) + top - _log_total(sides)
+def shapes(heads: Any, xp: Any) -> Any:
+    """The parameters that the functions below take, which many values may share."""
 
-
-def log_mass(heads: Array, x: Array, step: Array) -> Array:
-    """Of the cell of width `step` around x."""
-    sides, total = _sides(heads, jnp), jnp.asarray(_LEAST_MASS)
-    log_total = _log_total(sides)
-    for side in sides:
-        low, high = (_warped(side, x + side.sign * half * step)[0] for half in (-0.5, 0.5))
-        for logit, mean, log_sd in zip(side.logits, side.means, side.log_sds, strict=True):
-            # Mirrored into one tail, where the difference keeps its digits.
-            scale = jnp.exp(-log_sd) / 2**0.5
-            centre, half = jnp.abs((low + high) / 2 - mean) * scale, (high - low) / 2 * scale
-            mass = (jax.lax.erfc(centre - half) - jax.lax.erfc(centre + half)) / 2
-            total = total + jnp.exp(logit - log_total) * jnp.maximum(mass, 0)
-    return jnp.log(total)
-
-
-def draw(heads: Floats, rng: np.random.Generator) -> Floats:
-    """One value for each column of `heads`."""
-    sides, at = _sides(heads, np), np.arange(heads.shape[1])
-    logits = np.concatenate([side.logits for side in sides])
-    levels = np.cumsum(special.softmax(logits, axis=0), axis=0)[:-1]
-    which, normal = np.divmod((rng.random(len(at)) > levels).sum(axis=0), NORMALS)
-    noise, values = rng.standard_normal(len(at)), []
-    for side in sides:
-        u = side.means[normal, at] + np.exp(side.log_sds[normal, at]) * noise
-        angle = u / np.hypot(1, side.softness) + np.arcsinh(1 / side.softness)
-        y = side.softness * np.sinh(np.clip(angle, -60, 60))
-        values.append(side.edge + side.sign * side.width * y)
-    return np.array(values)[which, at]
-
-
-def _sides(heads: Any, xp: Any) -> list[_Side]:
     def bounded(values: Any, limit: float = 10.0) -> Any:
         return limit * xp.tanh(values / limit)
 
-    sides = []
-    for sign, first in zip(SIDES, EDGES, strict=True):
-        logits, means, log_sds = (
-            heads[start : start + NORMALS] for start in range(first + 3, first + _PER_SIDE, NORMALS)
-        )
-        width, softness = xp.exp(bounded(heads[first + 1])), xp.exp(bounded(2 * heads[first + 2]))
-        parts = bounded(logits, 20.0), means, bounded(log_sds)
-        sides.append(_Side(sign, heads[first], width, softness, *parts))
-    return sides
+    sides = heads.reshape(len(SIDES), _PER_SIDE, -1)
+    signs = np.array(SIDES, heads.dtype)[:, None, None]
+    rate, softness = signs * xp.exp(-bounded(sides[:, 1:2])), xp.exp(bounded(2 * sides[:, 2:3]))
+    logits, means, log_sds = xp.split(sides[:, 3:], 3, axis=1)
+    logits, log_sds = bounded(logits, 20.0), bounded(log_sds)
+    log_weights = logits - xp.log(xp.exp(logits).sum(axis=(0, 1)))
+    warp = sides[:, :1], rate, softness**2, xp.sqrt(1 + softness**2)
+    return xp.concatenate([*warp, log_weights - log_sds, means, xp.exp(-log_sds)], axis=1)
 
 
-def _log_total(sides: list[_Side]) -> Array:
-    return jnp.log(sum(jnp.exp(side.logits).sum(axis=0) for side in sides))
+def log_density(shapes: Array, x: Array) -> Array:
+    exponents, slopes = [], []
+    for side in _sides(shapes):
+        u, slope = _warped(side, x)
+        for height, mean, precision in side.normals:
+            exponents.append(normal_log_pdf((u - mean) * precision) + height)
+            slopes.append(slope)
+    top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, exponents))
+    # The floor keeps clear of denormal numbers, which are slow.
+    terms = (jnp.exp(jnp.maximum(each - top, -60)) for each in exponents)
+    return jnp.log(sum(slope * term for slope, term in zip(slopes, terms, strict=True))) + top
+
+
+def log_mass(shapes: Array, x: Array, step: Array) -> Array:
+    """Of the cell of width `step` around x."""
+    total = jnp.asarray(_LEAST_MASS)
+    for side in _sides(shapes):
+        one, other = (_warped(side, x + half * step)[0] for half in (-0.5, 0.5))
+        for height, mean, precision in side.normals:
+            # Mirrored into one tail, where the difference keeps its digits.
+            centre = jnp.abs((one + other) / 2 - mean) * precision / 2**0.5
+            half = jnp.abs(one - other) / 2 * precision / 2**0.5
+            mass = (jax.lax.erfc(centre - half) - jax.lax.erfc(centre + half)) / 2
+            total = total + jnp.exp(height) / precision * jnp.maximum(mass, 0)
+    return jnp.log(total)
+
+
+def draw(shapes: Floats, rng: np.random.Generator) -> Floats:
+    """One value for each set of parameters, in the last axis."""
+    noise, weights, values = rng.standard_normal(shapes.shape[-1]), [], []
+    for side in _sides(shapes):
+        softness = np.sqrt(side.softness_squared)
+        for height, mean, precision in side.normals:
+            angle = (mean + noise / precision) / side.stretch + np.arcsinh(1 / softness)
+            values.append(side.edge + softness * np.sinh(np.clip(angle, -60, 60)) / side.rate)
+            weights.append(np.exp(height) / precision)
+    chosen = (rng.random(len(noise)) > np.cumsum(weights, axis=0)[:-1]).sum(axis=0)
+    return np.choose(chosen, values)
+
+
+def _sides(shapes: Any) -> list[_Side]:
+    normals = [slice(4 + normal, None, NORMALS) for normal in range(NORMALS)]
+    return [_Side(*side[:4], [side[each] for each in normals]) for side in shapes]  # type: ignore[call-arg]
 
 
 def _warped(side: _Side, x: Array) -> tuple[Array, Array]:
     """u, and |du/dx|."""
-    softness, rate = side.softness, 1 / side.width
-    y, stretch = side.sign * (x - side.edge) * rate, jnp.sqrt(1 + softness**2)
-    root = jnp.sqrt(y * y + softness**2)
+    y = (x - side.edge) * side.rate
+    root = jnp.sqrt(y * y + side.softness_squared)
     # y + root, in a form that does not cancel where y is negative.
     far = jnp.abs(y) + root
-    grown = jnp.where(y > 0, far, softness**2 / far)
-    return stretch * jnp.log(grown / (1 + stretch)), stretch * rate / root
+    grown = jnp.where(y > 0, far, side.softness_squared / far)
+    u = side.stretch * jnp.log(grown / (1 + side.stretch))
+    return u, side.stretch * jnp.abs(side.rate) / root

@@ -102,16 +102,16 @@ class _LinkSums:
             return np.zeros(parameters.shape[:2])
         context = np.broadcast_to(self._context, (count, *self._context.shape))
         inputs = np.concatenate([parameters[:, self._group], context], axis=-1)
-        log_chances, heads = self._outputs(inputs.reshape(count * contexts, -1))
+        log_chances, shapes = self._outputs(inputs.reshape(count * contexts, -1))
         total = np.tile(self._constant, (count, 1))
         if len(log_chances) > 1:
             chances = log_chances[: len(self._counts)].reshape(-1, count, contexts)
             total += (self._to_groups @ np.einsum("otc,oc->ct", chances, self._counts)).T
         if len(self._owner):
-            total += (self._blocks_to_groups @ self._mixtures(heads, count).T).T
+            total += (self._blocks_to_groups @ self._mixtures(shapes, count).T).T
         return total
 
-    def _mixtures(self, heads: Floats, count: int) -> Floats:
+    def _mixtures(self, shapes: Floats, count: int) -> Floats:
         """The sum over each block, (count, blocks)."""
         size, contexts = count * len(self._owner), len(self._group)
         which, block = np.divmod(
@@ -123,7 +123,7 @@ class _LinkSums:
         )
         parts = [
             kernel(
-                heads.take(some, 1),
+                shapes.take(some, -1),
                 self._values.take(own, 1),
                 self._weights.take(own, 1),
                 self._step,
@@ -136,13 +136,13 @@ class _LinkSums:
 
 
 @compiled
-def _densities(heads: Array, values: Array, weights: Array, _: Array) -> Array:
-    return (weights * johnson.log_density(heads, values)).sum(axis=0)
+def _densities(shapes: Array, values: Array, weights: Array, _: Array) -> Array:
+    return (weights * johnson.log_density(shapes, values)).sum(axis=0)
 
 
 @compiled
-def _masses(heads: Array, values: Array, weights: Array, step: Array) -> Array:
-    return (weights * johnson.log_mass(heads, values, step)).sum(axis=0)
+def _masses(shapes: Array, values: Array, weights: Array, step: Array) -> Array:
+    return (weights * johnson.log_mass(shapes, values, step)).sum(axis=0)
 
 
 def _distinct(rows: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -105,14 +105,19 @@ def sample_within(
     context: Context,
     findings: Sequence[Finding] = (),
     terms: int = 1,
+    quick: bool = False,
 ) -> Fit:
     """`sample_surrogate`, for a surrogate that was learned on draws of this proposal."""
     rng, deadline = generator(context.seed, "surrogate"), context.deadline
     if proposal.is_prior:
-        return sample_surrogate(proposal.prior, log_likelihood, rng, findings, terms, deadline)
+        return sample_surrogate(
+            proposal.prior, log_likelihood, rng, findings, terms, deadline, quick
+        )
 
     over_proposal, is_at_edge = restricted(proposal, log_likelihood, rng)
-    fit = sample_surrogate(proposal.as_prior(), over_proposal, rng, findings, terms, deadline)
+    fit = sample_surrogate(
+        proposal.as_prior(), over_proposal, rng, findings, terms, deadline, quick
+    )
     at_edge = np.mean(is_at_edge(fit.distribution.sample(SETTINGS.posterior_draws, rng)))
     return dataclasses.replace(fit, findings=(*fit.findings, truncation_finding(float(at_edge))))
 

@@ -120,7 +120,7 @@ class TrialLearner:
         model = self._learned(pool, 1.0)
         observed = context.problem.x_observed
         self._last = log_likelihood = at_dataset(model, observed)
-        fit = sample_within(pool.proposal, log_likelihood, context, (), model.terms(observed))
+        fit = sample_within(pool.proposal, log_likelihood, context, (), model.terms(observed), True)
         if sets and not self.is_late:
             fit = self._measured(fit, model, pool.proposal, sets)
         else:
@@ -232,7 +232,7 @@ class TrialLearner:
         def tilted(theta: Floats) -> Floats:
             return learned(theta) + (prior.to_real(theta) - error.centres[0]) @ slopes
 
-        fit = sample_within(region, tilted, context, (), model.terms(problem.x_observed))
+        fit = sample_within(region, tilted, context, (), model.terms(problem.x_observed), True)
         left = checks.SummedError.of([cases.tilted(slopes)], self._trials, prior.dim)
         return _with(fit, left.finding(prior.names, float(np.abs(error.shifts).max())))
 
