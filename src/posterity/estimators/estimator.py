@@ -22,15 +22,17 @@ from posterity.estimators.fitted import Fitted, check_dimension
 from posterity.estimators.inputs import Inputs, data_axes
 from posterity.estimators.mappings import Mapping
 from posterity.estimators.mappings.own import as_mapping
+from posterity.estimators.mappings.structured import Reducing
 from posterity.estimators.network import Network, Scored
 from posterity.estimators.pairs import LEAST_PAIRS, TrainingPairs
 from posterity.estimators.probes import examples_for
+from posterity.estimators.reduction import Reduction
 from posterity.estimators.schedule import Training
 from posterity.estimators.scores import Log, Score
 from posterity.estimators.scores.base import as_score
 from posterity.estimators.targets import Targets
 from posterity.estimators.training import STREAM, train
-from posterity.labels import names_of
+from posterity.labels import Axes, names_of
 from posterity.priors import Prior
 
 _MOST_EMPTY_BLOCKS = 100
@@ -70,7 +72,7 @@ class Estimator:
     def __init__(
         self,
         density: Density | str = "autoregressive",
-        mapping: Mapping | str | Callable[..., Any] = "mlp",
+        mapping: Mapping | str | dict[str, str] | Callable[..., Any] = "mlp",
         score: Score | str | dict[Any, float] | None = None,
         *,
         training: Training | None = None,
@@ -134,12 +136,17 @@ class Estimator:
         The first block sets the scaling and gives the held-out pairs, so make it typical and large:
         some 20,000 pairs. Training ends when it stops gaining, at `max_steps`, or when the blocks
         do. A sequence of blocks, such as files read on indexing, is gone through again and again.
+        The mappings for series and images go through it once, and keep a few numbers of each pair.
         """
-        if isinstance(blocks, Sequence) and len(blocks):
+        is_reduced = isinstance(self.mapping, Reducing)
+        if isinstance(blocks, Sequence) and len(blocks) and not is_reduced:
             blocks = itertools.chain.from_iterable(itertools.repeat(blocks))
         rng, blocks = generator(seed, "fit"), iter(blocks)
         if (first := next(blocks, None)) is None:
             raise InputError("blocks is empty")
+        if is_reduced:
+            prepared = self._reduced(first, blocks, prior, rng, names, start, False, deadline)
+            return self._trained(*prepared, rng, deadline)
         fitted, rows, held_out = self.prepare(
             *first, prior, rng, names=names, start=start, size=STREAM
         )
@@ -165,12 +172,11 @@ class Estimator:
         The rows hold the encoded "theta" and "x", and the `extra` arrays, which have a row for each
         pair. The network is made for `size` pairs, if that is given.
         """
-        if not isinstance(prior, Prior | None):
-            raise InputError(f"prior must be a posterity.Prior or None, not {type(prior).__name__}")
-        rng, prior = generator(seed, "fit"), start.prior if prior is None and start else prior
-        if prior is None and names is None:
-            names = start.names if start else names_of(theta, "theta")
-        axes = start.inputs.axes if start and start.inputs.axes else data_axes(x, self.mapping)
+        rng = generator(seed, "fit")
+        if isinstance(self.mapping, Reducing):
+            given = {"weights": weights, "extra": extra, "size": size}
+            return self._reduced((theta, x), (), prior, rng, names, start, rescale, **given)
+        prior, names, axes = self._labels(theta, x, prior, names, start)
         theta = paired_parameters(theta, x, prior.names if prior else names)
         x = self.mapping.encoding.stacked(x, axes)
         pairs = TrainingPairs.checked(theta, x, self.mapping, prior, weights, extra)
@@ -201,6 +207,41 @@ class Estimator:
         if start is not None:
             network = network.warmed(start.network)
         return Prepared(Fitted(network, inputs, targets, salt), rows, held_out)
+
+    def _labels(
+        self, theta: Any, x: Any, prior: Any, names: Sequence[str] | None, start: Fitted | None
+    ) -> tuple[Prior | None, Sequence[str] | None, Axes]:
+        """The prior, or else the names of θ, and the labels of a dataset."""
+        if not isinstance(prior, Prior | None):
+            raise InputError(f"prior must be a posterity.Prior or None, not {type(prior).__name__}")
+        prior = start.prior if prior is None and start else prior
+        if prior is None and names is None:
+            names = start.names if start else names_of(theta, "theta")
+        axes = start.inputs.axes if start and start.inputs.axes else data_axes(x, self.mapping)
+        return prior, names, axes
+
+    def _reduced(
+        self,
+        first: tuple[Any, Any],
+        later: Iterable[tuple[Any, Any]],
+        prior: Prior | None,
+        rng: np.random.Generator,
+        names: Sequence[str] | None,
+        start: Fitted | None,
+        rescale: bool,
+        deadline: float | None = None,
+        **options: Any,
+    ) -> Prepared:
+        """`prepare` for a mapping that first reduces each dataset to a few summaries."""
+        assert isinstance(self.mapping, Reducing)
+        prior, names, axes = self._labels(*first, prior, names, start)
+        reduction = Reduction(self.mapping, axes, self.missing, start, rescale, rng)
+        order, blocks = prior.names if prior else names, itertools.chain([first], later)
+        table = reduction.table(((paired_parameters(t, x, order), x) for t, x in blocks), deadline)
+        flat = dataclasses.replace(self, mapping=reduction.network, missing=False)
+        options |= {"names": names, "start": reduction.start, "rescale": rescale}
+        fitted, rows, held_out = flat.prepare(*table, prior, rng, **options)
+        return Prepared(reduction.on_data(fitted), rows, held_out)
 
     def _trained(
         self,

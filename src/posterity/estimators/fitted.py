@@ -61,7 +61,8 @@ class AbstractFitted(ABC):
         """The density that every answer comes from."""
 
     def __repr__(self) -> str:
-        parts = f"{self.network.density.name}, {self.network.mapping.name}"
+        mapping = getattr(self.inputs.mapping, "structure", self.network.mapping.name)
+        parts = f"{self.network.density.name}, {mapping}"
         return f"<{type(self).__name__} estimator of {', '.join(self.names)} ({parts})>"
 
     @property
@@ -176,7 +177,7 @@ class AbstractFitted(ABC):
         user's units if there is no prior, and are estimated from draws. `crps`, `pinball` and
         `interval` are summed over the marginals.
         """
-        theta, x = as_pairs(theta, x, self.network.mapping, self.names, self.inputs.axes)
+        theta, x = as_pairs(theta, x, self.inputs.mapping, self.names, self.inputs.axes)
         theta, x = theta[~failed_rows(x)], x[~failed_rows(x)]
         total, rng = np.zeros(len(theta)), generator(seed, "scores")
         for weight, term in as_score(score).terms:

@@ -14,6 +14,7 @@ from posterity.errors import InputError
 from posterity.estimators.mappings import Mapping
 from posterity.estimators.scaling import Scaling
 from posterity.labels import Axes, axes_of
+from posterity.packing import packing_axes
 
 _LINEAR_RANGE = 6.0
 """Scaled values beyond it grow as a logarithm, up to twice as far: no outlier swamps a layer."""
@@ -24,6 +25,8 @@ _CHUNK = 2**20
 def data_axes(x: Any, mapping: Mapping) -> Axes:
     """The labels of one of the datasets in x, but for those of the rows of a set or series."""
     is_list = isinstance(x, list | tuple) and len(x)
+    if packing := packing_axes(x[0] if is_list else x, "x", leading=not is_list):
+        return packing
     return (axes_of(x[0], "x") if is_list else axes_of(x, "x")[1:])[mapping.encoding.free_axes :]
 
 
@@ -93,6 +96,7 @@ class Inputs:
             return self.mapping.arrange(x.reshape(-1, 1)), x.ndim == 0
         single = x.ndim == len(self.shape)
         x, free = x[None] if single else x, self.mapping.encoding.free_axes
+        x = self.mapping.completed(x)
         if x.ndim != len(self.shape) + 1 or x.shape[1 + free :] != self.shape[free:]:
             raise InputError(
                 f"x has shape {x.shape[single:]}, but one dataset has shape {self.shape}"

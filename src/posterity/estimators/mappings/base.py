@@ -41,6 +41,10 @@ class Mapping(Part):
         """The preprocessing that `flat` and `rows` ask for."""
         return RowEncoding() if self.rows else VectorEncoding() if self.flat else ArrayEncoding()
 
+    def completed(self, x: Floats) -> Floats:
+        """A batch of datasets in the shape of the training data, if they may be smaller."""
+        return x
+
     def arrange(self, x: Floats) -> Floats:
         """A batch of datasets in the layout to be scaled. This runs in NumPy."""
         return x

@@ -78,15 +78,17 @@ class _FixedSize(Encoding):
         return x, np.ones(len(x), bool)
 
 
-@final
-class VectorEncoding(_FixedSize):
-    """A vector, followed by a flag for each column that had missing values in training."""
-
+class _Vectors(_FixedSize):
     def assembled(self, scaled: Floats, flags: np.ndarray, present: np.ndarray, x: Floats) -> Any:
         return np.concatenate([scaled, flags], axis=-1, dtype=np.float32)
 
     def shape(self, given: tuple[int, ...], columns: int, lengths: Lengths) -> tuple[int, ...]:
         return (columns,)
+
+
+@final
+class VectorEncoding(_Vectors):
+    """A vector, followed by a flag for each column that had missing values in training."""
 
 
 @final
@@ -142,6 +144,16 @@ class RowEncoding(Encoding):
 
     def shape(self, given: tuple[int, ...], columns: int, lengths: Lengths) -> tuple[int, ...]:
         return lengths[1], columns
+
+
+@final
+class RawEncoding(_Vectors):
+    """Datasets keep their dtype, and may stay on disk, until `arrange` makes vectors of them."""
+
+    def stacked(self, datasets: Any, axes: Axes) -> Floats:
+        if isinstance(datasets, np.ndarray) and datasets.dtype.kind in "biuf":
+            return as_data(datasets, "x") if np.ma.isMaskedArray(datasets) else datasets
+        return RowEncoding().stacked(datasets, axes)
 
 
 def _lengthened(x: Floats, length: int) -> Floats:

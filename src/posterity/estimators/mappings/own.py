@@ -12,6 +12,7 @@ from posterity.archive import storable
 from posterity.arrays import Floats, as_floats
 from posterity.estimators.layers import Weights, deep
 from posterity.estimators.mappings.base import Mapping
+from posterity.estimators.mappings.structured import Structured
 from posterity.estimators.mappings.vectors import Dense
 
 
@@ -52,7 +53,9 @@ class Summary(Dense):
 
 
 def as_mapping(mapping: Any) -> Mapping:
-    """A mapping from its name, itself, an Equinox module or a summary function."""
+    """A mapping from its name, itself, an Equinox module, a summary function or a dict of names."""
+    if isinstance(mapping, dict):
+        return Structured(structure=mapping)
     if isinstance(mapping, eqx.Module):
         return Module(mapping)
     if callable(mapping) and not isinstance(mapping, type | Mapping):

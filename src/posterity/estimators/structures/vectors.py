@@ -64,11 +64,12 @@ class PartsBank(Bank):
         for name, bank in self.parts.items():
             stop = start + math.prod(bank.shape)
             rows = bank(x[:, start:stop].reshape(len(x), *bank.shape))
+            rows[:, -1] = np.nan_to_num(rows[:, -1], nan=1)
             own = np.split(rows, np.cumsum(list(bank.widths.values()))[:-1], axis=1)
             for kind, block in zip(bank.widths, own, strict=True):
-                if kind == DIRECT:
+                if kind in (DIRECT, GAPS):
                     direct.append(block)
-                elif kind != GAPS:
+                else:
                     blocks[f"{kind} of {name}"] = block
             start = stop
-        return blocks | ({DIRECT: np.hstack(direct)} if direct else {})
+        return blocks | {DIRECT: np.hstack(direct)}
