@@ -11,6 +11,7 @@ from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted, Scored, train
 from posterity.estimators.batches import Rows
 from posterity.estimators.descent import Loss
+from posterity.estimators.mappings.structured import Reducing
 from posterity.methods.base import Context
 from posterity.simulation.datasets import Pairs
 
@@ -38,7 +39,8 @@ def fit_posterior(
     if pairs.later is None:
         return fit_with_rows(estimator, pairs, context, rng)[0]
     prior = context.problem.prior
-    return estimator.fit_stream(_blocks(pairs), prior, rng, deadline=context.deadline)
+    passes = 1 if isinstance(estimator.mapping, Reducing) else _MOST_PASSES
+    return estimator.fit_stream(_blocks(pairs, passes), prior, rng, deadline=context.deadline)
 
 
 def fit_with_rows(
@@ -54,8 +56,8 @@ def fit_with_rows(
     return fitted.trained(*train(*task, seed=rng, deadline=context.deadline)), rows, held_out
 
 
-def _blocks(first: Pairs) -> Iterator[tuple[Floats, Floats]]:
-    for _ in range(_MOST_PASSES):
+def _blocks(first: Pairs, passes: int) -> Iterator[tuple[Floats, Floats]]:
+    for _ in range(passes):
         for shard in itertools.chain([first], first.later() if first.later else ()):
             for start in range(0, len(shard), _BLOCK):
                 block = shard[start : start + _BLOCK]

@@ -10,11 +10,15 @@ from typing import final
 import numpy as np
 
 from posterity.archive import storable
+from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted, Training
+from posterity.estimators.mappings.structured import Reduced
 from posterity.methods.amortised import Amortised
 from posterity.methods.base import Context
 from posterity.methods.networks import fit_posterior, posterior_estimator
 from posterity.methods.options import check_estimator
+from posterity.methods.structure import estimator_for, with_structure
+from posterity.results import Fit
 from posterity.simulation.datasets import Datasets, Pairs
 
 _SIMULATIONS_PER_STEP, _STEPS = 50, (6000, 40_000)
@@ -44,4 +48,10 @@ class Npe(Amortised):
     def fit(self, pairs: Pairs, context: Context) -> Fitted:
         steps = int(np.clip(context.runner.spent / _SIMULATIONS_PER_STEP, *_STEPS))
         estimator = posterior_estimator(context, self.estimator, training=Training(max_steps=steps))
+        estimator = estimator_for(estimator, self.estimator is not None, pairs, context)
         return fit_posterior(estimator, pairs, context, context.rng("npe"))
+
+    def extended(self, fit: Fit, model: Fitted, x: Floats, seed: int) -> Fit:
+        if not isinstance(mapping := model.inputs.mapping, Reduced):
+            return fit
+        return with_structure(fit, mapping.structure, mapping.gains)

@@ -35,7 +35,7 @@ class Shards:
             return
         self._offsets.append(self._file.seek(0, 2))
         np.save(self._file, theta)
-        np.save(self._file, x)
+        np.save(self._file, narrowed(x))
 
     def __len__(self) -> int:
         return len(self._held) + len(self._offsets)
@@ -44,7 +44,24 @@ class Shards:
         if self._file is None:
             return self._held[index]
         self._file.seek(self._offsets[index])
-        return np.load(self._file), np.load(self._file)
+        return np.load(self._file), np.load(self._file).astype(np.float64, copy=False)
+
+    def theta(self, index: int) -> Floats:
+        """That of one shard, without reading its data."""
+        if self._file is None:
+            return self._held[index][0]
+        self._file.seek(self._offsets[index])
+        return np.load(self._file)
 
     def __iter__(self) -> Iterator[tuple[Floats, Floats]]:
         return (self[index] for index in range(len(self)))
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def narrowed(x: Floats) -> np.ndarray:
+    """x in the smallest dtype that holds it exactly, as the simulator's own may have."""
+    for dtype in (np.uint8, np.int16, np.float32):
+        # The first dataset mostly settles it.
+        if all(np.array_equal(each.astype(dtype), each, equal_nan=True) for each in (x[:1], x)):
+            return x.astype(dtype)
+    return x

@@ -6,7 +6,11 @@ No gradient passes through the data, so each dataset is read once, a few at a ti
 
 from collections.abc import Mapping as Dictionary
 from dataclasses import field
+from functools import cached_property
+from hashlib import sha1
 from typing import Any, final
+
+import numpy as np
 
 from posterity.archive import TRANSIENT, storable
 from posterity.arrays import Floats
@@ -19,6 +23,11 @@ from posterity.estimators.structures.projection import Projection
 from posterity.estimators.structures.selection import Choice, choose
 from posterity.packing import Part
 from posterity.simulation.structure import checked_structure
+
+_MOST_KNOWN = 20_000
+"""The datasets whose summaries are kept: some megabytes."""
+_PIECE = 2**20
+"""The values that are copied at a time."""
 
 
 class Reducing(Dense):
@@ -101,4 +110,16 @@ class Reduced(Mapping):
         return self.bank.lengthened(x)
 
     def arrange(self, x: Floats) -> Floats:
-        return self.projection(self.bank(x))
+        """The checks ask about the same datasets again and again, so the first ones are kept."""
+        known = self._known if len(self._known) < _MOST_KNOWN and len(x) < _MOST_KNOWN else {}
+        keys = [sha1(np.ascontiguousarray(one, np.float64)).digest() for one in x]
+        new = {key: at for at, key in enumerate(keys) if key not in known}
+        places, size = list(new.values()), max(1, _PIECE // x[0].size)
+        pieces = (x[places[first : first + size]] for first in range(0, len(places), size))
+        rows = (row for piece in pieces for row in self.projection(self.bank(piece)))
+        known.update(zip(new, rows, strict=True))
+        return np.array([known[key] for key in keys])
+
+    @cached_property
+    def _known(self) -> dict[bytes, Floats]:
+        return {}

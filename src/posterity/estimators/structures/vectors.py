@@ -1,4 +1,4 @@
-"""Banks for data without a structure, and for a dict of arrays."""
+"""Banks for data without a structure, for a dict of arrays, and for features that are ready."""
 
 import math
 from dataclasses import dataclass
@@ -73,3 +73,21 @@ class PartsBank(Bank):
                     blocks[f"{kind} of {name}"] = block
             start = stop
         return blocks | {DIRECT: np.hstack(direct)}
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class ReadyBank(Bank):
+    """For datasets that are another bank's features already."""
+
+    own_widths: dict[str, int]
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return self.own_widths
+
+    def blocks(self, x: Floats) -> Blocks:
+        raise NotImplementedError
+
+    def __call__(self, x: Floats) -> Floats:
+        return x

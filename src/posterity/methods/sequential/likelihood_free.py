@@ -14,6 +14,7 @@ from posterity.methods.sequential.search import TemperedBatch
 from posterity.methods.sequential.selection import selected_fit
 from posterity.methods.snle import Snle
 from posterity.methods.snpe import Snpe
+from posterity.methods.structure import Reading
 from posterity.results import Fit, Verdict
 from posterity.simulation import Runner
 
@@ -24,6 +25,8 @@ def likelihood_free_fit(
     """Fit with `first` simulations, and double them while the verdict asks and the limit allows."""
     runner, problem = context.runner, context.problem
     learner: LikelihoodLearner | PosteriorLearner
+    reading = Reading.of(context, own, 0 if of_likelihood else first)
+    context, own = reading.context, reading.estimator
     learner = (
         LikelihoodLearner(context, own) if of_likelihood else Snpe(own).learner(context, first)
     )
@@ -33,7 +36,7 @@ def likelihood_free_fit(
     statuses, simulations = list[str](), first
     checking = checks.default_check_simulations(problem, first)
     for attempt in range(runner.remaining.bit_length()):
-        fit = conclude(learner.focus(simulations))
+        fit = reading.restored(conclude(learner.focus(simulations)))
         if runner.remaining < checking + first or learner.search.rounds.is_late:
             break
         with _allowed(runner, checking):
