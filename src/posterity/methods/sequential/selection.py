@@ -24,6 +24,7 @@ from posterity.methods.sequential.likelihood_learner import sample_within, teste
 from posterity.methods.sequential.posterior_learner import PosteriorLearner, corrected_fit
 from posterity.methods.sequential.search import TemperedBatch
 from posterity.methods.surrogates import held_out_count
+from posterity.methods.switching import SwitchingLikelihood
 from posterity.methods.training_set import with_training_checks
 from posterity.results import Fit
 from posterity.simulation.missing import Mask, has_pattern, masked
@@ -41,6 +42,8 @@ class SelectionSettings:
     """With the true θ, they fill one block of the network."""
     worst_score: float = -15.0
     """One case that an estimator gets badly wrong must not decide alone."""
+    head_start: float = 0.05
+    """In nats, for a regression whose residuals have passed. Chance gives a rival no more."""
 
 
 SETTINGS = SelectionSettings()
@@ -56,6 +59,10 @@ def selected_fit(context: Context, learner: PosteriorLearner, batch: TemperedBat
     cases = cut + np.flatnonzero(alike[cut:])[:most]
     if batch.near is not None or len(cases) < fewest or context.out_of_time:
         return learner.fit(batch)
+    if alike.all() and (switching := SwitchingLikelihood.learned(pairs, cut, context)):
+        fitted, none = learner.final(pairs[:cut]), np.zeros(pairs.x.shape[1:], bool)
+        fit = Candidates(context, batch, fitted, switching, none, SETTINGS.head_start).best(cases)
+        return with_training_checks(fit, pairs.x, context)
     # The posterior estimator sees every value, so it wins if this test drops a useful one.
     ignored = ~responsive_values(pairs.theta[:cut][alike[:cut]], pairs.x[:cut][alike[:cut]])
     if not 0 < (~ignored).sum() <= SETTINGS.most_columns:
@@ -90,8 +97,9 @@ class Candidates:
     context: Context
     batch: TemperedBatch
     fitted: Fitted
-    emulator: NeuralLikelihood
+    emulator: NeuralLikelihood | SwitchingLikelihood
     ignored: Mask
+    head_start: float = 0.0
 
     def best(self, cases: np.ndarray) -> Fit:
         """The best on these rows that stays within the proposal, or else the one that leaves least.
@@ -99,7 +107,7 @@ class Candidates:
         An emulator that wins on typical datasets can still be wild at an unusual observation.
         """
         context, scores, fits = self.context, self._scores(cases), {}
-        for share in sorted(scores, key=scores.__getitem__, reverse=True):
+        for share in sorted(scores, key=lambda each: -scores[each] - self.head_start * (each == 1)):
             fits[share] = self._fit(share)
             if not _excess_at_edge(fits[share]) or context.out_of_time:
                 break
