@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.checks.masses import reweighted_mass_errors
 from posterity.checks.ranks import normal_scores
 from posterity.checks.thresholds import (
     THRESHOLDS,
@@ -98,6 +99,7 @@ def importance_finding(theta: Floats, log_weights: Floats, names: Sequence[str])
     change = (standard.T * weights) @ standard - z.T @ z / n
     noise = np.full(change.shape, IMPORTANCE.correlation_noise / np.sqrt(effective))
     errors += correlation_errors(change, noise, names, alpha, slack)
+    errors += reweighted_mass_errors(theta, weights, names, alpha)
     sizes = (
         mean / THRESHOLDS.shift,
         np.log(variance) / 2 / THRESHOLDS.log_width,

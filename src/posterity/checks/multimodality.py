@@ -62,7 +62,8 @@ def mode_notes(theta: Floats, prior: Prior, jointly: bool = True) -> list[Findin
 
     Without `jointly` it looks at one parameter at a time, which is many times quicker.
     """
-    scaled = prior.to_scale(theta)
+    # Every discrete value would count as a mode. `mass_notes` describes those.
+    scaled = np.where(prior.discrete, 0, prior.to_scale(theta))
     usable = (np.abs(scaled) < 1e100).all(axis=1)
     theta, scaled = theta[usable], scaled[usable]
     modes = find_modes(scaled, jointly)
@@ -78,7 +79,7 @@ def mode_notes(theta: Floats, prior: Prior, jointly: bool = True) -> list[Findin
     else:
         # The medians of a curved mode can lie outside it.
         lead += ", which show only in several parameters together"
-        apart = np.arange(prior.dim)
+        apart = np.flatnonzero(~prior.discrete)
         offsets = np.abs((scaled - quartiles[0, 1]) / widths).sum(axis=1)
         places = theta[[rows[offsets[rows].argmin()] for rows in modes]]
     shown = np.sort(apart[np.argsort(-separation[apart])[:4]])

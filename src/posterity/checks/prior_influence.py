@@ -12,6 +12,7 @@ from scipy import special
 
 from posterity.arrays import Floats
 from posterity.checks.identifiability import NOT_INFORMED, Identifiability
+from posterity.checks.masses import mass_notes
 from posterity.checks.ranks import normal_scores
 from posterity.checks.thresholds import THRESHOLDS
 from posterity.priors import Prior
@@ -56,17 +57,21 @@ def parameter_notes(theta: Floats, prior: Prior, rng: np.random.Generator) -> li
     kinds = ("uninformed", "at lower bound", "at upper bound", "conflicts with prior")
     # Draws at a bound can explain a misfit, so that note stands even where the fit is in doubt.
     subjects: tuple[Subject, ...] = ("model", "either", "either", "model")
-    return identified.notes(theta, prior.names) + [
-        Finding(
-            "parameters",
-            "note",
-            remark.format(listed(names[found].tolist())),
-            values={"kind": kind, "names": tuple(names[found].tolist())},
-            subject=subject,
-        )
-        for kind, subject, (found, remark) in zip(kinds, subjects, remarks, strict=True)
-        if found.any()
-    ]
+    return (
+        mass_notes(theta, prior)
+        + identified.notes(theta, prior.names)
+        + [
+            Finding(
+                "parameters",
+                "note",
+                remark.format(listed(names[found].tolist())),
+                values={"kind": kind, "names": tuple(names[found].tolist())},
+                subject=subject,
+            )
+            for kind, subject, (found, remark) in zip(kinds, subjects, remarks, strict=True)
+            if found.any()
+        ]
+    )
 
 
 def contraction(theta: Floats, prior: Prior, rng: np.random.Generator) -> Floats:
@@ -87,8 +92,14 @@ def _is_like_the_prior(z: Floats) -> NDArray[np.bool_]:
 
 def _prior_scores(theta: Floats, prior: Prior, rng: np.random.Generator) -> Floats:
     if prior.marginals:
-        return np.clip(prior.to_real(theta), -40, 40)
-    reference = np.sort(prior.sample(INFLUENCE.prior_draws, rng), axis=0)
+        return np.clip(prior.to_real(theta, rng), -40, 40)
+    reference = prior.sample(INFLUENCE.prior_draws, rng)
+    if prior.discrete.any():  # Ties are broken at random, by far less than any step.
+        theta, reference = (
+            each + 1e-9 * (1 + np.abs(each)) * rng.random(each.shape) * prior.discrete
+            for each in (theta, reference)
+        )
+    reference = np.sort(reference, axis=0)
     scores = normal_scores((np.arange(len(reference)) + 0.5) / len(reference))
     pairs = zip(theta.T, reference.T, strict=True)
     return np.column_stack([np.interp(column, known, scores) for column, known in pairs])
@@ -98,7 +109,8 @@ def _at_bounds(scaled: Floats, z: Floats, prior: Prior) -> tuple[NDArray[np.bool
     """Whether the density stays high up to each bound, and the data push the mass that way."""
     lower, upper = prior.to_scale(prior.bounds.T)
     q05, q25, q75, q95 = np.quantile(scaled, [0.05, 0.25, 0.75, 0.95], axis=0)
-    near = INFLUENCE.edge * (q75 - q25)
+    # The end of a discrete range is a value like any other.
+    near = np.where(prior.discrete, -np.inf, INFLUENCE.edge * (q75 - q25))
     outer = special.ndtri(0.9)
     return (
         (q05 - lower < near) & ((z < -outer).mean(axis=0) > INFLUENCE.outer_tenth),
@@ -109,7 +121,7 @@ def _at_bounds(scaled: Floats, z: Floats, prior: Prior) -> tuple[NDArray[np.bool
 def _in_prior_tail(theta: Floats, z: Floats, prior: Prior) -> NDArray[np.bool_]:
     """Whether the median lies in the prior's outer 1%, and the prior is thin there."""
     remote = np.abs(np.median(z, axis=0)) > special.ndtri(1 - INFLUENCE.tail / 2)
-    medians = np.median(theta, axis=0)
+    medians = np.quantile(theta, 0.5, axis=0, method="nearest")
     for i, marginal in enumerate(prior.marginals.values()):
         if remote[i]:
             points = np.array([medians[i], marginal.quantile(0.5)])

@@ -16,6 +16,7 @@ from posterity.checks.budget import cases_without_observation
 from posterity.checks.features import as_rows
 from posterity.checks.local_coverage import COVERAGE, data_use_finding
 from posterity.checks.local_sbc import LocalSBC
+from posterity.checks.masses import mass_calibration
 from posterity.checks.misspecification import TYPICALITY, Typicality
 from posterity.checks.ranks import RANKS, Ranks, normal_scores, rank_cases
 from posterity.checks.sbc import SBC, calibration_finding
@@ -89,6 +90,7 @@ class Validation:
         cases = answerable(conditional, x)
         ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws)
         findings, neighbours = case_findings(ranks, names, rng, replicates), None
+        findings += mass_calibration(conditional, ranks.theta, ranks.x, problem.prior, rng)
         if len(ranks) >= SBC.fewest_cases and rows.size <= VALIDATION.most_kept_values:
             neighbours = LocalSBC.of(as_rows(ranks.x, replicates), ranks.pit, names)
         kept = (theta, whole) if whole.size <= VALIDATION.most_kept_values else None

@@ -21,7 +21,7 @@ _FILLED = 0.75
 def discrete_groups(prior: Prior) -> list[tuple[slice, Discrete]]:
     """The columns that share a discrete prior's values: one alone, or an ordered block."""
     groups = []
-    for entry, own in zip(prior.entries.values(), prior.blocks.values(), strict=False):
+    for entry, own in prior.placed_entries:
         if isinstance(entry, Ordered):
             groups.append((own, entry.marginal))
         else:

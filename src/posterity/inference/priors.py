@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posterity.inference.loading import load
-from posterity.priors import Marginal, ParameterScaleUniform, Prior
+from posterity.priors import Categorical, Marginal, ParameterScaleUniform, Prior
 
 _LEVELS = {"5%": 0.05, "median": 0.5, "95%": 0.95}
 
@@ -32,11 +32,15 @@ def prior_rows(
         quantiles = np.array([marginal.quantile(levels) for marginal in marginals.values()])
     else:
         quantiles = np.quantile(prior.sample(100_000, seed), levels, axis=0).T
+    texts = [(repr(entry), prior.names[own]) for entry, own in prior.placed_entries]
+    entries = {name: text for text, names in texts for name in names}
     starts = initial.marginals if initial and initial.marginals != marginals else {}
     return [
         {
             "parameter": name,
-            "prior": _family(marginals[name]) + "*" * (name in blank) if marginals else "joint",
+            "prior": _family(marginals[name]) + "*" * (name in blank)
+            if marginals
+            else entries.get(name, "joint"),
             "scale": scale,
             **dict(zip(("lower", *_LEVELS, "upper"), (low, *own.tolist(), high), strict=True)),
             **({"initialization": _family(starts[name])} if starts else {}),
@@ -52,5 +56,7 @@ def _family(marginal: Marginal) -> str:
     if isinstance(marginal, ParameterScaleUniform):
         family = "Uniform" if marginal.parameter_scale == "lin" else "LogUniform"
         return "{}({:g}, {:g})".format(family, *marginal.support)
+    if isinstance(marginal, Categorical):
+        return repr(marginal)
     arguments = ", ".join(f"{value:g}" for value in marginal.arguments.values())
     return f"{type(marginal).__name__}({arguments})" if arguments else repr(marginal)

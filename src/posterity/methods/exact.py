@@ -77,6 +77,8 @@ def _differentiator(runner: Runner, information: bool) -> Differentiator | None:
     problem, cost = runner.problem, runner.problem.derivatives_cost(information)
     if problem.misfit_job() is None if information else cost > problem.prior.dim + 1:
         return None
+    if information and problem.prior.dequantised.any():  # Least squares cannot cross a cell.
+        return None
     rougher = [
         Differentiator(partial(runner.derivatives, looser=looser), cheaper)
         for looser in (() if information else _LOOSER)

@@ -123,6 +123,12 @@ class Prior:
         return {name: slice(column, column + 1) for column, name in enumerate(self.names)}
 
     @property
+    def placed_entries(self) -> list[tuple[Entry | Varying, slice]]:
+        """Each entry that is one of the `blocks`, with its columns."""
+        blocks = self.blocks
+        return [(entry, blocks[key]) for key, entry in self.entries.items() if key in blocks]
+
+    @property
     def discrete(self) -> Mask:
         """Which of the d parameters are discrete."""
         return self.structure.discrete

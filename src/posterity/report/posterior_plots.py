@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,11 +14,12 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats, some_parameters
+from posterity.arrays import Floats, generator, some_parameters
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.priors.scales import Scale, to_scale
 from posterity.report import style
+from posterity.report.mass_bins import mass_bins
 from posterity.results import DRAWS, Posterior
 
 Posteriors: TypeAlias = Posterior | Mapping[str, Posterior]
@@ -79,13 +81,29 @@ class _Draws:
         marks = None if known is None or np.isnan(known).all() else scaled(known[None])[0]
         return cls(list(found), names, titles, first.prior, samples, marks)
 
-    def window(self, column: int) -> tuple[float, float]:
-        """An interval that holds nearly all of every posterior."""
+    @cached_property
+    def prior_draws(self) -> Floats:
+        assert self.prior is not None
+        return self.prior.sample(20_000)
+
+    def _bulk(self, column: int) -> tuple[float, float]:
         values = [each[np.isfinite(each[:, column]), column] for each in self.samples]
         ends = [np.quantile(each, [0.002, 0.998]) for each in values if len(each)] or [np.zeros(2)]
         low, high = float(np.min(ends)), float(np.max(ends))
         if self.truth is not None and np.isfinite(self.truth[column]):
             low, high = min(low, self.truth[column]), max(high, self.truth[column])
+        return low, high
+
+    def mass_bins(self, column: int) -> Floats | None:
+        """For a discrete parameter: bins around its values, and around their neighbours."""
+        if self.prior is None:
+            return None
+        return mass_bins(self.prior, self.names[column], *self._bulk(column), beyond=1)
+
+    def window(self, column: int) -> tuple[float, float]:
+        """An interval that holds nearly all of every posterior."""
+        bins = self.mass_bins(column)
+        low, high = self._bulk(column) if bins is None else bins[[0, -1]]
         margin = max(0.08 * (high - low), 1e-9 * abs(high), 1e-100)
         return low - margin, high + margin
 
@@ -99,9 +117,10 @@ class _Draws:
         """Bins that end on the bounds, and each posterior's density in them."""
         low, high = np.clip(self.window(column), *self.support(column))
         low, high = (low, high) if low < high else self.window(column)
-        edges = np.linspace(low, high, _BINS + 1)
+        if (edges := self.mass_bins(column)) is None:
+            edges = np.linspace(low, high, _BINS + 1)
         counts = [np.histogram(each[:, column], edges)[0] for each in self.samples]
-        return edges, [each / DRAWS / (edges[1] - edges[0]) for each in counts]
+        return edges, [each / DRAWS / np.diff(edges) for each in counts]
 
     def legend(self, figure: Figure, *more: tuple[Line2D | Patch, str]) -> None:
         entries = [(Patch(**style.area(i)), label) for i, label in enumerate(self.labels)]
@@ -146,22 +165,27 @@ def _draw_marginal(axes: Axes, draws: _Draws, column: int) -> None:
     axes.set(xlim=window, ylim=(0, top), title=draws.titles[column])
     if np.abs(window).max() > 20 * (window[1] - window[0]) or np.abs(window).max() < 0.1:
         axes.locator_params(nbins=2)
+    if draws.mass_bins(column) is not None:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.yaxis.set_visible(False)
     axes.spines["left"].set_visible(False)
 
 
 def _draw_prior(axes: Axes, draws: _Draws, column: int, prior: Prior) -> None:
     name, window = draws.names[column], draws.window(column)
-    if marginal := prior.marginals.get(name):
+    bins = draws.mass_bins(column)
+    if bins is None and (marginal := prior.marginals.get(name)):
         points = np.linspace(*window, 200)
         density = marginal.pdf(points, scaled=True)
         usual = marginal.quantile([0.001, 0.999], scaled=True)
     else:
-        values = prior.sample(20_000)[:, prior.names.index(name)]
-        counts, edges = np.histogram(values, 20, window)
+        index = prior.names.index(name)
+        values = to_scale(draws.prior_draws[:, index], prior.scales[index])
+        counts, edges = np.histogram(values, 20 if bins is None else bins, window)
         points, density = (edges[1:] + edges[:-1]) / 2, counts / len(values) / np.diff(edges)
         usual = np.quantile(values, [0.001, 0.999])
-    axes.plot(points, density, color=style.PRIOR, lw=1.5, zorder=0.5)
+    marker = None if bins is None else "o"
+    axes.plot(points, density, color=style.PRIOR, lw=1.5, marker=marker, ms=2.5, zorder=0.5)
     spans = [usual, *(np.quantile(each[:, column], [0.025, 0.975]) for each in draws.samples)]
     with np.errstate(all="ignore"):
         shares = np.clip((np.array(spans) - usual[0]) / (usual[1] - usual[0]), 0, 1)
@@ -238,7 +262,12 @@ class _Cells:
         return np.concatenate([np.empty((2, 0)), *cells], axis=1)
 
     def draw_posterior(self, index: int, colour: str) -> None:
-        points = self.points(self.draws.samples[index][:_POINTS])
+        sample = self.draws.samples[index][:_POINTS].copy()
+        for column in self.shown:  # Spread out, equal values show their number.
+            if (bins := self.draws.mass_bins(column)) is not None:
+                offsets = generator(column).uniform(-0.3, 0.3, len(sample))
+                sample[:, column] += offsets * min(np.diff(bins).min(), 1)
+        points = self.points(sample)
         self.axes.plot(*points, ".", color=colour, ms=2.2, mew=0, alpha=0.35, rasterized=True)
         for place, column in enumerate(self.shown):
             edges, densities = self.draws.histograms(column)
@@ -255,7 +284,8 @@ class _Cells:
             lines += [[(j, y + side), (j, y), (j + side, y)] for j in range(i)]
             lines.append([(i, y), (i + side, y)])
             self.axes.text(i, y + 0.78, self.draws.titles[column], size=8.5)
-            ticks = np.asarray(MaxNLocator(3).tick_values(*self.windows[i]))
+            locator = MaxNLocator(3, integer=self.draws.mass_bins(column) is not None)
+            ticks = np.asarray(locator.tick_values(*self.windows[i]))
             digits = int(np.clip(np.log10(np.abs(ticks).max() / (ticks[1] - ticks[0])) + 3, 3, 12))
             for tick, at in zip(ticks, self._within(ticks, i), strict=True):
                 if not 0.1 < at < side - 0.1:

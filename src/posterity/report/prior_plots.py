@@ -11,6 +11,7 @@ from matplotlib.patches import StepPatch
 from posterity.arrays import Floats, Seed
 from posterity.priors import Marginal, Prior
 from posterity.priors.scales import Scale, from_scale, log_stretch, to_scale
+from posterity.report.mass_bins import mass_bins
 from posterity.report.style import ALERT, DATA, POSTERIOR, PRIOR, grid, legend, scale_label, styled
 
 _PRIORS_PER_PAGE, _CROWDED_PRIORS_PER_PAGE = 12, 60
@@ -40,12 +41,15 @@ def plot_priors(prior: Prior, initial: Prior | None = None, seed: Seed = 0) -> I
             )
             for axis, ((index, *others), scale) in zip(axes, panels, strict=True):
                 name, bounds = prior.names[index], prior.bounds[index]
-                if scale != "lin" and bounds[0] < 0:
+                if scale != "lin" and (bounds[0] < 0 or prior.discrete[index]):
                     axis.set_axis_off()
                     continue
                 scaled = to_scale(draws[:, index], scale)
-                z = _draws_and_bounds(axis, scaled, to_scale(bounds, scale))
-                _densities(axis, z, scale, prior.marginals.get(name), starts.get(name))
+                if prior.discrete[index]:
+                    _masses(axis, scaled, prior, name)
+                else:
+                    z = _draws_and_bounds(axis, scaled, to_scale(bounds, scale))
+                    _densities(axis, z, scale, prior.marginals.get(name), starts.get(name))
                 label = scale_label(name, scale)
                 axis.set_xlabel(f"{label}\nand {len(others)} more" if others else label)
                 axis.yaxis.set_visible(not is_crowded)  # Ticks are most of the time to draw.
@@ -79,6 +83,18 @@ def _draws_and_bounds(axis: Axes, draws: Floats, bounds: Floats) -> Floats:
     margin = 0.05 * np.ptp(ends)
     axis.set(xlim=(ends[0] - margin, ends[1] + margin), ylim=(0, 1.25 * heights.max()))
     return np.linspace(*axis.get_xlim(), 500)
+
+
+def _masses(axis: Axes, draws: Floats, prior: Prior, name: str) -> None:
+    """A discrete parameter's draws, under its mass function if it has its own."""
+    edges = mass_bins(prior, name, *np.quantile(draws, [0.002, 0.998]))
+    assert edges is not None
+    heights = np.histogram(draws, edges)[0] / len(draws)
+    axis.stairs(heights, edges, fill=True, color=PRIOR, alpha=0.6, label="draws")
+    if marginal := prior.marginals.get(name):
+        middles = (edges[1:] + edges[:-1]) / 2
+        axis.plot(middles, np.diff(marginal.cdf(edges)), ".", color=POSTERIOR, label="mass")
+    axis.locator_params("x", integer=True)
 
 
 def _densities(

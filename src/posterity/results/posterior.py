@@ -20,7 +20,7 @@ from posterity.results.measured import Measured
 from posterity.results.mode import highest_point
 from posterity.results.revision import Revised, Revision, filled
 from posterity.results.scope import Scope
-from posterity.results.summary import summary_table
+from posterity.results.summary import mass_table, summary_table
 from posterity.results.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -168,6 +168,10 @@ class Posterior:
         adds rows for formulas of the parameters, such as `{"half_life": "log(2) / k"}`.
         """
         return summary_table(self.sample(n, seed), self.names, self.prior, scale, derived)
+
+    def probabilities(self, name: str, seed: Seed = 0) -> "pd.Series":
+        """The mass of each value of a discrete parameter, as its share of many draws."""
+        return mass_table(self._revision(seed).draws, self.names, self.prior, name)
 
     def to_arviz(
         self, n: int = DRAWS, seed: Seed = 0, *, simulations: int | None = None

@@ -9,7 +9,7 @@ from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.formulas.evaluation import evaluate
 from posterity.priors import Prior
-from posterity.text import quoted
+from posterity.text import listed, quoted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,8 +19,11 @@ _SCALES = ("linear", "parameter")
 
 
 def statistics(theta: Floats) -> Floats:
-    """A row of `STATISTICS` for each parameter."""
-    quantiles = np.quantile(theta, [0.025, 0.25, 0.5, 0.75, 0.975], axis=0)
+    """A row of `STATISTICS` for each parameter. Whole numbers have whole quantiles."""
+    levels = [0.025, 0.25, 0.5, 0.75, 0.975]
+    quantiles = np.quantile(theta, levels, axis=0)
+    if (whole := (theta == np.rint(theta)).all(axis=0)).any():
+        quantiles[:, whole] = np.quantile(theta[:, whole], levels, axis=0, method="inverted_cdf")
     return np.vstack([theta.mean(axis=0), theta.std(axis=0, ddof=1), quantiles]).T
 
 
@@ -43,6 +46,19 @@ def summary_table(
     index = pd.Index([*names, *more], name="parameter")
     table = pd.DataFrame(statistics(np.column_stack([theta, *more.values()])), index, STATISTICS)
     return table.assign(scale=scales + ["lin"] * len(more)) if scale == "parameter" else table
+
+
+def mass_table(theta: Floats, names: Sequence[str], prior: Prior | None, name: str) -> "pd.Series":
+    """`Posterior.probabilities`, of these draws."""
+    import pandas as pd
+
+    discrete = [] if prior is None else np.array(names)[prior.discrete].tolist()
+    if name not in discrete:
+        others = f"the discrete ones are {listed(discrete)}" if discrete else "there are none"
+        raise InputError(f"probabilities: {name!r} is not a discrete parameter; {others}")
+    values, counts = np.unique(theta[:, list(names).index(name)], return_counts=True)
+    index = pd.Index(values if (values % 1).any() else values.astype(int), name=name)
+    return pd.Series(counts / len(theta), index, name="probability")
 
 
 def derived_quantities(theta: Floats, names: Sequence[str], derived: Any) -> dict[str, Floats]:

@@ -8,11 +8,13 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.differences import central_differences
+from posterity.errors import UnsupportedError
 from posterity.petab import PetabProblem
 from posterity.priors import LogUniform, ParameterScaleUniform, Uniform
 from posterity.priors.coordinates import Coordinates
 from posterity.samplers.trust_region import BFGS_STEPS, Objective
 from posterity.simulation import ProblemSpec, Runner
+from posterity.text import listed
 
 _FLAT = (Uniform, LogUniform, ParameterScaleUniform)
 _DIFFERENCE = 1e-4
@@ -29,6 +31,11 @@ class FitObjective:
         self.runner, self.problem, self.fixed = runner, runner.problem, fixed
         prior = self.problem.prior
         self.free = np.flatnonzero([name not in fixed for name in prior.names])
+        if stuck := [prior.names[column] for column in self.free if prior.dequantised[column]]:
+            raise UnsupportedError(
+                f"an optimiser cannot move {listed(stuck)}, being discrete or on a simplex; fix "
+                "such parameters, or use infer and the posterior's mode()"
+            )
         self.coordinates = Coordinates.of(prior).of_columns(self.free)
         self._template = np.array([fixed.get(name, np.nan) for name in prior.names])
         with_terms = [prior.names[column] for column in self.free] if priors else []

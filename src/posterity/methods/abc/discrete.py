@@ -73,7 +73,7 @@ def regression_targets(prior: Prior, u: Floats) -> Floats:
         return u
     theta = prior.from_real(u)
     targets = [prior.to_real(theta)[:, prior.discrete | ~prior.dequantised]]
-    for entry, own in zip(prior.entries.values(), prior.blocks.values(), strict=False):
+    for entry, own in prior.placed_entries:
         if isinstance(entry, Categorical) and entry.count <= _MOST_INDICATORS:
             # With the column itself, these span the indicators of all the values that occur.
             targets.append(theta[:, own] == np.unique(theta[:, own])[2:])
