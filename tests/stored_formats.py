@@ -15,6 +15,7 @@ from known_problems import gaussian
 
 import posterity as po
 from posterity import archive
+from posterity.checks.ranks import Moments
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FOLDER = FIXTURES / "format-1"
@@ -255,6 +256,12 @@ def ask_by_labels(estimator):
     return estimator.log_prob(POINTS, pd.Series(FLAT, index=["u", "v", "w"]).iloc[::-1])
 
 
+def ask_search(search):
+    x = three_values(POINTS, np.random.default_rng(0))
+    wide = Moments(np.zeros(POINTS.shape), np.ones(POINTS.shape))
+    return [(each.status, each.values["shifts"].tolist()) for each in search.at(x, wide)]
+
+
 def ask_held_out(trained):
     return ask_marginals(trained) | {"held_out": [each[:2] for each in trained.model.held_out]}
 
@@ -305,6 +312,7 @@ QUESTIONS = {
     "fitted-labelled": ("estimator", ask_by_labels),
     "flexcode-chain": ("estimator", ask_trained),
     "amnre-held-out": ("estimator", ask_held_out),
+    "information-search": ("options", ask_search),
 }
 """For each sample: the kind of file, and what it is asked."""
 

@@ -8,6 +8,7 @@ from typing import final
 
 import numpy as np
 
+from posterity.archive import storable
 from posterity.arrays import Floats
 
 _PENALTIES = np.logspace(-9, 3, 37)[:, None]
@@ -17,6 +18,7 @@ _LEAST_FREEDOM = 0.3
 
 
 @final
+@storable("ridge")
 @dataclass(frozen=True, eq=False)
 class Ridge:
     """A linear fit for each target, with its own penalty."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from posterity.checks.predictive import PREDICTIVE
 from posterity.checks.sbc import SBC
+from posterity.checks.searching import has_surrogate
 from posterity.checks.trial_fit import TRIAL_FIT
 from posterity.results import Fit
 from posterity.simulation import ProblemSpec, Runner
@@ -73,11 +74,13 @@ class Allocation:
     weights: int
 
     @classmethod
-    def of(cls, fit: Fit, runner: Runner) -> "Allocation":
+    def of(cls, fit: Fit, runner: Runner, is_like_prior: bool = False) -> "Allocation":
+        """A posterior that `is_like_prior` needs test cases to search for what it has missed."""
         problem, left = runner.problem, runner.remaining
         # Without a conditional to calibrate, test cases still show whether the data are typical.
         is_untested = fit.simulated is None and not fit.exact and problem.groups is None
         needs_cases = fit.conditional is not None or is_untested
+        needs_cases |= is_like_prior or has_surrogate(fit.learning, problem)
         per_case = simulations_per_dataset(problem) if needs_cases else 0
         room = max(left // 4, left - BUDGET.cases * per_case)
         predictive = min(_predictive_simulations(problem), room)

@@ -17,11 +17,18 @@ from posterity.checks.arguments import (
     parameter_names,
 )
 from posterity.checks.budget import default_check_simulations
+from posterity.checks.features import LogScale
 from posterity.checks.judging import judge
 from posterity.checks.ranks import RANKS, rank_cases
+from posterity.checks.searching import (
+    PARAMETER_REACH,
+    search_information,
+    with_one_advice,
+    with_search,
+)
 from posterity.checks.validation import answerable, case_findings
 from posterity.errors import InputError
-from posterity.results import Conditioned, Finding, Fit, Posterior, Verdict
+from posterity.results import Conditioned, Finding, Fit, Learning, Posterior, Verdict
 from posterity.simulation import Problem, Runner
 from posterity.simulation.independence import refuse_dependence
 from posterity.simulation.problem import checked_problem
@@ -96,7 +103,7 @@ def _as_fit(posterior: Any, problem: Problem) -> Fit:
         raise InputError("the posterior is for other observed data than the problem's")
     if posterior.scope.kind != "prior" and not _has_prior(posterior, problem):
         raise InputError("the posterior holds only under its own prior, and the problem's differs")
-    return Fit.within(posterior.scope, posterior.distribution)
+    return Fit.within(with_search(posterior.scope, posterior.verdict), posterior.distribution)
 
 
 def is_for_data_of(posterior: Posterior, problem: Problem) -> bool:
@@ -133,16 +140,21 @@ def _check_pairs(
     theta, x = as_pairs(pairs[0], pairs[1], posterior, names)
     known = parameter_names(posterior, pairs[0], names)
     names = as_names(known, theta.shape[1])
-    cases = answerable(posterior, x)
+    cases, scale = answerable(posterior, x), LogScale.of(theta, PARAMETER_REACH)
     if hasattr(posterior, "__array__") or isinstance(posterior, list | Mapping):
         saved = _saved_draws(as_saved(posterior, pairs[0], pairs[1], known), theta, draws)
         numbers = cases[:, None].astype(np.float64)
-        ranks = rank_cases(SavedDraws(saved), theta[cases], numbers, rng, draws or saved.shape[1])
+        draws = draws or saved.shape[1]
+        ranks = rank_cases(SavedDraws(saved), theta[cases], numbers, rng, draws, scale)
         ranks = dataclasses.replace(ranks, x=x[ranks.x[:, 0].astype(np.intp)])
     else:
         conditional = as_conditional(posterior, known)
-        ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws or RANKS.draws)
-    findings = case_findings(ranks, names, rng)
+        ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws or RANKS.draws, scale)
+    search = search_information(
+        (ranks.theta, ranks.x), ranks.moments, scale, names, rng, Learning()
+    )
+    lost = filter(None, [search and search.overall()])
+    findings = with_one_advice([*case_findings(ranks, names, rng), *lost])
     if failed := len(x) - len(cases):
         message = f"{failed:,} of the {len(x):,} pairs lack data, and were left out."
         findings.append(Finding("failed-simulations", "note", message, values={"failed": failed}))

@@ -11,6 +11,8 @@ from posterity.distance import squared_distances
 from posterity.robust import column_quantiles
 
 _IQR_OF_NORMAL = 1.349
+_SKEW = 2.0
+"""How much further a skewed column's upper decile lies from its median than the lower."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,63 @@ class Scale:
     def __call__(self, rows: Floats) -> Floats:
         with quiet_nan():
             return np.arcsinh(np.clip((rows - self.centre) / self.width / 2, -1e100, 1e100)) * 2
+
+
+@storable("checks.log-scale")
+@dataclass(frozen=True, eq=False)
+class LogScale:
+    """A `Scale`, after the logarithm of each positive column that this makes more symmetric."""
+
+    logged: NDArray[np.bool_]
+    floor: Floats
+    scale: Scale
+    reach: float
+
+    @classmethod
+    def of(cls, rows: Floats, reach: float = 1.0) -> "LogScale":
+        """`reach` multiplies the range over which it is linear."""
+        least, *deciles = column_quantiles(rows, np.array([0, 0.1, 0.5, 0.9]))
+        with quiet_nan():
+            (low, high), logs = np.diff(deciles, axis=0), np.diff(np.log(deciles), axis=0)
+            logged = (least > 0) & (high > _SKEW * low) & (_SKEW * logs[1] > logs[0])
+        floor = np.where(logged, least / 100, 1)
+        scale = Scale.of(_logged(rows, logged, floor))
+        return cls(logged, floor, Scale(scale.centre, reach * scale.width), reach)
+
+    def __call__(self, rows: Floats) -> Floats:
+        return self.reach * self.scale(_logged(rows, self.logged, self.floor))
+
+
+def _logged(rows: Floats, logged: NDArray[np.bool_], floor: Floats) -> Floats:
+    if logged.any():
+        rows = np.array(rows, np.float64)
+        rows[..., logged] = np.log(np.maximum(rows[..., logged], floor[logged]))
+    return rows
+
+
+@storable("checks.kernel-basis")
+@dataclass(frozen=True, eq=False)
+class KernelBasis:
+    """Scaled points, and their Nyström features (Williams and Seeger 2001) for k = 1 / (1 + r²).
+
+    A ridge regression on these is a Gaussian process. That kernel has all length scales, so the
+    penalty alone sets the smoothness.
+    """
+
+    centres: Floats
+    whitening: Floats
+
+    @classmethod
+    def of(cls, centres: Floats) -> "KernelBasis":
+        sizes, axes = np.linalg.eigh(_cauchy_kernel(centres, centres))
+        return cls(centres, axes[:, sizes > 1e-8] / np.sqrt(sizes[sizes > 1e-8]))
+
+    def __call__(self, points: Floats) -> Floats:
+        return np.hstack([points, _cauchy_kernel(points, self.centres) @ self.whitening])
+
+
+def _cauchy_kernel(a: Floats, b: Floats) -> Floats:
+    return 1 / (1 + squared_distances(a, b) / (4 * a.shape[1]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,13 @@ from posterity.checks.multimodality import mode_notes
 from posterity.checks.predictive import PREDICTIVE, predictive_findings
 from posterity.checks.prior_influence import parameter_notes
 from posterity.checks.ranks import RANKS
+from posterity.checks.searching import (
+    finding_for_answer,
+    has_surrogate,
+    is_nearly_the_prior,
+    supported_claims,
+    with_one_advice,
+)
 from posterity.checks.summed_error import simulated_sets
 from posterity.checks.trial_fit import TRIAL_FIT, trial_fit_finding
 from posterity.checks.validation import (
@@ -52,11 +59,18 @@ def judge(
     if not np.isfinite(theta).all():
         return Verdict((*fit.findings, broken_draws("for the observation")))
     of_density = [] if interim else density_findings(runner, theta, generator(seed, "density"))
-    shares = Allocation.of(fit, runner)
-    validation = _with_simulated(_validation(fit, runner, shares.cases, draws, rng), fit, problem)
-    importance = _importance(fit, runner, shares.weights, rng)
+    is_learned = not fit.exact and problem.groups is None
+    is_wide = is_learned and is_nearly_the_prior(theta, problem.prior)
+    shares = Allocation.of(fit, runner, is_wide)
+    importance = _importance(fit, runner, shares.weights, generator(seed, "importance"))
+    # The likelihood measures at the observation what the search could only estimate.
+    searches = is_learned and (importance is None or importance.status == "note")
+    searches &= is_wide or fit.conditional is not None or has_surrogate(fit.learning, problem)
+    validation = _validation(fit, runner, shares.cases, draws, rng, searches)
+    validation = _with_simulated(validation, fit, problem)
     tested = supported((*fit.findings, *validation.findings, *filter(None, [importance])))
     found = overruled([*tested, *validation.at(problem.x_observed[None])[0]], importance)
+    found = with_one_advice(found + finding_for_answer(validation.search, theta, fit, problem))
     found += [] if interim else earlier_posterior_findings(theta, problem.prior, problem.observed)
     found += of_density
     suspect = _suspect(fit, found, importance)
@@ -65,9 +79,10 @@ def judge(
     if interim:
         return Verdict(tuple(found))
     prior = problem.prior.population
+    notes = parameter_notes(theta[:, : prior.dim], prior, rng)
     found += [
         *mode_notes(_more_draws(fit.distribution, theta, seed)[:, : prior.dim], prior),
-        *parameter_notes(theta[:, : prior.dim], prior, rng),
+        *supported_claims(notes, found, fit.exact, problem.summary is not None),
         *failed_simulations(runner),
         *_untested(fit, importance),
     ]
@@ -86,7 +101,8 @@ def with_notes(posterior: Posterior, theta: Floats, quick: bool = False) -> Post
     notes = mode_notes(theta, prior, jointly=not quick)
     notes += earlier_posterior_findings(theta, prior, posterior.observed)
     if not quick:
-        notes += parameter_notes(theta, prior, generator(0, "checks"))
+        claims = parameter_notes(theta, prior, generator(0, "checks"))
+        notes += supported_claims(claims, verdict.findings, posterior.scope.exact)
     return dataclasses.replace(posterior, verdict=Verdict((*verdict.findings, *notes)))
 
 
@@ -114,7 +130,7 @@ def _more_draws(distribution: Distribution, theta: Floats, seed: Seed) -> Floats
 
 
 def _validation(
-    fit: Fit, runner: Runner, cases: int, draws: int, rng: np.random.Generator
+    fit: Fit, runner: Runner, cases: int, draws: int, rng: np.random.Generator, searches: bool
 ) -> Validation:
     problem = runner.problem
     source = problem.prior if fit.region is None else fit.region
@@ -122,7 +138,10 @@ def _validation(
     if fit.near is not None and len(x):
         near = np.asarray(fit.near(x), bool)
         theta, x = theta[near], x[near]
-    return Validation.of(fit.conditional, theta, x, problem, rng, draws=draws)
+    learning = fit.learning if searches else None
+    return Validation.of(
+        fit.conditional, theta, x, problem, rng, draws=draws, learning=learning, source=source
+    )
 
 
 def _with_simulated(validation: Validation, fit: Fit, problem: ProblemSpec) -> Validation:
@@ -184,7 +203,7 @@ def _untested(fit: Fit, importance: Finding | None) -> list[Finding]:
         return []
     message = (
         "No likelihood was consulted: calibration holds on average over similar datasets, and "
-        "cannot rule out a posterior that is somewhat wider than the data allow."
+        "information that no rival estimator finds may yet be lost."
     )
     if fit.conditional is None:
         message = "This posterior was not calibrated on test cases: each would need a new run."

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from posterity.arrays import Floats
-from posterity.checks.features import Scale
+from posterity.checks.features import LogScale, Scale
 from posterity.errors import InputError, UnsupportedError
 from posterity.results import Conditional
 
@@ -31,6 +31,26 @@ class RankSettings:
 
 RANKS = RankSettings()
 _ONE_SIGMA = (0.16, 0.5, 0.84)
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """A posterior's means and sds, with a row for each dataset, on a `LogScale`."""
+
+    mean: Floats
+    sd: Floats
+
+    @classmethod
+    def of(cls, draws: Floats, weights: Floats | None = None) -> "Moments":
+        """Of (datasets, draws, parameters), with a weight for each dataset and draw."""
+        weights = np.ones(draws.shape[:2]) if weights is None else weights
+        weights = weights / weights.sum(axis=1, keepdims=True)
+        mean = np.einsum("mn,mnd->md", weights, draws)
+        variance = np.einsum("mn,mnd->md", weights, np.square(draws - mean[:, None]))
+        return cls(mean, np.sqrt(variance))
+
+    def __getitem__(self, rows: slice | NDArray) -> "Moments":
+        return Moments(self.mean[rows], self.sd[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +73,7 @@ class Ranks:
     """The standard error of `correlation_error`."""
     unusable: int = 0
     """Cases left out because some of their draws were not finite."""
+    moments: Moments | None = None
 
     def __len__(self) -> int:
         return len(self.pit)
@@ -64,8 +85,9 @@ def rank_cases(
     x: Floats,
     rng: np.random.Generator,
     draws: int = RANKS.draws,
+    moment_scale: LogScale | None = None,
 ) -> Ranks:
-    """Rank each θ among `draws` draws for its x, a few cases at a time."""
+    """Rank each θ among `draws` draws for its x. With a scale, keep their moments on it too."""
     m, d = theta.shape
     per_case = max(draws * d, RANKS.density_draws * int(np.prod(x.shape[1:])) // 8)
     size = max(-(-m // (1 + m * per_case // RANKS.values_at_once)), 1)
@@ -81,6 +103,8 @@ def rank_cases(
         pool = _RankPool(theta[rows][fine], sample if fine.all() else sample[fine], rng)
         part, products = pool.ranks(scale)
         sums += products.sum(axis=0), np.square(products).sum(axis=0)
+        if moment_scale is not None:
+            part |= vars(Moments.of(moment_scale(pool.sample)))
         parts.append(part | _density_rank(conditional, pool, x[rows][fine]))
     if not parts:
         none = np.empty((0, d))
@@ -89,9 +113,9 @@ def rank_cases(
     pit, residual, quantiles = (joined.pop(name) for name in ("pit", "residual", "quantiles"))
     mean, square = sums / len(pit)
     noise = np.sqrt(np.maximum(square - mean**2, 1e-12) / len(pit))
-    return Ranks(
-        theta[usable], x[usable], pit, residual, joined, quantiles, mean, noise, m - len(pit)
-    )
+    moments = Moments(joined.pop("mean"), joined.pop("sd")) if moment_scale else None
+    cases = theta[usable], x[usable]
+    return Ranks(*cases, pit, residual, joined, quantiles, mean, noise, m - len(pit), moments)
 
 
 def normal_scores(ranks: Floats) -> Floats:

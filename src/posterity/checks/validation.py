@@ -13,18 +13,25 @@ from numpy.typing import ArrayLike, NDArray
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_floats, failed_rows, generator
 from posterity.checks.budget import cases_without_observation
-from posterity.checks.features import as_rows
+from posterity.checks.features import LogScale, as_rows
+from posterity.checks.information import InformationSearch
 from posterity.checks.local_coverage import COVERAGE, data_use_finding
 from posterity.checks.local_sbc import LocalSBC
 from posterity.checks.masses import mass_calibration
 from posterity.checks.misspecification import TYPICALITY, Typicality
-from posterity.checks.ranks import RANKS, Ranks, normal_scores, rank_cases
+from posterity.checks.ranks import RANKS, Moments, Ranks, normal_scores, rank_cases
 from posterity.checks.sbc import SBC, calibration_finding
+from posterity.checks.searching import (
+    PARAMETER_REACH,
+    search_findings,
+    search_information,
+    with_one_advice,
+)
 from posterity.errors import InputError
-from posterity.results import Conditional, Distribution, Finding, Verdict
+from posterity.results import Conditional, Distribution, Finding, Learning, Verdict
 from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.datasets import Datasets
-from posterity.simulation.missing import masked, missing_mask
+from posterity.simulation.missing import masked, missing_counts, missing_mask
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,7 @@ class Validation:
     value_names: tuple[str, ...] = ()
     cases: tuple[Floats, Floats] | None = None
     """The test cases (θ, x), whole, to be ranked again without the values that a dataset lacks."""
+    search: InformationSearch | None = None
 
     @classmethod
     def of(
@@ -78,27 +86,49 @@ class Validation:
         *,
         draws: int = RANKS.draws,
         gaps: bool = False,
+        learning: Learning | None = None,
+        source: Distribution | None = None,
     ) -> "Validation":
-        """Test a model on pairs (θ, x) of the problem that it has not seen."""
+        """Test a model on pairs (θ, x) of the problem that it has not seen.
+
+        With its `learning`, which may be empty, also search for information that it has lost.
+        `source` is what θ was drawn from, by default the prior.
+        """
         names, replicates = problem.prior.names, problem.replicates
         whole, x = x, _randomly_masked(x, replicates, rng) if gaps else x
         rows = as_rows(x[~failed_rows(x)], replicates)
         typicality = Typicality.of(rows) if len(rows) >= TYPICALITY.fewest_simulations else None
         labels = () if replicates else problem.value_names
+        scale = LogScale.of(theta, PARAMETER_REACH) if learning and len(theta) else None
+
+        def searched(rows: NDArray[np.intp], moments: Moments | None) -> InformationSearch | None:
+            if learning is None or scale is None:
+                return None
+            pairs, drawn = (theta[rows], whole[rows]), source or problem.prior
+            return search_information(
+                pairs, moments, scale, names, rng, learning, conditional, drawn, problem
+            )
+
         if conditional is None:
-            return cls((), typicality, None, replicates, labels)
+            search = searched(np.flatnonzero(~failed_rows(whole)), None)
+            return cls((), typicality, None, replicates, labels, None, search)
         cases = answerable(conditional, x)
-        ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws)
+        ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws, scale)
         findings, neighbours = case_findings(ranks, names, rng, replicates), None
         findings += mass_calibration(conditional, ranks.theta, ranks.x, problem.prior, rng)
         if len(ranks) >= SBC.fewest_cases and rows.size <= VALIDATION.most_kept_values:
             neighbours = LocalSBC.of(as_rows(ranks.x, replicates), ranks.pit, names)
         kept = (theta, whole) if whole.size <= VALIDATION.most_kept_values else None
-        return cls(tuple(findings), typicality, neighbours, replicates, labels, kept)
+        search = None
+        if ranks.moments is not None and not ranks.unusable:
+            unmasked = missing_counts(x)[cases] == missing_counts(whole)[cases]
+            search = searched(cases[unmasked], ranks.moments[unmasked])
+        return cls(tuple(findings), typicality, neighbours, replicates, labels, kept, search)
 
     def verdict(self, findings: Sequence[Finding] = ()) -> Verdict:
         """On the model as a whole, with the method's own `findings`."""
-        return Verdict(supported((*findings, *self.findings)))
+        overall = filter(None, [self.search and self.search.overall()])
+        return Verdict(tuple(with_one_advice([*supported((*findings, *self.findings)), *overall])))
 
     def judge(
         self,
@@ -106,15 +136,25 @@ class Validation:
         findings: Sequence[Sequence[Finding]],
         conditional: Conditional | None = None,
         seed: int = 0,
+        posteriors: Sequence[Distribution] = (),
     ) -> list[Verdict]:
         """A verdict for each of the datasets `x`, with the method's own `findings` for each.
 
         With the `conditional` that was tested, a dataset that lacks values is judged by test cases
-        that lack the same ones.
+        that lack the same ones. Without one, the search for lost information needs `posteriors`.
         """
-        found = self.at(as_floats(x, "x"), conditional, seed)
+        x = as_floats(x, "x")
+        found = self.at(x, conditional, seed)
+        if self.search is not None:
+            lost = search_findings(self.search, x, conditional, posteriors, generator(seed, "lost"))
+            found = [[*ours, *filter(None, [each])] for ours, each in zip(found, lost, strict=True)]
         return [
-            Verdict((*supported((*self.findings, *theirs)), *ours, *_unfitted(theirs)))
+            Verdict(
+                (
+                    *with_one_advice([*supported((*self.findings, *theirs)), *ours]),
+                    *_unfitted(theirs),
+                )
+            )
             for theirs, ours in zip(findings, found, strict=True)
         ]
 
@@ -164,17 +204,24 @@ class Validation:
 
 
 def validate(
-    conditional: Conditional | None, runner: Runner, seed: Seed = 0, *, gaps: bool = False
+    conditional: Conditional | None,
+    runner: Runner,
+    seed: Seed = 0,
+    *,
+    gaps: bool = False,
+    learning: Learning | None = None,
 ) -> Validation:
     """Test a trained model on what is left of `runner`'s budget, with θ from the prior.
 
     A model that cannot cheaply draw for any x passes None. With `gaps`, some test cases lack
-    values, as the datasets to come may.
+    values, as the datasets to come may. `learning` strengthens the search for lost information.
     """
     problem, rng = runner.problem, generator(seed, "checks")
     datasets = Datasets(runner, masked=False)
     cases = simulate_cases(datasets, problem.prior, cases_without_observation(runner), rng)
-    tested = Validation.of(conditional, *cases, problem, rng, gaps=gaps)
+    # Rivals that learned from one design of trials say nothing of the next subject's.
+    learning = (learning or Learning()) if problem.covariates is None else None
+    tested = Validation.of(conditional, *cases, problem, rng, gaps=gaps, learning=learning)
     return dataclasses.replace(tested, findings=(*tested.findings, *failed_simulations(runner)))
 
 

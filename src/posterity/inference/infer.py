@@ -144,6 +144,6 @@ def _judge(fit: Fit, runner: Runner, options: Options) -> Verdict:
     if options.precomputed is None or problem.simulator is not None:
         return checks.judge(fit, runner, options.seed)
     tested = options.precomputed.validation(
-        fit.conditional, problem, options.seed, problem.x_observed
+        fit.conditional, problem, options.seed, problem.x_observed, learning=fit.learning
     )
-    return tested.judge(problem.x_observed[None], [fit.findings])[0]
+    return tested.judge(problem.x_observed[None], [fit.findings], posteriors=[fit.distribution])[0]

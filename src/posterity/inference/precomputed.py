@@ -8,7 +8,7 @@ from posterity.checks import Validation
 from posterity.errors import InputError
 from posterity.methods import Method, method_class
 from posterity.methods.auto import Auto, learns_likelihood
-from posterity.results import Conditional
+from posterity.results import Conditional, Learning
 from posterity.simulation import Problem, ProblemSpec
 from posterity.simulation.data_files import read_simulations
 from posterity.simulation.label_order import LabelOrder
@@ -73,6 +73,7 @@ class Precomputed:
         seed: int,
         observed: Floats | None = None,
         gaps: bool = False,
+        learning: Learning | None = None,
     ) -> Validation:
         """Test a model on the held-out pairs, masked as `observed` or, with `gaps`, at random."""
         theta, x = self.for_checks
@@ -80,4 +81,6 @@ class Precomputed:
         usable = ~failed_rows(x) & (not problem.replicates)
         x = x[usable].reshape(-1, *problem.x_observed.shape)
         x, rng = as_observed(x, observed), generator(seed, "checks")
-        return Validation.of(conditional, theta[usable], x, problem, rng, gaps=gaps)
+        return Validation.of(
+            conditional, theta[usable], x, problem, rng, gaps=gaps, learning=learning
+        )

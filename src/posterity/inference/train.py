@@ -110,7 +110,8 @@ def _train(
 ) -> tuple[Trained, list[Failure]]:
     run, seed = InferenceRun(problem, method, options), options.seed
     with run.fitting() as context:
-        model, training_set, _ = method.learn(dataclasses.replace(context, missing=missing))
+        learned = method.learn(dataclasses.replace(context, missing=missing))
+    model, training_set, _, learning = learned
     findings = (
         *run.findings(),
         *training_findings(context.runner, context.rng("limits")),
@@ -128,9 +129,13 @@ def _train(
         # Sets of this design could not say whether those of another are typical.
         validation = checks.Validation((), replicates=True)
     elif options.precomputed is not None and problem.simulator is None:
-        validation = options.precomputed.validation(conditional, problem, seed, gaps=missing)
+        validation = options.precomputed.validation(
+            conditional, problem, seed, gaps=missing, learning=learning
+        )
     else:
-        validation = checks.validate(conditional, run.check_runner, seed, gaps=missing)
+        validation = checks.validate(
+            conditional, run.check_runner, seed, gaps=missing, learning=learning
+        )
     trained = Trained(
         method,
         model,

@@ -132,7 +132,8 @@ class Trained:
         if tables is not None and self.source is not None:
             problems = list(map(self.source.observing, batch, tables))
         findings = [self._all_findings(fit) for fit in fits]
-        verdicts = self.validation.judge(summaries, findings, self.conditional, seed)
+        answers = [fit.distribution for fit in fits]
+        verdicts = self.validation.judge(summaries, findings, self.conditional, seed, answers)
         return [
             Posterior(
                 fit.distribution,

@@ -16,7 +16,7 @@ from posterity.methods.base import Context, Method
 from posterity.methods.surrogates import at_dataset, fit_and_test, sample_surrogate
 from posterity.methods.training_set import TrainingSet, examples_for_checks
 from posterity.priors import Prior
-from posterity.results import Conditioned, Fit
+from posterity.results import Conditioned, Fit, Learning
 from posterity.simulation import ProblemSpec
 from posterity.simulation.datasets import (
     Datasets,
@@ -35,6 +35,7 @@ class TrainingResult(NamedTuple):
     model: Any
     training_set: TrainingSet
     examples: Floats
+    learning: Learning
 
 
 class Amortised(Method):
@@ -86,7 +87,7 @@ class Amortised(Method):
     def run(self, context: Context) -> Fit:
         """Train for the size and the missing values of the observation, and condition on it."""
         problem = context.problem
-        model, training_set, examples = self.learn(context, for_observation=True)
+        model, training_set, examples, learning = self.learn(context, for_observation=True)
         x = problem.x_observed[None]
         (fit,) = self.posteriors(
             model, training_set, problem.prior, x, context.seed, context.deadline
@@ -95,7 +96,7 @@ class Amortised(Method):
         are_datasets = examples.shape[1:] == x.shape[1:]
         summed = model if self.surrogate and self.single and problem.replicates else None
         return dataclasses.replace(
-            fit, simulated=examples if are_datasets else None, surrogate=summed
+            fit, simulated=examples if are_datasets else None, surrogate=summed, learning=learning
         )
 
     def learn(self, context: Context, for_observation: bool = False) -> TrainingResult:
@@ -111,7 +112,9 @@ class Amortised(Method):
         else:
             model = self.fit(pairs, context)
         training_set = TrainingSet.of(pairs.x, context, self.single, self.surrogate)
-        return TrainingResult(model, training_set, examples_for_checks(pairs.x))
+        learned = model.log_likelihood if self.surrogate else None
+        learning = Learning((pairs.theta, pairs.x), learned, pairs.missing)
+        return TrainingResult(model, training_set, examples_for_checks(pairs.x), learning)
 
     def posteriors(
         self,

@@ -1,7 +1,7 @@
 """Posteriors and verdicts, as plain values."""
 
 from posterity.results.distributions import Conditional, Conditioned, Distribution, Pool
-from posterity.results.fit import Fit
+from posterity.results.fit import Fit, Learning
 from posterity.results.posterior import DRAWS, Posterior
 from posterity.results.scope import Scope
 from posterity.results.verdict import CUT_SHORT, Finding, Status, Subject, Verdict
@@ -14,6 +14,7 @@ __all__ = [
     "Distribution",
     "Finding",
     "Fit",
+    "Learning",
     "Pool",
     "Posterior",
     "Scope",

@@ -11,6 +11,18 @@ from posterity.results.verdict import Finding
 
 
 @dataclass(frozen=True, eq=False)
+class Learning:
+    """What a search for lost information can use of a fit that learned from simulations."""
+
+    pairs: tuple[Floats, Floats] | None = None
+    """The (θ, x) that it last learned from, in random order, with θ from its `region`."""
+    log_likelihood: Callable[[Floats, Floats], Floats] | None = None
+    """If the answer comes from a learned likelihood: that, for rows of θ and one dataset."""
+    missing: Any = None
+    """The mask of the values that such a dataset must lack."""
+
+
+@dataclass(frozen=True, eq=False)
 class Fit:
     """A posterior before its verdict, with what the checks need to test it."""
 
@@ -35,6 +47,7 @@ class Fit:
     """As in `Posterior`."""
     surrogate: Any = None
     """A learned likelihood of single replicates, whose summed error is yet to be measured."""
+    learning: Learning = Learning()
 
     @property
     def scope(self) -> Scope:

@@ -37,3 +37,8 @@ def as_observed(x: Floats, observed: Floats | None) -> Floats:
 def has_pattern(x: Floats, missing: Mask) -> Mask:
     """Which datasets lack exactly these values."""
     return np.asarray((np.isnan(x) == missing).all(axis=tuple(range(1, x.ndim))))
+
+
+def missing_counts(x: Floats) -> NDArray[np.intp]:
+    """How many values each dataset lacks."""
+    return np.isnan(x).sum(axis=tuple(range(1, x.ndim)))

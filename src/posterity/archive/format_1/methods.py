@@ -10,6 +10,7 @@ def _rename_pattern(node: Node) -> None:
 
 
 STEPS: dict[str, Step] = {
+    "checks.validation": adding(search=None),
     "likelihood.part": _rename_pattern,
     "method.jana.model": wrapping_fitted,
     "method.nqe.model": wrapping_fitted,

@@ -51,10 +51,14 @@ def likelihood_free_fit(
 
 
 def _more_may_help(verdict: Verdict) -> bool:
-    """Not if only the checks lacked simulations, nor if no simulation resembles the data."""
+    """Not if only the checks lacked simulations, nor if no simulation resembles the data.
+
+    Nor if the data plainly have another structure than the one that the user chose.
+    """
     faults = [each for each in verdict.findings if each.is_fault]
     is_atypical = any(each.subject == "both" and each.status == "failed" for each in faults)
-    return any(each.basis != "none" for each in faults) and not is_atypical
+    is_misread = any(each.values.get("structure") and each.status == "failed" for each in faults)
+    return any(each.basis != "none" for each in faults) and not (is_atypical or is_misread)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from posterity.methods.sequential.search import Search, TemperedBatch
 from posterity.methods.surrogates import LogLikelihood, fit_and_test, sample_surrogate
 from posterity.methods.tempered_proposal import TemperedProposal, truncation_finding
 from posterity.methods.training_set import with_training_checks
-from posterity.results import Finding, Fit
+from posterity.results import Finding, Fit, Learning
 from posterity.samplers.particles import Tempered
 from posterity.samplers.smc import tempered_smc
 from posterity.samplers.target import RealPrior, Target
@@ -73,6 +73,8 @@ class LikelihoodLearner:
         model = tested_likelihood(context, self._own, batch.pairs)
         at_observed, terms = partial(model.log_likelihood, x=observed), model.terms(observed)
         fit = sample_within(batch.proposal, at_observed, context, model.findings, terms)
+        if not context.problem.replicates:
+            fit = with_learning(fit, model.log_likelihood, batch)
         fit = mode_weights.of_likelihood(fit, model.log_likelihood, batch, context)
         return with_training_checks(fit, batch.pairs.singles[1], context, single=True)
 
@@ -89,6 +91,15 @@ class LikelihoodLearner:
             return batch.proposal.sample(search.SETTINGS.draws, rng)
         (sample,) = deque(tempered_smc(start, density, SETTINGS.sweeps, rng), 1)
         return prior.from_real(sample.resampled(search.SETTINGS.draws, rng).u)
+
+
+def with_learning(
+    fit: Fit, log_likelihood: Callable[[Floats, Floats], Floats], batch: TemperedBatch
+) -> Fit:
+    """A surrogate's fit, with what the checks need to test it on other datasets of the proposal."""
+    pairs, region = batch.pairs, None if batch.proposal.is_prior else batch.proposal
+    learning = Learning((pairs.theta, pairs.x), log_likelihood, pairs.missing)
+    return dataclasses.replace(fit, region=region, learning=learning)
 
 
 def tested_likelihood(context: Context, own: Estimator | None, pairs: Pairs) -> NeuralLikelihood:

@@ -17,7 +17,7 @@ from posterity.methods.sequential.correction import ProposalCorrected
 from posterity.methods.sequential.search import Search, TemperedBatch
 from posterity.methods.tempered_proposal import TemperedProposal, truncation_finding
 from posterity.methods.training_set import with_training_checks
-from posterity.results import Conditioned, Fit
+from posterity.results import Conditioned, Fit, Learning
 from posterity.simulation.datasets import Pairs, require_successes
 
 
@@ -126,10 +126,12 @@ class PosteriorLearner:
 def corrected_fit(context: Context, fitted: Fitted, batch: TemperedBatch) -> Fit:
     """The posterior under the prior, from an estimator that was fitted to this batch."""
     uncorrected = Conditioned(fitted, context.problem.x_observed)
+    learning = Learning((batch.pairs.theta, batch.pairs.x))
+    fit = Fit(uncorrected, conditional=fitted, near=batch.near, learning=learning)
     if batch.proposal.is_prior:
-        return Fit(uncorrected, conditional=fitted, near=batch.near)
+        return fit
     posterior = ProposalCorrected.of(uncorrected, batch.proposal, context.rng("correction"))
     findings = (truncation_finding(posterior.at_edge),)
-    return Fit(
-        posterior, findings=findings, conditional=fitted, region=batch.proposal, near=batch.near
+    return dataclasses.replace(
+        fit, distribution=posterior, findings=findings, region=batch.proposal
     )

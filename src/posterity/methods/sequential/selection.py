@@ -20,7 +20,11 @@ from posterity.estimators import Fitted
 from posterity.methods.base import Context
 from posterity.methods.likelihood import NeuralLikelihood
 from posterity.methods.sequential import mode_weights
-from posterity.methods.sequential.likelihood_learner import sample_within, tested_likelihood
+from posterity.methods.sequential.likelihood_learner import (
+    sample_within,
+    tested_likelihood,
+    with_learning,
+)
 from posterity.methods.sequential.posterior_learner import PosteriorLearner, corrected_fit
 from posterity.methods.sequential.search import TemperedBatch
 from posterity.methods.surrogates import held_out_count
@@ -114,7 +118,8 @@ class Candidates:
         share = min(fits, key=lambda share: _excess_at_edge(fits[share]))
         if share:
             log_likelihood = partial(self._log_likelihood, share)
-            fit = mode_weights.of_likelihood(fits[share], log_likelihood, self.batch, context)
+            fit = with_learning(fits[share], log_likelihood, self.batch)
+            fit = mode_weights.of_likelihood(fit, log_likelihood, self.batch, context)
         else:
             pairs, log_ratio = self.batch.pairs, self.batch.proposal.log_ratio
             fit = mode_weights.of_posterior(fits[share], self.fitted, pairs, context, log_ratio)

@@ -1,0 +1,235 @@
+"""Rival estimators of the posterior mean, which take no network and about a tenth of a second.
+
+Each sees a dataset under one structure. Each kind of its features is reduced to summaries y by a
+ridge regression of powers of θ (Fearnhead and Prangle 2012). Two estimators then read those:
+
+- a synthetic likelihood (Wood 2010), y | θ ~ N(μ(θ), diag v(θ)) after whitening, which weights a
+  pool of θ. A short flat dataset is its own y;
+- a varying-coefficient regression (Hastie and Tibshirani 1993), θ = f(s) + B(s)(y − μ(s)), where s
+  is an earlier estimate.
+
+They need not be calibrated, nor better than the posterior: `information.py` only asks whether they
+predict its errors. θ is on a `LogScale` throughout.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from posterity.archive import storable
+from posterity.arrays import Floats
+from posterity.checks.features import KernelBasis
+from posterity.checks.scaled_features import ScaledFeatures, features_by_structure
+from posterity.regression import Ridge, fit_ridge
+from posterity.simulation import ProblemSpec
+
+
+@dataclass(frozen=True)
+class RivalSettings:
+    most_pairs: int = 5000
+    most_values: int = 6_000_000
+    fewest_pairs: int = 1500
+    """Large datasets give a rival fewer pairs, down to this, which bounds its time."""
+    screening_pairs: int = 500
+    structures: int = 2
+    """So many of the structures that predict θ best on those pairs get a rival, beside "flat"."""
+    most_summaries: int = 80
+    least_gain: float = 6.0
+    """Over n, the share of a target's variance that a regression must explain to be believed."""
+    centres: tuple[int, int] = (200, 40)
+    """Of the kernel basis for μ, and for the smoother v and f."""
+    pool: int = 5000
+    most_pooled_parameters: int = 16
+    """With more, hardly a member of the pool lies within the posterior."""
+
+
+RIVALS = RivalSettings()
+
+
+@storable("checks.synthetic-likelihood")
+@dataclass(frozen=True, eq=False)
+class PooledLikelihood:
+    """The log likelihood of each θ of `pool` is its row of `terms` times (y, y², 1)."""
+
+    whitening: Floats
+    pool: NDArray[np.float32]
+    terms: NDArray[np.float32]
+
+    @classmethod
+    def fit(cls, theta: Floats, y: Floats, pool: Floats) -> "PooledLikelihood":
+        basis = KernelBasis.of(theta[: min(RIVALS.centres[0], len(theta) // 4)])
+        design = basis(theta)
+        whitening = _whitening(y - _regression(design, y)(design))
+        mean = _regression(design, y @ whitening)
+        squares = np.square((y @ whitening - mean(design)) / mean.freedom) + 1e-9
+        log_variance = _log_variance(theta, squares, pool)
+        centre, precision = mean(basis(pool)), np.exp(-log_variance)
+        # Most columns of a long dataset are noise alone, and cost time for nothing.
+        used = (np.ptp(centre, axis=0) > 0) | (np.ptp(log_variance, axis=0) > 0)
+        constant = (centre**2 * precision + log_variance)[:, used].sum(axis=1, keepdims=True)
+        terms = np.hstack([(centre * precision)[:, used], -precision[:, used] / 2, -constant / 2])
+        return cls(whitening[:, used], pool.astype(np.float32), terms.astype(np.float32))
+
+    def __call__(self, y: Floats) -> Floats:
+        y = y @ self.whitening
+        logs = np.hstack([y, y**2, np.ones((len(y), 1))], dtype=np.float32) @ self.terms.T
+        logs -= logs.max(axis=1, keepdims=True)
+        weights = np.exp(np.maximum(logs, -40, out=logs), out=logs)
+        return (weights @ self.pool / weights.sum(axis=1, keepdims=True)).astype(np.float64)
+
+
+@storable("checks.varying-regression")
+@dataclass(frozen=True, eq=False)
+class VaryingRegression:
+    """A correction to the estimate `start`, by slopes that vary with its first `varying` axes."""
+
+    start: "Ridge | VaryingRegression"
+    basis: KernelBasis
+    mean: Ridge
+    spread: Floats
+    varying: int
+    correction: Ridge | None = None
+
+    @classmethod
+    def fit(
+        cls, theta: Floats, y: Floats, start: "Ridge | VaryingRegression"
+    ) -> "VaryingRegression":
+        first = start(y)
+        basis = KernelBasis.of(first[: RIVALS.centres[1]])
+        mean = fit_ridge(basis(first), y, is_scaled=True)
+        spread = (y - mean(basis(first))).std(axis=0) + 1e-3 * y.std(axis=0) + 1e-12
+        parts = start, basis, mean, spread, min(len(y) // 4, 400) // y.shape[1]
+        return cls(*parts, fit_ridge(cls(*parts)._design(y, first), theta - first, is_scaled=True))
+
+    def __call__(self, y: Floats) -> Floats:
+        assert self.correction is not None
+        first = self.start(y)
+        return first + self.correction(self._design(y, first))
+
+    def _design(self, y: Floats, first: Floats) -> Floats:
+        smooth = self.basis(first)
+        residuals = np.clip((y - self.mean(smooth)) / self.spread, -5, 5)
+        products = residuals[:, :, None] * np.tanh(first[:, None, : self.varying] / 2)
+        return np.hstack([10 * smooth, residuals, products.reshape(len(y), -1)])
+
+
+@storable("checks.rival")
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """The two estimators of one structure."""
+
+    features: ScaledFeatures
+    reduction: Floats
+    regression: VaryingRegression
+    likelihood: PooledLikelihood | None
+
+    @classmethod
+    def fit(
+        cls, features: ScaledFeatures, theta: Floats, x: Floats, pool: Floats
+    ) -> "Rival | None":
+        """None if nothing under this structure predicts θ."""
+        rows = features(x)
+        reduction = _reduction(theta, rows, features.kinds)
+        if not reduction.size:
+            return None
+        y = rows @ reduction
+        regression = VaryingRegression.fit(theta, y, fit_ridge(y, theta))
+        likelihood = None
+        if theta.shape[1] <= RIVALS.most_pooled_parameters:
+            own = rows[:, features.kinds[0]] if features.bank is None else y
+            likelihood = PooledLikelihood.fit(theta, own, pool)
+        return cls(features, reduction, VaryingRegression.fit(theta, y, regression), likelihood)
+
+    def means(self, x: Floats) -> list[Floats]:
+        """Each estimator's posterior means."""
+        rows = self.features(x)
+        y = rows @ self.reduction
+        own = rows[:, self.features.kinds[0]] if self.features.bank is None else y
+        return [self.regression(y), *([self.likelihood(own)] if self.likelihood else [])]
+
+
+def affordable_pairs(x: Floats) -> int:
+    """How many of the datasets x the rivals learn from."""
+    count = np.clip(RIVALS.most_values // x[0].size, RIVALS.fewest_pairs, RIVALS.most_pairs)
+    return min(int(count), len(x))
+
+
+def fit_rivals(
+    theta: Floats, x: Floats, pool: Floats, problem: ProblemSpec | None
+) -> tuple[Rival, ...]:
+    """From pairs that succeeded. `pool` holds draws of the distribution that their θ came from."""
+    few = slice(RIVALS.screening_pairs)
+    flat, *structured = features_by_structure(x[few], problem)
+
+    def log_volume(features: ScaledFeatures) -> float:
+        rows = features(x[few])
+        y = rows @ _reduction(theta[few], rows, features.kinds)
+        errors = fit_ridge(y, theta[few]).errors if y.size else theta[few].var(axis=0)
+        return float(np.log(errors + 1e-12).sum())
+
+    if len(structured) > RIVALS.structures:
+        structured = sorted(structured, key=log_volume)[: RIVALS.structures]
+    rivals = (Rival.fit(each, theta, x, pool) for each in (flat, *structured))
+    return tuple(filter(None, rivals))
+
+
+def _reduction(theta: Floats, rows: Floats, kinds: list[slice]) -> Floats:
+    """The matrix that turns features into summaries, of which those of θ itself come first."""
+    dim = theta.shape[1]
+    first, second = np.triu_indices(dim) if dim <= 4 else np.diag_indices(dim)
+    targets = np.hstack([theta, theta[:, first] * theta[:, second], theta**3])
+    columns, merits = [], []
+    for kind in kinds:
+        line = _regression(rows[:, kind], targets)
+        slopes = np.zeros((rows.shape[1], targets.shape[1]))
+        slopes[kind] = line.slopes
+        gain = 1 - line.errors / (targets.var(axis=0) + 1e-12)
+        columns.append(slopes)
+        merits.append((gain + (np.arange(len(gain)) < dim)) * slopes.any(axis=0))
+    merit = np.concatenate(merits)
+    best = np.argsort(-merit, kind="stable")[: max(RIVALS.most_summaries, dim)]
+    return np.hstack(columns)[:, best[merit[best] > 0]]
+
+
+def _regression(design: Floats, targets: Floats) -> Ridge:
+    """A ridge regression without the slopes that chance explains."""
+    line = fit_ridge(design, targets, is_scaled=True)
+    is_real = line.errors < targets.var(axis=0) * (1 - RIVALS.least_gain / len(targets))
+    intercept = np.where(is_real, line.intercept, targets.mean(axis=0))
+    return Ridge(intercept, line.slopes * is_real, line.errors, np.where(is_real, line.freedom, 1))
+
+
+def _whitening(residuals: Floats) -> Floats:
+    """Symmetric, so that independent columns stay as they are, each with a variance of its own.
+
+    The correlations are shrunk by as much as chance explains (Schäfer and Strimmer 2005).
+    """
+    spread = residuals.std(axis=0)
+    spread = np.where(spread > 1e-9, spread, np.inf)
+    z, identity = residuals / spread, np.eye(len(spread))
+    correlation = z.T @ z / len(z) * (1 - identity)
+    noise = ((z * z).T @ (z * z) / len(z) * (1 - identity) - correlation**2).sum() / len(z)
+    kept = max(1 - noise / max(np.square(correlation).sum(), 1e-12), 0)
+    sizes, axes = np.linalg.eigh(identity + kept * correlation)
+    return (axes / np.sqrt(np.maximum(sizes, 1e-4))) @ axes.T / spread[:, None]
+
+
+def _log_variance(theta: Floats, squares: Floats, pool: Floats) -> Floats:
+    """ln v at the pool: a part that all columns share, then each one's own by Fisher scoring."""
+    design = KernelBasis.of(theta[: RIVALS.centres[1]])(np.vstack([theta, pool]))
+    own, logs = slice(len(theta)), np.tile(np.log(squares.mean(axis=0)), (len(design), 1))
+
+    def ratios(logs: Floats) -> Floats:
+        return np.minimum(squares / np.exp(logs[own]), 12)
+
+    for _ in range(2):
+        shared = np.log(ratios(logs).mean(axis=1, keepdims=True) + 0.1)
+        logs += _regression(design[own], shared)(design)
+        logs += np.log(ratios(logs).mean(axis=0))
+    change = np.zeros_like(logs)
+    for _ in range(3):
+        working = change[own] + ratios(logs + change) - 1
+        change = np.clip(_regression(design[own], working)(design), -4, 4)
+    logs += change
+    return logs[len(theta) :] + np.log(ratios(logs).mean(axis=0))
