@@ -104,7 +104,7 @@ class InformationSearch:
         cases: tuple[Floats, Floats],
         moments: Moments | None,
         learned: tuple[Floats, Moments] | None = None,
-        assumed: str | None = None,
+        assumed: Sequence[str] = ("flat",),
     ) -> "InformationSearch":
         """θ is on the `scale`. `learned` is θ and the moments for training pairs.
 
@@ -119,6 +119,7 @@ class InformationSearch:
         weights = np.column_stack([_stacked(offsets[..., i], z[:, i]) for i in range(len(names))])
         shifts = np.einsum("mkd,kd->md", offsets, weights)
         seen, unlearned = np.sqrt(np.square(shifts).mean(axis=0)), np.zeros(len(names))
+        worst = seen.argmax()
         if learned is not None:
             unlearned = _half_gap(z, _errors(*learned, least_sd))
         return cls(
@@ -132,7 +133,7 @@ class InformationSearch:
             seen,
             unlearned,
             pairs,
-            _better_structure(rivals, offsets * weights, seen, assumed),
+            _better_structure(rivals, offsets[..., worst], z[:, worst], assumed),
             x.shape[1:],
             int(missing_counts(x).max()),
             prior,
@@ -273,14 +274,18 @@ def _is_of_learning(seen: Floats, unlearned: Floats) -> bool:
 
 
 def _better_structure(
-    rivals: Sequence[Rival], parts: Floats, seen: Floats, assumed: str | None
+    rivals: Sequence[Rival], offsets: Floats, z: Floats, assumed: Sequence[str]
 ) -> str | None:
-    """That whose rival predicts most of the worst error, unless the posterior assumed it too."""
-    if not seen.any():
+    """One whose rival predicts twice as much of z² as those of the `assumed` structures do."""
+    if not rivals or rivals[0].features.replicates:
         return None
-    shares = np.array_split(parts[..., seen.argmax()], len(rivals), axis=1)
-    best = rivals[np.argmax([each.sum(axis=1).std() for each in shares])].features
-    return None if best.structure in (assumed, "flat") or best.replicates else best.structure
+    parts = np.split(offsets, len(rivals), axis=1)
+    gains = {
+        rival.features.structure: np.square(part @ _stacked(part, z)).mean()
+        for rival, part in zip(rivals, parts, strict=True)
+    }
+    best, known = max(gains, key=gains.__getitem__), max(gains.get(name, 0) for name in assumed)
+    return best if gains[best] > max(2 * known, INFORMATION.noticeable**2) else None
 
 
 def _advice(structure: str | None, is_of_learning: bool) -> str:

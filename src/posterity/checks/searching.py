@@ -80,14 +80,17 @@ def search_information(
         # Other learners, such as forests, may fit their own pairs closely and yet be right.
         if conditional is not None and learning.pairs and hasattr(conditional, "history"):
             learned = _of_training(conditional, learning.pairs, x, scale, rng)
-    pairs, assumed = len(training[0]), assumed_structure(conditional)
+    pairs, assumed = len(training[0]), _assumed_structures(conditional)
     return InformationSearch.of(
         names, scale, rivals, pairs, (scale(theta), x), moments, learned, assumed
     )
 
 
-def assumed_structure(conditional: Conditional | None) -> str | None:
-    return None
+def _assumed_structures(conditional: Conditional | None) -> tuple[str, ...]:
+    """Those that one of our networks reads its datasets as, beside "flat"."""
+    mapping = getattr(getattr(conditional, "inputs", None), "mapping", None)
+    structure = getattr(mapping, "structure", "flat")
+    return ("flat", *(structure.values() if isinstance(structure, dict) else [structure]))
 
 
 def has_surrogate(learning: Learning, problem: ProblemSpec) -> bool:

@@ -23,7 +23,7 @@ from posterity.estimators.structures.selection import Choice, is_open, pairs_to_
 from posterity.estimators.structures.vectors import ReadyBank
 from posterity.methods.base import Context
 from posterity.methods.sequential import search
-from posterity.results import Conditioned, Finding, Fit
+from posterity.results import Conditioned, Finding, Fit, Learning
 from posterity.simulation import ProblemSpec
 from posterity.simulation.datasets import FEWEST_PAIRS, Pairs
 from posterity.simulation.missing import masked, missing_mask
@@ -86,7 +86,15 @@ class Reading:
             answer = _replaced(
                 fit.distribution, Conditioned(whole, runner.inner.problem.x_observed)
             )
-            fit = dataclasses.replace(fit, distribution=answer, conditional=whole, simulated=None)
+            assert fit.learning.pairs is not None
+            pairs = runner.whole(fit.learning.pairs[0], _whole_count(runner.inner.problem))
+            fit = dataclasses.replace(
+                fit,
+                distribution=answer,
+                conditional=whole,
+                simulated=None,
+                learning=Learning(pairs),
+            )
         return with_structure(fit, self.choice.structure, self.choice.gains)
 
 
