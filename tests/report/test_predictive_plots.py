@@ -85,15 +85,15 @@ def test_parameters_are_matched_by_name():
 
 def test_a_report_draws_its_own_problem_and_refuses_other_data(tmp_path, monkeypatch):
     posterior, other, drawn = checked(decay(lambda: 1)), decay(lambda: 0.1), []
-    draw = page.predictive_plots.draw_panels
+    draw = page.draw_panels
 
     def record(panels, bands, *rest):
         drawn.extend(bands.values())
         return draw(panels, bands, *rest)
 
-    monkeypatch.setattr(page.predictive_plots, "draw_panels", record)
+    monkeypatch.setattr(page, "draw_panels", record)
     report.write_report(tmp_path / "report.html", posterior, other)
-    np.testing.assert_allclose(drawn[0][2], curve(0.1), rtol=0.01)
+    np.testing.assert_allclose(drawn[0].noisy[2], curve(0.1), rtol=0.01)
     with pytest.raises(po.InputError, match="other observed data"):
         report.write_report(tmp_path / "report.html", posterior, other.observing(curve(0.1)))
 

@@ -15,7 +15,7 @@ from closed_forms import GaussianPosterior, gaussian_pairs, gaussian_problem
 
 import posterity as po
 from posterity import report
-from posterity.report.panels import panels_of
+from posterity.report.predictive_plots import panels_of
 from posterity.results import Conditioned, Pool
 from posterity.simulation import Layout
 
@@ -59,6 +59,7 @@ def test_the_verdict_comes_first_and_the_way_to_repeat_last(page):
         "Marginals",
         "Pairs",
         "Fit to the data",
+        "Residuals",
         "Calibration",
         "Repeat this run",
     ]
@@ -105,7 +106,7 @@ def test_chromium_shows_it_without_an_error_or_a_request(page, tmp_path):
             result = subprocess.run(command, capture_output=True, text=True, timeout=240)
         finally:
             server.shutdown()
-    assert "<title>5 of 5</title>" in result.stdout
+    assert "<title>6 of 6</title>" in result.stdout
     assert "CONSOLE" not in result.stderr
     events = [
         each.get("params", {}) for each in json.loads((tmp_path / "net.json").read_text())["events"]

@@ -82,7 +82,9 @@ def fit(
         if (
             bands := bands_at(loaded, optima.theta[0], _DRAWS_FOR_BANDS, seed, workers)
         ) is not None:
-            output.write("fit.png", plot_bands(loaded, bands, "At the best fit").savefig)
+            output.write(
+                "fit.png", plot_bands(loaded, bands, "At the best fit", optima.theta[0]).savefig
+            )
     record = _record(optima)
     if json:
         terminal.print_json(record)

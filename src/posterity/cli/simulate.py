@@ -69,7 +69,7 @@ def simulate(
             output.write(name, writer)
         if trial.bands is not None:
             where = "given" if parameters or settings else "nominal"
-            figure = plot_bands(loaded, trial.bands, f"At the {where} values")
+            figure = plot_bands(loaded, trial.bands, f"At the {where} values", theta)
             output.write("simulation.png", figure.savefig)
     if prior:
         record |= {"draws": draws, "failed_share": prior.failed_share, "failures": prior.failures}

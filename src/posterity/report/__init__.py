@@ -7,6 +7,7 @@ from posterity.report.posterior_plots import plot_marginals, plot_pairs
 from posterity.report.prediction_plots import plot_prediction
 from posterity.report.predictive_plots import plot_predictive
 from posterity.report.profile_plots import plot_profiles
+from posterity.report.residual_plots import plot_residuals
 
 __all__ = [
     "plot_calibration",
@@ -18,6 +19,7 @@ __all__ = [
     "plot_predictive",
     "plot_profiles",
     "plot_recovery",
+    "plot_residuals",
     "write_report",
     "write_verdict",
 ]

@@ -1,10 +1,14 @@
 """The plot of `posterity.compare`."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.figure import Figure
 
-from posterity.inference.compare import Comparison
 from posterity.report.style import ALERT, DATA, POSTERIOR, PRIOR, grid, plain, styled
+
+if TYPE_CHECKING:  # It loads JAX, which no figure needs.
+    from posterity.inference.compare import Comparison
 
 _TITLES = {
     "coverage_error": "coverage − level",
@@ -14,7 +18,7 @@ _TITLES = {
 _IDEALS = {"coverage_error": 0.0, "c2st": 0.5, "seconds": 0.0}
 
 
-def plot_comparison(comparison: Comparison) -> Figure:
+def plot_comparison(comparison: "Comparison") -> Figure:
     """A panel for each criterion, with the best candidate on top.
 
     Bars span two standard errors of the gap to the best score. Red marks a candidate that did not

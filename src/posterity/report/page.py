@@ -15,9 +15,11 @@ from posterity.arrays import generator
 from posterity.checks import DETERMINED, contraction, identifiability_words, is_for_data_of
 from posterity.errors import InputError
 from posterity.priors import Prior
-from posterity.report import calibration_plots, posterior_plots, predictive_plots
-from posterity.report.panels import panels_of
-from posterity.report.predictive_bands import checked_bands, predictive_bands, was_checked_on
+from posterity.report import calibration_plots, posterior_plots, predictive_plots, style
+from posterity.report.data_marks import DataMarks
+from posterity.report.panel_drawing import draw_panels
+from posterity.report.predictive_bands import checked_bands, fit_bands, has_curves, was_checked_on
+from posterity.report.residual_plots import draw_residuals
 from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation import Problem
 from posterity.text import printable
@@ -212,26 +214,29 @@ def _parameter_sections(posterior: Posterior) -> list[_PageSection]:
 def _predictive_sections(posterior: Posterior, problem: Problem) -> list[_PageSection]:
     title = "Fit to the data"
     is_unsimulated = was_checked_on(posterior, problem) and checked_bands(posterior) is None
-    if is_unsimulated or problem.simulator is None:
+    if (is_unsimulated and not has_curves(problem)) or problem.simulator is None:
         return [
             _PageSection(title, "The checks ran no simulations from the posterior to show.", [])
         ]
-    bands, panels = predictive_bands(posterior, problem), panels_of(problem)
+    panels = predictive_plots.panels_of(problem)
     caption = "The data over simulations from the posterior, measurement noise included."
+    if has_curves(problem):
+        caption = "The dark band is the model's, and the pale one adds the measurement noise."
     if len(panels) > _MOST_PANELS:
         caption += (
             f" These are the first {_MOST_PANELS} of {len(panels):,} panels; "
-            "posterity.report.plot_predictive draws any observable."
+            "posterity plot draws them all."
         )
-    starts = range(0, min(len(panels), _MOST_PANELS), _PANELS_PER_FIGURE)
-    columns = 4 if len(starts) > 1 else None
-    figures = (
-        predictive_plots.draw_panels(
-            panels[i : i + _PANELS_PER_FIGURE], {"": bands}, problem, columns
-        )
-        for i in starts
-    )
-    return [_PageSection(title, caption, [_Picture.of(figure) for figure in figures])]
+        panels = panels[:_MOST_PANELS]
+    fit = fit_bands(posterior, problem, predictive_plots.series_in(panels))
+    pages = [panels[i : i + _PANELS_PER_FIGURE] for i in range(0, len(panels), _PANELS_PER_FIGURE)]
+    columns = 4 if len(pages) > 1 else style.balanced_columns(len(panels), 4)
+    figures = (draw_panels(page, {"": fit}, DataMarks.of(problem), columns) for page in pages)
+    of_residuals = "About 19 in 20 should lie in the pale band, and they should show no trend."
+    return [
+        _PageSection(title, caption, [_Picture.of(figure) for figure in figures]),
+        _PageSection("Residuals", of_residuals, [_Picture.of(draw_residuals(fit, problem))]),
+    ]
 
 
 def _calibration_sections(

@@ -1,18 +1,23 @@
-"""How a dataset's values are shared among the panels of a predictive plot."""
+"""How a dataset's values are shared among the panels of a figure. All labels are ready to draw."""
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from posterity.arrays import Floats
-from posterity.simulation import Layout, Problem
 
+if TYPE_CHECKING:
+    from posterity.petab.prediction.sweeps import Sweep
+
+CATEGORIES_PER_PANEL = 16
+FEWEST_FOR_A_COURSE = 3
 _MOST_SEPARATE = 60
 _SERIES_PER_PANEL = 4
-_CATEGORIES_PER_PANEL = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,81 +27,79 @@ class PanelSeries:
     label: str
     columns: NDArray[np.intp]
     positions: Floats
+    spread: Literal["", "sd", "sem"] = ""
+    """The bar around the mean that stands for repeated measurements; without one, each is shown."""
+    errors: Floats | None = None
+    """A bar of its own for each value."""
+    offsets: tuple[float, float] = (0.0, 0.0)
+    """Added to x, where `positions` do not have it yet, and to y."""
+    colour: str = ""
+    sweep: "Sweep | None" = None
+    """How a compiled model gives the curve between the measurements."""
 
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """Time courses, or with `categories` one tick for each position."""
+    """Curves along an axis, or with `categories` one tick for each position."""
 
-    observable: str
+    title: str
     series: list[PanelSeries]
-    axis: str = ""
+    x_label: str = ""
+    y_label: str = ""
     categories: tuple[str, ...] = ()
+    observables: frozenset[str] = frozenset()
+    plot: str = ""
+    """Its identifier in a visualization table."""
+    x_scale: Literal["lin", "log", "date"] = "lin"
+    y_scale: Literal["", "lin", "log"] = ""
+    """Without one, the values decide."""
+    is_scatter: bool = False
+    """Whether it shows the model against the measurements."""
+
+    @property
+    def columns(self) -> NDArray[np.intp]:
+        return np.concatenate([series.columns for series in self.series])
 
 
-def panels_of(problem: Problem, overlay: bool = True) -> list[Panel]:
-    """With `overlay`, conditions share a panel when there are too many to have one each."""
-    if problem.layout is not None and problem.summary is None:
-        return _by_observable(problem.layout, overlay)
-    names, shape = problem.value_names, problem.x_shape
-    columns = np.arange(len(names))
-    if len(shape) > 1 and shape[-1] <= min(_CATEGORIES_PER_PANEL, shape[0]):
-        channels = columns.reshape(-1, shape[-1]).T
-        return [_by_index(f"column {i + 1}", each) for i, each in enumerate(channels)]
-    kind = "data" if problem.summary is None else "summaries"
-    most = _CATEGORIES_PER_PANEL * (1 if problem.data_names is None else 8)
-    if len(names) > most:
-        return [_by_index(kind, columns)]
-    return _categorical(kind, {name: [index] for index, name in enumerate(names)})
+def grouped(*keys: Iterable[object]) -> dict[tuple[object, ...], list[int]]:
+    """The places of each combination of the keys, in the order of their first."""
+    places = defaultdict(list)
+    for place, key in enumerate(zip(*keys, strict=True)):
+        places[key].append(place)
+    return dict(places)
 
 
-def _by_index(title: str, columns: NDArray[np.intp]) -> Panel:
-    return Panel(
-        title, [PanelSeries("", columns, np.arange(len(columns), dtype=np.float64))], "index"
-    )
+def is_crowded(courses: int) -> bool:
+    """Whether so many time courses are too many to have a panel each."""
+    return courses > _MOST_SEPARATE
 
 
-def _by_observable(layout: Layout, overlay: bool) -> list[Panel]:
-    times = np.array(layout.times)
-    rows: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for index, (observable, condition) in enumerate(
-        zip(layout.observables, layout.conditions, strict=True)
-    ):
-        rows[observable][condition].append(index)
-    split = {name: _time_courses_and_points(conditions, times) for name, conditions in rows.items()}
-    crowded = overlay and sum(len(courses) for courses, _ in split.values()) > _MOST_SEPARATE
-    panels = []
-    for observable, (courses, points) in split.items():
-        for part in _even_parts(len(courses), _SERIES_PER_PANEL if crowded else 1):
-            panels.append(Panel(observable, courses[part], "time"))
-        panels += _categorical(observable, points)
+def course_panels(
+    observable: str,
+    name: str,
+    courses: Mapping[str, Sequence[PanelSeries]],
+    x_label: str,
+    overlay: bool,
+) -> list[Panel]:
+    """A panel for each condition's series of an observable; with `overlay`, for every few."""
+    panels, labels, own = [], list(courses), frozenset([observable])
+    for part in _even_parts(len(labels), _SERIES_PER_PANEL if overlay else 1):
+        series = [each for label in labels[part] for each in courses[label]]
+        title = labels[part][0] if len(labels[part]) == 1 else ""
+        panels.append(Panel(title or name, series, x_label, name if title else "", (), own))
     return panels
 
 
-def _time_courses_and_points(
-    conditions: dict[str, list[int]], times: Floats
-) -> tuple[list[PanelSeries], dict[str, list[int]]]:
-    """Conditions with three times or more are time courses. The rest are single points."""
-    courses, points = [], defaultdict(list)
-    for condition, indices in conditions.items():
-        columns = np.array(indices)
-        timed = columns[np.isfinite(times[columns])]
-        if len(set(times[timed])) >= 3:
-            courses.append(PanelSeries(condition, timed, times[timed]))
-            columns = columns[~np.isfinite(times[columns])]
-        several = len(set(times[indices])) > 1
-        for column in columns:
-            points[f"{condition}, t={times[column]:g}" if several else condition].append(column)
-    return courses, points
-
-
-def _categorical(title: str, points: dict[str, list[int]]) -> list[Panel]:
+def categorical_panels(
+    observable: str, title: str, points: Mapping[str, Sequence[int]], x_label: str = ""
+) -> list[Panel]:
+    """The values of each label, over a tick of its own."""
     panels = []
-    for part in _even_parts(len(points), _CATEGORIES_PER_PANEL):
+    for part in _even_parts(len(points), CATEGORIES_PER_PANEL):
         labels, groups = list(points)[part], list(points.values())[part]
         positions = np.repeat(np.arange(len(groups), dtype=np.float64), list(map(len, groups)))
         series = PanelSeries("", np.concatenate(groups), positions)
-        panels.append(Panel(title, [series], categories=tuple(labels)))
+        panels.append(Panel(title, [series], x_label, "", tuple(labels), frozenset([observable])))
     return panels
 
 

@@ -1,13 +1,44 @@
 """The predictive bands of a posterior, on the problem that is being drawn."""
 
+from collections.abc import Iterable
+
 from posterity.arrays import Floats
 from posterity.checks import BAND_LEVELS, stamp
 from posterity.errors import InputError
-from posterity.results import Posterior
+from posterity.report.bands import FitBands
+from posterity.report.panels import PanelSeries
+from posterity.results import Pool, Posterior
 from posterity.robust import column_quantiles
 from posterity.simulation import Problem, Runner
 
 _SIMULATIONS = 400
+
+
+def fit_bands(
+    posterior: Posterior,
+    problem: Problem,
+    series: Iterable[PanelSeries] = (),
+    simulations: int | None = None,
+) -> FitBands:
+    """With curves for these `series`, where a compiled model can give them."""
+    if not has_curves(problem):
+        return FitBands(predictive_bands(posterior, problem, simulations))
+    from posterity.report.model_bands import MOST_DRAWS, model_bands
+
+    columns, pool = parameter_columns(posterior, problem), posterior.distribution
+    most = min(MOST_DRAWS, len(pool.theta)) if isinstance(pool, Pool) else MOST_DRAWS
+    theta = posterior.sample(most if simulations is None else simulations)[:, columns]
+    return model_bands(problem, theta, series, may_thin=simulations is None)
+
+
+def has_curves(problem: Problem) -> bool:
+    """Whether it is a compiled model with deterministic dynamics."""
+    return is_petab(problem) and problem.has_likelihood
+
+
+def is_petab(problem: Problem) -> bool:
+    """It is asked in this way so that a Python problem's figures need not load the solver."""
+    return problem.compiled and hasattr(problem, "source")
 
 
 def predictive_bands(

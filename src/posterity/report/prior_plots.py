@@ -12,7 +12,17 @@ from posterity.arrays import Floats, Seed
 from posterity.priors import Marginal, Prior
 from posterity.priors.scales import Scale, from_scale, log_stretch, to_scale
 from posterity.report.mass_bins import mass_bins
-from posterity.report.style import ALERT, DATA, POSTERIOR, PRIOR, grid, legend, scale_label, styled
+from posterity.report.style import (
+    ALERT,
+    DATA,
+    POSTERIOR,
+    PRIOR,
+    for_screen,
+    grid,
+    legend,
+    scale_label,
+    styled,
+)
 
 _PRIORS_PER_PAGE, _CROWDED_PRIORS_PER_PAGE = 12, 60
 _MOST_ON_BOTH_SCALES = 24
@@ -54,7 +64,7 @@ def plot_priors(prior: Prior, initial: Prior | None = None, seed: Seed = 0) -> I
                 axis.set_xlabel(f"{label}\nand {len(others)} more" if others else label)
                 axis.yaxis.set_visible(not is_crowded)  # Ticks are most of the time to draw.
             _legend(figure)
-        yield figure
+        yield for_screen(figure)
 
 
 def _alike(prior: Prior, starts: Mapping[str, Marginal]) -> list[list[int]]:

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
@@ -19,8 +18,19 @@ PALETTE = (POSTERIOR, "#e08a1e", "#2f9469", "#a857a8", ALERT, "#56b4e9", "#7a6a3
 
 PAGE_WIDTH = 10.4
 """In inches: what the report shows without shrinking."""
+PRINT_WIDTH = 7.2
+"""In inches: two columns of a journal."""
+COMPACT_LEGEND: dict[str, Any] = {
+    "borderpad": 0,
+    "borderaxespad": 0.3,
+    "columnspacing": 1.0,
+    "handlelength": 1.4,
+    "handletextpad": 0.4,
+    "labelspacing": 0.2,
+}
 
 _LONGEST_LABEL = 34
+_PRINT_DPI, _SCREEN_DPI, _MOST_PIXELS = 300, 100, 30e6
 _SETTINGS = {
     "font.size": 8.5,
     "axes.titlesize": 9,
@@ -39,6 +49,7 @@ _SETTINGS = {
     "ytick.color": "#4a535e",
     "legend.frameon": False,
     "lines.linewidth": 1.3,
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
     "svg.fonttype": "none",
     "svg.hashsalt": "posterity",
     "text.usetex": False,
@@ -53,7 +64,12 @@ def styled() -> AbstractContextManager[None]:
 class StyledFigure(Figure):
     """A figure that keeps the style when it is saved later, and shows itself in a notebook."""
 
+    saved_dpi = _PRINT_DPI
+
     def savefig(self, *arguments: Any, **options: Any) -> None:
+        """As Matplotlib's, but by default at a resolution for print."""
+        fitting = math.sqrt(_MOST_PIXELS / self.get_size_inches().prod())
+        options.setdefault("dpi", min(self.saved_dpi, max(round(fitting), _SCREEN_DPI)))
         with styled(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from font")
             super().savefig(*arguments, **options)
@@ -62,6 +78,13 @@ class StyledFigure(Figure):
         buffer = io.BytesIO()
         self.savefig(buffer, format="png", dpi=100)
         return buffer.getvalue()
+
+
+def for_screen(figure: Figure) -> Figure:
+    """The figure as a quick look, which is saved at a lower resolution."""
+    if isinstance(figure, StyledFigure):
+        figure.saved_dpi = _SCREEN_DPI
+    return figure
 
 
 def grid(
@@ -99,9 +122,15 @@ def area(index: int) -> dict[str, Any]:
     return {"facecolor": (PALETTE[index], opacity), "edgecolor": PALETTE[index], "lw": width}
 
 
-def legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
-    """One line of legend, at the top left."""
-    figure.legend(handles, labels, loc="upper left", ncols=len(labels), borderaxespad=0.2)
+def legend(
+    figure: Figure, handles: Sequence[Any], labels: Sequence[str], size: float = 8.5
+) -> None:
+    """One line of legend at the top left, or two if the figure is narrow."""
+    needed = sum(len(label) + 6 for label in labels) * size * 0.0075
+    columns = len(labels) if needed < figure.get_figwidth() else math.ceil(len(labels) / 2)
+    figure.legend(
+        handles, labels, loc="upper left", ncols=columns, fontsize=size, borderaxespad=0.2
+    )
 
 
 def balanced_columns(panels: int, most: int = 5) -> int:
