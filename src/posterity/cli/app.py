@@ -14,10 +14,13 @@ COMMANDS = (
     "fit",
     "profile",
     "predict",
+    "plot",
+    "summary",
     "train",
     "apply",
     "check",
     "compare",
+    "compare_models",
 )
 
 app = App(

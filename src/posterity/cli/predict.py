@@ -80,8 +80,7 @@ def predict(
         record = {"conditions": bands.conditions, "outputs": bands.outputs, "draws": len(theta)}
         terminal.print_json(record | {"failed": failed, "verdict": verdict.status, "files": files})
         return
-    if verdict.status != "passed":
-        terminal.print_line(f"The posterior's verdict is {verdict.status}. {verdict.headline}")
+    terminal.print_doubt(verdict)
     for path in files:
         terminal.print_line(f"Wrote {path}")
 

@@ -56,6 +56,12 @@ def print_verdict(verdict: Verdict) -> None:
         console.print(Text("  - " + "\n    ".join(lines), style))
 
 
+def print_doubt(verdict: Verdict) -> None:
+    """Beside whatever is made of a posterior that did not pass."""
+    if verdict.status != "passed":
+        print_line(f"The posterior's verdict is {verdict.status}. {verdict.headline}")
+
+
 def print_cost(method: str, run: dict[str, Any]) -> None:
     counts, seconds = run["counts"], run["timings"]["fit"]
     spent = [f"{counts[kind]:,} {kind}" for kind in ("simulations", "likelihoods") if counts[kind]]

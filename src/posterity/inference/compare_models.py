@@ -9,6 +9,7 @@ import dataclasses
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,6 +38,7 @@ from posterity.methods.exact import Exact
 from posterity.results import CUT_SHORT, Finding, Posterior, Verdict
 from posterity.results.loo import LeaveOneOut, sum_error
 from posterity.simulation import Problem
+from posterity.tables.writing import write_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,6 +86,16 @@ class ModelComparison:
                 "loo_verdict": [each.verdict.status for each in scores],
             }
         return pd.DataFrame(columns, index=pd.Index(self.names, name="model"))
+
+    def write_summary(self, path: Path) -> None:
+        table = self.summary()
+        write_table(path, ["model", *table.columns], table.itertuples())
+
+    def write_loo(self, path: Path) -> None:
+        """A row for each model and each part of the data."""
+        tables = {name: each.summary() for name, each in self.loo.items()}
+        rows = ((name, *row) for name, table in tables.items() for row in table.itertuples())
+        write_table(path, ["model", "left out", "elpd", "pareto_k", "reliable"], rows)
 
     def __repr__(self) -> str:
         rows = zip(self.names, self.probabilities, self.errors, strict=True)

@@ -5,12 +5,15 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from matplotlib.mathtext import MathTextParser
 
 from posterity.report.style import plain
 
 _LONGEST, _DEEPEST = 120, 4
+_WIDEST_NAME = 2.0
+"""In inches. A longer name of a parameter is a description."""
 _INCHES_PER_POINT = 0.0081
 """The width of an average letter."""
 _FORMULA = r"(?<!\\)\$.*?(?<!\\)\$"
@@ -46,6 +49,19 @@ def symbols(names: Mapping[str, str]) -> dict[str, str]:
         is_usable = name and uses[name] == 1 and not (is_bare and label.startswith("\\$"))
         labels[identifier] = label if is_usable else plain(identifier, _LONGEST)
     return labels
+
+
+def parameter_labels(
+    problem: Any, names: Sequence[str], given: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """The `given` label of each, or else its parameterName in a compiled problem, or its own."""
+    rows = problem.source.parameters.rows if hasattr(problem, "source") else {}
+    stated = {name: rows[name].optional("parameterName") for name in names if name in rows}
+    labels = symbols(stated) | {name: typeset(str(text)) for name, text in (given or {}).items()}
+    fitting = {name: text for name, text in labels.items() if width_of(text, 9) < _WIDEST_NAME}
+    return {name: fitting.get(name) or plain(name) for name in names} | {
+        n: labels[n] for n in given or ()
+    }
 
 
 def width_of(label: str, size: float) -> float:

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +77,7 @@ def write_report(
             "over another experiment"
         )
     sections = [
-        *_parameter_sections(posterior),
+        *_parameter_sections(replace(posterior, problem=problem or posterior.problem)),
         *([] if problem is None else _predictive_sections(posterior, problem)),
         *_calibration_sections(posterior.verdict, posterior.prior, posterior.scope.kind != "prior"),
     ]
@@ -145,7 +145,11 @@ def _python_call(posterior: Posterior) -> str:
 
 def _summary_rows(posterior: Posterior) -> list[dict[str, Any]]:
     seed, prior = posterior.run.get("seed", 0), posterior.prior
-    summary = posterior.summary(seed=seed)[["median", "2.5%", "97.5%", "mean", "sd"]].to_numpy()
+    columns, scaled = (
+        ["median", "2.5%", "97.5%", "mean", "sd"],
+        posterior.summary(seed=seed, scale="parameter"),
+    )
+    summary, own = posterior.summary(seed=seed)[columns].to_numpy(), scaled[columns].to_numpy()
     contractions = np.full(len(summary), np.nan)
     words = [""] * len(summary)
     if prior is not None and posterior.verdict.is_computation_sound:
@@ -157,12 +161,12 @@ def _summary_rows(posterior: Posterior) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
-            "numbers": _to_enough_digits(numbers),
+            "numbers": [*_to_enough_digits(numbers)[:3], scale, *_to_enough_digits(on_scale)[3:]],
             "contraction": None if np.isnan(share) else max(float(share), 0),
             "remarks": _remarks(posterior.verdict, name, word),
         }
-        for name, numbers, share, word in zip(
-            posterior.names, summary, contractions, words, strict=True
+        for name, numbers, on_scale, scale, share, word in zip(
+            posterior.names, summary, own, scaled["scale"], contractions, words, strict=True
         )
     ]
 

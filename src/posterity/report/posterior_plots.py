@@ -19,6 +19,7 @@ from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.priors.scales import Scale, to_scale
 from posterity.report import style
+from posterity.report.lettering import parameter_labels
 from posterity.report.mass_bins import mass_bins
 from posterity.results import DRAWS, Posterior
 
@@ -58,11 +59,12 @@ class _Draws:
         posteriors: Posteriors,
         parameters: Sequence[str] | None,
         truth: Mapping[str, float] | ArrayLike | None,
+        labels: Mapping[str, str] | None,
     ) -> "_Draws":
         found = labelled(posteriors)
         first = next(iter(found.values()))
         names = list(first.names if parameters is None else parameters)
-        if unknown := set(names) - set(first.names):
+        if unknown := {*names, *(labels or ())} - set(first.names):
             raise InputError(f"no parameter is named {min(unknown)!r}")
         columns = [first.names.index(name) for name in names]
         linear: Scale = "lin"
@@ -76,7 +78,8 @@ class _Draws:
             return each.sample(DRAWS, each.run.get("seed", 0))[:, order]
 
         samples = [scaled(in_order(each)) for each in found.values()]
-        titles = [style.scale_label(first.names[i], scales[i]) for i in columns]
+        shown = parameter_labels(first.problem, names, labels)
+        titles = [style.SCALE_PREFIXES[scales[i]] + shown[first.names[i]] for i in columns]
         known = None if truth is None else some_parameters(truth, first.names, "truth")
         marks = None if known is None or np.isnan(known).all() else scaled(known[None])[0]
         return cls(list(found), names, titles, first.prior, samples, marks)
@@ -134,15 +137,18 @@ def plot_marginals(
     parameters: Sequence[str] | None = None,
     *,
     truth: Mapping[str, float] | ArrayLike | None = None,
+    labels: Mapping[str, str] | None = None,
     columns: int | None = None,
+    width: float = style.PAGE_WIDTH,
 ) -> Figure:
     """Each parameter's posterior over its prior, on its own scale.
 
     The strip above a panel is the prior's range, with the posterior's 95% interval marked in it.
+    `labels` replace the names in the parameter table, and `width` is the most inches to take.
     """
-    draws = _Draws.of(posteriors, parameters, truth)
+    draws = _Draws.of(posteriors, parameters, truth, labels)
     columns = columns or style.balanced_columns(len(draws.names))
-    width = min(style.PAGE_WIDTH / columns, 3.4)
+    width = min(width / columns, 3.4)
     with style.styled():
         figure, axes = style.grid(len(draws.names), columns, (width, 0.4 + width / 2), left=0.16)
         for column, panel in enumerate(axes):
@@ -205,9 +211,10 @@ def plot_pairs(
     parameters: Sequence[str] | None = None,
     *,
     truth: Mapping[str, float] | ArrayLike | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Figure:
     """Draws of each pair of parameters. Of many, the nine most strongly related are shown."""
-    draws = _Draws.of(posteriors, parameters, truth)
+    draws = _Draws.of(posteriors, parameters, truth, labels)
     shown = list(range(len(draws.names))) if parameters else _most_related(draws.samples[0])
     n, cell = len(shown), float(np.clip(9 / len(shown), 0.95, 1.7))
     width, height = n * cell + 1.3, n * cell + 0.7

@@ -20,6 +20,7 @@ PAGE_WIDTH = 10.4
 """In inches: what the report shows without shrinking."""
 PRINT_WIDTH = 7.2
 """In inches: two columns of a journal."""
+SCALE_PREFIXES = {"lin": "", "log": "ln ", "log10": "log₁₀ "}
 COMPACT_LEGEND: dict[str, Any] = {
     "borderpad": 0,
     "borderaxespad": 0.3,
@@ -148,4 +149,4 @@ def plain(text: str, longest: int = _LONGEST_LABEL) -> str:
 
 def scale_label(name: str, scale: str) -> str:
     """The label of a parameter on its scale."""
-    return {"lin": "", "log": "ln ", "log10": "log₁₀ "}[scale] + plain(name)
+    return SCALE_PREFIXES[scale] + plain(name)
