@@ -29,6 +29,11 @@ def run():
     assert json.loads(Path("exact/run.json").read_text())["method"] == "exact"
     assert Path("exact/report.html").exists() and Path("exact/posterior.nc").exists()
 
+    # Antimony.
+    priors, observe = {"k": po.priors.Uniform(0, 1)}, {"x": po.noise.Normal("x", sd=1)}
+    decay = po.from_model("x -> ; k * x; x = 1", {"time": [1], "x": [0.5]}, priors, observe)
+    assert np.isclose(decay.predict([0.5])[0], np.exp(-0.5))
+
     # A workbook, worker processes, a network, and the store of simulations, written and read.
     Path("model.py").write_text(MODEL)
     command = ["infer", "model.py", "--method", "npe", "--simulations", "3000", "--workers", "2"]

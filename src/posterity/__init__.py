@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from posterity.version import VERSION
 
 if TYPE_CHECKING:
-    from posterity import checks, estimators, methods, priors, report
+    from posterity import checks, estimators, methods, noise, priors, report
     from posterity.checks import check
     from posterity.errors import InputError, UnsupportedError
     from posterity.estimators import Estimator
@@ -21,13 +21,14 @@ if TYPE_CHECKING:
     from posterity.inference.predict import predict
     from posterity.inference.profiling import profile
     from posterity.inference.train import train
+    from posterity.petab.from_model import from_model
     from posterity.priors import Prior
     from posterity.results import Posterior, Verdict
     from posterity.simulation import Problem
 
 __version__ = VERSION
 
-_PACKAGES = ("checks", "estimators", "methods", "priors", "report")
+_PACKAGES = ("checks", "estimators", "methods", "noise", "priors", "report")
 _HOMES = {
     "Estimator": "estimators",
     "InputError": "errors",
@@ -40,6 +41,7 @@ _HOMES = {
     "compare": "inference.compare",
     "compare_models": "inference.compare_models",
     "fit": "inference.fitting",
+    "from_model": "petab.from_model",
     "infer": "inference.infer",
     "load": "inference.loading",
     "load_estimator": "inference.loading",
@@ -63,11 +65,13 @@ __all__ = [
     "compare_models",
     "estimators",
     "fit",
+    "from_model",
     "infer",
     "load",
     "load_estimator",
     "load_posterior",
     "methods",
+    "noise",
     "predict",
     "priors",
     "profile",

@@ -19,6 +19,7 @@ from posterity.petab.problem import PetabProblem, ProblemFiles
 from posterity.petab.simulator import Simulator, SolverOptions
 from posterity.petab.snapshot import digest_of, restore, take
 from posterity.petab.study import read_study
+from posterity.priors.families import FLAT_FAMILIES
 
 DYNAMICS = ("deterministic", "stochastic")
 
@@ -37,11 +38,11 @@ def load(
     fire by Gillespie's method, and the problem has no likelihood. `max_steps` replaces the solver's
     limit on steps, or on reactions fired, in one period.
     """
-    options = _options(dynamics, rtol, atol, max_steps)
-    return _problem(read_manifest(Path(path)), options)
+    options = solver_options(dynamics, rtol, atol, max_steps)
+    return compiled_problem(read_manifest(Path(path)), options)
 
 
-def _options(
+def solver_options(
     dynamics: str,
     rtol: float | None = None,
     atol: float | None = None,
@@ -65,11 +66,11 @@ def unbundle(bundle: Mapping[str, Any], **stated: Any) -> PetabProblem:
     It is checked and compiled as any other.
     """
     options = SolverOptions._make(map(bundle.get, SolverOptions._fields))
-    checked = _options(**{"dynamics": options.dynamics} | stated)
+    checked = solver_options(**{"dynamics": options.dynamics} | stated)
     options = options._replace(**{name: getattr(checked, name) for name in stated})
     with tempfile.TemporaryDirectory() as folder:
         manifest = restore(bundle["snapshot"], Path(folder))
-        problem = _problem(manifest, options, bundle.get("parameters"))
+        problem = compiled_problem(manifest, options, bundle.get("parameters"))
     if problem.censoring is not None and "censoring" not in bundle:
         raise InputError(
             "this file was made by a version of Posterity that took its problem's censored "
@@ -79,13 +80,20 @@ def unbundle(bundle: Mapping[str, Any], **stated: Any) -> PetabProblem:
 
 
 @without_collecting()
-def _problem(
+def compiled_problem(
     manifest: Manifest, options: SolverOptions, changes: Mapping[str, Any] | None = None
 ) -> PetabProblem:
+    """The problem of these files. `changes` are a prior and fixed values to replace the table's."""
     snapshot = take(manifest)
     study = read_study(manifest)
     if changes:
-        study = dataclasses.replace(study, parameters=study.parameters.changed(**changes))
+        table = study.parameters.changed(**changes)
+        if manifest.arguments:
+            # As in a Python problem, `fit` takes a log-uniform prior for mere bounds.
+            own = table.prior.marginals
+            stated = [name for name in table.stated if not isinstance(own.get(name), FLAT_FAMILIES)]
+            table = dataclasses.replace(table, stated=tuple(stated))
+        study = dataclasses.replace(study, parameters=table)
     parts = [part for part in study.parts if part.measurements]
     solvers = solvers_of(study, digest_of(snapshot), options.dynamics)
     noise = Noise([item.noise_model for item in study.measurements])

@@ -46,13 +46,20 @@ def read_observation(path: Path, version: int, known: Sequence[Measurement]) -> 
     `datasetId` and `replicateId` where these agree, and otherwise taken in order. A row that is
     absent or has an empty measurement gives NaN. A row that the problem lacks is an error.
     """
+    return matched_rows(path, read_measurement_table([path], version).rows, version, known)
+
+
+def matched_rows(
+    path: Path, rows: Iterable[Row], version: int, known: Sequence[Measurement]
+) -> np.ndarray:
+    """As `read_observation`, for the rows of a measurement table."""
     places: dict[MeasurementSetting, list[int]] = {}
     for index, item in enumerate(known):
         places.setdefault(item.setting, []).append(index)
     several_models, names = any(setting.model for setting in places), _known_names(places)
 
     replicates: dict[MeasurementSetting, list[Measurement]] = {}
-    for row in read_measurement_table([path], version).rows:
+    for row in rows:
         setting = read_setting(row, version, names)
         setting = setting if several_models else setting._replace(model="")
         items = replicates.setdefault(setting, [])
@@ -85,11 +92,11 @@ def write_observation(
         if name == "measurement" or name != column
     ]
     pairs = zip(known, map(float, values), strict=True)
-    rows = ({**_cells(item, value), column: value} for item, value in pairs)
+    rows = ({**cells_for(item, value), column: value} for item, value in pairs)
     write_petab_table(path, header, rows, formulas=OVERRIDES)
 
 
-def _cells(item: Measurement, value: float) -> Mapping[str, str]:
+def cells_for(item: Measurement, value: float) -> Mapping[str, str]:
     """A row stays marked as censored only if its new value is."""
     if item.noise_model.censored is None or _is_censored(item, value):
         return item.row.cells

@@ -17,6 +17,7 @@ from posterity.arrays import Floats, Seed, as_parameters, generator
 from posterity.errors import InputError, UnsupportedError
 from posterity.petab.compiling import reopened, solvers_of
 from posterity.petab.derivatives import Differentiated
+from posterity.petab.export import write_petab
 from posterity.petab.measurements import Measurement
 from posterity.petab.new_measurements import (
     is_measurement_table,
@@ -24,6 +25,7 @@ from posterity.petab.new_measurements import (
     write_observation,
 )
 from posterity.petab.parameters import Parameters
+from posterity.petab.reactions.new_tables import is_own_kind, read_own_kind
 from posterity.petab.simulator import Simulator
 from posterity.petab.snapshot import Snapshot, digest_of
 from posterity.results.next_prior import as_prior
@@ -214,6 +216,8 @@ class PetabProblem(Problem):
         """A new measurement table of the same design, named after its file; or rows of datasets."""
         path, source = Path(path), self.source
         if not is_measurement_table(path):
+            if is_own_kind(path, source.snapshot):
+                return {path.stem: read_own_kind(path, source.snapshot, source.parameters)}
             datasets = super().read_observations(path)
             return {name: self.simulator.noise.reported(x) for name, x in datasets.items()}
         return {path.stem: read_observation(path, source.snapshot["version"], source.measurements)}
@@ -236,6 +240,17 @@ class PetabProblem(Problem):
         """Write the measurement table with other values. A simulation table's is "simulation"."""
         columns, known = self.source.measurement_columns, self.source.measurements
         write_observation(Path(path), columns, known, values, column)
+
+    def to_petab(
+        self, folder: str | Path, *, extended: bool = False, overwrite: bool = False
+    ) -> Path:
+        """Write a problem of `from_model` as PEtab 2, and return its YAML file.
+
+        What PEtab cannot say is refused by name. With `extended`, count and Student noise are
+        written as Posterity alone reads them.
+        """
+        parts = self.source.snapshot, self.source.parameters, self.observed
+        return write_petab(Path(folder), *parts, extended=extended, overwrite=overwrite)
 
     def fingerprint(self) -> str:
         """Covers what was compiled from the files, and so no measured value, label or comment."""

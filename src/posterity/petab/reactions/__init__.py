@@ -1,0 +1,1 @@
+"""A model and a table as people keep it, translated into PEtab's tables."""

@@ -1,0 +1,220 @@
+"""A table's rows as groups, each with its inputs, doses and measured values."""
+
+import math
+import re
+import warnings
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from posterity.errors import InputError
+from posterity.petab.noise import Range
+from posterity.petab.reactions.arguments import Arguments
+from posterity.petab.reactions.dosing_columns import refuse_placeholders, unmeasured_rows
+from posterity.petab.reactions.symbols import Measured
+from posterity.tables.records import Records, is_missing, one_line
+from posterity.text import quoted
+
+UNGROUPED = "default"
+"""The label of the one group of a table that has no column for them."""
+_LIMIT = re.compile(r"([<>]=?|[≤≥])\s*(.*)")
+_UNSTATED_LIMIT = re.compile(r"(?i)[<>].*|n\.?d\.?|b[lq]o?[qld]|[lu]?lo[qd]")
+
+
+class Dose(NamedTuple):
+    row: int
+    time: float
+    target: str
+    amount: float
+
+
+class Value(NamedTuple):
+    """One filled cell, with its row's values of the other columns that its formulas use."""
+
+    row: int
+    time: float
+    measured: Measured
+    value: float
+    censored: Range | None
+    in_value: Sequence[float]
+    in_noise: Sequence[float]
+
+
+@dataclass
+class Group:
+    """An experiment of its own. Doses and values are in the order of their columns and rows."""
+
+    label: str
+    inputs: dict[str, float] = field(default_factory=dict)
+    doses: list[Dose] = field(default_factory=list)
+    values: list[Value] = field(default_factory=list)
+
+
+def read_groups(
+    records: Records, arguments: Arguments, measured: Sequence[Measured], species: Container[str]
+) -> list[Group]:
+    """The groups in order of appearance, with those in which nothing was measured."""
+    times = records.numbers(arguments.time, "time")
+    labels = _labels(records, arguments.group)
+    doses = [
+        dose
+        for target, column in arguments.doses.items()
+        for dose in _doses(records, times, target, column, target in species)
+    ]
+    dosing_rows = {dose.row for dose in doses}
+    skipped = unmeasured_rows(records, arguments, measured, dosing_rows)
+    values = [value for each in measured for value in _values(records, times, each, skipped)]
+    groups = {label: Group(label) for label in labels if label}
+
+    def group_of(row: int, time: float, what: str) -> Group:
+        if math.isnan(time):
+            raise records.error(row, arguments.time, f"the {what} in this row has no time")
+        if time < 0 or (time == math.inf and what == "dose"):
+            why = f"a {what} cannot be at time {time:g}; the model starts at 0"
+            raise records.error(row, arguments.time, why)
+        if not labels[row]:
+            column = next(c for c in arguments.group if is_missing(records.texts(c)[row]))
+            raise records.error(row, column, f"the {what} has no group; name it in every row")
+        return groups[labels[row]]
+
+    for dose in doses:
+        group_of(dose.row, dose.time, "dose").doses.append(dose)
+    for value in values:
+        group_of(value.row, value.time, "measurement").values.append(value)
+    for name, column in arguments.inputs.items():
+        _read_input(records, name, column, labels, groups, bool(arguments.group))
+    for each in measured:
+        own = [(labels[v.row], v.row, v.value) for v in values if v.measured is each]
+        refuse_placeholders(records, each.column, [v for v in own if v[1] in dosing_rows])
+    _warn_of_repeated_doses(records, list(groups.values()))
+    return [group for group in groups.values() if len(group.inputs) == len(arguments.inputs)]
+
+
+def _labels(records: Records, columns: Sequence[str]) -> list[str]:
+    """Each row's group; empty if a cell is. Those of several columns are joined."""
+    if not columns:
+        return [UNGROUPED] * len(records)
+    rows = list(zip(*(records.texts(column, "group") for column in columns), strict=True))
+    spelt = {cells: tuple(map(_label, cells)) for cells in rows}
+    if len({", ".join(each) for each in spelt.values()}) < len(set(spelt.values())):
+        raise InputError("group: two groups' labels read the same when joined by commas")
+    return ["" if any(map(is_missing, cells)) else ", ".join(spelt[cells]) for cells in rows]
+
+
+def _label(text: str) -> str:
+    """pandas writes a column of whole numbers as 1.0, 2.0 once a cell in it is empty."""
+    return one_line(re.sub(r"^(\d+)\.0$", r"\1", text))
+
+
+def _doses(
+    records: Records, times: Sequence[float], target: str, column: str, is_species: bool
+) -> list[Dose]:
+    found = []
+    for row, amount in enumerate(records.numbers(column, "doses")):
+        if math.isinf(amount) or (is_species and amount < 0):
+            raise records.error(row, column, f"a dose of {amount:g} is not possible")
+        if abs(amount) > 0:
+            found.append(Dose(row, times[row], target, amount))
+    return found
+
+
+def _values(
+    records: Records, times: Sequence[float], measured: Measured, skipped: Container[int]
+) -> list[Value]:
+    column, found = measured.column, []
+    texts = records.texts(column, "observe")
+    others = {name: records.texts(name) for name in (*measured.in_value, *measured.in_noise)}
+    for row, text in enumerate(texts):
+        if is_missing(text) or row in skipped:
+            continue
+        own = {name: _needed(records, row, name, others[name][row], measured) for name in others}
+        in_value, in_noise = ([own[n] for n in ns] for ns in (measured.in_value, measured.in_noise))
+        value, censored = _cell(records, row, measured, text)
+        found.append(Value(row, times[row], measured, value, censored, in_value, in_noise))
+    if not found:
+        raise InputError(f"observe: {records.source} has no value in the column {quoted(column)}")
+    return found
+
+
+def _needed(records: Records, row: int, column: str, text: str, measured: Measured) -> float:
+    value, user = records.number(row, column, text), quoted(measured.column)
+    if not math.isfinite(value):
+        raise records.error(row, column, f"the measurement of {user} needs a number here")
+    is_scale = measured.formulas[1:2] == [column] and not measured.noise_model.is_count
+    if is_scale and value <= 0:
+        raise records.error(row, column, f"the noise of {user} must be positive, not {value:g}")
+    return value
+
+
+def _cell(records: Records, row: int, measured: Measured, text: str) -> tuple[float, Range | None]:
+    """An exact value, or the limit of a censored one with its range."""
+    column, noise, limit = measured.column, measured.noise_model, _LIMIT.fullmatch(text)
+    try:
+        value = records.number(row, column, limit[2] if limit else text)
+    except InputError:
+        if "," in text or not _UNSTATED_LIMIT.fullmatch(text):
+            raise
+        value = math.nan
+    if math.isnan(value):
+        why = f"{quoted(text)} is not a number; write a censored value with its limit, as <0.1"
+        raise records.error(row, column, why)
+    if not limit:
+        if why := noise.why_impossible(value):
+            hint = "; write a value below a limit as <0.1" if noise.is_log and value == 0 else ""
+            raise records.error(row, column, why + hint)
+        return value, None
+    is_below = limit[1][0] in "<≤"
+    if noise.is_count and math.isfinite(value):
+        is_strict = limit[1] in "<>" and value % 1 == 0
+        value = math.floor(value) - is_strict if is_below else math.ceil(value) + is_strict
+    ends = (-math.inf, value) if is_below else (value, math.inf)
+    is_all = not is_below and value <= 0 and (noise.is_log or noise.is_count)
+    if math.isinf(value) or is_all or noise.why_empty(*ends):
+        which = "no" if noise.why_empty(*ends) else "every"
+        raise records.error(
+            row, column, f"{which} value of {measured.distribution} noise is {text}"
+        )
+    return value, ends
+
+
+def _read_input(
+    records: Records,
+    name: str,
+    column: str,
+    labels: Sequence[str],
+    groups: dict[str, Group],
+    is_grouped: bool,
+) -> None:
+    """It may stand in any or all of a group's rows. A group without data need not have it."""
+    for row, value in enumerate(records.numbers(column, "inputs")):
+        if math.isinf(value):
+            raise records.error(row, column, "the value is infinite")
+        if math.isnan(value) or not labels[row]:
+            continue
+        if (first := groups[labels[row]].inputs.setdefault(name, value)) != value:
+            scope = f"the group {quoted(labels[row])}" if is_grouped else "the table"
+            raise records.error(
+                row,
+                column,
+                f"{value:.15g} differs from {first:.15g} above, but an input has one value in "
+                f"{scope}; if these rows are other experiments, add this column to group",
+            )
+    for group in groups.values():
+        if group.values and name not in group.inputs:
+            why = f"no row of the group {quoted(group.label)} has a value for '{name}'"
+            raise records.error(group.values[0].row, column, why)
+
+
+def _warn_of_repeated_doses(records: Records, groups: Sequence[Group]) -> None:
+    """Many tables repeat a subject's one dose in each of its rows."""
+    dosed = [group for group in groups if group.doses]
+    if any(len({dose.time for dose in group.doses}) > 2 for group in dosed) and all(
+        {dose.row for dose in group.doses} >= {value.row for value in group.values}
+        and len({(dose.target, dose.amount) for dose in group.doses}) == 1
+        for group in dosed
+    ):
+        warnings.warn(
+            f"{records.source}: every measured row of a group has the same dose, and each adds it "
+            "again. If it was given once, at time 0, name the column in inputs and not in doses",
+            stacklevel=5,
+        )
