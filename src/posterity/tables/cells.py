@@ -16,8 +16,10 @@ from posterity.text import quoted
 
 Rows: TypeAlias = Iterator[tuple[int, list[str]]]
 
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
-_DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+([eE][-+]?\d+)?")
+_LIMIT = r"([<>≤≥]=? *)?"
+"""What stands before the number in a censored cell."""
+_THOUSANDS = re.compile(_LIMIT + r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_DECIMAL_COMMA = re.compile(_LIMIT + r"[-+−]?\d*,\d+([eE][-+]?\d+)?")
 
 
 def read_cells(path: Path, separator: str | None = None) -> Rows:
