@@ -86,7 +86,7 @@ class ProblemSpec:
         structure: str | Mapping[str, str] | None = None,
         groups: Any = None,
     ) -> None:
-        self.prior = arguments.prior(prior)
+        self.prior = prior = arguments.prior(prior)
         arguments.groups(groups, prior, replicates, log_likelihood or gradient)
         if groups is not None:
             self.prior = member_prior(prior)
