@@ -8,6 +8,7 @@ from posterity.version import VERSION
 
 COMMANDS = (
     "demo",
+    "init",
     "infer",
     "priors",
     "simulate",
