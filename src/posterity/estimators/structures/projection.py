@@ -26,8 +26,12 @@ from posterity.robust import column_quantiles
 class ProjectionSettings:
     folds: int = 8
     """Each fold's regression has only a seventh more variance than the one that is kept."""
-    updates: int = 5
-    """Of the penalties. They change little after that."""
+    updates: tuple[int, int] = (4, 5)
+    """Of the penalty of each kind, and then of each feature. They change little after that."""
+    fewest_targets: int = 12
+    """With fewer, a feature's own penalty would follow the noise of all folds, so it has none."""
+    pooling: float = 0.03
+    """How far a feature's penalty is held to that of its kind, in determined slopes."""
     penalties: tuple[float, float, float] = (1e-8, 1e-2, 1e4)
     """The least, the first and the most, for each pair."""
     summaries: tuple[int, int] = (3, 6)
@@ -168,18 +172,22 @@ def _solved(gram: Floats, moments: Floats) -> Floats:
 
 
 def _penalties(gram: Floats, moments: Floats, targets: Floats, kinds: np.ndarray) -> Floats:
-    """α ← γ / Σ w²/σ² for each kind, where γ counts the slopes that the data determine."""
+    """α ← γ / mean(w²/σ²), where γ counts the slopes w that the data determine."""
     count, kind = len(targets), np.unique(kinds, return_inverse=True)[1]
     least, first, most = count * np.array(PROJECTION.penalties)
     penalties, squares = np.r_[np.full(len(kind), first), least], np.square(targets).sum(axis=0)
-    for _ in range(PROJECTION.updates):
+    is_each = targets.shape[1] >= PROJECTION.fewest_targets
+    for update in range(sum(PROJECTION.updates[: 1 + is_each])):
         factor = linalg.cholesky(gram + np.diag(penalties), lower=True, check_finite=False)
         root = linalg.lapack.dtrtri(factor, lower=True)[0]
         slopes = root.T @ (root @ moments)
         noise = np.maximum(squares - (slopes * moments).sum(axis=0), 1e-9) / count
-        determined = np.bincount(kind, (1 - penalties * np.square(root).sum(axis=0))[:-1])
-        sizes = np.bincount(kind, (np.square(slopes[:-1]) / noise).mean(axis=1))
-        penalties[:-1] = np.clip(determined / (sizes + 1e-300), least, most)[kind]
+        determined = np.maximum(1 - penalties * np.square(root).sum(axis=0), 1e-12)[:-1]
+        sizes = (np.square(slopes[:-1]) / noise).mean(axis=1) + 1e-100
+        new = (np.bincount(kind, determined) / np.bincount(kind, sizes))[kind]
+        if update >= PROJECTION.updates[0]:
+            new = (determined + PROJECTION.pooling) / (sizes + PROJECTION.pooling / new)
+        penalties[:-1] = np.clip(new, least, most)
     return penalties
 
 

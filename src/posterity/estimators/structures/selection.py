@@ -93,8 +93,10 @@ def _for_array(theta: Floats, x: Floats, stated: str | None) -> Choice:
     if kept.sum() < SELECTION.fewest_pairs:
         return Choice(name := "flat" if is_small else richest, banks[name])
     gains = {name: held_out_gains(theta[kept], f(x)[kept], f.widths) for name, f in banks.items()}
-    best = "flat"
-    for name in [*banks][1:]:
+    # Neither of these two holds the other, so only the better one goes on.
+    ordered = [name for name in ("series", "image") if name in banks]
+    best, richest = "flat", max(ordered, key=lambda name: gains[name].mean(), default=richest)
+    for name in dict.fromkeys([*(name for name in banks if name not in ordered), richest]):
         margin = SELECTION.margins[not (is_small and best == "flat")]
         best = name if _beats(gains[name], gains[best], margin) else best
     # A flat network would learn nothing from many values in which a regression finds nothing.

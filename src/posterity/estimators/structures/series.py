@@ -12,7 +12,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import final
+from typing import Any, final
 
 import numpy as np
 from scipy import fft
@@ -23,7 +23,8 @@ from posterity.errors import InputError
 from posterity.estimators.structures import statistics
 from posterity.estimators.structures.bank import Bank, Blocks, joined
 from posterity.estimators.structures.sets import by_channel
-from posterity.estimators.structures.statistics import Standardised, grouped, normalised, softened
+from posterity.estimators.structures.statistics import Standardised, grouped, softened
+from posterity.estimators.structures.steps import NEIGHBOURS, Steps, delayed
 from posterity.estimators.structures.vectors import FEW_VALUES
 from posterity.simulation.structure import row_axis
 
@@ -81,11 +82,12 @@ class SeriesBank(Bank):
         channels = x.shape[1]
         shown = channels if channels <= _FEW_CHANNELS else _GROUPS
         values = Standardised.of(x, max(32 // shown, 10))
-        steps = _Steps.of(values, times)
-        spectrum, peaks, cross = self._spectrum(values, shown)
+        steps = Steps.of(values, times)
+        regular = values if self.time is None else _regridded(values, times)
+        spectrum, peaks, cross = self._spectrum(regular, shown)
         by_kind = {
             "distribution of the values": joined(values.features, np.nanmean(raw, axis=2), axes=2),
-            "spectrum": joined(spectrum, steps.sizes, axes=2),
+            "spectrum": joined(spectrum, steps.features, axes=2),
             "dependence on the past": self._dynamics(values, steps, max(20 // shown, 8)),
             "places of peaks and changes": joined(peaks, _places(steps), axes=2),
             "course in time": self._course(values, steps, shown),
@@ -150,29 +152,28 @@ class SeriesBank(Bank):
         cross = sums / np.maximum(counts, 1)
         return spectrum, peaks, cross if channels <= _FEW_CHANNELS else grouped(cross, _GROUPS)
 
-    def _dynamics(self, values: Standardised, steps: "_Steps", hidden: int) -> Floats:
-        count, channels, length = values.z.shape
-        before, e, d = softened(steps.before), steps.innovation, steps.increment
+    def _dynamics(self, values: Standardised, steps: Steps, hidden: int) -> Floats:
+        channels, length = values.z.shape[1:]
+        before, e = softened(steps.before), steps.innovation
         weight = np.float32(1) if values.present is None else values.present.astype(np.float32)
-        size, change = before * before, _delayed(d * d)
-        near = 1 / (0.5 + steps.interval)
-        inputs = [before, _delayed(before), _delayed(before, 2), _delayed(e)]
+        square, near = e * e, 1 / (0.5 + steps.interval)
+        past = delayed(square + (1 - weight))
+        sizes = [past, *(_moving_average(past, decay) for decay in (0.4, 0.7, 0.88, 0.97))]
+        usual = 1 / (0.3 + 0.25 * sizes[1] + 0.45 * sizes[2])
+        inputs = [before, delayed(before), delayed(e), np.abs(before) - 0.8]
         inputs += [_moving_average(before, decay) for decay in (0.6, 0.92)]
-        sizes = [size, *(_moving_average(size, decay) for decay in (0.4, 0.7, 0.88, 0.97))]
-        inputs += [2 / (0.5 + each) - 1.5 for each in (*sizes, _moving_average(change, 0.8))]
-        inputs += [3 * near - 2, near * near, np.linspace(-1.5, 1.5, length, dtype=np.float32)]
-        for shift in range(1, min(channels, 4)):
-            other = np.roll(before, shift, axis=1)
-            inputs += [other, other * (1 - near), np.roll(e, shift, axis=1)]
-        factors = [weight, e, e * e, np.abs(e), e * before, size * weight, d * d]
-        stacks = [np.empty((count, channels, n, length), np.float32) for n in (7, len(inputs) + 1)]
-        for stack, parts in zip(stacks, (factors, [*inputs, 1]), strict=True):
-            for at, part in enumerate(parts):
-                stack[:, :, at] = part
-        sums = statistics.random_moments(stacks[0], stacks[1], hidden, self.seed)
+        inputs += [np.log(0.3 + 0.7 * each) for each in sizes]
+        inputs += [2 * usual - 2, 3 * near - 2, 0.3 / (0.1 + steps.interval)]
+        inputs += [np.linspace(-1.5, 1.5, length, dtype=np.float32)]
+        for shift in range(1, min(channels, NEIGHBOURS + 1)):
+            other, age = (np.roll(each, shift, axis=1) for each in (before, near))
+            inputs += [other, np.roll(e, shift, axis=1), 3 * (near - age)]
+        factors = [weight, e, square, square * usual, np.abs(e), e * before]
+        first, second = (_stacked(each, values.z.shape) for each in (factors, [*inputs, 1]))
+        sums = statistics.random_moments(first, second, hidden, self.seed)
         return joined(sums / steps.count[..., None], axes=2)
 
-    def _course(self, values: Standardised, steps: "_Steps", shown: int) -> Floats:
+    def _course(self, values: Standardised, steps: Steps, shown: int) -> Floats:
         """Cosine coefficients of the level and of the size of the steps, and the first values."""
         length, terms = values.z.shape[2], max(48 // shown, 12)
         level = (steps.filled @ self._cosines[:, :terms]) * values.scale
@@ -202,41 +203,20 @@ class SeriesBank(Bank):
         return (np.cos(angles) / length).astype(np.float32)
 
 
-@dataclass(frozen=True, eq=False)
-class _Steps:
-    """From each known value of a channel to its next. In a gap, the last known value stands."""
-
-    filled: np.ndarray
-    before: np.ndarray
-    interval: np.ndarray
-    """The time since the last known value, over its mean."""
-    innovation: np.ndarray
-    """What a regression on the value before leaves, with a mean square of one."""
-    increment: np.ndarray
-    """Likewise, the change over the root of the interval."""
-    count: np.ndarray
-    sizes: Floats
-
-    @classmethod
-    def of(cls, values: Standardised, times: Floats) -> "_Steps":
-        z, present, length = values.z, values.present, values.z.shape[2]
-        filled, count, last = z, np.full((1, 1, 1), length), times
-        if present is not None:
-            latest = np.maximum.accumulate(present * np.arange(length), axis=2)
-            filled, count = np.take_along_axis(z, latest, 2), present.sum(axis=2, keepdims=True)
-            last = np.take_along_axis(np.broadcast_to(times, z.shape), latest, 2)
-        usual = (last[..., -1:] - last[..., :1]) / np.maximum(count - 1, 1)
-        interval = (times - _delayed(last)) / np.where(usual > 0, usual, 1)
-        interval, before = interval.astype(np.float32), _delayed(filled)
-        known = before if present is None else before * present
-        slope = np.vecdot(z, known)[..., None] / (np.vecdot(known, known)[..., None] + 1e-12)
-        innovation, left = normalised(z - slope * known, count)
-        increment, step = normalised((z - known) / np.sqrt(interval + 0.02), count)
-        sizes = joined(slope, left, step, np.log(usual) + 0 * step, axes=2)
-        return cls(filled, before, interval, innovation, increment, count, sizes)
+def _regridded(values: Standardised, times: Floats) -> Standardised:
+    """Interpolated to as many regular times. Those far from any known value are gaps."""
+    length = values.z.shape[2]
+    known = np.ones(values.z.shape, bool) if values.present is None else values.present
+    z, present, grid = np.zeros_like(values.z), np.zeros_like(known), np.arange(length)
+    steps = times[:, 0] * (length - 1) / np.maximum(times[:, 0, -1:], 1e-300)
+    for at in zip(*np.nonzero(known.any(axis=2)), strict=True):
+        own = steps[at[0]][known[at]]
+        present[at] = own.searchsorted(grid - 2) < own.searchsorted(grid + 2)
+        z[at] = np.interp(grid, own, values.z[at][known[at]]) * present[at]
+    return dataclasses.replace(values, z=z, present=present)
 
 
-def _places(steps: _Steps) -> Floats:
+def _places(steps: Steps) -> Floats:
     """Where the cumulative sums of the level and the size stray most (Page 1954), and the peaks."""
     length = steps.filled.shape[2]
     both = np.stack([steps.filled, np.abs(steps.innovation)], axis=2)
@@ -248,9 +228,12 @@ def _places(steps: _Steps) -> Floats:
     return joined(at / length, *heights, axes=2)
 
 
-def _delayed(values: np.ndarray, steps: int = 1) -> np.ndarray:
-    """Along the last axis. The first value stands for those before it."""
-    return np.concatenate([values[..., :1].repeat(steps, axis=-1), values[..., :-steps]], axis=-1)
+def _stacked(parts: list[Any], shape: tuple[int, ...]) -> np.ndarray:
+    """(datasets, channels, parts, steps), of parts that broadcast to `shape`."""
+    stack = np.empty((*shape[:2], len(parts), shape[2]), np.float32)
+    for at, part in enumerate(parts):
+        stack[:, :, at] = part
+    return stack
 
 
 def _moving_average(values: np.ndarray, decay: float) -> np.ndarray:
