@@ -33,7 +33,7 @@ class FitSettings:
     width: int = 32
     depth: int = 3
     batch: int = 1024
-    learning_rate: float = 8e-3
+    learning_rate: float = 5e-3
     steps_per_root: float = 4.0
     steps: tuple[int, int] = (400, 12_000)
     """So many steps times √trials, within these bounds."""
