@@ -24,6 +24,7 @@ def predict(
     times: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     outputs: Annotated[tuple[str, ...], Parameter(name="--output", negative=())] = (),
     settings: Annotated[tuple[str, ...], Parameter(name="--set", negative=())] = (),
+    doses: Annotated[tuple[str, ...], Parameter(name="--dose", negative=())] = (),
     bases: Annotated[tuple[str, ...], Parameter(name=["--base", "--condition"], negative=())] = (),
     noise: Annotated[bool, Parameter(negative=())] = False,
     draws: int | None = None,
@@ -45,6 +46,8 @@ def predict(
             default, the observables and the species.
         settings: A change such as `k=0.1*k`, at the start or with `@30` at that time. All of them
             make one new condition, which is shown beside the old one.
+        doses: `Gut=100@0,12,24` adds that amount at each time. They replace the old doses in
+            that new condition.
         bases: An old condition, experiment or group. Repeat it for several. By default, all.
         noise: Give the observables the noise of a new measurement.
         draws: From the posterior; by default 1,000.
@@ -59,7 +62,10 @@ def predict(
     from posterity.inference.prediction_bands import Bands
     from posterity.report.prediction_plots import draw_bands
 
-    moments, changes = None if times is None else _times(times), _changes(settings)
+    moments, changes = (
+        None if times is None else _times(times, "--times"),
+        _changes(settings, doses),
+    )
     posterior = po.load_posterior(results)
     if problem is None and not results.is_dir():
         raise InputError(f"{results} is no folder of results, so name its problem with --problem")
@@ -67,7 +73,7 @@ def predict(
     old = list(bases) or None
     plan = Plan.of(loaded, moments, _outputs(outputs), old, None, noise)
     if changes:
-        plan = plan.beside(", ".join(settings), changes)
+        plan = plan.beside(", ".join([*settings, *doses]), changes)
     rng = generator(seed, "predict")
     theta = parameter_draws(plan.problem, posterior, draws, rng)
     output = OutputFolder(out, "predict", [_TABLE, _FIGURE.format(format)], overwrite)
@@ -85,20 +91,20 @@ def predict(
         terminal.print_line(f"Wrote {path}")
 
 
-def _times(text: str) -> list[float]:
+def _times(text: str, flag: str) -> list[float]:
     import numpy as np
 
     found: list[float] = []
     for item in text.split(","):
-        match [_number(part, f"--times {quoted(text)}") for part in item.split(":")]:
+        match [_number(part, f"{flag} {quoted(text)}") for part in item.split(":")]:
             case [time]:
                 found.append(time)
             case [first, last, count] if -math.inf < first < last < math.inf and count % 1 == 0:
                 if not 2 <= count <= _MOST_TIMES - len(found):
-                    raise InputError(f"--times {quoted(item)}: ask for 2 to {_MOST_TIMES:,} times")
+                    raise InputError(f"{flag} {quoted(item)}: ask for 2 to {_MOST_TIMES:,} times")
                 found += np.linspace(first, last, int(count)).tolist()
             case _:
-                raise InputError(f"--times {quoted(item)}: a range is first:last:count")
+                raise InputError(f"{flag} {quoted(item)}: a range is first:last:count")
     return found
 
 
@@ -111,7 +117,7 @@ def _outputs(texts: tuple[str, ...]) -> dict[str, str] | None:
     return named or None
 
 
-def _changes(settings: tuple[str, ...]) -> dict[Any, Any]:
+def _changes(settings: tuple[str, ...], doses: tuple[str, ...]) -> dict[Any, Any]:
     """As `posterity.predict` takes a condition."""
     changes: dict[Any, Any] = {}
     for text in settings:
@@ -122,6 +128,13 @@ def _changes(settings: tuple[str, ...]) -> dict[Any, Any]:
         if found[1] in own:
             raise InputError(f"--set: {quoted(found[1])} is set twice at the same time")
         own[found[1]] = found[2].strip()
+    for text in doses:
+        dose, at, times = text.partition("@")
+        if not (at and (found := _NAMED.fullmatch(dose))):
+            raise InputError(f"--dose {quoted(text)}: write species=amount@times")
+        own = changes.setdefault("doses", {}).setdefault(found[1], {})
+        for moment in _times(times, "--dose"):
+            own[moment] = f"{own[moment]} + ({found[2]})" if moment in own else f"({found[2]})"
     return changes
 
 

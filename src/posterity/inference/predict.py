@@ -56,12 +56,13 @@ def predict(
     Args:
         problem: From `load` of PEtab files or of a folder of results, or from `from_model`.
         posterior: A `Posterior`, or the parameters themselves, a row for each draw.
-        times: By default, 201 up to the last measurement. `inf` is the steady state.
+        times: By default, 201 that cover the measurements and changes. `inf` is the steady state.
         outputs: Observables, species, or formulas of these and the parameters; in a dict, under
             names of your own. By default, the observables and the species.
         conditions: Names of the problem's conditions, experiments or groups; by default all that
             were measured. Or a dict of new ones, such as `{"inhibited": {"k": "0.1 * k"}}`. Each
-            sets parameters or species at the start, or at a time, as in `{30: {"k": 0}}`.
+            sets parameters or species at the start, or at a time, as in `{30: {"k": 0}}`. With
+            `{"doses": {"Gut": {0: 100, 12: 50}}}` it has these doses in place of the old ones.
         base: The old condition that new ones start from. With a list, they start from each.
         noise: Whether the observables get the noise of a new measurement.
         draws: How many to take from a `Posterior`; by default 1,000.
@@ -184,10 +185,11 @@ def _times(times: Any, cases: Sequence[Case]) -> Floats:
 
 def _default_times(problem: PetabProblem, cases: Sequence[Case]) -> Floats:
     start = min(start_of(case.experiment) for case in cases)
+    changed = max(case.experiment.periods[-1].start for case in cases)
     own = [item for case in cases for item in case.base.measurements]
     for measurements in (own, problem.source.measurements):
         if times := [m.setting.time for m in measurements if start < m.setting.time < math.inf]:
-            return np.linspace(start, max(times), TIMES)
+            return np.linspace(start, max(*times, changed + (changed - start) / 4), TIMES)
     raise InputError("times must be given: the problem has no measurement in mid-course")
 
 

@@ -62,6 +62,7 @@ def changed(experiment: Experiment, changes: Changes, binder: Binder) -> Experim
             _require_effect(
                 new.keys() & constants, time, [derived, *_from(time, old, changes)], binder
             )
+            own = {name: expanded(value) for name, value in own.items()}
             values = _later(own, new, derived, constants)
             setting = {name: _replaced(value, derived) for name, value in own.items()}
         else:

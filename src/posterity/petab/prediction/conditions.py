@@ -8,14 +8,18 @@ from numbers import Real
 from typing import Any
 
 from posterity.errors import InputError
-from posterity.formulas.expressions import Expr, number
+from posterity.formulas.expressions import ZERO, Expr, number
 from posterity.kinetics.design import Experiment
 from posterity.petab.binding import Binder
 from posterity.petab.prediction.changes import Changes, changed, start_of
+from posterity.petab.prediction.dosing import Doses, redosed
 from posterity.petab.prediction.experiments import Base, Experiments, experiments_of
 from posterity.petab.prediction.outputs import formula_of
 from posterity.petab.problem import PetabProblem
 from posterity.text import listed, quoted, suggestion
+
+DOSES = "doses"
+"""The key of a condition's own schedule."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +46,12 @@ def cases_of(problem: PetabProblem, conditions: Any, base: Any) -> list[Case]:
         starts = {name: known.named(name) for name in bases or ()}
     cases = []
     for start, chosen in starts.items() or [("", None)]:
-        for name in _names(list(conditions), "conditions"):
+        for name, stated in zip(
+            _names([*conditions], "conditions"), conditions.values(), strict=False
+        ):
             label = ", ".join(filter(None, (start, name))) if _is_list(base) else name
             with _naming(f"conditions[{quoted(name)}]"):
-                cases.append(_new_case(label, known, _base(known, name, chosen), conditions[name]))
+                cases.append(_new_case(label, known, _base(known, name, chosen), stated))
     return cases
 
 
@@ -66,7 +72,8 @@ def _names(value: Any, argument: str) -> list[str]:
     given = list(value) if _is_list(value) else [value]
     if not given or not all(isinstance(name, str | Real) for name in given):
         raise InputError(f"{argument} must hold one or more names, not {quoted(repr(value))}")
-    return list(dict.fromkeys(given))
+    texts = (name if isinstance(name, str) else str(name).removesuffix(".0") for name in given)
+    return list(dict.fromkeys(texts))
 
 
 def _base(known: Experiments, name: str, chosen: Base | None) -> Base | None:
@@ -90,28 +97,60 @@ def _new_case(label: str, known: Experiments, base: Base | None, stated: Any) ->
 
 
 def _experiment(base: Base, stated: Any) -> Experiment:
-    return changed(base.experiment, _changes(base, stated), base.binder)
-
-
-def _changes(base: Base, stated: Any) -> Changes:
-    """A name is set at the start, and a number is the time of further changes."""
     if not isinstance(stated, Mapping):
         raise InputError(f"a condition is a dict such as {{'k': '0.1 * k'}}, not {stated!r:.60}")
+    if DOSES not in stated or (DOSES in base.binder.known and not hasattr(stated[DOSES], "items")):
+        return changed(base.experiment, _changes(base, stated), base.binder)
+    changes = _changes(base, {key: value for key, value in stated.items() if key != DOSES})
+    with _naming(DOSES):
+        doses = _doses(base, stated[DOSES])
+    for time, amounts in doses.items():
+        for name in amounts.keys() & changes.get(time, {}).keys():
+            raise InputError(f"{quoted(name)} is both set and dosed at time {time:g}")
+    return changed(redosed(base, doses), changes, base.binder)
+
+
+def _changes(base: Base, stated: Mapping[Any, Any]) -> Changes:
+    """A name is set at the start, and a number is the time of further changes."""
     start, first = start_of(base.experiment), base.experiment.periods[0].start
     changes: dict[float, dict[str, Expr]] = {}
     for key, value in stated.items():
         time, values = (start, {key: value}) if isinstance(key, str) else (key, value)
-        if not (isinstance(time, Real) and isinstance(values, Mapping)):
+        if not isinstance(values, Mapping):
             raise InputError(f"{key!r:.60} is neither a name, nor a time with a dict of changes")
-        if not (time == -math.inf or start <= float(time) < math.inf):
-            raise InputError(f"no change can be made at {time}: the experiment starts at {start:g}")
-        own = changes.setdefault(max(float(time), first), {})
+        own = changes.setdefault(first if time == -math.inf else _time(time, start), {})
         for name, formula in values.items():
             if (target := _target(base.binder, str(name))) in own:
-                raise InputError(f"{quoted(name)} is set twice at the same time")
-            with _naming(f"the value of {quoted(name)}"):
+                raise InputError(f"{quoted(str(name))} is set twice at the same time")
+            with _naming(f"the value of {quoted(str(name))}"):
                 own[target] = _value(base.binder, formula)
     return changes
+
+
+def _doses(base: Base, stated: Any) -> Doses:
+    binder, start = base.binder, start_of(base.experiment)
+    if not (isinstance(stated, Mapping) and all(hasattr(own, "items") for own in stated.values())):
+        raise InputError("give each species its amounts by time, as in {'Gut': {0: 100, 12: 50}}")
+    doses: dict[float, dict[str, Expr]] = {}
+    for name, schedule in stated.items():
+        target = _target(binder, str(name))
+        if binder.kinds.get(target, "compartment") == "compartment":
+            raise InputError(f"{quoted(str(name))} is no species of the model")
+        for time, given in schedule.items():
+            with _naming(f"that of {quoted(str(name))} at {time!r:.30}"):
+                own, amount = doses.setdefault(_time(time, start), {}), _value(binder, given)
+                if amount.op == "number" and amount.value < 0 and target in binder.model.species:
+                    raise InputError("it is negative")
+            own[target] = own.get(target, ZERO) + amount
+    return doses
+
+
+def _time(time: Any, start: float) -> float:
+    if not isinstance(time, Real) or not math.isfinite(time):
+        raise InputError(f"{time!r:.60} is not a time")
+    if float(time) < start:
+        raise InputError(f"no change can be made at {time}: the experiment starts at {start:g}")
+    return float(time)
 
 
 def _target(binder: Binder, name: str) -> str:

@@ -23,7 +23,7 @@ from posterity.petab.noise import NoiseModel
 from posterity.petab.prediction.experiments import Base
 from posterity.text import listed, quoted, suggestion
 
-_FILLED = re.compile(r"\s*(\w+)\s*\[(.*)\]\s*")
+_BRACKETED = re.compile(r"\s*(.*?)\s*\[([^\[\]]*)\]\s*")
 
 
 class Quantity(NamedTuple):
@@ -72,11 +72,11 @@ class Reader:
         self._unset = base.binder.added - set(set_symbols)
 
     def quantity(self, text: str, noise: bool) -> Quantity:
-        filled = _FILLED.fullmatch(text)
+        filled = text not in self._observables and _BRACKETED.fullmatch(text)
         name, overrides = filled.groups() if filled else (text.strip(), None)
         if name not in self._observables:
             formula = formula_of(text, self._binder, self._observables)
-            used = [each for each in symbols_in([formula]) if each in self._observables]
+            used = {*symbols_in([formula])} - self._binder.known
             values = {symbol(each): self._formulas(each, None)[0] for each in used}
             return self._checked(substitute([formula], values))
         formulas = self._formulas(name, overrides)
@@ -112,7 +112,7 @@ class Reader:
 
     def _noise_bindings(self, name: str, overrides: str | None) -> list[Sequence[Formula]]:
         """At each time, those of the nearest measurement."""
-        rows, way = self._rows(name), f"{name}[{overrides}]".replace(" ", "")
+        rows, way = self._rows(name), f"{name}[{str(overrides).replace(' ', '')}]"
         rows = [row for row in rows if _way(row) == way] or rows
         by_time = {row.setting.time: row for row in reversed(rows)}
         skipped = len(self._observables[name].value_placeholders)

@@ -24,9 +24,9 @@ from posterity.petab.prediction.outputs import Quantity, Reader
 from posterity.petab.simulator import SolverOptions, slices
 from posterity.text import quoted
 
-_TOLERANCES = ((1e-8, 1e-12), (1e-10, 1e-14), (1e-12, 1e-16))
+_TOLERANCES = [(10.0**-digits, 10.0 ** -(digits + 4)) for digits in range(8, 13)]
 """Relative and absolute. A likelihood needs less, since its errors are judged against the noise."""
-_ACCURACY, _NEGLIGIBLE, _PILOT_ROWS = 1e-6, 1e-6, 16
+_ACCURACY, _NEGLIGIBLE, _PILOT_ROWS = 2e-6, 1e-4, 16
 """The relative error allowed in so many rows, down to this share of a time course's peak."""
 _VALUES_IN_A_SOLVE, _FEWEST_ROWS = 2**22, 64
 
