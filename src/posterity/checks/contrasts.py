@@ -105,7 +105,7 @@ class Contrasts:
             pools = theta[start : start + size]
             sets = simulate(pools[:, 0])
             values.append(likelihood(sets)(pools.swapaxes(0, 1)).T)
-            features.append(_set_features(sets))
+            features.append(set_features(sets))
             start, size = start + size, max(CONTRASTS.values_at_once // sets[0].size, 1)
         found = np.concatenate(values)
         kept = ~np.isnan(found).any(axis=1)
@@ -165,7 +165,7 @@ def _standardised(values: Floats) -> Floats:
     return np.where(np.isfinite(scaled), scaled, 0)
 
 
-def _set_features(sets: Floats) -> Floats:
+def set_features(sets: Floats) -> Floats:
     """The quantiles of the first columns over a set's rows, and their means and mean products."""
     rows = sets.reshape(*sets.shape[:2], -1)
     few = rows[..., np.unique(np.linspace(0, rows.shape[2] - 1, CONTRASTS.most_columns, dtype=int))]

@@ -8,9 +8,12 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from posterity.errors import InputError
 from posterity.inference.setup import Options
 from posterity.methods import Context, Method
+from posterity.priors import Prior
 from posterity.results import CUT_SHORT, Finding
 from posterity.simulation import Problem, Runner, Store
 from posterity.simulation.failures import RETURNED_NAN, TIMED_OUT, Failure, FailureLog
@@ -68,7 +71,8 @@ class InferenceRun:
         return order
 
     def failures(self) -> list[Failure]:
-        return [failure for each in self._logs for failure in each.records]
+        prior = self.contexts[0].problem.prior
+        return [_in_population(each, prior) for log in self._logs for each in log.records]
 
     def statistics(self, findings: Sequence[Finding]) -> dict[str, Any]:
         """For run.json, once the checks are done. Simulations that were reused count as spent."""
@@ -121,6 +125,15 @@ def reporting_timeout(*contexts: Context) -> Iterator[None]:
             f"time ran out after {runner.spent:,} runs of the simulator{failed}, too few for a "
             "fit; raise max_time (--max-time)"
         ) from error
+
+
+def _in_population(failure: Failure, prior: Prior) -> Failure:
+    """If it is of a single row, its group's values stand in the place of the typical ones."""
+    if prior.hierarchy is None or len(failure.theta) == prior.dim:
+        return failure
+    theta = np.full(prior.dim, np.nan)
+    theta[prior.hierarchy.pooled_columns] = failure.theta
+    return Failure(theta, failure.reason)
 
 
 def _store_findings(store: Store | None) -> list[Finding]:

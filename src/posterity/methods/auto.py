@@ -21,9 +21,9 @@ class Auto(Method):
     """`exact` where the problem has a likelihood, and otherwise the best sequential method.
 
     Without a likelihood it runs the rounds of `snpe`, fits a posterior and a likelihood estimator
-    to the same simulations, and keeps what predicts held-out ones best. With `replicates` it
-    is `snle`. A stated number of simulations is spent at once. With the default, it starts on a
-    quarter, and goes on only if its checks ask for more.
+    to the same simulations, and keeps what predicts held-out ones best. With `replicates` or
+    `groups` it is `snle`. A stated number of simulations is spent at once. With the default, it
+    starts on a quarter, and goes on only if its checks ask for more.
 
     With an `estimator`, that alone is fitted, to simulations, even where there is a likelihood.
     It learns the posterior. With `replicates` it learns the likelihood of one row instead, unless
@@ -40,8 +40,11 @@ class Auto(Method):
     def default_simulations(self, problem: ProblemSpec) -> int:
         if problem.has_likelihood and self.estimator is None:
             return Exact().default_simulations(problem)
-        from posterity.methods.sequential import search, trial_learner  # Only these need JAX.
+        # Only these need JAX.
+        from posterity.methods.sequential import population_learner, search, trial_learner
 
+        if problem.member is not None and self.estimator is None:
+            return _HEADROOM * population_learner.default_simulations(problem)
         if trial_learner.has_trials(problem) and learns_likelihood(problem, self.estimator):
             return _HEADROOM * trial_learner.default_simulations(problem)
         return _HEADROOM * search.default_simulations(problem)
@@ -51,10 +54,13 @@ class Auto(Method):
             fit = Exact().run(context)
             return dataclasses.replace(fit, details={"method": Exact.name, **fit.details})
         from posterity.methods.sequential.likelihood_free import likelihood_free_fit
+        from posterity.methods.sequential.population_learner import population_fit
         from posterity.methods.sequential.trial_learner import has_trials, trial_fit
 
         budget = context.runner.remaining
         first = budget if context.stated_budget else budget // _HEADROOM
+        if context.problem.member is not None and self.estimator is None:
+            return population_fit(context, first)
         of_likelihood = learns_likelihood(context.problem, self.estimator)
         if of_likelihood and has_trials(context.problem):
             return trial_fit(context, first, self.estimator)

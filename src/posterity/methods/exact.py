@@ -62,7 +62,7 @@ class Exact(Method):
             "checkpoint": runner.checkpoint(self.name),
         }
         if problem.group_likelihood_job() is not None:
-            return sample_hierarchy(problem.prior, runner.group_log_likelihoods, **limits)
+            return sample_hierarchy(problem.prior, runner.group_log_likelihoods, **limits).fit
         return sample_posterior(
             problem.prior,
             runner.log_likelihood,

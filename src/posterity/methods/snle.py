@@ -11,7 +11,7 @@ from posterity.archive import storable
 from posterity.estimators import Estimator
 from posterity.methods.base import Context, Method
 from posterity.methods.options import check_count, check_estimator
-from posterity.methods.sequential import search, trial_learner
+from posterity.methods.sequential import population_learner, search, trial_learner
 from posterity.methods.sequential.likelihood_learner import LikelihoodLearner
 from posterity.results import Fit
 from posterity.simulation import ProblemSpec
@@ -40,11 +40,15 @@ class Snle(Method):
         check_count(self, "rounds", 2)
 
     def default_simulations(self, problem: ProblemSpec) -> int:
+        if problem.member is not None and self.estimator is None:
+            return population_learner.default_simulations(problem)
         if trial_learner.has_trials(problem):
             return trial_learner.default_simulations(problem)
         return min(search.default_simulations(problem), _MOST_DEFAULT)
 
     def run(self, context: Context) -> Fit:
+        if context.problem.member is not None and self.estimator is None:
+            return population_learner.population_fit(context, context.runner.remaining)
         if trial_learner.has_trials(context.problem):
             trials = trial_learner.TrialLearner(context, self.estimator)
             fit = trials.fit(context.runner.remaining, self.rounds)

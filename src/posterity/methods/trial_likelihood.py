@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -143,20 +142,24 @@ class TrialLikelihood:
         self, posterior: Distribution, x: Floats, rng: np.random.Generator
     ) -> tuple[Finding, ...]:
         """A doubt if a trial lies where there were no simulations to learn q from."""
+        present, theta = np.flatnonzero(~failed_rows(x)), posterior.sample(SETTINGS.sets, rng)
+        each = np.broadcast_to(theta[:, None], (len(theta), len(present), theta.shape[1]))
+        return self.stray_rows(each, x[present], present + 1, rng)
+
+    def stray_rows(
+        self, theta: Floats, x: Floats, numbers: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Finding, ...]:
+        """The same for trials with these numbers, each with its own draws: (draws, trials, d)."""
         values, covariates = self._parts(x)
-        numbers = np.flatnonzero(~failed_rows(x)) + 1
         stray, what = self.density.unknown(values).any(axis=1), "a value that no simulation had"
         if not stray.any():
-            theta = posterior.sample(SETTINGS.sets, rng)
-            each = partial(np.repeat, repeats=len(values), axis=0)
-            sets = self.simulated_sets(theta, x, rng).reshape(-1, x[0].size)
+            rows = np.concatenate(theta)
+            given = None if covariates is None else np.tile(covariates, (len(theta), 1))
+            simulated = self.density.simulate(rows, rng, given)
             # A value that is missing for no simulated reason has no term, in either.
-            lacking = np.tile(np.isnan(values), (len(theta), 1))
-            simulated, given = self._parts(sets)
-            simulated = np.where(lacking, np.nan, simulated)
-            least = self.density.log_prob(simulated, each(theta), given).min()
-            few = np.repeat(theta[:8, None], len(values), axis=1)
-            own = self.density.log_prob(values, few, covariates).max(axis=0)
+            simulated[np.tile(np.isnan(values), (len(theta), 1))] = np.nan
+            least = self.density.log_prob(simulated, rows, given).min()
+            own = self.density.log_prob(values, theta[:8], covariates).max(axis=0)
             stray, what = own < least - SETTINGS.surprise, "values far from all simulations"
         if not stray.any():
             return ()

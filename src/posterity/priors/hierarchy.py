@@ -156,6 +156,13 @@ class Hierarchy(Block):
         """θ, from the population's columns and the groups' φ."""
         return np.hstack([population, self.from_scale(phi).reshape(len(phi), -1)])
 
+    def new_groups(self, population: Floats, rng: np.random.Generator) -> Floats:
+        """For each population, the values of one more group, as its simulator sees them."""
+        eta = rng.standard_normal((len(population), len(self.varying), 1))
+        values = population[:, : self.size].copy()
+        values[:, self.typical] = self.from_scale(self.law(population).values(eta))[..., 0]
+        return values[:, self.pooled_columns]
+
     def to_scale(self, values: Floats) -> Floats:
         return self._each("to_scale", values)
 

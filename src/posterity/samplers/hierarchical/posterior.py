@@ -23,6 +23,7 @@ from posterity.samplers.diagnostics import ADVICE
 from posterity.samplers.hierarchical.evidence import weigh_populations
 from posterity.samplers.hierarchical.run import SAVED, ModeRun
 from posterity.samplers.hierarchical.starts import find_starts
+from posterity.samplers.hierarchical.surrogate import Surrogate
 from posterity.samplers.hierarchical.target import GroupedTarget
 from posterity.samplers.particles import WeightedParticles
 from posterity.samplers.proposals import defended
@@ -59,6 +60,18 @@ class HierarchySettings:
 SETTINGS = HierarchySettings()
 
 
+@dataclass(frozen=True, eq=False)
+class HierarchyFit:
+    fit: Fit
+    draws: Floats
+    heaviest: Floats
+    """Those draws that are in the heaviest mode, in a random order."""
+    surrogate: Surrogate | None = None
+    """Of that mode."""
+    centres: Floats | None = None
+    """A population in ℝᵈ for each mode that had chains."""
+
+
 @dataclass(eq=False)
 class _Progress:
     runs: list[ModeRun]
@@ -76,7 +89,7 @@ def sample_hierarchy(
     checkpoint: Path | None = None,
     guesses: Floats | None = None,
     draws: int | None = None,
-) -> Fit:
+) -> HierarchyFit:
     """As `sample_posterior`, for a log likelihood with a column for each group.
 
     `guesses` of the population, in ℝᵈ, replace the search. With `draws`, it stops at so many,
@@ -134,7 +147,9 @@ def _run(
         whole.report(f"the chains have made {left[0].sweeps:,} sweeps")
 
 
-def _fit(runs: list[ModeRun], target: GroupedTarget, size: int, rng: np.random.Generator) -> Fit:
+def _fit(
+    runs: list[ModeRun], target: GroupedTarget, size: int, rng: np.random.Generator
+) -> HierarchyFit:
     whole, findings = target.whole, []
     samples, evidence, error = _weighed(runs, target, rng), None, None
     if samples:
@@ -178,11 +193,13 @@ def _fit(runs: list[ModeRun], target: GroupedTarget, size: int, rng: np.random.G
         "chains": sum(len(runs[k].chains.u) for k in kept),
         "sweeps": max(runs[k].sweeps for k in kept),
         "mode_weights": shares[kept].tolist(),
-        "mode_centres": [runs[k].central.tolist() for k in kept],
         "draws_from": "Markov chains",
     }
     pool = Pool(theta, more, None if evidence is None else density, chain[order])
-    return Fit(pool, evidence, error, (*findings, *[CUT_SHORT] * whole.cut_short), details=details)
+    fit = Fit(pool, evidence, error, (*findings, *[CUT_SHORT] * whole.cut_short), details=details)
+    heaviest = rng.permutation(parts[shares[kept].argmax()].theta[:: 1 + len(theta) // DRAWS])
+    centres = np.array([each.central for each in runs])
+    return HierarchyFit(fit, theta, heaviest, runs[shares.argmax()].chains.surrogate, centres)
 
 
 def _nearest(runs: list[ModeRun], u: Floats) -> np.ndarray:
@@ -228,7 +245,7 @@ def _second_opinion(
     return findings
 
 
-def _unfinished(whole: Target, rng: np.random.Generator) -> Fit:
+def _unfinished(whole: Target, rng: np.random.Generator) -> HierarchyFit:
     if not whole.cut_short and whole.spent < 0.5 * whole.limit and whole.spent:
         raise InputError("no values were found under which every group has a likelihood at once")
     message = (
@@ -237,4 +254,5 @@ def _unfinished(whole: Target, rng: np.random.Generator) -> Fit:
     )
     findings = (Finding("agreement", "failed", message, ADVICE), *[CUT_SHORT] * whole.cut_short)
     pool = Pool(whole.prior.sample(DRAWS, rng), whole.prior.sample)
-    return Fit(pool, findings=findings, details={"likelihood_evaluations": whole.spent})
+    fit = Fit(pool, findings=findings, details={"likelihood_evaluations": whole.spent})
+    return HierarchyFit(fit, pool.theta, pool.theta)
