@@ -93,11 +93,11 @@ def _by_coords(coords: Coords, overlay: bool) -> list[Panel]:
     others = {n: c for n, c in coords.items() if n != axis and not _OBSERVABLE.match(n)}
     if axis is None and not others:
         return categorical_panels("data", "data", _by_label(observables, np.arange(size)))
-    groups = _group_labels(others, observables, 1 if axis is None else 2)
+    groups, order = _groups(others, observables, 1 if axis is None else 2)
     x = np.full(size, np.nan) if axis is None else numbers(coords[axis])
     split = {
-        str(name): _courses_and_points(np.array(rows), groups, x, axis or "")
-        for (name,), rows in grouped(observables).items()
+        str(name): _courses_and_points(order[observables[order] == name], groups, x, axis or "")
+        for name in dict.fromkeys(observables)
     }
     overlay = overlay and is_crowded(sum(len(courses) for courses, _ in split.values()))
     panels = []
@@ -110,21 +110,39 @@ def _by_coords(coords: Coords, overlay: bool) -> list[Panel]:
     return panels
 
 
-def _group_labels(columns: Coords, observables: NDArray[Any], fewest: int) -> NDArray[Any]:
-    """Each value's subject or condition, from the columns that split the data further.
+def _groups(
+    columns: Coords, observables: NDArray[Any], fewest: int
+) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Each value's subject or condition, and an order of the values that puts those in order.
 
     A column that would leave under `fewest` values in a group, such as a row number, is not used.
+    The first that only describes the groups, such as their dose, joins their labels.
     """
     used: dict[str, NDArray[Any]] = {}
+    describing: dict[str, NDArray[Any]] = {}
     count = len(grouped(observables))
     for name in sorted(columns, key=lambda name: not _GROUP.match(name)):
         finer = len(grouped(observables, *used.values(), columns[name]))
         if finer > count and (finer * fewest <= len(observables) or _GROUP.match(name)):
             used[name], count = columns[name], finer
-    parts = [[_described(name, value) for value in column] for name, column in used.items()]
-    return np.array(
-        [", ".join(each) for each in zip(*parts, strict=True)] or [""] * len(observables)
-    )
+        elif used and not describing and len(set(columns[name])) > 1:
+            is_constant = len(grouped(*used.values(), columns[name])) == len(
+                grouped(*used.values())
+            )
+            describing = {name: columns[name]} if is_constant else {}
+    if not used:
+        return np.full(len(observables), ""), np.arange(len(observables))
+    parts = [[_described(n, v) for v in column] for n, column in (used | describing).items()]
+    labels = np.array([", ".join(each) for each in zip(*parts, strict=True)])
+    return labels, np.lexsort([_ranks(column) for column in reversed(used.values())])
+
+
+def _ranks(column: NDArray[Any]) -> NDArray[Any]:
+    """Numbers go by their size, and names in the order in which they first come."""
+    if column.dtype.kind in "iufM":
+        return column
+    _, first, where = np.unique(column, return_index=True, return_inverse=True)
+    return first[where]
 
 
 def _courses_and_points(

@@ -98,9 +98,9 @@ class DataMarks:
         return [marker for chosen, _, marker in marks if chosen.any()]
 
     def _places(self, series: PanelSeries) -> Floats:
-        """Replicates are spread out a little."""
-        step = np.diff(np.unique(series.positions)).min(initial=np.ptp(series.positions) or 1.0)
-        spread = step * np.linspace(-0.3, 0.3, len(self.values) + 2)[1:-1, None]
+        """Replicates are spread out a little, unless their places are times."""
+        is_counted = np.array_equal(series.positions, np.arange(len(series.positions)))
+        spread = is_counted * np.linspace(-0.3, 0.3, len(self.values) + 2)[1:-1, None]
         return (series.positions + spread).ravel()
 
     def _is_averaged(self, series: PanelSeries) -> bool:

@@ -76,9 +76,9 @@ def width_of(label: str, size: float) -> float:
 
 
 def wrapped(label: str, inches: float, size: float, most: int = 3) -> str:
-    """In lines of this width, broken after spaces and underscores, and never within a formula."""
+    """In lines of this width, broken after a space, _ or /, and never within a formula."""
     lines = [""]
-    for word in re.findall(rf"(?:{_FORMULA}|[^ _]){{1,24}}[ _]*|[ _]+", label):
+    for word in re.findall(rf"(?:{_FORMULA}|[^ _/]){{1,24}}[ _/]*|[ _/]+", label):
         if lines[-1] and width_of((lines[-1] + word).rstrip(), size) > inches:
             lines.append("")
         lines[-1] += word

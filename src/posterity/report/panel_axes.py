@@ -20,7 +20,7 @@ from posterity.report.panels import Panel
 TICKS: dict[str, Any] = {"nbins": 5, "steps": [1, 2, 5, 10], "min_n_ticks": 3}
 _WIDE = 80
 """Values that span this ratio get a logarithmic axis."""
-_ALIKE = 4
+_ALIKE = {"x": 1.7, "y": 6}
 """Panels of one observable share their limits, unless that would shrink one by this much."""
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -133,7 +133,7 @@ def share_limits(panels: Sequence[Panel], cells: Sequence[Cell]) -> None:
         for name in "xy":
             linear = [each for each in group if getattr(each, f"get_{name}scale")() == "linear"]
             limits = np.array([getattr(each, f"get_{name}lim")() for each in linear])
-            if len(linear) > 1 and np.ptp(limits) < _ALIKE * np.ptp(limits, axis=1).min():
+            if len(linear) > 1 and np.ptp(limits) < _ALIKE[name] * np.ptp(limits, axis=1).min():
                 for each in linear:
                     each.set(**{f"{name}lim": (limits.min(), limits.max())})
 

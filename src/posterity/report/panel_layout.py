@@ -41,8 +41,8 @@ class Captions:
     def of(cls, panel: Panel, width: float, height: float) -> "Captions":
         labels = list(dict.fromkeys(series.label for series in panel.series))
         entries = {label: wrapped(label, width + 0.1, SMALL, 2) for label in labels}
-        if len(labels) == 1 and not (panel.plot and panel.title and labels[0] not in panel.title):
-            entries = {}  # The title says it.
+        is_said = not (panel.plot and panel.title) or labels[0] in f"{panel.title}\n{panel.y_label}"
+        entries = {} if len(labels) == 1 and is_said else entries
         widest = max((width_of(each, SMALL) for each in entries.values()), default=0.0)
         columns = max(int((width + 0.3) // (widest + _LEGEND_MARK)), 1)
         entries = dict(list(entries.items())[:_MOST_IN_A_LEGEND])

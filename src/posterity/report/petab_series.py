@@ -222,7 +222,9 @@ def _between(knots: Floats, count: int, is_log: bool) -> Floats:
     """About `count` values, as many between each pair of knots."""
     each = max(count // (len(knots) - 1), 1) + 1
     parts = [
-        np.geomspace(low, high, each) if is_log and low > 0 else np.linspace(low, high, each)
+        np.geomspace(low, high, each)
+        if low > 0 and (is_log or high > 4 * low)
+        else np.linspace(low, high, each)
         for low, high in pairwise(knots)
     ]
     return np.unique(np.concatenate(parts))
