@@ -92,7 +92,10 @@ def _by_coords(coords: Coords, overlay: bool) -> list[Panel]:
     observables = np.full(size, "data") if observables is None else observables
     others = {n: c for n, c in coords.items() if n != axis and not _OBSERVABLE.match(n)}
     if axis is None and not others:
-        return categorical_panels("data", "data", _by_label(observables, np.arange(size)))
+        named = _by_label(observables, np.arange(size))
+        if len(named) < size:
+            return [_by_index(name, np.array(own)) for name, own in named.items()]
+        return categorical_panels("data", "data", named)
     groups, order = _groups(others, observables, 1 if axis is None else 2)
     x = np.full(size, np.nan) if axis is None else numbers(coords[axis])
     split = {

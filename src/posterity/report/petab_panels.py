@@ -195,18 +195,19 @@ def _default_panels(tables: Tables, places: list[int], overlay: bool) -> list[Pa
             series[label] = (
                 [dataclasses.replace(s, label=label) for s in parts] if overlay else parts
             )
-        panels += course_panels(observable, name, series, "time", overlay)
+        panels += course_panels(observable, name, series, tables.time_label, overlay)
         panels += [_dose_panel(tables, observable, *each) for each in doses.items()]
         if len(set(tables.ticks(points, "condition"))) == 1:
             lone += points
         else:
-            panels += _point_panels(tables, name, points)
+            panels += _point_panels(tables, points)
     # A panel for one point would be nearly empty.
-    names = {tables.observable_name(tables.observable(at)) for at in lone}
-    return panels + _point_panels(tables, min(names) if len(names) == 1 else "single points", lone)
+    return panels + _point_panels(tables, lone)
 
 
-def _point_panels(tables: Tables, title: str, places: list[int]) -> list[Panel]:
+def _point_panels(tables: Tables, places: list[int]) -> list[Panel]:
+    """The ticks say what sets them apart, and the title what they share."""
+    title = tables.shared(places) or "single points"
     by_tick = grouped(tables.ticks(places, "condition"))
     points = {str(tick): [places[at] for at in own] for (tick,), own in by_tick.items()}
     return [
@@ -233,7 +234,8 @@ def _kinds(
     taken = {at for own in doses.values() for at in own}
     single = [at for at in single if at not in taken]
     # Subjects with a sample or two each, at times of their own, are still followed in time.
-    if len({times[at] for at in single} - {np.inf}) >= FEWEST_FOR_A_COURSE:
+    is_followed = len({times[at] for at in single} - {np.inf}) >= FEWEST_FOR_A_COURSE
+    if is_followed or 2 * sum(is_short.values()) <= len(is_short):
         single = [at for at in single if times[at] == np.inf]
     taken.update(single)
     kept = {c: rest for c, own in courses.items() if (rest := [a for a in own if a not in taken])}

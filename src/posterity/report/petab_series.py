@@ -15,6 +15,7 @@ from posterity.petab.experiments import Change, TablePeriod
 from posterity.petab.prediction.sweeps import Sweep
 from posterity.report.lettering import symbols, typeset, without_prefix
 from posterity.report.panels import FEWEST_FOR_A_COURSE, PanelSeries, grouped
+from posterity.report.style import plain
 
 _TIMES, _DOSES = 100, 32
 """About how many points a curve has."""
@@ -30,6 +31,10 @@ class Tables:
         self._fixed = problem.source.parameters.fixed
         with reopened(problem.source.snapshot, problem.source.parameters) as study:
             self._parts = study.parts
+        stated = problem.source.snapshot.get("arguments") or {}
+        self.time_label = plain(stated.get("time", "time"))
+        """For a problem of `from_model`, the name of the table's own column."""
+        self._group = ", ".join(stated.get("group", ()))
         self._periods: dict[str, Sequence[TablePeriod]] = {}
         for part in self._parts:
             for item in part.measurements:
@@ -79,6 +84,15 @@ class Tables:
             varied += [column] * (len(grouped(*varied, column)) > max(len(grouped(*varied)), 1))
         fallback = columns[2] if axis == "time" or not any(columns[1]) else columns[1]
         return [", ".join(parts) for parts in zip(*(varied or [fallback]), strict=True)]
+
+    def shared(self, places: Sequence[int]) -> str:
+        """The observable, condition and time, where all these measurements have the same."""
+        columns = [
+            {self.observable_name(self.observable(at)) for at in places},
+            set(map(self.condition_name, places)) if self.has_several_conditions else set(),
+            set(map(self.moment, places)),
+        ]
+        return ", ".join(min(column) for column in columns if len(column) == 1)
 
     def stated_errors(self, places: Iterable[int]) -> Floats | None:
         """The numbers in the column noiseParameters, if each row has one, in the data's units."""
@@ -133,6 +147,8 @@ class Tables:
             rows = (c.row for period in self._periods[series][-1:] for c in period.changes.values())
             stated = next((row.optional("conditionName") for row in rows), "")
             is_alone = len(uses[setting.experiment,]) == 1
+            if self._group and (len(series) < 3 or series.replace(".", "").isdigit()):
+                stated = f"{self._group} {series}"
             names[series] = (stated, setting.experiment) if is_alone else ("", series)
         stated = symbols({series: name for series, (name, _) in names.items()})
         shown = symbols(dict.fromkeys(names, ""))

@@ -48,7 +48,9 @@ class DataLabels:
         if problem.data_names is not None and len(problem.data_names) == shape[-1]:
             columns = {"measurement": np.broadcast_to(problem.data_names, shape), **columns}
         found = {}
-        for name, column in zip(_netcdf_names(columns, "x"), columns.values(), strict=True):
+        for name, column in zip(
+            _netcdf_names(columns, are_coords=True), columns.values(), strict=True
+        ):
             axes, values = _along_its_axes(column)
             is_index = len(axes) == 1 and len(np.unique(values)) == len(values)
             if is_index and dims[axes[0]] == f"x_dim_{axes[0]}":
@@ -132,7 +134,10 @@ class ArvizExport:
             is_capped = name == "prior" and simulations is None
             draws = _spread(theta, min(count, _USUAL_DATASETS) if is_capped else count)
             chosen = theta[:, draws].reshape(-1, theta.shape[-1])
-            x = simulate(chosen.repeat(rows, axis=0), generator(self._seed, name, "predictive"))
+            try:
+                x = simulate(chosen.repeat(rows, axis=0), generator(self._seed, name, "predictive"))
+            except UnsupportedError:  # No array holds them.
+                return
             x = x.reshape(len(chosen), *self._observed.shape)
             if failed_rows(x).any():
                 self._add_unpaired(name, x)
@@ -206,12 +211,17 @@ def _stored(values: NDArray[Any]) -> NDArray[Any]:
     return np.vectorize(printable, [str])(values) if values.dtype.kind in "UO" else values.copy()
 
 
-def _netcdf_names(names: Iterable[str], *taken: str) -> list[str]:
-    """NetCDF reads a slash or a lone dot as a group, and ArviZ keeps two names for its axes."""
-    given, result = dict.fromkeys(names), dict.fromkeys(("chain", "draw", ".", "..", *taken))
+def _netcdf_names(names: Iterable[str], are_coords: bool = False) -> list[str]:
+    """NetCDF reads a slash or a lone dot as a group, and ArviZ keeps two names for its axes.
+
+    A file lists its coordinates with spaces between them.
+    """
+    taken = ("chain", "draw", ".", "..", *(("x", "sample") if are_coords else ()))
+    given, result = dict.fromkeys(names), dict.fromkeys(taken)
     first = len(result)
     for name in given:
         safe = printable(name).replace("/", "∕") or "_"
+        safe = "_".join(safe.split()) or "_" if are_coords else safe
         while safe in result or (safe != name and safe in given):
             safe += "_"
         result[safe] = None

@@ -110,6 +110,8 @@ def _read(path: Path) -> dict[str, list[str]]:
 
 def _from_labels(observed: Any, shape: tuple[int, ...]) -> Coords:
     """The named indexes of a pandas or xarray object, and the columns of a table."""
+    if isinstance(observed, Mapping):
+        return _from_keys(observed, shape)
     indexes: list[Any] = []
     if hasattr(observed, "iloc"):
         indexes = observed.axes
@@ -131,3 +133,14 @@ def _from_labels(observed: Any, shape: tuple[int, ...]) -> Coords:
                 values = values if values.dtype.kind in "iufM" else _typed(values)
                 coords[str(name)] = np.broadcast_to(values.reshape(form), shape)
     return coords
+
+
+def _from_keys(observed: Mapping[Any, Any], shape: tuple[int, ...]) -> Coords:
+    """A dict's arrays lie along the last axis, or end to end if their shapes differ."""
+    names = np.array(list(map(str, observed)))
+    if len(shape) > 1 and shape[-1] == len(names):
+        return {"observable": np.broadcast_to(names, shape)}
+    if len(shape) > 1 or shape[0] <= len(names):
+        return {}
+    sizes = [np.size(each) for each in observed.values()]
+    return {"observable": names.repeat(sizes)} if sum(sizes) == shape[0] else {}

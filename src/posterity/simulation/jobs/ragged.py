@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from posterity.arrays import as_data
-from posterity.errors import InputError
+from posterity.errors import InputError, UnsupportedError
 from posterity.labels import Axes, axes_of
 
 _SAME_LENGTH = 30
 """So many simulations of one length, which is not the observation's, show a mistake."""
 
 
-class RaggedError(InputError):
+class RaggedError(UnsupportedError):
     """Datasets of different lengths were asked for as one array."""
 
 
