@@ -16,6 +16,7 @@ from known_problems import gaussian
 import posterity as po
 from posterity import archive
 from posterity.checks.ranks import Moments
+from posterity.petab import unbundle
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FOLDER = FIXTURES / "format-1"
@@ -252,6 +253,12 @@ def ask_scope(posterior):
     }
 
 
+def ask_problem(bundle):
+    problem = unbundle(bundle)
+    theta = problem.prior.from_real(np.zeros(problem.prior.dim))
+    return {"names": problem.prior.names, "theta": theta, "predicted": problem.predict(theta)}
+
+
 def ask_by_labels(estimator):
     return estimator.log_prob(POINTS, pd.Series(FLAT, index=["u", "v", "w"]).iloc[::-1])
 
@@ -284,6 +291,8 @@ PAIRINGS = {
 QUESTIONS = {
     "priors": ("posterior", ask_prior),
     "scipy-joint-prior": ("posterior", ask_prior),
+    "edited-prior": ("posterior", ask_prior),
+    "edited-problem": ("problem", ask_problem),
     "exact": ("posterior", ask_pool),
     "abc-smc": ("posterior", ask_posterior),
     "snpe": ("posterior", ask_posterior),
@@ -329,7 +338,7 @@ def recorded(number):
 
 def opened(name, number=1):
     path, kind = samples(number) / f"{name}.posterity", QUESTIONS[name][0]
-    if kind == "options":
+    if kind in ("options", "problem"):
         return archive.load(path, kind)
     parts = [squashed()] if name.endswith("module") else [log_sizes, means_of_rows, Wedge()]
     return (po.load_posterior if kind == "posterior" else po.load_estimator)(path, parts=parts)

@@ -32,6 +32,14 @@ def test_a_folder_gives_its_problem_back(results):
     assert po.load_posterior(results).predictive(3).shape == (3, 2)
 
 
+def test_a_folder_serves_as_a_problem_and_as_a_prior(results, tmp_path):
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
+    assert main(["infer", str(results), f"--prior={results}", *flags, f"--out={tmp_path}"]) == 3
+    again, first = po.load_posterior(tmp_path), po.load_posterior(results)
+    assert np.median(again.prior.sample(4000)) == pytest.approx(np.median(first.sample(4000)), 0.05)
+    assert "count twice" in str(again.verdict)
+
+
 def test_the_table_has_the_bands_of_the_closed_form(results, tmp_path, capsys):
     flags = ["--times", "0:2:5,3", "--output", "x", "--output", "lost=1 - x", "--set", "k=0.1*k"]
     more = ["--set", "x=x+1@2.5", "--draws=4000", "--json"]

@@ -156,6 +156,13 @@ def test_a_posterior_serves_for_the_parameters_that_a_problem_shares(decay):
         assert prior.log_prob([2, 1.1]) == pytest.approx(expected, abs=0.05)
 
 
+def test_a_fit_under_an_earlier_posterior_keeps_the_other_blank_priors_flat(decay):
+    earlier = po.Prior({"k": LogUniform(0.01, 100, parameter_scale="log")})
+    draws = 0.405 * np.exp(0.2 * np.random.default_rng(0).standard_normal((4000, 1)))
+    problem = po.load(decay, prior=posterior_of(draws, earlier))
+    assert po.fit(problem, starts=4, workers=1).theta[0] == pytest.approx([0.9, 0.405], rel=0.02)
+
+
 def test_the_fitted_prior_has_the_posteriors_density_marginals_and_conditionals(normal_posterior):
     problem = po.Problem(normal_posterior, lambda theta, rng: theta, np.zeros(3))
     prior = problem.prior

@@ -22,6 +22,7 @@ def infer(
     *,
     out: Path = Path("posterity-results"),
     method: Annotated[str, Parameter(help=f"One of {', '.join(CLASS_NAMES)}.")] = "auto",
+    prior: Path | None = None,
     run: options.RunFlags = options.RUN,
     scheduler: options.Scheduler = None,
     simulations_from: options.SimulationsFrom = None,
@@ -37,16 +38,21 @@ def infer(
     Args:
         out: The folder for report.html, draws.tsv and the other results. It also keeps the
             simulations, so that the same command resumes after an interruption.
+        prior: The results of earlier data, whose posterior is the prior of the parameters that
+            the two problems share.
     """
     from posterity.cli import terminal
+    from posterity.inference.loading import load_posterior
     from posterity.inference.setup import Options, choose_method
     from posterity.simulation.workers.cluster import connected
 
     chosen, loaded = choose_method(method), solver.load(problem)
+    if prior is not None:
+        loaded = loaded.with_prior(load_posterior(prior, parts=[loaded.prior]))
     with connected(scheduler) as client:
         settings = Options(**vars(run), client=client)
         settings, chosen = settings.with_precomputed(simulations_from, loaded, chosen)
-        stated = {"simulations_from": simulations_from, **vars(solver)}
+        stated = {"prior": prior, "simulations_from": simulations_from, **vars(solver)}
         posterior = infer_into(out, problem, loaded, chosen, settings, overwrite, **stated)
     if json:
         terminal.print_run_file(out)

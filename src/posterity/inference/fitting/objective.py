@@ -10,8 +10,11 @@ from posterity.arrays import Floats
 from posterity.differences import central_differences
 from posterity.errors import UnsupportedError
 from posterity.petab import PetabProblem
-from posterity.priors import LogUniform, ParameterScaleUniform, Uniform
+from posterity.priors import LogUniform, ParameterScaleUniform, Prior, Uniform
+from posterity.priors.blocks import Product
 from posterity.priors.coordinates import Coordinates
+from posterity.priors.fitted import FittedPosterior
+from posterity.priors.scales import log_stretch
 from posterity.samplers.trust_region import BFGS_STEPS, Objective
 from posterity.simulation import ProblemSpec, Runner
 from posterity.text import listed
@@ -58,7 +61,7 @@ class FitObjective:
 
     def neg_log_prior(self, z: Floats) -> Floats:
         if self._is_joint:
-            values = -self.problem.prior.log_prob(self.theta(z))
+            values = -_joint_term(self.problem.prior, self.theta(z))
             return values if self._has_priors else np.where(values < np.inf, 0.0, np.inf)
         return self._own_terms(z).sum(axis=1)
 
@@ -103,6 +106,15 @@ class FitObjective:
         for place, log_density in self._terms.items():
             terms[:, place] -= log_density(theta)
         return terms
+
+
+def _joint_term(prior: Prior, theta: Floats) -> Floats:
+    """With an earlier posterior it is the density on the scales, where a blank prior is flat."""
+    density = prior.log_prob(theta)
+    if isinstance(prior.structure, FittedPosterior | Product):
+        with np.errstate(invalid="ignore"):
+            density += sum(map(log_stretch, prior.to_scale(theta).T, prior.scales))
+    return density
 
 
 def _prior_terms(problem: ProblemSpec, names: list[str]) -> dict[int, Callable[[Floats], Floats]]:
