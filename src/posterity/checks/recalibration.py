@@ -17,7 +17,7 @@ from posterity.arrays import Floats, Seed, as_parameters, as_unlabelled, generat
 from posterity.checks.arguments import as_conditional, parameter_names, usable_pairs
 from posterity.checks.checking import check
 from posterity.checks.sbc import SBC
-from posterity.errors import InputError
+from posterity.errors import InputError, UnsupportedError
 from posterity.priors import Prior
 from posterity.results import Conditional, Verdict
 
@@ -149,6 +149,8 @@ def recalibrate(
     scores = _NormalScores(
         as_conditional(posterior, known), prior or getattr(posterior, "prior", None), seed
     )
+    if scores.prior is not None and scores.prior.dequantised.any():
+        raise UnsupportedError("recalibrate cannot repair discrete parameters, or a simplex")
     z, _ = scores.forward(theta[used], scores.knots(x[used]))
     correction = (estimator or Estimator(density="mixture")).fit(z, x[used], seed=seed)
     repaired = Recalibrated(scores, correction, theta.shape[1])

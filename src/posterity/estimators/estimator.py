@@ -166,15 +166,17 @@ class Estimator:
         rescale: bool = False,
         extra: dict[str, ArrayLike] | None = None,
         size: int | None = None,
+        with_cdf: bool = False,
     ) -> Prepared:
         """All of `fit` but the training, for a loss or penalty of your own: see `train`.
 
         The rows hold the encoded "theta" and "x", and the `extra` arrays, which have a row for each
-        pair. The network is made for `size` pairs, if that is given.
+        pair. The network is made for `size` pairs, if that is given. `with_cdf` keeps the density's
+        CDFs, by spreading discrete values over their cells in place of giving them a softmax.
         """
         rng = generator(seed, "fit")
         if isinstance(self.mapping, Reducing):
-            given = {"weights": weights, "extra": extra, "size": size}
+            given = {"weights": weights, "extra": extra, "size": size, "with_cdf": with_cdf}
             return self._reduced((theta, x), (), prior, rng, names, start, rescale, **given)
         prior, names, axes = self._labels(theta, x, prior, names, start)
         theta = paired_parameters(theta, x, prior.names if prior else names)
@@ -193,7 +195,8 @@ class Estimator:
         if start is None or rescale:
             inputs = Inputs.fit(self.mapping, pairs.shape, pairs.x, start.inputs if start else None)
             inputs = dataclasses.replace(inputs, axes=axes, examples=examples)
-            targets = Targets.fit(pairs.theta, prior, names, rng, isinstance(self.score, Log))
+            numbered = isinstance(self.score, Log) and not with_cdf
+            targets = Targets.fit(pairs.theta, prior, names, rng, numbered)
         else:
             inputs, targets = start.inputs, start.targets
         every = _encoded(pairs, inputs, targets, rng)
@@ -278,7 +281,7 @@ class Estimator:
         held_out: Rows,
         rng: np.random.Generator,
     ) -> Iterator[Rows]:
-        reserved, empty = _fingerprints(held_out), 0
+        reserved, empty = _fingerprints(held_out, fitted.prior), 0
         for theta, x in blocks:
             theta = paired_parameters(theta, x, fitted.names)
             pairs = TrainingPairs.checked(theta, fitted.as_data(x), self.mapping, fitted.prior)
@@ -293,7 +296,7 @@ class Estimator:
                 )
             if len(pairs):
                 rows = _encoded(pairs, fitted.inputs, fitted.targets, rng)
-                yield _part(rows, ~np.isin(_fingerprints(rows), reserved))
+                yield _part(rows, ~np.isin(_fingerprints(rows, fitted.prior), reserved))
 
 
 def _like_the_first(pairs: TrainingPairs, inputs: Inputs) -> TrainingPairs:
@@ -304,10 +307,11 @@ def _like_the_first(pairs: TrainingPairs, inputs: Inputs) -> TrainingPairs:
     return dataclasses.replace(pairs, x=x).take(inputs.accepts(pairs.x) & is_whole)
 
 
-def _fingerprints(rows: Rows) -> np.ndarray:
-    """A number that tells encoded pairs apart."""
+def _fingerprints(rows: Rows, prior: Prior | None) -> np.ndarray:
+    """A number that tells encoded pairs apart. Discrete values cannot, and alone give NaN."""
     theta = rows["theta"].astype(np.float64)
-    return theta @ np.sqrt(2 + np.arange(theta.shape[1]))
+    theta = theta if prior is None else theta[:, ~prior.dequantised]
+    return theta @ np.sqrt(2 + np.arange(theta.shape[1])) + (0 if theta.shape[1] else np.nan)
 
 
 def _names(

@@ -49,9 +49,12 @@ def fit_with_rows(
     context: Context,
     rng: np.random.Generator,
     loss: Loss | None = None,
+    with_cdf: bool = False,
 ) -> tuple[Fitted, Rows, Rows]:
     """The fit by a `loss` of the method's own, with its encoded training and validation pairs."""
-    fitted, rows, held_out = estimator.prepare(pairs.theta, pairs.x, context.problem.prior, rng)
+    fitted, rows, held_out = estimator.prepare(
+        pairs.theta, pairs.x, context.problem.prior, rng, with_cdf=with_cdf
+    )
     task = fitted.network, loss or Scored(estimator.score), rows, held_out, estimator.training
     return fitted.trained(*train(*task, seed=rng, deadline=context.deadline)), rows, held_out
 

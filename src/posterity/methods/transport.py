@@ -70,7 +70,7 @@ class Transport(Amortised):
     def fit(self, pairs: Pairs, context: Context) -> "TransportModel":
         estimator = posterior_estimator(context, self.estimator, density="transport")
         rng = context.rng("transport")
-        fitted, rows, held_out = fit_with_rows(estimator, pairs, context, rng)
+        fitted, rows, held_out = fit_with_rows(estimator, pairs, context, rng, with_cdf=True)
         if not self.composite:
             return TransportModel(fitted)
         latents, fresh = (_latents(fitted, each, rng) for each in (rows, held_out))

@@ -66,6 +66,8 @@ class Carl(Amortised):
         return CalibratedRatio(classifier, curves=curves, kind=self.calibration)
 
     def extended(self, fit: Fit, model: CalibratedRatio, x: Floats, seed: int) -> Fit:
+        if model.prior.dequantised.any():
+            return fit
         names = model.prior.names
         details: dict[str, Any] = {
             "estimate": dict(zip(names, model.estimate(x).tolist(), strict=True))

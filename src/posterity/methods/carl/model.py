@@ -18,7 +18,7 @@ from posterity.arrays import (
     generator,
     with_last_axis,
 )
-from posterity.errors import InputError
+from posterity.errors import InputError, UnsupportedError
 from posterity.methods.carl.calibration import Calibration, calibrate
 from posterity.methods.carl.profile import ProfileLikelihood
 from posterity.methods.carl.settings import CARL
@@ -127,6 +127,8 @@ class CalibratedRatio(SummedRatio):
         return self.prior.to_real(self.prior.sample(CARL.prior_draws, generator(0, "reach")))
 
     def _profile(self, x: ArrayLike) -> ProfileLikelihood:
+        if self.prior.dequantised.any():
+            raise UnsupportedError("a profile cannot move discrete parameters, or a simplex")
         rows = self._rows(x)
         return ProfileLikelihood(
             lambda t: self.log_likelihood(t, rows), self.prior, self._prior_draws
