@@ -293,13 +293,15 @@ FAULTS = {
     ),
     "cannot read 'Central /'": observing(Normal("Central /", "sigma")),
     "the time is written 'time'": observing(Normal("t", "sigma")),
+    "the noise's arguments must be positive": observing(StudentT("Gut", "sigma", df=0)),
+    "line 10: the row 'Total' does not look like data": {"edit": ("absent", "Total")},
     r"must be a noise model": observing("Central"),
     r"observe: .* has no column 'conc \(mg\)' \(did you mean": {
         "observe": {"conc (mg)": Normal("Central", "sigma")}
     },
     "time: .* has no column 'hour'; its columns are 'subject', 'time'": {"time": "hour"},
     "group: .* has no column 'id'": {"group": "id"},
-    "priors: 'Ka' is in no formula .did you mean 'ka'": {"priors": PRIORS | {"Ka": Uniform(0, 1)}},
+    "priors: 'Ka' is neither .*did you mean 'ka'": {"priors": PRIORS | {"Ka": Uniform(0, 1)}},
     "priors: the model computes 'V'": {"priors": PRIORS | {"V": Uniform(0, 1)}},
     "inputs: the model computes 'V', so it cannot be set": {"inputs": {"V": "wt"}},
     "doses: the model computes 'V'": {"doses": {"V": "amount"}},

@@ -45,6 +45,15 @@ _FAR = 3
 """How many ranges of its column a value must lie outside that range to be unlike data."""
 
 
+def is_summary_label(label: str) -> bool:
+    """Whether a row with this label, and no number in it, is a total, a mean or their like."""
+    return bool(_NEVER_DATA.fullmatch(_words(label))) and not re.search(r"\d", label)
+
+
+def _words(label: str) -> str:
+    return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"[(\[].*", "", label.lower())))
+
+
 def refuse_summary_rows(
     table: Table, groups: Iterable[Sequence[int]] = (), replicates: bool = False
 ) -> None:
@@ -56,7 +65,7 @@ def refuse_summary_rows(
     suspects: dict[int, tuple[str, list[str]]] = {}
     for column, labels in table.label_columns.items():
         for row in _lone_words(labels):
-            words = " ".join(re.findall(r"[^\W\d_]+", re.sub(r"[(\[].*", "", labels[row].lower())))
+            words = _words(labels[row])
             is_odd = _is_odd(labels, row)
             if _NEVER_DATA.fullmatch(words) or (
                 is_odd and replicates and column.lower() != "dataset"

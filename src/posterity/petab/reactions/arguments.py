@@ -42,7 +42,7 @@ def checked_arguments(
             raise InputError(f"observe[{quoted(str(column))}] must be {wanted}, not {how!r:.60}")
     groups = group if isinstance(group, list | tuple) else [] if group is None else [group]
     return Arguments(
-        list(parameters),
+        list(map(str, parameters)),
         {_column(c, "observe"): [how.distribution, *how.formulas] for c, how in observe.items()},
         _column(time, "time"),
         [_column(each, "group") for each in groups],

@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from posterity.petab.reactions.arguments import Arguments
 from posterity.petab.reactions.dosing_columns import refuse_placeholders, unmeasured_rows
 from posterity.petab.reactions.symbols import Measured
 from posterity.tables.records import Records, is_missing, one_line
+from posterity.tables.summary_rows import is_summary_label
 from posterity.text import quoted
 
 UNGROUPED = "default"
@@ -64,6 +66,7 @@ def read_groups(
     dosing_rows = {dose.row for dose in doses}
     skipped = unmeasured_rows(records, arguments, measured, dosing_rows)
     values = [value for each in measured for value in _values(records, times, each, skipped)]
+    _refuse_summaries(records, labels, dosing_rows | {value.row for value in values})
     groups = {label: Group(label) for label in labels if label}
 
     def group_of(row: int, time: float, what: str) -> Group:
@@ -104,6 +107,19 @@ def _labels(records: Records, columns: Sequence[str]) -> list[str]:
 def _label(text: str) -> str:
     """pandas writes a column of whole numbers as 1.0, 2.0 once a cell in it is empty."""
     return one_line(re.sub(r"^(\d+)\.0$", r"\1", text))
+
+
+def _refuse_summaries(records: Records, labels: Sequence[str], used: set[int]) -> None:
+    """A time course may well be of a total, such as that of a protein. One row is not."""
+    for names in (labels, [str(cell) for cell in records.columns[0]]):
+        counts = Counter(names)
+        suspects = {name for name in counts if len(counts) > 1 and is_summary_label(name)}
+        for row in sorted(row for row in used if names[row] in suspects):
+            if counts[names[row]] == 1 or "total" not in names[row].lower():
+                raise InputError(
+                    f"{records.place(row)}: the row {quoted(names[row])} does not look like data. "
+                    "Remove it; or, if it is data, give it another label"
+                )
 
 
 def _doses(

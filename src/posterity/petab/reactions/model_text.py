@@ -35,6 +35,8 @@ def read_model(model: Any, scratch: Path) -> tuple[Path, Model]:
         return path, read_sbml(path)
     text = read_text(path) if path else str(model)
     try:
+        if not text.strip():
+            raise InputError("it is empty")
         sbml = text.lstrip() if _is_xml(text) else _from_antimony(text, path)
         scratch.write_bytes(sbml.encode())
         return scratch, read_sbml(scratch)
@@ -97,7 +99,8 @@ def _message(error: str, text: str) -> str:
     error, lines = error.replace(_DISGUISE, ""), text.replace(_DISGUISE, "").split("\n")
     if "from libSBML:" in error:
         # The last line of the first message is the one about this model.
-        return printable(error.partition("libSBML:")[2].strip().split("\n\n")[0].split("\n")[-1])
+        first = error.partition("libSBML:")[2].strip().split("\n\n")[0]
+        return printable(first.split("\n")[-1].strip())
     found = re.match(r"(?s)Error in model string, line (\d+):(.*)", error)
     why = printable(" ".join((found[2] if found else error).split()))[:300]
     if not found or not 1 <= int(found[1]) <= len(lines):

@@ -1,5 +1,6 @@
 """The names in `from_model`'s arguments, checked against the model and the table's header."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -55,8 +56,7 @@ def measured_columns(model: Model, records: Records, arguments: Arguments) -> li
         for name in [*in_value, *in_noise]:
             if name not in usable:
                 raise _unknown(column, name, known | usable, arguments)
-        if distribution == "student-t" and noise[1].expr is ZERO:
-            raise InputError(f"observe[{quoted(column)}]: df must be positive")
+        _check_numbers(column, [each.expr for each in noise])
         label = one_line(column)
         # Otherwise a prediction of this name could mean either.
         while label in known and value.expr is not symbol(label):
@@ -94,6 +94,13 @@ def _parsed(column: str, texts: Iterable[str]) -> list[Parsed]:
     return found
 
 
+def _check_numbers(column: str, noise: Sequence[Expr]) -> None:
+    """Of the scale, and then of any degrees of freedom."""
+    is_bad = any(each.op == "number" and not 0 <= each.value < math.inf for each in noise)
+    if is_bad or ZERO in noise[1:]:
+        raise InputError(f"observe[{quoted(column)}]: the noise's arguments must be positive")
+
+
 def _unknown(column: str, name: str, known: Iterable[str], arguments: Arguments) -> InputError:
     hint = printable(suggestion(name, known))
     if name in ("t", arguments.time):
@@ -113,7 +120,11 @@ def _check_targets(model: Model, arguments: Arguments, used: set[str]) -> None:
         known = kinds.keys() if argument == "doses" else kinds.keys() | used
         for name in names:
             if name not in known:
-                where = "not in the model" if argument == "doses" else "in no formula"
+                where = (
+                    "not in the model"
+                    if argument == "doses"
+                    else "neither in the model nor in observe"
+                )
                 raise InputError(f"{argument}: {quoted(name)} is {where}{suggestion(name, known)}")
             if kinds.get(name) == "computed":
                 raise InputError(f"{argument}: the model computes '{name}', so it cannot be set")
