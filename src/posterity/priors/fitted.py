@@ -76,9 +76,9 @@ class FittedPosterior(Block):
     def given(self, earlier: Prior, free: Mask, theta: Floats) -> "FittedPosterior":
         """That of the `free` columns, with their `earlier` prior, if the others are as in θ."""
         u, doubts = self.earlier.to_real(theta), self.doubts
-        held = self.marginal(self.earlier, ~free).mixture
+        held = _marginal(self.mixture, ~free)
         is_outside = not np.isfinite(self.earlier.log_prob(theta))
-        if is_outside or _is_in_tail(held, u[None, ~free])[0]:
+        if is_outside or not held.log_prob(u[None, ~free])[0] > _tail_density(held):
             doubts += ("A parameter is fixed where the earlier posterior has next to no draws.",)
         fitted = self._with(earlier, lambda mixture: _conditional(mixture, free, u[~free]))
         return dataclasses.replace(fitted, doubts=doubts)
@@ -89,7 +89,7 @@ class FittedPosterior(Block):
 
     def is_in_tail(self, theta: Floats) -> Mask:
         """Whether its density there is an extrapolation from the draws."""
-        return _is_in_tail(self.mixture, self.earlier.to_real(theta))
+        return ~(self.mixture.log_prob(self.earlier.to_real(theta)) > self._tail)
 
     def rival_log_ratios(self, theta: Floats) -> list[Floats]:
         """For each rival, the log of its density over this one's."""
@@ -144,6 +144,10 @@ class FittedPosterior(Block):
         return self.earlier.log_prob(theta) > -np.inf
 
     @cached_property
+    def _tail(self) -> float:
+        return _tail_density(self.mixture)
+
+    @cached_property
     def _inside(self) -> float:
         if self.map_is_exact:
             return 1.0
@@ -163,9 +167,10 @@ class FittedPosterior(Block):
         return dataclasses.replace(self, earlier=earlier, mixture=mixture, rivals=rivals)
 
 
-def _is_in_tail(mixture: StudentMixture, u: Floats) -> Mask:
+def _tail_density(mixture: StudentMixture) -> float:
+    """The log density below which its tail lies."""
     own = mixture.log_prob(mixture.sample(FITTED.draws, np.random.default_rng(0)))
-    return ~(mixture.log_prob(u) > np.quantile(own, FITTED.tail))
+    return float(np.quantile(own, FITTED.tail))
 
 
 def _marginal(mixture: StudentMixture, kept: Mask) -> StudentMixture:

@@ -68,7 +68,7 @@ def changed(experiment: Experiment, changes: Changes, binder: Binder) -> Experim
         else:
             initial = {n: v for n, v in binder.model.initial.items() if n not in binder.table}
             values = _first(own, new, initial | rules, binder)
-            setting = _written_out(initial | rules | own, sources)
+            setting = _written_out(initial | rules | own, {*sources, *new})
         derived |= {
             name: value
             for name, value in setting.items()
