@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class UnsupportedError(InputError):
     """The input is valid, but uses a construct that Posterity refuses by name."""
+
+
+class NoLikelihoodError(InputError):
+    """The likelihood was zero at every draw from the prior. A caller may know why."""

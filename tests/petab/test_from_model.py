@@ -202,6 +202,13 @@ def test_the_posterior_of_counts_is_the_conjugate_one():
     assert stats.kstest(draws, law.cdf).statistic < 0.04
 
 
+@pytest.mark.parametrize("run", ["infer", "fit"])
+def test_a_baseline_that_the_noise_cannot_give_is_named(run):
+    problem = po.from_model("-> x; k", {"time": [0, 1], "y": [1, 2]}, K, {"y": LogNormal("x", 1)})
+    with pytest.raises(po.InputError, match=r"the model is exactly 0 at y\[t=0\], where"):
+        getattr(po, run)(problem, workers=1)
+
+
 def test_flags_of_rows_without_a_measurement():
     data = {
         "time": [0, 1, 2],

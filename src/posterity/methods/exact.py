@@ -7,13 +7,14 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from posterity.archive import storable
-from posterity.errors import InputError
+from posterity.errors import InputError, NoLikelihoodError
 from posterity.methods.base import Context, Method
 from posterity.results import Fit
 from posterity.samplers.hierarchical.posterior import sample_hierarchy
 from posterity.samplers.posterior import sample_posterior
 from posterity.samplers.target import Differentiator
 from posterity.simulation import ProblemSpec, Runner
+from posterity.simulation.impossible import why_impossible
 
 _WORK = 9e8
 """What a compiled problem may cost by default, in the nominal microseconds of `Problem.work`."""
@@ -50,7 +51,11 @@ class Exact(Method):
             raise InputError("method 'exact' needs a likelihood; this problem has none. Try 'auto'")
         # Idle BLAS threads spin, on the cores that a compiled model's own threads need.
         with threadpool_limits(1 if context.problem.compiled else None, "blas"):
-            fit = self._sample(context)
+            try:
+                fit = self._sample(context)
+            except NoLikelihoodError as error:
+                why = why_impossible(context.problem, context.problem.prior.sample(20))
+                raise InputError(f"{error}{why}") from None
         return replace(fit, exact=True)
 
     def _sample(self, context: Context) -> Fit:

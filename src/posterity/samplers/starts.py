@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posterity.arrays import Floats
-from posterity.errors import InputError
+from posterity.errors import NoLikelihoodError
 from posterity.samplers.checkpoint import Checkpoint
 from posterity.samplers.ensemble import Ensemble
 from posterity.samplers.gauss_newton import GaussNewton
@@ -225,7 +225,9 @@ def _living_draws(path: Tempered, n: int, rng: np.random.Generator) -> Particles
             break
     drawn = Particles.join(batches)
     if not alive:
-        raise InputError(f"the likelihood is zero, or fails, at all {len(drawn):,} prior draws")
+        raise NoLikelihoodError(
+            f"the likelihood is zero, or fails, at all {len(drawn):,} prior draws"
+        )
     return drawn[drawn.log_target > -np.inf][np.arange(n) % alive]
 
 

@@ -19,6 +19,7 @@ from posterity.petab import PetabProblem
 from posterity.samplers.global_search import GlobalSearch, NoStart
 from posterity.simulation import Problem, ProblemSpec, Runner
 from posterity.simulation.fixed import checked_values
+from posterity.simulation.impossible import why_impossible
 from posterity.simulation.problem import checked_problem
 
 DEFAULT_SECONDS = 300.0
@@ -153,6 +154,6 @@ def _search(
 
 def _why_no_start(own: FitObjective, rng: np.random.Generator) -> str:
     failures, theta = own.runner.likelihood_failures, own.theta(own.draw(20, rng))
-    reasons = own.problem.failures(theta).most_common(1) or failures.reasons.most_common(1)
-    why = "".join(f": {reason}" for reason, _ in reasons)
+    raised = "".join(f": {reason}" for reason, _ in failures.reasons.most_common(1))
+    why = why_impossible(own.problem, theta) or raised
     return f"the objective failed at all the start points{why}"
