@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import integrate, special, stats
 from trial_tasks import CONTRASTS, race, race_density
 
 import posterity as po
@@ -99,3 +99,74 @@ def differences(draws, reference):
     """For each column, the mean's error in the reference's sds, and the ratio of the sds."""
     own, sds = draws[:, : reference.shape[1]], reference.std(axis=0)
     return (own.mean(axis=0) - reference.mean(axis=0)) / sds, own.std(axis=0) / sds
+
+
+NONMEM = {
+    "cl": (0.004696, 0.00021),
+    "v": (0.984, 0.027),
+    "apgar": (0.159, 0.084),
+    "cl_sd": (0.0294, 0.0134),
+    "v_sd": (0.0279, 0.0075),
+    "noise": (0.0132, 0.0023),
+}
+"""Its estimates for phenobarbital, with standard errors. The last three are variances."""
+
+
+def phenobarbital(path):
+    """The infants of Grasela and Donn (1985), under weak priors."""
+    spread = po.priors.Normal(0, 1, bounds=(0, np.inf))
+    return po.from_model(
+        "A -> ; CL / V * A; CL := cl * WGT; V := v * WGT * (1 + piecewise(apgar, APGR < 5, 0))",
+        path,
+        priors={
+            "cl": po.priors.Varying(po.priors.LogNormal(-4, 2), spread, "log"),
+            "v": po.priors.Varying(po.priors.LogNormal(0, 2), spread, "log"),
+            "apgar": po.priors.Uniform(-0.9, 2),
+            "noise": spread,
+        },
+        observe={"DV": po.noise.Normal("A / V", sd="noise * A / V")},
+        time="TIME",
+        group="ID",
+        inputs={"WGT": "WGT", "APGR": "APGR"},
+        doses={"A": "AMT"},
+    )
+
+
+def saturable_table(subjects, seed=0):
+    """An oral dose with Michaelis–Menten elimination, and ten samples at each one's own times."""
+    rng, rows = np.random.default_rng([seed, subjects]), []
+    for subject in range(subjects):
+        ka, vmax, volume = np.exp(rng.normal(np.log([1.2, 25, 30]), [0.4, 0.25, 0.2]))
+        times = np.array([0.3, 0.7, 1.5, 3, 5, 8, 12, 16, 20, 24]) * rng.uniform(0.9, 1.1, 10)
+        dose, times = rng.choice([200, 400, 600]), np.sort(times).round(3)
+
+        def rates(_, y, ka=ka, vmax=vmax, volume=volume):
+            return -ka * y[0], ka * y[0] - vmax * y[1] / (4 * volume + y[1])
+
+        solved = integrate.solve_ivp(rates, (0, 27), [dose, 0], t_eval=times, rtol=1e-8, atol=1e-10)
+        values = solved.y[1] / volume * rng.lognormal(0, 0.1, 10)
+        rows += [
+            (subject, 0, dose, np.nan),
+            *zip([subject] * 10, times, [np.nan] * 10, values, strict=True),
+        ]
+    return pd.DataFrame(rows, columns=["subject", "time", "dose", "conc"])
+
+
+def saturable(table):
+    def varying(centre):
+        return po.priors.Varying(po.priors.LogNormal(centre, 1), SPREAD, "log")
+
+    return po.from_model(
+        "Gut -> Central; ka * Gut \n Central -> ; vmax * Central / (km * V + Central)",
+        table,
+        priors={
+            "ka": varying(0),
+            "vmax": varying(3),
+            "V": varying(3),
+            "km": po.priors.LogNormal(1, 1),
+            "noise": SPREAD,
+        },
+        observe={"conc": po.noise.LogNormal("Central / V", sd="noise")},
+        group="subject",
+        doses={"Gut": "dose"},
+    )

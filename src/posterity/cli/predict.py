@@ -27,6 +27,7 @@ def predict(
     doses: Annotated[tuple[str, ...], Parameter(name="--dose", negative=())] = (),
     bases: Annotated[tuple[str, ...], Parameter(name=["--base", "--condition"], negative=())] = (),
     noise: Annotated[bool, Parameter(negative=())] = False,
+    subject: Literal["known", "new", "typical"] = "known",
     draws: int | None = None,
     format: Literal["png", "svg", "pdf"] = "png",
     problem: str | None = None,
@@ -50,6 +51,7 @@ def predict(
             that new condition.
         bases: An old condition, experiment or group. Repeat it for several. By default, all.
         noise: Give the observables the noise of a new measurement.
+        subject: In a population, take the group's own parameters, a new subject's, or typical ones.
         draws: From the posterior; by default 1,000.
         format: Of the figure.
         problem: A PEtab YAML file or file.py:name, in place of the problem in the folder.
@@ -71,7 +73,7 @@ def predict(
         raise InputError(f"{results} is no folder of results, so name its problem with --problem")
     loaded = po.load(problem) if problem else posterior.problem or po.load(results)
     old = list(bases) or None
-    plan = Plan.of(loaded, moments, _outputs(outputs), old, None, noise)
+    plan = Plan.of(loaded, moments, _outputs(outputs), old, None, noise, subject)
     if changes:
         plan = plan.beside(", ".join([*settings, *doses]), changes)
     rng = generator(seed, "predict")

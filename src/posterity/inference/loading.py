@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ def load(
     dynamics: str | None = None,
     max_steps: int | None = None,
     prior: Any = None,
+    groups: Mapping[str, Any] | None = None,
 ) -> Problem:
     """The problem in a PEtab YAML file (v1 or v2), in a folder of results, or at `file.py:name`.
 
@@ -39,7 +40,9 @@ def load(
     "stochastic". `max_steps` bounds the solver's steps in a period. All are for PEtab only.
 
     `prior` replaces the problem's own for the parameters that it has. It is a `Prior`, a dict of
-    distributions, or the `Posterior` of earlier data.
+    distributions, or the `Posterior` of earlier data. In a PEtab problem, a `Varying` parameter
+    differs between the conditions or experiments. `groups` can give each of those a label, so that
+    several share a value.
     """
     options: dict[str, Any] = {
         "rtol": rtol,
@@ -49,6 +52,12 @@ def load(
     }
     options = {name: value for name, value in options.items() if value is not None}
     problem = _problem(path, options, [prior])
+    if groups is not None:
+        from posterity.petab import PetabProblem
+
+        if not isinstance(problem, PetabProblem) or prior is None:
+            raise InputError("groups are for a PEtab problem, with a prior that is Varying")
+        return problem.with_prior(prior, groups)
     return problem if prior is None else problem.with_prior(prior)
 
 

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from posterity.errors import InputError, UnsupportedError
 from posterity.petab import PetabProblem
 from posterity.petab.prediction import Case, Request, cases_of, default_outputs
 from posterity.petab.prediction.changes import start_of
+from posterity.petab.prediction.subjects import Subjects
 from posterity.results import Posterior
 from posterity.results.distributions import Pool
 from posterity.simulation import Problem
@@ -45,6 +46,7 @@ def predict(
     base: str | Sequence[str] | None = None,
     noise: bool = False,
     *,
+    subject: Literal["known", "new", "typical"] = "known",
     draws: int | None = None,
     seed: Seed = 0,
     workers: int | None = None,
@@ -65,13 +67,16 @@ def predict(
             `{"doses": {"Gut": {0: 100, 12: 50}}}` it has these doses in place of the old ones.
         base: The old condition that new ones start from. With a list, they start from each.
         noise: Whether the observables get the noise of a new measurement.
+        subject: In a population, whose `Varying` parameters to take: those of each condition's own
+            group, of a new one from the population, or the typical ones. A new condition without
+            a `base` has no group of its own, so it is for a new subject.
         draws: How many to take from a `Posterior`; by default 1,000.
         seed: For those draws, the noise and stochastic dynamics.
         workers: Threads to solve on; by default, one for each core.
     """
     import xarray as xr
 
-    plan = Plan.of(problem, times, outputs, conditions, base, noise)
+    plan = Plan.of(problem, times, outputs, conditions, base, noise, subject)
     rng = generator(seed, "predict")
     theta = parameter_draws(plan.problem, posterior, draws, rng)
     values, failed = plan.solve(theta, rng, workers)
@@ -92,10 +97,18 @@ class Plan:
     problem: PetabProblem
     request: Request
     labels: list[str]
+    subject: str
 
     @classmethod
     def of(
-        cls, problem: Problem, times: Any, outputs: Any, conditions: Any, base: Any, noise: bool
+        cls,
+        problem: Problem,
+        times: Any,
+        outputs: Any,
+        conditions: Any,
+        base: Any,
+        noise: bool,
+        subject: str = "known",
     ) -> "Plan":
         if not isinstance(problem := checked_problem(problem), PetabProblem):
             raise UnsupportedError(
@@ -112,8 +125,9 @@ class Plan:
             )
         is_strict, options = outputs is not None, problem.simulator.options
         formulas, noise = list(named.values()), flag(noise, "noise")
-        request = Request(cases, formulas, moments, noise, is_strict, options)
-        return cls(problem, request.checked(), [*named])
+        subjects = Subjects.of(problem.source.parameters, [c.base for c in cases], subject)
+        request = Request(cases, formulas, moments, noise, is_strict, options, subjects)
+        return cls(problem, request.checked(), [*named], subject)
 
     def beside(self, name: str, changes: Mapping[Any, Any]) -> "Plan":
         """With each of its old conditions followed by a new one that starts from it."""
@@ -121,7 +135,11 @@ class Plan:
         labels = [case.label for case in old]
         new = cases_of(self.problem, {name: changes}, labels if labels[1:] else labels[0])
         cases = [case for pair in zip(old, new, strict=True) for case in pair]
-        return dataclasses.replace(self, request=dataclasses.replace(self.request, cases=cases))
+        subjects = Subjects.of(
+            self.problem.source.parameters, [c.base for c in cases], self.subject
+        )
+        request = dataclasses.replace(self.request, cases=cases, subjects=subjects)
+        return dataclasses.replace(self, request=request)
 
     def solve(
         self, theta: Floats, rng: np.random.Generator, workers: int | None
@@ -153,7 +171,8 @@ def parameter_draws(
         if theta.ndim != 2 or not len(theta) or not np.isfinite(theta).all():
             raise InputError("posterior must be a Posterior, or rows of finite parameters")
         return theta
-    if lacking := [name for name in names if name not in posterior.names]:
+    places = {name: place for place, name in enumerate(posterior.names)}
+    if lacking := [name for name in names if name not in places]:
         raise InputError(f"the posterior is of another problem: it lacks {listed(lacking)}")
     known = {*names, *problem.source.parameters.fixed}
     if others := [name for name in posterior.names if name not in known]:
@@ -162,7 +181,7 @@ def parameter_draws(
         pool = posterior.distribution
         draws = min(DRAWS, len(pool.theta)) if isinstance(pool, Pool) else DRAWS
     theta = posterior.sample(as_count(draws, "draws"), rng)
-    return theta[:, [posterior.names.index(name) for name in names]]
+    return theta[:, [places[name] for name in names]]
 
 
 def _outputs(outputs: Any) -> dict[str, str]:

@@ -13,6 +13,7 @@ from posterity.kinetics.model import Model
 from posterity.kinetics.solver import Solver
 from posterity.petab.binding import bind
 from posterity.petab.parameters import Parameters
+from posterity.petab.population import for_population
 from posterity.petab.snapshot import Snapshot, digest_of, restore, take
 from posterity.petab.study import Study, read_study
 
@@ -47,12 +48,14 @@ def read_models(study: Study) -> list[Model]:
 def solvers_of(study: Study, digest: str, dynamics: str) -> list[Solver]:
     """One for each part that has measurements. `digest` is that of the study's snapshot."""
     count = sum(bool(part.measurements) for part in study.parts)
-    inputs = repr((study.parameters.prior.names, dict(study.parameters.fixed)))
+    table = study.parameters
+    inputs = repr((table.whole_prior.names, dict(table.fixed), *table.groups.items()))
     keys = [cache.key(digest, inputs, dynamics, str(index)) for index in range(count)]
     stored = [arrays for key in keys if (arrays := cache.load(key)) is not None]
     if len(stored) == count:
         return [Solver.from_arrays(arrays) for arrays in stored]
-    bound = bind(study, read_models(study))
+    parts = zip(bind(study, read_models(study)), study.parts, strict=True)
+    bound = [for_population(*each, table, part) for each, part in parts]
     solvers = [Solver.build(model, plan, dynamics) for model, plan in bound if plan.readings]
     if digest_of(take(study.manifest)) != digest:
         raise InputError(f"{study.manifest.path}: a file changed while it was read; load it again")

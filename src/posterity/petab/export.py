@@ -47,6 +47,10 @@ def write_petab(
     """Returns the YAML file. Nothing is written if anything is refused."""
     if "arguments" not in snapshot:
         raise UnsupportedError("to_petab is for problems of from_model; this one has its own files")
+    if parameters.hierarchy is not None:
+        raise UnsupportedError(
+            f"PEtab has no Varying priors: {listed([*parameters.hierarchy.varying])}"
+        )
     with reopened(snapshot, parameters) as study:
         (part,), (model,) = study.parts, read_models(study)
         sbml = part.model_path.read_bytes()

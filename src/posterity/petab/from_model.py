@@ -15,6 +15,7 @@ from posterity.noise import Observation
 from posterity.petab.compiling import without_collecting
 from posterity.petab.loading import compiled_problem, solver_options
 from posterity.petab.manifest import FileSet, Manifest
+from posterity.petab.parameters import table_names
 from posterity.petab.prior_cells import prior_cells
 from posterity.petab.problem import PetabProblem
 from posterity.petab.reactions.arguments import Arguments, checked_arguments
@@ -49,7 +50,7 @@ def from_model(
         model: Antimony text, or the path of an Antimony or SBML file.
         data: A DataFrame, or a CSV, TSV or Excel file. A cell such as "<0.1" is a censored value.
         priors: A prior for each unknown, or a number to fix it; or a `Prior`. That of a species is
-            for its initial value.
+            for its initial value. One that is `Varying` differs between the groups.
         observe: For each measured column, how it was measured: one of `posterity.noise`.
         time: The column of times.
         group: The column, or columns, whose values tell the experiments apart.
@@ -60,7 +61,12 @@ def from_model(
     """
     options = solver_options(dynamics, rtol, atol, max_steps)
     prior, fixed = _prior_and_values(priors)
-    arguments = checked_arguments([*prior.names, *fixed], observe, time, group, inputs, doses)
+    arguments = checked_arguments(
+        [*table_names(prior), *fixed], observe, time, group, inputs, doses
+    )
+    if prior.hierarchy and group is None:
+        name = next(iter(prior.hierarchy.varying))
+        raise InputError(f"the prior of {name} is Varying, so group must name the subjects' column")
     with tempfile.TemporaryDirectory() as scratch, without_collecting():
         folder = Path(scratch)
         model_path, equations = read_model(model, folder / "model.xml")
@@ -101,7 +107,7 @@ def _parameter_rows(model: Model, prior: Prior, fixed: Mapping[str, float]) -> R
     """The problem takes the prior itself, so one that PEtab lacks is left blank here."""
     rows: Rows = []
     marginals, unbounded = prior.marginals, {"lowerBound": -math.inf, "upperBound": math.inf}
-    for name in prior.names:
+    for name in table_names(prior):
         own = model.initial.get(name)
         has_value = own is not None and own.op == "number" and math.isfinite(own.value)
         nominal = own.value if own is not None and has_value else ""

@@ -15,6 +15,7 @@ from posterity.kinetics.solver import ATOL, RTOL
 from posterity.petab.compiling import solvers_of, without_collecting
 from posterity.petab.manifest import Manifest, read_manifest
 from posterity.petab.noise import Noise
+from posterity.petab.population import with_groups
 from posterity.petab.problem import PetabProblem, ProblemFiles
 from posterity.petab.simulator import Simulator, SolverOptions
 from posterity.petab.snapshot import digest_of, restore, take
@@ -87,13 +88,14 @@ def compiled_problem(
     snapshot = take(manifest)
     study = read_study(manifest)
     if changes:
-        table = study.parameters.changed(**changes)
+        table = study.parameters.changed(changes["prior"], changes["fixed"])
+        table = dataclasses.replace(table, groups=changes.get("groups", {}))
         if manifest.arguments:
             # As in a Python problem, `fit` takes a log-uniform prior for mere bounds.
             own = table.prior.marginals
             stated = [name for name in table.stated if not isinstance(own.get(name), FLAT_FAMILIES)]
             table = dataclasses.replace(table, stated=tuple(stated))
-        study = dataclasses.replace(study, parameters=table)
+        study = with_groups(dataclasses.replace(study, parameters=table))
     parts = [part for part in study.parts if part.measurements]
     solvers = solvers_of(study, digest_of(snapshot), options.dynamics)
     noise = Noise([item.noise_model for item in study.measurements])

@@ -17,7 +17,9 @@ from posterity.petab.manifest import Manifest
 from posterity.petab.tables import Columns, Row, read_petab_table, write_petab_table
 from posterity.priors import Marginal, ParameterScaleUniform, Prior, Uniform, editing, petab_prior
 from posterity.priors.families import PETAB_FAMILIES
+from posterity.priors.hierarchy import Hierarchy
 from posterity.priors.scales import SCALES, Scale, to_scale
+from posterity.simulation.groups import member_prior
 from posterity.text import listed, quoted, suggestion
 
 OBJECTIVE_PRIOR = {
@@ -71,6 +73,9 @@ class Parameters:
     any other use of it raises that as an error.
 
     `is_changed` says that the prior or the fixed values are no longer those of the `rows`.
+
+    If parameters vary, `prior` is over one group's values, `population` is the problem's own, and
+    `groups` has the label of each experiment.
     """
 
     columns: list[str]
@@ -82,23 +87,44 @@ class Parameters:
     stated: tuple[str, ...]
     no_prior: str = ""
     is_changed: bool = False
+    population: Prior | None = None
+    groups: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def whole_prior(self) -> Prior:
+        return self.population or self.prior
+
+    @property
+    def hierarchy(self) -> Hierarchy | None:
+        return None if self.population is None else self.population.hierarchy
 
     def with_prior(self, prior: Prior) -> "Parameters":
         """With this prior for the parameters that it names. A fixed one becomes estimated."""
-        for name in prior.names:
+        names = table_names(prior)
+        for name in names:
             if name not in self.rows:
                 near = suggestion(name, self.rows)
                 raise InputError(f"prior: {quoted(name)} is not a parameter of the problem{near}")
-        fixed = {name: value for name, value in self.fixed.items() if name not in prior.names}
+        fixed = {name: value for name, value in self.fixed.items() if name not in names}
+        if prior.hierarchy or self.population:
+            return self._with_entries(prior, fixed)
         parts = [*editing.without(self._factors, prior.names), *editing.factors(prior)]
         return self._with_factors(parts, fixed)
 
     def fixing(self, values: Mapping[str, float]) -> "Parameters":
         """With these parameters at these values."""
+        if self.hierarchy is not None:
+            if own := [
+                name for name in values if name not in self.rows or name in self.hierarchy.varying
+            ]:
+                raise InputError(f"fix: {listed(own)}: give a Varying parameter a narrow prior")
+            return self._with_entries(None, {**self.fixed, **values})
         return self._with_factors(editing.given(self._factors, values), {**self.fixed, **values})
 
     def changed(self, prior: Prior, fixed: Mapping[str, float]) -> "Parameters":
         """With a prior or a value for each of the rows."""
+        if prior.hierarchy is not None:
+            return dataclasses.replace(self.changed(member_prior(prior), fixed), population=prior)
         if sorted([*prior.names, *fixed]) != sorted(self.rows):
             raise InputError("the prior and the fixed values are not of the table's parameters")
         before = {name: each for part in self._factors for name, each in part.marginals.items()}
@@ -117,7 +143,18 @@ class Parameters:
             stated=tuple(name for name in prior.names if name in self.stated or name not in kept),
             no_prior="",
             is_changed=True,
+            population=None,
         )
+
+    def _with_entries(self, new: Prior | None, fixed: Mapping[str, float]) -> "Parameters":
+        """Varying parameters stand only in a dict, so both priors must be dicts."""
+        old = [self.population] if self.population else self._factors
+        entries = {key: each for part in (*old, new) if part for key, each in part.entries.items()}
+        free = [name for name in self.rows if name not in fixed]
+        if (lacking := [name for name in free if name not in entries]) or (new and not new.entries):
+            whose = listed(lacking or (new.names if new else ()))
+            raise InputError(f"beside Varying parameters, {whose} must have a prior of its own")
+        return self.changed(Prior({name: entries[name] for name in free}), fixed)
 
     @property
     def _factors(self) -> list[Prior]:
@@ -163,6 +200,11 @@ class Parameters:
                 message = f"'{name}' is fixed at {self.fixed[name]:g}; change it in the problem"
                 raise row.error("nominalValue", message)
         return np.array(list(values.values()))
+
+
+def table_names(prior: Prior) -> tuple[str, ...]:
+    """The parameters of a table that a prior covers."""
+    return prior.names if prior.hierarchy is None else prior.hierarchy.group_names
 
 
 def read_parameters(manifest: Manifest) -> Parameters:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from posterity.petab.new_measurements import (
     write_observation,
 )
 from posterity.petab.parameters import Parameters
+from posterity.petab.population import group_log_likelihoods, groups_of, with_groups
 from posterity.petab.reactions.new_tables import is_own_kind, read_own_kind
 from posterity.petab.simulator import Simulator
 from posterity.petab.snapshot import Snapshot, digest_of
@@ -65,7 +66,7 @@ class PetabProblem(Problem):
     def __init__(self, source: ProblemFiles, simulator: Simulator, observed: Floats) -> None:
         has_density = not simulator.stochastic
         super().__init__(
-            source.parameters.prior,
+            source.parameters.whole_prior,
             simulator,
             observed,
             batched=True,
@@ -74,7 +75,8 @@ class PetabProblem(Problem):
         )
         self.source = source
         self.censoring = simulator.noise.censoring
-        self.initial_prior = source.parameters.initial_prior
+        self.groups = groups_of(source.parameters, source.measurements)
+        self.initial_prior = None if self.groups else source.parameters.initial_prior
         settings = [item.setting for item in source.measurements]
         self.layout = Layout(
             observables=tuple(setting.observable for setting in settings),
@@ -90,7 +92,12 @@ class PetabProblem(Problem):
     @property
     def nominal(self) -> Floats:
         """The table's nominal θ, with NaN where it has none. Inference never uses it."""
-        return self.source.parameters.nominal.copy()
+        nominal = self.source.parameters.nominal.copy()
+        if (hierarchy := self.source.parameters.hierarchy) is None:
+            return nominal
+        theta = np.full(self.prior.dim, np.nan)
+        theta[hierarchy.pooled_columns] = theta[hierarchy.group_columns] = nominal
+        return theta
 
     @cached_property
     def work(self) -> float:  # type: ignore[override]
@@ -150,6 +157,12 @@ class PetabProblem(Problem):
         tighter = dataclasses.replace(self.simulator, options=old._replace(rtol=rtol, atol=atol))
         return PetabProblem(self.source, tighter, self.observed)
 
+    def group_likelihood_job(self) -> Job | None:
+        if self.groups is None or not self.has_likelihood:
+            return None
+        function = partial(group_log_likelihoods, self.simulator, self.observed, self.groups)
+        return Job(function, (len(self.groups.labels),), True, True, is_simulator=False)
+
     def misfit_job(self) -> Job | None:
         if not self.has_likelihood:
             return None
@@ -203,14 +216,15 @@ class PetabProblem(Problem):
         held = checked_values(values, self.prior.names, "fix", also=table.fixed)
         return self._with_parameters(table.fixing(held)) if held else self
 
-    def with_prior(self, prior: Any) -> Self:
+    def with_prior(self, prior: Any, groups: Mapping[str, Any] | None = None) -> Self:
         """The problem with a `Prior`, a dict of distributions or a `Posterior` as its prior.
 
         Parameters that it lacks keep theirs. For the others the table's bounds no longer hold.
-        One that the table fixes becomes estimated, unless the prior is a posterior.
+        One that the table fixes becomes estimated, unless the prior is a posterior. A `Varying`
+        one differs between the conditions or experiments, or between their `groups`.
         """
         new = as_prior(prior, self.prior.names)
-        return self._with_parameters(self.source.parameters.with_prior(new))
+        return self._with_parameters(self.source.parameters.with_prior(new), groups)
 
     def read_observations(self, path: Path) -> dict[str, Floats]:
         """A new measurement table of the same design, named after its file; or rows of datasets."""
@@ -226,6 +240,7 @@ class PetabProblem(Problem):
         """The files and options as plain values and arrays, for `posterity.petab.unbundle`."""
         table = self.source.parameters
         changes = {"prior": self.prior, "fixed": dict(table.fixed)}
+        changes |= {"groups": dict(table.groups)} if self.groups else {}
         return {
             "snapshot": self.source.snapshot,
             **({"parameters": changes} if table.is_changed else {}),
@@ -267,11 +282,13 @@ class PetabProblem(Problem):
         priors = self.prior.marginals.values()
         return [(type(prior).__name__, *dataclasses.astuple(prior)) for prior in priors]
 
-    def _with_parameters(self, new: Parameters) -> Self:
+    def _with_parameters(self, new: Parameters, groups: Any = None) -> Self:
         """Fixed values are compiled in, so that they cost no derivatives."""
         old, snapshot, simulator = self.source.parameters, self.source.snapshot, self.simulator
-        if (new.prior.names, new.fixed) != (old.prior.names, old.fixed):
-            with reopened(snapshot, new) as study:
+        is_grouped = new.population or old.population or groups is not None
+        if is_grouped or (new.prior.names, new.fixed) != (old.prior.names, old.fixed):
+            with reopened(snapshot, new) as opened:
+                new = (study := with_groups(opened, groups)).parameters
                 solvers = solvers_of(study, digest_of(snapshot), simulator.options.dynamics)
             simulator = dataclasses.replace(simulator, solvers=solvers)
         source = dataclasses.replace(self.source, parameters=new)

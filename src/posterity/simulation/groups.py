@@ -39,7 +39,9 @@ class Groups:
                 "rows of observed"
             )
         order = row_order(observed, given, "groups") if hasattr(given, "iloc") else None
-        texts = [_label(cell, row) for row, cell in enumerate(cells.ravel().tolist())]
+        texts = [
+            label_of(cell, f"groups: row {n}") for n, cell in enumerate(cells.ravel().tolist(), 1)
+        ]
         texts = texts if order is None else [texts[row] for row in order]
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         if len(places) > MOST_GROUPS:
@@ -59,10 +61,10 @@ class Groups:
         return np.bincount(cells, terms.ravel(), n * count).reshape(n, count)
 
 
-def _label(cell: Any, row: int) -> str:
+def label_of(cell: Any, where: str) -> str:
     text = "" if cell is None else str(cell).strip()
     if text in ("", "nan", "<NA>", "NaT"):
-        raise InputError(f"groups: row {row + 1} has no label")
+        raise InputError(f"{where} has no label")
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else text
 
 

@@ -91,7 +91,7 @@ def _new_case(label: str, known: Experiments, base: Base | None, stated: Any) ->
     for other in others:
         if other.binder is not first.binder or _experiment(other, stated) != experiment:
             raise InputError(f"say what it starts from, with base: {listed(list(known.measured))}")
-    if others:
+    if others or base is None:
         first = Base(first.binder, first.periods, first.binder.part.measurements)
     return Case(label, first, experiment)
 

@@ -13,11 +13,9 @@ from posterity.petab.binding import Binder
 from posterity.petab.compiling import read_models, reopened
 from posterity.petab.experiments import TablePeriod
 from posterity.petab.measurements import Measurement
+from posterity.petab.population import UNNAMED
 from posterity.petab.problem import PetabProblem
 from posterity.text import listed, quoted, suggestion
-
-UNNAMED = "default"
-"""The name of the experiment of measurements that name none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +25,8 @@ class Base:
     binder: Binder
     periods: Sequence[TablePeriod]
     measurements: Sequence[Measurement] = ()
+    name: str = ""
+    """Of its condition or experiment, which decides its group in a population."""
 
     @cached_property
     def experiment(self) -> Experiment:
@@ -45,7 +45,10 @@ class Experiments:
             for item in binder.part.measurements:
                 rows[item.setting.series or UNNAMED].append(item)
             for name, own in rows.items():
-                self.measured[name] = Base(binder, binder.part.protocols.table_periods(own[0]), own)
+                periods = binder.part.protocols.table_periods(own[0])
+                self.measured[name] = Base(
+                    binder, periods, own, own[0].setting.experiment or UNNAMED
+                )
                 self._by_condition[own[0].setting.experiment].append(name)
 
     def find(self, name: str) -> Base | None:
@@ -57,7 +60,9 @@ class Experiments:
             raise InputError(f"{quoted(name)} may mean any of {listed(meant)}")
         if meant:
             return self.measured[meant[0]]
-        found = [Base(b, periods) for b in self._binders if (periods := _unmeasured(b, name))]
+        found = [
+            Base(b, periods, (), name) for b in self._binders if (periods := _unmeasured(b, name))
+        ]
         if len(found) > 1:
             raise InputError(f"nothing is measured in {quoted(name)}, so its model is not known")
         return found[0] if found else None

@@ -18,9 +18,11 @@ from posterity.kinetics.solver import Solver
 from posterity.kinetics.status import Status
 from posterity.petab.compiling import without_collecting
 from posterity.petab.noise import Noise, NoiseModel
+from posterity.petab.population import by_group
 from posterity.petab.prediction.changes import start_of
 from posterity.petab.prediction.conditions import Case
 from posterity.petab.prediction.outputs import Quantity, Reader
+from posterity.petab.prediction.subjects import Subjects
 from posterity.petab.simulator import SolverOptions, slices
 from posterity.text import quoted
 
@@ -50,6 +52,7 @@ class Request:
     noise: bool
     is_strict: bool
     options: SolverOptions
+    subjects: Subjects | None = None
 
     def checked(self) -> "Request":
         """This request, once its outputs have been understood."""
@@ -65,6 +68,7 @@ class Request:
 
         A failed solve, and a time before a case starts, are NaN.
         """
+        theta = theta if self.subjects is None else self.subjects.draws(theta, rng)
         values = np.full((len(theta), len(self.cases), len(self.outputs), len(self.times)), np.nan)
         flat, failures = values.reshape(len(theta), -1), {}
 
@@ -127,6 +131,9 @@ class Request:
         # A parameter that only the tables know must be in the model for a condition to set it.
         initial = dict.fromkeys(_targets(cases), NAN) | dict(binder.model.initial)
         model = dataclasses.replace(binder.model, initial=initial)
+        if self.subjects is not None:
+            owners = [self.subjects.owners[case] for case in quantities]
+            model, design = by_group(model, design, self.subjects.used, owners)
         solver = Solver.build(model, design, self.options.dynamics)
         return _Program(solver, np.array(places), np.array([*noise], int), Noise([*noise.values()]))
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from posterity.arrays import Floats
+from posterity.arrays import Floats, generator
 from posterity.kinetics.design import Experiment, Period, Reading
 from posterity.kinetics.solver import Solver
 from posterity.petab.binding import Binder
 from posterity.petab.compiling import without_collecting
-from posterity.petab.prediction.experiments import UNNAMED, Base, experiments_of
+from posterity.petab.population import UNNAMED, by_group
+from posterity.petab.prediction.experiments import Base, experiments_of
+from posterity.petab.prediction.subjects import Subjects
 from posterity.petab.problem import PetabProblem
 
 _VALUES_IN_A_SOLVE = 2**22
@@ -28,18 +30,19 @@ class Sweep:
 
 
 def solve_sweeps(
-    problem: PetabProblem, sweeps: Sequence[Sweep], theta: Floats
+    problem: PetabProblem, sweeps: Sequence[Sweep], theta: Floats, subject: str = "known"
 ) -> Iterator[tuple[Sweep, Floats]]:
     """Each with the arguments of its noise, the prediction first: (arguments, draws, values).
 
-    A draw that cannot be solved is NaN.
+    A draw that cannot be solved is NaN. `subject` is as in `predict`.
     """
     known, measurements = experiments_of(problem).measured, problem.source.measurements
     bases = {s: known[measurements[s.measurement].setting.series or UNNAMED] for s in sweeps}
     _, rtol, atol, max_steps = problem.simulator.options
     for batch in _batches(bases, _VALUES_IN_A_SOLVE // len(theta)):
-        solver = _solver(problem, {sweep: bases[sweep] for sweep in batch})
-        values, _ = solver.run(theta, rtol, atol, max_steps=max_steps)
+        solver, subjects = _solver(problem, {sweep: bases[sweep] for sweep in batch}, subject)
+        own = theta if subjects is None else subjects.draws(theta, generator(0))
+        values, _ = solver.run(own, rtol, atol, max_steps=max_steps)
         ends = np.cumsum([len(sweep.values) for sweep in batch])
         yield from zip(batch, np.split(np.moveaxis(values, 2, 0), ends[:-1], axis=2), strict=True)
 
@@ -62,7 +65,9 @@ def _batches(bases: dict[Sweep, Base], readings: int) -> Iterator[list[Sweep]]:
 
 
 @without_collecting()
-def _solver(problem: PetabProblem, bases: dict[Sweep, Base]) -> Solver:
+def _solver(
+    problem: PetabProblem, bases: dict[Sweep, Base], subject: str
+) -> tuple[Solver, Subjects | None]:
     binder = next(iter(bases.values())).binder
     experiments: dict[tuple[Base, str, float], int] = {}
     outputs: dict[str, int] = {}
@@ -84,7 +89,11 @@ def _solver(problem: PetabProblem, bases: dict[Sweep, Base]) -> Solver:
         outputs=[binder.output(binder.part.observables[name]) for name in outputs],
         readings=readings,
     )
-    return Solver.build(binder.model, design)
+    model = binder.model
+    subjects = Subjects.of(problem.source.parameters, [key[0] for key in experiments], subject)
+    if subjects is not None:
+        model, design = by_group(model, design, subjects.used, subjects.owners)
+    return Solver.build(model, design), subjects
 
 
 def _setting(experiment: Experiment, target: str, value: float) -> Experiment:
