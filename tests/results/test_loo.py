@@ -153,3 +153,21 @@ def test_a_labelled_table_names_the_dimensions():
     posterior = po.Posterior(Pool(prior.sample(50)), ("mu",), *known, problem=problem)
     data = reopened(posterior.to_arviz(50))["observed_data"]["x"]
     assert data.dims == ("time", "observable") and data.sel(time=1.5, observable="a/b") == 1
+
+
+@pytest.mark.parametrize("leverage", [0.4, 0.9999])
+def test_a_point_that_alone_determines_a_parameter_is_never_reliable(leverage):
+    """Each of 30 points has its own mean. Pareto's k alone lets several of them through."""
+    sd = np.sqrt(leverage / (1 - leverage))
+
+    def log_density(theta, x, covariates):
+        return stats.norm.logpdf(x[:, 0], theta[np.arange(len(x)), covariates[:, 0].astype(int)])
+
+    prior, y = po.Prior({"mu": po.priors.Normal(0, sd, shape=30)}), np.zeros(30)
+    known = {"replicates": True, "covariates": np.arange(30), "log_density": log_density}
+    problem = po.Problem(prior, None, y, batched=True, **known)
+    draws = Pool(np.random.default_rng(0).normal(0, leverage**0.5, (4000, 30)))
+    result = po.Posterior(draws, prior.names, verdict=PASSED, problem=problem).loo()
+    is_right = np.abs(result.pointwise - stats.norm.logpdf(0, 0, np.hypot(1, sd))) < 0.1
+    assert np.array_equal(result.is_reliable, is_right) and is_right.all() == (leverage < 0.5)
+    assert (result.pareto_k < 0.7).any()

@@ -291,8 +291,11 @@ class _Cells:
             lines += [[(j, y + side), (j, y), (j + side, y)] for j in range(i)]
             lines.append([(i, y), (i + side, y)])
             self.axes.text(i, y + 0.78, self.draws.titles[column], size=8.5)
-            locator = MaxNLocator(3, integer=self.draws.mass_bins(column) is not None)
-            ticks = np.asarray(locator.tick_values(*self.windows[i]))
+            for bins in (3, 4, 5):  # One tick alone gives no scale.
+                locator = MaxNLocator(bins, integer=self.draws.mass_bins(column) is not None)
+                ticks = np.asarray(locator.tick_values(*self.windows[i]))
+                if np.count_nonzero(np.abs(self._within(ticks, i) - side / 2) < side / 2 - 0.1) > 1:
+                    break
             digits = int(np.clip(np.log10(np.abs(ticks).max() / (ticks[1] - ticks[0])) + 3, 3, 12))
             for tick, at in zip(ticks, self._within(ticks, i), strict=True):
                 if not 0.1 < at < side - 0.1:

@@ -3,6 +3,10 @@
 Vehtari, Gelman and Gabry (2017). Weights wₛ ∝ 1 / p(yᵢ | θₛ) turn draws of the posterior into
 draws of the posterior without yᵢ, so that ln p(yᵢ | y₋ᵢ) = ln Σₛ wₛ p(yᵢ | θₛ). The largest
 weights are replaced by quantiles of a fitted Pareto tail, whose shape k says if they hold.
+
+For a normal posterior, k is the largest share of the precision that yᵢ gives in any direction. Its
+estimate from the tail is rough, and often under 0.7 when yᵢ alone determines a parameter. So that
+share, the leverage, is also estimated from the curvature of ln p(yᵢ | θ) over all the draws.
 """
 
 from collections.abc import Sequence
@@ -29,6 +33,9 @@ class LooSettings:
     """Draws times points: 256 MiB. More points get fewer draws."""
     fewest_draws: int = 100
     most_k: float = 0.7
+    tested_k: float = 0.3
+    """Above this, the leverage is estimated too."""
+    most_leverage: float = 0.8
     even: float = 2.0
     """Weights whose largest is below this many times their mean need no smoothing."""
     fewest_effective: int = 100
@@ -120,7 +127,7 @@ def leave_one_out(folds: Folds, theta: Floats, verdict: Verdict, is_exact: bool)
         raise InputError(
             f"LOO needs {LOO.fewest_draws} draws with a likelihood, and has {possible.sum()}"
         )
-    terms = terms if possible.all() else terms[possible]
+    terms, theta = (terms, theta) if possible.all() else (terms[possible], theta[possible])
     pointwise, k, effective, fitted = np.empty((4, terms.shape[1]))
     for part in range(terms.shape[1]):
         own = np.ascontiguousarray(terms[:, part])
@@ -131,6 +138,8 @@ def leave_one_out(folds: Folds, theta: Floats, verdict: Verdict, is_exact: bool)
     is_reliable = np.where(
         np.isnan(k), effective >= min(LOO.fewest_effective, len(terms) / 2), k <= limit
     )
+    if len(tested := np.flatnonzero(is_reliable & (k > LOO.tested_k))):
+        is_reliable[tested] = _leverages(theta, terms[:, tested]) < LOO.most_leverage
     findings = [
         _reliability(labels, is_reliable, limit),
         *_of_posterior(verdict, is_exact, possible),
@@ -150,6 +159,26 @@ def smoothed(log_weights: Floats) -> tuple[Floats, float]:
     with np.errstate(all="ignore"):
         result, k = array_stats.psislw(-plain)  # It takes log likelihoods.
     return (result, float(k)) if np.isfinite(result).all() and np.isfinite(k) else (plain, np.inf)
+
+
+def _leverages(theta: Floats, terms: Floats) -> Floats:
+    """Each term's largest curvature, in coordinates z in which the draws are standard normal.
+
+    Its direction is the first eigenvector of −E[term · z zᵀ], by Stein's lemma, and a quadratic is
+    fitted along that. With too few draws for so many parameters, they are all 0.
+    """
+    from scipy import special, stats
+
+    if theta.shape[1] > len(theta) // 10:
+        return np.zeros(terms.shape[1])
+    scores = special.ndtri(stats.rankdata(theta, axis=0) / (len(theta) + 1))
+    z, sizes, _ = np.linalg.svd(scores - scores.mean(axis=0), full_matrices=False)
+    z, found = z[:, sizes >= 1e-6 * sizes[0]] * np.sqrt(len(z)), []
+    for term in (terms - terms.mean(axis=0)).T:
+        term = term - z @ (z.T @ term) / len(z)  # The slope would only add noise.
+        along = z @ np.linalg.eigh((z.T * term) @ z)[1][:, 0]
+        found.append(-2 * np.polyfit(along, term, 2)[0])
+    return np.array(found)
 
 
 def sum_error(terms: Floats) -> float:
