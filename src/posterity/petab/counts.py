@@ -127,8 +127,7 @@ def _log_remainder(x: Floats) -> Floats:
 
 
 def _log_mass(low: Floats, high: Floats, y: Floats, alpha: Floats) -> Floats:
-    law: object = _CountLaw(y, alpha)
-    return log_between(law, np.ceil(low) - 1, np.floor(high))  # type: ignore[arg-type]
+    return log_between(_CountLaw(y, alpha), np.ceil(low) - 1, np.floor(high))
 
 
 class _CountLaw:

@@ -24,19 +24,22 @@ def standard_normal_log_pdf(u: Floats) -> Floats:
     return -0.5 * u * u - _LOG_ROOT_TWO_PI
 
 
-class UnivariateLaw(Protocol):
+class Tails(Protocol):
+    def log_cdf(self, y: Floats, /) -> Floats: ...
+    def log_sf(self, y: Floats, /) -> Floats: ...
+
+
+class UnivariateLaw(Tails, Protocol):
     """A distribution on an interval. The inverses are only asked for tails of at most a half."""
 
     @property
     def support(self) -> tuple[float, float]: ...
     def log_pdf(self, y: Floats) -> Floats: ...
-    def log_cdf(self, y: Floats) -> Floats: ...
-    def log_sf(self, y: Floats) -> Floats: ...
     def from_log_cdf(self, log_p: Floats) -> Floats: ...
     def from_log_sf(self, log_p: Floats) -> Floats: ...
 
 
-def log_between(law: UnivariateLaw, a: Floats, b: Floats) -> Floats:
+def log_between(law: Tails, a: Floats, b: Floats) -> Floats:
     """ln P(a < y < b), from whichever tail is smaller, to avoid cancellation near 1."""
     above_a, below_b = law.log_sf(a), law.log_cdf(b)
     upper = above_a + log1mexp(np.minimum(law.log_sf(b) - above_a, 0))

@@ -152,7 +152,7 @@ def _of_frame(data: Any) -> Records:
         if name is not None and name not in frame.columns
     ]
     named += frame.items()
-    columns = [np.where(pd.isna(cells), None, cells.to_numpy(object)) for _, cells in named]
+    columns = [np.where(pd.isna(cells), "", cells.to_numpy(object)) for _, cells in named]
     header = [one_line(str(name)) for name, _ in named]
     return Records(None, header, [each.tolist() for each in columns], frame.index.tolist())
 
@@ -162,4 +162,4 @@ def _text(cell: Any) -> str:
         return cell.strip()
     if isinstance(cell, Real) and not isinstance(cell, Integral):
         return repr(float(cell)).removesuffix(".0")
-    return "" if cell is None else str(cell)
+    return str(cell)
