@@ -302,6 +302,7 @@ FAULTS = {
     "the time is written 'time'": observing(Normal("t", "sigma")),
     "the noise's arguments must be positive": observing(StudentT("Gut", "sigma", df=0)),
     "line 10: the row 'Total' does not look like data": {"edit": ("absent", "Total")},
+    "without noise there is no likelihood": observing(Normal("sigma", 0)),
     r"must be a noise model": observing("Central"),
     r"observe: .* has no column 'conc \(mg\)' \(did you mean": {
         "observe": {"conc (mg)": Normal("Central", "sigma")}

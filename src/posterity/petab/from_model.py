@@ -67,6 +67,10 @@ def from_model(
     if prior.hierarchy and group is None:
         name = next(iter(prior.hierarchy.varying))
         raise InputError(f"the prior of {name} is Varying, so group must name the subjects' column")
+    for column, (distribution, _, *noise) in arguments.observe.items():
+        is_exact = noise[:1] == ["0.0"] and distribution != "negative-binomial"
+        if is_exact and dynamics == "deterministic":
+            raise InputError(f"observe[{quoted(column)}]: without noise there is no likelihood")
     with tempfile.TemporaryDirectory() as scratch, without_collecting():
         folder = Path(scratch)
         model_path, equations = read_model(model, folder / "model.xml")
