@@ -322,6 +322,7 @@ QUESTIONS = {
     "flexcode-chain": ("estimator", ask_trained),
     "amnre-held-out": ("estimator", ask_held_out),
     "information-search": ("options", ask_search),
+    "pooled-region": ("options", lambda region: region.log_prob([[1, 0.2], [0.5, 0.9]]).tolist()),
 }
 """For each sample: the kind of file, and what it is asked."""
 

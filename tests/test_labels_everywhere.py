@@ -38,7 +38,7 @@ def fitted():
 @pytest.fixture(scope="module")
 def trained():
     problem = toy(simulator, UV.iloc[0], batched=True)
-    return po.train(problem, estimator=QUICK, simulations=400, check_simulations=0, workers=1)
+    return po.train(problem, estimator=QUICK, simulations=400, check_simulations=1, workers=1)
 
 
 def test_a_prior():

@@ -59,7 +59,7 @@ def estimator(**options):
 
 def infer_in_rounds(out=None):
     method = po.methods.Snpe(rounds=2, estimator=estimator(max_steps=200))
-    options = {"simulations": 1000, "check_simulations": 0, "workers": 1, "out": out}
+    options = {"simulations": 1000, "check_simulations": 1, "workers": 1, "out": out}
     return po.infer(gaussian(version="1"), method, **options).sample(20)
 
 

@@ -201,7 +201,7 @@ def test_an_edited_regressor_is_refused_but_a_random_one_is_not(tmp_path):
     steady, random = (own_regressor(each) for each in (lambda: 1, np.random.default_rng(0).random))
     for regressor, path in [(steady, tmp_path / "steady"), (random, tmp_path / "random")]:
         method = dataclasses.replace(QUICK, regressor=regressor)
-        po.train(flat_problem(), method, simulations=300, check_simulations=0, workers=1).save(path)
+        po.train(flat_problem(), method, simulations=300, check_simulations=1, workers=1).save(path)
         po.load_estimator(path, parts=[regressor])
     with pytest.raises(po.InputError, match="Shrunk has changed"):
         po.load_estimator(tmp_path / "steady", parts=[own_regressor(lambda: 0.9)])

@@ -79,7 +79,7 @@ def test_shared_simulations_are_run_once():
     counts = []
     for candidates in ([Stated(SD)], [Stated(SD), Stated(1), Stated(2)]):
         calls = []
-        options = {"scores": [], "exact": False, "check_simulations": 0, "workers": 1}
+        options = {"scores": [], "exact": False, "check_simulations": 1, "workers": 1}
         found = po.compare(gaussian(calls), candidates, simulations=3000, **options)
         counts.append(sum(calls))
     assert counts[1] < counts[0] + 3000

@@ -251,7 +251,7 @@ def draws_with(name, option=None, value=None):
     method = method_class(name)(**({option: value} if option else {}))
     simulations = 6000 if name == "bsl" else 1500
     return po.infer(
-        problem, method, simulations=simulations, check_simulations=0, workers=1
+        problem, method, simulations=simulations, check_simulations=1, workers=1
     ).sample(50)
 
 

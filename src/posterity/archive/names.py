@@ -95,6 +95,7 @@ HOMES = {
     "object-summary": "simulation.objects",
     "perceptron": "estimators.perceptron",
     "pool": "results.distributions",
+    "pooled-region": "methods.pooled_proposal",
     "posterior": "results.posterior",
     "prior": "priors.prior",
     "prior.blocks": "priors.blocks",

@@ -12,6 +12,8 @@ from posterity.checks.classifier import bagged_probabilities as bagged_probabili
 from posterity.checks.combinations import constant_combinations as constant_combinations
 from posterity.checks.contrasts import Contrasts as Contrasts
 from posterity.checks.contrasts import SetsLikelihood as SetsLikelihood
+from posterity.checks.cross_validation import can_cross_validate as can_cross_validate
+from posterity.checks.cross_validation import cross_validated as cross_validated
 from posterity.checks.identifiability import DETERMINED as DETERMINED
 from posterity.checks.identifiability import with_combinations as with_combinations
 from posterity.checks.identifiability import words_by_sides as words_by_sides

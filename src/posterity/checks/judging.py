@@ -8,6 +8,7 @@ import numpy as np
 
 from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.checks.budget import BUDGET, Allocation
+from posterity.checks.cross_validation import can_cross_validate, cross_validated
 from posterity.checks.density_test import density_findings
 from posterity.checks.earlier_posterior import earlier_posterior_findings
 from posterity.checks.features import as_rows
@@ -27,6 +28,7 @@ from posterity.checks.searching import (
 from posterity.checks.summed_error import simulated_sets
 from posterity.checks.trial_fit import TRIAL_FIT, trial_fit_finding
 from posterity.checks.validation import (
+    NO_SIMULATOR,
     Validation,
     broken_draws,
     failed_simulations,
@@ -45,12 +47,19 @@ _identities = WeakKeyDictionary[ProblemSpec, str]()
 
 
 def judge(
-    fit: Fit, runner: Runner, seed: Seed = 0, draws: int = RANKS.draws, *, interim: bool = False
+    fit: Fit,
+    runner: Runner,
+    seed: Seed = 0,
+    draws: int = RANKS.draws,
+    *,
+    interim: bool = False,
+    cross_validates: bool = False,
 ) -> Verdict:
     """The verdict on a fit to `runner.problem`, within `runner.remaining` simulations.
 
     Likelihoods count as simulations here. Whatever could not be tested is said so. An `interim`
-    verdict only decides whether a fit goes on, so it spends nothing on notes.
+    verdict only decides whether a fit goes on, so it spends nothing on notes. With
+    `cross_validates`, a fit that can be repeated takes its test cases from its own simulations.
     """
     problem, rng = runner.problem, generator(seed, "checks")
     theta = fit.distribution.sample(_DRAWS, seed=rng)
@@ -66,7 +75,18 @@ def judge(
     # The likelihood measures at the observation what the search could only estimate.
     searches = is_learned and (importance is None or importance.status == "note")
     searches &= is_wide or fit.conditional is not None or has_surrogate(fit.learning, problem)
-    validation = _validation(fit, runner, shares.cases, draws, rng, searches)
+    cross_validates &= can_cross_validate(fit.conditional, fit.learning)
+    if cross_validates and fit.conditional is not None:
+        validation = cross_validated(
+            fit.conditional,
+            fit.learning,
+            problem,
+            rng,
+            source=fit.region,
+            observed=problem.x_observed,
+        )
+    else:
+        validation = _validation(fit, runner, shares.cases, draws, rng, searches)
     validation = _with_simulated(validation, fit, problem)
     tested = supported((*fit.findings, *validation.findings, *filter(None, [importance])))
     found = overruled([*tested, *validation.at(problem.x_observed[None])[0]], importance)
@@ -75,7 +95,11 @@ def judge(
     found += of_density
     suspect = _suspect(fit, found, importance)
     predicting = theta[: shares.predictive // PREDICTIVE.repeats]
-    found += _predictive(fit, runner, predicting, suspect, interim)
+    found += (
+        [NO_SIMULATOR]
+        if cross_validates
+        else _predictive(fit, runner, predicting, suspect, interim)
+    )
     if interim:
         return Verdict(tuple(found))
     prior = problem.prior.population

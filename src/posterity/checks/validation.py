@@ -49,7 +49,7 @@ class ValidationSettings:
 
 
 VALIDATION = ValidationSettings()
-_NO_SIMULATOR = Finding(
+NO_SIMULATOR = Finding(
     "untested", "note", "No simulator was run for this dataset, so its fit was not checked."
 )
 _NO_EVIDENCE = Finding(
@@ -287,7 +287,7 @@ def supported(findings: Sequence[Finding]) -> tuple[Finding, ...]:
 
 def _unfitted(findings: Sequence[Finding]) -> list[Finding]:
     """Unless the method has held the data against simulations of its own model."""
-    return [] if any(each.subject == "either" for each in findings) else [_NO_SIMULATOR]
+    return [] if any(each.subject == "either" for each in findings) else [NO_SIMULATOR]
 
 
 def _missing_values(x: Floats) -> list[Finding]:

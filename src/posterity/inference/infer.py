@@ -17,6 +17,7 @@ from posterity.inference.saved_problem import problem_file
 from posterity.inference.setup import Options, choose_method, resumable
 from posterity.inference.tolerances import fit_accurately
 from posterity.methods import Method
+from posterity.methods.training_curves import training_curves, with_training
 from posterity.results import Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner
 from posterity.simulation.failures import Failure
@@ -52,10 +53,11 @@ def infer(
         seed: The same seed gives the same posterior, with any number of workers.
         estimator: A `posterity.Estimator` in place of the method's own, or the name of a density.
             "auto" then fits it to simulations, even where there is a likelihood.
-        check_simulations: The most simulator runs to spend on checks, apart from the fit.
+        check_simulations: The most simulator runs to spend on checks, apart from the fit. With 0,
+            a posterior network is checked by cross-validation on the fit's own simulations.
         workers: Processes or threads to simulate on; by default, one for each core.
         out: A folder for the result files and the simulations. The same call resumes there after
-            an interruption; another budget or method reuses the simulations.
+            an interruption; a larger budget or a narrower prior reuses the simulations.
         timeout: Seconds after which one simulation counts as failed.
         max_time: Seconds after which the fit wraps up with what it has.
         client: A Dask client whose workers run the simulations and likelihoods.
@@ -115,6 +117,8 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     solved = checked_problem(run.contexts[-1].problem)
     if solved is not context.problem:  # It is the user's own, only solved more accurately.
         verdict = dataclasses.replace(verdict, checked=checks.stamp(problem))
+    if not any(name.startswith("posterior") for name in fit.details.get("training", ())):
+        fit = with_training(fit, training_curves(fit.conditional, "posterior network"))
     details = dict(fit.details)
     posterior = Posterior(
         fit.distribution,
@@ -141,6 +145,10 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
 
 def _judge(fit: Fit, runner: Runner, options: Options) -> Verdict:
     problem = runner.problem
+    if options.cross_validates(problem) and checks.can_cross_validate(
+        fit.conditional, fit.learning
+    ):
+        return checks.judge(fit, runner, options.seed, cross_validates=True)
     if options.precomputed is None or problem.simulator is not None:
         return checks.judge(fit, runner, options.seed)
     tested = options.precomputed.validation(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from posterity.arrays import Floats, failed_rows, generator
-from posterity.checks import Validation
+from posterity.checks import FEWEST_CASES, Validation
 from posterity.errors import InputError
 from posterity.methods import Method, method_class
 from posterity.methods.auto import Auto, learns_likelihood
@@ -17,6 +17,8 @@ from posterity.simulation.missing import as_observed
 _TEST_CASES = 1000
 _MOST_TEST_SHARE = 0.2
 """The checks get their usual number of test cases, unless that would starve the fit."""
+_CROSS_VALIDATED = range(FEWEST_CASES, 2500)
+"""Of so few pairs, that share would make a weak test."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +31,18 @@ class Precomputed:
 
     @classmethod
     def read(
-        cls, source: Any, problem: Problem, seed: int, test_cases: int | None
+        cls,
+        source: Any,
+        problem: Problem,
+        seed: int,
+        test_cases: int | None,
+        can_refit: bool = False,
     ) -> "Precomputed":
+        """A method that `can_refit` keeps all of a small file, and is cross-validated."""
         labels = LabelOrder()
         theta, x = read_simulations(source, problem, labels)
-        if problem.simulator is not None:
+        is_small = int((~failed_rows(x)).sum()) in _CROSS_VALIDATED
+        if problem.simulator is not None or (can_refit and is_small and test_cases is None):
             test_cases = 0
         elif test_cases is None:
             test_cases = min(_TEST_CASES, int(_MOST_TEST_SHARE * len(theta)))

@@ -42,6 +42,8 @@ class InferenceRun:
         _logger.info("Fitting by %s, with a budget of %s.", self._method.name, budget)
         with reporting_timeout(context):
             yield context
+        if context.history is not None:
+            context.history.save()
         self._fitted = time.perf_counter()
 
     @cached_property
@@ -54,7 +56,7 @@ class InferenceRun:
         findings = [CUT_SHORT] if any(each.cut_short for each in self.contexts) else []
         if precomputed is not None and runner.unused == len(precomputed):
             raise InputError("simulations_from: this method, on this problem, has no use for them")
-        if runner.unused:
+        if precomputed is not None and runner.unused:
             message = f"{runner.unused:,} of the simulations in the file were not used."
             findings.append(Finding("supplied", "note", message))
         return findings + _failure_findings(runner) + _store_findings(self._options.store)

@@ -13,9 +13,10 @@ from posterity.arrays import Floats, Seed, as_count, as_parameters, as_seconds
 from posterity.checkpointing import checkpointing
 from posterity.errors import InputError
 from posterity.inference.precomputed import Precomputed
-from posterity.methods import Context, Method, method_class
+from posterity.methods import Amortised, Context, Method, method_class
 from posterity.results import Distribution, Finding
 from posterity.simulation import Problem, ProblemSpec, Runner, Store, independence
+from posterity.simulation.history import RunHistory
 
 _TRAINING_SHARE, _TRAINING_SECONDS = 0.3, 60.0
 """How much of `max_time` simulations from the prior leave for learning from them."""
@@ -95,7 +96,11 @@ class Options:
             return self, method
         if problem.covariates is not None:
             raise InputError("simulations_from cannot be used for a problem with covariates")
-        precomputed = Precomputed.read(source, problem, self.seed, self.check_simulations)
+        learns_posterior = isinstance(method, Amortised) and not (method.surrogate or method.single)
+        can_refit = (learns_posterior or method.name == "auto") and not problem.replicates
+        precomputed = Precomputed.read(
+            source, problem, self.seed, self.check_simulations, can_refit
+        )
         simulations = self.simulations or len(precomputed)
         options = dataclasses.replace(self, precomputed=precomputed, simulations=simulations)
         return options, precomputed.method_for(method, problem, simulations)
@@ -105,12 +110,30 @@ class Options:
         limit = self.simulations or method.default_simulations(problem)
         independence.refuse_dependence(problem, self.seed, limit, **self._placement)
         given = None if self.precomputed is None else self.precomputed.for_fit
-        runner = self._runner(problem, stream="fit", limit=limit, given=given)
+        history, store = None, self._store_of(problem)
+        if store is not None and RunHistory.is_worth_keeping(problem, limit):
+            history = RunHistory(store, self._runner, self.seed, limit, repr(method), given)
+            runner = history.runner
+        else:
+            runner = self._runner(problem, stream="fit", limit=limit, given=given)
         deadline = None
         if self.max_time is not None:
             deadline = time.monotonic() + self.max_time
             runner.deadline = deadline - min(_TRAINING_SHARE * self.max_time, _TRAINING_SECONDS)
-        return Context(runner, self.seed, deadline, stated_budget=self.simulations is not None)
+        return Context(
+            runner,
+            self.seed,
+            deadline,
+            stated_budget=self.simulations is not None,
+            history=history,
+            cross_validates=self.cross_validates(problem),
+        )
+
+    def cross_validates(self, problem: ProblemSpec) -> bool:
+        """Whether the checks have no simulations of their own, and those would be costly."""
+        if self.precomputed is not None and problem.simulator is None:
+            return len(self.precomputed.for_checks[0]) == 0
+        return self.check_simulations == 0 and not problem.compiled
 
     def replicate_findings(self, runner: Runner, posterior: Distribution) -> list[Finding]:
         """Rows may depend on each other only in the part of the prior that the data choose."""
@@ -145,10 +168,8 @@ class Options:
         return {"workers": self.workers, "timeout": self.timeout, "client": self.client}
 
     def _runner(self, problem: ProblemSpec, **particulars: Any) -> Runner:
-        return Runner(
-            problem,
-            seed=self.seed,
-            store=self.store if self.store and self.store.problem is problem else None,
-            **self._placement,
-            **particulars,
-        )
+        particulars.setdefault("store", self._store_of(problem))
+        return Runner(problem, seed=self.seed, **self._placement, **particulars)
+
+    def _store_of(self, problem: ProblemSpec) -> Store | None:
+        return self.store if self.store and self.store.problem is problem else None

@@ -128,6 +128,13 @@ def _train(
     if problem.covariates is not None and method.single:
         # Sets of this design could not say whether those of another are typical.
         validation = checks.Validation((), replicates=True)
+    elif (
+        conditional
+        and options.cross_validates(problem)
+        and checks.can_cross_validate(conditional, learning)
+    ):
+        rng = context.rng("checks")
+        validation = checks.cross_validated(conditional, learning, problem, rng, gaps=missing)
     elif options.precomputed is not None and problem.simulator is None:
         validation = options.precomputed.validation(
             conditional, problem, seed, gaps=missing, learning=learning

@@ -14,6 +14,7 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.methods.base import Context, Method
 from posterity.methods.surrogates import at_dataset, fit_and_test, sample_surrogate
+from posterity.methods.training_curves import training_curves, with_training
 from posterity.methods.training_set import TrainingSet, examples_for_checks
 from posterity.priors import Prior
 from posterity.results import Conditioned, Fit, Learning
@@ -95,6 +96,8 @@ class Amortised(Method):
         # Single replicates cannot show whether a set is typical, so the checks simulate their own.
         are_datasets = examples.shape[1:] == x.shape[1:]
         summed = model if self.surrogate and self.single and problem.replicates else None
+        label = "likelihood" if self.surrogate else "posterior"
+        fit = with_training(fit, training_curves(model, f"{label} network"))
         return dataclasses.replace(
             fit, simulated=examples if are_datasets else None, surrogate=summed, learning=learning
         )
@@ -105,7 +108,7 @@ class Amortised(Method):
             context.runner, self.single, masked=for_observation, any_size=not for_observation
         )
         datasets.require()
-        pairs = self.simulate(datasets, context.rng("sets"))
+        pairs = self._pairs(datasets, context)
         require_successes(pairs.x)
         if self.surrogate:
             model = fit_and_test(partial(self.fit, context=context), pairs, context.rng("held-out"))
@@ -113,8 +116,26 @@ class Amortised(Method):
             model = self.fit(pairs, context)
         training_set = TrainingSet.of(pairs.x, context, self.single, self.surrogate)
         learned = model.log_likelihood if self.surrogate else None
-        learning = Learning((pairs.theta, pairs.x), learned, pairs.missing)
+        can_refit = not (self.surrogate or self.single or pairs.later)
+        without = partial(self._without, pairs, context) if can_refit else None
+        learning = Learning((pairs.theta, pairs.x), learned, pairs.missing, without)
         return TrainingResult(model, training_set, examples_for_checks(pairs.x), learning)
+
+    def _pairs(self, datasets: Datasets, context: Context) -> Pairs:
+        """Sets are not in the runner's table, so those of earlier runs come from the history."""
+        simulate, history = partial(self.simulate, datasets, context.rng("sets")), context.history
+        if history is None or datasets.cost == 1:
+            return simulate()
+        earlier = [pairs for _, pairs in history.pairs(datasets, of_prior=True)]
+        new = history.recorded(datasets, None, simulate)
+        if not earlier:
+            return new
+        return dataclasses.replace(datasets.joined([*earlier, new]), later=new.later)
+
+    def _without(self, pairs: Pairs, context: Context, rows: np.ndarray, seed: int) -> Any:
+        context = dataclasses.replace(context, seed=seed, deadline=None)
+        model = self.fit(pairs[np.delete(np.arange(len(pairs)), rows)], context)
+        return self.condition(model, context.problem.x_observed, seed).conditional
 
     def posteriors(
         self,

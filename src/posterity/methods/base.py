@@ -10,6 +10,7 @@ import numpy as np
 from posterity.arrays import generator
 from posterity.results import Fit
 from posterity.simulation import ProblemSpec, Runner
+from posterity.simulation.history import RunHistory
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Context:
     """Whether a trained model must also serve datasets in which any value may be missing."""
     stated_budget: bool = True
     """Whether the runner's limit is the user's own, and not `Method.default_simulations`."""
+    history: RunHistory | None = None
+    """In a folder: the rounds of earlier runs, and the record of this one's."""
+    cross_validates: bool = False
+    """Whether the checks will have no simulations, and so need a fit that can be repeated."""
 
     @property
     def problem(self) -> ProblemSpec:
@@ -39,8 +44,8 @@ class Context:
         return self.out_of_time or self.runner.cut_short
 
     def rng(self, *labels: str | int) -> np.random.Generator:
-        """A stream that depends only on the seed and the labels."""
-        return generator(self.seed, *labels)
+        """A stream that depends only on the seed, the labels and the runs that this builds on."""
+        return generator(self.seed, *labels, *(self.history.labels if self.history else ()))
 
 
 class Method(ABC):

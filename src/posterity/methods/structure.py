@@ -87,13 +87,20 @@ class Reading:
                 fit.distribution, Conditioned(whole, runner.inner.problem.x_observed)
             )
             assert fit.learning.pairs is not None
-            pairs = runner.whole(fit.learning.pairs[0], _whole_count(runner.inner.problem))
+            theta, choice, of_features = fit.learning.pairs[0], self.choice, fit.learning.without
+            rows, x = runner.whole(theta, _whole_count(runner.inner.problem))
+
+            def without(held: np.ndarray, seed: int) -> Fitted:
+                assert of_features is not None
+                other: Any = of_features(rows[held], seed)
+                return reading(other, choice, other.inputs.mapping.projection)
+
             fit = dataclasses.replace(
                 fit,
                 distribution=answer,
                 conditional=whole,
                 simulated=None,
-                learning=Learning(pairs),
+                learning=Learning((theta[rows], x), without=of_features and without),
             )
         return with_structure(fit, self.choice.structure, self.choice.gains)
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from posterity.archive.probes import Probe
-from posterity.arrays import Floats
+from posterity.arrays import Floats, generator
 from posterity.priors.prior import Prior
 
 _DRAWS = 32
+_BOUND_DRAWS, _BOUND_SLACK = 10_000, 0.5
 _SCORES = np.linspace(-4, 4, 32)
 """The normal scores at which the quantiles of two marginals are compared."""
 _TOLERANCE = 1e-6
@@ -39,6 +40,28 @@ def difference(then: Prior, now: Prior) -> str | None:
         at = ", ".join(map("{}={:.4g}".format, then.names, theta[row]))
         return f"the prior's log density at {at} was {old[row]:.6g}, and is {new[row]:.6g}"
     return None
+
+
+def log_ratio_bound(wider: Prior, prior: Prior) -> float | None:
+    """The most that ln prior/wider reaches, or None if it has no bound: then `wider` is not wider.
+
+    The ratio is taken at draws of both priors, and must not grow much further far in the tails.
+    """
+    is_alike = wider.names == prior.names and np.array_equal(wider.discrete, prior.discrete)
+    if not (is_alike and wider.entries and prior.entries):
+        return None
+    u = generator(0, "bound").standard_normal((_BOUND_DRAWS, prior.dim))
+    usual = np.vstack([prior.from_real(u), wider.from_real(u)])
+    # One parameter at a time, since all at once would soon find nothing but the corners.
+    far = np.vstack([prior.from_real(np.where(np.eye(prior.dim), at, 0.0)) for at in (-7, 7)])
+
+    def most(theta: Floats) -> float:
+        density = prior.log_prob(theta)
+        inside = np.isfinite(density)
+        return float((density[inside] - wider.log_prob(theta[inside])).max(initial=-np.inf))
+
+    bound = most(usual)
+    return bound if np.isfinite(bound) and most(far) < bound + _BOUND_SLACK else None
 
 
 def _spread_out(theta: Floats) -> Floats:

@@ -8,6 +8,7 @@ from posterity.report.prediction_plots import plot_prediction
 from posterity.report.predictive_plots import plot_predictive
 from posterity.report.profile_plots import plot_profiles
 from posterity.report.residual_plots import plot_residuals
+from posterity.report.training_plots import plot_training
 
 __all__ = [
     "plot_calibration",
@@ -20,6 +21,7 @@ __all__ = [
     "plot_profiles",
     "plot_recovery",
     "plot_residuals",
+    "plot_training",
     "write_report",
     "write_verdict",
 ]

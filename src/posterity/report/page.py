@@ -20,6 +20,7 @@ from posterity.report.data_marks import DataMarks
 from posterity.report.panel_drawing import draw_panels
 from posterity.report.predictive_bands import checked_bands, fit_bands, has_curves, was_checked_on
 from posterity.report.residual_plots import draw_residuals
+from posterity.report.training_plots import has_training, plot_training
 from posterity.results import DRAWS, Posterior, Verdict
 from posterity.simulation import Problem
 from posterity.text import printable
@@ -80,6 +81,7 @@ def write_report(
         *_parameter_sections(replace(posterior, problem=problem or posterior.problem)),
         *([] if problem is None else _predictive_sections(posterior, problem)),
         *_calibration_sections(posterior.verdict, posterior.prior, posterior.scope.kind != "prior"),
+        *_training_sections(posterior),
     ]
     _render(
         path,
@@ -241,6 +243,17 @@ def _predictive_sections(posterior: Posterior, problem: Problem) -> list[_PageSe
         _PageSection(title, caption, [_Picture.of(figure) for figure in figures]),
         _PageSection("Residuals", of_residuals, [_Picture.of(draw_residuals(fit, problem))]),
     ]
+
+
+def _training_sections(posterior: Posterior) -> list[_PageSection]:
+    if not has_training(posterior):
+        return []
+    caption = (
+        "The loss on simulations that training did not see; lower is better, and only differences "
+        "matter. A curve that still falls at its end asks for more steps or time. One that turns "
+        "upwards early asks for more simulations."
+    )
+    return [_PageSection("Training", caption, [_Picture.of(plot_training(posterior))])]
 
 
 def _calibration_sections(

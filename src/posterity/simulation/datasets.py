@@ -183,6 +183,10 @@ class Datasets:
         first = draw()
         return dataclasses.replace(first, later=later)
 
+    def of_rows(self, theta: Floats, x: Floats, sizes: NDArray[np.intp]) -> Pairs:
+        """From a row of θ and x for each simulation, in datasets of these sizes."""
+        return self._pairs(theta[np.cumsum(sizes) - sizes], x, sizes)
+
     def joined(self, parts: Sequence[Pairs]) -> Pairs:
         """Several draws as one, under one mask."""
         names = ("theta", "simulations", "was_run")

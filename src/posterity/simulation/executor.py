@@ -48,6 +48,8 @@ class Executor:
     problem: ProblemSpec
     failures: FailureLog
     stops_early: bool = True
+    only_stored: bool = False
+    """Whether to run nothing of a request that the store lacks altogether."""
     _backend: Any = None
     _has_announced: bool = False
     _unstored: list[tuple[Entry, Floats, Outcome]] = field(default_factory=list)
@@ -86,7 +88,7 @@ class Executor:
             for stored in entry.read(request, values, compute, self.placement.timeout):
                 accept(stored)
                 self.failures.reused += len(stored.values)
-        if missing.any():
+        if missing.any() and not (self.only_stored and missing.all()):
             pending = deque(spans(missing, request.start))
             self._run_with_progress(
                 WorkQueue(request, pending, self._pace, receive, deadline), later

@@ -8,6 +8,8 @@ from typing import Any
 from posterity.progress import report
 
 _BAR_AFTER = 0.5
+_LONG_REQUEST = 20.0
+"""Between shorter requests for likelihoods, their sampler or optimiser has more to tell."""
 _SLOW_ROW_SECONDS = 0.001
 _LONG_SECONDS = 60.0
 
@@ -41,7 +43,7 @@ class Bar:
             self._display.start()
         if self._display is not None:
             self._display.update(self._task, completed=self._total - self.left)
-        else:
+        elif self._label == "simulations" or time.monotonic() > self._due + _LONG_REQUEST:
             done = self._before + self._total - self.left
             report(f"{done:,} {self._label} are done, and {self.left:,} are under way.")
 

@@ -60,6 +60,9 @@ class PilotedRunner(Runner):
         given = ((theta[at], None if covariates is None else covariates[at]) for at in pieces)
         return np.concatenate([self._reduced(t, self.inner.simulate(t, c)) for t, c in given])
 
+    def adopt(self, theta: Floats, x: Floats) -> Floats:
+        return self._reduced(theta, self.inner.adopt(theta, x))
+
     def _sizes(self, n: int) -> list[int]:
         return [n] if n else []
 
@@ -93,8 +96,8 @@ class ReducedRunner(PilotedRunner):
         super().__init__(inner, theta, self._reduced(theta, x))
         self.problem = problem
 
-    def whole(self, theta: Floats, most: int) -> tuple[Floats, Floats]:
-        """Of these simulated θ, the first `most` whose datasets were kept, with those datasets."""
+    def whole(self, theta: Floats, most: int) -> tuple[np.ndarray, Floats]:
+        """The rows of the first `most` of these θ whose datasets were kept, and those datasets."""
         places: dict[bytes, list[tuple[int, int]]] = defaultdict(list)
         for shard in range(len(self.kept)):
             for row, each in enumerate(self.kept.theta(shard)):
@@ -104,7 +107,7 @@ class ReducedRunner(PilotedRunner):
         x = np.empty((len(rows), *self.inner.problem.x_shape))
         for shard in np.unique(shards):
             x[shards == shard] = self.kept[shard][1][within[shards == shard]]
-        return theta[rows], x
+        return rows, x
 
     def _sizes(self, n: int) -> list[int]:
         """In whole batches, which leaves each simulation as it would be."""

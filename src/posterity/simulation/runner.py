@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,9 @@ class Runner:
 
     Random streams depend only on the seed, the `stream`, the number of the call and the index.
     With a `store`, what is there already is read rather than run, and still counts as spent.
-    `given` pairs (θ, x) from the prior are served before any new ones.
+    `given` pairs (θ, x) from the prior are served before any new ones. `prior_stops` are where an
+    earlier run's requests of the prior ended. With `only_stored`, a request of which the store has
+    nothing gives no rows.
     """
 
     def __init__(
@@ -62,6 +65,8 @@ class Runner:
         given: tuple[Floats, Floats] | None = None,
         stops_early: bool = True,
         isolate: bool = True,
+        prior_stops: Sequence[int] = (),
+        only_stored: bool = False,
     ) -> None:
         self.problem = problem
         self.limit = limit
@@ -81,13 +86,19 @@ class Runner:
         self._placement = Placement(
             self.workers, as_seconds(timeout, "timeout"), client, isolate, watch=store is not None
         )
-        self._stops_early = stops_early
+        self._stops_early, self._only_stored = stops_early, only_stored
         self._store = store
         # The store's directories and the random streams are named by this; both are format.
         self._label = f"{stream}-{'seed' if isinstance(seed, np.random.Generator) else seed}"
         self._given = given or (np.empty((0, problem.prior.dim)), np.empty((0, *problem.x_shape)))
         self._seed = int(generator(seed, stream).integers(2**63))
-        self._calls = 0
+        self.calls = 0
+        """The number of the last request at θ that a method chose."""
+        self.requests: list[tuple[int, Floats, Floats | None]] | None = None
+        """While it is a list, it gains each such request's number, θ and covariates."""
+        self.prior_stops = list(prior_stops)
+        self.prior_at_hand = len(self._given[0]) + max(prior_stops, default=0)
+        """How many of the first pairs of `from_prior` need no simulation."""
         self._drawn = 0
 
     @property
@@ -151,7 +162,16 @@ class Runner:
         `covariates` has a row for each θ. By default they take the problem's trials in turn.
         """
         covariates = self._covariates(0, len(theta)) if covariates is None else covariates
-        return with_covariates(self._propose(self._simulations, theta, covariates), covariates)
+        x = self._propose(self._simulations, theta, covariates)
+        if self.requests is not None:
+            self.requests.append((self.calls, np.asarray(theta, float), covariates))
+        return with_covariates(x, None if covariates is None else covariates[: len(x)])
+
+    def adopt(self, theta: Floats, x: Floats) -> Floats:
+        """Count simulations from elsewhere as spent, and give them as `simulate` would."""
+        self.failures.add(theta, Outcome(0, x))
+        self.failures.reused += len(theta)
+        return x
 
     def simulate_raw(self, theta: Floats, covariates: Floats | None = None) -> Floats:
         """Simulations as the simulator gives them, shaped (n, *problem.data_shape)."""
@@ -258,8 +278,8 @@ class Runner:
 
     def _propose(self, executor: Executor, theta: Floats, covariates: Floats | None) -> Floats:
         self._check_budget(len(theta))
-        self._calls += 1
-        key, theta = self._key("call", self._calls), np.asarray(theta, float)
+        self.calls += 1
+        key, theta = self._key("call", self.calls), np.asarray(theta, float)
         request = Chunk(key, self._grid(), 0, theta, covariates=covariates)
         is_raw = executor.job.summary is None
         # Raw and summarised data differ in width, so they cannot share a file.
@@ -271,11 +291,21 @@ class Runner:
     def _take_given(self, n: int) -> tuple[Floats, Floats]:
         theta, x = (array[:n] for array in self._given)
         self._given = self._given[0][n:], self._given[1][n:]
-        self.failures.add(theta, Outcome(0, x))
-        self.failures.reused += len(theta)
-        return theta.copy(), x.copy()
+        return theta.copy(), self.adopt(theta, x).copy()
 
     def _simulate_prior(self, n: int) -> tuple[Floats, Floats]:
+        """A batch that an earlier run cut short is cut there again, so that it is reused."""
+        start, grid, parts = self._drawn, self._grid(True), []
+        cuts = [at for at in self.prior_stops if start < at < start + n and grid.floor(at) < at]
+        for stop in (*cuts, start + n):
+            parts.append(self._simulate_prior_rows(stop - self._drawn))
+            if self._drawn < stop:
+                break
+        self.prior_stops = sorted({*self.prior_stops, self._drawn} - {0})
+        theta, x = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
+        return theta, x
+
+    def _simulate_prior_rows(self, n: int) -> tuple[Floats, Floats]:
         start = self._drawn
         theta, covariates = self._prior(start, start + n), self._covariates(start, start + n)
         request = Chunk(self._key("prior"), self._grid(True), start, theta, covariates=covariates)
@@ -356,4 +386,6 @@ class Runner:
         return Coordinates.of(self.problem.prior)
 
     def _executor(self, job: Job, failures: FailureLog) -> Executor:
-        return Executor(job, self._placement, self.problem, failures, self._stops_early)
+        return Executor(
+            job, self._placement, self.problem, failures, self._stops_early, self._only_stored
+        )

@@ -31,16 +31,23 @@ def likelihood_free_fit(
         LikelihoodLearner(context, own) if of_likelihood else Snpe(own).learner(context, first)
     )
     conclude: Callable[[TemperedBatch], Fit] = learner.fit
-    if isinstance(learner, PosteriorLearner) and own is None:
+    if isinstance(learner, PosteriorLearner) and own is None and not context.cross_validates:
         conclude = partial(selected_fit, context, learner)
     statuses, simulations = list[str](), first
     checking = checks.default_check_simulations(problem, first)
+    checking *= not (context.cross_validates and isinstance(learner, PosteriorLearner))
     for attempt in range(runner.remaining.bit_length()):
         fit = reading.restored(conclude(learner.focus(simulations)))
         if runner.remaining < checking + first or learner.search.rounds.is_late:
             break
         with _allowed(runner, checking):
-            verdict = checks.judge(fit, runner, context.rng("verdict", attempt), interim=True)
+            verdict = checks.judge(
+                fit,
+                runner,
+                context.rng("verdict", attempt),
+                interim=True,
+                cross_validates=context.cross_validates,
+            )
         statuses.append(verdict.status)
         if not _more_may_help(verdict):
             break

@@ -21,6 +21,7 @@ from posterity.methods.sequential import mode_weights, search
 from posterity.methods.sequential.search import Search, TemperedBatch
 from posterity.methods.surrogates import LogLikelihood, fit_and_test, sample_surrogate
 from posterity.methods.tempered_proposal import TemperedProposal, truncation_finding
+from posterity.methods.training_curves import training_curves, with_training
 from posterity.methods.training_set import with_training_checks
 from posterity.results import Finding, Fit, Learning
 from posterity.samplers.particles import Tempered
@@ -76,6 +77,7 @@ class LikelihoodLearner:
         if not context.problem.replicates:
             fit = with_learning(fit, model.log_likelihood, batch)
         fit = mode_weights.of_likelihood(fit, model.log_likelihood, batch, context)
+        fit = with_training(fit, training_curves(model, "likelihood network"))
         return with_training_checks(fit, batch.pairs.singles[1], context, single=True)
 
     def _search_round(self, batch: TemperedBatch) -> Floats:

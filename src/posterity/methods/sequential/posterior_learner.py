@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -91,7 +92,13 @@ class PosteriorLearner:
         context, fitted = self._context, self.final(batch.pairs)
         fit = corrected_fit(context, fitted, batch)
         fit = mode_weights.of_posterior(fit, fitted, batch.pairs, context, batch.proposal.log_ratio)
+        learning = dataclasses.replace(fit.learning, without=partial(self._without, batch.pairs))
+        fit = dataclasses.replace(fit, learning=learning)
         return with_training_checks(fit, batch.pairs.x, context)
+
+    def _without(self, pairs: Pairs, rows: np.ndarray, seed: int) -> Fitted:
+        pairs, prior = pairs[np.delete(np.arange(len(pairs)), rows)], self._context.problem.prior
+        return self._fully_trained(len(pairs)).fit(pairs.theta, pairs.x, prior, seed)
 
     def _search_round(self, batch: TemperedBatch) -> Floats:
         fitted = self._fit(search.briefly_trained(self._estimator), batch.pairs)

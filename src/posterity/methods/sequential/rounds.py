@@ -78,15 +78,16 @@ class Rounds:
         *,
         time_share: float = 1.0,
         until: Callable[[ProposalT, ProposalT], bool] | None = None,
+        simulate: Callable[[ProposalT, int], Batch[ProposalT]] | None = None,
     ) -> ProposalT:
         """The proposal after at most `most` rounds of `size` datasets.
 
         They also end when `until` holds of two successive proposals, or when this share of the
-        time that is left has gone.
+        time that is left has gone. `simulate` stands in for this class's own.
         """
         started = time.monotonic()
         for left in reversed(range(most)):
-            before, proposal = proposal, learn(self.simulate(proposal, size))
+            before, proposal = proposal, learn((simulate or self.simulate)(proposal, size))
             if (until and until(before, proposal)) or not left or self._used(time_share, started):
                 break
         return proposal

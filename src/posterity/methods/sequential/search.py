@@ -3,6 +3,9 @@
 A round fits the posterior q under its proposal g, and takes √(π q) as the next proposal. If
 g = π Lᵃ then q = π Lᵃ⁺¹, so a goes 0, ½, ¾, … and the proposal settles on the posterior itself.
 Nothing is divided out, and a round that cuts too much is undone by the next.
+
+Simulations that are at hand, from a file or an earlier run, join each pool that they overlap. A
+round then simulates only what they leave it short of.
 """
 
 import dataclasses
@@ -16,6 +19,7 @@ from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.estimators import Estimator
 from posterity.methods.base import Context
+from posterity.methods.pooled_proposal import is_usable, pooled, under_prior
 from posterity.methods.sequential.rounds import Batch, Rounds
 from posterity.methods.tempered_proposal import TemperedProposal
 from posterity.simulation import ProblemSpec
@@ -82,6 +86,10 @@ class Search:
         datasets = Datasets(context.runner, single=single)
         datasets.require()
         self.rounds = Rounds(context, datasets, context.rng("rounds"), nearest)
+        self._history = context.history if nearest == 1 else None
+        self._at_hand: list[TemperedBatch] = []
+        self._allowance = 0
+        """The datasets that the search may yet add to those."""
         self._log_volumes: list[float] = []
         self._proposal, self._pooled = (
             TemperedProposal(context.problem.prior),
@@ -111,10 +119,20 @@ class Search:
             draws = learn(self._pool(batch))
             return self._around(draws, 1)
 
-        size, most = self._plan(simulations // self.rounds.datasets.cost, rounds)
+        runner, cost = self.rounds.context.runner, self.rounds.datasets.cost
+        end, (size, most) = runner.spent + simulations, self._plan(simulations // cost, rounds)
+        if not self._log_volumes and self.rounds.nearest == 1:
+            self._at_hand = self._gathered(size, simulations)
+        self._allowance = max(int(SETTINGS.share * (end - runner.spent)) // cost, 0)
         until = None if rounds else self._settled
         self._proposal = self.rounds.run(
-            self._proposal, next_proposal, size, most, time_share=SETTINGS.share, until=until
+            self._proposal,
+            next_proposal,
+            size,
+            most,
+            time_share=SETTINGS.share,
+            until=until,
+            simulate=self._topped_up,
         )
         return self._proposal if draws is None else self._around(draws, power)
 
@@ -122,7 +140,37 @@ class Search:
         """One more round, pooled. If it is too late for that, the pool as it is."""
         if self._pooled and self.rounds.is_late:
             return self._joined()
-        return self._pool(self.rounds.simulate(proposal, simulations // self.rounds.datasets.cost))
+        size = max(simulations // self.rounds.datasets.cost, 0)
+        return self._pool(self._simulate(proposal, size))
+
+    def _gathered(self, size: int, simulations: int) -> list[TemperedBatch]:
+        """The prior's come first, and are no fewer than a first round's: they find the modes."""
+        context, datasets, batches = self.rounds.context, self.rounds.datasets, []
+        if datasets.cost == 1 and (at_hand := context.runner.prior_at_hand):
+            batches.append(self._simulate(self._proposal, min(max(at_hand, size), simulations)))
+        for drawn_from, pairs in self._history.pairs(datasets) if self._history else ():
+            if is_usable(proposal := under_prior(drawn_from, context.problem.prior)):
+                batches.append(Batch(proposal, pairs))
+        return batches
+
+    def _topped_up(self, proposal: TemperedProposal, size: int) -> TemperedBatch:
+        if self._at_hand:
+            rng = self.rounds.rng
+            covered = sum(len(b.pairs) * b.proposal.overlap(proposal, rng) for b in self._at_hand)
+            size = min(size - round(covered), self._allowance)
+            size *= size >= FEWEST_PAIRS
+            self._allowance -= size
+        return self._simulate(proposal, size)
+
+    def _simulate(self, proposal: TemperedProposal, size: int) -> TemperedBatch:
+        if self._history is None:
+            return self.rounds.simulate(proposal, size)
+        pairs = self._history.recorded(
+            self.rounds.datasets,
+            None if proposal.is_prior else proposal,
+            lambda: self.rounds.simulate(proposal, size).pairs,
+        )
+        return Batch(proposal, pairs)
 
     def _around(self, draws: Floats, power: float) -> TemperedProposal:
         problem, cost = self.rounds.context.problem, self.rounds.datasets.cost
@@ -149,9 +197,14 @@ class Search:
     def _pool(self, new: TemperedBatch) -> TemperedBatch:
         """Rounds that kept only their nearest are not pooled, since each has its own ball."""
         rng, earlier = self.rounds.rng, self._pooled if new.near is None else []
-        overlaps = (each.proposal.overlap(new.proposal, rng) for each in earlier)
-        pairs = zip(earlier, overlaps, strict=True)
-        self._pooled = [*(each for each, mass in pairs if mass > SETTINGS.pooled_overlap), new]
+        masses = {
+            b: b.proposal.overlap(new.proposal, rng)
+            for b in dict.fromkeys([*self._at_hand, *earlier])
+        }
+        self._pooled = [each for each, mass in masses.items() if mass > SETTINGS.pooled_overlap]
+        if masses and not self._pooled and len(new.pairs) < FEWEST_PAIRS:
+            self._pooled = [max(masses, key=masses.__getitem__)]
+        self._pooled += [new] if len(new.pairs) or not masses else []
         self._log_volumes.append(new.proposal.log_volume(rng))
         return self._joined()
 
@@ -160,8 +213,6 @@ class Search:
         if len(self._pooled) == 1:
             return self._pooled[0]
         parts = [each.pairs for each in self._pooled]
-        proposal = TemperedProposal.join(
-            [each.proposal for each in self._pooled], [*map(len, parts)]
-        )
+        proposal = pooled([each.proposal for each in self._pooled], [*map(len, parts)])
         pairs = self.rounds.datasets.joined(parts)
         return Batch(proposal, pairs[self.rounds.rng.permutation(len(pairs))])

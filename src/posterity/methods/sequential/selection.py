@@ -29,6 +29,7 @@ from posterity.methods.sequential.posterior_learner import PosteriorLearner, cor
 from posterity.methods.sequential.search import TemperedBatch
 from posterity.methods.surrogates import held_out_count
 from posterity.methods.switching import SwitchingLikelihood
+from posterity.methods.training_curves import training_curves, with_training
 from posterity.methods.training_set import with_training_checks
 from posterity.results import Fit
 from posterity.simulation.missing import Mask, has_pattern, masked
@@ -124,7 +125,8 @@ class Candidates:
             pairs, log_ratio = self.batch.pairs, self.batch.proposal.log_ratio
             fit = mode_weights.of_posterior(fits[share], self.fitted, pairs, context, log_ratio)
         named = {_NAMES[each]: score for each, score in scores.items()}
-        return dataclasses.replace(fit, details={"method": _NAMES[share], "held_out_scores": named})
+        fit = dataclasses.replace(fit, details={"method": _NAMES[share], "held_out_scores": named})
+        return with_training(fit, training_curves(share and self.emulator, "likelihood network"))
 
     def _implied(self, theta: Floats, x: Floats) -> Floats:
         """The posterior estimator's ℓ, ln q/g."""

@@ -8,6 +8,7 @@ shift is taken out by a term that is linear in the parameters.
 
 import dataclasses
 from collections import deque
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,10 +21,12 @@ from posterity.estimators import Estimator
 from posterity.methods import trial_likelihood
 from posterity.methods.base import Context
 from posterity.methods.likelihood import NeuralLikelihood, likelihood_estimator
+from posterity.methods.pooled_proposal import is_usable, pooled, under_prior
 from posterity.methods.sequential import search
 from posterity.methods.sequential.likelihood_learner import restricted, sample_within
 from posterity.methods.surrogates import LogLikelihood, at_dataset
 from posterity.methods.tempered_proposal import TemperedProposal
+from posterity.methods.training_curves import training_curves, with_training
 from posterity.methods.training_set import with_training_checks
 from posterity.methods.trial_likelihood import TrialLikelihood, sets_likelihood
 from posterity.results import Finding, Fit
@@ -33,6 +36,7 @@ from posterity.samplers.target import RealPrior, Target
 from posterity.simulation import ProblemSpec
 from posterity.simulation.covariates import in_turn
 from posterity.simulation.datasets import FEWEST_PAIRS, Datasets, Pairs, simulations_per_dataset
+from posterity.simulation.history import SINGLE
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,8 @@ class TrialLearner:
     def fit(self, simulations: int, rounds: int | None = None) -> Fit:
         """Spend `simulations`, in so many `rounds` or by default until the proposal settles."""
         context, runner = self._context, self._context.runner
+        if not self._log_volumes:
+            simulations -= self._gather(simulations)
         affordable = int(SETTINGS.measuring_share * simulations) // self._trials
         sets = min(max(checks.SUMMED.sets, min(affordable // 3, SETTINGS.most_sets)), affordable)
         sets *= sets >= checks.SUMMED.fewest_sets and context.problem.simulator is not None
@@ -127,7 +133,24 @@ class TrialLearner:
             fit = dataclasses.replace(fit, surrogate=model)
         if isinstance(model, TrialLikelihood):
             fit = _with(fit, *model.stray_findings(fit.distribution, observed, self._rng))
+        fit = with_training(fit, training_curves(model, "likelihood network"))
         return with_training_checks(fit, pool.x, context, single=True, measured=True)
+
+    def _gather(self, most: int) -> int:
+        """Begin where an earlier run's rounds ended. Returns how many simulations are at hand."""
+        context, runner, before = self._context, self._context.runner, self._context.runner.spent
+        if runner.prior_at_hand:
+            self._simulate(min(runner.prior_at_hand, most))
+        for each in context.history.rounds(SINGLE, runner) if context.history else ():
+            if is_usable(proposal := under_prior(each.proposal, context.problem.prior)):
+                self._rounds.append(_Round(proposal, each.theta, each.x, each.covariates))
+                self._log_volumes.append(proposal.log_volume(self._rng))
+        if self._rounds:
+            pool = self._pooled()
+            model = self._learned(pool, SETTINGS.round_effort)
+            log_likelihood = at_dataset(model, context.problem.x_observed)
+            self._proposal = self._tempered(log_likelihood, pool.proposal)
+        return min(runner.spent - before, most)
 
     def _search(self, simulations: int, rounds: int | None) -> None:
         if self._last is not None:
@@ -158,13 +181,18 @@ class TrialLearner:
         else:
             theta, parts = self._proposal.sample(size, self._rng), []
             given = None if table is None else table[self._rng.integers(len(table), size=size)]
-            for rows in np.array_split(
-                np.arange(size), min(10, -(-size // SETTINGS.smallest_round))
-            ):
-                if not (parts and self.is_late):
-                    parts.append(
-                        runner.simulate(theta[rows], None if given is None else given[rows])
-                    )
+            history, source = (
+                self._context.history,
+                None if self._proposal.is_prior else self._proposal,
+            )
+            with history.recording(SINGLE, source) if history else nullcontext():
+                for rows in np.array_split(
+                    np.arange(size), min(10, -(-size // SETTINGS.smallest_round))
+                ):
+                    if not (parts and self.is_late):
+                        parts.append(
+                            runner.simulate(theta[rows], None if given is None else given[rows])
+                        )
             x = np.concatenate(parts)
             covariates = None if given is None else given[: len(x)]
         self._rounds.append(_Round(self._proposal, theta[: len(x)], x, covariates))
@@ -181,9 +209,7 @@ class TrialLearner:
         while len(parts) > 1 and sum(len(each.x) for each in parts) > SETTINGS.most_rows:
             del parts[0]
         return _Round(
-            TemperedProposal.join(
-                [each.proposal for each in parts], [len(each.x) for each in parts]
-            ),
+            pooled([each.proposal for each in parts], [len(each.x) for each in parts]),
             np.concatenate([each.theta for each in parts]),
             np.concatenate([each.x for each in parts]),
             None

@@ -47,23 +47,40 @@ class Store:
         self.problem = problem
         self.root = Path(folder)
         self.overwrite = overwrite
-        self._reuses: dict[bool, Reuse] = {}
         self._kept_bytes, self._kept_seconds = 0, 0.0
         self._unsaved_bytes, self._unsaved_seconds = 0, 0.0
         self.folder = self.root / "simulations" / short_hash(problem.fingerprint())
-        # No value may be on disk before the record of what it was made from.
-        self._values = {
-            kind: StoredValues(self.folder, kind, problem.prior.names, self._save_provenance)
-            for kind in (True, False)
-        }
         with ExitStack() as stack:
             stack.enter_context(locked(self.root))
             if not overwrite:
                 self._refuse_other_problems()
-            self.provenance = Provenance.read(self.folder)
-            self._saved = copy.deepcopy(self.provenance)
+            self._open()
             self.provenance.problem = parts_of(problem)
             self._lock = stack.pop_all()
+
+    def _open(self) -> None:
+        self._reuses: dict[bool, Reuse] = {}
+        self._beside: dict[str, Store] = {}
+        # No value may be on disk before the record of what it was made from.
+        self._values = {
+            kind: StoredValues(self.folder, kind, self.problem.prior.names, self._save_provenance)
+            for kind in (True, False)
+        }
+        self.provenance = Provenance.read(self.folder)
+        self._saved = copy.deepcopy(self.provenance)
+
+    def beside(self, name: str) -> "Store":
+        """That of the folder of this name, whose problem must differ only in its prior."""
+        if name != self.folder.name and name not in self._beside:
+            other = self._beside[name] = copy.copy(self)
+            other.folder = self.folder.with_name(name)
+            other._open()
+        return self._beside.get(name, self)
+
+    def has_simulations(self) -> bool:
+        """Whether it holds any that may be reused."""
+        self.reuse(is_simulator=True)
+        return bool(self._values[True].on_disk())
 
     def __enter__(self) -> "Store":
         return self
@@ -79,7 +96,8 @@ class Store:
     @property
     def doubts(self) -> list[str]:
         """Why stored values that this run has used may be outdated."""
-        return [doubt for reuse in self._reuses.values() for doubt in reuse.doubts]
+        sources = (*self._reuses.values(), *self._beside.values())
+        return [*dict.fromkeys(doubt for each in sources for doubt in each.doubts)]
 
     def entry(self, directory: str, name: str) -> "Entry":
         """Where the request of this name is kept."""
@@ -96,8 +114,9 @@ class Store:
 
     def finish(self) -> None:
         """The results are written, so whatever runs here next is not resuming."""
-        for record in self.provenance.records.values():
-            record.finished = True
+        for each in (self, *self._beside.values()):
+            for record in each.provenance.records.values():
+                record.finished = True
         self.flush()
 
     def _save_provenance(self) -> None:
@@ -107,8 +126,8 @@ class Store:
 
     def flush(self) -> None:
         """Write all that has finished."""
-        for values in self._values.values():
-            values.flush()
+        for each in (*self._values.values(), *self._beside.values()):
+            each.flush()
         if self._reuses and self.folder.is_dir():
             self._save_provenance()
         self._unsaved_bytes, self._unsaved_seconds = 0, 0.0
