@@ -24,7 +24,7 @@ from posterity.estimators.structures import statistics
 from posterity.estimators.structures.bank import Bank, Blocks, joined
 from posterity.estimators.structures.sets import by_channel
 from posterity.estimators.structures.statistics import Standardised, grouped, softened
-from posterity.estimators.structures.steps import NEIGHBOURS, Steps, delayed
+from posterity.estimators.structures.steps import NEIGHBOURS, Steps, delayed, lagged_products
 from posterity.estimators.structures.vectors import FEW_VALUES
 from posterity.simulation.structure import row_axis
 
@@ -92,6 +92,8 @@ class SeriesBank(Bank):
             "places of peaks and changes": joined(peaks, _places(steps), axes=2),
             "course in time": self._course(values, steps, shown),
         }
+        if self.time is not None or self.clock is not None:
+            by_kind["covariances by time lag"] = lagged_products(values, times, 2 + 6 // shown)
         blocks = {kind: grouped(features, shown) for kind, features in by_kind.items()}
         if channels > 1:
             blocks["dependence between the channels"] = cross

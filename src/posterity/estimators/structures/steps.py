@@ -16,6 +16,8 @@ NEIGHBOURS = 3
 """The other channels whose last values each one is regressed on."""
 _ROOTS = np.arange(0.1, 2.8, 0.3, dtype=np.float32)[:, None]
 """Of the intervals at the centres of the variogram's bins, over the mean interval."""
+_OFFSETS = np.linspace(-0.8, 1.2, 6, dtype=np.float32)[:, None]
+"""Likewise for values that are several rows apart, less the root of that number."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +62,31 @@ class Steps:
         innovation, left = normalised(change - fitted, count)
         size = normalised((change - fitted) / np.sqrt(wait + 0.05), count)[1]
         # The variogram, and what the last values add to it, in the data's own units.
-        scales = [np.roll(values.scale, shift, axis=1) for shift in (*range(len(levels)), 0, 0)]
+        scales = [np.roll(values.scale, shift, axis=1) for shift in (*range(len(levels)), 0, 0, 0)]
         pairs = [*(change * level for level in levels), change * change, before * before * weight]
+        pairs.append(np.square(change - fitted))
         bins = np.maximum(1 - np.abs(np.sqrt(interval)[:, :, None] - _ROOTS) / 0.3, 0)
         binned = np.stack(pairs, axis=2) @ bins.mT * (np.stack(scales, 2) * values.scale[..., None])
         logs = left, size, np.log(usual) + 0 * left
         features = joined(slopes, binned / count[..., None], *logs, axes=2)
         return cls(filled, before, interval, innovation, count, features)
+
+
+def lagged_products(values: Standardised, times: Floats, lags: int) -> Floats:
+    """The products of values so many rows apart, in bins of the time between them.
+
+    A spectrum knows only that time. The values between them change what a pair is worth.
+    """
+    z, length, found = values.z, values.z.shape[2], []
+    shifts = range(min(z.shape[1], NEIGHBOURS + 1))
+    others = np.stack([np.roll(z, shift, axis=1) for shift in shifts], axis=2)
+    units = np.stack([np.roll(values.scale, shift, axis=1) for shift in shifts], axis=2)
+    rows = (times * (length - 1) / np.maximum(times[..., -1:], 1e-300)).astype(np.float32)
+    for lag in range(1, min(lags, length - 1) + 1):
+        roots = np.sqrt(rows[..., None, lag:] - rows[..., None, :-lag]) - lag**0.5
+        bins = np.maximum(1 - np.abs(roots.clip(-0.8, 1.2) - _OFFSETS) / 0.4, 0)
+        found.append((z[:, :, None, lag:] * others[..., :-lag]) @ bins.mT)
+    return np.concatenate(found, axis=3) * units * values.scale[..., None] / length
 
 
 def _least_squares(products: Floats) -> Floats:
