@@ -9,25 +9,14 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.estimators.densities import Density
 from posterity.estimators.densities.categorical import MassChain
-from posterity.priors import Ordered, Prior
+from posterity.priors import Prior
 from posterity.priors.discrete import Discrete
+from posterity.priors.discretised import discrete_groups
 
 _WINDOW = 128
 """The most values of one softmax. A posterior over more is smooth, and is dequantised."""
 _FILLED = 0.75
 """The most of a window that the training values may span, so that the rest holds their tails."""
-
-
-def discrete_groups(prior: Prior) -> list[tuple[slice, Discrete]]:
-    """The columns that share a discrete prior's values: one alone, or an ordered block."""
-    groups = []
-    for entry, own in prior.placed_entries:
-        if isinstance(entry, Ordered):
-            groups.append((own, entry.marginal))
-        else:
-            marginals = enumerate(getattr(entry, "marginals", [entry]), own.start)
-            groups += [(slice(column, column + 1), each) for column, each in marginals]
-    return [(own, marginal) for own, marginal in groups if isinstance(marginal, Discrete)]
 
 
 @final

@@ -12,6 +12,7 @@ from posterity.methods.base import Context, Method
 from posterity.results import Fit
 from posterity.samplers.hierarchical.posterior import sample_hierarchy
 from posterity.samplers.posterior import sample_posterior
+from posterity.samplers.single_site import single_site_moves
 from posterity.samplers.target import Differentiator
 from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.impossible import why_impossible
@@ -43,7 +44,7 @@ class Exact(Method):
             affordable = _POPULATION_ROWS[not problem.member.batched] / len(problem.observed)
             return int(float(f"{min(max(affordable, 100_000), 2_000_000):.2g}"))
         if problem.work is None:
-            return 2_000_000
+            return 2_000_000 * (1 + single_site_moves(problem.prior))
         return int(float(f"{max(_WORK / (problem.work + _OVERHEAD), 100_000):.2g}"))
 
     def run(self, context: Context) -> Fit:

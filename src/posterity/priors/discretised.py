@@ -16,7 +16,9 @@ from scipy import special
 from posterity.arrays import Floats
 from posterity.mixture import StudentMixture, fit_mixture, joined
 from posterity.priors.dequantisation import log_cell_masses, log_normal_mass, within
+from posterity.priors.discrete import Discrete
 from posterity.priors.laws import standard_normal_log_pdf
+from posterity.priors.ordered import Ordered
 from posterity.priors.prior import Prior
 
 _MOST_VALUES = 2**20
@@ -84,6 +86,18 @@ class Discretised:
                 z[:, place] = within(*cell, 0.5)
         own = self.prior.log_prob_real(u) + log_cell_masses(lower, upper, u, self.prior.dequantised)
         return special.logsumexp(terms, axis=0) - own
+
+
+def discrete_groups(prior: Prior) -> list[tuple[slice, Discrete]]:
+    """The columns that share a discrete prior's values: one alone, or an ordered block."""
+    groups = []
+    for entry, own in prior.placed_entries:
+        if isinstance(entry, Ordered):
+            groups.append((own, entry.marginal))
+        else:
+            marginals = enumerate(getattr(entry, "marginals", [entry]), own.start)
+            groups += [(slice(column, column + 1), each) for column, each in marginals]
+    return [(own, marginal) for own, marginal in groups if isinstance(marginal, Discrete)]
 
 
 def strata(prior: Prior, u: Floats) -> tuple[np.ndarray, Floats]:

@@ -21,6 +21,7 @@ from posterity.samplers.mcmc import mcmc
 from posterity.samplers.metric import Metric
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.proposals import Proposal, component_count
+from posterity.samplers.single_site import single_site, single_site_moves
 from posterity.samplers.target import Target
 from posterity.samplers.transport_map import box_map, fit_transport_map
 
@@ -136,6 +137,8 @@ class LongChains:
         self.hmc.gain = min(1, 5 / np.sqrt(1 + self.sweeps))
         self.hmc(particles, density, rng)
         cost = target.spent - before
+        if single_site_moves(target.prior):
+            deque(mcmc(particles, density, [single_site], target.prior.dim, rng), 0)
         if self.jumps.blocks:
             count = 1 + int(self.jump_share * cost / len(particles))
             deque(mcmc(particles, density, [self.jumps], count, rng), 0)

@@ -23,6 +23,7 @@ from posterity.samplers.modes import Modes
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.pcn import CrankNicolson, Independence
 from posterity.samplers.proposals import Blend, Proposal, component_count, refit_proposal
+from posterity.samplers.single_site import single_site, single_site_moves
 from posterity.samplers.target import Target
 from posterity.samplers.transport_map import box_map
 from posterity.samplers.weights import bridged_evidence
@@ -152,7 +153,8 @@ class Ensemble:
 
     def _move(self, target: Target, sweeps: int, spacing: int) -> None:
         particles, proposed = self.particles, []
-        for left in mcmc(particles, Tempered(target), [self.pcn], sweeps, self.rng):
+        kernels: list[TransitionKernel] = [single_site] * single_site_moves(target.prior)
+        for left in mcmc(particles, Tempered(target), [*kernels, self.pcn], sweeps, self.rng):
             self.sweeps += 1
             proposed.append(self.pcn.log_weights)
             if left % spacing == 0:

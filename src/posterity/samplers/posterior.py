@@ -29,6 +29,7 @@ from posterity.samplers.checkpoint import Checkpoint
 from posterity.samplers.diagnostics import ADVICE
 from posterity.samplers.ensemble import Ensemble, Snapshot
 from posterity.samplers.ensemble_draws import Draws
+from posterity.samplers.enumeration import enumerated_posterior
 from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import Travel
 from posterity.samplers.metric import Metric
@@ -119,6 +120,8 @@ def sample_posterior(
     """
     if evaluations < FEWEST_EVALUATIONS:
         raise InputError(f"simulations must be at least {FEWEST_EVALUATIONS} for this method")
+    if whole := enumerated_posterior(prior, log_likelihood, rng, evaluations, deadline):
+        return whole
     target = Target(prior, log_likelihood, evaluations, deadline, gradient, gauss_newton)
     size = int(np.clip(evaluations / 10, SETTINGS.smallest_pool, SETTINGS.pool))
     saved = Checkpoint(checkpoint, _SAVED)
