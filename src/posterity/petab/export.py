@@ -25,7 +25,7 @@ from posterity.petab.observables import FORMULAS
 from posterity.petab.parameters import Parameters
 from posterity.petab.prior_cells import prior_cells
 from posterity.petab.reactions.groups import UNGROUPED
-from posterity.petab.reactions.translation import Rows, Tables, header_of, instant_after
+from posterity.petab.reactions.translation import PetabRows, Rows, header_of, instant_after
 from posterity.petab.snapshot import Snapshot
 from posterity.petab.study import Subproblem
 from posterity.petab.tables import IDENTIFIER, write_petab_table
@@ -115,7 +115,7 @@ class _Exporter:
         self.experiments = dict(zip(self.periods, names, strict=True))
 
     def tables(self, observed: Floats) -> dict[str, Rows]:
-        tables = Tables(self._observable_rows())
+        tables = PetabRows(self._observable_rows())
         pairs: dict[str, list[tuple[float, dict[str, object]]]] = {}
         for item, value in zip(self.part.measurements, observed.tolist(), strict=True):
             if not math.isnan(value):
@@ -169,7 +169,7 @@ class _Exporter:
 
     def _add_experiment(
         self,
-        tables: Tables,
+        tables: PetabRows,
         name: str,
         periods: Sequence[TablePeriod],
         measurements: Sequence[tuple[float, dict[str, object]]],

@@ -20,7 +20,7 @@ from posterity.petab.prior_cells import prior_cells
 from posterity.petab.problem import PetabProblem
 from posterity.petab.reactions.arguments import Arguments, checked_arguments
 from posterity.petab.reactions.model_text import read_model
-from posterity.petab.reactions.translation import Rows, Tables, translate, write_rows
+from posterity.petab.reactions.translation import PetabRows, Rows, translate, write_rows
 from posterity.priors import Prior
 from posterity.tables.records import read_records
 from posterity.text import quoted
@@ -84,7 +84,7 @@ def from_model(
 
 
 def written_files(
-    folder: Path, model: Path, parameters: Rows, tables: Tables, arguments: Arguments
+    folder: Path, model: Path, parameters: Rows, tables: PetabRows, arguments: Arguments
 ) -> Manifest:
     """Write the tables. The problem keeps them as its snapshot."""
     paths = {kind: write_rows(folder / kind, rows) for kind, rows in tables.by_kind().items()}

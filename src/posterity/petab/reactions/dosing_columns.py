@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from posterity.petab.censoring import CENSORING_FLAGS
 from posterity.petab.reactions.arguments import Arguments
-from posterity.petab.reactions.symbols import Measured
+from posterity.petab.reactions.symbols import MeasuredColumn
 from posterity.tables.cells import to_number
 from posterity.tables.records import Records, is_missing
 from posterity.text import quoted
@@ -24,7 +24,10 @@ SPECIAL_COLUMNS = ("MDV", "EVID", "II", *_ON_DOSES, *_KINDS_OF_ROW, *CENSORING_F
 
 
 def unmeasured_rows(
-    records: Records, arguments: Arguments, measured: Sequence[Measured], dosing: Collection[int]
+    records: Records,
+    arguments: Arguments,
+    measured: Sequence[MeasuredColumn],
+    dosing: Collection[int],
 ) -> set[int]:
     """The rows that are marked as holding no measurement."""
     others = [name for each in measured for name in (*each.in_value, *each.in_noise)]

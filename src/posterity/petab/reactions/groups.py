@@ -12,7 +12,7 @@ from posterity.errors import InputError
 from posterity.petab.noise import Range
 from posterity.petab.reactions.arguments import Arguments
 from posterity.petab.reactions.dosing_columns import refuse_placeholders, unmeasured_rows
-from posterity.petab.reactions.symbols import Measured
+from posterity.petab.reactions.symbols import MeasuredColumn
 from posterity.tables.records import Records, is_missing, one_line
 from posterity.tables.summary_rows import is_summary_label
 from posterity.text import quoted
@@ -30,12 +30,12 @@ class Dose(NamedTuple):
     amount: float
 
 
-class Value(NamedTuple):
+class MeasuredCell(NamedTuple):
     """One filled cell, with its row's values of the other columns that its formulas use."""
 
     row: int
     time: float
-    measured: Measured
+    measured: MeasuredColumn
     value: float
     censored: Range | None
     in_value: Sequence[float]
@@ -49,11 +49,14 @@ class Group:
     label: str
     inputs: dict[str, float] = field(default_factory=dict)
     doses: list[Dose] = field(default_factory=list)
-    values: list[Value] = field(default_factory=list)
+    values: list[MeasuredCell] = field(default_factory=list)
 
 
 def read_groups(
-    records: Records, arguments: Arguments, measured: Sequence[Measured], species: Container[str]
+    records: Records,
+    arguments: Arguments,
+    measured: Sequence[MeasuredColumn],
+    species: Container[str],
 ) -> list[Group]:
     """The groups in order of appearance, with those in which nothing was measured."""
     times = records.numbers(arguments.time, "time")
@@ -135,8 +138,8 @@ def _doses(
 
 
 def _values(
-    records: Records, times: Sequence[float], measured: Measured, skipped: Container[int]
-) -> list[Value]:
+    records: Records, times: Sequence[float], measured: MeasuredColumn, skipped: Container[int]
+) -> list[MeasuredCell]:
     column, found = measured.column, []
     texts = records.texts(column, "observe")
     others = {name: records.texts(name) for name in (*measured.in_value, *measured.in_noise)}
@@ -146,13 +149,13 @@ def _values(
         own = {name: _needed(records, row, name, others[name][row], measured) for name in others}
         in_value, in_noise = ([own[n] for n in ns] for ns in (measured.in_value, measured.in_noise))
         value, censored = _cell(records, row, measured, text)
-        found.append(Value(row, times[row], measured, value, censored, in_value, in_noise))
+        found.append(MeasuredCell(row, times[row], measured, value, censored, in_value, in_noise))
     if not found:
         raise InputError(f"observe: {records.source} has no value in the column {quoted(column)}")
     return found
 
 
-def _needed(records: Records, row: int, column: str, text: str, measured: Measured) -> float:
+def _needed(records: Records, row: int, column: str, text: str, measured: MeasuredColumn) -> float:
     value, user = records.number(row, column, text), quoted(measured.column)
     if not math.isfinite(value):
         raise records.error(row, column, f"the measurement of {user} needs a number here")
@@ -162,7 +165,9 @@ def _needed(records: Records, row: int, column: str, text: str, measured: Measur
     return value
 
 
-def _cell(records: Records, row: int, measured: Measured, text: str) -> tuple[float, Range | None]:
+def _cell(
+    records: Records, row: int, measured: MeasuredColumn, text: str
+) -> tuple[float, Range | None]:
     """An exact value, or the limit of a censored one with its range."""
     column, noise, limit = measured.column, measured.noise_model, _LIMIT.fullmatch(text)
     try:

@@ -10,7 +10,7 @@ from posterity.petab.experiments import Protocols
 from posterity.petab.new_measurements import matched_rows
 from posterity.petab.parameters import Parameters
 from posterity.petab.reactions.arguments import Arguments
-from posterity.petab.reactions.translation import Tables, translate
+from posterity.petab.reactions.translation import PetabRows, translate
 from posterity.petab.snapshot import Snapshot
 from posterity.petab.tables import Row
 from posterity.tables.cells import read_cells
@@ -43,7 +43,7 @@ def read_own_kind(path: Path, snapshot: Snapshot, parameters: Parameters) -> Flo
     return matched_rows(path, rows, 2, study.measurements)
 
 
-def _refuse_other_protocols(path: Path, tables: Tables, known: Protocols) -> None:
+def _refuse_other_protocols(path: Path, tables: PetabRows, known: Protocols) -> None:
     for label, changes in tables.changes.items():
         old = {
             (period.start, target): change.row.text("targetValue")

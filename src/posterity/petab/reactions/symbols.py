@@ -16,7 +16,7 @@ from posterity.text import listed, printable, quoted, suggestion
 
 
 @dataclass(frozen=True)
-class Measured:
+class MeasuredColumn:
     """A column of measurements, under the `label` that results give it.
 
     `formulas` are those of the value, the noise's scale and its degrees of freedom, as far as it
@@ -38,7 +38,7 @@ class Measured:
         return NoiseModel(family, "lin" if family == self.distribution else "log")
 
 
-def measured_columns(model: Model, records: Records, arguments: Arguments) -> list[Measured]:
+def measured_columns(model: Model, records: Records, arguments: Arguments) -> list[MeasuredColumn]:
     """The columns of `observe`, once every name in the arguments has been found."""
     parsed = {column: _parsed(column, texts[1:]) for column, texts in arguments.observe.items()}
     used = {name for own in parsed.values() for formula in own for name in formula.names}
@@ -62,7 +62,9 @@ def measured_columns(model: Model, records: Records, arguments: Arguments) -> li
         while label in known and value.expr is not symbol(label):
             label += "_observed"
         reads = frozenset(symbols_in(expanded(each.expr) for each in (value, *noise)))
-        found.append(Measured(column, label, distribution, formulas, in_value, [*in_noise], reads))
+        found.append(
+            MeasuredColumn(column, label, distribution, formulas, in_value, [*in_noise], reads)
+        )
     if len({each.label for each in found}) < len(found):
         raise InputError(f"observe: two columns have the same name: {listed(list(parsed))}")
     return found

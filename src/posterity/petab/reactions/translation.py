@@ -18,8 +18,8 @@ from posterity.petab.censoring import BOUNDS, KIND
 from posterity.petab.measurements import OVERRIDES
 from posterity.petab.observables import FORMULAS
 from posterity.petab.reactions.arguments import Arguments
-from posterity.petab.reactions.groups import Group, Value, read_groups
-from posterity.petab.reactions.symbols import Measured, measured_columns, written_out
+from posterity.petab.reactions.groups import Group, MeasuredCell, read_groups
+from posterity.petab.reactions.symbols import MeasuredColumn, measured_columns, written_out
 from posterity.tables.records import Records
 from posterity.tables.writing import write_table
 
@@ -32,7 +32,7 @@ _NO_COMPARTMENT = "default_compartment"
 
 
 @dataclass
-class Tables:
+class PetabRows:
     """All but the parameter table. Measurements go column by column, in the order of the rows."""
 
     observables: Rows
@@ -68,12 +68,12 @@ class Tables:
         return {kind: getattr(self, kind) for kind in kinds}
 
 
-def translate(model: Model, records: Records, arguments: Arguments) -> Tables:
+def translate(model: Model, records: Records, arguments: Arguments) -> PetabRows:
     """Every fault of the arguments or the table is found here, and named as the user knows it."""
     measured = measured_columns(model, records, arguments)
     groups = read_groups(records, arguments, measured, model.species)
     is_plain = not (arguments.group or arguments.inputs or arguments.doses)
-    tables = Tables(list(map(_observable, measured)))
+    tables = PetabRows(list(map(_observable, measured)))
     places, rows = {each.label: place for place, each in enumerate(measured)}, {}
     before_start = _needed_before_doses(model, arguments)
     for group in groups:
@@ -107,7 +107,7 @@ def instant_after(time: float, times: Sequence[float]) -> float:
     return time + _INSTANT * (time or min((t for t in times if 0 < t < math.inf), default=1.0))
 
 
-def _observable(measured: Measured) -> dict[str, object]:
+def _observable(measured: MeasuredColumn) -> dict[str, object]:
     row: dict[str, object] = {"observableId": measured.label, **dict.fromkeys(FORMULAS[:2], "0")}
     row |= zip(FORMULAS, measured.formulas, strict=False)
     placeholders = {"observable": measured.in_value, "noise": measured.in_noise}
@@ -115,7 +115,7 @@ def _observable(measured: Measured) -> dict[str, object]:
     return row | {"noiseDistribution": measured.distribution}
 
 
-def _measurement(value: Value, label: str, time: float) -> dict[str, object]:
+def _measurement(value: MeasuredCell, label: str, time: float) -> dict[str, object]:
     row: dict[str, object] = {"observableId": value.measured.label, "experimentId": label}
     row |= {"time": time, "measurement": value.value}
     overrides = zip(OVERRIDES, (value.in_value, value.in_noise), strict=True)
