@@ -293,6 +293,7 @@ QUESTIONS = {
     "scipy-joint-prior": ("posterior", ask_prior),
     "edited-prior": ("posterior", ask_prior),
     "edited-problem": ("problem", ask_problem),
+    "reactions-problem": ("problem", ask_problem),
     "exact": ("posterior", ask_pool),
     "abc-smc": ("posterior", ask_posterior),
     "snpe": ("posterior", ask_posterior),
