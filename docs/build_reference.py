@@ -56,7 +56,7 @@ def entry(name, item):
 
 def page():
     sections, seen = [HEADER], set()
-    packages = [po, po.priors, po.estimators, po.methods, po.checks, po.report]
+    packages = [po, po.priors, po.noise, po.estimators, po.methods, po.checks, po.report]
     for package in packages:
         prefix = package.__name__.replace("posterity", "po")
         sections.append(f"## `{prefix}`\n")
