@@ -32,6 +32,7 @@ def test_a_folder_gives_its_problem_back(results):
     assert po.load_posterior(results).predictive(3).shape == (3, 2)
 
 
+@pytest.mark.slow
 def test_a_folder_serves_as_a_problem_and_as_a_prior(results, tmp_path):
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
     assert main(["infer", str(results), f"--prior={results}", *flags, f"--out={tmp_path}"]) == 3

@@ -156,6 +156,7 @@ def test_a_posterior_serves_for_the_parameters_that_a_problem_shares(decay):
         assert prior.log_prob([2, 1.1]) == pytest.approx(expected, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_fit_under_an_earlier_posterior_keeps_the_other_blank_priors_flat(decay):
     earlier = po.Prior({"k": LogUniform(0.01, 100, parameter_scale="log")})
     draws = 0.405 * np.exp(0.2 * np.random.default_rng(0).standard_normal((4000, 1)))

@@ -117,6 +117,7 @@ def test_a_bad_schedule_is_named(problem, changes, message):
         level(problem, changes, 1)
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_schedule(problem, tmp_path):
     quick = {"simulations": 1000, "check_simulations": 0, "workers": 1}
     po.infer(problem, "abc-rejection", out=tmp_path / "results", **quick)

@@ -71,7 +71,7 @@ def predict(
     posterior = po.load_posterior(results)
     if problem is None and not results.is_dir():
         raise InputError(f"{results} is no folder of results, so name its problem with --problem")
-    loaded = po.load(problem) if problem else posterior.problem or po.load(results)
+    loaded: Any = po.load(problem) if problem else posterior.problem or po.load(results)
     old = list(bases) or None
     plan = Plan.of(loaded, moments, _outputs(outputs), old, None, noise, subject)
     if changes:

@@ -67,7 +67,8 @@ def unbundle(bundle: Mapping[str, Any], **stated: Any) -> PetabProblem:
     It is checked and compiled as any other.
     """
     options = SolverOptions._make(map(bundle.get, SolverOptions._fields))
-    checked = solver_options(**{"dynamics": options.dynamics} | stated)
+    given: dict[str, Any] = {"dynamics": options.dynamics} | stated
+    checked = solver_options(**given)
     options = options._replace(**{name: getattr(checked, name) for name in stated})
     with tempfile.TemporaryDirectory() as folder:
         manifest = restore(bundle["snapshot"], Path(folder))

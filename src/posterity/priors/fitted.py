@@ -191,5 +191,5 @@ def _conditional(mixture: StudentMixture, free: Mask, values: Floats) -> Student
 
 def _triangular(rows: Floats) -> Floats:
     """The Cholesky factor of rows · rowsᵀ, without forming that, which blurs a thin ridge."""
-    lower = np.linalg.qr(rows.mT, mode="r").mT
+    lower = np.linalg.qr(rows.mT).R.mT
     return lower * np.sign(np.diagonal(lower, axis1=1, axis2=2))[:, None]

@@ -1,6 +1,6 @@
 """A prediction's bands: a panel for each output, and a colour for each condition."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -84,11 +84,11 @@ def _draw_courses(axes: Axes, times: Floats, quantiles: Floats) -> None:
 
 
 def _draw_points(axes: Axes, conditions: list[str], quantiles: Floats) -> None:
-    places = np.arange(len(conditions))
+    places = np.arange(len(conditions), dtype=np.float64)
     for index, (own, colour) in enumerate(zip(quantiles, style.PALETTE, strict=False)):
         _draw_intervals(axes, places + 0.15 * (index - (len(quantiles) - 1) / 2), own, colour)
     ticks = places[:: -(-len(places) // 24)]
-    labels = [style.plain(conditions[place], 18) for place in ticks]
+    labels = [style.plain(conditions[int(place)], 18) for place in ticks]
     axes.set_xticks(ticks, labels, rotation=45, ha="right", rotation_mode="anchor")
     axes.set_xlim(-0.6, len(places) - 0.4)
 
@@ -110,7 +110,7 @@ def _add_legend(figure: Figure, series: list[str], caption: str) -> None:
         left, bottom, across, up = axes.get_position().bounds
         shrink = height / (height + added)
         axes.set_position((left, bottom * shrink, across, up * shrink))
-    marks = [(Patch(fc=(c, 0.3), lw=0), Line2D([], [], color=c)) for c in style.PALETTE]
+    marks: list[Any] = [(Patch(fc=(c, 0.3), lw=0), Line2D([], [], color=c)) for c in style.PALETTE]
     figure.legend(
         marks[: len(labels)],
         labels,

@@ -57,4 +57,6 @@ def _undosed(target: str, change: Change, binder: Binder) -> Change | None:
 def _read_by_initial_values(binder: Binder) -> set[str]:
     """A dose of one of these at the start must come after those have been computed."""
     model, expanded = binder.model, written_out(binder.model)
-    return {*symbols_in(map(expanded, [*model.initial.values(), *model.compartments]))}
+    return {
+        *symbols_in([*map(expanded, model.initial.values()), *map(expanded, model.compartments)])
+    }

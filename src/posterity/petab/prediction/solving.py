@@ -12,7 +12,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
-from posterity.formulas.expressions import NAN
+from posterity.formulas.expressions import NAN, Formula
 from posterity.kinetics.design import Output, Reading
 from posterity.kinetics.solver import Solver
 from posterity.kinetics.status import Status
@@ -106,17 +106,17 @@ class Request:
     @without_collecting()
     def _program(self, quantities: dict[int, dict[int, Quantity]]) -> _Program | None:
         cases, times = [self.cases[case] for case in quantities], self.times.tolist()
-        outputs: dict[tuple[object, ...], int] = {}
+        outputs: dict[tuple[tuple[Formula, ...], tuple[str, ...]], int] = {}
         readings: list[Reading] = []
         places: list[int] = []
         noise: dict[int, NoiseModel] = {}
         for experiment, (case, own) in enumerate(quantities.items()):
             reached = np.flatnonzero(self.times >= start_of(self.cases[case].experiment)).tolist()
-            for place, (output, bindings, model) in own.items():
+            for place, (output, bindings, drawn) in own.items():
                 key = (tuple(output.formulas), tuple(output.placeholders))
                 number = outputs.setdefault(key, len(outputs))
-                if model:
-                    noise |= dict.fromkeys(range(len(places), len(places) + len(reached)), model)
+                if drawn:
+                    noise |= dict.fromkeys(range(len(places), len(places) + len(reached)), drawn)
                 readings += [Reading(experiment, times[t], number, bindings[t]) for t in reached]
                 places += [(case * len(self.outputs) + place) * len(times) + t for t in reached]
         if not readings:
