@@ -273,6 +273,21 @@ def ask_held_out(trained):
     return ask_marginals(trained) | {"held_out": [each[:2] for each in trained.model.held_out]}
 
 
+def dicts_of_arrays(count):
+    """One of each structure, with irregular times and a gap."""
+    rng = np.random.RandomState(0)
+    trace = np.cumsum(rng.exponential(size=(count, 12, 2)), axis=1)
+    trace[:, 3, 1] = np.nan
+    shapes = {"map": (6, 6), "rows": (10, 2), "count": ()}
+    return {"trace": trace} | {key: rng.normal(size=(count, *shapes[key])) for key in shapes}
+
+
+def ask_structured(parts):
+    fitted, x = parts[0], {key: each[0] for key, each in dicts_of_arrays(1).items()}
+    features = fitted.inputs.mapping.bank(fitted.as_data(x)[None])[0]
+    return {"features": np.nan_to_num(features[::7]), "log_prob": fitted.log_prob(POINTS, x)}
+
+
 PAIRINGS = {
     "gaussian": "linear",
     "mixture": "additive",
@@ -322,6 +337,7 @@ QUESTIONS = {
     "fitted-labelled": ("estimator", ask_by_labels),
     "flexcode-chain": ("estimator", ask_trained),
     "amnre-held-out": ("estimator", ask_held_out),
+    "structured": ("options", ask_structured),
     "information-search": ("options", ask_search),
     "pooled-region": ("options", lambda region: region.log_prob([[1, 0.2], [0.5, 0.9]]).tolist()),
 }

@@ -96,13 +96,16 @@ for path in sys.argv[1:]:
 """
 
 
+FOR_FOUR_VALUES = [name for name in mappings.Mapping.names() if name not in ("series", "image")]
+
+
 @pytest.mark.parametrize(
     "parts",
     [
         [("autoregressive", "mlp"), ("series", "sequence")],
         pytest.param(
             [(density, SMALL) for density in densities.Density.names()]
-            + [("gaussian", mapping) for mapping in mappings.Mapping.names()],
+            + [("gaussian", mapping) for mapping in FOR_FOUR_VALUES],
             marks=pytest.mark.slow,
         ),
     ],

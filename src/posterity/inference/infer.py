@@ -18,12 +18,18 @@ from posterity.inference.setup import Options, choose_method, resumable
 from posterity.inference.tolerances import fit_accurately
 from posterity.methods import Method
 from posterity.methods.training_curves import training_curves, with_training
-from posterity.results import Fit, Posterior, Verdict
+from posterity.results import Finding, Fit, Posterior, Verdict
 from posterity.simulation import Problem, Runner
 from posterity.simulation.failures import Failure
 from posterity.simulation.problem import checked_problem
 
 log = logging.getLogger("posterity")
+
+_UNUSED_STRUCTURE = Finding(
+    "structure",
+    "note",
+    "This fit did not use the problem's structure. The default networks of auto, snpe and npe do.",
+)
 
 
 def infer(
@@ -112,6 +118,8 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
     log.info("Checking the posterior.")
     summed = summed_error.at_observation(fit, run.check_runner, options, context.runner.spent)
     fit = dataclasses.replace(fit, findings=(*summed, *fit.findings, *run.findings(), *dependence))
+    if problem.structure not in (None, "flat") and not (fit.exact or "structure" in fit.details):
+        fit = dataclasses.replace(fit, findings=(*fit.findings, _UNUSED_STRUCTURE))
     verdict = _judge(fit, run.check_runner, options)
     run.label_order()
     solved = checked_problem(run.contexts[-1].problem)
