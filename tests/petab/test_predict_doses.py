@@ -6,7 +6,9 @@ import pytest
 
 import posterity as po
 from posterity.cli import main
-from posterity.priors import LogNormal
+from posterity.inference.predict import Plan
+from posterity.inference.prediction_bands import Bands
+from posterity.priors import LogNormal, Varying
 
 MODEL = """
 compartment V := v * weight
@@ -15,6 +17,8 @@ substanceOnly species Gut = 0
 Gut -> Central; ka * Gut
 Central -> ; k * Central * V
 """
+OBSERVE = {"conc [mg/L]": po.noise.LogNormal("Central", sd=0.1)}
+ROLES = {"group": "subject", "inputs": {"weight": "wt"}, "doses": {"Gut": "amount"}}
 THETA = np.array([[1.5, 0.2, 0.8], [0.7, 0.1, 1.3]])
 KA, K, V = THETA.T[:, :, None]
 TIMES = np.arange(0.0, 40, 2)
@@ -47,9 +51,7 @@ def agree(found, expected):
 @pytest.fixture(scope="module")
 def problem():
     priors = dict.fromkeys(("ka", "k", "v"), LogNormal(0, 1))
-    observe = {"conc [mg/L]": po.noise.LogNormal("Central", sd=0.1)}
-    roles = {"group": "subject", "inputs": {"weight": "wt"}, "doses": {"Gut": "amount"}}
-    return po.from_model(MODEL, TABLE, priors, observe, **roles)
+    return po.from_model(MODEL, TABLE, priors, OBSERVE, **ROLES)
 
 
 def level(problem, changes, base=None):
@@ -115,6 +117,16 @@ def test_an_estimated_initial_value_and_a_column_named_as_its_species():
 def test_a_bad_schedule_is_named(problem, changes, message):
     with pytest.raises(po.InputError, match=message):
         level(problem, changes, 1)
+
+
+def test_bands_that_are_solved_in_parts_keep_each_groups_own_values(monkeypatch):
+    priors = {"ka": 1.5, "v": 0.8, "k": Varying(LogNormal(0, 1), sd=LogNormal(0, 1), scale="log")}
+    population = po.from_model(MODEL, TABLE, priors, OBSERVE, **ROLES)
+    assert population.prior.names == ("k", "k_sd", "k[1]", "k[2]")
+    monkeypatch.setattr("posterity.inference.prediction_bands._VALUES_AT_ONCE", 1)
+    plan = Plan.of(population, TIMES, "Central", None, None, False)
+    bands, _ = Bands.solved(plan, np.array([[0.3, 1, 0.2, 0.6]]), np.random.default_rng(0), 1)
+    agree(bands.values[:, 0, :, 0], [oral({0: 100, 12: 50}, 2)[0], oral({1: 80}, 4, 0.6)[0]])
 
 
 @pytest.mark.slow

@@ -38,8 +38,8 @@ class Bands:
         request, parts, failed = plan.request, [], 0
         size = len(theta) * len(request.outputs) * len(request.times)
         for some in slices(len(request.cases), _VALUES_AT_ONCE // size):
-            own = dataclasses.replace(request, cases=request.cases[some])
-            values, count = dataclasses.replace(plan, request=own).solve(theta, rng, workers)
+            own = dataclasses.replace(plan, request=request.part(some))
+            values, count = own.solve(theta, rng, workers)
             parts.append(over_draws(values))
             failed += count
         labels = [case.label for case in request.cases]

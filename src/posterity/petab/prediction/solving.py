@@ -61,6 +61,13 @@ class Request:
             raise InputError("noise is that of the observables, and none of the outputs is one")
         return self
 
+    def part(self, some: slice) -> "Request":
+        """The request for some of the cases, each still with its own subject."""
+        subjects = self.subjects
+        if subjects is not None:
+            subjects = dataclasses.replace(subjects, groups=subjects.groups[some])
+        return dataclasses.replace(self, cases=self.cases[some], subjects=subjects)
+
     def solve(
         self, theta: Floats, rng: np.random.Generator, threads: int
     ) -> tuple[Floats, dict[str, Counter[str]]]:
