@@ -118,7 +118,7 @@ def test_an_estimator_of_ragged_data_takes_any_length(tmp_path):
     method = Npe(quick(steps=300))
     trained = po.train(problem, method, simulations=1500, missing=False, workers=1)
     trained.save(tmp_path / "file")
-    loaded = po.load_estimator(tmp_path / "file", problem=problem)
+    loaded = po.load_estimator(tmp_path / "file", parts=[count]).with_problem(problem)
     datasets = [np.linspace(0, 1, size) for size in (35, 70)]
     means = [each.sample(1000).mean() for each in loaded.posteriors(datasets)]
     assert means == pytest.approx(np.log([0.7, 1.4]), abs=0.06)
