@@ -37,17 +37,19 @@ def typeset(text: str) -> str:
     return line
 
 
-def symbols(names: Mapping[str, str]) -> dict[str, str]:
+def symbols(names: Mapping[str, str], fallback: Mapping[str, str] | None = None) -> dict[str, str]:
     """Labels for identifiers, from those of their names that tell them apart.
 
-    A name such as `k_{on}` is a formula, with or without its dollar signs.
+    The others keep the identifier, or its `fallback`. A name such as `k_{on}` is a formula, with
+    or without its dollar signs.
     """
     uses, labels = Counter(names.values()), {}
     for identifier, name in names.items():
         is_bare = "$" not in name and bool(re.search(r"[{\\]", name))
         label = typeset(rf"$\mathrm{{{name}}}$" if is_bare else name)
         is_usable = name and uses[name] == 1 and not (is_bare and label.startswith("\\$"))
-        labels[identifier] = label if is_usable else plain(identifier, _LONGEST)
+        other = identifier if fallback is None else fallback[identifier]
+        labels[identifier] = label if is_usable else plain(other, _LONGEST)
     return labels
 
 

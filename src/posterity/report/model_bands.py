@@ -1,7 +1,6 @@
 """The bands of a compiled model: without noise and with it, at the measurements and between."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -22,7 +21,7 @@ _MOST_VALUES = 2**22
 
 
 def model_bands(
-    problem: Any, theta: Floats, series: Iterable[PanelSeries], may_thin: bool = True
+    problem: PetabProblem, theta: Floats, series: Iterable[PanelSeries], may_thin: bool = True
 ) -> FitBands:
     """Over the rows of θ, or with `may_thin` over as many as a costly model can afford."""
     swept = [each for each in series if each.sweep is not None]

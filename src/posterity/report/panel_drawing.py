@@ -127,7 +127,8 @@ def _draw_curve(
         if own is curve or is_dense:
             fill(own.x, own.outer, _OUTER)
         else:
-            axes.vlines(own.x, *(own.outer + lift), colour, lw=4.5, alpha=1.4 * _OUTER)
+            lower, upper = own.outer + lift
+            axes.vlines(own.x, lower, upper, colour, lw=4.5, alpha=1.4 * _OUTER)
     fill(curve.x, curve.inner, _INNER)
     axes.plot(curve.x, curve.middle + lift, color=colour, lw=1.1, zorder=3.5 if is_dense else 2)
 

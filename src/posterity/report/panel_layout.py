@@ -112,16 +112,16 @@ def lay_out(
     size = columns * outer, header + sum(above + height + under + below for above, below in margins)
     figure, cells, top = style.StyledFigure(figsize=size), [], size[1] - header
 
-    def add(x: float, bottom: float, tall: float, **options: Axes) -> Axes:
+    def add(x: float, bottom: float, tall: float, beside: Axes | None = None) -> Axes:
         box = x / size[0], bottom / size[1], width / size[0], tall / size[1]
-        return figure.add_axes(box, **options)
+        return figure.add_axes(box, sharex=beside)
 
     for row, (above, below) in zip(rows, margins, strict=True):
         bottom = top - above - height
         for column, own in enumerate(row):
             axes = add(column * outer + left, bottom, height)
             strip = (
-                add(column * outer + left, bottom - under, _STRIP, sharex=axes) if strips else None
+                add(column * outer + left, bottom - under, _STRIP, beside=axes) if strips else None
             )
             cells.append(Cell(axes, strip, own))
         top = bottom - under - below

@@ -104,7 +104,7 @@ class Tables:
 
     def dose_responses(self, places: Sequence[int]) -> dict[str, list[int]]:
         """Those measured alike under conditions that differ in one number, by what it sets."""
-        found = defaultdict(list)
+        found: dict[str, list[int]] = defaultdict(list)
         for own in grouped(self._piece(at, "dose") for at in places).values():
             alike = [places[at] for at in own]
             changes = [self._last_changes(at) for at in alike]
@@ -142,20 +142,16 @@ class Tables:
         """By experiment. A pre-equilibration is named only where it makes a difference."""
         settings = {item.setting.series: item.setting for item in self.measurements}
         uses = grouped(setting.experiment for setting in settings.values())
-        names = {}
+        stated, fallback = {}, {}
         for series, setting in settings.items():
             rows = (c.row for period in self._periods[series][-1:] for c in period.changes.values())
-            stated = next((row.optional("conditionName") for row in rows), "")
-            is_alone = len(uses[setting.experiment,]) == 1
+            name = next((row.optional("conditionName") for row in rows), "")
             if self._group and (len(series) < 3 or series.replace(".", "").isdigit()):
-                stated = f"{self._group} {series}"
-            names[series] = (stated, setting.experiment) if is_alone else ("", series)
-        stated = symbols({series: name for series, (name, _) in names.items()})
-        shown = symbols(dict.fromkeys(names, ""))
-        return {
-            series: stated[series] if stated[series] != shown[series] else typeset(fallback)
-            for series, (_, fallback) in names.items()
-        }
+                name = f"{self._group} {series}"
+            is_alone = len(uses[setting.experiment,]) == 1
+            stated[series] = name if is_alone else ""
+            fallback[series] = setting.experiment if is_alone else series
+        return symbols(stated, fallback)
 
     def _resolved(self, name: str) -> str:
         return next((p.aliases[name] for p in self._parts if name in p.aliases), name)

@@ -1,6 +1,7 @@
 """The predictive bands of a posterior, on the problem that is being drawn."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, TypeGuard
 
 from posterity.arrays import Floats
 from posterity.checks import BAND_LEVELS, stamp
@@ -10,6 +11,9 @@ from posterity.report.panels import PanelSeries
 from posterity.results import Pool, Posterior
 from posterity.robust import column_quantiles
 from posterity.simulation import Problem, Runner
+
+if TYPE_CHECKING:
+    from posterity.petab import PetabProblem
 
 _SIMULATIONS = 400
 
@@ -31,12 +35,12 @@ def fit_bands(
     return model_bands(problem, theta, series, may_thin=simulations is None)
 
 
-def has_curves(problem: Problem) -> bool:
+def has_curves(problem: Problem) -> TypeGuard["PetabProblem"]:
     """Whether it is a compiled model with deterministic dynamics."""
     return is_petab(problem) and problem.has_likelihood
 
 
-def is_petab(problem: Problem) -> bool:
+def is_petab(problem: Problem) -> TypeGuard["PetabProblem"]:
     """It is asked in this way so that a Python problem's figures need not load the solver."""
     return problem.compiled and hasattr(problem, "source")
 

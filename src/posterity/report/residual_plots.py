@@ -55,7 +55,7 @@ def draw_residuals(fit: FitBands, problem: Problem) -> Figure:
         places.append(np.array([names[name] for name in observables]) + jitter + (not ticks))
     with style.styled(), quiet_nan():
         figure, cells = lay_out(panels, 2 if len(panels) == 4 else len(panels), header=0.05)
-        look = marker_style(style.POSTERIOR, "o", residuals.size) | {"alpha": 0.7}
+        look = marker_style(style.POSTERIOR, "o", residuals.size)
         for panel, cell, x in zip(panels, cells, places, strict=True):
             y = measured if panel is panels[0] else residuals
             cell.axes.plot(np.broadcast_to(x, y.shape).ravel(), y.ravel(), **look)

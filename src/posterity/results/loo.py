@@ -122,7 +122,7 @@ class Folds:
 def leave_one_out(folds: Folds, theta: Floats, verdict: Verdict, is_exact: bool) -> LeaveOneOut:
     """From the draws of a posterior that has this `verdict`."""
     terms, labels = folds.log_likelihood(theta), folds.labels
-    possible = np.isfinite(terms).all(axis=1)
+    possible = np.asarray(np.isfinite(terms).all(axis=1))
     if possible.sum() < LOO.fewest_draws:
         raise InputError(
             f"LOO needs {LOO.fewest_draws} draws with a likelihood, and has {possible.sum()}"
@@ -213,7 +213,7 @@ def _labels(problem: Measured, groups: Any) -> NDArray[Any]:
 def _reliability(labels: Sequence[str], is_reliable: NDArray[np.bool_], limit: float) -> Finding:
     if is_reliable.all():
         return Finding("loo", "passed", f"LOO's weights have light tails: k is under {limit:.2g}.")
-    names = [labels[part] for part in np.flatnonzero(~is_reliable)]
+    names = [labels[part] for part in np.flatnonzero(~is_reliable).tolist()]
     message = (
         f"LOO is unreliable, and probably too high, for {len(names):,} of {len(labels):,} parts of "
         f"the data, each of which moves the posterior far: {listed(names, '; ', 4)}."
