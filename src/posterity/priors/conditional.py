@@ -42,7 +42,7 @@ CONDITIONAL = ConditionalSettings()
 @final
 @storable("prior.conditional")
 @dataclass(frozen=True, eq=False)
-class Conditional:
+class ConditionalPrior:
     """The source of a `Joint`. `template` has the given values, and NaN for the others."""
 
     whole: Block
@@ -52,7 +52,7 @@ class Conditional:
     steps: int = 0
 
     @classmethod
-    def of(cls, whole: Block, template: Floats) -> "Conditional":
+    def of(cls, whole: Block, template: Floats) -> "ConditionalPrior":
         rng, free = np.random.default_rng(0), np.isnan(template)
         u = BoxMap(*whole.bounds[free].T).to_real(whole.sample(CONDITIONAL.draws, rng)[:, free])
         log_weights, share = np.zeros(len(u)), 0.0

@@ -9,7 +9,7 @@ import numpy as np
 
 from posterity.errors import InputError, UnsupportedError
 from posterity.priors.blocks import Product
-from posterity.priors.conditional import Conditional
+from posterity.priors.conditional import ConditionalPrior
 from posterity.priors.fitted import FittedPosterior
 from posterity.priors.joint import Joint
 from posterity.priors.prior import Prior
@@ -97,7 +97,7 @@ def _given(part: Prior, values: Mapping[str, float]) -> Prior:
     if part.dequantised.any():
         raise UnsupportedError(f"fix: give values to all of {listed(part.names)}, or to none")
     try:
-        source = Conditional.of(part.structure, template)
+        source = ConditionalPrior.of(part.structure, template)
     except InputError as error:
         raise InputError(f"fix: {listed(held)}: {error}") from None
     return Prior.of(names, Joint(source, source.bounds))
