@@ -219,6 +219,14 @@ def ask_likelihood(trained):
     return ask_record(trained) | {"log_likelihood": trained.model.log_likelihood(POINTS, FLAT)}
 
 
+def ask_trials(trained):
+    x = np.array([[0.7, 1, 3, 0.5], [1.9, 0, 0, 1.0], [np.nan, 1, 5, 1.0]])
+    return ask_record(trained) | {
+        "log_likelihood": trained.model.log_likelihood(POINTS, x),
+        "covariates": trained.trials.covariate_names,
+    }
+
+
 def ask_jana(trained):
     return ask_trained(trained) | ask_likelihood(trained) | {"h": trained.model.summaries(FLAT)}
 
@@ -335,6 +343,7 @@ QUESTIONS = {
     "snpe-b-scope": ("posterior", ask_scope),
     "npe-labelled": ("estimator", ask_by_labels),
     "fitted-labelled": ("estimator", ask_by_labels),
+    "nle-trials": ("estimator", ask_trials),
     "flexcode-chain": ("estimator", ask_trained),
     "amnre-held-out": ("estimator", ask_held_out),
     "structured": ("options", ask_structured),

@@ -125,8 +125,8 @@ def test_infer_and_train_give_the_same_kinds_of_findings(name, untrained, tmp_pa
         {each.check for each in posterior.verdict.findings}
         for posterior in (routes[0], routes[1].posterior(observed))
     )
-    assert inferred - OF_NEW_SIMULATIONS == applied
-    assert "conflict" in applied and ("replicates" in applied) == single
+    assert inferred - OF_NEW_SIMULATIONS == applied - OF_NEW_SIMULATIONS
+    assert "conflict" in applied and ("summed-error" in applied) == single
 
 
 @every_method

@@ -124,6 +124,16 @@ class Contrasts:
         return special.softmax(np.clip(self.log_likelihoods, -1e30, 1e30), axis=1)
 
     @property
+    def means(self) -> Floats:
+        """Each pool's, under w."""
+        return np.einsum("kj,kjp->kp", self.weights, self.members)
+
+    @property
+    def filling(self) -> float:
+        """C̄ over what it would be for a pool without end: 1 − Σ w²."""
+        return float(1 - np.square(self.weights).sum(axis=1).mean())
+
+    @property
     def slopes(self) -> Floats:
         """The Newton step towards the `tilted` likelihood under which the mean of r is zero."""
         residuals, precision = self._residuals
@@ -140,7 +150,7 @@ class Contrasts:
     @cached_property
     def _residuals(self) -> tuple[Floats, Floats]:
         """r, and C̄⁻¹."""
-        offsets = self.members - np.einsum("kj,kjp->kp", self.weights, self.members)[:, None]
+        offsets = self.members - self.means[:, None]
         flat = offsets.reshape(-1, offsets.shape[-1])
         spread = (self.weights.reshape(-1, 1) * flat).T @ flat / len(self)
         spread += CONTRASTS.least_variance * self.covariance
@@ -153,7 +163,8 @@ def lost_information(cases: Sequence[Contrasts]) -> Floats:
     """For each quantity, the precision that features of the data would add to the posterior's 1."""
     steps, expected = zip(*(each.steps for each in cases), strict=True)
     targets = np.concatenate([_standardised(each) for each in steps])
-    features = np.concatenate([_standardised(each.features) for each in cases])
+    # What is lost is the difference between a better estimate and ℓ's own, which is a feature.
+    features = np.concatenate([_standardised(np.hstack([c.features, c.means])) for c in cases])
     left = fit_ridge(np.clip(features, -4, 4), targets).errors
     explained = np.clip(np.where(targets.any(axis=0), 1 - left, 0), 0, 0.99)
     return np.median(expected, axis=0) * explained / (1 - explained)

@@ -82,6 +82,7 @@ class SummedError:
             np.square(each - each.mean(axis=0)) * len(each) / (len(each) - 1) for each in steps
         ]
         excess = np.concatenate([each - own for each, own in zip(squares, expected, strict=True)])
+        excess *= np.mean([each.filling for each in cases]) ** 2
         return cls(
             trials,
             sets,
