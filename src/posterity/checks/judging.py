@@ -15,6 +15,7 @@ from posterity.checks.features import as_rows
 from posterity.checks.importance import importance_finding, importance_weights, overruled
 from posterity.checks.misspecification import TYPICALITY, Typicality
 from posterity.checks.multimodality import mode_notes
+from posterity.checks.outlying_groups import outlying_group_notes
 from posterity.checks.predictive import PREDICTIVE, predictive_findings
 from posterity.checks.prior_influence import parameter_notes
 from posterity.checks.ranks import RANKS
@@ -107,6 +108,7 @@ def judge(
     found += [
         *mode_notes(_more_draws(fit.distribution, theta, seed)[:, : prior.dim], prior),
         *supported_claims(notes, found, fit.exact, problem.summary is not None),
+        *outlying_group_notes(theta, problem.prior),
         *failed_simulations(runner),
         *_untested(fit, importance),
     ]

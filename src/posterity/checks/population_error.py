@@ -1,8 +1,8 @@
 """How the error of a learned likelihood adds up over the groups of a population.
 
 Each group gets a pool of J values around its posterior, and its rows are simulated at the first.
-The pool follows the population u as `Transport` moves it, under a weakened surrogate. So for the
-true likelihood p, the mean of p(rows | pool member) over the pool is a likelihood of u, and its
+The pool follows the population u as `GroupTransport` moves it, under a weakened surrogate. So for
+the true likelihood p, the mean of p(rows | pool member) over the pool is a likelihood of u, and its
 score has the mean zero. Under the learned one, summed over the groups and along Σ eⱼ / sdⱼ, that
 mean is the shift of the population's parameter j in posterior sds. The mean of score² + curvature
 (Bartlett 1953) is likewise the variance that the posterior lacks. The same pools test each group's
@@ -20,8 +20,8 @@ from posterity.checks.contrasts import Contrasts, set_features
 from posterity.checks.summed_error import SUMMED, SummedError
 from posterity.priors.hierarchy import Hierarchy
 from posterity.results import Finding
-from posterity.samplers.hierarchical.surrogate import Surrogate
-from posterity.samplers.hierarchical.transport import Transport
+from posterity.samplers.hierarchical.surrogate import GroupSurrogate
+from posterity.samplers.hierarchical.transport import GroupTransport
 from posterity.simulation.groups import Groups
 
 PopulationSimulation = Callable[[Floats], tuple[Floats, Callable[[Floats], Floats]]]
@@ -55,7 +55,7 @@ class PopulationError:
 
     hierarchy: Hierarchy
     groups: Groups
-    surrogate: Surrogate
+    surrogate: GroupSurrogate
     u: Floats
     phi: Floats
     scores: list[Floats] = field(default_factory=list)
@@ -85,7 +85,7 @@ class PopulationError:
         weak = replace(
             own, slopes=settings.power * own.slopes, precision=settings.power * own.precision
         )
-        transport = Transport.of(hierarchy, weak, u, population)
+        transport = GroupTransport.of(hierarchy, weak, u, population)
         noise = rng.standard_normal((count, *self.phi.shape[1:]))
         phi = np.stack([transport.law.values(transport.inverse(z[None])) for z in noise])
         theta = hierarchy.joined(np.tile(population, (count, 1)), np.concatenate(phi))

@@ -13,7 +13,8 @@ from rich.text import Text
 
 from posterity.cli.streams import write_json
 from posterity.inference.result_files import json_text
-from posterity.results import Posterior, Verdict
+from posterity.results import DRAWS, Posterior, Verdict
+from posterity.results.group_summary import mean_shrinkage
 from posterity.text import printable
 
 NOT_PASSED = 3
@@ -70,8 +71,12 @@ def print_cost(method: str, run: dict[str, Any]) -> None:
 
 def print_posterior(posterior: Posterior) -> None:
     """The summary table, what the run cost, and the verdict."""
-    summary = posterior.summary(seed=posterior.run["seed"]).drop(columns=["25%", "75%"])
+    summary = posterior.population.summary(seed=posterior.run["seed"]).drop(columns=["25%", "75%"])
     print_table(["parameter", *summary.columns], summary.itertuples())
+    if posterior.prior is not None and (hierarchy := posterior.prior.hierarchy):
+        shares = mean_shrinkage(hierarchy, posterior.sample(DRAWS, posterior.run["seed"]))
+        listed = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+        print_line(f"Groups: {len(hierarchy.labels):,}, in groups.tsv. Mean shrinkage: {listed}.")
     print_cost(posterior.method, posterior.run)
     if posterior.log_evidence is not None:
         error = posterior.log_evidence_error

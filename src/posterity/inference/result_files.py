@@ -32,11 +32,15 @@ def write_results(output: OutputFolder, posterior: Posterior, more: Writers) -> 
     seed = posterior.run["seed"]
 
     def draws(path: Path) -> None:
-        write_table(path, posterior.names, posterior.sample(DRAWS, seed).tolist())
+        write_table(path, posterior.names, map(np.ndarray.tolist, posterior.sample(DRAWS, seed)))
 
     def summary(path: Path) -> None:
         table = posterior.summary(seed=seed)
         write_table(path, ["parameter", *table.columns], table.itertuples())
+
+    def groups(path: Path) -> None:
+        table = posterior.group_summary(seed=seed).reset_index()
+        write_table(path, list(table.columns), table.itertuples(index=False))
 
     def netcdf(path: Path) -> None:
         # HDF5 crashes the process if the disk fills, so it only ever writes to memory.
@@ -46,6 +50,7 @@ def write_results(output: OutputFolder, posterior: Posterior, more: Writers) -> 
 
     saved = output.write(SAVED_POSTERIOR, posterior.save)
     lesser = {"draws.tsv": draws, "summary.tsv": summary, "posterior.nc": netcdf, **more}
+    lesser |= {"groups.tsv": groups} if posterior.prior and posterior.prior.hierarchy else {}
     with after_saving("posterior", saved):
         _write_each(output, lesser)
         mark_finished(output, run_record(posterior))

@@ -88,6 +88,8 @@ class PetabProblem(Problem):
             "condition": np.array(self.layout.conditions, object),
             "time": np.array(self.layout.times),
         }
+        if self.groups is not None:
+            self.coords["group"] = np.array(self.groups.labels, object)[self.groups.index]
 
     @property
     def nominal(self) -> Floats:

@@ -13,6 +13,7 @@ from posterity.report.data_marks import DataMarks
 from posterity.report.panel_drawing import draw_panels
 from posterity.report.panel_layout import usual_columns
 from posterity.report.panels import Panel
+from posterity.report.population_plots import plot_group_fits, plot_groups, plot_vpc
 from posterity.report.posterior_plots import plot_marginals, plot_pairs
 from posterity.report.predictive_bands import fit_bands
 from posterity.report.predictive_plots import chosen_panels, panels_of, series_in
@@ -49,6 +50,12 @@ def figure_set(
         if is_whole:
             figures["residuals"] = lambda: draw_residuals(fit(), problem)
         posterior = dataclasses.replace(posterior, problem=problem)
+    if is_whole and posterior.prior is not None and posterior.prior.hierarchy is not None:
+        figures["groups"] = partial(plot_groups, posterior)
+        if problem is not None and problem.simulator is not None:
+            figures["group-fits"] = partial(plot_group_fits, posterior, problem)
+            figures["vpc"] = partial(plot_vpc, posterior, problem)
+        posterior = dataclasses.replace(posterior.population, problem=problem)
     if is_whole:
         for name, own in _pages("marginals", posterior.names, _MARGINALS_PER_PAGE).items():
             columns = style.balanced_columns(min(len(posterior.names), _MARGINALS_PER_PAGE), 4)

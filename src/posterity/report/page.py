@@ -18,6 +18,7 @@ from posterity.priors import Prior
 from posterity.report import calibration_plots, posterior_plots, predictive_plots, style
 from posterity.report.data_marks import DataMarks
 from posterity.report.panel_drawing import draw_panels
+from posterity.report.population_plots import USUAL_GROUPS, plot_group_fits, plot_groups, plot_vpc
 from posterity.report.predictive_bands import checked_bands, fit_bands, has_curves, was_checked_on
 from posterity.report.residual_plots import draw_residuals
 from posterity.report.training_plots import has_training, plot_training
@@ -78,8 +79,9 @@ def write_report(
             "over another experiment"
         )
     sections = [
-        *_parameter_sections(replace(posterior, problem=problem or posterior.problem)),
-        *([] if problem is None else _predictive_sections(posterior, problem)),
+        *_parameter_sections(replace(posterior.population, problem=problem or posterior.problem)),
+        *_population_sections(posterior, problem),
+        *([] if problem is None or problem.groups else _predictive_sections(posterior, problem)),
         *_calibration_sections(posterior.verdict, posterior.prior, posterior.scope.kind != "prior"),
         *_training_sections(posterior),
     ]
@@ -88,7 +90,8 @@ def write_report(
         posterior.verdict,
         title=title or "Posterior report",
         facts=_facts(posterior),
-        rows=_summary_rows(posterior),
+        rows=_summary_rows(posterior.population),
+        groups=_group_rows(posterior),
         sections=sections,
         command=command or _python_call(posterior),
     )
@@ -99,7 +102,7 @@ def write_verdict(
 ) -> None:
     """The page for a verdict alone, such as that on an estimator or on another tool's draws."""
     sections = _calibration_sections(verdict, prior)
-    _render(path, verdict, title=title, facts=[], rows=[], sections=sections, command="")
+    _render(path, verdict, title=title, facts=[], rows=[], groups=[], sections=sections, command="")
 
 
 def _render(path: str | Path, verdict: Verdict, **content: Any) -> None:
@@ -173,6 +176,17 @@ def _summary_rows(posterior: Posterior) -> list[dict[str, Any]]:
     ]
 
 
+def _group_rows(posterior: Posterior) -> list[dict[str, Any]]:
+    if posterior.prior is None or posterior.prior.hierarchy is None:
+        return []
+    table = posterior.group_summary(seed=posterior.run.get("seed", 0))
+    numbers = table[["median", "2.5%", "97.5%", "sd"]].to_numpy()
+    return [
+        {"group": group, "name": name, "numbers": _to_enough_digits(own)[:3], "shrinkage": share}
+        for (group, name), own, share in zip(table.index, numbers, table["shrinkage"], strict=True)
+    ]
+
+
 def _remarks(verdict: Verdict, name: str, identifiability: str) -> str:
     """What the data do not determine is for the verdict to say, since it knows what was tested."""
     notes = [f for f in verdict.findings if "kind" in f.values and name in f.values["names"]]
@@ -215,6 +229,28 @@ def _parameter_sections(posterior: Posterior) -> list[_PageSection]:
         pairs = posterior_plots.plot_pairs(posterior)
         sections.append(_PageSection("Pairs", caption, [_Picture.of(pairs)]))
     return sections
+
+
+def _population_sections(posterior: Posterior, problem: Problem | None) -> list[_PageSection]:
+    if posterior.prior is None or posterior.prior.hierarchy is None:
+        return []
+    shown = [("The groups' values", "The table below has the numbers.", plot_groups(posterior))]
+    if problem is not None and problem.groups is not None and problem.simulator is not None:
+        fits = (
+            "Each group's data with its own fit, and with that of a typical group under the same "
+            f"design. At most {USUAL_GROUPS} groups are shown; plot_group_fits draws any."
+        )
+        vpc = (
+            "The whole study is simulated again and again with new groups. Each line of the data "
+            "should mostly lie in its band."
+        )
+        residuals = draw_residuals(fit_bands(posterior, problem), problem)
+        shown += [
+            ("Individual and population fits", fits, plot_group_fits(posterior, problem)),
+            ("Visual predictive check", vpc, plot_vpc(posterior, problem)),
+            ("Residuals", "Of the individual fits. They should show no trend.", residuals),
+        ]
+    return [_PageSection(title, text, [_Picture.of(figure)]) for title, text, figure in shown]
 
 
 def _predictive_sections(posterior: Posterior, problem: Problem) -> list[_PageSection]:

@@ -63,7 +63,11 @@ class _Draws:
     ) -> "_Draws":
         found = labelled(posteriors)
         first = next(iter(found.values()))
-        names = list(first.names if parameters is None else parameters)
+        names = list(
+            (first.prior.population.names if first.prior else first.names)
+            if parameters is None
+            else parameters
+        )
         if unknown := {*names, *(labels or ())} - set(first.names):
             raise InputError(f"no parameter is named {min(unknown)!r}")
         columns = [first.names.index(name) for name in names]

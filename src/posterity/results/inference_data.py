@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from posterity.arrays import Floats, Seed, as_count, failed_rows, generator
 from posterity.errors import UnsupportedError
+from posterity.priors.hierarchy import Hierarchy
 from posterity.results.distributions import SUPERCHAINS, Distribution, Pool
 from posterity.results.measured import Measured, pointwise_in_parts, present_points
 from posterity.results.verdict import Verdict
@@ -83,8 +84,17 @@ class DataLabels:
 class ArvizExport:
     """Gathers the groups, starting with `n` draws from `source`."""
 
-    def __init__(self, source: Distribution, names: Sequence[str], n: int, seed: Seed) -> None:
-        self._names, self._n, self._seed = _netcdf_names(names), n, seed
+    def __init__(
+        self,
+        source: Distribution,
+        names: Sequence[str],
+        n: int,
+        seed: Seed,
+        hierarchy: Hierarchy | None = None,
+    ) -> None:
+        if hierarchy is not None:
+            names = [*hierarchy.population_names, *(f"{key}_group" for key in hierarchy.varying)]
+        self._names, self._n, self._seed, self._hierarchy = _netcdf_names(names), n, seed, hierarchy
         self._draws: dict[str, Floats] = {}
         self._groups: dict[str, xr.Dataset] = {}
         if isinstance(source, Pool) and source.chain is not None:
@@ -152,8 +162,20 @@ class ArvizExport:
         return xr.DataTree.from_dict(self._groups)
 
     def _add_draws(self, name: str, theta: Floats) -> None:
-        self._draws[name] = theta
-        self._groups[name] = _by_draw(dict(zip(self._names, np.moveaxis(theta, 2, 0), strict=True)))
+        """A varying parameter's values in all the groups are one variable."""
+        self._draws[name], hierarchy = theta, self._hierarchy
+        size = theta.shape[2] if hierarchy is None else hierarchy.size
+        found = _by_draw(dict(zip(self._names, np.moveaxis(theta[..., :size], 2, 0), strict=False)))
+        if hierarchy is not None:
+            axis = _netcdf_names([*self._names, "group"])[-1]
+            own = zip(
+                self._names[size:],
+                np.split(theta[..., size:], len(hierarchy.varying), 2),
+                strict=True,
+            )
+            found = found.assign({key: (("chain", "draw", axis), values) for key, values in own})
+            found = found.assign_coords({axis: _stored(np.array(hierarchy.labels))})
+        self._groups[name] = found
 
     def _add_unpaired(self, name: str, x: Floats) -> None:
         """As one chain, without those that failed. They do not belong to the draws of θ."""

@@ -18,7 +18,9 @@ from numpy.typing import NDArray
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
+from posterity.priors.hierarchy import Hierarchy
 from posterity.results.distributions import Distribution, Pool
+from posterity.results.group_loo import DRAWS_OF_A_GROUP, integrated_log_likelihoods
 from posterity.results.measured import Measured, pointwise_in_parts, present_points
 from posterity.results.verdict import Finding, Verdict
 from posterity.text import listed, quoted
@@ -118,10 +120,41 @@ class Folds:
         parts = pointwise_in_parts(self.problem, theta)
         return np.concatenate([np.add.reduceat(each[:, order], starts, axis=1) for each in parts])
 
+    @property
+    def holds_groups(self) -> bool:
+        """Whether each group of a population is left out whole."""
+        owners = self._owners
+        return len(np.unique(owners * len(self.labels) + self.of_point)) == len(np.unique(owners))
 
-def leave_one_out(folds: Folds, theta: Floats, verdict: Verdict, is_exact: bool) -> LeaveOneOut:
-    """From the draws of a posterior that has this `verdict`."""
-    terms, labels = folds.log_likelihood(theta), folds.labels
+    def thinned(self, theta: Floats) -> Floats:
+        """As many draws as can each have its groups integrated out."""
+        affordable = LOO.most_values // DRAWS_OF_A_GROUP // len(self.of_point)
+        return theta[: max(affordable, 4 * LOO.fewest_draws)]
+
+    def integrated(self, hierarchy: Hierarchy, theta: Floats, rng: np.random.Generator) -> Floats:
+        """As `log_likelihood`, with the groups' own values integrated out."""
+        known, first, owners = np.unique(self._owners, return_index=True, return_inverse=True)
+        each = Folds(self.problem, tuple(map(str, known)), owners)
+
+        def by_group(theta: Floats) -> Floats:
+            found = np.zeros((len(theta), len(hierarchy.labels)))
+            found[:, known] = each.log_likelihood(theta)
+            return found
+
+        terms = np.zeros((len(self.labels), len(theta)))
+        found = integrated_log_likelihoods(hierarchy, by_group, theta, rng)
+        np.add.at(terms, self.of_point[first], found[:, known].T)
+        return terms.T
+
+    @property
+    def _owners(self) -> NDArray[np.intp]:
+        return self.problem.groups.index[present_points(self.problem)]
+
+
+def leave_one_out(
+    labels: Sequence[str], terms: Floats, theta: Floats, verdict: Verdict, is_exact: bool
+) -> LeaveOneOut:
+    """From each part's log likelihood at the draws of a posterior that has this `verdict`."""
     possible = np.asarray(np.isfinite(terms).all(axis=1))
     if possible.sum() < LOO.fewest_draws:
         raise InputError(

@@ -20,6 +20,9 @@ class Measured(Protocol):
     data_names: tuple[str, ...] | None
 
     @property
+    def groups(self) -> Any: ...
+
+    @property
     def coords(self) -> Mapping[str, NDArray[Any]]: ...
 
     def pointwise_log_likelihood(self, theta: ArrayLike) -> Floats: ...

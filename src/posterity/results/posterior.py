@@ -13,7 +13,9 @@ from posterity import archive
 from posterity.arrays import Floats, Seed, as_count, as_parameters, generator
 from posterity.errors import InputError
 from posterity.priors import Prior
+from posterity.priors.hierarchy import Hierarchy
 from posterity.results.distributions import Conditioned, Distribution, Pool
+from posterity.results.group_summary import group_table
 from posterity.results.inference_data import ArvizExport
 from posterity.results.loo import Folds, LeaveOneOut, leave_one_out
 from posterity.results.measured import Measured
@@ -169,6 +171,27 @@ class Posterior:
         """
         return summary_table(self.sample(n, seed), self.names, self.prior, scale, derived)
 
+    def group_summary(self, n: int = DRAWS, seed: Seed = 0) -> "pd.DataFrame":
+        """A row for each group and `Varying` parameter, as in `summary`, with its shrinkage.
+
+        That is the share of the population's variance that the group's posterior still has: near 0
+        if its own data decide its value, and near 1 if the other groups do.
+        """
+        return group_table(hierarchy_of(self), self.sample(n, seed))
+
+    @property
+    def population(self) -> "Posterior":
+        """The posterior without the groups' own values; itself if it has none."""
+        if self.prior is None or self.prior.hierarchy is None:
+            return self
+        prior, pool = self.prior.population, self.distribution
+        pool = pool if isinstance(pool, Pool) else Pool(self.sample(DRAWS))
+        own, scope = Pool(pool.theta[:, : prior.dim], chain=pool.chain), _UNSTATED
+        changes = dict.fromkeys(("simulate", "chains", "problem", "from_prior"))
+        return replace(
+            self, distribution=own, names=prior.names, prior=prior, scope=scope, **changes
+        )
+
     def probabilities(self, name: str, seed: Seed = 0) -> "pd.Series":
         """The mass of each value of a discrete parameter, as its share of many draws."""
         return mass_table(self._revision(seed).draws, self.names, self.prior, name)
@@ -186,7 +209,13 @@ class Posterior:
         so that ArviZ's R-hat and effective sizes hold. `sample_stats.sampler_chain` tells them
         apart. Independent draws form one chain.
         """
-        export = ArvizExport(self.chains or self.distribution, self.names, as_count(n, "n"), seed)
+        export = ArvizExport(
+            self.chains or self.distribution,
+            self.names,
+            as_count(n, "n"),
+            seed,
+            self.prior and self.prior.hierarchy,
+        )
         export.add_prior(self.prior)
         if self.observed is not None:
             export.add_data(self.observed, self.problem)
@@ -197,13 +226,22 @@ class Posterior:
     def loo(self, groups: Any = None, *, n: int = DRAWS, seed: Seed = 0) -> LeaveOneOut:
         """How well the model predicts each measurement or replicate from all the others.
 
-        With `groups`, a label for each or a column of `coords`, whole groups are left out.
+        With `groups`, a label for each or a column of `coords`, whole groups are left out. In a
+        population, `"group"` asks how well each group is predicted as a new one.
         """
         if self.problem is None:
             raise InputError("loo needs the problem: use load_posterior(path, problem=problem)")
         folds = Folds.of(self.problem, groups)
         theta = self.sample(folds.affordable(as_count(n, "n"), self.distribution), seed)
-        return leave_one_out(folds, theta, self.verdict, self.scope.exact)
+        hierarchy = self.prior and self.prior.hierarchy
+        if hierarchy and folds.holds_groups:
+            terms = folds.integrated(
+                hierarchy, theta := folds.thinned(theta), generator(seed, "loo")
+            )
+            theta = theta[:, : hierarchy.size]
+        else:
+            terms = folds.log_likelihood(theta)
+        return leave_one_out(folds.labels, terms, theta, self.verdict, self.scope.exact)
 
     def save(self, path: str | Path) -> None:
         """Write a file for `posterity.load_posterior`."""
@@ -213,5 +251,12 @@ class Posterior:
         return f"<Posterior of {', '.join(self.names)} by {self.method}: {self.verdict.status}>"
 
     def _repr_html_(self) -> str:
-        table = self.summary().to_html(float_format="{:.4g}".format)
+        table = self.population.summary().to_html(float_format="{:.4g}".format)
         return f"<p>Posterior by {escape(self.method)}</p>{self.verdict._repr_html_()}{table}"
+
+
+def hierarchy_of(posterior: Posterior) -> Hierarchy:
+    prior = getattr(posterior, "prior", None)
+    if prior is None or prior.hierarchy is None:
+        raise InputError("this is for the posterior of a population, whose prior is Varying")
+    return prior.hierarchy

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from posterity.errors import InputError
 from posterity.labels import row_order
+from posterity.simulation.groups import Groups
 from posterity.tables.cells import place, read_cells, to_number
 from posterity.text import quoted
 
@@ -41,6 +42,19 @@ def for_shape(coords: Coords, shape: tuple[int, ...]) -> Coords:
         for name, column in coords.items()
         if (column == column[0]).all()
     }
+
+
+def with_groups(
+    coords: Coords, groups: Groups, names: Sequence[str] | None, shape: tuple[int, ...]
+) -> Coords:
+    """With each row's group. If nothing tells a row's values apart, they are observables."""
+    labels = np.array(groups.labels)[groups.index].reshape(-1, *[1] * (len(shape) - 1))
+    added, size = {"group": np.broadcast_to(labels, shape)}, math.prod(shape[1:])
+    rows = (each.reshape(shape[0], -1) for each in coords.values())
+    if size > 1 and all((each == each[:, :1]).all() for each in rows):
+        names = names or [f"value {index + 1}" for index in range(size)]
+        added["observable"] = np.broadcast_to(np.reshape(names, shape[1:]), shape)
+    return added | coords
 
 
 def _form(rows: int, shape: tuple[int, ...], replicates: bool) -> tuple[int, ...]:

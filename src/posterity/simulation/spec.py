@@ -16,7 +16,7 @@ from posterity.errors import InputError
 from posterity.labels import Axes, axes_of, shares_labels
 from posterity.packing import Part, packing_axes, parts_of
 from posterity.simulation import arguments
-from posterity.simulation.coords import checked_coords
+from posterity.simulation.coords import checked_coords, with_groups
 from posterity.simulation.covariates import covariate_names, paired_covariates, with_covariates
 from posterity.simulation.density import DatasetLikelihood, rows_per_call
 from posterity.simulation.group_likelihood import PopulationLikelihood
@@ -157,7 +157,10 @@ class ProblemSpec:
         self.summary = self.log_density = self.covariates = self.covariate_names = None
         self.batch_size = arguments.batch_size(None, True, False, 64 * self.observed.size)
         self.x_observed, self._summary_shape = self.observed, self.observed.shape
-        self.data_names = None
+        self.data_names, self.coords = (
+            None,
+            with_groups(self.coords, groups, member.data_names, self.observed.shape),
+        )
 
     def __repr__(self) -> str:
         names = ", ".join(self.prior.names)

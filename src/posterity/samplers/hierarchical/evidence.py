@@ -8,9 +8,9 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats
-from posterity.samplers.hierarchical.surrogate import Surrogate
+from posterity.samplers.hierarchical.surrogate import GroupSurrogate
 from posterity.samplers.hierarchical.target import GroupedTarget
-from posterity.samplers.hierarchical.transport import Transport
+from posterity.samplers.hierarchical.transport import GroupTransport
 from posterity.samplers.particles import Particles, WeightedParticles
 from posterity.samplers.target import Source
 
@@ -23,18 +23,22 @@ _FEWEST_POPULATIONS = 40
 
 @np.errstate(all="ignore")
 def group_weights(
-    target: GroupedTarget, surrogate: Surrogate, u: Floats, rng: np.random.Generator
+    target: GroupedTarget, surrogate: GroupSurrogate, u: Floats, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """For each population, a draw of every group's φ and its log importance weight."""
     population = target.hierarchy.population.from_real(u)
-    transport = Transport.of(target.hierarchy, surrogate, u, population)
+    transport = GroupTransport.of(target.hierarchy, surrogate, u, population)
     eta = transport.propose(len(u), rng)
     phi = transport.law.values(eta)
     return phi, np.fmax(target(population, phi) + transport.log_prior_ratio(eta), -np.inf)
 
 
 def log_marginals(
-    target: GroupedTarget, surrogate: Surrogate, u: Floats, draws: int, rng: np.random.Generator
+    target: GroupedTarget,
+    surrogate: GroupSurrogate,
+    u: Floats,
+    draws: int,
+    rng: np.random.Generator,
 ) -> Floats:
     """Each group's log marginal likelihood under each population: (n, groups)."""
     size, found = max(_VALUES_IN_A_BATCH // (draws * np.prod(target.shape)), 1), []
@@ -46,7 +50,11 @@ def log_marginals(
 
 
 def log_density(
-    target: GroupedTarget, surrogate: Surrogate, u: Floats, draws: int, rng: np.random.Generator
+    target: GroupedTarget,
+    surrogate: GroupSurrogate,
+    u: Floats,
+    draws: int,
+    rng: np.random.Generator,
 ) -> Floats:
     """Of populations in ℝᵈ, unnormalised."""
     marginals = log_marginals(target, surrogate, u, draws, rng).sum(axis=1)
@@ -55,7 +63,7 @@ def log_density(
 
 def weigh_populations(
     target: GroupedTarget,
-    surrogate: Surrogate,
+    surrogate: GroupSurrogate,
     source: Source,
     central: Floats,
     budget: float,

@@ -13,9 +13,14 @@ import numpy as np
 from posterity.archive import TRANSIENT
 from posterity.arrays import Floats
 from posterity.priors.hierarchy import Hierarchy
-from posterity.samplers.hierarchical.surrogate import Pair, Surrogate, fit_surrogate, term_count
+from posterity.samplers.hierarchical.surrogate import (
+    GroupSurrogate,
+    Pair,
+    fit_surrogate,
+    term_count,
+)
 from posterity.samplers.hierarchical.target import GroupedTarget
-from posterity.samplers.hierarchical.transport import Transport, squares
+from posterity.samplers.hierarchical.transport import GroupTransport, squares
 from posterity.samplers.mcmc import TransitionKernel
 from posterity.samplers.particles import Particles, Tempered
 
@@ -35,7 +40,7 @@ class GroupChains:
     phi: Floats
     log_likelihood: Floats
     """Of each group."""
-    surrogate: Surrogate
+    surrogate: GroupSurrogate
     step: Floats
     """Of each group's random walk in z."""
     independent_share: Floats
@@ -44,8 +49,8 @@ class GroupChains:
     """As `find_jumps` gives them."""
     pairs: list[Pair] = field(default_factory=list, metadata=TRANSIENT)
 
-    def transport(self, hierarchy: Hierarchy) -> Transport:
-        return Transport.of(hierarchy, self.surrogate, self.u, self.population)
+    def transport(self, hierarchy: Hierarchy) -> GroupTransport:
+        return GroupTransport.of(hierarchy, self.surrogate, self.u, self.population)
 
     @property
     def sweeps_per_fit(self) -> int:
@@ -115,8 +120,8 @@ class GivenResiduals(Tempered):
     """
 
     grouped: GroupedTarget = field(kw_only=True)
-    surrogate: Surrogate = field(kw_only=True)
-    start: Transport = field(kw_only=True)
+    surrogate: GroupSurrogate = field(kw_only=True)
+    start: GroupTransport = field(kw_only=True)
     eta: Floats = field(kw_only=True)
 
     @classmethod
@@ -138,13 +143,13 @@ class GivenResiduals(Tempered):
     def at(self, u: Floats, z: Floats | None = None) -> Particles:
         hierarchy, is_lost = self.grouped.hierarchy, ~np.isfinite(u).all(axis=1, keepdims=True)
         population = hierarchy.population.from_real(np.where(is_lost, 0, u))
-        transport = Transport.of(hierarchy, self.surrogate, u, population)
+        transport = GroupTransport.of(hierarchy, self.surrogate, u, population)
         eta = transport.inverse(self.z if z is None else z)
         phi = transport.law.values(eta)
         return self._particles(u, transport, eta, phi, self.grouped(population, phi))
 
     def _particles(
-        self, u: Floats, transport: Transport, eta: Floats, phi: Floats, log_likelihood: Floats
+        self, u: Floats, transport: GroupTransport, eta: Floats, phi: Floats, log_likelihood: Floats
     ) -> Particles:
         groups = log_likelihood - squares(eta) / 2 - transport.log_determinant
         density = self.grouped.hierarchy.population.log_prob_real(u) + groups.sum(axis=1)

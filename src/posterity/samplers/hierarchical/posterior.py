@@ -23,7 +23,7 @@ from posterity.samplers.diagnostics import ADVICE
 from posterity.samplers.hierarchical.evidence import weigh_populations
 from posterity.samplers.hierarchical.run import SAVED, ModeRun
 from posterity.samplers.hierarchical.starts import find_starts
-from posterity.samplers.hierarchical.surrogate import Surrogate
+from posterity.samplers.hierarchical.surrogate import GroupSurrogate
 from posterity.samplers.hierarchical.target import GroupedTarget
 from posterity.samplers.particles import WeightedParticles
 from posterity.samplers.proposals import defended
@@ -66,7 +66,7 @@ class HierarchyFit:
     draws: Floats
     heaviest: Floats
     """Those draws that are in the heaviest mode, in a random order."""
-    surrogate: Surrogate | None = None
+    surrogate: GroupSurrogate | None = None
     """Of that mode."""
     centres: Floats | None = None
     """A population in ℝᵈ for each mode that had chains."""

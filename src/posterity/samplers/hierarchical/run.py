@@ -15,7 +15,7 @@ from posterity.samplers.hierarchical.centred import move_centred
 from posterity.samplers.hierarchical.group_modes import find_jumps
 from posterity.samplers.hierarchical.kernels import GroupChains
 from posterity.samplers.hierarchical.starts import Start
-from posterity.samplers.hierarchical.surrogate import Surrogate
+from posterity.samplers.hierarchical.surrogate import GroupSurrogate
 from posterity.samplers.hierarchical.target import GroupedTarget
 from posterity.samplers.hit_and_run import HitAndRun
 from posterity.samplers.mcmc import Travel
@@ -50,7 +50,7 @@ SETTINGS = RunSettings()
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class SweepState:
     sweep: int
     u: Floats
     phi: Floats
@@ -84,7 +84,7 @@ class ModeRun:
     pcn: CrankNicolson
     covariance: Floats
     """Of the population in ℝᵈ."""
-    trace: list[State] = field(default_factory=list)
+    trace: list[SweepState] = field(default_factory=list)
     spacing: int = 1
     sweeps: int = 0
     spent: int = 0
@@ -101,7 +101,7 @@ class ModeRun:
         return cls(chains, pcn, factor @ factor.T)
 
     @property
-    def kept(self) -> list[State]:
+    def kept(self) -> list[SweepState]:
         first = max(SETTINGS.least_burn_in, SETTINGS.burn_in * self.sweeps)
         return [each for each in self.trace if each.sweep > first]
 
@@ -125,7 +125,7 @@ class ModeRun:
         for _ in range(int(max(least, min(sweeps, SETTINGS.longest_round)))):
             self._sweep(target, min(1, SETTINGS.shortest_round / (self.sweeps + 1)), rng)
             if self.sweeps % self.spacing == 0:
-                self.trace.append(State(self.sweeps, self.chains.u, self.chains.phi))
+                self.trace.append(SweepState(self.sweeps, self.chains.u, self.chains.phi))
         self.spent += target.whole.spent - before
         self.trace = self.kept if self.sweeps > 2 * SETTINGS.least_burn_in else self.trace
         if self.held > 2.2 * size:
@@ -139,7 +139,7 @@ class ModeRun:
         for _ in range(-(-n // len(self.chains.u))):
             for _ in range(self.spacing):
                 own._sweep(target, 0.0, rng)
-            own.trace.append(State(own.sweeps, own.chains.u, own.chains.phi))
+            own.trace.append(SweepState(own.sweeps, own.chains.u, own.chains.phi))
         return _ordered(own.trace, target).thinned(n, rng).theta
 
     def draws(self, target: GroupedTarget) -> OrderedDraws:
@@ -205,7 +205,7 @@ class ModeRun:
         self.is_centred = bool(is_rich and not len(hierarchy.shared) and target.shape[1] >= 10)
 
 
-def _ordered(trace: list[State], target: GroupedTarget) -> OrderedDraws:
+def _ordered(trace: list[SweepState], target: GroupedTarget) -> OrderedDraws:
     u = np.concatenate(np.stack([each.u for each in trace], axis=1))
     phi = np.stack([each.phi for each in trace], axis=1).reshape(-1, *target.shape)
     theta = target.hierarchy.joined(target.hierarchy.population.from_real(u), phi)
@@ -213,6 +213,6 @@ def _ordered(trace: list[State], target: GroupedTarget) -> OrderedDraws:
 
 
 SAVED = (
-    *(ModeRun, State, GroupChains, Surrogate, CrankNicolson, Travel),
+    *(ModeRun, SweepState, GroupChains, GroupSurrogate, CrankNicolson, Travel),
     *(Proposal, StudentMixture, TransportMap, Shear),
 )

@@ -15,7 +15,7 @@ from posterity.errors import InputError
 from posterity.mixture import StudentMixture
 from posterity.samplers.hierarchical.evidence import log_density
 from posterity.samplers.hierarchical.kernels import GivenResiduals, GroupChains
-from posterity.samplers.hierarchical.surrogate import Surrogate
+from posterity.samplers.hierarchical.surrogate import GroupSurrogate
 from posterity.samplers.hierarchical.target import GroupedTarget
 from posterity.samplers.modes import LIGHTEST, laplace
 from posterity.samplers.trust_region import Minima, Objective, minimise
@@ -132,7 +132,7 @@ def _chains_at(target: GroupedTarget, u: Floats, count: int) -> GroupChains:
     phi = np.repeat(hierarchy.law(population).mean, groups, axis=2)
     own = (u[None], population, phi, target(population, phi))
     u, population, phi, log_likelihood = (np.repeat(each, count, axis=0) for each in own)
-    flat = Surrogate.flat(varying, groups, len(hierarchy.shared))
+    flat = GroupSurrogate.flat(varying, groups, len(hierarchy.shared))
     tuning = np.ones(groups), np.full(groups, 0.5)
     return GroupChains(
         u, population, phi, log_likelihood, flat, *tuning, np.zeros((1, *target.shape))

@@ -36,7 +36,7 @@ class Pair(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Surrogate:
+class GroupSurrogate:
     """The groups run along each last axis."""
 
     centre: Floats
@@ -48,7 +48,7 @@ class Surrogate:
     gamma: Floats
 
     @classmethod
-    def flat(cls, varying: int, groups: int, shared: int) -> "Surrogate":
+    def flat(cls, varying: int, groups: int, shared: int) -> "GroupSurrogate":
         """That of no data."""
         slopes, precision = np.zeros((1 + shared, varying, groups)), np.zeros((varying, varying))
         precisions = np.repeat(precision[..., None], groups, axis=2)
@@ -65,7 +65,7 @@ def term_count(varying: int, shared: int) -> int:
     return varying * (1 + shared) + varying * (varying + 1) // 2
 
 
-def fit_surrogate(pairs: list[Pair], earlier: Surrogate) -> Surrogate:
+def fit_surrogate(pairs: list[Pair], earlier: GroupSurrogate) -> GroupSurrogate:
     """By weighted least squares. γ takes one Gauss–Newton step from the `earlier` one."""
     psi, before, after, gain, surprise = map(np.concatenate, zip(*pairs, strict=True))
     origin, spread = psi.mean(axis=0), psi.std(axis=0)
@@ -84,7 +84,7 @@ def fit_surrogate(pairs: list[Pair], earlier: Surrogate) -> Surrogate:
     parts = zip(*(each.solved(step) for each in blocks), strict=True)
     centre, slopes, precision = (np.moveaxis(np.concatenate(each), 0, -1).copy() for each in parts)
     slopes[1:] /= spread[:, None, None]
-    return Surrogate(centre, slopes, precision, origin, (gamma + step) / spread)
+    return GroupSurrogate(centre, slopes, precision, origin, (gamma + step) / spread)
 
 
 class _Regression(NamedTuple):

@@ -12,7 +12,7 @@ from scipy import special
 
 from posterity.arrays import Floats
 from posterity.priors.hierarchy import GroupLaw, Hierarchy
-from posterity.samplers.hierarchical.surrogate import Surrogate
+from posterity.samplers.hierarchical.surrogate import GroupSurrogate
 
 _DEGREES = 10
 """Of the t distribution from which z is proposed, beyond its dimension."""
@@ -21,7 +21,7 @@ _FROM_POPULATION = 0.06
 
 
 @dataclass(frozen=True, eq=False)
-class Transport:
+class GroupTransport:
     """Between φ and z, for n populations. Both are (n, varying, groups).
 
     Log densities are of η, and lack the constant of its standard normal.
@@ -36,8 +36,8 @@ class Transport:
     @classmethod
     @np.errstate(all="ignore")
     def of(
-        cls, hierarchy: Hierarchy, surrogate: Surrogate, u: Floats, population: Floats
-    ) -> "Transport":
+        cls, hierarchy: Hierarchy, surrogate: GroupSurrogate, u: Floats, population: Floats
+    ) -> "GroupTransport":
         """For populations that are given both in ℝᵈ and as they are."""
         law, (varying, groups) = hierarchy.law(population), surrogate.centre.shape
         factor, slopes = surrogate.at(u[:, hierarchy.shared])
