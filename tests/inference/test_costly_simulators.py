@@ -52,10 +52,10 @@ SEEN = []
 
 @dataclasses.dataclass(frozen=True)
 class Regression(Amortised):
-    """The exact form of the posterior. It may be too narrow, or err by its seed."""
+    """The exact form of the posterior. It may be too narrow, or have an `error` at seed 0 alone."""
 
     narrowing: float = 1.0
-    shake: float = 0.0
+    error: tuple = (0, 1)
     name = "regression"
 
     def fit(self, pairs, context):
@@ -63,7 +63,8 @@ class Regression(Amortised):
         theta, mean = pairs.theta[:, 0], pairs.x.reshape(len(pairs), -1).mean(axis=1)
         slope, offset = np.polyfit(mean, theta, 1)
         sd = self.narrowing * np.std(theta - slope * mean - offset)
-        return Line(slope, offset + self.shake * sd * (context.seed == 0), sd)
+        shift, factor = self.error if context.seed == 0 else (0, 1)
+        return Line(slope, offset + shift * sd, factor * sd)
 
 
 def run(problem, method, simulations, **options):
@@ -186,8 +187,9 @@ def test_a_small_file_is_all_trained_on_and_checked_by_cross_validation(call):
     assert from_a_file(Regression(narrowing=0.5), call=call).verdict.status == "failed"
 
 
-def test_an_answer_unlike_the_folds_fits_does_not_pass():
-    found = statuses(from_a_file(Regression(shake=1)).verdict)
+@pytest.mark.parametrize("error", [(1, 1), (0, 0.8), (0, 1.5)])
+def test_an_answer_unlike_the_folds_fits_does_not_pass(error):
+    found = statuses(from_a_file(Regression(error=error)).verdict)
     assert (found["calibration"], found["cross-validation"]) == ("passed", "doubtful")
 
 

@@ -40,6 +40,8 @@ class CrossValidationSettings:
     shift: float = 0.4
     width: float = 1.3
     """The most by which the folds' posteriors may differ from the answer, as root mean squares."""
+    narrowing: float = 1.15
+    """The most by which they may be wider on average. Only they were seen to be calibrated."""
 
 
 CROSS_VALIDATION = CrossValidationSettings()
@@ -169,14 +171,15 @@ def _agreement(
     least = 1e-9 + 0.02 * (theta % 1 == 0).all(axis=0)
     sd = np.hypot(answer.sd, least)
     shifts = _root_mean_square([(each.mean - answer.mean) / sd for each in others])
-    widths = np.exp(_root_mean_square([np.log(np.hypot(each.sd, least) / sd) for each in others]))
+    logs = [np.log(np.hypot(each.sd, least) / sd) for each in others]
+    widths, wider = np.exp(_root_mean_square(logs)), np.exp(np.mean(logs, axis=(0, 1)))
     values = {"fits": len(fits), "shifts": shifts, "widths": widths}
     texts = [
         f"{name} moves by {shift:.1f} standard deviations"
         if not shift <= settings.shift
         else f"the width of {name} changes {width:.1f}-fold"
-        for name, shift, width in zip(names, shifts, widths, strict=True)
-        if not (shift <= settings.shift and width <= settings.width)
+        for name, shift, width, mean in zip(names, shifts, widths, wider, strict=True)
+        if not (shift <= settings.shift and width <= settings.width and mean <= settings.narrowing)
     ]
     if texts:
         message = f"Between fits that each leave out some simulations, {listed(texts, '; ', 3)}."
