@@ -214,6 +214,7 @@ def test_coords_give_a_panel_for_each_subject_and_observable(tmp_path):
         (TABLE[:5], "coords has 5 rows, but needs one for each of the 12 values"),
         ({"a": range(12), "b": range(11)}, "'b' has 11"),
         (TABLE.assign(hours=[1] * 11 + [None]), "'hours' has no value in row 12"),
+        (TABLE.assign(hours=[1] * 11 + ["n/a"]), "'hours', row 12: 'n/a' is not a number"),
         (np.arange(12), "a table or a dict of columns"),
     ],
 )
@@ -227,6 +228,12 @@ def test_the_rows_of_coords_are_matched_to_labelled_data():
     coords = pd.DataFrame({"time": [30, 10, 20]}, ["c", "a", "b"])
     problem = po.Problem(po.Prior({"k": po.priors.Normal(0, 1)}), None, observed, coords=coords)
     assert problem.coords["time"].tolist() == [10, 20, 30]
+
+
+def test_dates_written_as_text_are_an_axis():
+    problem = subjects({"visit": [f"2024-02-{day:02}" for day in range(12, 0, -1)]})
+    (panel,) = panels_of(problem)
+    assert panel.x_scale == "date" and set(np.diff(panel.series[0].positions)) == {-1}
 
 
 @pytest.mark.suite

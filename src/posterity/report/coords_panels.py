@@ -22,9 +22,8 @@ from posterity.report.panels import (
 )
 from posterity.report.style import plain
 from posterity.simulation import Problem
-from posterity.simulation.coords import Coords, for_shape
+from posterity.simulation.coords import TIME, Coords, for_shape
 
-_TIME = re.compile(r"(?i)(time|t|days?|hours?|minutes?|weeks?|years?|age)(?![a-z])")
 _OBSERVABLE = re.compile(r"(?i)(observable|variable|output|channel|species|analyte)(s|_?id)?$")
 _GROUP = re.compile(r"(?i)(subject|patient|individual|animal|group|rep(licate)?|(.*[ _])?id)$")
 _LONGEST = 60
@@ -68,7 +67,7 @@ def axis_of(coords: Coords) -> str | None:
     ]
     counts = {name: len(np.unique(coords[name])) for name in numeric}
     varied = [name for name in numeric if counts[name] >= FEWEST_FOR_A_COURSE]
-    times = [name for name in varied if _TIME.match(name) or coords[name].dtype.kind == "M"]
+    times = [name for name in varied if TIME.match(name) or coords[name].dtype.kind == "M"]
     return times[0] if times else max(varied, key=counts.__getitem__, default=None)
 
 

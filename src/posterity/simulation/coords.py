@@ -2,7 +2,9 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,11 +14,14 @@ from numpy.typing import NDArray
 from posterity.errors import InputError
 from posterity.labels import row_order
 from posterity.simulation.groups import Groups
-from posterity.tables.cells import place, read_cells, to_number
+from posterity.tables.cells import not_a_number, place, read_cells, to_number
 from posterity.text import quoted
 
 Coords: TypeAlias = dict[str, NDArray[Any]]
 """Columns of numbers, dates or text, each shaped as the observed data."""
+TIME = re.compile(r"(?i)(time|t|days?|hours?|minutes?|weeks?|years?|age)(?![a-z])")
+"""How the name of a column of times starts."""
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
 
 
 def checked_coords(table: Any, observed: Any, shape: tuple[int, ...], replicates: bool) -> Coords:
@@ -92,14 +97,31 @@ def _column(name: str, cells: Any) -> NDArray[Any]:
         empty = np.array([each is None or str(each) in ("", "nan", "<NA>") for each in values])
     if empty.any():
         raise InputError(f"coords: {quoted(name)} has no value in row {empty.argmax() + 1}")
-    return values.copy() if values.dtype.kind in "iufM" else _typed(values)
+    if values.dtype.kind in "iufM":
+        return values.copy()
+    return _times(name, values) if TIME.match(name) and values.dtype.kind != "m" else _typed(values)
+
+
+def _times(name: str, values: NDArray[Any]) -> NDArray[Any]:
+    """Among numbers, one cell of text must not turn the axis into a set of names."""
+    texts = values.astype(str)
+    numbers = np.array([to_number(each) for each in texts], dtype=np.float64)
+    if (is_number := np.isfinite(numbers)).mean() <= 0.5:
+        return _typed(values)
+    if not is_number.all():
+        row = int(is_number.argmin())
+        raise InputError(f"coords: {quoted(name)}, row {row + 1}: {not_a_number(str(texts[row]))}")
+    return numbers
 
 
 def _typed(values: NDArray[Any]) -> NDArray[Any]:
-    """Numbers if all of the cells are, and otherwise text."""
+    """Numbers or dates if all of the cells are, and otherwise text."""
     if values.dtype.kind == "m":
         return values / np.timedelta64(1, "s")
     texts = values.astype(str)
+    if all(map(_DATE.fullmatch, texts)):
+        with suppress(ValueError):
+            return texts.astype("datetime64[s]")
     numbers = np.array([to_number(each) for each in texts], dtype=np.float64)
     is_distinct = len(np.unique(numbers)) == len(np.unique(texts))  # "1.1" and "1.10" are names.
     return numbers if np.isfinite(numbers).all() and is_distinct else texts
