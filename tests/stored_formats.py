@@ -277,6 +277,11 @@ def ask_search(search):
     return [(each.status, each.values["shifts"].tolist()) for each in search.at(x, wide)]
 
 
+def ask_masses(fitted):
+    theta = [[1, 1, 0.2, 0.8, 0, 1, 40], [2, 3, 0.6, 0.4, 1, 1, 170]]
+    return {"log_prob": fitted.log_prob(theta, FLAT), "draws": fitted.sample(FLAT, 2, seed=1)}
+
+
 def ask_held_out(trained):
     return ask_marginals(trained) | {"held_out": [each[:2] for each in trained.model.held_out]}
 
@@ -346,6 +351,7 @@ QUESTIONS = {
     "nle-trials": ("estimator", ask_trials),
     "flexcode-chain": ("estimator", ask_trained),
     "amnre-held-out": ("estimator", ask_held_out),
+    "discrete": ("estimator", ask_masses),
     "structured": ("options", ask_structured),
     "information-search": ("options", ask_search),
     "pooled-region": ("options", lambda region: region.log_prob([[1, 0.2], [0.5, 0.9]]).tolist()),
