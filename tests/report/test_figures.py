@@ -244,6 +244,6 @@ def test_every_published_table_is_followed(caplog):
         problem = po.load(folder / f"{folder.name}.yaml")
         found = panels_of(problem)
         stated = [pd.read_csv(each, sep="\t")["plotId"] for each in folder.glob("visual*")]
-        assert {each.plot for each in found} - {""} == {name for each in stated for name in each}
+        assert {each.plot for each in found} - {""} == {n.strip() for each in stated for n in each}
         assert len(set(np.concatenate([each.columns for each in found]))) == problem.observed.size
     assert "do not follow" not in caplog.text
