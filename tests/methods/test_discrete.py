@@ -104,14 +104,35 @@ def test_a_change_of_spread_is_learned_with_or_without_rounding(time):
 
 
 @pytest.mark.parametrize(
+    "noise",
+    [
+        lambda mean: stats.nbinom(4, 4 / (4 + 3 * mean)),
+        lambda mean: stats.binom(8, mean / 4),
+        lambda mean: stats.bernoulli(special.expit(mean - 1.5)),
+        lambda mean: stats.expon(scale=mean),
+        lambda mean: stats.lognorm(0.7, scale=mean),
+    ],
+    ids=["negative binomial", "binomial", "binary", "exponential", "log-normal"],
+)
+def test_a_change_of_mean_is_learned_under_each_noise(noise):
+    prior = po.Prior({"t": Integer(1, 5), **SPREADS})
+    model = switching(prior, lambda theta, rng: noise(spreads(theta)).rvs(random_state=rng), 8000)
+    theta = np.column_stack([np.arange(1, 6), [[0.8, 2.5]] * 5])
+    law = noise(spreads(theta))
+    x = law.ppf([0.3, 0.8, 0.5, 0.1, 0.9, 0.6])[2]
+    exact = special.softmax(getattr(law, "logpdf" if x[0] % 1 else "logpmf")(x).sum(axis=1))
+    assert special.softmax(model.log_likelihood(theta, x)) == pytest.approx(exact, abs=0.03)
+
+
+@pytest.mark.parametrize(
     "simulator",
     [
-        lambda theta, rng: rng.negative_binomial(10, 10 / (10 + 3 * spreads(theta))),
+        lambda theta, rng: rng.poisson(3 * spreads(theta)) * (rng.random((len(theta), 6)) > 0.1),
         lambda theta, rng: rng.normal(spreads(theta) + 0.3 * rng.standard_normal((len(theta), 1))),
         lambda theta, rng: spreads(theta) + rng.standard_t(6, (len(theta), 6)),
         lambda theta, rng: rng.normal(np.sin(5 * spreads(theta)), 0.3),
     ],
-    ids=["overdispersed", "shared noise", "heavy tails", "curved"],
+    ids=["extra zeros", "shared noise", "heavy tails", "curved"],
 )
 def test_a_simulator_that_the_regression_does_not_describe_is_left_to_the_networks(simulator):
     assert switching(po.Prior({"t": Integer(1, 5), **SPREADS}), simulator) is None

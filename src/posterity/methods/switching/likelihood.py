@@ -1,8 +1,8 @@
 """The likelihood as a product over a dataset's values, each by a threshold regression on θ.
 
 A network learns the odds between two values of a discrete parameter from all of a dataset, and so
-with the noise of all of it. Where a simulator only switches the mean or the spread of normal,
-Poisson or binary values, a few terms for each say the same with a small part of that noise.
+with the noise of all of it. Where a simulator only switches the mean or the spread of values with
+a common kind of noise, a few terms for each say the same far more precisely.
 
 It is used only if its randomised quantile residuals (Dunn and Smyth 1996) are independent standard
 normals that θ does not predict, as far as all the simulations can tell.
@@ -12,7 +12,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -20,13 +19,14 @@ from scipy import special
 from posterity import checks
 from posterity.arrays import Floats
 from posterity.methods.base import Context
+from posterity.methods.switching.families import Family
 from posterity.methods.switching.regression import (
-    Family,
     Regressors,
     ThresholdRegression,
     basis,
     features_of,
 )
+from posterity.methods.switching.values import ValueFit, value_fits
 from posterity.priors import Prior
 from posterity.results import Finding
 from posterity.simulation.datasets import Pairs
@@ -48,47 +48,6 @@ class SwitchingSettings:
 
 
 SETTINGS = SwitchingSettings()
-
-
-class _Value(NamedTuple):
-    """The fit of one value. A normal one has the regression of its variance too."""
-
-    mean: ThresholdRegression
-    variance: ThresholdRegression | None = None
-
-    @classmethod
-    def fit(cls, regressors: Regressors, y: Floats) -> "_Value":
-        if y.min() >= 0 and not (y % 1).any():
-            links = [
-                Family("poisson" if y.max() > 1 else "bernoulli", each) for each in (True, False)
-            ]
-            fits = [ThresholdRegression(regressors, family, y) for family in links]
-            return cls(min(fits, key=lambda fit: fit.criterion))
-        precisions: Floats | float = 1.0
-        for _ in range(2):
-            mean = ThresholdRegression(regressors, Family("normal", True), y, precisions)
-            squares = (y - mean.mean) ** 2 + 1e-24 * y.var()
-            variance = ThresholdRegression(regressors, Family("squares", False), squares)
-            if len(variance.terms) == 1 and not variance.terms["feature"].any():
-                break
-            if not mean.is_complete:
-                break
-            precisions = 1 / variance.mean
-        return cls(mean, variance)
-
-    @property
-    def parts(self) -> list[ThresholdRegression]:
-        return [each for each in self if each is not None]
-
-    def residuals(self, rng: np.random.Generator) -> Floats:
-        y, mean = self.mean.y, self.mean.mean
-        if self.variance is not None:
-            return (y - mean) / np.sqrt(self.variance.mean)
-        if self.mean.family.noise == "poisson":
-            below, upto = np.where(y > 0, special.pdtr(y - 1, mean), 0), special.pdtr(y, mean)
-        else:
-            below, upto = y * (1 - mean), 1 - (1 - y) * mean
-        return special.ndtri(np.clip(below + rng.random(len(y)) * (upto - below), 1e-15, 1 - 1e-15))
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,15 +130,19 @@ class SwitchingLikelihood:
             return None
         smooth = _smooth_basis(prior.to_real(theta))
         modelled = varied[np.argsort(-_step_gains(regressors.gates, smooth, x[:, varied]))]
-        values, residuals = list[_Value](), list[Floats]()
+        values, residuals = list[ValueFit](), list[Floats]()
         level = SETTINGS.false_alarms / (3 * len(modelled) + 4)
         for column in modelled:
-            values.append(value := _Value.fit(regressors, x[:, column]))
-            residuals.append(np.clip(value.residuals(rng), -SETTINGS.reach, SETTINGS.reach))
-            has_step = len(values) > 1 or prior.discrete.any() or any(map(_is_sharp, value.parts))
-            is_complete = all(each.is_complete for each in value.parts)
-            if not (has_step and is_complete and _are_normal(residuals[-1], smooth, level)):
+            for value in value_fits(regressors, x[:, column]):
+                z = np.clip(value.residuals(rng), -SETTINGS.reach, SETTINGS.reach)
+                if all(each.is_complete for each in value.parts) and _are_normal(z, smooth, level):
+                    break
+            else:
                 return None
+            if not (values or prior.discrete.any() or any(map(_is_sharp, value.parts))):
+                return None
+            values.append(value)
+            residuals.append(z)
         if not _are_independent(np.column_stack(residuals)[:, np.argsort(modelled)], level):
             return None
         variances = [each.variance for each in values if each.variance is not None]
@@ -197,13 +160,14 @@ class SwitchingLikelihood:
         y = np.reshape(x, (-1, self.size))[:, self.modelled]
         features, total = features_of(theta, self.logged), np.zeros(len(theta))
         means = self.means.means(theta, features)
+        variances = np.ones(means.shape)
+        if self.variances is not None:
+            is_normal = [each.noise == "normal" for each in self.means.families]
+            variances[:, is_normal] = self.variances.means(theta, features)
         for family, own in self.means.columns.items():
-            deviance = family.deviance(y[:, own], means[:, own])
-            if family.noise == "normal" and self.variances is not None:
-                variances = self.variances.means(theta, features)
-                deviance = deviance / variances + np.log(variances)
-            total -= deviance.sum(axis=1) / 2
-        return total
+            deviances = family.deviance(family.modelled(y[:, own]), means[:, own])
+            total -= (deviances / variances[:, own]).sum(axis=1) / 2
+        return total - np.log(variances).sum(axis=1) / 2
 
 
 def _smooth_basis(u: Floats) -> Floats:

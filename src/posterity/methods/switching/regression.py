@@ -3,18 +3,18 @@
     g(E[y | θ]) = Σ b · f(θ) · 1[θⱼ lies on one side of c],
 
 where each f is one, a parameter or its logarithm, and a term need not have a threshold. Terms enter
-by the score test and leave by the Wald test, and Fisher scoring fits them (McCullagh and Nelder
-1989). A threshold on a continuous parameter moves to where the deviance is least.
+by the score test and leave by the Wald test, and Fisher scoring fits them. A threshold on a
+continuous parameter moves to where the deviance is least.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats
+from posterity.methods.switching.families import Family
 
 
 @dataclass(frozen=True)
@@ -32,48 +32,6 @@ class StepwiseSettings:
 
 
 SETTINGS = StepwiseSettings()
-_LEAST_MEAN = 1e-9
-
-
-class Family(NamedTuple):
-    """The noise is named by its variance function. "squares" are those of normal residuals."""
-
-    noise: Literal["normal", "poisson", "bernoulli", "squares"]
-    is_linear: bool
-    """Whether the link is the identity. If not, it is the logarithm or the logit."""
-
-    def mean(self, eta: Floats) -> Floats:
-        if self.noise == "normal":
-            return eta
-        if self.noise == "bernoulli":
-            chance = eta if self.is_linear else special.expit(eta)
-            return np.clip(chance, _LEAST_MEAN, 1 - _LEAST_MEAN)
-        return np.maximum(eta, _LEAST_MEAN) if self.is_linear else np.exp(np.clip(eta, -300, 300))
-
-    def link(self, mean: float) -> float:
-        if self.is_linear:
-            return mean
-        return float(special.logit(mean) if self.noise == "bernoulli" else np.log(mean))
-
-    def slope(self, mean: Floats) -> Floats | float:
-        """d mean / dη."""
-        return 1.0 if self.is_linear else mean * (1 - mean) if self.noise == "bernoulli" else mean
-
-    def variance(self, mean: Floats) -> Floats | float:
-        if self.noise == "bernoulli":
-            return np.maximum(mean * (1 - mean), 1e-3)
-        if self.noise == "poisson":
-            return np.maximum(mean, 1e-3)
-        return 1.0 if self.noise == "normal" else 2 * mean**2
-
-    def deviance(self, y: Floats, mean: Floats) -> Floats:
-        """Of each row, but for a term in y alone."""
-        if self.noise == "poisson":
-            return 2 * (mean - y * np.log(mean))
-        if self.noise == "bernoulli":
-            return -2 * np.log(np.where(y > 0, mean, 1 - mean))
-        return (y - mean) ** 2 if self.noise == "normal" else y / mean + np.log(mean)
-
 
 TERM = np.dtype([("feature", int), ("column", int), ("threshold", float), ("above", bool)])
 """One without a threshold lies above −∞."""
