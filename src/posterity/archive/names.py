@@ -13,6 +13,7 @@ HOMES = {
     "bank.projection": "estimators.structures.projection",
     "bank.series": "estimators.structures.series",
     "bank.set": "estimators.structures.sets",
+    "checks.encompassing": "checks.encompassing",
     "checks.features": "checks.scaled_features",
     "checks.information": "checks.information",
     "checks.kernel-basis": "checks.features",

@@ -71,11 +71,12 @@ def judge(
     of_density = [] if interim else density_findings(runner, theta, generator(seed, "density"))
     is_learned = not fit.exact and problem.groups is None
     is_wide = is_learned and is_nearly_the_prior(theta, problem.prior)
-    shares = Allocation.of(fit, runner, is_wide)
+    shares = Allocation.of(fit, runner, is_wide and fit.learning.held_out is None)
     importance = _importance(fit, runner, shares.weights, generator(seed, "importance"))
     # The likelihood measures at the observation what the search could only estimate.
     searches = is_learned and (importance is None or importance.status == "note")
-    searches &= is_wide or fit.conditional is not None or has_surrogate(fit.learning, problem)
+    is_testable = fit.conditional is not None or fit.learning.held_out is not None
+    searches &= is_wide or is_testable or has_surrogate(fit.learning, problem)
     cross_validates &= can_cross_validate(fit.conditional, fit.learning)
     if cross_validates and fit.conditional is not None:
         validation = cross_validated(

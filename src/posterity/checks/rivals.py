@@ -1,7 +1,7 @@
-"""Rival estimators of the posterior mean, which take no network and about a tenth of a second.
+"""Rival estimators of the posterior mean, which are fitted in closed form.
 
-Each sees a dataset under one structure. Each kind of its features is reduced to summaries y by a
-ridge regression of powers of θ (Fearnhead and Prangle 2012). Two estimators then read those:
+Each sees a dataset under one structure, whose features `reductions.py` turns into summaries y. Two
+kinds of estimator read those:
 
 - a synthetic likelihood (Wood 2010), y | θ ~ N(μ(θ), diag v(θ)) after whitening, which weights a
   pool of θ. A short flat dataset is its own y;
@@ -20,6 +20,8 @@ from numpy.typing import NDArray
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.checks.features import KernelBasis
+from posterity.checks.ranks import Moments
+from posterity.checks.reductions import forward_selection, ridge_reduction, significant_ridge
 from posterity.checks.scaled_features import ScaledFeatures, features_by_structure
 from posterity.regression import Ridge, fit_ridge
 from posterity.simulation import ProblemSpec
@@ -32,11 +34,9 @@ class RivalSettings:
     fewest_pairs: int = 1500
     """Large datasets give a rival fewer pairs, down to this, which bounds its time."""
     screening_pairs: int = 500
-    structures: int = 2
-    """So many of the structures that predict θ best on those pairs get a rival, beside "flat"."""
-    most_summaries: int = 80
-    least_gain: float = 6.0
-    """Over n, the share of a target's variance that a regression must explain to be believed."""
+    lead: float = 0.15
+    """The structure that predicts θ best on those pairs gets a rival, and so does "flat". A third
+    must predict some parameter better by this much, in the log of the mean square error."""
     centres: tuple[int, int] = (200, 40)
     """Of the kernel basis for μ, and for the smoother v and f."""
     pool: int = 5000
@@ -60,8 +60,8 @@ class PooledLikelihood:
     def fit(cls, theta: Floats, y: Floats, pool: Floats) -> "PooledLikelihood":
         basis = KernelBasis.of(theta[: min(RIVALS.centres[0], len(theta) // 4)])
         design = basis(theta)
-        whitening = _whitening(y - _regression(design, y)(design))
-        mean = _regression(design, y @ whitening)
+        whitening = _whitening(y - significant_ridge(design, y)(design))
+        mean = significant_ridge(design, y @ whitening)
         squares = np.square((y @ whitening - mean(design)) / mean.freedom) + 1e-9
         log_variance = _log_variance(theta, squares, pool)
         centre, precision = mean(basis(pool)), np.exp(-log_variance)
@@ -71,12 +71,14 @@ class PooledLikelihood:
         terms = np.hstack([(centre * precision)[:, used], -precision[:, used] / 2, -constant / 2])
         return cls(whitening[:, used], pool.astype(np.float32), terms.astype(np.float32))
 
-    def __call__(self, y: Floats) -> Floats:
+    def __call__(self, y: Floats) -> Moments:
         y = y @ self.whitening
         logs = np.hstack([y, y**2, np.ones((len(y), 1))], dtype=np.float32) @ self.terms.T
         logs -= logs.max(axis=1, keepdims=True)
         weights = np.exp(np.maximum(logs, -40, out=logs), out=logs)
-        return (weights @ self.pool / weights.sum(axis=1, keepdims=True)).astype(np.float64)
+        sums = weights @ np.hstack([self.pool, self.pool**2]) / weights.sum(axis=1, keepdims=True)
+        mean, square = np.hsplit(sums.astype(np.float64), 2)
+        return Moments(mean, np.sqrt(np.maximum(square - mean**2, 1e-6)))
 
 
 @storable("checks.varying-regression")
@@ -117,36 +119,32 @@ class VaryingRegression:
 @storable("checks.rival")
 @dataclass(frozen=True, eq=False)
 class Rival:
-    """The two estimators of one structure."""
+    """The estimators of one structure, each with the matrix that gives its y from the features."""
 
     features: ScaledFeatures
-    reduction: Floats
-    regression: VaryingRegression
-    likelihood: PooledLikelihood | None
+    estimators: tuple[tuple[Floats, VaryingRegression | PooledLikelihood], ...]
 
     @classmethod
-    def fit(
-        cls, features: ScaledFeatures, theta: Floats, x: Floats, pool: Floats
-    ) -> "Rival | None":
-        """None if nothing under this structure predicts θ."""
-        rows = features(x)
-        reduction = _reduction(theta, rows, features.kinds)
-        if not reduction.size:
-            return None
-        y = rows @ reduction
-        regression = VaryingRegression.fit(theta, y, fit_ridge(y, theta))
-        likelihood = None
+    def fit(cls, features: ScaledFeatures, theta: Floats, x: Floats, pool: Floats) -> "Rival":
+        rows, estimators = features(x), list[tuple[Floats, VaryingRegression | PooledLikelihood]]()
+        both = ridge_reduction(theta, rows, features.kinds), forward_selection(theta, rows)
+        reductions = [each for each in both if each.size]
+        for reduction in reductions:
+            y = rows @ reduction
+            first = VaryingRegression.fit(theta, y, fit_ridge(y, theta))
+            estimators.append((reduction, VaryingRegression.fit(theta, y, first)))
+        if features.bank is None:
+            reductions = [np.eye(rows.shape[1])[:, features.kinds[0]]]
         if theta.shape[1] <= RIVALS.most_pooled_parameters:
-            own = rows[:, features.kinds[0]] if features.bank is None else y
-            likelihood = PooledLikelihood.fit(theta, own, pool)
-        return cls(features, reduction, VaryingRegression.fit(theta, y, regression), likelihood)
+            estimators += [(r, PooledLikelihood.fit(theta, rows @ r, pool)) for r in reductions]
+        return cls(features, tuple(estimators))
 
-    def means(self, x: Floats) -> list[Floats]:
-        """Each estimator's posterior means."""
+    def __call__(self, x: Floats) -> tuple[list[Floats], list[Floats]]:
+        """The posterior means of each estimator, and the sds of those that have them."""
         rows = self.features(x)
-        y = rows @ self.reduction
-        own = rows[:, self.features.kinds[0]] if self.features.bank is None else y
-        return [self.regression(y), *([self.likelihood(own)] if self.likelihood else [])]
+        found = [estimator(rows @ reduction) for reduction, estimator in self.estimators]
+        means = [each.mean if isinstance(each, Moments) else each for each in found]
+        return means, [each.sd for each in found if isinstance(each, Moments)]
 
 
 def affordable_pairs(x: Floats) -> int:
@@ -161,43 +159,24 @@ def fit_rivals(
     """From pairs that succeeded. `pool` holds draws of the distribution that their θ came from."""
     few = slice(RIVALS.screening_pairs)
     flat, *structured = features_by_structure(x[few], problem)
-
-    def log_volume(features: ScaledFeatures) -> float:
-        rows = features(x[few])
-        y = rows @ _reduction(theta[few], rows, features.kinds)
-        errors = fit_ridge(y, theta[few]).errors if y.size else theta[few].var(axis=0)
-        return float(np.log(errors + 1e-12).sum())
-
-    if len(structured) > RIVALS.structures:
-        structured = sorted(structured, key=log_volume)[: RIVALS.structures]
+    if len(structured) > 1:
+        errors = np.array([_log_errors(each, theta[few], x[few]) for each in structured])
+        best = errors.sum(axis=1).argmin()
+        leads = (errors[best] - errors).max(axis=1)
+        structured = [
+            structured[best],
+            *[structured[leads.argmax()]] * int(leads.max() > RIVALS.lead),
+        ]
     rivals = (Rival.fit(each, theta, x, pool) for each in (flat, *structured))
-    return tuple(filter(None, rivals))
+    return tuple(rival for rival in rivals if rival.estimators)
 
 
-def _reduction(theta: Floats, rows: Floats, kinds: list[slice]) -> Floats:
-    """The matrix that turns features into summaries, of which those of θ itself come first."""
-    dim = theta.shape[1]
-    first, second = np.triu_indices(dim) if dim <= 4 else np.diag_indices(dim)
-    targets = np.hstack([theta, theta[:, first] * theta[:, second], theta**3])
-    columns, merits = [], []
-    for kind in kinds:
-        line = _regression(rows[:, kind], targets)
-        slopes = np.zeros((rows.shape[1], targets.shape[1]))
-        slopes[kind] = line.slopes
-        gain = 1 - line.errors / (targets.var(axis=0) + 1e-12)
-        columns.append(slopes)
-        merits.append((gain + (np.arange(len(gain)) < dim)) * slopes.any(axis=0))
-    merit = np.concatenate(merits)
-    best = np.argsort(-merit, kind="stable")[: max(RIVALS.most_summaries, dim)]
-    return np.hstack(columns)[:, best[merit[best] > 0]]
-
-
-def _regression(design: Floats, targets: Floats) -> Ridge:
-    """A ridge regression without the slopes that chance explains."""
-    line = fit_ridge(design, targets, is_scaled=True)
-    is_real = line.errors < targets.var(axis=0) * (1 - RIVALS.least_gain / len(targets))
-    intercept = np.where(is_real, line.intercept, targets.mean(axis=0))
-    return Ridge(intercept, line.slopes * is_real, line.errors, np.where(is_real, line.freedom, 1))
+def _log_errors(features: ScaledFeatures, theta: Floats, x: Floats) -> Floats:
+    rows = features(x)
+    y = rows @ np.hstack(
+        [ridge_reduction(theta, rows, features.kinds), forward_selection(theta, rows)]
+    )
+    return np.log((fit_ridge(y, theta).errors if y.size else theta.var(axis=0)) + 1e-12)
 
 
 def _whitening(residuals: Floats) -> Floats:
@@ -225,11 +204,11 @@ def _log_variance(theta: Floats, squares: Floats, pool: Floats) -> Floats:
 
     for _ in range(2):
         shared = np.log(ratios(logs).mean(axis=1, keepdims=True) + 0.1)
-        logs += _regression(design[own], shared)(design)
+        logs += significant_ridge(design[own], shared)(design)
         logs += np.log(ratios(logs).mean(axis=0))
     change = np.zeros_like(logs)
     for _ in range(3):
         working = change[own] + ratios(logs + change) - 1
-        change = np.clip(_regression(design[own], working)(design), -4, 4)
+        change = np.clip(significant_ridge(design[own], working)(design), -4, 4)
     logs += change
     return logs[len(theta) :] + np.log(ratios(logs).mean(axis=0))

@@ -30,8 +30,8 @@ class SearchSizes:
     learned_cases: int = 1000
     learned_share: float = 0.75
     """The training pairs for the learning curve. The last quarter may have been held out."""
-    surrogate_cases: int = 400
-    contrasts: int = 255
+    surrogate_cases: int = 300
+    contrasts: int = 511
     """A surrogate's posterior for a test case is a weighted pool of its θ and so many others."""
     draws: int = 255
     datasets_at_once: int = 500
@@ -60,6 +60,9 @@ def search_information(
     `source` is what the θ of the cases, and of the fit's own pairs, were drawn from.
     """
     surrogate = learning.log_likelihood if problem and has_surrogate(learning, problem) else None
+    if learning.held_out is not None:
+        x, members, logs = learning.held_out
+        cases, moments = (members[:, 0], x), _weighted(scale(members), logs)
     tested, training = np.arange(len(cases[0])), _usable(learning.pairs, cases[1])
     if training is None:
         tested, others = np.split(tested, [min(len(tested) // 3, SIZES.most_cases)])
@@ -78,12 +81,19 @@ def search_information(
     elif moments is not None:
         moments = moments[tested]
         # Other learners, such as forests, may fit their own pairs closely and yet be right.
-        if conditional is not None and learning.pairs and hasattr(conditional, "history"):
+        is_network = hasattr(conditional, "history") and learning.held_out is None
+        if conditional is not None and learning.pairs and is_network:
             learned = _of_training(conditional, learning.pairs, x, scale, rng)
     pairs, assumed = len(training[0]), _assumed_structures(conditional)
     return InformationSearch.of(
         names, scale, rivals, pairs, (scale(theta), x), moments, learned, assumed
     )
+
+
+def parameter_scale(theta: Floats, learning: Learning) -> LogScale | None:
+    """That of the search, by the θ of its test cases."""
+    theta = theta if learning.held_out is None else learning.held_out[1][:, 0]
+    return LogScale.of(theta, PARAMETER_REACH) if len(theta) else None
 
 
 def _assumed_structures(conditional: Conditional | None) -> tuple[str, ...]:
@@ -129,7 +139,7 @@ def search_findings(
 ) -> list[Finding | None]:
     """For new datasets. One that lacks more values than the test cases gets their average."""
     found = [search.overall()] * len(x)
-    is_particular = bool(search.rivals or search.prior)
+    is_particular = bool(search.errors.rivals or search.prior)
     if not is_particular or x.shape[1:] != search.shape or (conditional is None and not posteriors):
         return found
     alike = np.flatnonzero(missing_counts(x) <= search.most_missing)
@@ -152,7 +162,10 @@ def _usable(pairs: Pair | None, like: Floats) -> Pair | None:
         return None
     theta, x = (each[: 2 * affordable_pairs(pairs[1])] for each in pairs)
     kept = np.flatnonzero(~failed_rows(x))[: affordable_pairs(x)]
-    return (theta[kept], x[kept]) if len(kept) >= SIZES.fewest_pairs else None
+    if len(kept) < SIZES.fewest_pairs:
+        return None
+    rows = slice(len(kept)) if kept[-1] < len(kept) else kept  # Large datasets are not copied.
+    return theta[rows], x[rows]
 
 
 def _of_training(
@@ -177,7 +190,11 @@ def _pooled_moments(
     others = pool[rng.integers(len(pool), size=(len(theta), SIZES.contrasts))]
     members = np.concatenate([theta[:, None], others], axis=1)
     logs = np.array([log_likelihood(*each) for each in zip(members, x, strict=True)])
-    return Moments.of(scale(members), special.softmax(np.fmax(logs, -1e30), axis=1))
+    return _weighted(scale(members), logs)
+
+
+def _weighted(members: Floats, logs: Floats) -> Moments:
+    return Moments.of(members, special.softmax(np.fmax(logs, -1e30), axis=1))
 
 
 def with_one_advice(findings: Sequence[Finding]) -> list[Finding]:

@@ -83,7 +83,7 @@ def width_errors(
     ratios = np.clip(ratios, 1e-3, 1e3)
     severities = np.abs(np.log(ratios)) / (slack * THRESHOLDS.log_width)
     return [
-        Discrepancy(severities[i], f"{names[i]} is {_describe_width(ratios[i])}")
+        Discrepancy(severities[i], f"{names[i]} is {describe_width(ratios[i])}")
         for i in significant(p_values, severities, alpha)
     ]
 
@@ -105,7 +105,7 @@ def correlation_errors(
     ]
 
 
-def _describe_width(ratio: float) -> str:
+def describe_width(ratio: float) -> str:
     if ratio > 2:
         return f"{ratio:.1f} times too wide"
     return f"{abs(ratio - 1):.0%} too {'wide' if ratio > 1 else 'narrow'}"

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_floats, failed_rows, generator
 from posterity.checks.budget import cases_without_observation
-from posterity.checks.features import LogScale, as_rows
+from posterity.checks.features import as_rows
 from posterity.checks.information import InformationSearch
 from posterity.checks.local_coverage import COVERAGE, data_use_finding
 from posterity.checks.local_sbc import LocalSBC
@@ -22,7 +22,7 @@ from posterity.checks.misspecification import TYPICALITY, Typicality
 from posterity.checks.ranks import RANKS, Moments, Ranks, normal_scores, rank_cases
 from posterity.checks.sbc import SBC, calibration_finding
 from posterity.checks.searching import (
-    PARAMETER_REACH,
+    parameter_scale,
     search_findings,
     search_information,
     with_one_advice,
@@ -99,7 +99,7 @@ class Validation:
         rows = as_rows(x[~failed_rows(x)], replicates)
         typicality = Typicality.of(rows) if len(rows) >= TYPICALITY.fewest_simulations else None
         labels = () if replicates else problem.value_names
-        scale = LogScale.of(theta, PARAMETER_REACH) if learning and len(theta) else None
+        scale = None if learning is None else parameter_scale(theta, learning)
 
         def searched(rows: NDArray[np.intp], moments: Moments | None) -> InformationSearch | None:
             if learning is None or scale is None:

@@ -75,7 +75,9 @@ class LikelihoodLearner:
         at_observed, terms = partial(model.log_likelihood, x=observed), model.terms(observed)
         fit = sample_within(batch.proposal, at_observed, context, model.findings, terms)
         if not context.problem.replicates:
-            fit = with_learning(fit, model.log_likelihood, batch)
+            pairs = batch.pairs
+            learning = Learning((pairs.theta, pairs.x), model.log_likelihood, pairs.missing)
+            fit = with_learning(fit, learning, batch)
         fit = mode_weights.of_likelihood(fit, model.log_likelihood, batch, context)
         fit = with_training(fit, training_curves(model, "likelihood network"))
         return with_training_checks(fit, batch.pairs.singles[1], context, single=True)
@@ -95,12 +97,9 @@ class LikelihoodLearner:
         return prior.from_real(sample.resampled(search.SETTINGS.draws, rng).u)
 
 
-def with_learning(
-    fit: Fit, log_likelihood: Callable[[Floats, Floats], Floats], batch: TemperedBatch
-) -> Fit:
+def with_learning(fit: Fit, learning: Learning, batch: TemperedBatch) -> Fit:
     """A surrogate's fit, with what the checks need to test it on other datasets of the proposal."""
-    pairs, region = batch.pairs, None if batch.proposal.is_prior else batch.proposal
-    learning = Learning((pairs.theta, pairs.x), log_likelihood, pairs.missing)
+    region = None if batch.proposal.is_prior else batch.proposal
     return dataclasses.replace(fit, region=region, learning=learning)
 
 

@@ -31,7 +31,7 @@ from posterity.methods.surrogates import held_out_count
 from posterity.methods.switching import SwitchingLikelihood
 from posterity.methods.training_curves import training_curves, with_training
 from posterity.methods.training_set import with_training_checks
-from posterity.results import Fit
+from posterity.results import Fit, Learning
 from posterity.simulation.missing import Mask, has_pattern, masked
 
 
@@ -111,7 +111,9 @@ class Candidates:
 
         An emulator that wins on typical datasets can still be wild at an unusual observation.
         """
-        context, scores, fits = self.context, self._scores(cases), {}
+        context, pairs, fits = self.context, self.batch.pairs, {}
+        members, logs = self._contrasted(cases)
+        scores = {share: _score(_mixed(logs, share)) for share in _NAMES}
         for share in sorted(scores, key=lambda each: -scores[each] - self.head_start * (each == 1)):
             fits[share] = self._fit(share)
             if not _excess_at_edge(fits[share]) or context.out_of_time:
@@ -119,10 +121,12 @@ class Candidates:
         share = min(fits, key=lambda share: _excess_at_edge(fits[share]))
         if share:
             log_likelihood = partial(self._log_likelihood, share)
-            fit = with_learning(fits[share], log_likelihood, self.batch)
+            learned, held_out = pairs[: cases[0]], (pairs.x[cases], members, _mixed(logs, share))
+            learning = Learning((learned.theta, learned.x), held_out=held_out)
+            fit = with_learning(fits[share], learning, self.batch)
             fit = mode_weights.of_likelihood(fit, log_likelihood, self.batch, context)
         else:
-            pairs, log_ratio = self.batch.pairs, self.batch.proposal.log_ratio
+            log_ratio = self.batch.proposal.log_ratio
             fit = mode_weights.of_posterior(fits[share], self.fitted, pairs, context, log_ratio)
         named = {_NAMES[each]: score for each, score in scores.items()}
         fit = dataclasses.replace(fit, details={"method": _NAMES[share], "held_out_scores": named})
@@ -136,16 +140,16 @@ class Candidates:
         emulated = self.emulator.log_likelihood(theta, masked(x, self.ignored))
         return emulated if share == 1 else share * emulated + (1 - share) * self._implied(theta, x)
 
-    def _scores(self, cases: np.ndarray) -> dict[float, float]:
-        pairs, size = self.batch.pairs, SETTINGS.contrasts
-        totals, shares = np.zeros(len(_NAMES)), np.array([*_NAMES])
-        for index, case in enumerate(cases):
-            others = (index * size + np.arange(size)) % cases[0]
-            theta, x = pairs.theta[[case, *others]], pairs.x[case]
-            logs = np.fmax([self._implied(theta, x), self._log_likelihood(1, theta, x)], -1e30)
-            mixed = np.column_stack([1 - shares, shares]) @ logs
-            totals += np.maximum(special.log_softmax(mixed, axis=1)[:, 0], SETTINGS.worst_score)
-        return dict(zip(_NAMES, (totals / len(cases)).tolist(), strict=True))
+    def _contrasted(self, cases: np.ndarray) -> tuple[Floats, Floats]:
+        """Each case's θ followed by others, and the ℓ that each estimator gives them."""
+        pairs, shape = self.batch.pairs, (len(cases), SETTINGS.contrasts)
+        others = np.arange(np.prod(shape)).reshape(shape) % cases[0]
+        members = pairs.theta[np.column_stack([cases, others])]
+        logs = [
+            (self._implied(theta, x), self._log_likelihood(1, theta, x))
+            for theta, x in zip(members, pairs.x[cases], strict=True)
+        ]
+        return members, np.fmax(logs, -1e30)
 
     def _fit(self, share: float) -> Fit:
         context, proposal = self.context, self.batch.proposal
@@ -156,6 +160,14 @@ class Candidates:
         if share == 1:
             return fit
         return dataclasses.replace(fit, conditional=self.fitted, region=proposal)
+
+
+def _mixed(logs: Floats, share: float) -> Floats:
+    return (1 - share) * logs[:, 0] + share * logs[:, 1]
+
+
+def _score(logs: Floats) -> float:
+    return float(np.maximum(special.log_softmax(logs, axis=1)[:, 0], SETTINGS.worst_score).mean())
 
 
 def _excess_at_edge(fit: Fit) -> float:
