@@ -26,12 +26,12 @@ class SelectionSettings:
     """A flat network learns the structure of fewer by itself."""
     few_values: int = 200
     """Up to so many it does far better than the regression that stands for it."""
-    margins: tuple[float, float] = (0.15, 0.03)
-    """The nats by which to beat a flat network on so few values, and otherwise a simpler bank."""
-    share: float = 0.04
-    """Of the simpler one's own gain, which adds to that margin."""
+    over_network: tuple[float, float] = (0.15, 0.25)
+    """The margin by which to beat it there: so many nats, and this share of its own gain."""
+    over_bank: tuple[float, float] = (0.03, 0.04)
+    """Likewise, to beat any other simpler choice."""
     errors: float = 2.0
-    """As do so many standard errors of the difference."""
+    """So many standard errors of the difference add to either."""
     values: int = 2**21
     pairs: tuple[int, int] = (300, 1000)
     """The comparison takes as many pairs as hold so many values, within these bounds."""
@@ -97,15 +97,15 @@ def _for_array(theta: Floats, x: Floats, stated: str | None) -> Choice:
     ordered = [name for name in ("series", "image") if name in banks]
     best, richest = "flat", max(ordered, key=lambda name: gains[name].mean(), default=richest)
     for name in dict.fromkeys([*(name for name in banks if name not in ordered), richest]):
-        margin = SELECTION.margins[not (is_small and best == "flat")]
+        margin = SELECTION.over_network if is_small and best == "flat" else SELECTION.over_bank
         best = name if _beats(gains[name], gains[best], margin) else best
     # A flat network would learn nothing from many values in which a regression finds nothing.
-    if not is_small and not _beats(gains[best], 0 * gains[best], SELECTION.margins[0]):
+    if not is_small and not _beats(gains[best], 0 * gains[best], SELECTION.over_network):
         best = richest
     return Choice(best, banks[best], {name: float(each.mean()) for name, each in gains.items()})
 
 
-def _beats(gains: Floats, simpler: Floats, margin: float) -> bool:
+def _beats(gains: Floats, simpler: Floats, margin: tuple[float, float]) -> bool:
     lead = gains - simpler
     chance = SELECTION.errors * lead.std() / len(lead) ** 0.5
-    return bool(lead.mean() > margin + SELECTION.share * simpler.mean() + chance)
+    return bool(lead.mean() > margin[0] + margin[1] * simpler.mean() + chance)
