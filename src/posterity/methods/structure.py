@@ -23,7 +23,8 @@ from posterity.estimators.structures.selection import Choice, is_open, pairs_to_
 from posterity.estimators.structures.vectors import ReadyBank
 from posterity.methods.base import Context
 from posterity.methods.sequential import search
-from posterity.results import Conditioned, Finding, Fit, Learning
+from posterity.methods.sequential.correction import ProposalCorrected
+from posterity.results import Conditioned, Distribution, Finding, Fit, Learning
 from posterity.simulation import ProblemSpec
 from posterity.simulation.datasets import FEWEST_PAIRS, Pairs
 from posterity.simulation.missing import masked, missing_mask
@@ -83,9 +84,10 @@ class Reading:
         if isinstance(runner, ReducedRunner):
             assert isinstance(fitted, Fitted) and isinstance(fitted.inputs.mapping, Reduced)
             whole = reading(fitted, self.choice, fitted.inputs.mapping.projection)
-            answer = _replaced(
-                fit.distribution, Conditioned(whole, runner.inner.problem.x_observed)
-            )
+            answer: Distribution = Conditioned(whole, runner.inner.problem.x_observed)
+            if isinstance(fit.distribution, ProposalCorrected):
+                corrected = fit.distribution.widened(self.context.rng("widening"))
+                answer = dataclasses.replace(corrected, uncorrected=answer)
             assert fit.learning.pairs is not None
             theta, choice, of_features = fit.learning.pairs[0], self.choice, fit.learning.without
             rows, x = runner.whole(theta, _whole_count(runner.inner.problem))
@@ -181,10 +183,3 @@ def _of_features(problem: ProblemSpec, choice: Choice) -> ProblemSpec:
     other.data_names = tuple(f"the {kind}" for kind, width in widths.items() for _ in range(width))
     other.summary, other.layout, other.axes, other.structure = None, None, (), "flat"
     return other
-
-
-def _replaced(distribution: Any, answer: Conditioned) -> Any:
-    """With the estimator that lies within it exchanged."""
-    if isinstance(distribution, Conditioned):
-        return answer
-    return dataclasses.replace(distribution, uncorrected=answer)

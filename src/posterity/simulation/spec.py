@@ -28,7 +28,7 @@ from posterity.simulation.groups import (
 from posterity.simulation.inspection.object_graph import digest
 from posterity.simulation.jobs.job import Job
 from posterity.simulation.objects import Summarised, object_summary
-from posterity.simulation.structure import OfParts, Structure, checked_structure
+from posterity.simulation.structure import OfParts, Structure, checked_structure, for_replicates
 from posterity.simulation.summaries import summarise, summarise_observation
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class ProblemSpec:
         """The labels that the summary gives its values."""
         self.x_observed: Floats = x_observed
         """The observation as methods see it: summarised, and with `replicates` one row each."""
-        stated = None if self.replicates and structure == "set" else structure
+        stated = for_replicates(structure) if self.replicates else structure
         self.structure: Structure = checked_structure(stated, self._summary_shape, self.parts)
         """That of one simulation after its summary, as far as the user has stated it."""
         if groups is not None:

@@ -76,6 +76,16 @@ def checked_structure(
     raise InputError(f"{what} {structure!r} needs {_NEEDS[structure]}, but a dataset has {found}")
 
 
+def for_replicates(structure: Any) -> Structure:
+    """Replicates are a set of flat rows, so no structure is left to state."""
+    if structure not in (None, "flat", "set"):
+        raise InputError(
+            f"structure is {structure!r}, but each of the replicates is read as a flat row. Give "
+            "a summary, or leave out replicates and simulate them as the channels of one array"
+        )
+    return None
+
+
 @dataclass(frozen=True)
 class OfParts:
     """The user's `log_density`, which gets a packed dataset as the dict that it was."""
