@@ -82,7 +82,7 @@ def _candidates(
         return
     y = np.log(theta[:, columns]) if is_product else theta[:, columns]
     sd = y.std(axis=0)
-    correlation = np.corrcoef(y.T)
+    correlation = np.atleast_2d(np.corrcoef(y.T))
     for target in range(len(columns)):
         members = _selected(correlation, target)
         while len(members) > 1:

@@ -11,7 +11,17 @@ from matplotlib.patches import Patch
 from posterity.errors import InputError
 from posterity.inference.profiling.profiles import Profiles, rise_at
 from posterity.priors import scales
-from posterity.report.style import ALERT, DATA, POSTERIOR, grid, legend, plain, scale_label, styled
+from posterity.report.style import (
+    ALERT,
+    DATA,
+    POSTERIOR,
+    balanced_columns,
+    grid,
+    legend,
+    plain,
+    scale_label,
+    styled,
+)
 from posterity.text import quoted
 
 _TOP = 1.6
@@ -30,6 +40,8 @@ def plot_profiles(profiles: Profiles, parameters: Sequence[str] | None = None) -
         figure, axes = grid(len(names), size=(2.6, 1.9) if len(names) > 1 else (4.6, 3.0))
         for axis, name in zip(axes, names, strict=True):
             _draw(axis, profiles, name)
+        for axis in axes[:: balanced_columns(len(names))]:
+            axis.set_ylabel("−Δ log likelihood")
         handles = [
             Line2D([], [], color=DATA, marker="o", linestyle="", markersize=4),
             Patch(facecolor=(POSTERIOR, 0.15)),
@@ -60,5 +72,3 @@ def _draw(axis: Axes, profiles: Profiles, name: str) -> None:
         axis.axvspan(*scales.to_scale(ends, scale), color=POSTERIOR, alpha=0.15, linewidth=0)
     axis.set(xlabel=scale_label(name, scale), ylim=(-0.05 * threshold, _TOP * threshold))
     axis.set_title(plain(curve.identifiability, 40), fontsize=7.5)
-    if axis.get_position().x0 * axis.get_figure(root=True).get_figwidth() < 1:
-        axis.set_ylabel("−Δ log likelihood")

@@ -75,8 +75,8 @@ class Side:
     """That for which the end was found."""
     is_challenged: bool = False
 
-    def outward(self, z: Floats) -> Floats:
-        return self.sign * z[..., self.column]
+    def outward(self, z: Floats) -> float:
+        return self.sign * float(z[self.column])
 
 
 class Profiler:
@@ -144,7 +144,7 @@ class Profiler:
         for side in self.sides:
             if side.ending in ("open", "unfinished") or side.last is None:
                 continue
-            furthest = inside[side.outward(z).argmax()]
+            furthest = inside[(side.sign * z[:, side.column]).argmax()]
             margin = SETTINGS.near * abs(side.end - self.origin.z[side.column])
             is_outdated = side.threshold > self.threshold + SETTINGS.rough * self.rise
             if is_outdated or side.outward(furthest.z) > side.sign * side.end + margin:
@@ -174,6 +174,7 @@ class Profiler:
         side.ending, side.last, side.is_challenged = "unfinished", here, False
         before, longest, slope = here, SETTINGS.first_step, self._slope(side, search)
         origin, limit = side.outward(self.origin.z), self._limit(side)
+        is_first = here is self.origin
         for _ in range(SETTINGS.most_points):
             position, side.last, side.threshold = side.outward(here.z), here, self.threshold
             if limit - position <= 10 * SETTINGS.resolution * (limit - origin):
@@ -193,6 +194,11 @@ class Profiler:
             found = yield Trial(starts, side.column, self._is_roughly_over, search)
             new = ProfilePoint(starts[0], np.inf) if found is None else self._record(found)
             allowed = self.threshold + (0 if is_near else SETTINGS.near * self.rise)
+            if is_first and allowed >= new.value and self._root(new) > 2 / SETTINGS.points:
+                # The quadratic model was too flat, and the curve would lack its lower part.
+                is_first, slope = False, self._root(new) / step
+                continue
+            is_first = False
             if found is not None and new.value <= allowed:
                 # Any point on the way that lay above the threshold has proved wrong.
                 side.points = [
@@ -283,7 +289,7 @@ class Profiler:
 
 def _spread_out(points: Floats, first: Floats, count: int) -> Floats:
     """Up to `count` points, each the furthest from `first` and the others, and a long step away."""
-    distances, chosen = np.linalg.norm(points - first, axis=1), []
+    distances, chosen = np.linalg.norm(points - first, axis=1), list[int]()
     while len(chosen) < count and distances.max() > SETTINGS.longest_step:
         chosen.append(int(distances.argmax()))
         distances = np.minimum(distances, np.linalg.norm(points - points[chosen[-1]], axis=1))

@@ -152,7 +152,8 @@ class RunHistory:
     def save(self) -> None:
         """Write the run's record, if it has simulated anything."""
         if self.runner.prior_stops or self._rounds:
-            record = {"seed": self._seed, "budget": self._budget, "spent": self.runner.spent}
+            record: dict[str, Any] = {"seed": self._seed, "budget": self._budget}
+            record |= {"spent": self.runner.spent}
             record |= {"prior": self._problem.prior, "inherited": self._inherited}
             record |= {"stops": self.runner.prior_stops, "rounds": self._rounds}
             archive.save(self._path, _RUN, record)

@@ -96,8 +96,8 @@ class Store:
     @property
     def doubts(self) -> list[str]:
         """Why stored values that this run has used may be outdated."""
-        sources = (*self._reuses.values(), *self._beside.values())
-        return [*dict.fromkeys(doubt for each in sources for doubt in each.doubts)]
+        reuses = (r for store in (self, *self._beside.values()) for r in store._reuses.values())
+        return [*dict.fromkeys(doubt for reuse in reuses for doubt in reuse.doubts)]
 
     def entry(self, directory: str, name: str) -> "Entry":
         """Where the request of this name is kept."""
@@ -126,8 +126,10 @@ class Store:
 
     def flush(self) -> None:
         """Write all that has finished."""
-        for each in (*self._values.values(), *self._beside.values()):
-            each.flush()
+        for values in self._values.values():
+            values.flush()
+        for other in self._beside.values():
+            other.flush()
         if self._reuses and self.folder.is_dir():
             self._save_provenance()
         self._unsaved_bytes, self._unsaved_seconds = 0, 0.0
