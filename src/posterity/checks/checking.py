@@ -153,7 +153,7 @@ def _check_pairs(
     search = search_information(
         (ranks.theta, ranks.x), ranks.moments, scale, names, rng, Learning()
     )
-    lost = filter(None, [search and search.overall()])
+    lost = filter(None, [search.overall() if search else None])
     findings = with_one_advice([*case_findings(ranks, names, rng), *lost])
     if failed := len(x) - len(cases):
         message = f"{failed:,} of the {len(x):,} pairs lack data, and were left out."

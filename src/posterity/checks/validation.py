@@ -127,7 +127,7 @@ class Validation:
 
     def verdict(self, findings: Sequence[Finding] = ()) -> Verdict:
         """On the model as a whole, with the method's own `findings`."""
-        overall = filter(None, [self.search and self.search.overall()])
+        overall = filter(None, [self.search.overall() if self.search else None])
         return Verdict(tuple(with_one_advice([*supported((*findings, *self.findings)), *overall])))
 
     def judge(

@@ -20,10 +20,10 @@ class Learning:
     """If the answer comes from a learned likelihood: that, for rows of θ and one dataset."""
     missing: Any = None
     """The mask of the values that such a dataset must lack."""
-    held_out: tuple[Floats, Floats, Floats] | None = None
-    """In that one's place: datasets, a pool of θ for each with the true one first, and their ℓ."""
     without: Callable[[Any, int], Conditional] | None = None
     """Fits the conditional afresh without these rows of the pairs, by this seed."""
+    held_out: tuple[Floats, Floats, Floats] | None = None
+    """For `log_likelihood`: datasets, a pool of θ for each, the true one first, and their ℓ."""
 
 
 @dataclass(frozen=True, eq=False)
