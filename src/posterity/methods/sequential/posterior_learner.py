@@ -11,6 +11,7 @@ from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted, Training
 from posterity.estimators.densities import Autoregressive
 from posterity.estimators.mappings import SumsOfSquares
+from posterity.estimators.mappings.structured import Reducing
 from posterity.methods.base import Context
 from posterity.methods.networks import posterior_estimator
 from posterity.methods.sequential import mode_weights, search
@@ -27,6 +28,9 @@ class SnpeSettings:
     most_power: float = 0.3
     power_spread: float = 0.7
     """The last proposal's β is at most this over √d, since ln π/g varies as β√d."""
+    reduced_power: float = 0.5
+    """Of the search on a few sharp summaries. Their network gains little from narrow rounds, and
+    dividing by a narrow proposal doubles its errors and loses the posterior's tails."""
     refining_share: float = 1 / 3
     """Of what the search leaves, for the round of `refine`."""
     components: int = 4
@@ -56,6 +60,8 @@ class PosteriorLearner:
         density = Autoregressive(SETTINGS.components, width=SETTINGS.width)
         parts = {"density": density, "mapping": SumsOfSquares(SETTINGS.summaries)} if light else {}
         self._estimator = posterior_estimator(context, own, **parts)
+        if isinstance(self._estimator.mapping, Reducing):
+            self.search.power = SETTINGS.reduced_power
 
     @property
     def details(self) -> dict[str, Any]:

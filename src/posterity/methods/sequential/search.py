@@ -90,6 +90,8 @@ class Search:
         self._at_hand: list[TemperedBatch] = []
         self._allowance = 0
         """The datasets that the search may yet add to those."""
+        self.power = 1.0
+        """Of the rounds' proposals. A half makes them settle on π L^⅓, and not on the posterior."""
         self._log_volumes: list[float] = []
         self._proposal, self._pooled = (
             TemperedProposal(context.problem.prior),
@@ -117,7 +119,7 @@ class Search:
         def next_proposal(batch: TemperedBatch) -> TemperedProposal:
             nonlocal draws
             draws = learn(self._pool(batch))
-            return self._around(draws, 1)
+            return self._around(draws, self.power)
 
         runner, cost = self.rounds.context.runner, self.rounds.datasets.cost
         end, (size, most) = runner.spent + simulations, self._plan(simulations // cost, rounds)
