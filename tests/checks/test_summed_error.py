@@ -116,6 +116,12 @@ def test_the_verdict_fails_a_wrong_density_and_says_when_a_likelihood_is_taken_o
     assert wrong.status == "failed" and "log_density disagrees" in wrong.reasons[0]
 
 
+def test_several_modes_of_a_summed_likelihood_are_doubted():
+    mirrored = np.vstack([DRAWS, DRAWS * [-1, 1]])
+    assert [each.status for each in checks.mode_doubts(mirrored, LINE, 60)] == ["doubtful"]
+    assert checks.mode_doubts(DRAWS, LINE, 60) == checks.mode_doubts(mirrored, LINE, 1) == []
+
+
 def fit_to(x, covariates):
     rng = np.random.default_rng(1)
     sets = np.array([np.column_stack([line(t, rng, covariates), covariates]) for t in DRAWS[:60]])

@@ -93,6 +93,19 @@ def of_the_mean(theta, x, covariates):
     return stats.norm.logpdf(np.mean(x), theta[0] * np.mean(covariates), theta[1])
 
 
+@pytest.mark.parametrize("density", [by_rows, summed, line_density])
+def test_numpy_code_for_one_trial_is_called_for_all_at_once(density):
+    calls = []
+
+    def counted(theta, x, covariates):
+        calls.append(1)
+        return density(theta, x, covariates)
+
+    slow, quick = (line_problem(300, batched=False, log_density=f) for f in (with_scalars, counted))
+    assert quick.log_likelihood(THETA[0]) == pytest.approx(slow.log_likelihood(THETA[0]))
+    assert 0 < len(calls) < 15
+
+
 @pytest.mark.parametrize("density", [line_density, by_rows, summed, with_scalars, of_the_mean])
 def test_a_log_density_gives_the_likelihood_however_it_is_written(density):
     problem = line_problem(20, batched=density is line_density, log_density=density)

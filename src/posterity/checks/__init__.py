@@ -39,6 +39,7 @@ from posterity.checks.summed_error import SummedError as SummedError
 from posterity.checks.summed_error import cases_at_posterior as cases_at_posterior
 from posterity.checks.summed_error import measured_at_posterior as measured_at_posterior
 from posterity.checks.summed_error import measured_over_prior as measured_over_prior
+from posterity.checks.summed_error import mode_doubts as mode_doubts
 from posterity.checks.summed_error import set_by_set as set_by_set
 from posterity.checks.surrogates import emulator_calibration, joint_calibration, ratio_calibration
 from posterity.checks.trial_fit import TRIAL_FIT as TRIAL_FIT

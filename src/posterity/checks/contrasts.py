@@ -22,7 +22,6 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats, quiet_nan
-from posterity.checks.multimodality import find_modes
 from posterity.priors import Prior
 from posterity.regression import fit_ridge
 from posterity.robust import column_quantiles
@@ -55,7 +54,7 @@ class Contrasts:
     log_likelihoods: Floats
     """(K, J)."""
     members: Floats
-    """(K, J, p): the parameters on ℝᵈ, and then whether it is in each mode but the first."""
+    """(K, J, p): the quantities to be tested, which are usually the parameters on ℝᵈ."""
     covariance: Floats
     """Of those p quantities under the posterior."""
     features: Floats
@@ -74,21 +73,17 @@ class Contrasts:
     ) -> "Contrasts":
         """`count` cases from the posterior's `draws`. `simulate` gives a dataset for each θ."""
         u = prior.to_real(draws)
-        modes = np.zeros((len(u), len(found := find_modes(prior.to_real(draws, rng)))))
-        for index, rows in enumerate(found):
-            modes[rows, index] = 1
         chosen = rng.integers(len(u), size=(count, members))
         theta = draws[chosen]
-        if prior.dim > CONTRASTS.full_spread and len(found) == 1:
+        if prior.dim > CONTRASTS.full_spread:
             centres = u[rng.integers(len(u), size=(count, 1))]
             closer = centres + (CONTRASTS.full_spread / prior.dim) ** 0.5 * (u[chosen] - centres)
             closer = np.where(prior.discrete, u[chosen], closer)
             moved = prior.from_real(closer.reshape(-1, prior.dim)).reshape(theta.shape)
             is_inside = (prior.log_prob(moved) > -np.inf).all(axis=1)
             theta = np.where(is_inside[:, None, None], moved, theta)
-        places = np.concatenate([prior.to_real(theta), modes[chosen][..., 1:]], axis=-1)
-        covariance = np.atleast_2d(np.cov(np.hstack([u, modes[:, 1:]]).T))
-        return cls.of(theta, places, covariance, simulate, likelihood)
+        covariance = np.atleast_2d(np.cov(u.T))
+        return cls.of(theta, prior.to_real(theta), covariance, simulate, likelihood)
 
     @classmethod
     def of(

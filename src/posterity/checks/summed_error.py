@@ -14,6 +14,7 @@ import numpy as np
 from posterity.archive import storable
 from posterity.arrays import Floats, failed_rows
 from posterity.checks.contrasts import CONTRASTS, Contrasts, SetsLikelihood, lost_information
+from posterity.checks.multimodality import find_modes
 from posterity.priors import Prior
 from posterity.results import Finding
 from posterity.samplers.stretch import spread_from
@@ -37,6 +38,8 @@ class SummedErrorSettings:
     """The posterior's width over the right one."""
     errors: float = 2.5
     """The standard errors by which a variance must differ, for its width to count."""
+    harmless_mass: float = 0.04
+    """That lesser modes may hold together."""
     anchors: int = 32
     sets_at_anchor: int = 32
     fewest_at_anchor: int = 6
@@ -103,7 +106,7 @@ class SummedError:
 
     def correction(self, cases: Contrasts) -> Floats | None:
         """The slopes of the tilt that takes the shift out of its one posterior, if that is due."""
-        if self.sets < SUMMED.fewest_sets or self.shifts.shape != self.centres.shape:
+        if self.sets < SUMMED.fewest_sets:
             return None
         is_clear = (np.abs(self.shifts) > 2 * self.errors).any()
         if not is_clear or np.abs(self.shifts).max() > SUMMED.most_corrected:
@@ -121,7 +124,7 @@ class SummedError:
         worst = int(np.argmax(shifts + errors))
         is_small = shifts[worst] + errors[worst] <= SUMMED.shift
         size = f"{shifts[worst]:.2f} ± {errors[worst]:.2f} standard deviations"
-        text = f"moves {_name(names, worst)} by {size}"
+        text = f"moves {names[worst]} by {size}"
         if corrected is not None:
             is_small = is_small and errors.max() <= SUMMED.most_error
             text = (
@@ -147,7 +150,7 @@ class SummedError:
                 bound, where = local, "near this posterior"
         shifts = np.sqrt(np.maximum(bound, 0) * trials / self.trials)
         text = (
-            f"typically moves {_name(names, int(shifts.argmax()))} by up to {shifts.max():.2f} "
+            f"typically moves {names[shifts.argmax()]} by up to {shifts.max():.2f} "
             f"standard deviations {where}"
         )
         return self._finding(text, shifts.max() <= SUMMED.typical_shift, trials, names, shifts)
@@ -160,7 +163,7 @@ class SummedError:
         lead = f"Summed over {trials:,.0f} trials, the learned likelihood's error"
         if widths.min() < least or widths.max() > most:
             worst = int(widths.argmin() if widths.min() < least else widths.argmax())
-            text = f"makes {_name(names, worst)} {widths[worst]:.2f} times as wide as it should be"
+            text = f"makes {names[worst]} {widths[worst]:.2f} times as wide as it should be"
         elif is_small:
             message = f"{lead} {text}, as measured on {self.sets:,} simulated sets."
             return Finding(_CHECK, "passed", message, values=values)
@@ -175,8 +178,17 @@ class SummedError:
         return Finding(_CHECK, "doubtful", message, advice, {"sets": self.sets}, basis="none")
 
 
-def _name(names: Sequence[str], index: int) -> str:
-    return names[index] if index < len(names) else "the weight of a mode"
+def mode_doubts(draws: Floats, prior: Prior, trials: int) -> list[Finding]:
+    """Between modes, the trials' errors also add up by chance, which no mean over sets shows."""
+    modes = find_modes(prior.to_real(draws, seed=0))
+    if trials == 1 or len(modes[0]) >= (1 - SUMMED.harmless_mass) * len(draws):
+        return []
+    message = (
+        f"The posterior has {len(modes)} separate modes, and a likelihood that is learned and "
+        "summed over trials cannot be trusted for their weights."
+    )
+    advice = "If they are mirror images, let the prior choose one; otherwise use 'snpe'."
+    return [Finding("mode-weights", "doubtful", message, advice, basis="none")]
 
 
 def simulated_sets(datasets: Datasets, theta: Floats) -> Floats:

@@ -31,7 +31,10 @@ def at_observation(fit: Fit, runner: Runner, options: Options, spent: int) -> li
         sets_likelihood(fit.surrogate, problem),
     )
     error = checks.measured_at_posterior(runner, draws, likelihood, count, rng)
-    return [error.finding(problem.prior.names)]
+    return [
+        error.finding(problem.prior.names),
+        *checks.mode_doubts(draws, problem.prior, error.trials),
+    ]
 
 
 def over_prior(model: Any, runner: Runner, options: Options, spent: int) -> checks.SummedError:

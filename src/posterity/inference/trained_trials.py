@@ -24,7 +24,7 @@ _FEW_LEVELS = 12
 """A covariate with no more values, which repeat, was learned at those alone."""
 _MARGIN = 0.05
 """Of the range of any other covariate, beyond which it is an extrapolation."""
-_DRAWS = 400
+_DRAWS = 1000
 
 
 @storable("trained.trials")
@@ -123,7 +123,7 @@ class TrainedTrials:
         table = rows[:, rows.shape[1] - given :]
         centre = prior.to_real(draws).mean(axis=0)
         found = [self.error.prior_finding(prior.names, self._effective_trials(table), centre)]
-        found += self._new_covariates(table)
+        found += self._new_covariates(table) + checks.mode_doubts(draws, prior, len(rows))
         if hasattr(model, "simulated_sets"):
             sets = model.simulated_sets(draws[: checks.TRIAL_FIT.sets], rows, rng)
             found.append(checks.trial_fit_finding(sets, rows, self.value_names, given, "either"))

@@ -63,9 +63,9 @@ class DatasetLikelihood:
         return terms.reshape(len(theta), count)
 
     def _one(self, theta: Floats, given: list[Floats]) -> Floats:
-        if len(given[0]) > _WORTH_JOINING:
+        for axis in (-1, 0) if len(given[0]) > _WORTH_JOINING else ():
             with contextlib.suppress(Exception):  # Row by row, a true fault raises again.
-                if (terms := self.joined(theta, given)) is not None:
+                if (terms := self.joined(theta, given, axis)) is not None:
                     return terms
         return self.row_by_row(theta, given)
 
@@ -73,21 +73,23 @@ class DatasetLikelihood:
         rows = zip(*(each.copy() for each in given), strict=True)
         return np.concatenate([self._values((theta.copy(), *row), 1) for row in rows])
 
-    def together(self, theta: Floats, given: list[Floats]) -> Floats:
-        moved = (np.moveaxis(each, 0, -1).copy() for each in given)
+    def together(self, theta: Floats, given: list[Floats], axis: int = -1) -> Floats:
+        moved = (np.moveaxis(each, 0, axis).copy() for each in given)
         return np.ravel(self.log_density(theta.copy(), *moved)).astype(np.float64)
 
-    def joined(self, theta: Floats, given: list[Floats]) -> Floats | None:
-        """One call with the replicates along a last axis, which most NumPy code accepts.
+    def joined(self, theta: Floats, given: list[Floats], axis: int = -1) -> Floats | None:
+        """One call with the replicates along a last or a first axis, as most NumPy code accepts.
 
         It is believed only if, at this θ, it gives for three of them what single calls do.
         """
-        together = functools.partial(self.together, theta)
+        together = functools.partial(self.together, theta, axis=axis)
         count, terms = len(given[0]), together(given)
         some = [0, count // 2, count - 1]
         single = self.row_by_row(theta, few := [each[some] for each in given])
         if len(terms) == count:
             return terms if np.allclose(terms[some], single, 1e-9, 1e-9, True) else None
+        if len(terms) == 1 and not self.pointwise and np.isneginf(single).any():
+            return np.array([-np.inf])
         if len(terms) > 1 or self.pointwise or not np.isfinite(single).all():
             return None
         # A sum over the replicates. A mean, a maximum or an early return would not add up so.

@@ -83,7 +83,7 @@ class Link:
         smooth = codes == len(self.column.atoms)
         with np.errstate(invalid="ignore"):
             scaled = np.where(smooth, np.clip(self.scaled(values), -1e9, 1e9), np.nan)
-        stretch = np.log(self.scale) + self.column.logged * self.column.modelled(values)
+        stretch = np.log(self.scale) + (self.column.modelled(values) if self.column.logged else 0)
         step = self.column.step / self.scale
         log_jacobian = np.where(smooth & (step == 0), -stretch, 0)
         return Factor(self.outputs, context, codes, scaled, step, log_jacobian)

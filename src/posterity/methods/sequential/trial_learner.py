@@ -250,9 +250,13 @@ class TrialLearner:
         likelihood = sets_likelihood(model, problem)
         cases = checks.cases_at_posterior(context.runner, draws, likelihood, sets, rng)
         error = checks.SummedError.of([cases], self._trials, prior.dim)
-        slopes = error.correction(cases) if isinstance(model, TrialLikelihood) else None
-        if slopes is None:
-            return _with(fit, error.finding(prior.names))
+        doubts = checks.mode_doubts(draws, prior, self._trials)
+        if (
+            doubts
+            or not isinstance(model, TrialLikelihood)
+            or (slopes := error.correction(cases)) is None
+        ):
+            return _with(fit, error.finding(prior.names), *doubts)
         learned = model.given(problem.x_observed)
 
         def tilted(theta: Floats) -> Floats:
@@ -272,7 +276,7 @@ def trial_fit(context: Context, first: int, own: Estimator | None) -> Fit:
     learner, runner, statuses = TrialLearner(context, own), context.runner, list[str]()
     fit = learner.fit(first)
     for _ in range(runner.remaining.bit_length()):
-        faults = [each for each in fit.findings if each.is_fault]
+        faults = [each for each in fit.findings if each.is_fault and each.basis != "none"]
         is_atypical = any(each.subject == "both" for each in faults)
         if not faults or is_atypical or runner.remaining < first or learner.is_late:
             break
