@@ -24,6 +24,8 @@ from posterity.samplers.proposals import Proposal
 from posterity.samplers.target import Source
 
 _ACCEPTANCE = 0.3
+_ACROSS = 0.55
+"""Minus the correlation of an overrelaxed step. More would slow the mixing of the tails."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,9 @@ class CrankNicolson:
     most_independent_share: float = 0.6
     gain: float = 1.0
     """How fast both follow. With few chains it must fall, or their own states would bias them."""
+    overrelaxed_share: float = 0.0
+    """Of the independent draws give way to steps across the component's centre (Adler 1981). Those
+    undo the correlation that rejections leave, but make `log_weights` useless."""
     travel: Travel = field(default_factory=Travel)
     log_weights: Floats = field(default_factory=lambda: np.empty(0), metadata=TRANSIENT)
     """ln(target / proposal) of the independent draws that the last sweep proposed."""
@@ -79,8 +84,11 @@ class CrankNicolson:
         proposal, place, before = self.proposal, self._place(particles), particles.u.copy()
         share = max(self.independent_share, self.least_independent_share)
         is_fresh = rng.random(len(particles)) < share
-        w = self._step(place, rng)
-        w[is_fresh] = proposal.mixture.sample(int(is_fresh.sum()), rng)
+        is_across = np.zeros(len(particles), bool)
+        if self.overrelaxed_share:
+            is_across = is_fresh & (rng.random(len(particles)) < self.overrelaxed_share)
+        w, is_drawn = self._step(place, is_across, rng), is_fresh & ~is_across
+        w[is_drawn] = proposal.mixture.sample(int(is_drawn.sum()), rng)
         proposed = density.at(proposal.transport.inverse(w))
         new = _Place.of(proposed.u, w, proposal)
         accepted = density.accept(particles, proposed, place.log_proposal - new.log_proposal, rng)
@@ -103,7 +111,9 @@ class CrankNicolson:
         self._known = self.proposal, _Place.of(particles.u, w, self.proposal)
         return self._known[1]
 
-    def _step(self, place: _Place, rng: np.random.Generator) -> Floats:
+    def _step(
+        self, place: _Place, is_across: NDArray[np.bool_], rng: np.random.Generator
+    ) -> Floats:
         mixture, w = self.proposal.mixture, place.w.T
         n = len(w)
         own = (np.cumsum(place.shares[:-1], axis=0) < rng.random(n)).sum(axis=0)
@@ -112,7 +122,8 @@ class CrankNicolson:
         # Steps of many lengths, since no one length suits both a funnel's neck and its mouth.
         step = np.minimum(self.step * np.exp(0.7 * rng.standard_normal(n)), 1)
         centre = mixture.means[own]
-        kept = np.sqrt(1 - step**2)[:, None] * (w - centre)
+        step[is_across] = np.sqrt(1 - _ACROSS**2)
+        kept = np.where(is_across, -_ACROSS, np.sqrt(1 - step**2))[:, None] * (w - centre)
         return centre + kept + (step * spread)[:, None] * mixture.noise(own, rng)
 
     def _tune(self, steps_taken: NDArray[np.bool_], draws_taken: NDArray[np.bool_]) -> None:

@@ -48,9 +48,17 @@ class GroupChains:
     jumps: Floats
     """As `find_jumps` gives them."""
     pairs: list[Pair] = field(default_factory=list, metadata=TRANSIENT)
+    _known: tuple[Floats, GroupSurrogate, GroupTransport] | None = field(
+        default=None, metadata=TRANSIENT
+    )
 
     def transport(self, hierarchy: Hierarchy) -> GroupTransport:
-        return GroupTransport.of(hierarchy, self.surrogate, self.u, self.population)
+        """Kept for as long as the population and the surrogate stay."""
+        known = self._known
+        if known is None or known[0] is not self.u or known[1] is not self.surrogate:
+            made = GroupTransport.of(hierarchy, self.surrogate, self.u, self.population)
+            self._known = known = self.u, self.surrogate, made
+        return known[2]
 
     @property
     def sweeps_per_fit(self) -> int:
@@ -103,20 +111,21 @@ class GroupChains:
     ) -> None:
         """With z held."""
         density = GivenResiduals.of(self, target)
-        particles = density.particles(self.u.copy(), self.phi, self.log_likelihood)
+        particles = density.particles(self)
         kernel(particles, density, rng)
-        self.take(particles, target.hierarchy)
+        self.take(particles)
 
-    def take(self, particles: Particles, hierarchy: Hierarchy) -> None:
-        self.u, self.population = particles.u, hierarchy.population.from_real(particles.u)
-        self.phi, self.log_likelihood = particles.x[:, :-1], particles.x[:, -1]
+    def take(self, particles: Particles) -> None:
+        ends = np.cumsum([self.u.shape[1], self.phi[0].size])
+        self.population, phi, self.log_likelihood = np.split(particles.x, ends, axis=1)
+        self.u, self.phi = particles.u, phi.reshape(self.phi.shape)
 
 
 @dataclass(frozen=True)
 class GivenResiduals(Tempered):
     """The density of the population in ℝᵈ, for each chain's z, or for a single z.
 
-    A particle's `x` holds its φ, and after them its groups' log likelihoods.
+    A particle's `x` holds the population itself, its φ, and its groups' log likelihoods.
     """
 
     grouped: GroupedTarget = field(kw_only=True)
@@ -135,9 +144,10 @@ class GivenResiduals(Tempered):
     def z(self) -> Floats:
         return self.start.forward(self.eta)
 
-    def particles(self, u: Floats, phi: Floats, log_likelihood: Floats) -> Particles:
-        """The chains as they stand."""
-        return self._particles(u, self.start, self.eta, phi, log_likelihood)
+    def particles(self, chains: GroupChains) -> Particles:
+        """As they stand."""
+        values = chains.population, chains.phi, chains.log_likelihood
+        return self._particles(chains.u.copy(), self.start, self.eta, *values)
 
     @np.errstate(all="ignore")
     def at(self, u: Floats, z: Floats | None = None) -> Particles:
@@ -146,12 +156,18 @@ class GivenResiduals(Tempered):
         transport = GroupTransport.of(hierarchy, self.surrogate, u, population)
         eta = transport.inverse(self.z if z is None else z)
         phi = transport.law.values(eta)
-        return self._particles(u, transport, eta, phi, self.grouped(population, phi))
+        return self._particles(u, transport, eta, population, phi, self.grouped(population, phi))
 
     def _particles(
-        self, u: Floats, transport: GroupTransport, eta: Floats, phi: Floats, log_likelihood: Floats
+        self,
+        u: Floats,
+        transport: GroupTransport,
+        eta: Floats,
+        population: Floats,
+        phi: Floats,
+        log_likelihood: Floats,
     ) -> Particles:
         groups = log_likelihood - squares(eta) / 2 - transport.log_determinant
         density = self.grouped.hierarchy.population.log_prob_real(u) + groups.sum(axis=1)
-        x = np.concatenate([phi, log_likelihood[:, None]], axis=1)
+        x = np.hstack([population, phi.reshape(len(u), -1), log_likelihood])
         return Particles(u, np.fmax(density, -np.inf), np.zeros(len(u)), x)

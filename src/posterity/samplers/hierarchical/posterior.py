@@ -34,7 +34,7 @@ _MOST_ROUNDS = 10_000
 
 @dataclass(frozen=True)
 class HierarchySettings:
-    chains: tuple[int, int] = (16, 32)
+    chains: tuple[int, int] = (16, 48)
     """Under a limit below `many_evaluations`, and above it. They fill a compiled model's lanes."""
     many_evaluations: int = 200_000
     pool: int = 10_000
@@ -232,7 +232,7 @@ def _second_opinion(
     findings, k = [], int(shares.argmax())
     if samples[k].effective >= SETTINGS.fewest_weighted:
         alive, drawn = samples[k][samples[k].log_weights > -np.inf], runs[k].draws(target)
-        chains = Run(drawn.u[_nearest(runs, drawn.u) == k], None, runs[k].effective)
+        chains = Run(drawn.u[_nearest(runs, drawn.u) == k], None, runs[k].effective(target))
         names = target.hierarchy.population_names
         findings.append(agreement([chains, Run(alive.u, alive.log_weights)], names, ADVICE))
     errors = shares * [each.error for each in samples]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from posterity.archive import TRANSIENT
 from posterity.arrays import Floats
 from posterity.mixture import StudentMixture
 from posterity.results import Finding
@@ -40,7 +41,7 @@ class RunSettings:
     """In the population's standard deviations."""
     rich: float = 10.0
     """If the data are so many times as precise as the population, centred moves are enough."""
-    tested_groups: int = 20
+    tested_groups: int = 8
     """So many of the groups' values, the slowest, get the costly diagnostics."""
     group_limits: tuple[float, int] = (1.03, 200)
     """Their R-hat and effective size. Of thousands, some would miss the usual ones by chance."""
@@ -79,6 +80,14 @@ class OrderedDraws:
 
 
 @dataclass(eq=False)
+class _Test:
+    sweeps: int
+    population: Finding
+    effective: float
+    groups: Finding | None = None
+
+
+@dataclass(eq=False)
 class ModeRun:
     chains: GroupChains
     pcn: CrankNicolson
@@ -88,16 +97,18 @@ class ModeRun:
     spacing: int = 1
     sweeps: int = 0
     spent: int = 0
-    effective: float = 0.0
-    """At the last test."""
     is_centred: bool = False
+    _tested: _Test | None = field(default=None, metadata=TRANSIENT)
 
     @classmethod
     def of(cls, start: Start, target: GroupedTarget, rng: np.random.Generator) -> "ModeRun":
         chains = start.chains
         chains.jumps = find_jumps(target, chains.population[0], chains.phi[0], rng)
         proposal = Proposal(TransportMap.identity(start.shape.dim), start.shape)
-        pcn, factor = CrankNicolson(proposal, most_independent_share=0.9), start.shape.factors[0]
+        pcn, factor = (
+            CrankNicolson(proposal, most_independent_share=0.9, overrelaxed_share=0.8),
+            start.shape.factors[0],
+        )
         return cls(chains, pcn, factor @ factor.T)
 
     @property
@@ -146,18 +157,29 @@ class ModeRun:
         return _ordered(self.kept or self.trace, target)
 
     def has_converged(self, target: GroupedTarget, effective: float) -> bool:
-        if self._population_finding(target).is_fault or self.effective < effective:
+        """It is tested again only once the last test's effective size should have grown enough."""
+        tested = self._tested
+        if tested and tested.sweeps < self.sweeps < 0.9 * tested.sweeps * min(
+            effective / max(tested.effective, 1), 2
+        ):
             return False
-        return not self._group_finding(target).is_fault
+        tested = self._test(target)
+        return tested.effective >= effective and not any(f.is_fault for f in self.findings(target))
+
+    def effective(self, target: GroupedTarget) -> float:
+        return self._test(target).effective
 
     def findings(self, target: GroupedTarget) -> list[Finding]:
-        return [self._population_finding(target), self._group_finding(target)]
+        tested = self._test(target)
+        tested.groups = tested.groups or self._group_finding(target)
+        return [tested.population, tested.groups]
 
-    def _population_finding(self, target: GroupedTarget) -> Finding:
-        u = np.stack([each.u for each in self.kept or self.trace], axis=1)
-        finding = convergence(np.concatenate(u), target.hierarchy.population_names)
-        self.effective = finding.values.get("ess_bulk", 0.0)
-        return finding
+    def _test(self, target: GroupedTarget) -> _Test:
+        if self._tested is None or self._tested.sweeps != self.sweeps:
+            u = np.stack([each.u for each in self.kept or self.trace], axis=1)
+            finding = convergence(np.concatenate(u), target.hierarchy.population_names)
+            self._tested = _Test(self.sweeps, finding, finding.values.get("ess_bulk", 0.0))
+        return self._tested
 
     def _group_finding(self, target: GroupedTarget) -> Finding:
         phi = np.stack([each.phi.reshape(len(each.u), -1) for each in self.kept or self.trace], 1)
@@ -176,10 +198,12 @@ class ModeRun:
         elif not self.is_centred or self.sweeps % 12 == 0:
             self.pcn.gain = gain
             chains.move_population(target, self.pcn, rng)
-        chains.population = move_centred(hierarchy, chains.population, chains.phi, rng)
-        u = hierarchy.population.to_real(chains.population)
-        u[:, hierarchy.shared] = chains.u[:, hierarchy.shared]
-        chains.u = u
+        # Where the move with z held is often accepted, centred ones add little.
+        if self.is_centred or self.pcn.independent_share < 0.7 or self.sweeps % 3 == 1:
+            chains.population = move_centred(hierarchy, chains.population, chains.phi, rng)
+            u = hierarchy.population.to_real(chains.population)
+            u[:, hierarchy.shared] = chains.u[:, hierarchy.shared]
+            chains.u = u
         self.sweeps += 1
 
     def _long_steps(self) -> HitAndRun:

@@ -203,7 +203,7 @@ def _maximisation(
         moved = density.at(u + width * shape.noise(np.zeros(n, np.intp), rng))
         is_close = moved.log_target > peak - 3 * size - 5 * np.sqrt(z.size)
         particles[is_close] = moved[is_close]
-    chains.take(particles, target.hierarchy)
+    chains.take(particles)
     found = log_density(target, chains.surrogate, u, SETTINGS.mass_draws, rng)
     return Start(chains, shape, (found - shape.log_prob(u)).item()), peak - before
 
