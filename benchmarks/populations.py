@@ -63,7 +63,12 @@ def race(options):
     posterior, seconds = run(race_population(False, options.seed), options.seed)
     print(f"From the simulator: {seconds:.0f} CPU s, {posterior.run['counts']}.")
     print(posterior.verdict)
-    print(*compared(posterior.sample(4000), reference.sample(4000), 8), sep="\n")
+    draws, truth = posterior.sample(4000), reference.sample(4000)
+    for part, cells in zip(("Population", "Subjects"), compared(draws, truth, 8), strict=True):
+        print(f"{part}, largest shift and range of widths: {cells}")
+    shifts, widths = differences(draws, truth)
+    for k in np.argsort(-np.abs(shifts))[:5]:
+        print(f"{posterior.names[k]}: {shifts[k]:+.2f} sds, {widths[k]:.2f} times as wide")
 
 
 def main():

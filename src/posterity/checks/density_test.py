@@ -17,7 +17,8 @@ from posterity.arrays import Floats, failed_rows
 from posterity.checks.contrasts import Contrasts
 from posterity.checks.summed_error import SummedError
 from posterity.results import Finding
-from posterity.simulation import ProblemSpec, Runner
+from posterity.simulation import Problem, ProblemSpec, Runner
+from posterity.simulation.failures import FailureLog
 from posterity.simulation.jobs.chunks import Chunk, Grid
 from posterity.simulation.missing import as_observed
 
@@ -30,6 +31,8 @@ class DensityTestSettings:
     """These show a likelihood that is off by a factor of four, or by a standard deviation."""
     most_simulations: int = 100_000
     """With many trials there are fewer cases, down to twice the fewest."""
+    most_rows: int = 100
+    """Of a population's group."""
     budget_share: float = 0.5
     false_alarms: float = 1e-4
     power: float = 1.25
@@ -54,7 +57,7 @@ def density_findings(runner: Runner, draws: Floats, rng: np.random.Generator) ->
     if problem.compiled or problem.simulator is None or not problem.has_likelihood:
         return []
     if problem.groups is not None:
-        return []
+        return _of_one_group(runner, draws, rng)
     if problem.log_density is None:
         return [_ON_TRUST]
     rows = problem.observed if problem.replicates else problem.observed[None]
@@ -78,6 +81,24 @@ def density_findings(runner: Runner, draws: Floats, rng: np.random.Generator) ->
     if len(cases) < settings.fewest_cases:
         return [_untested("too few simulations succeeded")]
     return [_two_likelihoods(runner, draws) or _finding(cases, problem, size)]
+
+
+def _of_one_group(runner: Runner, draws: Floats, rng: np.random.Generator) -> list[Finding]:
+    """Of a population, on the first rows of its largest group. They count as whole datasets."""
+    problem, member = runner.problem, runner.problem.member
+    assert isinstance(member, Problem)
+    assert problem.groups is not None
+    assert problem.prior.hierarchy is not None
+    present = ~failed_rows(member.observed)
+    group = int(np.bincount(problem.groups.index[present]).argmax())
+    rows = np.flatnonzero(present & (problem.groups.index == group))[: DENSITY_TEST.most_rows]
+    given = None if member.covariates is None else member.covariates[rows]
+    own = runner.for_member(member.observing(member.observed[rows], given))
+    own.failures, own.likelihood_failures = FailureLog(), FailureLog()
+    own.limit = runner.remaining * len(present)
+    findings = density_findings(own, draws[:, problem.prior.hierarchy.group_columns[group]], rng)
+    runner.failures.calls += -(-own.spent // len(present))
+    return findings
 
 
 def _values(problem: ProblemSpec, data: Floats, covariates: Floats | None, theta: Floats) -> Floats:

@@ -99,6 +99,18 @@ class Solver:
             seeds,
         )
 
+    def salvage(
+        self, inputs: np.ndarray, rtol: float, atol: float, max_steps: int | None
+    ) -> np.ndarray:
+        """For rows that `run` failed on, the readings that come before a failure or beside it."""
+        engine, last = self._engine, next(self._settings(rtol, atol, max_steps))[-1]
+        settings = iter([[last | {Register.CANCELLATION: 0}]])
+
+        def work(solve: Solve, _: Rows) -> np.ndarray:
+            return engine.solve(solve._replace(goes_on=True))
+
+        return self._solve(inputs, settings, work, engine.chunk_rows)[0]
+
     def gradient(
         self,
         inputs: np.ndarray,

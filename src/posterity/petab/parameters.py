@@ -58,6 +58,10 @@ class _NoPrior(Prior):
         return f"Prior(none, {self.names})"
 
     @property
+    def hierarchy(self) -> None:
+        return None
+
+    @property
     def structure(self) -> NoReturn:  # type: ignore[override]
         raise InputError(self.reason)
 

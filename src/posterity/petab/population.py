@@ -115,4 +115,4 @@ def by_group(
 def group_log_likelihoods(
     simulator: Simulator, measured: Floats, groups: Groups, theta: Floats
 ) -> Floats:
-    return groups.totals(simulator.pointwise_log_likelihood(measured, theta))
+    return groups.totals(simulator.salvaged_log_likelihood(measured, theta))

@@ -80,6 +80,17 @@ class Simulator:
         terms[~np.isfinite(terms)] = -np.inf
         return terms
 
+    def salvaged_log_likelihood(self, measured: Floats, theta: Floats) -> Floats:
+        """The same, in which a solver's failure spares the other experiments."""
+        terms = self.pointwise_log_likelihood(measured, theta)
+        if len(lost := np.flatnonzero((terms[:, ~np.isnan(measured)] == -np.inf).all(axis=1))):
+            values = np.empty((len(lost), self.size, self.noise.n_arguments))
+            for solver, rows in zip(self.solvers, self.rows, strict=True):
+                values[:, rows] = solver.salvage(theta[lost], *self.options[1:])
+            own = self._noise_of(measured).pointwise(measured, *values.transpose(2, 0, 1))
+            terms[lost] = np.where(np.isfinite(own), own, -np.inf)
+        return terms
+
     def misfit(self, measured: Floats, theta: Floats) -> Floats:
         """The log likelihood, and then its `Noise.least_squares`. A failure is −∞ and zeros."""
         noise, terms = self._noise_of(measured), np.empty((len(theta), 1 + 2 * self.size))

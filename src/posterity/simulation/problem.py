@@ -252,3 +252,12 @@ def checked_problem(problem: Any) -> Problem:
             "posterity.load reads one from a file"
         )
     return problem
+
+
+def refuse_population(problem: Problem, call: str) -> None:
+    """Its density grows without bound as a spread and the groups' differences shrink together."""
+    if problem.prior.hierarchy is not None:
+        raise UnsupportedError(
+            f"{call} needs a best point, and a population has none; use infer, or give the "
+            "Varying parameters ordinary priors"
+        )

@@ -198,12 +198,11 @@ class Runner:
         grid = Grid() if self.problem.compiled else Grid(_POPULATIONS_IN_A_CALL)
         return self._group_likelihoods.run(Chunk((0, 0), grid, 0, theta))
 
-    def for_member(self) -> "Runner":
+    def for_member(self, member: ProblemSpec) -> "Runner":
         """For single rows of a population. They count as this runner's simulations."""
-        assert self.problem.member is not None
         other = copy.copy(self)
-        other.problem, other._label = self.problem.member, f"{self._label}-member"
-        for name in ("_simulations", "_raw_simulations"):
+        other.problem, other._label = member, f"{self._label}-member"
+        for name in ("_simulations", "_raw_simulations", "_likelihoods"):
             vars(other).pop(name, None)
         return other
 

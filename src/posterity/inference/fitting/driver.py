@@ -20,7 +20,7 @@ from posterity.samplers.global_search import GlobalSearch, NoStart
 from posterity.simulation import Problem, ProblemSpec, Runner
 from posterity.simulation.fixed import checked_values
 from posterity.simulation.impossible import why_impossible
-from posterity.simulation.problem import checked_problem
+from posterity.simulation.problem import checked_problem, refuse_population
 
 DEFAULT_SECONDS = 300.0
 
@@ -72,6 +72,7 @@ def fit(
         raise InputError(
             f"fit needs {'deterministic dynamics' if is_petab else 'a log_likelihood'}"
         )
+    refuse_population(problem, "fit")
     held = checked_values(fixed, problem.prior.names, "fixed")
     starts = None if starts is None else as_count(starts, "starts")
     max_time = as_seconds(max_time, "max_time") or (np.inf if starts else DEFAULT_SECONDS)

@@ -18,7 +18,7 @@ from posterity.inference.profiling.profiles import Profiles, rise_at
 from posterity.samplers.global_search import SAME_VALUE
 from posterity.samplers.profile_likelihood import Profiler
 from posterity.simulation import Problem, Runner
-from posterity.simulation.problem import checked_problem
+from posterity.simulation.problem import checked_problem, refuse_population
 from posterity.text import listed, quoted, suggestion
 
 SEARCH_SECONDS = 120.0
@@ -167,6 +167,7 @@ def _columns(problem: Problem, parameters: Any) -> list[int]:
     if not problem.has_likelihood:
         needed = "deterministic dynamics" if problem.compiled else "a log_likelihood"
         raise InputError(f"profile needs {needed}")
+    refuse_population(problem, "profile")
     if prior.dequantised.any():
         names = listed(np.array(prior.names)[prior.dequantised].tolist())
         raise InputError(

@@ -33,6 +33,7 @@ _NUMBERS = (
     "n_row_slots",
     "has_crossings",
     "has_guards",
+    "goes_on",
     *(f"{name}_kernel" for name in TAPES),
 )
 _DTYPES = {INT32: np.int32, REAL: np.float64}

@@ -42,6 +42,8 @@ class Solve(NamedTuple):
     settings: dict[int, float]
     values: np.ndarray
     steps: np.ndarray | None = None
+    goes_on: bool = False
+    """Whether a failure costs only the readings that come after it in its own experiment."""
 
 
 @dataclass
@@ -89,7 +91,10 @@ class Engine:
             | {"block_slots": self.block_slots, "n_row_slots": schedule.n_slots}
             | {"has_crossings": len(dynamics.crossing), "has_guards": len(dynamics.guards)}
         )
-        self._context = context.ArgumentLayout().pack(self.fields)
+        self.fields["goes_on"] = 0
+        self._contexts = [
+            context.ArgumentLayout().pack(self.fields | {"goes_on": each}) for each in (0, 1)
+        ]
         # Fresh pages cost about as much as solving a small model, so memory is used again.
         self._spare: SimpleQueue[Workspace] = SimpleQueue()
 
@@ -118,7 +123,7 @@ class Engine:
         self, workspace: Workspace, solve: Solve, record: np.ndarray | None = None
     ) -> np.ndarray:
         """As `solve`. `record` has the words of `trajectories`, if the steps are to be kept."""
-        inputs, seeds, settings, values, steps = solve
+        inputs, seeds, settings, values, steps, goes_on = solve
         lanes, rows, schedule, n = workspace.lanes, workspace.rows, self._schedule, len(inputs)
         for register, setting in settings.items():
             lanes[register] = setting
@@ -128,7 +133,11 @@ class Engine:
         for name in ("ATOL", "RTOL", "CANCELLATION"):
             own[:, Setting[name]] = settings[Register[name]]
         workspace.failures = failures = np.full(n, NO_FAILURE, np.int64)
-        addresses = [array.ctypes.data for array in (self._context, lanes, rows, failures, seeds)]
+        if goes_on:
+            rows[:, schedule.first_sample : schedule.first_error] = np.nan
+        addresses = [
+            array.ctypes.data for array in (self._contexts[goes_on], lanes, rows, failures, seeds)
+        ]
         addresses.append(0 if record is None else record.ctypes.data)
         segments = schedule.level_segments.tolist()
         for level, prepare in enumerate(self._prepares):
@@ -149,7 +158,7 @@ class Engine:
         if settings[Register.CANCELLATION]:
             flagged = own[:, Setting.IMPRECISE].ravel()[:n] != 0
             status[(status == Status.OK) & flagged] = Status.IMPRECISE
-        values[failures < NO_FAILURE] = np.nan
+        values[(failures < NO_FAILURE) & (not goes_on)] = np.nan
         return status
 
     def interpret(self, tape: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:

@@ -3,6 +3,7 @@
 It is the same for every model, so it is compiled once for each CPU, lane count and method.
 """
 
+import math
 from collections.abc import Callable
 from typing import Protocol
 
@@ -44,7 +45,7 @@ def write_scheduler(width: int, method: type[Stepper]) -> CodeModule:
 
 
 class Tasks:
-    """Each segment of a level, for each row that has not failed."""
+    """Each segment of a level, for each row that has not failed, or with `goes_on` for all."""
 
     def __init__(
         self, lanes: Lanes, failures: Pointer, rows: Value, first: Value, stop: Value
@@ -64,7 +65,8 @@ class Tasks:
                     wraps = (row + 1).equals(self._rows)
                     self._row.set(wraps.where(0, row + 1))
                     self._segment.set(wraps.where(segment + 1, segment))
-                    fn.jump_if(self._failures[row] < NO_FAILURE, again)
+                    stops = lanes.context.numbers["goes_on"].equals(0)
+                    fn.jump_if((self._failures[row] < NO_FAILURE) & stops, again)
                     lanes.work_for(lane, row)
                     lanes.segment.lane(lane).set(segment)
                     start(lane)
@@ -108,7 +110,7 @@ class _Scheduler:
             failure.set(failure.get().at_most(segment << STATUS_BITS | status))
         lanes.row_memory(lane)[lanes.context.numbers["first_count"] + segment] = own[Register.STEPS]
         for slot, end in lanes.handed_over(lane, lanes.row_memory(lane)):
-            end.set(own[slot])
+            end.set((status > Status.OK).where(math.nan, own[slot]))
         own[Register.OUTCOME] = IDLE
 
     def _load(self, lane: Value) -> None:

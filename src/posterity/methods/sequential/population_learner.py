@@ -70,9 +70,12 @@ class PopulationLearner:
     def __init__(self, context: Context) -> None:
         problem, self._rng = context.problem, context.rng("population")
         assert problem.groups is not None
+        assert problem.member is not None
         assert problem.prior.hierarchy is not None
         self._prior, self._hierarchy = problem.prior, problem.prior.hierarchy
-        self._context = dataclasses.replace(context, runner=context.runner.for_member())
+        self._context = dataclasses.replace(
+            context, runner=context.runner.for_member(problem.member)
+        )
         member = self._context.problem
         if (width := trial_width(member)) > SETTINGS.most_columns:
             raise InputError(
