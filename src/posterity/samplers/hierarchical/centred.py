@@ -12,19 +12,23 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.priors.hierarchy import Hierarchy
+from posterity.samplers.hierarchical.target import GroupedTarget
 
 
 @np.errstate(all="ignore")
 def move_centred(
-    hierarchy: Hierarchy, population: Floats, phi: Floats, rng: np.random.Generator
+    target: GroupedTarget, population: Floats, phi: Floats, rng: np.random.Generator
 ) -> Floats:
     """The population's columns, after a move of the typical values and one of their spread."""
     steps: list[Callable[..., tuple[Floats, Floats]]] = [_typical_values, _spreads]
+    hierarchy = target.hierarchy
     log_prior = hierarchy.population.log_prob(population)
     for step in steps:
         proposed, log_hastings = step(hierarchy, population, phi, rng)
         found = hierarchy.population.log_prob(proposed)
         accepted = -rng.exponential(size=len(phi)) < found - log_prior + log_hastings
+        if len(target.modes) > 1:
+            accepted &= target.allows(hierarchy.population.to_real(proposed))
         population = np.where(accepted[:, None], proposed, population)
         log_prior = np.where(accepted, found, log_prior)
     return population

@@ -58,7 +58,7 @@ def log_density(
 ) -> Floats:
     """Of populations in ℝᵈ, unnormalised."""
     marginals = log_marginals(target, surrogate, u, draws, rng).sum(axis=1)
-    return target.hierarchy.population.log_prob_real(u) + marginals
+    return target.log_prior(u) + marginals
 
 
 def weigh_populations(

@@ -168,6 +168,6 @@ class GivenResiduals(Tempered):
         log_likelihood: Floats,
     ) -> Particles:
         groups = log_likelihood - squares(eta) / 2 - transport.log_determinant
-        density = self.grouped.hierarchy.population.log_prob_real(u) + groups.sum(axis=1)
+        density = self.grouped.log_prior(u) + groups.sum(axis=1)
         x = np.hstack([population, phi.reshape(len(u), -1), log_likelihood])
         return Particles(u, np.fmax(density, -np.inf), np.zeros(len(u)), x)

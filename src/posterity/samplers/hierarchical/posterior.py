@@ -103,13 +103,13 @@ def sample_hierarchy(
     with suppress(Exhausted), whole.within(SETTINGS.running_share):
         if (state := _resumed(saved, target)) is None:
             starts = find_starts(target, SETTINGS.chains[is_cheap], rng, guesses)
+            if not starts:
+                raise InputError("no values were found under which all groups have a likelihood")
             state = _Progress([ModeRun.of(each, target, rng) for each in starts], rng, whole.spent)
         _run(state, target, size, saved, is_brief=draws is not None)
-    runs = [each for each in (state.runs if state else []) if each.trace]
-    if not runs:
+    if state is None or not all(each.trace for each in state.runs):
         return _unfinished(whole, rng)
-    assert state is not None
-    return _fit(runs, target, size, state.rng)
+    return _fit(state.runs, target, size, state.rng)
 
 
 def _resumed(saved: Checkpoint, target: GroupedTarget) -> _Progress | None:
@@ -143,7 +143,7 @@ def _run(
         if not left:
             return
         for each in left:
-            each.advance(target, size, state.rng)
+            each.advance(_confined(target, state.runs, each), size, state.rng)
         whole.report(f"the chains have made {left[0].sweeps:,} sweeps")
 
 
@@ -167,7 +167,6 @@ def _fit(
 
     kept = np.flatnonzero(shares >= SETTINGS.least_weight)
     parts = [runs[k].draws(target) for k in kept]
-    parts = [part[_nearest(runs, part.u) == k] for k, part in zip(kept, parts, strict=True)]
     total = min(size, *(len(part) / shares[k] for k, part in zip(kept, parts, strict=True)))
     counts = np.diff(np.round(np.cumsum([0, *shares[kept]]) / shares[kept].sum() * int(total)))
     parts = [part.thinned(int(n), rng) for part, n in zip(parts, counts, strict=True)]
@@ -180,7 +179,13 @@ def _fit(
     def more(n: int, rng: np.random.Generator) -> Floats:
         unlimited = replace(target, whole=replace(whole, limit=np.inf, deadline=None))
         counts = zip(kept, rng.multinomial(n, shares[kept] / shares[kept].sum()), strict=True)
-        return np.concatenate([runs[k].more(unlimited, count, rng) for k, count in counts if count])
+        return np.concatenate(
+            [
+                runs[k].more(_confined(unlimited, runs, runs[k]), count, rng)
+                for k, count in counts
+                if count
+            ]
+        )
 
     def density(theta: Floats) -> Floats:
         values = whole.prior.log_prob(theta)
@@ -202,11 +207,8 @@ def _fit(
     return HierarchyFit(fit, theta, heaviest, runs[shares.argmax()].chains.surrogate, centres)
 
 
-def _nearest(runs: list[ModeRun], u: Floats) -> np.ndarray:
-    """The run that answers for each population, so that no region counts twice."""
-    if len(runs) == 1:
-        return np.zeros(len(u), int)
-    return np.argmax([np.fmax(each.pcn.proposal.log_prob(u), -np.inf) for each in runs], axis=0)
+def _confined(target: GroupedTarget, runs: list[ModeRun], run: ModeRun) -> GroupedTarget:
+    return replace(target, modes=tuple(each.shape for each in runs), own=runs.index(run))
 
 
 def _weighed(
@@ -219,9 +221,8 @@ def _weighed(
             budget = SETTINGS.evidence_share * run.spent * (1 if len(runs) == 1 else 4)
             budget = min(budget, 0.8 * (whole.limit - whole.spent) / (len(runs) - k))
             source, surrogate = defended([run.pcn.proposal], []), run.chains.surrogate
-            drawn = weigh_populations(target, surrogate, source, run.central, budget, rng).particles
-            drawn.log_target[_nearest(runs, drawn.u) != k] = -np.inf
-            samples.append(WeightedParticles.of(drawn))
+            own = _confined(target, runs, run)
+            samples.append(weigh_populations(own, surrogate, source, run.central, budget, rng))
     is_whole = len(samples) == len(runs) and any(each.effective for each in samples)
     return samples if is_whole else []
 
@@ -232,7 +233,7 @@ def _second_opinion(
     findings, k = [], int(shares.argmax())
     if samples[k].effective >= SETTINGS.fewest_weighted:
         alive, drawn = samples[k][samples[k].log_weights > -np.inf], runs[k].draws(target)
-        chains = Run(drawn.u[_nearest(runs, drawn.u) == k], None, runs[k].effective(target))
+        chains = Run(drawn.u, None, runs[k].effective(target))
         names = target.hierarchy.population_names
         findings.append(agreement([chains, Run(alive.u, alive.log_weights)], names, ADVICE))
     errors = shares * [each.error for each in samples]
@@ -246,8 +247,6 @@ def _second_opinion(
 
 
 def _unfinished(whole: Target, rng: np.random.Generator) -> HierarchyFit:
-    if not whole.cut_short and whole.spent < 0.5 * whole.limit and whole.spent:
-        raise InputError("no values were found under which every group has a likelihood at once")
     message = (
         f"The search stopped after {whole.spent:,} likelihoods, before it reached the posterior. "
         "The draws are the prior's."

@@ -90,6 +90,8 @@ class _Test:
 @dataclass(eq=False)
 class ModeRun:
     chains: GroupChains
+    shape: StudentMixture
+    """Laplace's approximation at the start."""
     pcn: CrankNicolson
     covariance: Floats
     """Of the population in ℝᵈ."""
@@ -109,7 +111,7 @@ class ModeRun:
             CrankNicolson(proposal, most_independent_share=0.9, overrelaxed_share=0.8),
             start.shape.factors[0],
         )
-        return cls(chains, pcn, factor @ factor.T)
+        return cls(chains, start.shape, pcn, factor @ factor.T)
 
     @property
     def kept(self) -> list[SweepState]:
@@ -200,7 +202,7 @@ class ModeRun:
             chains.move_population(target, self.pcn, rng)
         # Where the move with z held is often accepted, centred ones add little.
         if self.is_centred or self.pcn.independent_share < 0.7 or self.sweeps % 3 == 1:
-            chains.population = move_centred(hierarchy, chains.population, chains.phi, rng)
+            chains.population = move_centred(target, chains.population, chains.phi, rng)
             u = hierarchy.population.to_real(chains.population)
             u[:, hierarchy.shared] = chains.u[:, hierarchy.shared]
             chains.u = u

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.mixture import StudentMixture
 from posterity.priors.hierarchy import Hierarchy
 from posterity.samplers.target import Target
 
@@ -18,6 +19,20 @@ class GroupedTarget:
     whole: Target
     """It holds the prior and the limit. All the groups together count as one likelihood."""
     by_group: Callable[[Floats], Floats]
+    modes: tuple[StudentMixture, ...] = ()
+    own: int = 0
+    """Among several modes, the population is confined to where this one is the likeliest.
+
+    Chains that seldom cross to another would never mix, and no region may count twice.
+    """
+
+    def log_prior(self, u: Floats) -> Floats:
+        return np.where(self.allows(u), self.hierarchy.population.log_prob_real(u), -np.inf)
+
+    def allows(self, u: Floats) -> np.ndarray:
+        if len(self.modes) < 2:
+            return np.ones(len(u), bool)
+        return np.argmax([each.log_prob(u) for each in self.modes], axis=0) == self.own
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
