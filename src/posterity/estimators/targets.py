@@ -15,8 +15,8 @@ from posterity.estimators.scaling import Scaling
 from posterity.priors import Prior
 from posterity.priors.dequantisation import log_cell_masses, quadrature_levels, within
 
-_NARROW_CELLS, _WIDE_CELLS = 4, 32
-"""The points at which a density is integrated over a cell. Wide ones mostly have a softmax."""
+_MOST_POINTS = 32
+"""At which a density is integrated over a cell that is as wide as the training values' spread."""
 
 
 @final
@@ -93,9 +93,7 @@ class Targets:
         if prior is None or not prior.dequantised.any():
             scaled, log_jacobian = self.encode_with_jacobian(theta)
             return of_encoded(scaled) + log_jacobian
-        spread, (lower, upper) = prior.dequantised & (self.steps == 0), prior.cells(theta)
-        count = _NARROW_CELLS if numbering else _WIDE_CELLS
-        points = quadrature_levels(count if spread.any() else 1, prior.dim)
+        (lower, upper), points = prior.cells(theta), quadrature_levels(self._points, prior.dim)
         total = np.full(theta.shape[:-1], -np.inf)
         for levels in points:  # The mean of q(u) / π(u) over the cell, which is q(θ) / π(θ).
             u = within(lower, upper, levels)
@@ -104,6 +102,16 @@ class Targets:
             ratio = of_encoded(self._scaled(real)) + self.scaling.log_jacobian(real) - own
             total = np.logaddexp(total, ratio)
         return total - np.log(len(points)) + prior.log_prob(theta)
+
+    @cached_property
+    def _points(self) -> int:
+        """Of the quadrature over a cell: at least two for each column that is not numbered."""
+        assert self.prior is not None
+        if not (spread := self.prior.dequantised & (self.steps == 0)).any():
+            return 1
+        cell = self.prior.cells(self.decode(np.zeros(self.prior.dim)))
+        width = np.ptp(self.scaling.forward(np.clip(cell, -9, 9)), axis=0)[spread].max()
+        return int(min(max(np.ceil(_MOST_POINTS * width), 2 * spread.sum()), _MOST_POINTS))
 
     def encode_with_jacobian(self, theta: Floats) -> tuple[np.ndarray, Floats]:
         """`encode`, and ln |d encoded / dθ|."""

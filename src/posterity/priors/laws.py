@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +14,8 @@ LOG_HALF = float(np.log(0.5))
 _LOG_ROOT_TWO_PI = float(0.5 * np.log(2 * np.pi))
 _LOG_UNDERFLOW = -600.0
 """A tail probability below e⁻⁶⁰⁰ is near the end of float64, so it is computed as a logarithm."""
+_LOG_FAR = -15.0
+"""Below it, a tail that SciPy finds as one minus the other has few digits."""
 
 
 def log1mexp(a: Floats) -> Floats:
@@ -222,7 +225,7 @@ class ScipyLaw:
         method = getattr(self.distribution, frozen_name if is_frozen else newer_name)
         return np.asarray(method(values), dtype=np.float64)
 
-    @property
+    @cached_property
     def support(self) -> tuple[float, float]:
         low, high = self.distribution.support()
         return float(low), float(high)
@@ -231,10 +234,18 @@ class ScipyLaw:
         return self._call("logpdf", "logpdf", y)
 
     def log_cdf(self, y: Floats) -> Floats:
-        return self._call("logcdf", "logcdf", y)
+        return self._log_tail(("cdf", "cdf"), ("logcdf", "logcdf"), y)
 
     def log_sf(self, y: Floats) -> Floats:
-        return self._call("logsf", "logccdf", y)
+        return self._log_tail(("sf", "ccdf"), ("logsf", "logccdf"), y)
+
+    @np.errstate(divide="ignore")
+    def _log_tail(self, plain: tuple[str, str], logged: tuple[str, str], y: Floats) -> Floats:
+        """SciPy's logarithms can take five times as long, so they serve only the far tail."""
+        log_p, (low, high) = np.array(np.log(self._call(*plain, y))), self.support
+        if (far := (log_p < _LOG_FAR) & (low < y) & (y < high)).any():
+            log_p[far] = self._call(*logged, y[far])
+        return log_p
 
     def from_log_cdf(self, log_p: Floats) -> Floats:
         return self._call("ppf", "icdf", np.exp(log_p))
