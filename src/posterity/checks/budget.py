@@ -19,6 +19,8 @@ class BudgetSettings:
     """With these, an error half as large as SBC's tolerance is about significant."""
     fewest_cases: int = SBC.fewest_cases * 5 // 4
     """What SBC needs, with room for a fifth to fail."""
+    case_rows: int = 500_000
+    """Bounds the memory of cases that are sets of many replicates, down to the fewest."""
     most_cases: int = 100_000
     """Bounds the time and the memory of ranking, whatever the budget."""
     spare_cases: int = 3000
@@ -99,7 +101,8 @@ class Allocation:
 
 def _usual_cases(problem: ProblemSpec) -> int:
     if problem.compiled or problem.batched:
-        return BUDGET.cases
+        affordable = BUDGET.case_rows // simulations_per_dataset(problem)
+        return int(np.clip(affordable, BUDGET.fewest_cases, BUDGET.cases))
     return max(BUDGET.cases // simulations_per_dataset(problem), BUDGET.fewest_cases)
 
 
