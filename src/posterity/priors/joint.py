@@ -150,9 +150,10 @@ class Joint(Block):
     def log_jacobian(self, theta: Floats) -> Floats:
         return self._map.log_jacobian(theta)
 
+    @np.errstate(invalid="ignore")
     def log_prob_real(self, u: Floats) -> Floats:
         theta = self.from_real(u)
         density = self.log_prob(theta) - self.log_jacobian(theta)
         if self._has_cells:  # That is the density in the cell's middle. Across it, u is normal.
             density -= np.sum((u**2 - self.to_real(theta) ** 2)[:, self.dequantised], axis=1) / 2
-        return density
+        return np.fmax(density, -np.inf)
