@@ -48,7 +48,8 @@ class Block(ABC):
 
     @property
     def scales(self) -> tuple[Scale, ...]:
-        return ("lin",) * len(self.bounds)
+        linear: Scale = "lin"
+        return (linear,) * len(self.bounds)
 
     @property
     def discrete(self) -> Mask:

@@ -162,7 +162,7 @@ class Tabulated(Discrete):
         return len(self._table[0])
 
     def index(self, theta: Floats) -> Floats:
-        return np.searchsorted(self._table[0], theta, side="right") - 1.0
+        return np.searchsorted(self._table[0], theta, side="right").astype(float) - 1
 
     def value(self, index: Floats) -> Floats:
         return self._table[0][np.asarray(index, np.intp)]
@@ -174,7 +174,7 @@ class Tabulated(Discrete):
         return self._edges[np.asarray(index, np.intp)]
 
     def _index_at(self, u: Floats) -> Floats:
-        return np.searchsorted(self._edges, u) - 1.0
+        return np.searchsorted(self._edges, u).astype(float) - 1
 
 
 @storable("prior.categorical")

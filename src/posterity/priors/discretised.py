@@ -42,7 +42,7 @@ class Discretised:
         """The columns in their order, and each component's mean and triangular factor."""
         prior = self.prior
         order = np.append(np.flatnonzero(~prior.dequantised), np.flatnonzero(prior.discrete))
-        upper = np.linalg.qr(self.mixture.factors[:, order].mT, mode="r")
+        upper = np.asarray(np.linalg.qr(self.mixture.factors[:, order].mT, mode="r"))
         signs = np.sign(np.diagonal(upper, axis1=1, axis2=2))
         return order, self.mixture.means[:, order], upper.mT * signs[:, None]
 
@@ -59,7 +59,8 @@ class Discretised:
             u[:, column] = centres[:, place] + scale * z
             if place >= self._continuous and place + 1 < len(order):
                 cell = np.array(self.prior.cells(self.prior.from_real(u)))[:, :, column]
-                z = within(*(cell - centres[:, place]) / scale, 0.5)
+                low, high = (cell - centres[:, place]) / scale
+                z = within(low, high, 0.5)
             centres += z[:, None] * factors[drawn, :, place]
         return self.prior.from_real(u)
 
@@ -80,10 +81,10 @@ class Discretised:
         terms += (np.log(self.mixture.weights) - np.log(scales[:, :count]).sum(axis=1))[:, None]
         for place, column in enumerate(order[count:], count):
             centres = means[:, [place]] + (factors[:, [place], :place] @ z[:, :place])[:, 0]
-            cell = [(end[:, column] - centres) / scales[:, [place]] for end in (lower, upper)]
-            terms += log_normal_mass(*cell)
+            low, high = ((end[:, column] - centres) / scales[:, [place]] for end in (lower, upper))
+            terms += log_normal_mass(low, high)
             if place + 1 < len(order):
-                z[:, place] = within(*cell, 0.5)
+                z[:, place] = within(low, high, 0.5)
         own = self.prior.log_prob_real(u) + log_cell_masses(lower, upper, u, self.prior.dequantised)
         return special.logsumexp(terms, axis=0) - own
 

@@ -69,7 +69,8 @@ def _move(state: Floats, densities: TwoDensities, power: float, rng: np.random.G
     scale = 1.7 / np.sqrt(u.shape[1])
     for sweep in range(SETTINGS.most_sweeps):
         if sweep % 2:
-            proposed, log_hastings = u + scale * (rng.permutation(u) - rng.permutation(u)), 0.0
+            proposed = u + scale * (rng.permutation(u) - rng.permutation(u))
+            log_hastings = np.zeros(len(u))
         else:
             mixture = fit_mixture(u, rng, components=4, df=10 + u.shape[1], iterations=6)
             proposed = mixture.sample(len(u), rng)

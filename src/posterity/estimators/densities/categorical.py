@@ -145,8 +145,9 @@ class MassChain(Density):
         return z
 
     def _rows(self, p: _Conditioned) -> _Link:
-        ordered = np.array(self.ordered)[self._chained]
-        return _Link(p.weights["out"], p.weights["places"], *p.weights["seen"].value, ordered)
+        ordered = jnp.array(self.ordered)[self._chained]
+        log_frequencies, scores = p.weights["seen"].value
+        return _Link(p.weights["out"], p.weights["places"], log_frequencies, scores, ordered)
 
     def _codes(self, p: _Conditioned) -> Array:
         """What each value adds to the network. Neighbours share most of it, by a running sum."""

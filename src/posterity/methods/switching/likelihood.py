@@ -21,8 +21,8 @@ from posterity.arrays import Floats
 from posterity.methods.base import Context
 from posterity.methods.switching.families import Family
 from posterity.methods.switching.regression import (
-    Regressors,
     ThresholdRegression,
+    ThresholdTerms,
     basis,
     features_of,
 )
@@ -124,7 +124,9 @@ class SwitchingLikelihood:
         present = ~np.isnan(x).all(axis=0)
         if len(x) < fewest or not (np.abs(x[:, present]) < 1e100).all():
             return None
-        regressors = Regressors(theta, prior.discrete, (prior.bounds[:, 0] >= 0) & ~prior.discrete)
+        regressors = ThresholdTerms(
+            theta, prior.discrete, (prior.bounds[:, 0] >= 0) & ~prior.discrete
+        )
         varied = np.flatnonzero(np.ptp(x, axis=0) > 0)
         if not len(varied) or not regressors.thresholds:
             return None

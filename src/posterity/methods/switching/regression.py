@@ -49,7 +49,7 @@ def basis(terms: np.ndarray, theta: Floats, features: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Regressors:
+class ThresholdTerms:
     """What the regressions of all the values of a dataset share."""
 
     theta: Floats
@@ -100,7 +100,11 @@ class ThresholdRegression:
     """Of one value y. `precisions` weight its rows."""
 
     def __init__(
-        self, regressors: Regressors, family: Family, y: Floats, precisions: Floats | float = 1.0
+        self,
+        regressors: ThresholdTerms,
+        family: Family,
+        y: Floats,
+        precisions: Floats | float = 1.0,
     ) -> None:
         self.regressors, self.family, self.y, self.precisions = regressors, family, y, precisions
         self.terms = np.array([(0, 0, -np.inf, True)], TERM)

@@ -8,7 +8,7 @@ from scipy import special
 
 from posterity.arrays import Floats
 from posterity.methods.switching.families import Family
-from posterity.methods.switching.regression import Regressors, ThresholdRegression
+from posterity.methods.switching.regression import ThresholdRegression, ThresholdTerms
 
 _CLEAR = 3.5
 """Standard errors, in Dean and Lawless's (1989) test of the variance of counts."""
@@ -39,7 +39,7 @@ class ValueFit(NamedTuple):
         return special.ndtri(np.clip(levels, 1e-15, 1 - 1e-15))
 
 
-def value_fits(regressors: Regressors, y: Floats) -> Iterator[ValueFit]:
+def value_fits(regressors: ThresholdTerms, y: Floats) -> Iterator[ValueFit]:
     """One for each noise that could have made these values, as they are asked for."""
     if y.min() >= 0 and not (y % 1).any():
         yield _counts(regressors, y)
@@ -52,13 +52,13 @@ def value_fits(regressors: Regressors, y: Floats) -> Iterator[ValueFit]:
         yield ValueFit(mean)
 
 
-def _by_better_link(regressors: Regressors, family: Family, y: Floats) -> ThresholdRegression:
+def _by_better_link(regressors: ThresholdTerms, family: Family, y: Floats) -> ThresholdRegression:
     links = (family._replace(is_linear=each) for each in (True, False))
     fits = [ThresholdRegression(regressors, each, y) for each in links]
     return min(fits, key=lambda fit: fit.criterion)
 
 
-def _counts(regressors: Regressors, y: Floats) -> ValueFit:
+def _counts(regressors: ThresholdTerms, y: Floats) -> ValueFit:
     fit = _by_better_link(regressors, Family("count", True, -1.0 * (y.max() == 1)), y)
     excess, squares = np.sum((y - fit.mean) ** 2 - y), np.sum(fit.mean**2)
     if y.max() == 1 or abs(excess) < _CLEAR * np.sqrt(2 * squares):
@@ -69,7 +69,7 @@ def _counts(regressors: Regressors, y: Floats) -> ValueFit:
     return ValueFit(_by_better_link(regressors, Family("count", True, alpha), y))
 
 
-def _normal(regressors: Regressors, family: Family, y: Floats) -> ValueFit:
+def _normal(regressors: ThresholdTerms, family: Family, y: Floats) -> ValueFit:
     precisions: Floats | float = 1.0
     for _ in range(2):
         mean = ThresholdRegression(regressors, family, y, precisions)
