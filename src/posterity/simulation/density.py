@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,7 +87,7 @@ class DatasetLikelihood:
         some = [0, count // 2, count - 1]
         single = self.row_by_row(theta, few := [each[some] for each in given])
         if len(terms) == count:
-            return terms if np.allclose(terms[some], single, 1e-9, 1e-9, True) else None
+            return terms if _agree(terms[some].tolist(), single.tolist()) else None
         if len(terms) == 1 and not self.pointwise and np.isneginf(single).any():
             return np.array([-np.inf])
         if len(terms) > 1 or self.pointwise or not np.isfinite(single).all():
@@ -95,7 +95,7 @@ class DatasetLikelihood:
         # A sum over the replicates. A mean, a maximum or an early return would not add up so.
         halves = [[each[part] for each in given] for part in np.array_split(np.arange(count), 2)]
         found = (together(few).sum(), sum(together(half).sum() for half in halves))
-        return terms if np.allclose(found, (single.sum(), terms[0]), 1e-9, 1e-9) else None
+        return terms if _agree(found, (single.sum(), terms[0])) else None
 
     def _values(self, arguments: tuple[Floats, ...], count: int) -> Floats:
         value = self.log_density(*arguments)
@@ -106,3 +106,11 @@ class DatasetLikelihood:
             wanted = f"a value for each of its {count:,} rows" if self.batched else "one number"
             raise InputError(f"log_density returned shape {values.shape}, but must return {wanted}")
         return values.ravel()
+
+
+def _agree(first: Iterable[float], second: Iterable[float]) -> bool:
+    """Up to rounding. For so few values, `np.allclose` would take longer than the density."""
+    return all(
+        math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-9) or (math.isnan(a) and math.isnan(b))
+        for a, b in zip(first, second, strict=True)
+    )
