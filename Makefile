@@ -4,10 +4,13 @@ BIN := .venv/bin
 # Test workers take a core each, so their linear algebra should not ask for more.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo test test-suites test-slow lint
+.PHONY: demo docs test test-suites test-slow lint
 
 demo: .venv/.installed
 	$(BIN)/posterity demo --overwrite
+
+docs: .venv/.installed-docs
+	$(BIN)/zensical build --clean --strict
 
 test: .venv/.installed-dev
 	$(PYTEST)
@@ -30,6 +33,10 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+.venv/.installed-docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[docs]'
+	touch $@ .venv/.installed
+
 .venv/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@ .venv/.installed
+	touch $@ .venv/.installed .venv/.installed-docs

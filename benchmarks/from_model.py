@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "reactions.md"
+PAGE = Path(__file__).parents[1] / "docs" / "examples" / "reactions.md"
 MODEL = "Gut -> Central; ka * Gut \n Central -> ; CL / V * Central \n V := v * weight"
 SAMPLES, DOSES = 10, 5
 
