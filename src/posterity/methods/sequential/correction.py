@@ -5,7 +5,7 @@ factor π/g is applied by rejection. It is capped, since it would blow up the ne
 from its simulations, and the mass that reaches the cap is a check.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,9 @@ class ProposalCorrectionSettings:
     """Of q. The first is taken whose cap leaves the least acceptance."""
     least_acceptance: float = 0.02
     """A draw then costs at most fifty of the network's."""
+    far_draws: int = 60_000
+    far_shares: tuple[float, ...] = (0.0001, 0.0002, 0.0005, 0.001)
+    """The same for `widened`. The usual cap can take a fifth off a skewed posterior's width."""
 
 
 SETTINGS = ProposalCorrectionSettings()
@@ -42,7 +45,7 @@ class ProposalCorrected:
     log_cap: float
     acceptance: float
     at_edge: float
-    """The share of the posterior whose factor is capped."""
+    """The share of the posterior whose factor is capped, before any `widened`."""
 
     @classmethod
     def of(
@@ -56,6 +59,15 @@ class ProposalCorrected:
                 break
         at_edge = float(normalised(capped)[log_factors > log_cap].sum())
         return cls(uncorrected, proposal, log_cap, float(np.exp(capped).mean()), at_edge)
+
+    def widened(self, seed: Seed) -> "ProposalCorrected":
+        """With a higher cap, for a network on a few sharp summaries, whose tails are sound."""
+        log_factors = -self.proposal.log_ratio(self.uncorrected.sample(SETTINGS.far_draws, seed))
+        for log_cap in np.quantile(log_factors, 1 - np.array(SETTINGS.far_shares)).tolist():
+            acceptance = float(np.exp(np.minimum(log_factors - log_cap, 0)).mean())
+            if log_cap > self.log_cap and acceptance > SETTINGS.least_acceptance:
+                return replace(self, log_cap=log_cap, acceptance=acceptance)
+        return self
 
     def sample(self, n: int, seed: Seed = 0) -> Floats:
         rng = generator(seed)
