@@ -28,6 +28,7 @@ nav:
   - Coming from sbi or pyPESTO: other-tools.md
   - Describe your problem:
       - simulators.md
+      - structured-data.md
       - priors.md
       - discrete.md
       - reactions.md
