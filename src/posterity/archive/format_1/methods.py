@@ -15,6 +15,6 @@ STEPS: dict[str, Step] = {
     "method.jana.model": wrapping_fitted,
     "method.nqe.model": wrapping_fitted,
     "method.transport.model": wrapping_fitted,
-    "trained": adding(training_set=None),
+    "trained": adding(training_set=None, trials=None),
     "trained.design": adding(axes=EMPTY, summary_axes=EMPTY, examples=None),
 }

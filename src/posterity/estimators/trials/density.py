@@ -1,7 +1,7 @@
 """Mixed neural likelihood estimation (Boelts et al. 2022), for any mix of columns.
 
 q(x | θ, c) = P(success | θ, c) · ∏ⱼ q(xⱼ | θ, c, the columns before j), with the discrete columns
-first. Each factor is a `Link`: a network that gives the chances of a column's atoms, and a mixture
+first. Each factor is a `TrialLink`: a network that gives the chances of a column's atoms, and a mixture
 (`johnson.py`) for its other values.
 """
 
@@ -29,7 +29,7 @@ SUCCESS = -1
 @final
 @storable("trials.link")
 @dataclass(frozen=True, eq=False)
-class Link:
+class TrialLink:
     """One factor. Its mixture is for (value − a linear function of the inputs) / `scale`."""
 
     index: int
@@ -98,7 +98,7 @@ class TrialDensity:
     A value that no simulation had, in a column of categories, is left out as if it were missing.
     """
 
-    links: tuple[Link, ...]
+    links: tuple[TrialLink, ...]
     parameters: Inputs
     covariates: Inputs | None
     width: int
@@ -152,7 +152,7 @@ class TrialDensity:
 
     def contexts(
         self, x: Floats, covariates: Floats | None
-    ) -> Iterator[tuple[Link, Floats, Floats]]:
+    ) -> Iterator[tuple[TrialLink, Floats, Floats]]:
         """Each link with its values, and its inputs other than θ."""
         context, failed = self._covariate_inputs(covariates, len(x)), failed_rows(x)
         for link in self.links:

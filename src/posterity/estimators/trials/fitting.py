@@ -22,7 +22,7 @@ from posterity.estimators.schedule import Training
 from posterity.estimators.training import train
 from posterity.estimators.trials import johnson
 from posterity.estimators.trials.columns import Column, Inputs
-from posterity.estimators.trials.density import SUCCESS, Link, TrialDensity
+from posterity.estimators.trials.density import SUCCESS, TrialDensity, TrialLink
 from posterity.robust import location_and_scale
 from posterity.simulation.missing import Mask, informative_missing
 
@@ -69,10 +69,12 @@ def fit_trial_density(
     if (~failed).sum() < 20:
         raise InputError(f"only {(~failed).sum()} of {len(x):,} simulated trials did not fail")
     models_nan = informative_missing(x)
-    links = [Link(at, Column.of(x[~failed, at], bool(models_nan[at]))) for at in range(x.shape[1])]
+    links = [
+        TrialLink(at, Column.of(x[~failed, at], bool(models_nan[at]))) for at in range(x.shape[1])
+    ]
     links.sort(key=lambda link: (link.column.scaling is not None, link.column.step == 0))
     if failed.sum() >= SETTINGS.fewest_failures:
-        links.insert(0, Link(SUCCESS, Column(np.array([0.0, 1.0]))))
+        links.insert(0, TrialLink(SUCCESS, Column(np.array([0.0, 1.0]))))
     if masks is not None:
         hidden = masks[rng.integers(len(masks), size=len(x))] & ~models_nan
         x[hidden & ~(hidden | np.isnan(x)).all(axis=1, keepdims=True)] = np.nan
@@ -94,8 +96,8 @@ def fit_trial_density(
 
 
 def _started(
-    link: Link, inputs: Floats, values: Floats, rng: np.random.Generator
-) -> tuple[Link, Rows]:
+    link: TrialLink, inputs: Floats, values: Floats, rng: np.random.Generator
+) -> tuple[TrialLink, Rows]:
     """The link with its scale and an untrained network, and its columns of the training table."""
     column, codes = link.column, link.column.codes(values)
     rows: Rows = {"code": codes}
