@@ -80,7 +80,7 @@ class Contrasts:
             closer = centres + (CONTRASTS.full_spread / prior.dim) ** 0.5 * (u[chosen] - centres)
             closer = np.where(prior.discrete, u[chosen], closer)
             moved = prior.from_real(closer.reshape(-1, prior.dim)).reshape(theta.shape)
-            is_inside = (prior.log_prob(moved) > -np.inf).all(axis=1)
+            is_inside = np.min(prior.log_prob(moved), axis=1) > -np.inf
             theta = np.where(is_inside[:, None, None], moved, theta)
         covariance = np.atleast_2d(np.cov(u.T))
         return cls.of(theta, prior.to_real(theta), covariance, simulate, likelihood)

@@ -171,8 +171,8 @@ class SummedError:
 
     def _too_few(self, wanted: int) -> Finding:
         message = (
-            f"The learned likelihood's error adds up over the {self.trials:,} trials, and only "
-            f"{self.sets:,} simulated sets could measure it."
+            f"The learned likelihood's error adds up over the {self.trials:,} trials, and too few "
+            "simulated sets were left to measure it."
         )
         advice = f"Raise check_simulations to {2 * wanted * self.trials:,}."
         return Finding(_CHECK, "doubtful", message, advice, {"sets": self.sets}, basis="none")
@@ -205,7 +205,8 @@ def set_by_set(log_likelihood: Callable[[Floats, Floats], Floats]) -> SetsLikeli
         # Leaving out such sets is exact. Where nearly all have one, only the trials are left out.
         unusable = failed.any(axis=1) if failed.any(axis=1).mean() < 0.4 else failed.all(axis=1)
         accepts = getattr(getattr(log_likelihood, "__self__", None), "accepts", None)
-        unusable |= [accepts is not None and not np.all(accepts(each)) for each in sets]
+        refused = [accepts is not None and not np.all(accepts(each)) for each in sets]
+        unusable = np.logical_or(unusable, refused)
 
         def evaluate(theta: Floats) -> Floats:
             values = np.full(theta.shape[:2], np.nan)

@@ -286,8 +286,11 @@ def supported(findings: Sequence[Finding]) -> tuple[Finding, ...]:
 
 
 def _unfitted(findings: Sequence[Finding]) -> list[Finding]:
-    """Unless the method has held the data against simulations of its own model."""
-    return [] if any(each.subject == "either" for each in findings) else [NO_SIMULATOR]
+    """The method may have held the data against simulations of its own model."""
+    if not any(each.subject == "either" for each in findings):
+        return [NO_SIMULATOR]
+    message = "No simulator was run for this dataset: the learned likelihood stood in for it."
+    return [Finding("untested", "note", message)]
 
 
 def _missing_values(x: Floats) -> list[Finding]:

@@ -54,7 +54,8 @@ def _sets(wanted: int, runner: Runner, options: Options, spent: int) -> int:
     """By default they are added to the checks' budget, up to as many simulations as the fit had."""
     trials = simulations_per_dataset(runner.problem)
     if options.check_simulations is not None:
-        return min(wanted, int(_SHARE * runner.remaining) // trials)
+        count = min(wanted, int(_SHARE * runner.remaining) // trials)
+        return count * (count >= checks.SUMMED.fewest_sets)  # Fewer are left to the other checks.
     count = min(wanted, spent // trials)
     runner.limit = (runner.limit or 0) + count * trials
     return count

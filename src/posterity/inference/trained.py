@@ -128,7 +128,7 @@ class Trained:
         if self.trials is not None:
             pairs = zip(fits, summaries, strict=True)
             fits = [self.trials.checked(*pair, self.model, self.prior, seed) for pair in pairs]
-        problems = [None] * len(batch)
+        problems: Sequence[Problem | None] = [None] * len(batch)
         if tables is not None and self.source is not None:
             problems = list(map(self.source.observing, batch, tables))
         findings = [self._all_findings(fit) for fit in fits]

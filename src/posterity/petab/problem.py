@@ -194,11 +194,13 @@ class PetabProblem(Problem):
         is_shaped = values.shape[-1:] == self.observed.shape
         return self.simulator.noise.reported(values) if is_shaped else values
 
-    def observing(self, observed: ArrayLike) -> "PetabProblem":
+    def observing(self, observed: ArrayLike, covariates: Any = None) -> "PetabProblem":
         """The same design with other measurements and their likelihood. NaN marks a missing one.
 
         A value within its row's censored range stands for that whole range.
         """
+        if covariates is not None:
+            raise InputError("covariates: this problem has none")
         values = self.as_data(observed)
         if values.shape != self.observed.shape:
             raise InputError(f"observed has shape {values.shape}, not {self.observed.shape}")

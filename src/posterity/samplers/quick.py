@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from posterity.arrays import Floats
 from posterity.priors import Prior
@@ -80,7 +81,9 @@ def _sampled(
     if not is_efficient or not all(_agrees(each, sample) for each in (*runs, pilot)):
         return None
 
-    def drawn(sample: WeightedParticles, n: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def drawn(
+        sample: WeightedParticles, n: int, rng: np.random.Generator
+    ) -> tuple[Floats, NDArray[np.intp]]:
         u, parents = resampled_in_order(sample, n + n // 50 + 5, rng)
         u, rows = parted(u, close, unlimited, rng)
         return u, parents[rows]
@@ -106,7 +109,7 @@ def _sampled(
         f"({values['effective']:,.0f} effective draws, Pareto k {values['pareto_k']:.2f})."
     )
     return Fit(
-        Pool(prior.from_real(u), more, density, chain.astype(np.intp)),
+        Pool(prior.from_real(u), more, density, chain),
         findings=(Finding("weights", "passed", message, values=values),),
         details={"likelihood_evaluations": unlimited.spent},
     )

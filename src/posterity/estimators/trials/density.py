@@ -1,7 +1,7 @@
 """Mixed neural likelihood estimation (Boelts et al. 2022), for any mix of columns.
 
 q(x | θ, c) = P(success | θ, c) · ∏ⱼ q(xⱼ | θ, c, the columns before j), with the discrete columns
-first. Each factor is a `TrialLink`: a network that gives the chances of a column's atoms, and a mixture
+first. Each factor is a `TrialLink`: a network for the chances of a column's atoms, and a mixture
 (`johnson.py`) for its other values.
 """
 
@@ -41,7 +41,7 @@ class TrialLink:
     scale: float = 1.0
 
     def values(self, x: Floats) -> Floats:
-        return 1.0 * ~failed_rows(x) if self.index == SUCCESS else x[:, self.index]
+        return np.where(failed_rows(x), 0.0, 1.0) if self.index == SUCCESS else x[:, self.index]
 
     def scaled(self, values: Floats) -> Floats:
         assert self.linear is not None

@@ -121,7 +121,7 @@ def _started(
 def _linear_part(inputs: Floats, values: Floats, step: float) -> tuple[Floats, float]:
     """The slopes with the intercept, and the scale of what they leave."""
     design = np.column_stack([inputs, np.ones(len(inputs))]).astype(np.float64)
-    linear = np.linalg.lstsq(design, values, rcond=1e-4)[0]
+    linear = np.asarray(np.linalg.lstsq(design, values, rcond=1e-4)[0], np.float64)
     centre, scale = map(float, location_and_scale(values))
     offset, left = map(float, location_and_scale(values - design @ linear))
     if left**2 > (1 - SETTINGS.linear_share) * scale**2:

@@ -99,7 +99,7 @@ def draw(shapes: Floats, rng: np.random.Generator) -> Floats:
             angle = (mean + noise / precision) / side.stretch + np.arcsinh(1 / softness)
             values.append(side.edge + softness * np.sinh(np.clip(angle, -60, 60)) / side.rate)
             weights.append(np.exp(height) / precision)
-    chosen = (rng.random(len(noise)) > np.cumsum(weights, axis=0)[:-1]).sum(axis=0)
+    chosen = (rng.random(shapes.shape[-1]) > np.cumsum(weights, axis=0)[:-1]).sum(axis=0)
     return np.choose(chosen, values)
 
 

@@ -6,7 +6,7 @@ network. Their values are laid side by side in blocks, so that each costs only i
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import final
+from typing import Any, final
 
 import numpy as np
 from jax import Array
@@ -76,7 +76,8 @@ class _LinkSums:
         self._counts = np.zeros((factor.codes.max(initial=0) + 1, len(first)), np.float32)
         np.add.at(self._counts, (factor.codes[known], which), 1)
         self._to_groups = _indicator(self._group, count)
-        self._owner, self._constant = np.empty(0, np.intp), np.zeros(count)
+        self._owner = np.empty(0, np.intp)
+        self._constant: NDArray[Any] = np.zeros(count)
         if factor.scaled is not None and (smooth := ~np.isnan(factor.scaled[known])).any():
             self._lay_out(which[smooth], factor.scaled[known][smooth])
             self._blocks_to_groups = _indicator(self._group[self._owner], count)

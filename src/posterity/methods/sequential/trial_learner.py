@@ -179,7 +179,7 @@ class TrialLearner:
             theta, x = runner.from_prior(size)
             covariates = None if table is None else in_turn(table, 0, len(x))
         else:
-            theta, parts = self._proposal.sample(size, self._rng), []
+            theta, parts = self._proposal.sample(size, self._rng), list[Floats]()
             given = None if table is None else table[self._rng.integers(len(table), size=size)]
             history, source = (
                 self._context.history,
