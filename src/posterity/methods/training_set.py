@@ -200,6 +200,10 @@ class TrainingSet:
         reaching = np.minimum((self.lowest <= low).sum(axis=0), (self.highest >= high).sum(axis=0))
         reaching, counts = reaching // self.set_size, self.counts // self.set_size
         chance = 2 * len(rows) * tested.sum() * (reaching + 1) / (counts + 1)
+        # That half of the rows lie beyond all simulations has at most twice the chance of one.
+        is_out = (rows < np.fmin.reduce(self.lowest)) | (rows > np.fmax.reduce(self.highest))
+        of_half = np.where(is_out.mean(axis=0) >= 0.5, 4 * tested.sum() / (counts + 1), 1)
+        chance = np.minimum(chance, of_half)
         beyond = tested & ((chance <= SETTINGS.false_alarms) | (conflicts & (reaching == 0)))
         if not beyond.any():
             return ()
