@@ -61,6 +61,7 @@ def faults(trained, x, covariates):
     return {each.check for each in verdict.findings if each.is_fault}
 
 
+@pytest.mark.slow
 def test_what_training_did_not_cover_is_doubted(trained):
     assert "covariates" in faults(trained[0], *subject(30, [0.3, 0.6]))
     assert "summed-error" in faults(trained[0], *subject(3000))
