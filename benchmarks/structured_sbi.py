@@ -28,13 +28,13 @@ trainer = NPE(density_estimator=builder, show_progress_bars=False)
 own_rule, ended = trainer._converged, "converged"
 
 
-def converged(epoch, patience):
+def converged(patience):
     """It has no time limit. With no patience left, its own rule restores its best weights."""
     global ended
     if time.process_time() - began < float(sys.argv[2]):
-        return own_rule(epoch, patience)
+        return own_rule(patience)
     ended = "time"
-    return own_rule(epoch, 0)
+    return own_rule(0)
 
 
 trainer._converged = converged
