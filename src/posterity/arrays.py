@@ -138,7 +138,8 @@ def same_data(a: Floats | None, b: Floats | None) -> bool:
 
 def failed_rows(x: NDArray[Any]) -> NDArray[np.bool_]:
     """Which simulations failed: those that are NaN throughout."""
-    if x.ndim > 1 and x.size and not np.isnan(x[(slice(None), *[-1] * (x.ndim - 1))]).any():
+    last: Any = (slice(None), *[-1] * (x.ndim - 1))
+    if x.ndim > 1 and x.size and not np.isnan(x[last]).any():
         return np.zeros(len(x), bool)  # Without reading all of a large set.
     return np.isnan(x).all(axis=tuple(range(1, x.ndim)))
 

@@ -176,7 +176,12 @@ class Estimator:
         """
         rng = generator(seed, "fit")
         if isinstance(self.mapping, Reducing):
-            given = {"weights": weights, "extra": extra, "size": size, "with_cdf": with_cdf}
+            given: dict[str, Any] = {
+                "weights": weights,
+                "extra": extra,
+                "size": size,
+                "with_cdf": with_cdf,
+            }
             return self._reduced((theta, x), (), prior, rng, names, start, rescale, **given)
         prior, names, axes = self._labels(theta, x, prior, names, start)
         theta = paired_parameters(theta, x, prior.names if prior else names)

@@ -143,9 +143,8 @@ def _reducing(problem: ProblemSpec, own: Estimator | None) -> Reducing | None:
     if own is not None and isinstance(own.mapping, Reducing):
         return own.mapping
     if problem.structure not in (None, "flat"):
-        if own is None or isinstance(own.mapping, MLP):
-            sizes = (own.mapping.width, own.mapping.depth) if own else ()  # type: ignore[attr-defined]
-            return Structured(*sizes, structure=problem.structure)
+        if isinstance(flat := own.mapping if own else MLP(), MLP):
+            return Structured(flat.width, flat.depth, structure=problem.structure)
         return None
     # A table of measurements has no order that filters could use.
     is_table = problem.compiled or problem.layout is not None

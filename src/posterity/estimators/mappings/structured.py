@@ -112,7 +112,7 @@ class Reduced(Mapping):
     def arrange(self, x: Floats) -> Floats:
         """The checks ask about the same datasets again and again, so the first ones are kept."""
         known = self._known if len(self._known) < _MOST_KNOWN and len(x) < _MOST_KNOWN else {}
-        keys = [sha1(np.ascontiguousarray(one, np.float64)).digest() for one in x]
+        keys = [sha1(np.ascontiguousarray(one, np.float64).data).digest() for one in x]
         new = {key: at for at, key in enumerate(keys) if key not in known}
         places, size = list(new.values()), max(1, _PIECE // x[0].size)
         pieces = (x[places[first : first + size]] for first in range(0, len(places), size))

@@ -54,7 +54,7 @@ class Steps:
         terms = [level * each for level in levels for each in (wait, wait * wait)]
         design = np.stack([*terms, before, before - delayed(before)], axis=2)
         if present is not None:
-            design *= weight[:, :, None]
+            design *= present[:, :, None]
         rows = np.concatenate([design, change[:, :, None]], axis=2)
         products = (rows * (1 / (wait + 0.05))[:, :, None]) @ rows.mT / count[..., None]
         slopes = _least_squares(products)
