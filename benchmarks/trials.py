@@ -35,7 +35,6 @@ def infer(name, seed, batched, simulations):
     task = TASKS[name]
     problem = task.problem(seed, batched)
     posterior, seconds = timed(po.infer, problem, seed=seed, workers=1, simulations=simulations)
-    seconds += resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
     memory, spent = gigabytes(), posterior.run["counts"]["simulations"]
     found, shift, width = grade(posterior.sample(4000), task.reference(problem))
     print(
