@@ -43,6 +43,8 @@ class PopulationErrorSettings:
     error: float = 0.08
     """Simulations stop once each shift is known this well."""
     tested_groups: int = 60
+    false_alarms: float = 0.002
+    """Of the test of the one group that is moved most."""
 
 
 POPULATION_ERROR = PopulationErrorSettings()
@@ -140,6 +142,12 @@ class PopulationError:
         worst, lead = int(shifts.argmax()), "Within a group, the learned likelihood's error"
         text = f"typically moves {names[worst]} by {shifts[worst]:.2f} posterior sds"
         is_small = shifts[worst] <= SUMMED.typical_shift
+        limit = -special.ndtri(POPULATION_ERROR.false_alarms / 2 / error.shifts.size)
+        clear = (np.abs(error.shifts) > limit * error.errors) * np.abs(error.shifts)
+        if is_small and clear.max() > SUMMED.shift:
+            group, worst = divmod(int(clear.argmax()), len(names))
+            name = f"{names[worst]}[{self.groups.labels[self._tested[group]]}]"
+            text, is_small = f"moves {name} by {clear.max():.2f} posterior sds", False
         return self._finding("group-error", lead, text, is_small, shifts, error.widths, names)
 
     def _covariance(self, group: int) -> Floats:

@@ -41,6 +41,8 @@ class PopulationSettings:
     """The share of the training rows that stay those of the first round, for the same reason."""
     settled: float = 0.6
     """The search ends once the groups move by less than this, in sds and in log sds."""
+    close_power: float = 0.2
+    """Half of the last simulations are at this power of the likelihood: about twice its width."""
     draws: int = 600
     """Of a tempered posterior."""
     passes: float = 4e8
@@ -88,7 +90,9 @@ class PopulationLearner:
         self._covariates = None if member.covariates is None else member.covariates[present]
         self._first: _Trials | None = None
         self._near: list[_Trials] = []
-        self._tempered: HierarchyFit | None = None
+        self._counts = np.maximum(list(map(len, self._groups.rows)), 1)
+        self._draws: Floats | None = None
+        self._centres: Floats | None = None
         self.rounds = 0
         self.errors: list[Finding] = []
         """What was found of the last fit's likelihood."""
@@ -103,50 +107,61 @@ class PopulationLearner:
         datasets = min(SETTINGS.datasets, int(_ROUNDS.measuring_share * simulations) // rows)
         training = simulations - datasets * rows * (datasets >= POPULATION_ERROR.datasets[0])
         last = runner.spent + training
-        if self._tempered is None:
+        if self._draws is None:
             self._search(training)
         if last > runner.spent and not self.is_late:
             self._simulate(min(last - runner.spent, _ROUNDS.most_rows))
         model = self._learned(1.0)
-        found = self._sampled(model, None)
+        found = self._sampled(model)
         self._model, self.errors = model, self._errors(model, found, end)
         findings = [*self.errors, *self._strays(model, found.fit)]
         return dataclasses.replace(found.fit, findings=(*findings, *found.fit.findings))
 
     def refocus(self) -> None:
         """On the last fit's likelihood."""
-        self._tempered = self._sampled(self._model, SETTINGS.draws)
+        self._focus(self._model)
+        self._add_close_draws(self._model)
 
     def _search(self, simulations: int) -> None:
         size = min(max(int(_ROUNDS.round_share * simulations), 1000), simulations // 2)
-        before = None
-        for _ in range(max(min(_ROUNDS.most_rounds, int(0.6 * simulations / size)), 1)):
-            self._near = self._near[-1:] if self.rounds > 1 else []
+        most = max(min(_ROUNDS.most_rounds, int(0.6 * simulations / size)), 1)
+        for _ in range(most):
+            self._near, before = self._near[-1:] if self.rounds > 1 else [], self._draws
             self._simulate(size)
-            self._tempered = self._sampled(self._learned(_ROUNDS.round_effort), SETTINGS.draws)
-            phi = self._hierarchy.effects(
-                self._tempered.fit.distribution.sample(SETTINGS.draws // 2)
-            )
-            mean, sd = phi.mean(axis=0), phi.std(axis=0)
-            moved = (
-                np.inf
-                if before is None
-                else np.hypot((mean - before[0]) / sd, np.log(sd / before[1]))
-            )
-            if self.is_late or np.quantile(np.minimum(moved, 1e9), 0.9) < SETTINGS.settled:
+            self._focus(model := self._learned(_ROUNDS.round_effort))
+            if self.is_late or (before is not None and self._has_settled(before)):
                 break
-            before = mean, sd
         self._near = self._near[-1:] if self.rounds > 1 else []
+        self._add_close_draws(model)
+
+    def _focus(self, model: TrialLikelihood) -> None:
+        """The next proposal is the posterior of a few rows' worth of each group."""
+        power = np.minimum(_ROUNDS.trials_worth / self._counts, _ROUNDS.most_power)
+        found = self._sampled(model, power)
+        self._draws, self._centres = found.draws, found.centres
+
+    def _add_close_draws(self, model: TrialLikelihood) -> None:
+        """A few rows' worth shrinks an unusual group to the others, far from its own posterior."""
+        assert self._draws is not None
+        if self._counts.max() * _ROUNDS.most_power > 2 * _ROUNDS.trials_worth:
+            self._draws = np.vstack([self._draws, self._sampled(model, SETTINGS.close_power).draws])
+
+    def _has_settled(self, before: Floats) -> bool:
+        assert self._draws is not None
+        old, new = self._hierarchy.effects(before), self._hierarchy.effects(self._draws)
+        sd = new.std(axis=0)
+        moved = np.hypot((new.mean(axis=0) - old.mean(axis=0)) / sd, np.log(sd / old.std(axis=0)))
+        return bool(np.quantile(moved, 0.9) < SETTINGS.settled)
 
     def _simulate(self, size: int) -> None:
         """At the groups of the tempered posterior, or at first at new groups from the prior."""
         rng, hierarchy = self._rng, self._hierarchy
         rows, is_new = rng.integers(len(self._x), size=size), np.ones(size, bool)
         values = np.empty((size, len(hierarchy.group_names)))
-        if self._tempered is None:
+        if self._draws is None:
             population = hierarchy.population.sample(size, rng)
         else:
-            draws, is_new = self._tempered.draws, rng.random(size) < SETTINGS.new_groups
+            draws, is_new = self._draws, rng.random(size) < SETTINGS.new_groups
             chosen = rng.integers(len(draws), size=(size, 1))
             values = draws[chosen, hierarchy.group_columns[self._groups.index[rows]]]
             population = draws[chosen[is_new, 0], : hierarchy.size]
@@ -188,18 +203,16 @@ class PopulationLearner:
 
         return by_group, sums.cost
 
-    def _sampled(self, model: TrialLikelihood, draws: int | None) -> HierarchyFit:
-        """The posterior, or so many `draws` of a tempered one."""
-        (by_group, cost), earlier = self._by_group(model, self._x), self._tempered
-        counts = np.maximum(list(map(len, self._groups.rows)), 1)
-        power = np.minimum(_ROUNDS.trials_worth / counts, _ROUNDS.most_power) if draws else 1.0
+    def _sampled(self, model: TrialLikelihood, power: Floats | float | None = None) -> HierarchyFit:
+        """The posterior, or a few draws of it with each group's likelihood to a `power`."""
+        (by_group, cost), is_brief = self._by_group(model, self._x), power is not None
         return sample_hierarchy(
             self._prior,
-            lambda theta: power * by_group(theta),
+            by_group if power is None else lambda theta: power * by_group(theta),
             rng=self._rng,
-            evaluations=100_000 if draws else int(np.clip(SETTINGS.passes / cost, 60_000, 1e6)),
-            guesses=earlier.centres if earlier and self.rounds > 2 else None,
-            draws=draws,
+            evaluations=100_000 if is_brief else int(np.clip(SETTINGS.passes / cost, 60_000, 1e6)),
+            guesses=self._centres if self.rounds > 2 or np.isscalar(power) else None,
+            draws=SETTINGS.draws if is_brief else None,
         )
 
     def _errors(self, model: TrialLikelihood, found: HierarchyFit, end: int) -> list[Finding]:

@@ -13,7 +13,7 @@ from posterity.mixture import StudentMixture
 from posterity.results import Finding
 from posterity.samplers.diagnostics import between_chains, convergence
 from posterity.samplers.hierarchical.centred import move_centred
-from posterity.samplers.hierarchical.group_modes import find_jumps
+from posterity.samplers.hierarchical.group_modes import GroupModes, find_group_modes
 from posterity.samplers.hierarchical.kernels import GroupChains
 from posterity.samplers.hierarchical.starts import Start
 from posterity.samplers.hierarchical.surrogate import GroupSurrogate
@@ -105,7 +105,7 @@ class ModeRun:
     @classmethod
     def of(cls, start: Start, target: GroupedTarget, rng: np.random.Generator) -> "ModeRun":
         chains = start.chains
-        chains.jumps = find_jumps(target, chains.population[0], chains.phi[0], rng)
+        chains.modes = find_group_modes(target, chains.population[0], chains.phi[0], rng)
         proposal = Proposal(TransportMap.identity(start.shape.dim), start.shape)
         pcn, factor = (
             CrankNicolson(proposal, most_independent_share=0.9, overrelaxed_share=0.8),
@@ -239,6 +239,6 @@ def _ordered(trace: list[SweepState], target: GroupedTarget) -> OrderedDraws:
 
 
 SAVED = (
-    *(ModeRun, SweepState, GroupChains, GroupSurrogate, CrankNicolson, Travel),
+    *(ModeRun, SweepState, GroupChains, GroupModes, GroupSurrogate, CrankNicolson, Travel),
     *(Proposal, StudentMixture, TransportMap, Shear),
 )

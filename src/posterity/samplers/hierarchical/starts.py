@@ -14,6 +14,7 @@ from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.mixture import StudentMixture
 from posterity.samplers.hierarchical.evidence import log_density
+from posterity.samplers.hierarchical.group_modes import GroupModes
 from posterity.samplers.hierarchical.kernels import GivenResiduals, GroupChains
 from posterity.samplers.hierarchical.surrogate import GroupSurrogate
 from posterity.samplers.hierarchical.target import GroupedTarget
@@ -134,9 +135,7 @@ def _chains_at(target: GroupedTarget, u: Floats, count: int) -> GroupChains:
     u, population, phi, log_likelihood = (np.repeat(each, count, axis=0) for each in own)
     flat = GroupSurrogate.flat(varying, groups, len(hierarchy.shared))
     tuning = np.ones(groups), np.full(groups, 0.5)
-    return GroupChains(
-        u, population, phi, log_likelihood, flat, *tuning, np.zeros((1, *target.shape))
-    )
+    return GroupChains(u, population, phi, log_likelihood, flat, *tuning, GroupModes.none(varying))
 
 
 def _stochastic_em(
@@ -197,12 +196,13 @@ def _maximisation(
         return None, np.inf
     u = origin + end.points @ axes
     shape = laplace(height, u[0], peak, refinements=3)
-    particles = density.at(u, z)[np.zeros(n, np.intp)]
-    # A ridge may bend within Laplace's width, and a chain's own z may not suit the new optimum.
-    for width in (0.1, 1.0):
+    # A chain's own z may not suit the new optimum, and a ridge may bend within Laplace's width.
+    particles = density.at(np.repeat(u, n, axis=0))
+    particles[particles.log_target < peak - 10 * z.size - 20] = density.at(u, z)
+    least = particles.log_target - 3 * size - 10
+    for width in (0.2, 1.0):
         moved = density.at(u + width * shape.noise(np.zeros(n, np.intp), rng))
-        is_close = moved.log_target > peak - 3 * size - 5 * np.sqrt(z.size)
-        particles[is_close] = moved[is_close]
+        particles[moved.log_target > least] = moved[moved.log_target > least]
     chains.take(particles)
     found = log_density(target, chains.surrogate, u, SETTINGS.mass_draws, rng)
     return Start(chains, shape, (found - shape.log_prob(u)).item()), peak - before

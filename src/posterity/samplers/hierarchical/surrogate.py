@@ -21,6 +21,7 @@ _RIDGE = 1e-9
 _REACH = 25.0
 """Times the distance of the nearest 35% of draws. For a normal, that is 11 sds."""
 _MOST_EXPONENT = 20.0
+_MARGIN, _LEAST_VARIANCE = 1.5, 1e-5
 
 
 class Pair(NamedTuple):
@@ -81,6 +82,9 @@ def fit_surrogate(pairs: list[Pair], earlier: GroupSurrogate) -> GroupSurrogate:
     ]
     information = sum((each.information for each in blocks), 1e-3 * np.eye(shared))
     step = np.clip(np.linalg.solve(information, sum(each.score for each in blocks)), -0.3, 0.3)
+    # Where ψ has hardly varied, its terms are noise, which would pin it in its place.
+    kept = _shrinkage(np.square(gamma + step), np.diag(np.linalg.inv(information)))
+    step = kept * (gamma + step) - gamma
     parts = zip(*(each.solved(step) for each in blocks), strict=True)
     centre, slopes, precision = (np.moveaxis(np.concatenate(each), 0, -1).copy() for each in parts)
     slopes[1:] /= spread[:, None, None]
@@ -97,6 +101,8 @@ class _Regression(NamedTuple):
     """Their slopes by γ."""
     information: Floats
     score: Floats
+    variances: Floats
+    """Of the coefficients."""
 
     @classmethod
     @np.errstate(invalid="ignore", over="ignore")
@@ -133,8 +139,14 @@ class _Regression(NamedTuple):
         fitted = x @ coefficients
         shifts = inverse @ (x.mT @ (fitted * psi))
         left = fitted * psi - x @ shifts
-        information, score = (left.mT @ left).sum(axis=0), (left.mT @ (y - fitted)).sum(axis=0)
-        return cls(centre[:, 0], whitening, coefficients[..., 0], -shifts, information, score[:, 0])
+        rest = np.maximum(is_known.sum(axis=1) - x.shape[2], 1)[:, None, None]
+        variance = np.square(y - fitted).sum(axis=1, keepdims=True) / rest + _LEAST_VARIANCE
+        information = (left.mT @ left / variance).sum(axis=0)
+        score = (left.mT @ (y - fitted) / variance).sum(axis=0)[:, 0]
+        variances = variance[:, 0] * np.einsum("gii->gi", inverse)
+        return cls(
+            centre[:, 0], whitening, coefficients[..., 0], -shifts, information, score, variances
+        )
 
     def solved(self, step: Floats) -> tuple[Floats, Floats, Floats]:
         """The centres, slopes and precisions, after that step in γ."""
@@ -144,8 +156,22 @@ class _Regression(NamedTuple):
         precision[:, rows, columns] = -coefficients[:, -len(rows) :]
         strengths, axes = np.linalg.eigh(precision + precision.mT)
         axes = self.whitening @ axes
-        slopes = coefficients[:, : -len(rows)].reshape(groups, -1, varying) @ self.whitening.mT
-        return self.centre, slopes, (axes * np.maximum(strengths, 0)[:, None]) @ axes.mT
+        slopes, variances = (
+            each[:, : -len(rows)].reshape(groups, -1, varying)
+            for each in (coefficients, self.variances)
+        )
+        kept = _shrinkage(np.square(slopes).sum(axis=2), variances.sum(axis=2))
+        slopes[:, 1:] *= kept[:, 1:, None]
+        return (
+            self.centre,
+            slopes @ self.whitening.mT,
+            (axes * np.maximum(strengths, 0)[:, None]) @ axes.mT,
+        )
+
+
+def _shrinkage(squares: Floats, variances: Floats) -> Floats:
+    """James and Stein's factor, with a margin for errors that are not independent."""
+    return np.clip(1 - _MARGIN * variances / np.maximum(squares, 1e-100), 0, 1)
 
 
 def _whitening(covariance: Floats) -> Floats:
