@@ -320,6 +320,8 @@ QUESTIONS = {
     "priors": ("posterior", ask_prior),
     "scipy-joint-prior": ("posterior", ask_prior),
     "edited-prior": ("posterior", ask_prior),
+    "population-problem": ("problem", ask_problem),
+    "population-prior": ("posterior", ask_prior),
     "edited-problem": ("problem", ask_problem),
     "reactions-problem": ("problem", ask_problem),
     "exact": ("posterior", ask_pool),

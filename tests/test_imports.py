@@ -33,6 +33,7 @@ def test_no_class_name_is_defined_twice():
             if isinstance(node, ast.ClassDef):
                 files[node.name].append(file)
     del files["Transport"]  # A public method and a public density, in two packages.
+    del files["Series"]  # A public density and a public mapping.
     for name in ("Laplace", "LogNormal", "Normal"):  # Each is a public prior and a public noise.
         files[name].remove(Path(posterity.__file__).with_name("noise.py"))
     assert not {name: found for name, found in files.items() if len(found) > 1}

@@ -1,7 +1,7 @@
 """A dataset that is a dict of arrays of different shapes, packed into one flat vector.
 
-Its one `Axis` has a `Part` for each key in the place of labels. So whatever matches datasets by
-their axes also matches these, by key.
+Its one `Axis` has a `PackedArray` for each key in the place of labels. So whatever matches datasets
+by their axes also matches these, by key.
 """
 
 import math
@@ -14,17 +14,17 @@ from posterity.errors import InputError
 from posterity.labels import Axes, Axis, axes_of
 
 
-class Part(NamedTuple):
+class PackedArray(NamedTuple):
     name: str
     shape: tuple[int, ...]
     axes: Axes
 
 
-def parts_of(axes: Axes) -> tuple[Part, ...]:
+def parts_of(axes: Axes) -> tuple[PackedArray, ...]:
     """None, unless the axes are those of a packed dict."""
     labels = axes[0][1] if len(axes) == 1 else None
     is_packed = labels and isinstance(labels[0], tuple)
-    return tuple(Part(*each) for each in labels or ()) if is_packed else ()
+    return tuple(PackedArray(*each) for each in labels or ()) if is_packed else ()
 
 
 def packing_axes(value: Any, what: str, leading: int = 0, always: bool = False) -> Axes:
@@ -46,7 +46,7 @@ def packing_axes(value: Any, what: str, leading: int = 0, always: bool = False) 
             ) from None
         if len(shape) < leading:  # A lone number beside columns stands for a column of it.
             return ()
-        parts.append(Part(str(key), shape[leading:], axes[leading:]))
+        parts.append(PackedArray(str(key), shape[leading:], axes[leading:]))
     if not always and len({part.shape for part in parts}) == 1:
         return ()
     if empty := [part.name for part in parts if 0 in part.shape]:
@@ -55,7 +55,10 @@ def packing_axes(value: Any, what: str, leading: int = 0, always: bool = False) 
 
 
 def packed(
-    value: Any, parts: tuple[Part, ...], what: str, convert: Callable[[Any, str, Axes], np.ndarray]
+    value: Any,
+    parts: tuple[PackedArray, ...],
+    what: str,
+    convert: Callable[[Any, str, Axes], np.ndarray],
 ) -> np.ndarray:
     """A dict, a dict of batches or a list of dicts. Anything else is taken to be packed already."""
     if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
@@ -83,7 +86,7 @@ def packed(
     return np.concatenate(pieces, axis=-1)
 
 
-def unpacked(x: np.ndarray, parts: tuple[Part, ...]) -> dict[str, np.ndarray]:
+def unpacked(x: np.ndarray, parts: tuple[PackedArray, ...]) -> dict[str, np.ndarray]:
     """The inverse of `packed`, for any leading axes."""
     pieces = np.split(x, np.cumsum([math.prod(part.shape) for part in parts])[:-1], axis=-1)
     return {

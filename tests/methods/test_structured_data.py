@@ -7,7 +7,7 @@ from scipy import special
 
 import posterity as po
 from posterity.methods import Context, Npe
-from posterity.methods.structure import Reading
+from posterity.methods.structure import DataReading
 from posterity.simulation import Runner
 
 PRIOR = po.Prior({"a": po.priors.Uniform(-0.8, 0.8)})
@@ -42,7 +42,7 @@ def test_looking_for_a_structure_leaves_flat_data_their_simulations():
         PRIOR, lambda t, rng: t * design + rng.normal(size=(len(t), 60)), design, batched=True
     )
     plain, piloted = (Runner(problem, limit=3000, workers=1, isolate=False) for _ in range(2))
-    reading = Reading.of(Context(piloted), None, 3000)
+    reading = DataReading.of(Context(piloted), None, 3000)
     runner = reading.context.runner
     assert (reading.estimator, reading.choice.structure, runner.remaining) == (None, "flat", 3000)
     for expected, found in zip(plain.from_prior(500), runner.from_prior(500), strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.checks.features import LogScale, as_rows
-from posterity.packing import Part, unpacked
+from posterity.packing import PackedArray, unpacked
 from posterity.simulation import ProblemSpec
 from posterity.simulation.structure import possible_structures
 
@@ -67,7 +67,7 @@ def features_by_structure(x: Floats, problem: ProblemSpec | None) -> list[Scaled
     return found
 
 
-def _bank(structure: str, x: Floats, parts: tuple[Part, ...]) -> Any:
+def _bank(structure: str, x: Floats, parts: tuple[PackedArray, ...]) -> Any:
     """Each array of a dict that cannot have this structure has the last one that it can."""
     from posterity.estimators.structures import bank_for  # The estimators load JAX.
     from posterity.estimators.structures.vectors import PartsBank

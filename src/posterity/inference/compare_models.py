@@ -30,7 +30,7 @@ from posterity.inference.setup import Options, choose_method
 from posterity.methods import Method
 from posterity.methods.abc.model_choice import (
     ERROR_DRAWS,
-    Choice,
+    ModelChoice,
     choose_by_abc,
     choose_by_classifier,
 )
@@ -214,7 +214,7 @@ def _options_for(options: Options, index: int) -> Options:
     return dataclasses.replace(options, seed=seed)
 
 
-def _from_simulations(problems: dict[str, Problem], method: str, options: Options) -> Choice:
+def _from_simulations(problems: dict[str, Problem], method: str, options: Options) -> ModelChoice:
     abc, first = choose_method("abc-rejection"), next(iter(problems.values()))
     budget = min(abc.default_simulations(problem) for problem in problems.values())
     if method == "classifier":
@@ -250,7 +250,7 @@ def _with_evidence(
     return posteriors
 
 
-def _from_evidence(posteriors: dict[str, Posterior], seed: int) -> Choice:
+def _from_evidence(posteriors: dict[str, Posterior], seed: int) -> ModelChoice:
     values = np.array([each.log_evidence for each in posteriors.values()], dtype=np.float64)
     errors = np.array([each.log_evidence_error or 0.0 for each in posteriors.values()])
     noise = generator(seed, "error").standard_normal((ERROR_DRAWS, len(values)))
@@ -260,7 +260,7 @@ def _from_evidence(posteriors: dict[str, Posterior], seed: int) -> Choice:
         for finding in posterior.verdict.findings or (_UNCHECKED,)
         if _bears_on_evidence(finding)
     )
-    return Choice(
+    return ModelChoice(
         special.softmax(values), special.softmax(values + errors * noise, axis=1), findings
     )
 

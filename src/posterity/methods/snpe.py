@@ -14,7 +14,7 @@ from posterity.methods.base import Context, Method
 from posterity.methods.options import check_choice, check_count, check_estimator, check_number
 from posterity.methods.sequential import search
 from posterity.methods.sequential.posterior_learner import PosteriorLearner
-from posterity.methods.structure import Reading
+from posterity.methods.structure import DataReading
 from posterity.results import Fit
 from posterity.simulation import ProblemSpec
 
@@ -82,7 +82,7 @@ class Snpe(Method):
         simulations = context.runner.remaining
         # These choose a flat network, or measure a distance between the values themselves.
         is_flat = self.light or self.nearest is not None
-        reading = Reading.of(context, self.estimator, 0 if is_flat else simulations)
+        reading = DataReading.of(context, self.estimator, 0 if is_flat else simulations)
         method = dataclasses.replace(self, estimator=reading.estimator)
         learner = method.learner(reading.context, simulations)
         fit = learner.fit(learner.focus(simulations, self.rounds))

@@ -43,7 +43,7 @@ _NOUNS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class DataReading:
     """The context and the estimator in which rounds learn the posterior."""
 
     context: Context
@@ -51,7 +51,7 @@ class Reading:
     choice: Choice | None = None
 
     @classmethod
-    def of(cls, context: Context, own: Estimator | None, simulations: int) -> "Reading":
+    def of(cls, context: Context, own: Estimator | None, simulations: int) -> "DataReading":
         """For rounds that will spend so many simulations."""
         problem, runner = context.problem, context.runner
         mapping = _reducing(problem, own)

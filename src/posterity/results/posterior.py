@@ -187,7 +187,7 @@ class Posterior:
         prior, pool = self.prior.population, self.distribution
         pool = pool if isinstance(pool, Pool) else Pool(self.sample(DRAWS))
         own, scope = Pool(pool.theta[:, : prior.dim], chain=pool.chain), _UNSTATED
-        changes = dict.fromkeys(("simulate", "chains", "problem", "from_prior"))
+        changes: dict[str, Any] = dict.fromkeys(("simulate", "chains", "problem", "from_prior"))
         return replace(
             self, distribution=own, names=prior.names, prior=prior, scope=scope, **changes
         )
@@ -214,7 +214,7 @@ class Posterior:
             self.names,
             as_count(n, "n"),
             seed,
-            self.prior and self.prior.hierarchy,
+            self.prior.hierarchy if self.prior else None,
         )
         export.add_prior(self.prior)
         if self.observed is not None:
@@ -233,7 +233,7 @@ class Posterior:
             raise InputError("loo needs the problem: use load_posterior(path, problem=problem)")
         folds = Folds.of(self.problem, groups)
         theta = self.sample(folds.affordable(as_count(n, "n"), self.distribution), seed)
-        hierarchy = self.prior and self.prior.hierarchy
+        hierarchy = self.prior.hierarchy if self.prior else None
         if hierarchy and folds.holds_groups:
             terms = folds.integrated(
                 hierarchy, theta := folds.thinned(theta), generator(seed, "loo")

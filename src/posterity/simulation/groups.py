@@ -58,7 +58,7 @@ class Groups:
         """Sums over each group's rows, which are the columns of `terms`."""
         n, count = len(terms), len(self.labels)
         cells = (np.arange(n)[:, None] * count + self.index).ravel()
-        return np.bincount(cells, terms.ravel(), n * count).reshape(n, count)
+        return np.bincount(cells, terms.ravel(), n * count).astype(float).reshape(n, count)
 
 
 def label_of(cell: Any, where: str) -> str:

@@ -71,6 +71,8 @@ class Problem(ProblemSpec):
             of the prior's dict. The problem's own θ and datasets are those of all the groups.
     """
 
+    member: Self | None
+
     def simulate(
         self, theta: ArrayLike, seed: Seed = 0, workers: int | None = None, covariates: Any = None
     ) -> Floats:

@@ -14,7 +14,7 @@ from posterity.archive import storable
 from posterity.arrays import Floats, Seed, as_data, failed_rows
 from posterity.errors import InputError
 from posterity.labels import Axes, axes_of, shares_labels
-from posterity.packing import Part, packing_axes, parts_of
+from posterity.packing import PackedArray, packing_axes, parts_of
 from posterity.simulation import arguments
 from posterity.simulation.coords import checked_coords, with_groups
 from posterity.simulation.covariates import covariate_names, paired_covariates, with_covariates
@@ -63,7 +63,7 @@ class ProblemSpec:
     """Where optimisers should start, if not from the prior. It never enters inference."""
     groups: Groups | None = None
     """Of a population: the group of each row of `observed`."""
-    member: "Self | None" = None
+    member: "ProblemSpec | None" = None
     """Of a population in Python: the same rows as replicates under one group's values."""
 
     def __init__(
@@ -177,7 +177,7 @@ class ProblemSpec:
         return self.x_observed.shape[self.replicates :]
 
     @property
-    def parts(self) -> tuple[Part, ...]:
+    def parts(self) -> tuple[PackedArray, ...]:
         """If a dataset is a dict of unlike arrays, those that each flat one is packed from."""
         return parts_of(self.axes)
 

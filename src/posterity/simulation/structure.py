@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
-from posterity.packing import Part, unpacked
+from posterity.packing import PackedArray, unpacked
 
 Structure: TypeAlias = str | dict[str, str] | None
 """A name, or for a dict of arrays a name for some of its keys. What is left open is found out."""
@@ -50,7 +50,10 @@ def image_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def checked_structure(
-    structure: Any, shape: tuple[int, ...], parts: tuple[Part, ...] = (), what: str = "structure"
+    structure: Any,
+    shape: tuple[int, ...],
+    parts: tuple[PackedArray, ...] = (),
+    what: str = "structure",
 ) -> Structure:
     """For datasets of this shape, or of these parts. One name is for each part that allows it."""
     if structure is None:
@@ -91,7 +94,7 @@ class OfParts:
     """The user's `log_density`, which gets a packed dataset as the dict that it was."""
 
     function: Callable[..., Any]
-    parts: tuple[Part, ...]
+    parts: tuple[PackedArray, ...]
 
     def __call__(self, theta: Floats, x: Floats, *covariates: Floats) -> Any:
         return self.function(theta, unpacked(x, self.parts), *covariates)

@@ -21,7 +21,7 @@ from posterity.estimators.mappings.vectors import Dense
 from posterity.estimators.structures import Bank, bank_for
 from posterity.estimators.structures.projection import Projection
 from posterity.estimators.structures.selection import Choice, choose
-from posterity.packing import Part
+from posterity.packing import PackedArray
 from posterity.simulation.structure import checked_structure
 
 _MOST_KNOWN = 20_000
@@ -37,7 +37,7 @@ class Reducing(Dense):
     def encoding(self) -> Encoding:
         return RawEncoding()
 
-    def choice(self, theta: Floats, x: Any, parts: tuple[Part, ...]) -> Choice:
+    def choice(self, theta: Floats, x: Any, parts: tuple[PackedArray, ...]) -> Choice:
         """The structure of these datasets, and its bank."""
         raise NotImplementedError
 
@@ -55,7 +55,7 @@ class Series(Reducing, name="series"):
 
     time: int | None = field(default=None, kw_only=True)
 
-    def choice(self, theta: Floats, x: Any, parts: tuple[Part, ...]) -> Choice:
+    def choice(self, theta: Floats, x: Any, parts: tuple[PackedArray, ...]) -> Choice:
         if parts:
             return Structured(structure="series").choice(theta, x, parts)
         return Choice("series", bank_for("series", x, self.time))
@@ -65,7 +65,7 @@ class Series(Reducing, name="series"):
 class Image(Reducing, name="image"):
     """An image or a field in three dimensions, with up to five channels and NaN for gaps."""
 
-    def choice(self, theta: Floats, x: Any, parts: tuple[Part, ...]) -> Choice:
+    def choice(self, theta: Floats, x: Any, parts: tuple[PackedArray, ...]) -> Choice:
         return Structured(structure="image").choice(theta, x, parts)
 
 
@@ -87,7 +87,7 @@ class Structured(Reducing, name="structured"):
         if isinstance(self.structure, Dictionary):
             object.__setattr__(self, "structure", tuple(self.structure.items()))
 
-    def choice(self, theta: Floats, x: Any, parts: tuple[Part, ...]) -> Choice:
+    def choice(self, theta: Floats, x: Any, parts: tuple[PackedArray, ...]) -> Choice:
         stated = dict(self.structure) if isinstance(self.structure, tuple) else self.structure
         return self.chosen or choose(theta, x, checked_structure(stated, x.shape[1:], parts), parts)
 

@@ -15,13 +15,13 @@ from posterity.estimators.structures.bank import Bank
 from posterity.estimators.structures.catalogue import bank_for
 from posterity.estimators.structures.projection import held_out_gains
 from posterity.estimators.structures.vectors import MOST_VALUES, PartsBank
-from posterity.packing import Part, unpacked
+from posterity.packing import PackedArray, unpacked
 from posterity.simulation.structure import Structure, possible_structures
 
 
 @final
 @dataclass(frozen=True)
-class SelectionSettings:
+class StructureSelectionSettings:
     fewest_values: int = 48
     """A flat network learns the structure of fewer by itself."""
     few_values: int = 200
@@ -38,7 +38,7 @@ class SelectionSettings:
     fewest_pairs: int = 40
 
 
-SELECTION = SelectionSettings()
+SELECTION = StructureSelectionSettings()
 
 
 @final
@@ -58,7 +58,7 @@ class Choice:
         return set(names) == {"flat"} and math.prod(self.bank.shape) <= MOST_VALUES
 
 
-def is_open(shape: tuple[int, ...], parts: tuple[Part, ...] = ()) -> bool:
+def is_open(shape: tuple[int, ...], parts: tuple[PackedArray, ...] = ()) -> bool:
     """Whether such datasets are large enough for their structure to matter."""
     sizes = [math.prod(each.shape) for each in parts] or [math.prod(shape)]
     return max(sizes) >= SELECTION.fewest_values
@@ -68,7 +68,9 @@ def pairs_to_compare(shape: tuple[int, ...]) -> int:
     return int(np.clip(SELECTION.values // math.prod(shape), *SELECTION.pairs))
 
 
-def choose(theta: Floats, x: Any, stated: Structure = None, parts: tuple[Part, ...] = ()) -> Choice:
+def choose(
+    theta: Floats, x: Any, stated: Structure = None, parts: tuple[PackedArray, ...] = ()
+) -> Choice:
     """For the first of these pairs, where `stated` leaves anything open."""
     count = pairs_to_compare(x.shape[1:])
     rows = np.flatnonzero(~failed_rows(x))[:count]

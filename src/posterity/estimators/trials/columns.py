@@ -113,7 +113,7 @@ def _has_rare(counts: NDArray[np.intp]) -> bool:
 @final
 @storable("trials.inputs")
 @dataclass(frozen=True, eq=False)
-class Inputs:
+class TrialInputs:
     """Numbers as a network's inputs, twice: straight, and as logarithms or with tamed tails.
 
     A shift such as a non-decision time acts linearly on the first, and a scale on the second. Both
@@ -125,7 +125,7 @@ class Inputs:
     whitenings: tuple[Floats, Floats]
 
     @classmethod
-    def of(cls, values: Floats) -> "Inputs":
+    def of(cls, values: Floats) -> "TrialInputs":
         positive = values.min(axis=0) > 0
         rows = values[:: -(-len(values) // SETTINGS.most_rows)]
         forms = rows, _logged(rows, positive)

@@ -19,8 +19,8 @@ from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.estimators.perceptron import Perceptron
 from posterity.estimators.schedule import History
 from posterity.estimators.trials import johnson
-from posterity.estimators.trials.columns import UNKNOWN, Column, Inputs
-from posterity.estimators.trials.sums import Factor, GroupSums
+from posterity.estimators.trials.columns import UNKNOWN, Column, TrialInputs
+from posterity.estimators.trials.sums import GroupSums, LinkTerms
 
 SUCCESS = -1
 """The `index` of the link whose value is 1 for a success, and 0 for a failure."""
@@ -75,18 +75,18 @@ class TrialLink:
             values = column.origin + column.step * np.round((values - column.origin) / column.step)
         return np.where(codes == len(column.atoms), values, atoms[codes])
 
-    def factor(self, values: Floats, context: Floats) -> Factor:
+    def factor(self, values: Floats, context: Floats) -> LinkTerms:
         """For `GroupSums`, where `context` holds this link's inputs other than θ."""
         codes = self.column.codes(values)
         if self.linear is None:
-            return Factor(self.outputs, context, codes)
+            return LinkTerms(self.outputs, context, codes)
         smooth = codes == len(self.column.atoms)
         with np.errstate(invalid="ignore"):
             scaled = np.where(smooth, np.clip(self.scaled(values), -1e9, 1e9), np.nan)
         stretch = np.log(self.scale) + (self.column.modelled(values) if self.column.logged else 0)
         step = self.column.step / self.scale
         log_jacobian = np.where(smooth & (step == 0), -stretch, 0)
-        return Factor(self.outputs, context, codes, scaled, step, log_jacobian)
+        return LinkTerms(self.outputs, context, codes, scaled, step, log_jacobian)
 
 
 @final
@@ -99,8 +99,8 @@ class TrialDensity:
     """
 
     links: tuple[TrialLink, ...]
-    parameters: Inputs
-    covariates: Inputs | None
+    parameters: TrialInputs
+    covariates: TrialInputs | None
     width: int
     """The number of values in a trial."""
     history: History = dataclasses.field(default_factory=History)

@@ -21,7 +21,7 @@ from posterity.estimators.perceptron import Perceptron, outputs, untrained
 from posterity.estimators.schedule import Training
 from posterity.estimators.training import train
 from posterity.estimators.trials import johnson
-from posterity.estimators.trials.columns import Column, Inputs
+from posterity.estimators.trials.columns import Column, TrialInputs
 from posterity.estimators.trials.density import SUCCESS, TrialDensity, TrialLink
 from posterity.robust import location_and_scale
 from posterity.simulation.missing import Mask, informative_missing
@@ -78,8 +78,8 @@ def fit_trial_density(
     if masks is not None:
         hidden = masks[rng.integers(len(masks), size=len(x))] & ~models_nan
         x[hidden & ~(hidden | np.isnan(x)).all(axis=1, keepdims=True)] = np.nan
-    given = None if covariates is None else Inputs.of(covariates)
-    density = TrialDensity(tuple(links), Inputs.of(theta), given, x.shape[1])
+    given = None if covariates is None else TrialInputs.of(covariates)
+    density = TrialDensity(tuple(links), TrialInputs.of(theta), given, x.shape[1])
     table, parameters, started = dict[str, np.ndarray](), density.parameters(theta), []
     for link, values, context in density.contexts(x, covariates):
         if link.column.scaling is not None or link.column.outcomes > 1:

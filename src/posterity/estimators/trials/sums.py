@@ -25,7 +25,7 @@ _AT_ONCE = 2**14
 
 @final
 @dataclass(frozen=True, eq=False)
-class Factor:
+class LinkTerms:
     """One link's view of some trials."""
 
     outputs: Callable[[Floats], tuple[Floats, Floats]]
@@ -44,7 +44,7 @@ class GroupSums:
     def __init__(
         self,
         inputs: Callable[[Floats], Floats],
-        factors: Sequence[Factor],
+        factors: Sequence[LinkTerms],
         groups: NDArray[np.intp],
         count: int,
     ) -> None:
@@ -68,7 +68,7 @@ class GroupSums:
 
 @final
 class _LinkSums:
-    def __init__(self, factor: Factor, groups: NDArray[np.intp], count: int) -> None:
+    def __init__(self, factor: LinkTerms, groups: NDArray[np.intp], count: int) -> None:
         known = np.flatnonzero(factor.codes >= 0)
         first, which = _distinct(np.column_stack([groups[known], factor.context[known]]))
         self._outputs, self._step = factor.outputs, np.float32(factor.step)

@@ -36,7 +36,7 @@ _MORE = "Raise the number of simulations."
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class ModelChoice:
     """Probabilities under equal prior odds, and rows of others that the error leaves plausible."""
 
     probabilities: Floats
@@ -95,7 +95,7 @@ def _indicators(particles: Particles) -> Floats:
     return np.column_stack([1 - particles.u.sum(axis=1), particles.u])
 
 
-def choose_by_abc(contexts: Sequence[Context]) -> Choice:
+def choose_by_abc(contexts: Sequence[Context]) -> ModelChoice:
     """Each model's share of the nearest datasets."""
     models = _Models(contexts, "model choice by ABC")
     learned = should_learn(len(models.each[0].observed), len(contexts) - 1)
@@ -109,7 +109,7 @@ def choose_by_abc(contexts: Sequence[Context]) -> Choice:
     bias = np.sqrt(np.maximum(shift.changes**2 - shift.errors**2, 0)) * np.sign(shift.changes)
     plausible = np.maximum(plausible + bias * rng.standard_normal((ERROR_DRAWS, 1)), 1e-12)
     found = (_bias_finding("tolerance", "Zero tolerance", shift), models.typicality())
-    return Choice(shares, plausible, (*found, *models.summaries(learned)))
+    return ModelChoice(shares, plausible, (*found, *models.summaries(learned)))
 
 
 def _bias_finding(check: str, reference: str, shift: Extrapolation) -> Finding:
@@ -123,7 +123,7 @@ def _bias_finding(check: str, reference: str, shift: Extrapolation) -> Finding:
     return Finding(check, "passed", f"{reference} would change no probability by much.")
 
 
-def choose_by_classifier(contexts: Sequence[Context]) -> Choice:
+def choose_by_classifier(contexts: Sequence[Context]) -> ModelChoice:
     """Softmax networks that name the model behind a dataset, each fitted to a bootstrap sample."""
     models, rng = _Models(contexts, "model choice by a classifier"), contexts[0].rng("classifier")
     table = models.from_prior(models.remaining)
@@ -149,6 +149,6 @@ def choose_by_classifier(contexts: Sequence[Context]) -> Choice:
     misses = indicators[near] - np.sum(predictions[:, near] * votes, axis=0) / votes.sum(axis=0)
     shift = Extrapolation(misses.mean(axis=0), misses.std(axis=0) / np.sqrt(len(near)))
     calibration = _bias_finding("calibration", "Recalibrating near the observation", shift)
-    return Choice(
+    return ModelChoice(
         probabilities, plausible, (calibration, models.typicality(), *models.summaries(False))
     )

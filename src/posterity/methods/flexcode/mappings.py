@@ -29,7 +29,7 @@ class ScaledColumns(Mapping):
 
 @final
 @storable("method.flexcode.moments")
-class Moments(Pooled):
+class PooledMoments(Pooled):
     """The moments, extremes and correlations of replicates, optionally followed by a `network`."""
 
     network: bool = False

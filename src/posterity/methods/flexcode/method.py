@@ -25,7 +25,7 @@ from posterity.methods.amortised import Amortised
 from posterity.methods.base import Context
 from posterity.methods.flexcode import regressors
 from posterity.methods.flexcode.density import SeriesChain, coefficients, with_series
-from posterity.methods.flexcode.mappings import Moments, ScaledColumns
+from posterity.methods.flexcode.mappings import PooledMoments, ScaledColumns
 from posterity.methods.flexcode.model import FlexCodeModel, Link, regression_features
 from posterity.methods.flexcode.series import FLEXCODE, UnitSeries
 from posterity.methods.networks import posterior_estimator
@@ -103,7 +103,7 @@ class FlexCode(Amortised):
         has_network = self.regressor == "network" and problem.prior.dim == 1
         flat = MLP(FLEXCODE.width, FLEXCODE.depth) if has_network else ScaledColumns()
         density = SeriesChain(self.basis, terms, width=FLEXCODE.width, depth=FLEXCODE.depth)
-        return Estimator(density, Moments(has_network) if problem.replicates else flat)
+        return Estimator(density, PooledMoments(has_network) if problem.replicates else flat)
 
     def _regressed(
         self,

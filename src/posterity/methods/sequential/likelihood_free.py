@@ -14,7 +14,7 @@ from posterity.methods.sequential.search import TemperedBatch
 from posterity.methods.sequential.selection import selected_fit
 from posterity.methods.snle import Snle
 from posterity.methods.snpe import Snpe
-from posterity.methods.structure import Reading
+from posterity.methods.structure import DataReading
 from posterity.results import Fit, Verdict
 from posterity.simulation import Runner
 
@@ -25,7 +25,7 @@ def likelihood_free_fit(
     """Fit with `first` simulations, and double them while the verdict asks and the limit allows."""
     runner, problem = context.runner, context.problem
     learner: LikelihoodLearner | PosteriorLearner
-    reading = Reading.of(context, own, 0 if of_likelihood else first)
+    reading = DataReading.of(context, own, 0 if of_likelihood else first)
     context, own = reading.context, reading.estimator
     learner = (
         LikelihoodLearner(context, own) if of_likelihood else Snpe(own).learner(context, first)

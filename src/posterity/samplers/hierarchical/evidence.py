@@ -4,6 +4,8 @@ Each group's φ is integrated out with draws from its proposal. The product over
 unbiased, so it can stand for the likelihood in an outer importance sampler (Tran et al. 2013).
 """
 
+import math
+
 import numpy as np
 from scipy import special
 
@@ -41,7 +43,7 @@ def log_marginals(
     rng: np.random.Generator,
 ) -> Floats:
     """Each group's log marginal likelihood under each population: (n, groups)."""
-    size, found = max(_VALUES_IN_A_BATCH // (draws * np.prod(target.shape)), 1), []
+    size, found = max(_VALUES_IN_A_BATCH // (draws * math.prod(target.shape)), 1), []
     for start in range(0, len(u), size):
         rows = np.repeat(u[start : start + size], draws, axis=0)
         weights = group_weights(target, surrogate, rows, rng)[1]

@@ -69,7 +69,7 @@ class GroupModes:
 
     @cached_property
     def _inverses(self) -> Floats:
-        return np.linalg.inv(self.factors)
+        return np.linalg.inv(self.factors).astype(np.float64)
 
     @cached_property
     def _log_heights(self) -> Floats:

@@ -188,6 +188,7 @@ def _fit(
         )
 
     def density(theta: Floats) -> Floats:
+        assert evidence is not None
         values = whole.prior.log_prob(theta)
         if (inside := values > -np.inf).any():
             values[inside] += whole.log_likelihood(theta[inside]) - evidence
