@@ -86,7 +86,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("verdicts.jsonl"))
     arguments = parser.parse_args()
-    names = [name for each in arguments.problems for name in GROUPS.get(each, [each])]
+    names = dict.fromkeys(name for each in arguments.problems for name in GROUPS.get(each, [each]))
     if unknown := set(names) - set(PROBLEMS):
         parser.error(f"no problem is named {min(unknown)}; there are {', '.join(PROBLEMS)}")
     lines = arguments.out.read_text().splitlines() if arguments.out.exists() else []
