@@ -82,7 +82,7 @@ def test_draws_map_to_a_standard_normal_and_back():
         (Dirichlet([0.05, 1, 40, 3]), lambda rng: rng.dirichlet([0.05, 1, 40, 3], 3000)),
         (Ordered(priors.Gamma(2, 3), 4), lambda rng: np.sort(rng.gamma(2, 3, (3000, 4)))),
     ],
-    ids=str,
+    ids=["dirichlet", "ordered"],
 )
 def test_blocks_draw_as_numpy_does(block, reference):
     ours, theirs = Prior({"a": block}).sample(3000), reference(np.random.default_rng(1))

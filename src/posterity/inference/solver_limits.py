@@ -31,7 +31,7 @@ _LEAK, _FEWEST_LEAKS = 0.02, 3
 def limit_findings(problem: Problem, fit: Distribution, rng: np.random.Generator) -> list[Finding]:
     """A doubt, if the solver gives up where the posterior has not yet faded."""
     prior = problem.prior
-    kinds = 1 + prior.dim * problem.has_likelihood
+    kinds = 1 + prior.population.dim * problem.has_likelihood
     n = int(np.clip(_WORK / ((problem.work or 1) * kinds), _FEWEST_STEPS, _MOST_STEPS))
     draws = prior.to_real(fit.sample(n, rng))
     starts = np.tile(draws, (kinds, 1, 1))
