@@ -18,6 +18,8 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 EXAMPLES = sorted(DOCS.glob("examples/*.md"))
 PAGES = sorted([*ROOT.glob("*.md"), *DOCS.glob("*.md")])
+TRAINING = ("amortised-methods", "estimators", "structured-data")
+"""Pages whose examples train several networks."""
 RUNNER = runpy.run_path(str(DOCS / "build_examples.py"))
 LINK = re.compile(r"\]\((?!https?:)([^)#]+)")
 
@@ -27,7 +29,12 @@ def text_of(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python\n" in text_of(page)], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.stem in TRAINING), id=page.name)
+        for page in PAGES
+        if "```python\n" in text_of(page)
+    ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -28,7 +28,8 @@ def test_the_exact_posterior_passes_every_check():
         "local-calibration",
         "predictive",
     )
-    assert statuses(verdict) == dict.fromkeys(checks, "passed")
+    assert statuses(verdict) == dict.fromkeys(checks, "passed") | {"untested": "note"}
+    assert "taken on trust" in finding(verdict, "untested").message
     assert finding(verdict, "importance").values["efficiency"] == pytest.approx(1)
 
 

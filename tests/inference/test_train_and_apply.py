@@ -145,8 +145,9 @@ def test_simulations_from_a_file_need_no_simulator(tmp_path):
         po.infer(problem, **options | {"method": "exact"})
 
 
-@pytest.mark.parametrize("observed", [1.0, 4.0, 7.0])
+@pytest.mark.parametrize("observed", [0.5, 4.0, 7.0])
 def test_a_dataset_gets_the_findings_that_infer_would_give_it(line, observed):
+    """At 1.0 the likelihood is on the threshold of a note, which the draws would then decide."""
     inferred = po.infer(gaussian(observed), LeastSquares(), workers=1)
     first, second = (
         {(each.check, each.status) for each in posterior.verdict.findings}
@@ -233,6 +234,7 @@ def test_apply_names_bad_input(line, tmp_path, monkeypatch, capsys, arguments, m
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_petab_estimator_matches_rows_masks_gaps_and_corrects_in_a_fresh_process(tmp_path):
     problem = po.load(DEMO)
     estimator = po.Estimator("mixture", training=Training(max_steps=600))

@@ -78,6 +78,7 @@ def counted_posterior(name):
     return infer(two_modes(name, counting), name), sum(calls)
 
 
+@pytest.mark.slow
 @every_method
 def test_two_unequal_modes_are_found(name):
     posterior = counted_posterior(name)[0]

@@ -117,6 +117,7 @@ def test_replicates_may_lack_different_values(method):
     assert_moments(draws(problem, method, 12_000), 1.0, 5**-0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", on_demand("snpe"))
 def test_a_joint_prior_whose_edge_cuts_the_posterior(method):
     def simulator(theta, rng):
@@ -144,6 +145,7 @@ def test_an_observation_far_from_every_simulation_fails(method):
     assert np.isfinite(posterior.sample(100)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [Snpe, Snle])
 def test_rounds_reach_a_posterior_that_is_a_millionth_of_the_prior(method):
     def simulator(theta, rng):

@@ -43,6 +43,7 @@ def test_the_penalty_is_the_divergence_between_normals():
     assert float(Divergence.from_earlier(model, 10)(model)) == 0
 
 
+@pytest.mark.slow
 def test_the_classifier_avoids_failures_without_changing_the_posterior():
     failed = {}
     for avoid in (True, False):

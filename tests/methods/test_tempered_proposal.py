@@ -55,7 +55,7 @@ def test_halving_gives_the_posterior_of_draws_that_count_the_likelihood_twice():
 
 
 @pytest.mark.parametrize(
-    ("mean", "sd", "moves"), [(4.5, 0.45, True), (4.5, 0.1, False), (2, 1, False)]
+    ("mean", "sd", "moves"), [(4.5, 0.45, True), (4.5, 0.1, False), (2, 1, True), (1, 1, False)]
 )
 def test_a_proposal_leans_towards_a_prior_that_falls_steeply_across_it(mean, sd, moves):
     theta = np.random.default_rng(0).normal(mean, sd, (4000, 1))

@@ -116,6 +116,7 @@ def test_both_signs_of_a_square_have_their_weight():
     assert fit.log_evidence == pytest.approx(special.logsumexp(log_mass, b=0.05 * 0.04), abs=0.3)
 
 
+@pytest.mark.slow
 def test_a_covariate_effect_is_free_to_trade_against_precise_groups():
     """Given the groups' own values, its sd would be 300 times smaller."""
     rng, t = np.random.default_rng(2), np.linspace(0.1, 5, 30)

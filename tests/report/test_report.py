@@ -172,6 +172,7 @@ def test_every_measurement_is_in_one_uncrowded_panel(conditions):
     assert all(len(panel.series) <= 4 and len(panel.categories) <= 16 for panel in panels)
 
 
+@pytest.mark.slow
 def test_a_hundred_parameters_and_conditions(tmp_path):
     problem = wide_problem(100, 100)
     draws = Pool(problem.prior.sample(4000))

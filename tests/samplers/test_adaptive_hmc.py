@@ -74,6 +74,7 @@ def funnel(t):
     return value, np.column_stack([(z**2 - 1).sum(axis=1) - t[:, 0], -z / scale])
 
 
+@pytest.mark.slow
 def test_a_bent_ridge_among_skewed_parameters_is_right_and_passes():
     fit = run(bent, 45)
     theta = fit.distribution.theta

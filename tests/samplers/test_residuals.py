@@ -135,6 +135,7 @@ def test_failures_count_as_zero_likelihood():
     assert fit.log_evidence == pytest.approx(np.log(0.5 / 400), abs=0.03)
 
 
+@pytest.mark.slow
 def test_more_modes_than_a_search_can_find_do_not_pass():
     model = Model(lambda t: (np.sin(np.pi * t), 0.02))
     assert model.run(box(4, -10.5, 10.5), evaluations=600_000)[1] != "passed"

@@ -95,6 +95,7 @@ def test_a_run_that_is_killed_at_twenty_random_moments_resumes_to_the_same_draws
             kills += 1
 
 
+@pytest.mark.slow
 def test_the_command_resumes_after_a_kill_and_after_ctrl_c(tmp_path):
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     expected, _, _ = run(whole, COMMAND)

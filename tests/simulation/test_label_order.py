@@ -38,6 +38,7 @@ def test_labels_that_differ_each_time_are_not_held_to_an_order():
     assert np.array_equal(problem.simulate(THETA[:5], workers=1), THETA[:5])
 
 
+@pytest.mark.slow
 def test_an_estimator_matches_new_data_to_the_labels_of_its_file():
     trained = po.train(toy(None), simulations_from=PAIRS, missing=False, **QUICK)
     assert trained.as_data({"u": 1, "v": 2}).tolist() == [2, 1]
