@@ -2,15 +2,24 @@
 
     python benchmarks/populations.py normal [--routes compiled log_density simulator]
     python benchmarks/populations.py race
+    python benchmarks/populations.py many --groups 1000
 
 `Tails` is the posterior's mass beyond the true 2.5% and 97.5% points of the spread.
 """
 
 import argparse
+import resource
 import time
 
 import numpy as np
-from population_tasks import ROUTES, NormalHierarchy, differences, race_population
+from population_tasks import (
+    ROUTES,
+    NormalHierarchy,
+    differences,
+    race_population,
+    saturable,
+    saturable_table,
+)
 
 import posterity as po
 
@@ -71,14 +80,22 @@ def race(options):
         print(f"{posterior.names[k]}: {shifts[k]:+.2f} sds, {widths[k]:.2f} times as wide")
 
 
+def many(options):
+    table, start = saturable_table(max(options.groups)), time.process_time()
+    posterior, _ = run(saturable(table), options.seed)
+    print(posterior.population.summary(), posterior.verdict, sep="\n")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"From the table: {time.process_time() - start:.0f} CPU s, {peak:.2f} GB.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("task", choices=["normal", "race"])
+    parser.add_argument("task", choices=["normal", "race", "many"])
     parser.add_argument("--routes", nargs="+", choices=ROUTES, default=ROUTES)
     parser.add_argument("--groups", nargs="+", type=int, default=[5, 30, 300])
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    {"normal": normal, "race": race}[options.task](options)
+    {"normal": normal, "race": race, "many": many}[options.task](options)
 
 
 if __name__ == "__main__":
