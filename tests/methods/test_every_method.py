@@ -167,6 +167,7 @@ def test_the_same_seed_gives_the_same_posterior(name, brief_training):
     assert not np.isin(first.sample(100, seed=1), first.sample(100)).all()
 
 
+@pytest.mark.slow
 @every_method
 def test_failed_simulations_count_against_their_parameters(name):
     posterior = failing_posterior(name)

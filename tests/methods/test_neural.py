@@ -91,6 +91,7 @@ def test_a_gap_that_the_simulator_makes_is_data(method):
     assert_moments(theta, 2 / 3, 18**-0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", on_demand("npe", "nle"))
 def test_replicates_count_failures_once_each(method):
     def simulator(theta, rng):
@@ -194,6 +195,7 @@ def test_rounds_end_at_their_share_of_the_time_and_say_so(monkeypatch):
     assert context.cut_short and not context.out_of_time
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0.1, 0.5])
 @pytest.mark.parametrize("method", ["snpe", pytest.param("auto", marks=pytest.mark.slow)])
 def test_rounds_walk_to_data_five_sds_from_the_prior_predictive(method, noise):
