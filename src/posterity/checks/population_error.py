@@ -9,7 +9,7 @@ mean is the shift of the population's parameter j in posterior sds. The mean of 
 own values, as in `contrasts.py`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from scipy import special
 
 from posterity.arrays import Floats
 from posterity.checks.contrasts import Contrasts, set_features
-from posterity.checks.summed_error import SUMMED, SummedError
+from posterity.checks.summed_error import SUMMED, SummedError, error_finding
 from posterity.priors.hierarchy import Hierarchy
 from posterity.results import Finding
 from posterity.samplers.hierarchical.surrogate import GroupSurrogate
@@ -128,7 +128,8 @@ class PopulationError:
         text = f"moves {names[worst]} by {shifts[worst]:.2f} ± {errors[worst]:.2f} posterior sds"
         is_small = shifts[worst] + errors[worst] <= SUMMED.shift
         lead = f"Summed over the {len(self.groups.labels):,} groups, the learned likelihood's error"
-        return self._finding(_CHECK, lead, text, is_small, shifts, widths, names)
+        sizes = {"shifts": shifts, "widths": widths}
+        return error_finding(_CHECK, lead, text, is_small, names, sizes, self._measured_on)
 
     def _group_finding(self) -> Finding:
         values, members, features = map(np.stack, zip(*self.cases, strict=True))
@@ -148,29 +149,15 @@ class PopulationError:
             group, worst = divmod(int(clear.argmax()), len(names))
             name = f"{names[worst]}[{self.groups.labels[self._tested[group]]}]"
             text, is_small = f"moves {name} by {clear.max():.2f} posterior sds", False
-        return self._finding("group-error", lead, text, is_small, shifts, error.widths, names)
+        sizes = {"shifts": shifts, "widths": error.widths}
+        return error_finding("group-error", lead, text, is_small, names, sizes, self._measured_on)
 
     def _covariance(self, group: int) -> Floats:
         return np.atleast_2d(np.cov(self.phi[..., group].T))
 
-    def _finding(
-        self,
-        check: str,
-        lead: str,
-        text: str,
-        is_small: bool,
-        shifts: Floats,
-        widths: Floats,
-        names: Sequence[str],
-    ) -> Finding:
-        values, (least, most) = {"shifts": shifts, "widths": widths}, SUMMED.widths
-        if widths.min() < least or widths.max() > most:
-            worst = int(widths.argmin() if widths.min() < least else widths.argmax())
-            text = f"makes {names[worst]} {widths[worst]:.2f} times as wide as it should be"
-        elif is_small:
-            message = f"{lead} {text}, as measured on {len(self.scores):,} simulated datasets."
-            return Finding(check, "passed", message, values=values)
-        return Finding(check, "doubtful", f"{lead} {text}.", "Raise simulations.", values)
+    @property
+    def _measured_on(self) -> str:
+        return f"{len(self.scores):,} simulated datasets"
 
 
 def _mean(cases: list[Floats]) -> tuple[Floats, Floats]:

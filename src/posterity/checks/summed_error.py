@@ -8,6 +8,7 @@ for a trained likelihood around those of datasets from all over the prior.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -158,16 +159,10 @@ class SummedError:
     def _finding(
         self, text: str, is_small: bool, trials: float, names: Sequence[str], shifts: Floats
     ) -> Finding:
-        widths, (least, most) = self.widths, SUMMED.widths
-        values = {"shifts": shifts, "widths": widths, "sets": self.sets}
+        values = {"shifts": shifts, "widths": self.widths, "sets": self.sets}
         lead = f"Summed over {trials:,.0f} trials, the learned likelihood's error"
-        if widths.min() < least or widths.max() > most:
-            worst = int(widths.argmin() if widths.min() < least else widths.argmax())
-            text = f"makes {names[worst]} {widths[worst]:.2f} times as wide as it should be"
-        elif is_small:
-            message = f"{lead} {text}, as measured on {self.sets:,} simulated sets."
-            return Finding(_CHECK, "passed", message, values=values)
-        return Finding(_CHECK, "doubtful", f"{lead} {text}.", "Raise simulations.", values)
+        cases = f"{self.sets:,} simulated sets"
+        return error_finding(_CHECK, lead, text, is_small, names, values, cases)
 
     def _too_few(self, wanted: int) -> Finding:
         message = (
@@ -176,6 +171,25 @@ class SummedError:
         )
         advice = f"Raise check_simulations to {2 * wanted * self.trials:,}."
         return Finding(_CHECK, "doubtful", message, advice, {"sets": self.sets}, basis="none")
+
+
+def error_finding(
+    check: str,
+    lead: str,
+    text: str,
+    is_small: bool,
+    names: Sequence[str],
+    values: dict[str, Any],
+    cases: str,
+) -> Finding:
+    """Passes if the shift that `text` describes is small, and the widths in `values` are right."""
+    widths, (least, most) = values["widths"], SUMMED.widths
+    if widths.min() < least or widths.max() > most:
+        worst = int(widths.argmin() if widths.min() < least else widths.argmax())
+        text = f"makes {names[worst]} {widths[worst]:.2f} times as wide as it should be"
+    elif is_small:
+        return Finding(check, "passed", f"{lead} {text}, as measured on {cases}.", values=values)
+    return Finding(check, "doubtful", f"{lead} {text}.", "Raise simulations.", values)
 
 
 def mode_doubts(draws: Floats, prior: Prior, trials: int) -> list[Finding]:
