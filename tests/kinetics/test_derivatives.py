@@ -7,8 +7,8 @@ import pytest
 from kinetic_models import event, formula, ode, time_course
 from scipy.linalg import expm_frechet
 
-from posterity.formulas.expressions import as_expr, symbol, total
-from posterity.kinetics.design import Period
+from posterity.formulas.expressions import apply, as_expr, symbol, total
+from posterity.kinetics.design import DATUM, Period, Term, formula_of_reading
 from posterity.kinetics.model import Model
 
 INPUTS = np.array([[0.7, 1.3, 2.1], [1.1, 0.6, 1.7], [0.4, 0.9, 3.3]])
@@ -141,3 +141,21 @@ def test_a_model_at_rest_has_derivatives_that_move():
     )
     empty = time_course(ode({"x": 0, "a": 0}, x="a - x / 50"), "x", [math.inf], "a")
     assert empty.gradient([[0.0]], np.ones_like)[2].item() == pytest.approx(50, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["readings alone", "small state", "pre-equilibration"])
+def test_a_sum_of_terms_is_that_of_the_values_and_has_their_gradient(name):
+    model, outputs, times, periods = CASES[name]
+    solver = time_course(model, outputs, [*times, times[-1]], "abc", periods)
+    inputs, data = np.vstack([INPUTS, [np.nan] * 3]), np.arange(len(times) + 1.0)
+    each = DATUM * apply("sin", formula_of_reading(0))
+    terms = [Term(each, np.flatnonzero(own), data[own]) for own in (data < 2, data >= 2)]
+    expected = (data * np.sin(solver.run(inputs)[0][..., 0])).sum(axis=1)
+    np.testing.assert_allclose(solver.total(inputs, terms)[0], expected, rtol=1e-12)
+
+    def weights(values):
+        return data[:, None] * np.cos(values) * (np.arange(len(outputs)) == 0)
+
+    sums, _, gradient = solver.gradient(inputs, terms)
+    np.testing.assert_allclose(sums, expected, rtol=1e-3)
+    np.testing.assert_allclose(gradient, solver.gradient(inputs, weights)[2], 1e-9, 1e-12)

@@ -56,6 +56,9 @@ class Expr:
     def __neg__(self) -> Expr:
         return apply("neg", self)
 
+    def __abs__(self) -> Expr:
+        return apply("abs", self)
+
     def __repr__(self) -> str:
         return {"symbol": self.name, "number": repr(self.value)}.get(self.op, f"{self.op}(...)")
 
@@ -110,7 +113,7 @@ OPERATIONS: dict[str, Callable[..., float]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": np.divide,
-    "pow": np.power,
+    "pow": np.float_power,  # With AVX-512, `np.power` misses some whole powers by a last bit.
     "neg": operator.neg,
     "abs": abs,
     "sqrt": np.sqrt,

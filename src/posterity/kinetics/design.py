@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from posterity.formulas.expressions import Formula
+import numpy as np
+
+from posterity.formulas.expressions import Expr, Formula, symbol
 
 
 @dataclass(frozen=True)
@@ -75,3 +77,26 @@ class Design:
     constants: Mapping[str, float] = field(default_factory=dict)
     bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """Of the inputs, where they are known. They serve only to refuse a design."""
+
+
+DATUM = symbol("the datum of a reading")
+
+
+def formula_of_reading(position: int) -> Expr:
+    """The symbol for the value of one of an output's formulas."""
+    return symbol(f"formula {position} of a reading")
+
+
+@dataclass(frozen=True)
+class Term:
+    """A formula of `DATUM` and `formula_of_reading`, to be added up over some readings."""
+
+    formula: Expr
+    readings: np.ndarray
+    """Their positions in the design."""
+    data: np.ndarray
+    """A number for each."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "readings", np.ascontiguousarray(self.readings, np.int32))
+        object.__setattr__(self, "data", np.ascontiguousarray(self.data, np.float64))

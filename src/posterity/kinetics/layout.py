@@ -6,6 +6,7 @@ Tapes keep their temporary values in negative slots.
 """
 
 from enum import IntEnum, auto
+from typing import NamedTuple
 
 
 class Register(IntEnum):
@@ -14,9 +15,9 @@ class Register(IntEnum):
     TIME = 0
     RTOL = auto()
     ATOL = auto()
-    STEP_LIMIT = auto()
-    FLOOR = auto()  # ATOL; or a lower one, above which small states are under relative control
     CANCELLATION = auto()  # a difference below this share of its terms has too few digits; or 0
+    FLOOR = auto()  # ATOL; or a lower one, above which small states are under relative control
+    STEP_LIMIT = auto()
 
     OUTCOME = auto()  # RUNNING, IDLE or a Status
     NEXT = auto()  # the time of the next sample
@@ -58,15 +59,26 @@ class Register(IntEnum):
     FAULT = auto()
 
 
+class Tolerances(NamedTuple):
+    """The registers from `RTOL` on, which are the same in all lanes throughout a solve."""
+
+    rtol: float
+    atol: float
+    cancellation: float
+    floor: float
+    step_limit: float
+
+
 class Setting(IntEnum):
     """Slots of each row of inputs, from the schedule's `first_setting` on."""
 
-    ATOL = 0
-    RTOL = 1
+    RTOL = 0
+    ATOL = 1
     CANCELLATION = 2
     HAS_ERRORS = 3  # in a sample, so that `recheck` is needed
     UNRESOLVED = 4
     IMPRECISE = 5
+    SUM = 6  # of the terms of a `Solve`
 
 
 RUNNING, IDLE = -1.0, -2.0

@@ -70,8 +70,7 @@ class Schedule:
 
     inputs: np.ndarray
     n_slots: int
-    n_readings: int
-    n_formulas: int
+    results: np.ndarray  # (readings, formulas) slots, which `readout` fills
     level_segments: np.ndarray  # where each level starts among the segments
     level_tapes: np.ndarray  # and in `prepare`
     prepare: np.ndarray  # tape: the segments' start values

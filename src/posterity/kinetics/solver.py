@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from posterity.errors import InputError, UnsupportedError
-from posterity.kinetics.design import Design
-from posterity.kinetics.layout import SMALLEST, Register
+from posterity.kinetics.design import Design, Term
+from posterity.kinetics.layout import SMALLEST, Tolerances
 from posterity.kinetics.lowering import lower
 from posterity.kinetics.machine.engine import Engine, Solve
 from posterity.kinetics.model import Model
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from posterity.kinetics.derivatives.engine import SensitivitySolver
 
 Rows: TypeAlias = slice | np.ndarray
+Tiers: TypeAlias = Sequence[Sequence[Tolerances]]
+"""For the first solve and each tighter one, the tolerances of each floor."""
 
 RTOL = 1e-6
 ATOL = 1e-9
@@ -88,53 +90,58 @@ class Solver:
         A row that fails is all NaN. Stochastic dynamics need `seeds`, an integer for each row.
         `max_steps` replaces `MOST_STEPS` or `MOST_JUMPS`.
         """
-        engine = self._engine
-        settings = self._settings(rtol, atol, max_steps)
-        return self._solve(
-            inputs,
-            settings,
-            lambda solve, _: engine.solve(solve),
-            engine.chunk_rows,
-            threads,
-            seeds,
-        )
+        tiers, rows = self._tolerances(rtol, atol, max_steps), self._engine.chunk_rows
+        return self._solve(inputs, tiers, self._plainly, rows, threads, seeds)
+
+    def total(
+        self,
+        inputs: np.ndarray,
+        terms: Sequence[Term],
+        rtol: float | None = None,
+        atol: float | None = None,
+        max_steps: int | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `run`, with each row's sum of the terms in place of its values."""
+        tiers = self._tolerances(rtol, atol, max_steps)
+        return self._solve(inputs, tiers, self._plainly, self._engine.chunk_rows, terms=terms)
 
     def salvage(
         self, inputs: np.ndarray, rtol: float, atol: float, max_steps: int | None
     ) -> np.ndarray:
         """For rows that `run` failed on, the readings that come before a failure or beside it."""
-        engine, last = self._engine, next(self._settings(rtol, atol, max_steps))[-1]
-        settings = iter([[last | {Register.CANCELLATION: 0}]])
+        engine, last = self._engine, self._tolerances(rtol, atol, max_steps)[0][-1]
 
         def work(solve: Solve, _: Rows) -> np.ndarray:
             return engine.solve(solve._replace(goes_on=True))
 
-        return self._solve(inputs, settings, work, engine.chunk_rows)[0]
+        return self._solve(inputs, [[last._replace(cancellation=0)]], work, engine.chunk_rows)[0]
 
     def gradient(
         self,
         inputs: np.ndarray,
-        weights: Callable[[np.ndarray], np.ndarray],
+        weights: Callable[[np.ndarray], np.ndarray] | Sequence[Term],
         rtol: float | None = None,
         atol: float | None = None,
         max_steps: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `run`, and the gradient (rows, inputs) of a function of each row's values.
 
-        `weights` maps some rows' values to that function's derivatives by them. This is the
-        adjoint method, whose cost does not grow with the number of inputs.
+        `weights` maps some rows' values to that function's derivatives by them. Or it is a list of
+        terms, and then the first result is their `total`. This is the adjoint method, whose cost
+        does not grow with the number of inputs.
         """
         solver, gradient = self._sensitivity_solver, np.empty(np.shape(inputs))
+        function, terms = (weights, None) if callable(weights) else (None, weights)
 
         def work(solve: Solve, rows: Rows) -> np.ndarray:
             own = np.empty(solve.inputs.shape)
-            status = solver.gradient(solve, weights, own)
+            status = solver.gradient(solve, function, own)
             gradient[rows] = own
             return status
 
-        settings = self._settings(rtol, atol, max_steps)
-        values, status = self._solve(inputs, settings, work, solver.chunk_rows)
-        gradient[status != Status.OK] = np.nan
+        tiers = self._tolerances(rtol, atol, max_steps)
+        values, status = self._solve(inputs, tiers, work, solver.chunk_rows, terms=terms)
+        gradient[status > 0] = np.nan
         return values, status, gradient
 
     def sensitivities(
@@ -146,7 +153,7 @@ class Solver:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `run`, and the values' derivatives (inputs, rows, readings, formulas)."""
         solver, schedule = self._sensitivity_solver, self._schedule
-        slopes = np.empty((len(self.inputs), len(inputs), schedule.n_readings, schedule.n_formulas))
+        slopes = np.empty((len(self.inputs), len(inputs), *schedule.results.shape))
 
         def work(solve: Solve, rows: Rows) -> np.ndarray:
             own = slopes[:, rows] if isinstance(rows, slice) else np.empty(slopes[:, rows].shape)
@@ -155,8 +162,8 @@ class Solver:
                 slopes[:, rows] = own
             return status
 
-        settings = self._settings(rtol, atol, max_steps)
-        values, status = self._solve(inputs, settings, work, solver.chunk_rows)
+        tiers = self._tolerances(rtol, atol, max_steps)
+        values, status = self._solve(inputs, tiers, work, solver.chunk_rows)
         slopes[:, status != Status.OK] = np.nan
         return values, status, slopes
 
@@ -177,8 +184,8 @@ class Solver:
             counts[rows] += steps
             return status
 
-        settings = self._settings(rtol, atol, None)
-        self._solve(inputs, settings, work, engine.chunk_rows, seeds=np.arange(len(inputs)))
+        tiers = self._tolerances(rtol, atol, None)
+        self._solve(inputs, tiers, work, engine.chunk_rows, seeds=np.arange(len(inputs)))
         return counts
 
     def cost(
@@ -190,18 +197,23 @@ class Solver:
         """
         schedule = self._schedule
         stepping = self._dynamics.step_operations * self.steps(inputs, rtol, atol).mean()
-        interpreted = len(schedule.prepare) + len(schedule.readout) + 100 * len(schedule.starts)
+        reading = len(schedule.readout) + schedule.results.size
+        interpreted = len(schedule.prepare) + reading + 100 * len(schedule.starts)
         operations = stepping + 10 * interpreted + 1000
         return 2 ** (round(2 * math.log2(operations * _OPERATION_MICROSECONDS)) / 2)
+
+    def _plainly(self, solve: Solve, _: Rows) -> np.ndarray:
+        return self._engine.solve(solve)
 
     def _solve(
         self,
         inputs: np.ndarray,
-        settings: Iterator[list[dict[int, float]]],
+        tiers: Tiers,
         work: Callable[[Solve, Rows], np.ndarray],
         chunk_rows: int,
         threads: int = 1,
         seeds: np.ndarray | None = None,
+        terms: Sequence[Term] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Do the `work` in chunks, and again for the rows in which a small value matters."""
         inputs = np.asarray(inputs, np.float64)
@@ -210,29 +222,30 @@ class Solver:
         if threads < 1:
             raise InputError(f"threads must be at least 1, not {threads}")
         n, seeds = len(inputs), self._seeds(seeds, len(inputs))
-        values = np.empty((n, self._schedule.n_readings, self._schedule.n_formulas))
+        values = np.empty((n, *self._schedule.results.shape) if terms is None else n)
         status, width = np.empty(n, np.int64), self._engine.width
 
-        def solve(own_settings: dict[int, float], rows: Rows) -> None:
-            own, own_seeds = values[rows], np.ascontiguousarray(seeds[rows], np.uint64)
-            status[rows] = work(Solve(inputs[rows], own_seeds, own_settings, own), rows)
+        def solve(tolerances: Tolerances, rows: Rows) -> None:
+            own = values[rows]
+            own_seeds = None if seeds is None else np.ascontiguousarray(seeds[rows], np.uint64)
+            status[rows] = work(Solve(inputs[rows], own_seeds, tolerances, own, terms=terms), rows)
             if not isinstance(rows, slice):
                 values[rows] = own
 
-        def solve_again(own_settings: dict[int, float], reason: Status) -> None:
+        def solve_again(tolerances: Tolerances, reason: Status) -> None:
             again = np.flatnonzero(status == reason)
             chunks = [again[chunk] for chunk in _chunks(len(again), chunk_rows, width, threads)]
-            _each(partial(solve, own_settings), chunks, threads)
+            _each(partial(solve, tolerances), chunks, threads)
 
-        for attempt, (first, *floors) in enumerate(settings):
+        for attempt, (first, *floors) in enumerate(tiers):
             if attempt:
                 solve_again(first, Status.IMPRECISE)
             else:
                 _each(partial(solve, first), _chunks(n, chunk_rows, width, threads), threads)
             if status.max(initial=0) < Status.UNRESOLVED:
                 break
-            for own_settings in floors:
-                solve_again(own_settings, Status.UNRESOLVED)
+            for tolerances in floors:
+                solve_again(tolerances, Status.UNRESOLVED)
         return values, status
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -268,10 +281,7 @@ class Solver:
             raise UnsupportedError("stochastic dynamics have no derivatives")
         return SensitivitySolver(self._engine, self._dynamics, self._schedule)
 
-    def _settings(
-        self, rtol: float | None, atol: float | None, max_steps: int | None
-    ) -> Iterator[list[dict[int, float]]]:
-        """For the first solve and each tighter one, those of each floor."""
+    def _tolerances(self, rtol: float | None, atol: float | None, max_steps: int | None) -> Tiers:
         rtol, atol = RTOL if rtol is None else rtol, ATOL if atol is None else atol
         if not 1e-14 <= rtol < 1:
             raise InputError(f"rtol must be at least 1e-14 and below 1, not {rtol}")
@@ -279,27 +289,30 @@ class Solver:
             raise InputError(f"atol must be positive and finite, not {atol}")
         if max_steps is not None and not 1 <= max_steps < math.inf:
             raise InputError(f"max_steps must be at least 1 and finite, not {max_steps}")
-        for tighter in (rtol, rtol * _TIGHTENING, rtol * _TIGHTENING**2):
-            own = max(tighter, min(rtol, _TIGHTEST))
-            steps = (
-                MOST_JUMPS if self._dynamics.stochastic else MOST_STEPS * max(RTOL / own, 1) ** 0.25
-            )
-            # A difference may lose a factor of 1,000 of the first solve's accuracy.
-            is_last = own <= max(_TIGHTEST, rtol * _TIGHTENING**2)
-            shared: dict[int, float] = {Register.RTOL: own, Register.ATOL: atol}
-            shared[Register.CANCELLATION] = 0 if is_last else own / rtol * _TIGHTENING
-            floors = [(atol, 1), *((max(atol * f, SMALLEST), _MORE_STEPS) for f in _LOWER_FLOORS)]
-            yield [
-                {**shared, Register.FLOOR: floor, Register.STEP_LIMIT: max_steps or steps * more}
-                for floor, more in floors
-            ]
+        return _tiers(float(rtol), float(atol), max_steps, self._dynamics.stochastic)
 
-    def _seeds(self, seeds: np.ndarray | None, n: int) -> np.ndarray:
+    def _seeds(self, seeds: np.ndarray | None, n: int) -> np.ndarray | None:
         if seeds is None and not self._dynamics.stochastic:
-            return np.broadcast_to(0, n)
+            return None
         if seeds is None or np.shape(seeds) != (n,):
             raise InputError(f"seeds must hold an integer for each of the {n} rows")
         return np.asarray(seeds)
+
+
+@lru_cache
+def _tiers(rtol: float, atol: float, max_steps: int | None, stochastic: bool) -> Tiers:
+    floors = [(atol, 1), *((max(atol * f, SMALLEST), _MORE_STEPS) for f in _LOWER_FLOORS)]
+    tiers = []
+    for tighter in (rtol, rtol * _TIGHTENING, rtol * _TIGHTENING**2):
+        own = max(tighter, min(rtol, _TIGHTEST))
+        steps = MOST_JUMPS if stochastic else MOST_STEPS * max(RTOL / own, 1) ** 0.25
+        # A difference may lose a factor of 1,000 of the first solve's accuracy.
+        is_last = own <= max(_TIGHTEST, rtol * _TIGHTENING**2)
+        share = 0 if is_last else own / rtol * _TIGHTENING
+        tiers.append(
+            [Tolerances(own, atol, share, floor, max_steps or steps * k) for floor, k in floors]
+        )
+    return tiers
 
 
 def _each(function: Callable[[Any], None], chunks: Sequence[Any], threads: int) -> None:

@@ -1,7 +1,7 @@
 """Formulas as straight-line programs over slots: the form that is stored, and run or compiled.
 
 A tape is an int32 array with a row (opcode, target, a, b, c) for each instruction. `number` keeps
-its double in the bits of a and b, and `emit` writes slot a to column `target` of the results.
+its double in the bits of a and b.
 """
 
 import struct
@@ -20,7 +20,7 @@ from posterity.formulas.expressions import (
     symbols_in,
 )
 
-NAMES = ("number", "copy", "emit", *OPERATIONS)
+NAMES = ("number", "copy", *OPERATIONS)
 OPCODES = {name: code for code, name in enumerate(NAMES)}
 _BINARY = ("add", "sub", "mul", "div", "pow", "min", "max", "snap", "lt", "le", "eq", "and", "or")
 ARITY = dict.fromkeys(NAMES, 1) | dict.fromkeys(_BINARY, 2) | {"number": 0, "select": 3}

@@ -28,16 +28,13 @@ _MOST_SEARCH_STEPS = 110
 class CountNoise:
     """The distributions of some counts, as `LocationScale` has those of other measurements."""
 
-    def __init__(self, _: None, y: Floats, dispersion: Floats, *unused: Floats) -> None:
+    def __init__(self, _: float | None, y: Floats, dispersion: Floats, *unused: Floats) -> None:
         self.y = np.where((y > -NEGLIGIBLE_MEAN) & (y < np.inf), np.maximum(y, 0), np.nan)
         alpha = one_column_if_equal(dispersion)
         self.alpha = np.where((alpha >= 0) & (alpha < np.inf), alpha, np.nan)
 
     def log_density(self, m: Floats) -> Floats:
         return _log_pmf(m, self.y, self.alpha)
-
-    def total_log_density(self, m: Floats) -> Floats:
-        return np.ascontiguousarray(self.log_density(m)).sum(axis=1)
 
     def residuals(self, m: Floats) -> Floats:
         loss = _of_mean(m, m, self.alpha) - _of_mean(m, self.y, self.alpha)

@@ -1,15 +1,15 @@
 """The derivatives of a compiled problem's predictions and likelihood by θ, on one thread."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from posterity.arrays import Floats
 from posterity.kinetics.solver import Solver
+from posterity.petab.likelihood import Likelihood
 from posterity.petab.noise import Noise
-from posterity.petab.simulator import HOPELESS, Simulator, slices
+from posterity.petab.simulator import HOPELESS, slices
 
 _SLOPES_IN_A_SOLVE = 2**22
 _SLOPES_IN_A_BLOCK = 2**15
@@ -22,12 +22,8 @@ _SOLVE, _ADJOINT, _DIRECTION, _READOUT = 2.0, 2.2, 1.3, 0.1
 parameter that enters the ODE, and each that does not."""
 
 
-@dataclass(frozen=True)
-class Differentiated:
+class Differentiated(Likelihood):
     """A simulator's derivatives, for the `measured` values. A failure is NaN, or −∞ and zeros."""
-
-    simulator: Simulator
-    measured: Floats
 
     def cost(self, information: bool) -> float:
         """About how many likelihoods one row takes."""
@@ -37,7 +33,7 @@ class Differentiated:
     def sensitivities(self, theta: Floats) -> Floats:
         """Of the predictions: (n, measurements, d)."""
         found = np.empty((len(theta), self.simulator.size, theta.shape[1]))
-        for solver, rows, _, _ in self._parts:
+        for solver, rows, *_ in self.parts:
             for chunk, _, slopes in self._forward(solver, theta):
                 found[chunk, rows] = slopes[..., 0].transpose(1, 2, 0)
         found[np.isnan(found).any(axis=(1, 2))] = np.nan
@@ -47,14 +43,16 @@ class Differentiated:
         """Rows of the log likelihood and its gradient, by the adjoint if that is cheaper."""
         total = np.zeros((len(theta), 1 + theta.shape[1]))
         _, rtol, atol, max_steps = self.simulator.options
-        for solver, rows, noise, measured in self._parts:
+        for solver, rows, noise, measured, terms in self.parts:
             if _forward_cost(solver) < _ADJOINT:
                 total += self._by_sensitivities(solver, noise, measured, theta, False)
                 continue
-            weights = partial(_weights, noise, measured)
+            weights = partial(_weights, noise, measured) if terms is None else terms
             for chunk in _chunks(len(theta), len(rows)):
                 values, _, gradient = solver.gradient(theta[chunk], weights, rtol, atol, max_steps)
-                total[chunk, 0] += noise.log_density(measured, *_arguments(values))
+                if terms is None:
+                    values = noise.log_density(measured, *_arguments(values))
+                total[chunk, 0] += values
                 total[chunk, 1:] += gradient
         return _with_failures(total)
 
@@ -62,7 +60,7 @@ class Differentiated:
         """The same rows, and then the flattened JᵀJ of `Noise.least_squares`."""
         parts = (
             self._by_sensitivities(solver, noise, measured, theta, True)
-            for solver, _, noise, measured in self._parts
+            for solver, _, noise, measured, _ in self.parts
         )
         return _with_failures(np.sum(list(parts), axis=0))
 
@@ -95,20 +93,10 @@ class Differentiated:
             values, _, slopes = solver.sensitivities(theta[chunk], rtol, atol, max_steps)
             yield chunk, values, slopes
 
-    @cached_property
-    def _parts(self) -> list[tuple[Solver, list[int], Noise, Floats]]:
-        """For each model, its measurements' places, noise and values."""
-        simulator, parts = self.simulator, []
-        for solver, rows in zip(simulator.solvers, simulator.rows, strict=True):
-            measured = self.measured[list(rows)]
-            models = [simulator.noise.models[row] for row in rows]
-            noise = Noise(models, np.flatnonzero(~np.isnan(measured)).tolist())
-            parts.append((solver, list(rows), noise, measured))
-        return parts
-
 
 def _forward_cost(solver: Solver) -> float:
-    return float(np.where(solver.moving_inputs, _DIRECTION, _READOUT).sum())
+    moving = np.count_nonzero(solver.moving_inputs)
+    return float(_DIRECTION * moving + _READOUT * (len(solver.moving_inputs) - moving))
 
 
 def _chunks(n: int, row_values: int) -> Iterator[slice]:
@@ -141,5 +129,6 @@ def _residual_slopes(noise: Noise, measured: Floats, arguments: Floats) -> list[
 
 def _with_failures(rows: Floats) -> Floats:
     failed = ~(np.abs(rows[:, 0]) < HOPELESS) | ~np.isfinite(rows).all(axis=1)
-    rows[failed], rows[failed, 0] = 0, -np.inf
+    if failed.any():
+        rows[failed], rows[failed, 0] = 0, -np.inf
     return rows

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats
+from posterity.formulas.expressions import Expr, apply
 from posterity.priors.laws import LaplaceLaw, NormalLaw, log_between
 
 _DF_STEP = 1e-4
@@ -56,9 +57,6 @@ class LocationScale(ABC):
         return (
             -self._penalty(self.residuals(m)) - np.log(self.sigma) - self.log_normaliser - stretch
         )
-
-    def total_log_density(self, m: Floats) -> Floats:
-        return np.ascontiguousarray(self.log_density(m)).sum(axis=1)
 
     def residuals(self, m: Floats) -> Floats:
         return _standardised(m, self.y, self.sigma, self.unit)
@@ -112,28 +110,28 @@ class LocationScale(ABC):
         return lower, _standardised(high, y, sigma, self.unit)
 
 
-class _FixedShape(LocationScale):
-    """Its total is the inner loop of every sampler, and so is written for speed."""
+class FixedShape(LocationScale):
+    """Its log density is also a formula, which the solver compiles."""
 
+    @staticmethod
     @abstractmethod
-    def _total_penalty(self, e: Floats) -> Floats: ...
+    def _penalty(e: Any) -> Any:
+        """Of an array, or of a formula."""
 
-    def total_log_density(self, m: Floats) -> Floats:
-        scale = np.ascontiguousarray(self.sigma)
-        total = -self._total_penalty(_standardised(m, self.y, scale, self.unit))
-        total -= _sum_of_logs(scale) + len(m) * self.log_normaliser
-        return total if self.unit is None else total - np.log(m * self.unit).sum()
+    @classmethod
+    def formula(cls, unit: float | None, m: Expr, y: Expr, sigma: Expr) -> Expr:
+        distance = y - m if unit is None else apply("log", y / m) * (1 / unit)
+        scale = sigma if unit is None else sigma * (m * unit)
+        return -cls._penalty(distance / sigma) - apply("log", scale) - cls.log_normaliser
 
 
-class NormalNoise(_FixedShape):
+class NormalNoise(FixedShape):
     log_normaliser = 0.5 * math.log(2 * math.pi)
     law = NormalLaw(0, 1)
 
-    def _penalty(self, e: Floats) -> Floats:
+    @staticmethod
+    def _penalty(e: Any) -> Any:
         return 0.5 * e * e
-
-    def _total_penalty(self, e: Floats) -> Floats:
-        return 0.5 * np.einsum("...i,...i->...", e, e)
 
     def _slope(self, e: Floats) -> Floats:
         return e
@@ -148,15 +146,13 @@ class NormalNoise(_FixedShape):
         return u
 
 
-class LaplaceNoise(_FixedShape):
+class LaplaceNoise(FixedShape):
     log_normaliser = math.log(2)
     law = LaplaceLaw(0, 1)
 
-    def _penalty(self, e: Floats) -> Floats:
-        return np.abs(e)
-
-    def _total_penalty(self, e: Floats) -> Floats:
-        return np.abs(e).sum(axis=-1)
+    @staticmethod
+    def _penalty(e: Any) -> Any:
+        return abs(e)
 
     def _slope(self, e: Floats) -> Floats:
         return np.sign(e)
@@ -246,18 +242,3 @@ def _standardised(m: Floats, y: Floats, sigma: Floats, unit: float | None) -> Fl
     e = m - y if unit is None else np.log(m / y) / unit
     e /= sigma
     return e
-
-
-def _sum_of_logs(scale: Floats) -> Floats:
-    """For each row. Logarithms are slow, so they are taken of products of eight."""
-    whole = scale.shape[1] // 8 * 8
-    if whole < 32:
-        return np.log(scale).sum(axis=1)
-    products = scale[:, :whole]
-    for _ in range(3):
-        half = products.shape[1] // 2
-        products = products[:, :half] * products[:, half:]
-    total = np.log(products).sum(axis=1) + np.log(scale[:, whole:]).sum(axis=1)
-    extreme = ~np.isfinite(total) | (scale.min(axis=1) < 1e-35)
-    total[extreme] = np.log(scale[extreme]).sum(axis=1)
-    return total

@@ -7,20 +7,27 @@ residual is the deviance residual.
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.kinetics.design import DATUM, Term, formula_of_reading
 from posterity.petab.counts import NEGLIGIBLE_MEAN, CountNoise
-from posterity.petab.location_scale import LaplaceNoise, LocationScale, NormalNoise, StudentNoise
+from posterity.petab.location_scale import (
+    FixedShape,
+    LaplaceNoise,
+    LocationScale,
+    NormalNoise,
+    StudentNoise,
+)
 
 Range: TypeAlias = tuple[float, float]
 _Distribution: TypeAlias = LocationScale | CountNoise
 _Rows: TypeAlias = slice | np.ndarray
 
-DISTRIBUTIONS: dict[str, Callable[..., _Distribution]] = {
+DISTRIBUTIONS: dict[str, type[_Distribution]] = {
     "normal": NormalNoise,
     "laplace": LaplaceNoise,
     "student-t": StudentNoise,
@@ -94,7 +101,7 @@ class _Group(NamedTuple):
     """Rows with the same distribution and transformation."""
 
     rows: _Rows
-    kind: Callable[..., _Distribution]
+    kind: type[_Distribution]
     unit: float | None
 
     def at(self, arguments: Sequence[Floats]) -> _Distribution:
@@ -192,11 +199,19 @@ class Noise:
         total = np.zeros(len(arguments[0]))
         with np.errstate(all="ignore"):
             for _, own, m, ends in self._parts(measured, arguments):
-                if ends is None:
-                    total += own.total_log_density(m)
-                else:
-                    total += np.ascontiguousarray(own.log_mass(*ends)).sum(axis=1)
+                terms = own.log_density(m) if ends is None else own.log_mass(*ends)
+                total += np.ascontiguousarray(terms).sum(axis=1)
         return total
+
+    def terms(self, measured: Floats) -> list[Term] | None:
+        """`log_density` as formulas for the solver to add up; None if it needs more than those."""
+        terms, places, censored = [], np.arange(len(measured)), self.is_censored(measured)
+        for rows, kind, unit in self._groups:
+            if not issubclass(kind, FixedShape) or censored[rows].any():
+                return None
+            formula = kind.formula(unit, DATUM, formula_of_reading(0), formula_of_reading(1))
+            terms.append(Term(formula, places[rows], measured[rows]))
+        return terms
 
     def pointwise(self, measured: Floats, *arguments: Floats) -> Floats:
         """Each measurement's term of `log_density`, with 0 for those that are not counted."""

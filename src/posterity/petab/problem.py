@@ -18,6 +18,7 @@ from posterity.errors import InputError, UnsupportedError
 from posterity.petab.compiling import reopened, solvers_of
 from posterity.petab.derivatives import Differentiated
 from posterity.petab.export import write_petab
+from posterity.petab.likelihood import Likelihood
 from posterity.petab.measurements import Measurement
 from posterity.petab.new_measurements import (
     is_measurement_table,
@@ -70,7 +71,7 @@ class PetabProblem(Problem):
             simulator,
             observed,
             batched=True,
-            log_likelihood=partial(simulator.log_likelihood, observed) if has_density else None,
+            log_likelihood=Likelihood(simulator, observed) if has_density else None,
             data_names=_data_names(source.measurements),
         )
         self.source = source

@@ -11,8 +11,9 @@ from posterity.kinetics.derivatives.adjoint import Adjoint
 from posterity.kinetics.derivatives.formulas import StepFormulas, StepKernel
 from posterity.kinetics.derivatives.forward import Forward
 from posterity.kinetics.derivatives.replay import TAPES, Replay, layout
+from posterity.kinetics.layout import Tolerances
 from posterity.kinetics.machine import jit
-from posterity.kinetics.machine.engine import Engine, Solve, function_at
+from posterity.kinetics.machine.engine import Engine, Held, Solve, set_tolerances
 from posterity.kinetics.machine.interpreter import BLOCKS_AT_ONCE
 from posterity.kinetics.machine.trajectories import Head, Word
 from posterity.kinetics.program import Dynamics, Schedule
@@ -36,13 +37,13 @@ class SensitivitySolver:
         self._engine, self._dynamics, self._schedule = engine, dynamics, schedule
         self._formulas = StepFormulas(dynamics)
         self._block_slots = engine.block_slots + schedule.sources.size
-        self._tapes = [*schedule.prepares, schedule.readout]
+        self._tapes = [tape.array for tape in engine.tapes]
         self._levels = range(len(self._tapes) - 1)
         steps = len(schedule.starts) * _USUAL_STEPS * (len(Head) + dynamics.n_states)
         row_bytes = 8 * (steps + 2 * self._block_slots + 2 * sum(map(len, self._tapes)))
         blocks = max(_CHUNK_BYTES // (row_bytes * engine.width), 2)
         self.chunk_rows = min(blocks * engine.width, engine.chunk_rows)
-        self._ones = np.ones(engine.width)
+        self._ones = Held.of(np.ones(engine.width))
         self._spare: SimpleQueue[_Memory] = SimpleQueue()
 
     @cached_property
@@ -55,102 +56,111 @@ class SensitivitySolver:
                 needed.update(operands[: ARITY[NAMES[opcode]]])
         return np.isin(np.arange(len(self._schedule.inputs)), list(needed))
 
-    def gradient(self, solve: Solve, weights: Weights, out: np.ndarray) -> np.ndarray:
-        """Fill `out`, (rows, inputs), by the adjoint. Returns the statuses."""
-        code = self._backward
-        statuses: list[np.ndarray] = []
-        for part, own, memory in self._recorded(solve, code, statuses):
-            n, seeds = len(own.inputs), np.ascontiguousarray(weights(own.values))
-            lanes, shadows, row_shadows = code.memory(memory, n, 1, own.settings)
-            rows = row_shadows[0]
-            self._sweep(code.sweep, rows, -1, memory, seeds)
+    def gradient(self, solve: Solve, weights: Weights | None, out: np.ndarray) -> np.ndarray:
+        """Fill `out`, (rows, inputs), by the adjoint. Returns the statuses.
+
+        Without `weights`, it is the gradient of the sum of the solve's terms.
+        """
+        code, engine, stride = self._backward, self._engine, self._block_slots
+        status = np.empty(len(out), np.int64)
+        for part, own, memory, slots in self._recorded(solve, code, status):
+            n = len(own.inputs)
+            lanes, (shadow, at) = code.memory(memory, n, 1, own.tolerances)
+            if weights is None:
+                engine.add_up(own.terms or (), slots, n, at, stride, slopes=True)
+            else:
+                seeds = np.ascontiguousarray(weights(own.values), np.float64)
+                results, table = engine.results
+                self._add_in(at, stride, n, table, results.size, seeds.ctypes.data)
+            self._sweep(code.sweep, at, stride, n, -1, memory)
             for level in reversed(self._levels):
-                if self.moving_inputs.any():
-                    code.replay(memory, lanes, shadows, row_shadows, n, level)
-                    self._engine.interpret(self._gathers[level], rows, seeds)
-                self._sweep(code.sweep, rows, level, memory, seeds)
-            out[part] = np.concatenate(rows[:, : out.shape[1]].mT)[:n]
-        return np.concatenate(statuses)
+                if self._moves:
+                    code.replay(memory, lanes, at, n, level, 1)
+                    engine.interpret(self._gathers[level], at, stride, n)
+                self._sweep(code.sweep, at, stride, n, level, memory)
+            out[part] = shadow[0, :, : out.shape[1]].mT.reshape(-1, out.shape[1])[:n]
+        return status
 
     def sensitivities(self, solve: Solve, out: np.ndarray) -> np.ndarray:
         """Fill `out`, (inputs, rows, readings, formulas), going forward. Returns the statuses."""
-        code = self._forward
-        statuses: list[np.ndarray] = []
+        code, stride = self._forward, self._block_slots
+        status = np.empty(len(solve.inputs), np.int64)
         block_bytes = 8 * self._block_slots * (len(solve.inputs) + self._engine.width)
         at_once = max(_SHADOW_BYTES // block_bytes, 1)
         moving, others = (np.flatnonzero(self.moving_inputs == each) for each in (True, False))
         groups = [*np.split(moving, range(at_once, len(moving), at_once)), *others[:, None]]
-        for part, own, memory in self._recorded(solve, code, statuses):
+        for part, own, memory, _ in self._recorded(solve, code, status):
             n = len(own.inputs)
             for group in filter(len, groups):
-                lanes, shadows, row_shadows = code.memory(memory, n, len(group), own.settings)
-                row_shadows[np.arange(len(group)), :, group] = 1
+                lanes, (shadows, first) = code.memory(memory, n, len(group), own.tolerances)
+                shadows[np.arange(len(group)), :, group] = 1
+                places = [first + shadows.strides[0] * k for k in range(len(group))]
                 for level in self._levels:
-                    for rows in row_shadows:
-                        self._sweep(code.sweep, rows, level, memory, own.values)
-                    if group[0] in moving:
-                        code.replay(memory, lanes, shadows, row_shadows, n, level)
-                for column, rows in zip(group, row_shadows, strict=True):
-                    self._sweep(code.sweep, rows, -1, memory, out[column, part])
-        return np.concatenate(statuses)
+                    for at in places:
+                        self._sweep(code.sweep, at, stride, n, level, memory)
+                    if self.moving_inputs[group[0]]:
+                        code.replay(memory, lanes, first, n, level, len(group))
+                for column, at in zip(group, places, strict=True):
+                    self._sweep(code.sweep, at, stride, n, -1, memory)
+                    self._engine.copy_out(at, stride, out[column, part])
+        return status
 
     def _recorded(
-        self, solve: Solve, code: "_ReplayCode", statuses: list[np.ndarray]
-    ) -> Iterator[tuple[slice, Solve, "_Memory"]]:
-        """Solve the rows in order, in as few parts as fit in a record, and note their statuses."""
+        self, solve: Solve, code: "_ReplayCode", status: np.ndarray
+    ) -> Iterator[tuple[slice, Solve, "_Memory", int]]:
+        """Solve the rows in order, in as few parts as fit in a record, and note their statuses.
+
+        Each part comes with the address of its rows' slots.
+        """
         try:
             memory = self._spare.get_nowait()
         except Empty:
             memory = _Memory(self._engine, self._schedule, self._tapes, self.chunk_rows)
-        start, size, room = 0, len(solve.inputs), len(self._dynamics.variables)
+        engine, start, size = self._engine, 0, len(solve.inputs)
+        room = len(self._dynamics.variables)
         while start < len(solve.inputs):
             part = slice(start, start + size)
-            own = Solve(solve.inputs[part], solve.seeds[part], solve.settings, solve.values[part])
-            with self._engine.workspace() as workspace:
-                status = self._engine.solve_in(workspace, own, memory.record(room))
-                used, capacity = memory.words[[Word.USED, Word.CAPACITY]].tolist()
+            own = solve._replace(inputs=solve.inputs[part], values=solve.values[part])
+            with engine.workspace() as workspace:
+                status[part] = engine.solve_in(workspace, own, memory.record(room))
+                capacity, used = memory.words.array[: Word.ENTRIES].tolist()
                 if used > capacity:
                     # The next try has room for all of this, or for a part of half the size or less.
                     parts = min(math.ceil(8 * used / _RECORD_BYTES), size)
                     room, size = used // parts, size // parts
                     continue
-                memory.failures = workspace.failures
+                memory.failures, slots = workspace.failures.address, workspace.rows.address
                 for index in range(len(self._tapes)):
-                    self._sweep(code.linearise, workspace.rows, index, memory, own.values)
-            statuses.append(status)
-            yield part, own, memory
+                    n = len(own.inputs)
+                    self._sweep(code.linearise, slots, engine.block_slots, n, index, memory)
+                yield part, own, memory, slots
             start += size
         self._spare.put(memory)
 
     def _sweep(
-        self,
-        sweep: Callable[..., None],
-        rows: np.ndarray,
-        index: int,
-        memory: "_Memory",
-        results: np.ndarray,
+        self, sweep: jit.Code, slots: int, stride: int, rows: int, index: int, memory: "_Memory"
     ) -> None:
-        tape, stride = self._tapes[index], rows.strides[0] // rows.strides[1]
-        addresses = (memory.partials[index], self._ones, results)
-        sweep(
-            rows.ctypes.data,
-            stride,
-            tape.ctypes.data,
-            len(tape),
-            *(a.ctypes.data for a in addresses),
-            results[0].size,
-            len(results),
-        )
+        (tape, address), partials = self._engine.tapes[index], memory.partials[index]
+        sweep(slots, stride, rows, address, len(tape), partials.address, self._ones.address)
 
     @cached_property
-    def _gathers(self) -> list[np.ndarray]:
+    def _moves(self) -> bool:
+        return bool(self.moving_inputs.any())
+
+    @cached_property
+    def _add_in(self) -> jit.Code:
+        return _driver(self._engine.target, self._engine.width, Adjoint).function("add_in", 6)
+
+    @cached_property
+    def _gathers(self) -> list[Held]:
         """For each level, a tape that adds up what its segments have left for their sources."""
         schedule = self._schedule
         sources = schedule.sources.ravel()
         tape = np.zeros((len(sources), COLUMNS), np.int32)
         tape[:, 0], tape[:, 1], tape[:, 2] = OPCODES["add"], sources, sources
         tape[:, 3] = schedule.n_slots + np.arange(len(sources))
-        return np.split(tape, schedule.level_segments[1:-1] * schedule.sources.shape[1])
+        cuts = schedule.level_segments[1:-1] * schedule.sources.shape[1]
+        return [Held.of(own) for own in np.split(tape, cuts)]
 
     @cached_property
     def _forward(self) -> "_ReplayCode":
@@ -163,7 +173,7 @@ class SensitivitySolver:
     def _replay_code(self, kind: type[Replay], kernels: dict[str, StepKernel]) -> "_ReplayCode":
         named = dict(zip(kind.kernels, kernels.values(), strict=True))
         sizes = self._formulas.n_slots, self._block_slots
-        return _ReplayCode(kind, named, self._engine, self._dynamics, self._schedule, *sizes)
+        return _ReplayCode(kind, named, self._engine, self._dynamics, *sizes)
 
 
 class _Memory:
@@ -173,20 +183,22 @@ class _Memory:
         self, engine: Engine, schedule: Schedule, tapes: list[np.ndarray], rows: int
     ) -> None:
         groups = math.ceil(rows / (engine.width * BLOCKS_AT_ONCE))
-        self.partials = [engine.slots(groups * BLOCKS_AT_ONCE * 2 * len(tape)) for tape in tapes]
-        self._ends = np.zeros((rows, len(schedule.starts), 2), np.int64)
-        self._entries = np.empty(_CHUNK_BYTES // 8)
-        self.words = np.zeros(len(Word), np.int64)
-        self.failures = np.zeros(0, np.int64)
-        self.shadows: dict[type[Replay], tuple[np.ndarray, np.ndarray]] = {}
+        sizes = [groups * BLOCKS_AT_ONCE * 2 * len(tape) for tape in tapes]
+        self.partials = [Held.of(engine.slots(size)) for size in sizes]
+        self._segments = len(schedule.starts)
+        self._ends = Held.of(np.zeros((rows, self._segments, 2), np.int64))
+        self._entries = Held.of(np.empty(_CHUNK_BYTES // 8))
+        self.words = Held.of(np.zeros(len(Word), np.int64))
+        self.failures = 0
+        self.shadows: dict[type[Replay], list[Held]] = {}
 
-    def record(self, least: int) -> np.ndarray:
-        """An empty record with room for at least so many doubles."""
-        if len(self._entries) < least + len(Head):
-            self._entries = np.empty(int(1.25 * least) + len(Head))
-        addresses = self._entries.ctypes.data, self._ends.ctypes.data
-        self.words[:] = len(self._entries), 0, *addresses, self._ends.shape[1]
-        return self.words
+    def record(self, least: int) -> int:
+        """The address of an empty record with room for at least so many doubles."""
+        if len(self._entries.array) < least + len(Head):
+            self._entries = Held.of(np.empty(int(1.25 * least) + len(Head)))
+        entries, address = self._entries
+        self.words.array[:] = len(entries), 0, address, self._ends.address, self._segments
+        return self.words.address
 
 
 class _ReplayCode:
@@ -198,15 +210,14 @@ class _ReplayCode:
         kernels: dict[str, StepKernel],
         engine: Engine,
         dynamics: Dynamics,
-        schedule: Schedule,
         lane_slots: int,
         block_slots: int,
     ) -> None:
-        self._kind, self._engine, self._levels = kind, engine, schedule.level_segments.tolist()
-        self._driver = driver = _driver(engine.target, engine.width, kind)
-        self._replay = function_at(driver.address("replay"), 10)
-        self.linearise = function_at(driver.address("linearise"), 9)
-        self.sweep = function_at(driver.address("pull" if kind.backward else "push"), 9)
+        self._kind, self._engine = kind, engine
+        driver = _driver(engine.target, engine.width, kind)
+        self._replay = driver.function("replay", 10)
+        self.linearise = driver.function("linearise", 7)
+        self.sweep = driver.function("pull" if kind.backward else "push", 7)
 
         tapes = {name: kernel.tape for name, kernel in kernels.items()}
         self._kernels = engine.compile(tapes, shadow=lane_slots)
@@ -220,45 +231,41 @@ class _ReplayCode:
         )
         self._lane_slots, self._block_slots = lane_slots, block_slots
         self._partials = 2 * BLOCKS_AT_ONCE * max(map(len, swept))
-        self._context = layout(kind.kernels).pack(
+        words = layout(kind.kernels).pack(
             engine.fields
             | self._tables
             | {f"{name}_kernel": self._kernels.address(name) for name in tapes}
             | {"crossing_kernel": 0, "partials_slot": lane_slots, "block_slots": block_slots}
             | {"shadow_slots": self._below + lane_slots}
         )
+        self._context = Held.of(words)
 
     def memory(
-        self, kept: _Memory, rows: int, directions: int, settings: dict[int, float]
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The lanes, and zeros for their shadows and for those of the rows."""
+        self, kept: _Memory, rows: int, directions: int, tolerances: Tolerances
+    ) -> tuple[int, Held]:
+        """The address of the lanes, whose shadows are zero, and zeros for those of the rows."""
         engine, size = self._engine, self._below + self._lane_slots
         shape = directions, math.ceil(rows / engine.width), self._block_slots, engine.width
         needed = (size * (1 + directions) + self._partials, math.prod(shape[:3]))
         held = kept.shadows.get(self._kind)
-        if held is None or any(len(each) < n for each, n in zip(held, needed, strict=True)):
-            held = kept.shadows[self._kind] = engine.slots(needed[0]), engine.slots(needed[1])
-        lanes, row_shadows = (each[:n] for each, n in zip(held, needed, strict=True))
-        lanes[size + self._partials :] = row_shadows[:] = 0
-        lanes = lanes[self._below :]
-        for register, setting in settings.items():
-            lanes[register] = setting
-        shadows = lanes[size + self._partials :]
-        return lanes, shadows, row_shadows.reshape(shape)[:, :, engine.row_temporaries :]
+        if held is None or len(held[0].array) < needed[0] or len(held[1].array) < needed[1]:
+            held = kept.shadows[self._kind] = [Held.of(engine.slots(n)) for n in needed]
+        lanes, shadows = held[0].array[: needed[0]], held[1].array[: needed[1]]
+        lanes[size + self._partials :] = shadows[:] = 0
+        set_tolerances(lanes[self._below :], tolerances)
+        skipped, slot_bytes = engine.row_temporaries, 8 * engine.width
+        return held[0].address + slot_bytes * self._below, Held(
+            shadows.reshape(shape)[:, :, skipped:], held[1].address + slot_bytes * skipped
+        )
 
     def replay(
-        self,
-        kept: _Memory,
-        lanes: np.ndarray,
-        shadows: np.ndarray,
-        row_shadows: np.ndarray,
-        rows: int,
-        level: int,
+        self, kept: _Memory, lanes: int, row_shadows: int, rows: int, level: int, directions: int
     ) -> None:
         """Go through the segments of one level."""
-        arrays = (self._context, lanes, shadows, row_shadows, kept.failures, kept.words)
-        first, stop = self._levels[level : level + 2]
-        self._replay(*(array.ctypes.data for array in arrays), rows, first, stop, len(row_shadows))
+        engine, context = self._engine, self._context.address
+        shadows = lanes + 8 * engine.width * (self._below + self._lane_slots + self._partials)
+        addresses = context, lanes, shadows, row_shadows, kept.failures, kept.words.address
+        self._replay(*addresses, rows, *engine.levels[level : level + 2], directions)
 
 
 def _within(table: np.ndarray, lane_slots: int) -> np.ndarray:

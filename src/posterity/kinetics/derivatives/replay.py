@@ -14,6 +14,7 @@ from posterity.kinetics.layout import FIRST_STATE, IDLE, RECORD, RUNNING, Regist
 from posterity.kinetics.machine.context import ArgumentLayout
 from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, CodeModule, Function, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
+from posterity.kinetics.machine.results import write_copier
 from posterity.kinetics.machine.scheduler import Tasks
 from posterity.kinetics.machine.trajectories import Head, Kind, Trajectories
 
@@ -59,6 +60,8 @@ class Replay(ABC):
     def module(cls, width: int) -> CodeModule:
         module = CodeModule(width)
         cls(module)._write()
+        if cls.backward:
+            write_copier(module, inward=True)
         return module
 
     @abstractmethod
@@ -203,4 +206,4 @@ class Replay(ABC):
         tape, length = context.arrays[name].address, context.lengths[name]
         partials = (self.memory + context.numbers["partials_slot"]).address
         mask = (self.memory + Register.EVENTS_DUE).address
-        self.fn.call(sweep, memory.address, one, tape, length, partials, mask, tape, one, one)
+        self.fn.call(sweep, memory.address, one, one, tape, length, partials, mask)

@@ -4,7 +4,7 @@ A. Griewank and A. Walther, Evaluating Derivatives (2008), chapter 3. `linearise
 keeps two partial derivatives for each instruction. `push` carries a shadow forward through them,
 and `pull` back. All three take
 
-    (slots, block_slots, tape, length, partials, mask, results, columns, rows),
+    (slots, block_slots, rows, tape, length, partials, mask),
 
 and work on each block of lanes that the rows fill, in the lanes whose `mask` is not zero.
 """
@@ -12,7 +12,7 @@ and work on each block of lanes that the rows fill, in the lanes whose `mask` is
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from posterity.formulas.expressions import OPERATIONS, Expr, in_order, symbol
+from posterity.formulas.expressions import OPERATIONS, symbol
 from posterity.kinetics.lowering.calculus import finite, partials
 from posterity.kinetics.machine.interpreter import BLOCKS_AT_ONCE
 from posterity.kinetics.machine.ir import (
@@ -25,10 +25,10 @@ from posterity.kinetics.machine.ir import (
     Pointer,
     Value,
 )
-from posterity.kinetics.machine.operations import ON_LANES
+from posterity.kinetics.machine.operations import ON_LANES, evaluate
 from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, OPCODES
 
-_SIGNATURE = [ADDRESS, INT, ADDRESS, INT, ADDRESS, ADDRESS, ADDRESS, INT, INT]
+_SIGNATURE = [ADDRESS, INT, INT, ADDRESS, INT, ADDRESS, ADDRESS]
 
 
 class _Block(NamedTuple):
@@ -36,15 +36,13 @@ class _Block(NamedTuple):
 
     memory: Pointer
     partials: Pointer
-    results: Pointer
-    filled: Value
 
 
 class _Sweep:
     def __init__(self, module: CodeModule, name: str) -> None:
         self.fn = fn = Function(module, name, _SIGNATURE, fused=False)
-        self._slots, self._stride, self._tape, self._length = fn.parameters[:4]
-        self._partials, mask, self._results, self.columns, self._rows = fn.parameters[4:]
+        self._slots, self._stride, self._rows, self._tape = fn.parameters[:4]
+        self._length, self._partials, mask = fn.parameters[4:]
         self.mask = ~Pointer(mask, REAL, wide=True).get().equals(0)
 
     def instructions(self, *, backward: bool = False) -> Iterator[Pointer]:
@@ -58,15 +56,12 @@ class _Sweep:
                 yield Pointer(self._tape, INT32) + self._index * COLUMNS
 
     def blocks(self) -> Iterator[_Block]:
-        width = self.fn.width
         for block in self.fn.range(self._first, self._stop):
             # A group's blocks lie side by side, as they are used together.
             offset = self._first * self._length + self._index * BLOCKS_AT_ONCE + block - self._first
             yield _Block(
                 Pointer(self._slots, REAL, wide=True) + block * self._stride,
                 Pointer(self._partials, REAL, wide=True) + offset * 2,
-                Pointer(self._results, REAL) + block * width * self.columns,
-                (self._rows - block * width).at_most(width),
             )
 
     def write(self, memory: Pointer, slot: Value, value: Value | float) -> None:
@@ -80,7 +75,7 @@ def write_linearise(module: CodeModule) -> Function:
         target, operands = row[1], [row[2 + k] for k in range(COLUMNS - 2)]
         for opcode in fn.cases(row[0], len(NAMES)):
             op = NAMES[opcode]
-            for at in () if op == "emit" else sweep.blocks():
+            for at in sweep.blocks():
                 values = [at.memory[slot] for slot in operands[: ARITY[op]]]
                 is_number = op == "number"
                 result = (
@@ -94,37 +89,24 @@ def write_linearise(module: CodeModule) -> Function:
 
 def write_push(module: CodeModule) -> Function:
     sweep = _Sweep(module, "push")
-    fn = sweep.fn
     for row in sweep.instructions():
-        target, is_emit, (a, b) = row[1], row[0].equals(OPCODES["emit"]), _operands(row)
-        with fn.when(is_emit):
-            for at in sweep.blocks():
-                for lane in fn.range(0, at.filled):
-                    at.results[lane * sweep.columns + target] = at.memory.lane(lane)[a]
-        with fn.when(~is_emit):
-            for at in sweep.blocks():
-                change = _times(at.partials[0], at.memory[a]) + _times(at.partials[1], at.memory[b])
-                sweep.write(at.memory, target, change)
-    return fn
+        target, (a, b) = row[1], _operands(row)
+        for at in sweep.blocks():
+            change = _times(at.partials[0], at.memory[a]) + _times(at.partials[1], at.memory[b])
+            sweep.write(at.memory, target, change)
+    return sweep.fn
 
 
 def write_pull(module: CodeModule) -> Function:
     sweep = _Sweep(module, "pull")
-    fn = sweep.fn
     for row in sweep.instructions(backward=True):
-        target, is_emit, operands = row[1], row[0].equals(OPCODES["emit"]), _operands(row)
-        with fn.when(is_emit):
-            for at in sweep.blocks():
-                for lane in fn.range(0, at.filled):
-                    own = at.memory.lane(lane) + operands[0]
-                    own.set(own.get() + at.results[lane * sweep.columns + target])
-        with fn.when(~is_emit):
-            for at in sweep.blocks():
-                weight = sweep.mask.where(at.memory[target], 0.0)
-                sweep.write(at.memory, target, 0.0)
-                for k, slot in enumerate(operands):
-                    at.memory[slot] = at.memory[slot] + _times(at.partials[k], weight)
-    return fn
+        target, operands = row[1], _operands(row)
+        for at in sweep.blocks():
+            weight = sweep.mask.where(at.memory[target], 0.0)
+            sweep.write(at.memory, target, 0.0)
+            for k, slot in enumerate(operands):
+                at.memory[slot] = at.memory[slot] + _times(at.partials[k], weight)
+    return sweep.fn
 
 
 def _operands(row: Pointer) -> tuple[Value, Value]:
@@ -141,13 +123,5 @@ def _times(partial: Value, change: Value) -> Value:
 
 def _slopes(op: str, result: Value, operands: list[Value]) -> list[Value | float]:
     names = [symbol(f"operand {k}") for k in range(len(operands))]
-    known: dict[Expr, Value] = dict(
-        zip([symbol("result"), *names], [result, *operands], strict=True)
-    )
-    formulas = [finite(each) for each in partials(op, symbol("result"), names)]
-    for node in in_order(formulas, known):
-        if node.op == "number":
-            known[node] = result.fn.coerce(node.value, REAL, True)
-        else:
-            known[node] = ON_LANES[node.op](*(known[arg] for arg in node.args))
-    return [known[formula] for formula in formulas]
+    known = dict(zip([symbol("result"), *names], [result, *operands], strict=True))
+    return [*evaluate([finite(each) for each in partials(op, symbol("result"), names)], known)]

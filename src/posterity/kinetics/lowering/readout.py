@@ -1,12 +1,12 @@
 """The tape that evaluates every reading from the samples.
 
 Readings of one output in one period differ only in their arguments, so their tape is assembled
-once and repeated. A second tape evaluates each with the states moved by the errors that small
-states have left in them, to show whether those matter.
+once and repeated for each distinct set of arguments. A second tape evaluates each with the states
+moved by the errors that small states have left in them, to show whether those matter.
 """
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -36,10 +36,10 @@ from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.substitution import Substitution
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.timeline import Segment, Stretch, Timeline
-from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, OPCODES, assemble
+from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, assemble
 
 SETTINGS = [symbol(f"the row's {setting.name}") for setting in Setting]
-ATOL, RTOL, CANCELLATION, _, UNRESOLVED, IMPRECISE = SETTINGS
+RTOL, ATOL, CANCELLATION, _, UNRESOLVED, IMPRECISE, _ = SETTINGS
 _HAS_ERRORS = symbol("the sample has errors")
 
 
@@ -82,7 +82,7 @@ class Samples(NamedTuple):
 
 @dataclass
 class Readout:
-    """Builds the `tapes` for the readings, and the `rechecks` for rows with errors."""
+    """Builds the `tapes` that fill the slots in `results`, and `rechecks` for rows with errors."""
 
     design: Design
     equations: Equations
@@ -111,6 +111,7 @@ class Readout:
         self._width = max(map(len, self.formulas), default=0) // 2
         self._operations = 0
         self._first_result = self.slots.reserve(self._width)
+        self.results = np.zeros((len(self.design.readings), self._width), np.int32)
         self.tapes: list[np.ndarray] = []
         self.rechecks: list[np.ndarray] = []
 
@@ -133,14 +134,33 @@ class Readout:
             self.tapes.append(self.slots.compute([*shared, *bound.values()]))
             numbers = np.array([self.samples.numbers[stretch.segment, r.time] for r in readings])
             used = [node for node in in_order(formulas) if node in self._arguments]
-            loads = {name: self._load(name, readings, numbers, bound) for name in used}
-            *read, imprecise, unresolved = formulas
-            self.tapes.append(self._emitting(read, loads, np.array(positions)))
-            checks = (IMPRECISE, imprecise, self.tapes), (UNRESOLVED, unresolved, self.rechecks)
-            for flag, value, tapes in checks:
-                if value is not flag:
-                    body = assemble([(self.slots[flag], value)], self.slots.places)
-                    tapes.append(self._repeated(body, loads, len(positions)).reshape(-1, COLUMNS))
+            loads = {self.slots[name]: self._load(name, readings, numbers, bound) for name in used}
+            self._add_tapes(formulas, loads, positions)
+
+    def _add_tapes(
+        self, formulas: Sequence[Expr], loads: dict[int, np.ndarray], positions: Sequence[int]
+    ) -> None:
+        """`loads` has, for each slot that stands in for an argument, the readings' own slots."""
+        *read, imprecise, unresolved = formulas
+        table = np.array([*loads.values()]).reshape(len(loads), len(positions))
+        table, which = np.unique(table, axis=1, return_inverse=True)
+        loads, count = dict(zip(loads, table, strict=True)), table.shape[1]
+        new = dict.fromkeys(formula for formula in read if formula not in self.slots.places)
+        stand_ins = {formula: slot for slot, formula in enumerate(new, self._first_result)}
+        for slot in stand_ins.values():
+            loads[slot] = self.slots.reserve(count) + np.arange(count)
+        body = assemble([(slot, f) for f, slot in stand_ins.items()], self.slots.places)
+        self._operations += len(positions) * (len(body) + self._width)
+        limits.require_at_most(self._operations, limits.READOUT_OPERATIONS, "operations in outputs")
+        self.tapes.append(_repeated(body, loads, count))
+
+        places = ChainMap(stand_ins, self.slots.places)
+        for column, slot in enumerate(map(places.__getitem__, read)):
+            self.results[positions, column] = loads[slot][which.ravel()] if slot in loads else slot
+        checks = (IMPRECISE, imprecise, self.tapes), (UNRESOLVED, unresolved, self.rechecks)
+        for flag, value, tapes in checks:
+            if value is not flag:
+                tapes.append(_repeated(assemble([(places[flag], value)], places), loads, count))
 
     def _bound(self, readings: Sequence[Reading], scope: Substitution) -> dict[Formula, Expr]:
         """The bindings that are not plain numbers."""
@@ -169,28 +189,13 @@ class Readout:
         self.tapes.append(self.slots.compute(formulas.values()))
         return np.array([self.slots[formulas[value]] for value in values])
 
-    def _emitting(
-        self, formulas: Sequence[Expr], loads: Mapping[Expr, np.ndarray], positions: np.ndarray
-    ) -> np.ndarray:
-        places = self.slots.places
-        results = [places.get(f, self._first_result + k) for k, f in enumerate(formulas)]
-        body = [(slot, f) for slot, f in zip(results, formulas, strict=True) if f not in places]
-        emits = [(OPCODES["emit"], column, slot, 0, 0) for column, slot in enumerate(results)]
-        tape = np.concatenate([assemble(body, places), np.array(emits, np.int32)])
-        self._operations += len(positions) * len(tape)
-        limits.require_at_most(self._operations, limits.READOUT_OPERATIONS, "operations in outputs")
-        repeated = self._repeated(tape, loads, len(positions))
-        repeated[:, -self._width :, 1] += positions[:, None].astype(np.int32) * self._width
-        return repeated.reshape(-1, COLUMNS)
 
-    def _repeated(
-        self, tape: np.ndarray, loads: Mapping[Expr, np.ndarray], count: int
-    ) -> np.ndarray:
-        """The tape for each reading, with the arguments' slots in place of those that stand in."""
-        repeated = np.tile(tape, (count, 1, 1))
-        arities = np.array([ARITY[NAMES[opcode]] for opcode in tape[:, 0]])
-        operand = np.arange(COLUMNS) - 2
-        is_operand = (operand >= 0) & (operand < arities[:, None])
-        for argument, slots in loads.items():
-            repeated[:, is_operand & (tape == self.slots[argument])] = slots[:, None]
-        return repeated
+def _repeated(tape: np.ndarray, loads: Mapping[int, np.ndarray], count: int) -> np.ndarray:
+    """The tape for each reading, with that reading's slots in place of those that stand in."""
+    repeated = np.tile(tape, (count, 1, 1))
+    arities = np.array([ARITY[NAMES[opcode]] for opcode in tape[:, 0]], int)
+    operand = np.arange(COLUMNS) - 2
+    is_slot = (operand >= -1) & (operand < arities[:, None])
+    for stand_in, slots in loads.items():
+        repeated[:, is_slot & (tape == stand_in)] = slots[:, None]
+    return repeated.reshape(-1, COLUMNS)

@@ -67,8 +67,7 @@ def build_schedule(
     schedule = Schedule(
         inputs=np.array(list(design.inputs), str),
         n_slots=slots.count,
-        n_readings=len(design.readings),
-        n_formulas=max((len(output.formulas) for output in design.outputs), default=0),
+        results=readout.results,
         level_segments=_offsets(levels),
         level_tapes=_offsets(prepare),
         prepare=_joined(prepare),

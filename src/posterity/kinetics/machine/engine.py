@@ -1,8 +1,7 @@
 """A program loaded on this CPU, and the memory that it works in."""
 
-import ctypes
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -11,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posterity.kinetics.layout import SMALLEST, Register, Setting
+from posterity.kinetics.design import Term
+from posterity.kinetics.layout import SMALLEST, Register, Setting, Tolerances
 from posterity.kinetics.machine import context, jit
 from posterity.kinetics.machine.gillespie import Gillespie
 from posterity.kinetics.machine.integrator import Integrator
 from posterity.kinetics.machine.ir import CodeModule
 from posterity.kinetics.machine.kernels import write_kernel
+from posterity.kinetics.machine.results import summing
 from posterity.kinetics.machine.scheduler import NO_FAILURE, STATUS_BITS, write_scheduler
 from posterity.kinetics.program import Dynamics, Schedule
 from posterity.kinetics.status import Status
@@ -38,21 +39,34 @@ class Solve(NamedTuple):
     """At most `chunk_rows` rows of inputs, and the arrays to fill for them."""
 
     inputs: np.ndarray
-    seeds: np.ndarray
-    settings: dict[int, float]
+    seeds: np.ndarray | None
+    tolerances: Tolerances
     values: np.ndarray
     steps: np.ndarray | None = None
     goes_on: bool = False
     """Whether a failure costs only the readings that come after it in its own experiment."""
+    terms: Sequence[Term] | None = None
+    """If there are any, `values` gets each row's sum of them in place of its readings."""
+
+
+class Held(NamedTuple):
+    """An array and its address, to ask for which takes as long as a short loop."""
+
+    array: np.ndarray
+    address: int
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Held":
+        return cls(array, array.ctypes.data)
 
 
 @dataclass
 class Workspace:
     """The slots of the lanes and of the blocks of rows, and each row's failure."""
 
-    lanes: np.ndarray
-    rows: np.ndarray
-    failures: np.ndarray
+    lanes: Held
+    rows: Held
+    failures: Held
 
 
 class Engine:
@@ -69,7 +83,11 @@ class Engine:
         touched = dynamics.n_slots - _SELDOM_TOUCHED * dynamics.n_states
         registers = 2 if touched <= _MOST_SLOTS_FOR_TWO_REGISTERS else 1
         self.width = width or target.register_width * registers
-        self._dynamics, self._schedule, self._prepares = dynamics, schedule, schedule.prepares
+        self._dynamics, self._schedule = dynamics, schedule
+        self.tapes = [Held.of(tape) for tape in (*schedule.prepares, schedule.readout)]
+        """That of each level, and then the readout."""
+        self._recheck, self.results = Held.of(schedule.recheck), Held.of(schedule.results)
+        self.levels = schedule.level_segments.tolist()
         self.lane_temporaries = temporaries_in(*(getattr(dynamics, n) for n in context.TAPES))
         self.row_temporaries = temporaries_in(schedule.prepare, schedule.readout, schedule.recheck)
         self.block_slots = self.row_temporaries + schedule.n_slots
@@ -78,9 +96,9 @@ class Engine:
         rows = min(_CHUNK_ROWS, by_memory, by_work)
         self.chunk_rows = max(rows // self.width, 1) * self.width
 
-        self._driver = driver = _driver(target, self.width, dynamics.stochastic)
-        self._solve = function_at(driver.address("solve"), 9)
-        self._interpret = function_at(driver.address("interpret"), 7)
+        driver = _driver(target, self.width, dynamics.stochastic)
+        self._solve, self._interpret = driver.function("solve", 9), driver.function("interpret", 5)
+        self._copy_out = driver.function("copy_out", 6)
         compiled = _worth_compiling(dynamics)
         self._kernels = self.compile(compiled)
         self.fields = (
@@ -93,7 +111,7 @@ class Engine:
         )
         self.fields["goes_on"] = 0
         self._contexts = [
-            context.ArgumentLayout().pack(self.fields | {"goes_on": each}) for each in (0, 1)
+            Held.of(context.ArgumentLayout().pack(self.fields | {"goes_on": k})) for k in (0, 1)
         ]
         # Fresh pages cost about as much as solving a small model, so memory is used again.
         self._spare: SimpleQueue[Workspace] = SimpleQueue()
@@ -112,60 +130,83 @@ class Engine:
             lanes = self.slots(self.lane_temporaries + self._dynamics.n_slots)
             rows = self.slots(self.chunk_rows // self.width, self.block_slots)
             workspace = Workspace(
-                lanes[self.lane_temporaries :],
-                rows[:, self.row_temporaries :],
-                np.zeros(0, np.int64),
+                Held.of(lanes[self.lane_temporaries :]),
+                Held.of(rows[:, self.row_temporaries :]),
+                Held.of(np.zeros(self.chunk_rows, np.int64)),
             )
         yield workspace
         self._spare.put(workspace)
 
-    def solve_in(
-        self, workspace: Workspace, solve: Solve, record: np.ndarray | None = None
-    ) -> np.ndarray:
-        """As `solve`. `record` has the words of `trajectories`, if the steps are to be kept."""
-        inputs, seeds, settings, values, steps, goes_on = solve
-        lanes, rows, schedule, n = workspace.lanes, workspace.rows, self._schedule, len(inputs)
-        for register, setting in settings.items():
-            lanes[register] = setting
+    def solve_in(self, workspace: Workspace, solve: Solve, record: int = 0) -> np.ndarray:
+        """As `solve`. `record` is the address of the words of `trajectories`, or 0 for none."""
+        inputs, seeds, tolerances, values, steps, goes_on, terms = solve
+        schedule, n, (rows, at) = self._schedule, len(inputs), workspace.rows
+        set_tolerances(workspace.lanes.array, tolerances)
         self._scatter_inputs(inputs, rows)
-        own = rows[: math.ceil(n / self.width), schedule.first_setting :]
-        own[:, : len(Setting)] = 0
-        for name in ("ATOL", "RTOL", "CANCELLATION"):
-            own[:, Setting[name]] = settings[Register[name]]
-        workspace.failures = failures = np.full(n, NO_FAILURE, np.int64)
+        first = schedule.first_setting
+        own = rows[: math.ceil(n / self.width), first : first + len(Setting)]
+        own.mT[:] = *tolerances[: Setting.HAS_ERRORS], *[0] * (len(Setting) - Setting.HAS_ERRORS)
+        failures = workspace.failures.array[:n]
+        failures[:] = NO_FAILURE
         if goes_on:
             rows[:, schedule.first_sample : schedule.first_error] = np.nan
-        addresses = [
-            array.ctypes.data for array in (self._contexts[goes_on], lanes, rows, failures, seeds)
-        ]
-        addresses.append(0 if record is None else record.ctypes.data)
-        segments = schedule.level_segments.tolist()
-        for level, prepare in enumerate(self._prepares):
-            self.interpret(prepare, rows, values)
-            self._solve(*addresses, n, segments[level], segments[level + 1])
-        self.interpret(schedule.readout, rows, values)
-        status = failures & ((1 << STATUS_BITS) - 1)
+        addresses = (
+            *(self._contexts[goes_on].address, workspace.lanes.address, at),
+            *(workspace.failures.address, 0 if seeds is None else seeds.ctypes.data, record),
+        )
+        for level, prepare in enumerate(self.tapes[:-1]):
+            self.interpret(prepare, at, self.block_slots, n)
+            self._solve(*addresses, n, *self.levels[level : level + 2])
+        self.interpret(self.tapes[-1], at, self.block_slots, n)
+        if terms is None:
+            self.copy_out(at, self.block_slots, values)
+        else:
+            sums = at + 8 * self.width * (first + Setting.SUM)
+            self.add_up(terms, at, n, sums, self.block_slots, slopes=False)
+            values[:] = own[:, Setting.SUM].ravel()[:n]
         if steps is not None:
             steps[:] = self._steps(rows, failures)
-        if settings[Register.FLOOR] > SMALLEST:
-            gap = _OPERATIONS_OF_A_CALL // max(len(schedule.recheck), 1)
-            for first, stop in _runs(own[:, Setting.HAS_ERRORS].max(axis=1) > 0, gap):
-                self.interpret(
-                    schedule.recheck, rows[first:], values[: (stop - first) * self.width]
-                )
-            flagged = own[:, Setting.UNRESOLVED].ravel()[:n] != 0
-            status[(status == Status.OK) & flagged] = Status.UNRESOLVED
-        if settings[Register.CANCELLATION]:
-            flagged = own[:, Setting.IMPRECISE].ravel()[:n] != 0
-            status[(status == Status.OK) & flagged] = Status.IMPRECISE
-        values[(failures < NO_FAILURE) & (not goes_on)] = np.nan
+        status = failures & ((1 << STATUS_BITS) - 1)
+        if not goes_on and status.any():
+            values[status > 0] = np.nan
+        if own[:, Setting.HAS_ERRORS : Setting.SUM].any():
+            self._note_doubts(status, own, at, tolerances)
         return status
 
-    def interpret(self, tape: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
-        """Run a tape on the blocks that hold as many rows as `values` has."""
-        results = (values.ctypes.data, values[0].size, len(values))
-        stride = rows.strides[0] // rows.strides[1]
-        self._interpret(rows.ctypes.data, tape.ctypes.data, len(tape), *results, stride)
+    def _note_doubts(
+        self, status: np.ndarray, settings: np.ndarray, rows: int, tolerances: Tolerances
+    ) -> None:
+        """Mark the rows whose readings need another solve."""
+        if tolerances.floor > SMALLEST:
+            gap = _OPERATIONS_OF_A_CALL // max(len(self._recheck.array), 1)
+            for first, stop in _runs(settings[:, Setting.HAS_ERRORS].max(axis=1), gap):
+                start = rows + 8 * self.width * self.block_slots * first
+                self.interpret(self._recheck, start, self.block_slots, (stop - first) * self.width)
+        for flag, reason, applies in (
+            (Setting.UNRESOLVED, Status.UNRESOLVED, tolerances.floor > SMALLEST),
+            (Setting.IMPRECISE, Status.IMPRECISE, tolerances.cancellation),
+        ):
+            if applies and (flags := settings[:, flag].ravel()[: len(status)]).any():
+                status[(status == Status.OK) & (flags != 0)] = reason
+
+    def interpret(self, tape: Held, slots: int, block_slots: int, rows: int) -> None:
+        """Run a tape on the blocks that hold so many rows."""
+        self._interpret(slots, block_slots, rows, tape.address, len(tape.array))
+
+    def copy_out(self, slots: int, block_slots: int, values: np.ndarray) -> None:
+        """Fill (rows, readings, formulas) from the blocks of rows, or from a shadow of them."""
+        results, table = self.results
+        self._copy_out(slots, block_slots, len(values), table, results.size, values.ctypes.data)
+
+    def add_up(
+        self, terms: Sequence[Term], slots: int, rows: int, out: int, stride: int, *, slopes: bool
+    ) -> None:
+        """Call `results.summing` for each of the terms."""
+        results, table = self.results
+        for term in terms:
+            add = summing(self.target, self.width, term.formula, results.shape[1], slopes)
+            own = term.readings.ctypes.data, term.data.ctypes.data, len(term.data)
+            add(slots, self.block_slots, rows, table, *own, out, stride)
 
     def compile(self, tapes: dict[str, np.ndarray], shadow: float = math.inf) -> jit.Library:
         """A kernel for each tape. Its slots from `shadow` on lie in a second memory."""
@@ -204,17 +245,20 @@ class Engine:
             rows[blocks, :k, :rest] = inputs[-rest:].T
 
 
-def _runs(flags: np.ndarray, gap: int) -> Iterable[tuple[int, int]]:
+def set_tolerances(lanes: np.ndarray, tolerances: Tolerances) -> None:
+    """Put them in the registers of all lanes."""
+    lanes[Register.RTOL : Register.RTOL + len(tolerances)].T[:] = tolerances
+
+
+def _runs(flags: np.ndarray, gap: int) -> list[list[int]]:
     """The start and the end of each run of true values, which goes on over `gap` false ones."""
-    at = np.flatnonzero(flags)
-    breaks = np.flatnonzero(np.diff(at) > gap + 1)
-    starts, lasts = np.append(at[:1], at[breaks + 1]), np.append(at[breaks], at[-1:])
-    return zip(starts.tolist(), (lasts + 1).tolist(), strict=True)
-
-
-def function_at(address: int, n_words: int) -> Callable[..., None]:
-    """A function of addresses and integers, which runs without the GIL."""
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * n_words)(address)
+    runs: list[list[int]] = []
+    for at in flags.nonzero()[0].tolist():
+        if runs and at - runs[-1][1] <= gap:
+            runs[-1][1] = at + 1
+        else:
+            runs.append([at, at + 1])
+    return runs
 
 
 @cache

@@ -20,11 +20,11 @@ class Gillespie:
         self.lanes = lanes
         self._stream = Pointer((lanes.memory + Register.STREAM).address, INT, wide=True)
 
-    def start(self, lane: Value, seed: Value) -> None:
+    def start(self, lane: Value, seed: Pointer) -> None:
         """Seed one lane."""
         self.lanes.memory.lane(lane)[Register.HAS_ERROR] = 0.0
         segment = self.lanes.segment.lane(lane).get()
-        self._stream.lane(lane).set(_mixed(_mixed(seed) + (segment + 1) * _GOLDEN))
+        self._stream.lane(lane).set(_mixed(_mixed(seed.get()) + (segment + 1) * _GOLDEN))
 
     def advance(self) -> None:
         """Jump, or move to the next stop if that comes first: waiting times have no memory."""

@@ -49,6 +49,8 @@ class _StepControl:
     still_steps: int = 60
     still_wait: float = 1e9
     """Meanwhile, the fewest steps to the last sample, and the least time before a steady state."""
+    still_rtol: float = 1e-6
+    """Above this `rtol` those steps grow as all others do, with its fifth root."""
 
 
 _CONTROL = _StepControl()
@@ -62,7 +64,7 @@ class Integrator:
         self.lanes, self.fn, self.memory = lanes, lanes.fn, lanes.memory
         self.small = SmallStates(lanes)
 
-    def start(self, lane: Value, seed: Value) -> None:
+    def start(self, lane: Value, seed: Pointer) -> None:
         """Forget the last segment's steps."""
         own = self.memory.lane(lane)
         own[Register.STEP] = own[Register.ELAPSED] = own[Register.HIGHEST] = 0.0
@@ -232,7 +234,9 @@ class Integrator:
             )
             span = memory[Register.FINAL] - memory[Register.TIME] + elapsed
             span = (memory[Register.NEXT] < math.inf).where(span, math.inf)
+            looseness = _rough_power(memory[Register.RTOL] * (1 / _CONTROL.still_rtol), 0.2)
             longest = (elapsed * 0.5).at_most(span * (1 / _CONTROL.still_steps))
+            longest = longest * looseness.at_least(1.0)
             self.lanes.update(Register.STEP, still, memory[Register.STEP].at_most(longest))
             early.set(still & (elapsed < _CONTROL.still_wait))
         return early.get()

@@ -9,12 +9,9 @@ BLOCKS_AT_ONCE = 8
 
 
 def write_interpreter(module: CodeModule) -> Function:
-    """`interpret(slots, tape, length, results, columns, rows, block_slots)`.
-
-    It runs the tape on each block of lanes that the rows fill. Only `emit` uses the results.
-    """
-    fn = Function(module, "interpret", [ADDRESS, ADDRESS, INT, ADDRESS, INT, INT, INT], fused=False)
-    slots, tape, length, results, columns, rows, block_slots = fn.parameters
+    """`interpret(slots, block_slots, rows, tape, length)`, on each block that the rows fill."""
+    fn = Function(module, "interpret", [ADDRESS, INT, INT, ADDRESS, INT], fused=False)
+    slots, block_slots, rows, tape, length = fn.parameters
     blocks = (rows + (fn.width - 1)) // fn.width
     for group in fn.range(0, (blocks + (BLOCKS_AT_ONCE - 1)) // BLOCKS_AT_ONCE):
         first = group * BLOCKS_AT_ONCE
@@ -27,11 +24,6 @@ def write_interpreter(module: CodeModule) -> Function:
                     memory = Pointer(slots, REAL, wide=True) + block * block_slots
                     if op == "number":
                         memory[target] = Pointer((row + 2).address, REAL).get()
-                    elif op == "emit":
-                        source = Pointer((memory + operands[0]).address, REAL)
-                        out = Pointer(results, REAL) + (block * fn.width * columns + target)
-                        for lane in fn.range(0, (rows - block * fn.width).at_most(fn.width)):
-                            out[lane * columns] = source[lane]
                     else:
                         memory[target] = ON_LANES[op](*(memory[k] for k in operands[: ARITY[op]]))
     return fn

@@ -1,9 +1,11 @@
 """LLVM modules into callable machine code for this CPU, by way of the disk cache."""
 
+import ctypes
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeAlias
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -11,6 +13,9 @@ import numpy as np
 
 from posterity.kinetics import cache as disk
 from posterity.kinetics.machine.ir import CodeModule
+
+Code: TypeAlias = Callable[..., None]
+"""A function of addresses and integers, which runs without the GIL."""
 
 _LLVM_LOCK = threading.Lock()
 
@@ -70,6 +75,12 @@ class Library:
     def address(self, name: str) -> int:
         """Where a function starts."""
         return self._engine.get_function_address(name)
+
+    def function(self, name: str, n_words: int) -> Code:
+        """A function to call from Python. It keeps this library alive."""
+        function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * n_words)(self.address(name))
+        vars(function)["library"] = self
+        return function
 
 
 def object_code(module: CodeModule, machine: llvm.TargetMachine, *, optimise: bool) -> bytes:

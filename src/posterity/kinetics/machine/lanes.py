@@ -76,7 +76,7 @@ class Lanes:
         if name in context.arrays:
             one, tape = fn.index(1), context.arrays[name].address
             with fn.when(address.equals(0)):
-                fn.call(self._interpreter, memory, tape, context.lengths[name], tape, one, one, one)
+                fn.call(self._interpreter, memory, one, one, tape, context.lengths[name])
             with fn.when(~address.equals(0)):
                 fn.call(address.cast("inttoptr", ADDRESS), memory, second)
         else:

@@ -6,8 +6,9 @@ LLVM would call the C library's `exp`, `log` and `pow` once for each lane, so th
 import math
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+from posterity.formulas.expressions import Expr, in_order
 from posterity.formulas.rounding import SNAP_MOST, SNAP_RELATIVE
 from posterity.kinetics.machine.ir import INT, INT32, REAL, Operand, Value
 
@@ -141,3 +142,14 @@ ON_LANES: dict[str, Callable[..., Value]] = {
     "or": lambda a, b: (_true(a) | _true(b)).where(1.0, 0.0),
     "select": lambda condition, yes, no: _true(condition).where(yes, no),
 }
+
+
+def evaluate(formulas: Collection[Expr], given: Mapping[Expr, Value]) -> list[Value]:
+    """The formulas on all lanes, from the values of their symbols."""
+    known, fn = dict(given), next(iter(given.values())).fn
+    for node in in_order(formulas, given):
+        if node.op == "number":
+            known[node] = fn.coerce(node.value, REAL, True)
+        else:
+            known[node] = ON_LANES[node.op](*(known[arg] for arg in node.args))
+    return [known[formula] for formula in formulas]

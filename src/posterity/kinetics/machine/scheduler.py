@@ -11,6 +11,7 @@ from posterity.kinetics.layout import IDLE, RUNNING, Register
 from posterity.kinetics.machine.context import ArgumentLayout
 from posterity.kinetics.machine.ir import ADDRESS, INT, CodeModule, Function, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
+from posterity.kinetics.machine.results import write_copier
 from posterity.kinetics.machine.trajectories import Kind, Trajectories
 from posterity.kinetics.status import Status
 
@@ -26,21 +27,22 @@ class Stepper(Protocol):
 
     def __init__(self, lanes: Lanes, record: Trajectories) -> None: ...
 
-    def start(self, lane: Value, seed: Value) -> None:
-        """Prepare one lane for a new segment."""
+    def start(self, lane: Value, seed: Pointer) -> None:
+        """Prepare one lane for a new segment. There is a seed only if the method needs one."""
 
     def advance(self) -> None:
         """Try one step in every lane, no further than the clock and the final time."""
 
 
 def write_scheduler(width: int, method: type[Stepper]) -> CodeModule:
-    """A module with `solve` and `interpret`.
+    """A module with `solve`, `interpret` and `copy_out`.
 
     `solve(context, slots, row_slots, failures, seeds, record, rows, first_segment, stop_segment)`
     """
     module = CodeModule(width)
     scheduler = _Scheduler(Function(module, "solve", [ADDRESS] * 6 + [INT] * 3), method)
     scheduler.write()
+    write_copier(module, inward=False)
     return module
 
 
@@ -126,7 +128,7 @@ class _Scheduler:
         own[Register.EVENTS_DUE], own[Register.STEPS] = 1.0, 0.0
         own[Register.LAST_STEP] = own[Register.STEP_LIMIT]
         lanes.aim_at(lane, arrays["cursors"][segment])
-        self.method.start(lane, self.seeds[row])
+        self.method.start(lane, self.seeds + row)
 
     def _run_events(self) -> None:
         fn, lanes, memory = self.fn, self.lanes, self.lanes.memory
