@@ -59,7 +59,7 @@ class Register(IntEnum):
     FAULT = auto()
 
 
-class Tolerances(NamedTuple):
+class SolveTolerances(NamedTuple):
     """The registers from `RTOL` on, which are the same in all lanes throughout a solve."""
 
     rtol: float

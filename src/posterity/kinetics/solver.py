@@ -13,7 +13,7 @@ import numpy as np
 
 from posterity.errors import InputError, UnsupportedError
 from posterity.kinetics.design import Design, Term
-from posterity.kinetics.layout import SMALLEST, Tolerances
+from posterity.kinetics.layout import SMALLEST, SolveTolerances
 from posterity.kinetics.lowering import lower
 from posterity.kinetics.machine.engine import Engine, Solve
 from posterity.kinetics.model import Model
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from posterity.kinetics.derivatives.engine import SensitivitySolver
 
 Rows: TypeAlias = slice | np.ndarray
-Tiers: TypeAlias = Sequence[Sequence[Tolerances]]
+Tiers: TypeAlias = Sequence[Sequence[SolveTolerances]]
 """For the first solve and each tighter one, the tolerances of each floor."""
 
 RTOL = 1e-6
@@ -225,14 +225,14 @@ class Solver:
         values = np.empty((n, *self._schedule.results.shape) if terms is None else n)
         status, width = np.empty(n, np.int64), self._engine.width
 
-        def solve(tolerances: Tolerances, rows: Rows) -> None:
+        def solve(tolerances: SolveTolerances, rows: Rows) -> None:
             own = values[rows]
             own_seeds = None if seeds is None else np.ascontiguousarray(seeds[rows], np.uint64)
             status[rows] = work(Solve(inputs[rows], own_seeds, tolerances, own, terms=terms), rows)
             if not isinstance(rows, slice):
                 values[rows] = own
 
-        def solve_again(tolerances: Tolerances, reason: Status) -> None:
+        def solve_again(tolerances: SolveTolerances, reason: Status) -> None:
             again = np.flatnonzero(status == reason)
             chunks = [again[chunk] for chunk in _chunks(len(again), chunk_rows, width, threads)]
             _each(partial(solve, tolerances), chunks, threads)
@@ -310,7 +310,10 @@ def _tiers(rtol: float, atol: float, max_steps: int | None, stochastic: bool) ->
         is_last = own <= max(_TIGHTEST, rtol * _TIGHTENING**2)
         share = 0 if is_last else own / rtol * _TIGHTENING
         tiers.append(
-            [Tolerances(own, atol, share, floor, max_steps or steps * k) for floor, k in floors]
+            [
+                SolveTolerances(own, atol, share, floor, max_steps or steps * k)
+                for floor, k in floors
+            ]
         )
     return tiers
 

@@ -13,7 +13,7 @@ from posterity.petab.noise import Noise
 from posterity.petab.simulator import Simulator
 
 
-class Part(NamedTuple):
+class ModelShare(NamedTuple):
     """One model's share of the measurements."""
 
     solver: Solver
@@ -41,13 +41,13 @@ class Likelihood:
         return total
 
     @cached_property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[ModelShare]:
         simulator, parts = self.simulator, []
         for solver, rows in zip(simulator.solvers, simulator.rows, strict=True):
             measured = self.measured[list(rows)]
             models = [simulator.noise.models[row] for row in rows]
             noise = Noise(models, np.flatnonzero(~np.isnan(measured)).tolist())
-            parts.append(Part(solver, list(rows), noise, measured, noise.terms(measured)))
+            parts.append(ModelShare(solver, list(rows), noise, measured, noise.terms(measured)))
         return parts
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from posterity.kinetics.derivatives.adjoint import Adjoint
 from posterity.kinetics.derivatives.formulas import StepFormulas, StepKernel
 from posterity.kinetics.derivatives.forward import Forward
 from posterity.kinetics.derivatives.replay import TAPES, Replay, layout
-from posterity.kinetics.layout import Tolerances
+from posterity.kinetics.layout import SolveTolerances
 from posterity.kinetics.machine import jit
 from posterity.kinetics.machine.engine import Engine, Held, Solve, set_tolerances
 from posterity.kinetics.machine.interpreter import BLOCKS_AT_ONCE
@@ -241,7 +241,7 @@ class _ReplayCode:
         self._context = Held.of(words)
 
     def memory(
-        self, kept: _Memory, rows: int, directions: int, tolerances: Tolerances
+        self, kept: _Memory, rows: int, directions: int, tolerances: SolveTolerances
     ) -> tuple[int, Held]:
         """The address of the lanes, whose shadows are zero, and zeros for those of the rows."""
         engine, size = self._engine, self._below + self._lane_slots

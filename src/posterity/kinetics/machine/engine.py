@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posterity.kinetics.design import Term
-from posterity.kinetics.layout import SMALLEST, Register, Setting, Tolerances
+from posterity.kinetics.layout import SMALLEST, Register, Setting, SolveTolerances
 from posterity.kinetics.machine import context, jit
 from posterity.kinetics.machine.gillespie import Gillespie
 from posterity.kinetics.machine.integrator import Integrator
@@ -40,7 +40,7 @@ class Solve(NamedTuple):
 
     inputs: np.ndarray
     seeds: np.ndarray | None
-    tolerances: Tolerances
+    tolerances: SolveTolerances
     values: np.ndarray
     steps: np.ndarray | None = None
     goes_on: bool = False
@@ -174,7 +174,7 @@ class Engine:
         return status
 
     def _note_doubts(
-        self, status: np.ndarray, settings: np.ndarray, rows: int, tolerances: Tolerances
+        self, status: np.ndarray, settings: np.ndarray, rows: int, tolerances: SolveTolerances
     ) -> None:
         """Mark the rows whose readings need another solve."""
         if tolerances.floor > SMALLEST:
@@ -245,7 +245,7 @@ class Engine:
             rows[blocks, :k, :rest] = inputs[-rest:].T
 
 
-def set_tolerances(lanes: np.ndarray, tolerances: Tolerances) -> None:
+def set_tolerances(lanes: np.ndarray, tolerances: SolveTolerances) -> None:
     """Put them in the registers of all lanes."""
     lanes[Register.RTOL : Register.RTOL + len(tolerances)].T[:] = tolerances
 
