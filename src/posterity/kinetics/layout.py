@@ -109,7 +109,8 @@ class Field(IntEnum):
 
 
 FIRST_STATE = len(Register)
-RECORD = Field.HIGH + 1
+RECORD = (Field.HIGH + 1) | 1
+"""Odd, so that one field of all the states is spread over all the sets of a cache."""
 
 
 def state_slot(state: int, field: int = Field.VALUE) -> int:

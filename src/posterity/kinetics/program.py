@@ -7,6 +7,13 @@ import numpy as np
 
 from posterity.kinetics.tape import COLUMNS
 
+STEP_TAPES = ("stage", "factor", "screen", "propagate", "guards")
+"""Always compiled."""
+EVENT_TAPES = ("fire", "refresh", "watch")
+"""They must agree to the last bit on whether a switch has flipped, so they are never fused."""
+SOLVE_TAPES = (*STEP_TAPES, *EVENT_TAPES, "rounding")
+TAPES = (*SOLVE_TAPES, "rates", "crossing", "enter", "leave")
+
 
 def _empty_tape() -> np.ndarray:
     return np.zeros((0, COLUMNS), np.int32)
@@ -30,7 +37,7 @@ class Dynamics:
     carried: np.ndarray  # slots saved at the end, for the next period
     watched: np.ndarray  # records of the states that `screen` and `watch` read
     fire: np.ndarray  # tape: execute at most one event
-    refresh: np.ndarray  # tape: switches, the clock, and all that is constant during steps
+    refresh: np.ndarray  # tape: switches, the clock, and the constants that depend on them
     watch: np.ndarray  # tape: has a switch been crossed, or a pulse passed over?
     stage: np.ndarray  # compiled tape: one Rosenbrock stage, or one jump
     factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: the Jacobian

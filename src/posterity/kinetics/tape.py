@@ -25,6 +25,7 @@ OPCODES = {name: code for code, name in enumerate(NAMES)}
 _BINARY = ("add", "sub", "mul", "div", "pow", "min", "max", "snap", "lt", "le", "eq", "and", "or")
 ARITY = dict.fromkeys(NAMES, 1) | dict.fromkeys(_BINARY, 2) | {"number": 0, "select": 3}
 COLUMNS = 5
+_ARITIES = np.array([ARITY[name] for name in NAMES])
 
 
 def assemble(assignments: Sequence[tuple[int, Expr]], slots: Mapping[Expr, int]) -> np.ndarray:
@@ -86,6 +87,17 @@ def disassemble(tape: np.ndarray) -> dict[int, Expr]:
 def number_in(low: int, high: int) -> float:
     """The double that a `number` instruction holds."""
     return struct.unpack("d", struct.pack("ii", low, high))[0]
+
+
+def slots_read(tapes: Iterable[np.ndarray]) -> set[int]:
+    """Those that are an operand in one of the tapes."""
+    return {slot for tape in tapes for slot in tape[is_operand(tape)].tolist()}
+
+
+def is_operand(tape: np.ndarray) -> np.ndarray:
+    """Which of its entries name a slot that is read."""
+    operand = np.arange(COLUMNS) - 2
+    return (operand >= 0) & (operand < _ARITIES[tape[:, :1]])
 
 
 def temporaries_in(*tapes: np.ndarray) -> int:

@@ -42,6 +42,7 @@ class Forward(Replay):
                 for state, change in lanes.states_in(shadow):
                     stage.prepare(change)
                     stage.recall(state)
+                    state[Field.SOLVED] = state[Field.INCREMENTS + stage.index]
                 lanes.run("forward_stage", shadow)
             for _, change in lanes.states_in(shadow):
                 rodas.keep_last_increment(change)

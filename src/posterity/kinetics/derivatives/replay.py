@@ -143,8 +143,10 @@ class Replay(ABC):
                 self.finish(lane, shadow.lane(lane), self.row(lane, direction))
             self.memory.lane(lane)[Register.OUTCOME] = IDLE
         with self.fn.when(~is_last):
-            link = entry[Head.PREVIOUS if self.backward else Head.NEXT]
-            self._load(lane, link.cast("fptosi", INT))
+            self._load(lane, self._link(entry))
+
+    def _link(self, entry: Pointer) -> Value:
+        return entry[Head.PREVIOUS if self.backward else Head.NEXT].cast("fptosi", INT)
 
     def _load(self, lane: Value, position: Value) -> None:
         fn, lanes, own = self.fn, self.lanes, self.memory.lane(lane)
@@ -164,6 +166,10 @@ class Replay(ABC):
                 variable.lane(lane).set(entry[place])
             for state in fn.range(0, lanes.context.numbers["n_states"]):
                 own[state * RECORD + FIRST_STATE] = entry[state + len(Head)]
+            # A record is far larger than the cache, and the lanes' entries lie interleaved.
+            coming = self._record.entry(self._link(entry))
+            for line in fn.range(0, (lanes.context.numbers["n_states"] + len(Head)) // 8 + 2):
+                (coming + line * 8).prefetch()
         with fn.when(kind > Kind.STEP):
             self._restore(lane)
 

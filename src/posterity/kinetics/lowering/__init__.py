@@ -6,9 +6,10 @@ from posterity.kinetics.design import Design
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.jumps import jump_dynamics, refuse_for_jumps
 from posterity.kinetics.lowering.ode import ode_dynamics
-from posterity.kinetics.lowering.readout import output_formulas
-from posterity.kinetics.lowering.schedule import build_schedule
+from posterity.kinetics.lowering.readout import group_readings, output_formulas
+from posterity.kinetics.lowering.schedule import build_schedule, fixed_variables
 from posterity.kinetics.lowering.system import needed_system
+from posterity.kinetics.lowering.timeline import Timeline
 from posterity.kinetics.lowering.validation import check_design
 from posterity.kinetics.model import Model
 from posterity.kinetics.program import Dynamics, Schedule
@@ -35,7 +36,11 @@ def lower(model: Model, design: Design, *, stochastic: bool) -> tuple[Dynamics, 
     system = needed_system(
         equations, read, handed_over, whole=steady or stochastic, has_later_periods=bool(later)
     )
-    schedule, fixed = build_schedule(design, equations, system, formulas)
+    timeline = Timeline(equations, system, design)
+    groups = group_readings(design, timeline)
+    fixed = fixed_variables(system, timeline.segments)
     if stochastic:
-        return jump_dynamics(equations, system, fixed), schedule
-    return ode_dynamics(system, fixed, steady=steady), schedule
+        dynamics, loaded = jump_dynamics(equations, system, fixed)
+    else:
+        dynamics, loaded = ode_dynamics(system, fixed, steady=steady)
+    return dynamics, build_schedule(design, equations, system, formulas, timeline, groups, loaded)

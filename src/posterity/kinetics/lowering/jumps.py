@@ -17,10 +17,9 @@ from posterity.formulas.expressions import (
 from posterity.kinetics.layout import Register
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.hoisting import gather_factors
-from posterity.kinetics.lowering.lane import Lane
+from posterity.kinetics.lowering.lane import Lane, Lowered
 from posterity.kinetics.lowering.slots import register
 from posterity.kinetics.lowering.system import System
-from posterity.kinetics.program import Dynamics
 from posterity.kinetics.status import Status
 from posterity.kinetics.tape import assemble
 
@@ -32,7 +31,7 @@ def refuse_for_jumps(what: str) -> UnsupportedError:
     return UnsupportedError(f"stochastic dynamics cannot have {what}")
 
 
-def jump_dynamics(equations: Equations, system: System, fixed: Mapping[Expr, Expr]) -> Dynamics:
+def jump_dynamics(equations: Equations, system: System, fixed: Mapping[Expr, Expr]) -> Lowered:
     """Each kinetic law is its reaction's propensity."""
     for name in equations.model.rates:
         raise refuse_for_jumps(f"the rate rule for '{name}'")

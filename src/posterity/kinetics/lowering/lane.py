@@ -1,20 +1,25 @@
 """What ODEs and jumps have in common in a lane: variables in slots, events and switches."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from posterity.formulas.expressions import TIME, ZERO, Expr, apply, substitute, total
+from posterity.formulas.expressions import TIME, ZERO, Expr, apply, in_order, substitute, total
 from posterity.kinetics.layout import LOOSEST, Field, Register, state_slot
 from posterity.kinetics.lowering.errors import error_of, unless_moved
 from posterity.kinetics.lowering.events import EVENTS_DUE
 from posterity.kinetics.lowering.hoisting import constant_parts
+from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import Slots, field_of, register
 from posterity.kinetics.lowering.snaps import without_idle_snaps
 from posterity.kinetics.lowering.switches import Switches, with_instants, with_plain_clocks
 from posterity.kinetics.lowering.system import System
-from posterity.kinetics.program import Dynamics
-from posterity.kinetics.tape import assemble
+from posterity.kinetics.program import TAPES, Dynamics
+from posterity.kinetics.tape import assemble, slots_read
+
+Lowered: TypeAlias = tuple[Dynamics, list[Expr]]
+"""With the formulas, over the system's variables, that its `loaded` slots start from."""
 
 
 class Lane:
@@ -61,10 +66,18 @@ class Lane:
         return with_plain_clocks(formulas, self.states)
 
     def hoist(self, formulas: Sequence[Expr]) -> None:
-        """Have their constant parts computed after each round of events, and not in each step."""
-        parts = constant_parts(formulas, [TIME, *self.states])
-        self._constants += [part for part in parts if part.args and part not in self.slots.places]
-        self.slots.add(self._constants)
+        """Take their constant parts out of the steps.
+
+        What no event or switch changes is computed for whole blocks of rows, and loaded. The rest
+        is computed after each round of events.
+        """
+        lasting = set(self._loaded).difference(self._system.carried)
+        leaves = (node for node in in_order(formulas) if not node.args and node.op != "number")
+        changing = [leaf for leaf in leaves if leaf not in lasting]
+        for group, moving in (self._loaded, changing), (self._constants, [TIME, *self.states]):
+            parts = constant_parts(formulas, moving)
+            group += [part for part in parts if part.args and part not in self.slots.places]
+            self.slots.add(group)
 
     def at_stage(self) -> dict[Expr, int]:
         """The slots, with the states and time of a stage in place of the current ones."""
@@ -75,7 +88,7 @@ class Lane:
         """A tape that gives symbols these values."""
         return assemble([(self.slots[name], f) for name, f in values.items()], self.slots.places)
 
-    def dynamics(self, watched: Iterable[Expr] = (), **tapes: np.ndarray) -> Dynamics:
+    def dynamics(self, watched: Iterable[Expr] = (), **tapes: np.ndarray) -> Lowered:
         """Complete the method's own tapes with those for events and switches."""
         system, slots = self._system, self.slots
         hoisted = set(self._constants)
@@ -83,20 +96,23 @@ class Lane:
         flags = [Register.FIRED, Register.TIED, Register.UNRESOLVED]
         targets = [*slots.table(system.events.updates).tolist(), *flags]
         fire = list(zip(targets, self._updates, strict=True)) if system.events.updates else []
-        return Dynamics(
+        tapes |= {"fire": assemble(fire, places), "refresh": assemble(self._refreshed(), places)}
+        read = slots_read(tapes[name] for name in TAPES if name in tapes)
+        kept = {*system.carried, *map(scale_of, self.states)}
+        loaded = [value for value in self._loaded if value in kept or slots[value] in read]
+        dynamics = Dynamics(
             stochastic=self._stochastic,
             n_states=len(self.states),
             n_slots=slots.count,
-            loaded=slots.table(self._loaded),
-            variables=slots.table([*self._loaded, *self.switches.held.values(), *self._constants]),
+            loaded=slots.table(loaded),
+            variables=slots.table([*loaded, *self.switches.held.values(), *self._constants]),
             sampled=slots.table(system.sampled),
             sampled_errors=slots.table(system.sampled_errors.values()),
             carried=slots.table(system.carried),
             watched=slots.table(watched),
-            fire=assemble(fire, places),
-            refresh=assemble(self._refreshed(), places),
             **tapes,
         )
+        return dynamics, loaded
 
     def _refreshed(self) -> list[tuple[int, Expr]]:
         live = {held: node for node, held in self.switches.held.items()}

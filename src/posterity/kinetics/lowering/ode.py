@@ -21,7 +21,7 @@ from posterity.kinetics.lowering.crossings import crossing
 from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, compiled_or_tabled
 from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.hoisting import gather_factors
-from posterity.kinetics.lowering.lane import Lane
+from posterity.kinetics.lowering.lane import Lane, Lowered
 from posterity.kinetics.lowering.magnitudes import magnitudes
 from posterity.kinetics.lowering.poles import past_a_pole
 from posterity.kinetics.lowering.scales import scale_of
@@ -29,13 +29,12 @@ from posterity.kinetics.lowering.slots import field_of, register
 from posterity.kinetics.lowering.switches import PARTIAL
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.watch import EventDetector
-from posterity.kinetics.program import Dynamics
 from posterity.kinetics.tape import assemble, slot_symbol
 
 _UNDERSHOOT = 100  # in units of the absolute tolerance
 
 
-def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) -> Dynamics:
+def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) -> Lowered:
     """`steady` says whether some segment waits for a steady state."""
     lane = Lane(system, fixed, list(system.rates.values()), stochastic=False)
     if steady:

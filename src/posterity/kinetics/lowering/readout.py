@@ -36,7 +36,7 @@ from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.substitution import Substitution
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.timeline import Segment, Stretch, Timeline
-from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, assemble
+from posterity.kinetics.tape import COLUMNS, assemble, is_operand
 
 SETTINGS = [symbol(f"the row's {setting.name}") for setting in Setting]
 RTOL, ATOL, CANCELLATION, _, UNRESOLVED, IMPRECISE, _ = SETTINGS
@@ -193,9 +193,8 @@ class Readout:
 def _repeated(tape: np.ndarray, loads: Mapping[int, np.ndarray], count: int) -> np.ndarray:
     """The tape for each reading, with that reading's slots in place of those that stand in."""
     repeated = np.tile(tape, (count, 1, 1))
-    arities = np.array([ARITY[NAMES[opcode]] for opcode in tape[:, 0]], int)
-    operand = np.arange(COLUMNS) - 2
-    is_slot = (operand >= -1) & (operand < arities[:, None])
+    is_slot = is_operand(tape)
+    is_slot[:, 1] = True
     for stand_in, slots in loads.items():
         repeated[:, is_slot & (tape == stand_in)] = slots[:, None]
     return repeated.reshape(-1, COLUMNS)

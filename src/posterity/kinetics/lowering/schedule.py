@@ -1,12 +1,12 @@
 """Segments and readings into the tables of a `Schedule`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, groupby
 
 import numpy as np
 
-from posterity.formulas.expressions import Expr
+from posterity.formulas.expressions import Expr, substitute
 from posterity.kinetics.design import Design
 from posterity.kinetics.layout import LOOSEST
 from posterity.kinetics.lowering.equations import Equations
@@ -17,12 +17,11 @@ from posterity.kinetics.lowering.readout import (
     UNRESOLVED,
     Readout,
     Samples,
-    group_readings,
 )
 from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.system import System
-from posterity.kinetics.lowering.timeline import Segment, Timeline, input_symbol
+from posterity.kinetics.lowering.timeline import Segment, Stretch, Timeline, input_symbol
 from posterity.kinetics.program import Schedule
 from posterity.kinetics.tape import COLUMNS, assemble
 
@@ -35,13 +34,15 @@ def build_schedule(
     equations: Equations,
     system: System,
     formulas: Sequence[Sequence[Expr]],
-) -> tuple[Schedule, dict[Expr, Expr]]:
-    """The schedule, and the variables that it need not load because they are always one number."""
-    timeline = Timeline(equations, system, design)
-    groups = group_readings(design, timeline)
+    timeline: Timeline,
+    groups: Mapping[Stretch, Mapping[int, Sequence[int]]],
+    loaded: Sequence[Expr],
+) -> Schedule:
+    """`loaded` has the formulas, over the system's variables, that a lane starts from."""
     segments = timeline.segments
-    fixed = _fixed_variables(system, segments)
-    loaded = [k for k, variable in enumerate(system.variables) if variable not in fixed]
+    starts = {
+        s: substitute(loaded, dict(zip(system.variables, s.values, strict=True))) for s in segments
+    }
 
     slots = Slots({}, 0)
     slots.add(map(input_symbol, design.inputs))
@@ -49,7 +50,7 @@ def build_schedule(
     slots.add(end for segment in segments for end in segment.ends)
     first_count = slots.reserve(len(segments))
     levels = [list(level) for _, level in groupby(segments, lambda segment: segment.level)]
-    prepare = [slots.compute(s.values[k] for s in level for k in loaded) for level in levels]
+    prepare = [slots.compute(value for s in level for value in starts[s]) for level in levels]
 
     times = [sorted(segment.times) for segment in segments]
     moments = [(s, time) for s, own in zip(segments, times, strict=True) for time in own]
@@ -63,8 +64,8 @@ def build_schedule(
     unresolved = unless_moved(UNRESOLVED, assigned, timeline.errors, RTOL * LOOSEST)
     readout.tapes.append(assemble([(slots[UNRESOLVED], unresolved)], slots.places))
 
-    sources = slots.table(segment.values[k] for segment in segments for k in loaded)
-    schedule = Schedule(
+    sources = slots.table(value for segment in segments for value in starts[segment])
+    return Schedule(
         inputs=np.array(list(design.inputs), str),
         n_slots=slots.count,
         results=readout.results,
@@ -89,10 +90,10 @@ def build_schedule(
         first_error=first_error,
         carries_errors=any(error_of(state) in system.memory for state in system.rates),
     )
-    return schedule, fixed
 
 
-def _fixed_variables(system: System, segments: Sequence[Segment]) -> dict[Expr, Expr]:
+def fixed_variables(system: System, segments: Sequence[Segment]) -> dict[Expr, Expr]:
+    """Those that need not be loaded, because they are always one number."""
     columns = zip(*(segment.values for segment in segments), strict=True)
     always_loaded = {*system.carried, *map(scale_of, system.rates)}
     return {

@@ -6,12 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from posterity.kinetics.machine.ir import ADDRESS, INT, INT32, REAL, Pointer, Value
-
-STEP_TAPES = ("stage", "factor", "screen", "propagate", "guards")
-"""Always compiled."""
-EVENT_TAPES = ("fire", "refresh", "watch")
-"""They must agree to the last bit on whether a switch has flipped, so they are never fused."""
-TAPES = (*STEP_TAPES, *EVENT_TAPES, "rounding")
+from posterity.kinetics.program import EVENT_TAPES, SOLVE_TAPES
 
 _ARRAYS = {
     **dict.fromkeys(
@@ -34,7 +29,7 @@ _NUMBERS = (
     "has_crossings",
     "has_guards",
     "goes_on",
-    *(f"{name}_kernel" for name in TAPES),
+    *(f"{name}_kernel" for name in SOLVE_TAPES),
 )
 _DTYPES = {INT32: np.int32, REAL: np.float64}
 

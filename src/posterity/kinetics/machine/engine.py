@@ -19,7 +19,7 @@ from posterity.kinetics.machine.ir import CodeModule
 from posterity.kinetics.machine.kernels import write_kernel
 from posterity.kinetics.machine.results import summing
 from posterity.kinetics.machine.scheduler import NO_FAILURE, STATUS_BITS, write_scheduler
-from posterity.kinetics.program import Dynamics, Schedule
+from posterity.kinetics.program import EVENT_TAPES, SOLVE_TAPES, STEP_TAPES, Dynamics, Schedule
 from posterity.kinetics.status import Status
 from posterity.kinetics.tape import temporaries_in
 
@@ -88,7 +88,7 @@ class Engine:
         """That of each level, and then the readout."""
         self._recheck, self.results = Held.of(schedule.recheck), Held.of(schedule.results)
         self.levels = schedule.level_segments.tolist()
-        self.lane_temporaries = temporaries_in(*(getattr(dynamics, n) for n in context.TAPES))
+        self.lane_temporaries = temporaries_in(*(getattr(dynamics, n) for n in SOLVE_TAPES))
         self.row_temporaries = temporaries_in(schedule.prepare, schedule.readout, schedule.recheck)
         self.block_slots = self.row_temporaries + schedule.n_slots
         by_memory = _CHUNK_BYTES // (8 * self.block_slots)
@@ -104,7 +104,7 @@ class Engine:
         self.fields = (
             vars(dynamics)
             | vars(schedule)
-            | {f"{name}_kernel": 0 for name in context.TAPES}
+            | {f"{name}_kernel": 0 for name in SOLVE_TAPES}
             | {f"{name}_kernel": self._kernels.address(name) for name in compiled}
             | {"block_slots": self.block_slots, "n_row_slots": schedule.n_slots}
             | {"has_crossings": len(dynamics.crossing), "has_guards": len(dynamics.guards)}
@@ -214,9 +214,7 @@ class Engine:
         def write() -> CodeModule:
             module = CodeModule(self.width)
             for name, tape in tapes.items():
-                write_kernel(
-                    module, name, tape, fused=name not in context.EVENT_TAPES, shadow=shadow
-                )
+                write_kernel(module, name, tape, fused=name not in EVENT_TAPES, shadow=shadow)
             return module
 
         identity = [part for name, tape in tapes.items() for part in (name, tape.tobytes())]
@@ -269,7 +267,7 @@ def _driver(target: jit.Cpu, width: int, stochastic: bool) -> jit.Library:
 
 
 def _worth_compiling(dynamics: Dynamics) -> dict[str, np.ndarray]:
-    names: list[str] = [*context.STEP_TAPES]
-    if sum(len(getattr(dynamics, n)) for n in context.EVENT_TAPES) <= _MOST_COMPILED_OPERATIONS:
-        names += context.EVENT_TAPES
+    names: list[str] = [*STEP_TAPES]
+    if sum(len(getattr(dynamics, n)) for n in EVENT_TAPES) <= _MOST_COMPILED_OPERATIONS:
+        names += EVENT_TAPES
     return {name: getattr(dynamics, name) for name in names}

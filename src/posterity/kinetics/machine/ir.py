@@ -151,6 +151,12 @@ class Pointer:
         store = "store volatile" if is_choice and self.address.text not in fn.stack else "store"
         fn.write(f"{store} {fn.coerce(value, self.kind, self.wide)}, {self.address}, align 4")
 
+    def prefetch(self) -> None:
+        """Ask for the first element's cache line, at any address."""
+        fn = self.address.fn
+        fn.module.declarations["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+        fn.write(f"call void @llvm.prefetch.p0({self.address}, i32 0, i32 3, i32 1)")
+
     def lane(self, lane: Value | int) -> Pointer:
         """One lane of an array of vectors."""
         first = Pointer(self.address, self.kind) + lane

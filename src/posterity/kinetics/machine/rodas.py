@@ -84,9 +84,8 @@ class Stage:
         state[Field.SOLVED] = _weighted(*zip(*terms, strict=True))
 
     def recall(self, state: Pointer) -> None:
-        """Set the point and the solution again, after the whole step."""
+        """Set the point again, after the whole step."""
         state[Field.STAGE] = self._point(state, _increments(state, self.index))
-        state[Field.SOLVED] = state[Field.INCREMENTS + self.index]
 
     def pull(self, weight: Pointer) -> None:
         """The transpose of `prepare`, from the weights of the solution and of the point."""
