@@ -6,7 +6,7 @@ its double in the bits of a and b.
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -25,12 +25,14 @@ OPCODES = {name: code for code, name in enumerate(NAMES)}
 _BINARY = ("add", "sub", "mul", "div", "pow", "min", "max", "snap", "lt", "le", "eq", "and", "or")
 ARITY = dict.fromkeys(NAMES, 1) | dict.fromkeys(_BINARY, 2) | {"number": 0, "select": 3}
 COLUMNS = 5
+SLOW, SLOW_AT_ONCE = ("pow", "exp", "log"), 3
+"""Each is a long chain of instructions, in which a CPU mostly waits unless it has several to do."""
 _ARITIES = np.array([ARITY[name] for name in NAMES])
 
 
 def assemble(assignments: Sequence[tuple[int, Expr]], slots: Mapping[Expr, int]) -> np.ndarray:
     """A tape that writes formulas to slots, as if all at once. It reads the nodes in `slots`."""
-    nodes = in_order((formula for _, formula in assignments), slots)
+    nodes = _scheduled([formula for _, formula in assignments], slots)
     last_use = {arg: index for index, node in enumerate(nodes) for arg in node.args}
     last_use |= {formula: len(nodes) for _, formula in assignments}
     busy_until = {slots[node]: index for node, index in last_use.items() if node in slots}
@@ -59,6 +61,24 @@ def assemble(assignments: Sequence[tuple[int, Expr]], slots: Mapping[Expr, int])
         rows.append(_row(node.op, place[node], operands))
     rows += [_row("copy", slot, [place[f]]) for slot, f in assignments if place[f] != slot]
     return np.array(rows, np.int32).reshape(-1, COLUMNS)
+
+
+def _scheduled(formulas: Sequence[Expr], known: Container[Expr]) -> list[Expr]:
+    """As `in_order`, but the slow operations that need no other come first, and together."""
+    nodes, first = in_order(formulas, known), defaultdict(list)
+    late: set[Expr] = set()
+    for node in nodes:
+        if late and not late.isdisjoint(node.args):
+            late.add(node)
+        elif node.op in SLOW:
+            late.add(node)
+            first[node.op].append(node)
+    roots: list[Expr] = []
+    for alike in first.values():
+        for start in range(0, len(alike) - 1, SLOW_AT_ONCE):
+            bundle = alike[start : start + SLOW_AT_ONCE]
+            roots += [*(arg for node in bundle for arg in node.args), *bundle]
+    return in_order([*roots, *formulas], known) if roots else nodes
 
 
 def slot_symbol(slot: int) -> Expr:

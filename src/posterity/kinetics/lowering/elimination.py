@@ -15,7 +15,7 @@ from posterity.formulas.expressions import Expr
 from posterity.kinetics import limits
 
 Entry = tuple[int, int]
-_MOST_COMPILED_TERMS = 4_000
+_MOST_COMPILED_TERMS = 8_000
 
 
 class Step(NamedTuple):

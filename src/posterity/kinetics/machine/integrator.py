@@ -21,6 +21,10 @@ from posterity.kinetics.status import Status
 class _StepControl:
     first_step: float = 1e-2
     """Of the way to the first stop. A refusal corrects it at the cost of one step."""
+    far_too_long: float = 0.5
+    transient: float = 4.0
+    """A first step that must shrink by more than the first factor is cut to the second, times the
+    fifth root of `rtol`, in units of the fastest mode's time."""
     safety: float = 0.9
     """The usual margin, so that few steps are refused."""
     most_growth: float = 100.0
@@ -100,6 +104,7 @@ class Integrator:
         lanes.update(Register.TIME, accepted, end)
         lanes.update(Register.ELAPSED, accepted, memory[Register.ELAPSED] + h)
         self._resize(accepted, wanted, h, error.get())
+        self._restart(running & ~accepted & memory[Register.ELAPSED].equals(0), h)
         with self.fn.when(found.pulse):
             lanes.update(Register.STEP, found.pulse, h * found.fraction.at_most(_CONTROL.safety))
         resting = self._stop_at_rest(
@@ -207,6 +212,22 @@ class Integrator:
         # A step that was cut short by a stop says little against the size that was wanted.
         memory[Register.STEP] = (accepted & (factor > 2)).where(step.at_least(wanted), step)
         memory[Register.GROWTH] = accepted.where(_CONTROL.most_growth, 1.0)
+
+    def _restart(self, refused: Value, h: Value) -> None:
+        """A first step that was far too long has mostly met a transient of the fastest mode.
+
+        Its error says little of that mode's rate, but the step's largest pivot does.
+        """
+        memory = self.memory
+        far = refused & (memory[Register.STEP] < h * _CONTROL.far_too_long)
+        with self.fn.when(far):
+            least = self.fn.variable(math.inf)
+            for state in self.lanes.states():
+                least.set(least.get().at_most(abs(state[Field.INVERSE_PIVOT])))
+            reach = _rough_power(memory[Register.RTOL], 0.2) * _CONTROL.transient
+            pivot = 1 / least.get() - memory[Register.SHIFT]
+            step = memory[Register.STEP].at_most(reach / pivot)
+            self.lanes.update(Register.STEP, far & (pivot > 0) & (step > 0), step)
 
     def _change(self) -> Value:
         """The largest relative change of a state in this step, if the steps are being recorded."""

@@ -104,12 +104,15 @@ class Value:
 
     def bits(self) -> Value:
         """A mask over lanes as the bits of one integer."""
-        packed = f"i{self.fn.width}"
-        return self.fn.emit(packed, False, f"bitcast {self} to {packed}").cast("zext", INT)
+        return self._packed().cast("zext", INT)
 
     def any(self) -> Value:
         """Whether a mask holds in some lane."""
-        return ~self.bits().equals(0)
+        return ~self._packed().equals(0)
+
+    def _packed(self) -> Value:
+        packed = f"i{self.fn.width}"
+        return self.fn.emit(packed, False, f"bitcast {self} to {packed}")
 
 
 Operand: TypeAlias = Value | float
@@ -256,6 +259,32 @@ class Function:
         self.module.declarations[name] = f"declare {types[0]} @{name}({', '.join(types)})"
         call = f"call {types[0]} @{name}({', '.join(map(str, arguments))})"
         return self.emit(arguments[0].kind, arguments[0].wide, call)
+
+    def side_by_side(
+        self, function: Callable[..., Value], calls: Sequence[Sequence[Value]]
+    ) -> list[Value]:
+        """The function of each set of operands, as one call on vectors that hold them all."""
+        if len(calls) == 1:
+            return [function(*calls[0])]
+        # LLVM splits a power of two cleanly, and computes a repeated part once.
+        padded = [*calls, *calls[: 2 ** (len(calls) - 1).bit_length() - len(calls)]]
+        narrow, wide = self.width, self.width * len(padded)
+        columns = [list(map(str, operands)) for operands in zip(*padded, strict=True)]
+        self.width, joined = wide, []
+        for column in columns:
+            whole = Value(self, REAL, True, "poison")
+            for k, text in enumerate(column):
+                part = self._shuffle(text, text, [lane % narrow for lane in range(wide)])
+                picks = [lane + wide * (lane // narrow == k) for lane in range(wide)]
+                whole = self._shuffle(str(whole), str(part), picks)
+            joined.append(whole)
+        result, self.width = str(function(*joined)), narrow
+        parts = (range(k * narrow, (k + 1) * narrow) for k in range(len(calls)))
+        return [self._shuffle(result, result, part) for part in parts]
+
+    def _shuffle(self, a: str, b: str, picks: Sequence[int]) -> Value:
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        return self.emit(REAL, True, f"shufflevector {a}, {b}, {mask}")
 
     def label(self) -> str:
         """A new name for a place to jump to."""

@@ -84,13 +84,17 @@ class Library:
 
 
 def object_code(module: CodeModule, machine: llvm.TargetMachine, *, optimise: bool) -> bytes:
-    """Compile a module. Straight-line code from a tape has nothing left to optimise."""
+    """Compile a module. Code from a tape needs only its variables put into registers."""
     with llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         parsed.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = options.loop_vectorization = False
+        builder = llvm.create_pass_builder(machine, options)
         if optimise:
-            options = llvm.create_pipeline_tuning_options(speed_level=1)
-            options.loop_unrolling = options.loop_vectorization = False
-            builder = llvm.create_pass_builder(machine, options)
-            builder.getModulePassManager().run(parsed, builder)
+            passes = builder.getModulePassManager()
+        else:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+        passes.run(parsed, builder)
         return machine.emit_object(parsed)

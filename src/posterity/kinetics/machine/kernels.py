@@ -6,7 +6,7 @@ import numpy as np
 
 from posterity.kinetics.machine.ir import ADDRESS, REAL, CodeModule, Function, Pointer, Value
 from posterity.kinetics.machine.operations import ON_LANES
-from posterity.kinetics.tape import ARITY, NAMES, number_in
+from posterity.kinetics.tape import ARITY, NAMES, SLOW, SLOW_AT_ONCE, number_in
 
 # LLVM's time grows faster than the length of a function, so long tapes are cut into pieces.
 _PIECE = 400
@@ -55,15 +55,33 @@ def _write_piece(
             values[slot] = place(slot).get()
         return values[slot]
 
-    for (opcode, target, *operands), keep in zip(rows, kept, strict=True):
-        op = NAMES[opcode]
+    for bundle in _bundles(rows):
+        op = NAMES[rows[bundle[0]][0]]
         if op == "number":
-            numbers[target] = number_in(*operands[:2])
+            _, target, low, high, _ = rows[bundle[0]]
+            numbers[target] = number_in(low, high)
         else:
-            values[target] = ON_LANES[op](*map(read, operands[: ARITY[op]]))
-            numbers.pop(target, None)
-        if target >= 0 or (keep and op != "number"):
-            place(target).set(read(target))
+            calls = [[read(slot) for slot in rows[k][2 : 2 + ARITY[op]]] for k in bundle]
+            for k, value in zip(bundle, fn.side_by_side(ON_LANES[op], calls), strict=True):
+                values[rows[k][1]] = value
+                numbers.pop(rows[k][1], None)
+        for k in bundle:
+            if (target := rows[k][1]) >= 0 or (kept[k] and op != "number"):
+                place(target).set(read(target))
+
+
+def _bundles(rows: Sequence[list[int]]) -> list[list[int]]:
+    """The instructions one by one, but for neighbouring slow ones that do not need each other."""
+    bundles: list[list[int]] = []
+    for index, (opcode, target, *operands) in enumerate(rows):
+        last = bundles[-1] if bundles and NAMES[opcode] in SLOW else []
+        used = (target, *operands[: ARITY[NAMES[opcode]]]) if last else ()
+        joins = all(rows[k][0] == opcode and rows[k][1] not in used for k in last)
+        if joins and 0 < len(last) < SLOW_AT_ONCE:
+            last.append(index)
+        else:
+            bundles.append([index])
+    return bundles
 
 
 def _kept_in_memory(rows: Sequence[list[int]]) -> list[bool]:
