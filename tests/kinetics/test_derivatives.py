@@ -84,7 +84,8 @@ def test_both_ways_agree_with_differences(name):
 
 
 @pytest.mark.parametrize("n", [6, 70], ids=["compiled", "tabled"])
-def test_a_linear_system_agrees_with_the_derivative_of_the_matrix_exponential(n):
+def test_a_linear_system_agrees_with_the_derivative_of_the_matrix_exponential(n, monkeypatch):
+    monkeypatch.setattr("posterity.kinetics.lowering.elimination._MOST_COMPILED_TERMS", 4000)
     rng = np.random.default_rng(0)
     flows = 10 ** rng.uniform(-2, 2, (n, n))
     matrix, change = flows - np.diag(flows.sum(axis=0)), -np.diag(rng.uniform(0, 1, n))

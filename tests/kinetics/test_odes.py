@@ -59,7 +59,8 @@ def test_robertson_agrees_with_radau():
 
 
 @pytest.mark.parametrize("n", [12, 70], ids=["compiled", "tabled"])
-def test_dense_stiff_linear_system_agrees_with_the_matrix_exponential(n):
+def test_dense_stiff_linear_system_agrees_with_the_matrix_exponential(n, monkeypatch):
+    monkeypatch.setattr("posterity.kinetics.lowering.elimination._MOST_COMPILED_TERMS", 4000)
     rng = np.random.default_rng(0)
     flows = 10 ** rng.uniform(-3, 4, (n, n))
     matrix = flows - np.diag(flows.sum(axis=0) + 0.5)

@@ -1,11 +1,13 @@
 """A model with its experiments as plain arrays, the same on every CPU."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
 
-from posterity.kinetics.tape import COLUMNS
+from posterity.kinetics.layout import Register
+from posterity.kinetics.tape import COLUMNS, slots_read
 
 STEP_TAPES = ("stage", "factor", "screen", "propagate", "guards")
 """Always compiled."""
@@ -29,6 +31,7 @@ class Dynamics:
 
     stochastic: bool
     n_states: int
+    n_counted: int  # in the mean error of a step, which includes the states that stay at zero
     n_slots: int
     loaded: np.ndarray  # slots filled at the start of a segment
     variables: np.ndarray  # those, and all that `refresh` computes from them
@@ -58,6 +61,11 @@ class Dynamics:
     leave: np.ndarray = field(default_factory=_empty_tape)
 
     @property
+    def busy_slots(self) -> int:
+        """About how many slots each step touches."""
+        return len(slots_read([self.stage, self.factor])) + 12 * self.n_states + len(Register)
+
+    @property
     def step_operations(self) -> int:
         """About how many vector operations one step or jump takes."""
         stage = len(self.stage) + len(self.stage_table)
@@ -72,7 +80,7 @@ class Schedule:
     """The segments to be solved for each vector of inputs, and how results are read from them.
 
     Slots are those of that vector's own memory, which starts with the inputs. Segments are sorted
-    into levels, each of which needs only the levels before it.
+    into levels, each of which needs only the levels before it, and has one `Dynamics`.
     """
 
     inputs: np.ndarray
@@ -80,13 +88,14 @@ class Schedule:
     results: np.ndarray  # (readings, formulas) slots, which `readout` fills
     level_segments: np.ndarray  # where each level starts among the segments
     level_tapes: np.ndarray  # and in `prepare`
+    level_variants: np.ndarray  # which of the dynamics solve it
     prepare: np.ndarray  # tape: the segments' start values
     readout: np.ndarray  # tape: the readings
     recheck: np.ndarray  # tape: do the errors of small states move a reading?
     starts: np.ndarray
     handovers: np.ndarray
     finals: np.ndarray
-    sources: np.ndarray  # (segments, loaded) slots of the start values
+    sources: np.ndarray  # (segments, most loaded) slots of the start values
     ends: np.ndarray  # the first slot for a segment's carried values, or -1
     cursors: np.ndarray  # where each segment starts in `times`
     times: np.ndarray
@@ -101,3 +110,8 @@ class Schedule:
     def prepares(self) -> list[np.ndarray]:
         """The part of `prepare` for each level."""
         return [self.prepare[start:stop] for start, stop in pairwise(self.level_tapes.tolist())]
+
+    def step_operations(self, variants: Sequence[Dynamics]) -> int:
+        """Those of one step in each segment."""
+        each = np.array([dynamics.step_operations for dynamics in variants])
+        return int(each[self.level_variants] @ np.diff(self.level_segments))

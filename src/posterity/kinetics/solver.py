@@ -51,8 +51,9 @@ class Solver:
     threads. A pickled solver holds no machine code, and compiles again on the CPU that loads it.
     """
 
-    def __init__(self, dynamics: Dynamics, schedule: Schedule) -> None:
+    def __init__(self, dynamics: Sequence[Dynamics], schedule: Schedule) -> None:
         self._dynamics, self._schedule = dynamics, schedule
+        self._stochastic = dynamics[0].stochastic
 
     @classmethod
     def build(cls, model: Model, design: Design, dynamics: str = "deterministic") -> Solver:
@@ -73,8 +74,8 @@ class Solver:
 
     @property
     def n_states(self) -> int:
-        """How many states are solved for. Those that no output depends on are left out."""
-        return self._dynamics.n_states
+        """The most states that are solved at once: those that leave zero and reach an output."""
+        return max(dynamics.n_states for dynamics in self._dynamics)
 
     def run(
         self,
@@ -196,7 +197,8 @@ class Solver:
         It is rounded to a power of √2, so that the last bits of a CPU's arithmetic rarely move it.
         """
         schedule = self._schedule
-        stepping = self._dynamics.step_operations * self.steps(inputs, rtol, atol).mean()
+        step = schedule.step_operations(self._dynamics) / max(len(schedule.starts), 1)
+        stepping = step * self.steps(inputs, rtol, atol).mean()
         reading = len(schedule.readout) + schedule.results.size
         interpreted = len(schedule.prepare) + reading + 100 * len(schedule.starts)
         operations = stepping + 10 * interpreted + 1000
@@ -251,8 +253,8 @@ class Solver:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """All of the solver, free of pickle and the same on every CPU."""
         return {
-            f"{type(part).__name__}.{name}": np.asarray(value)
-            for part in (self._dynamics, self._schedule)
+            _array_name(type(part), index, name): np.asarray(value)
+            for index, part in [(0, self._schedule), *enumerate(self._dynamics)]
             for name, value in vars(part).items()
         }
 
@@ -260,11 +262,12 @@ class Solver:
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Solver:
         """The inverse of `to_arrays`. The arrays are a program: take them from no one else."""
 
-        def restored(part: Any) -> Any:
-            values = (arrays[f"{part.__name__}.{field.name}"] for field in fields(part))
+        def restored(part: Any, index: int) -> Any:
+            values = (arrays[_array_name(part, index, field.name)] for field in fields(part))
             return part(*(value if value.ndim else value.item() for value in values))
 
-        return cls(restored(Dynamics), restored(Schedule))
+        count = len({name.partition(".")[0] for name in arrays}) - 1
+        return cls([restored(Dynamics, index) for index in range(count)], restored(Schedule, 0))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Solver, (self._dynamics, self._schedule)
@@ -277,9 +280,9 @@ class Solver:
     def _sensitivity_solver(self) -> SensitivitySolver:
         from posterity.kinetics.derivatives.engine import SensitivitySolver
 
-        if self._dynamics.stochastic:
+        if self._stochastic:
             raise UnsupportedError("stochastic dynamics have no derivatives")
-        return SensitivitySolver(self._engine, self._dynamics, self._schedule)
+        return SensitivitySolver(self._engine, self._schedule)
 
     def _tolerances(self, rtol: float | None, atol: float | None, max_steps: int | None) -> Tiers:
         rtol, atol = RTOL if rtol is None else rtol, ATOL if atol is None else atol
@@ -289,10 +292,10 @@ class Solver:
             raise InputError(f"atol must be positive and finite, not {atol}")
         if max_steps is not None and not 1 <= max_steps < math.inf:
             raise InputError(f"max_steps must be at least 1 and finite, not {max_steps}")
-        return _tiers(float(rtol), float(atol), max_steps, self._dynamics.stochastic)
+        return _tiers(float(rtol), float(atol), max_steps, self._stochastic)
 
     def _seeds(self, seeds: np.ndarray | None, n: int) -> np.ndarray | None:
-        if seeds is None and not self._dynamics.stochastic:
+        if seeds is None and not self._stochastic:
             return None
         if seeds is None or np.shape(seeds) != (n,):
             raise InputError(f"seeds must hold an integer for each of the {n} rows")
@@ -316,6 +319,10 @@ def _tiers(rtol: float, atol: float, max_steps: int | None, stochastic: bool) ->
             ]
         )
     return tiers
+
+
+def _array_name(kind: type, index: int, field: str) -> str:
+    return f"{kind.__name__}{index or ''}.{field}"
 
 
 def _each(function: Callable[[Any], None], chunks: Sequence[Any], threads: int) -> None:

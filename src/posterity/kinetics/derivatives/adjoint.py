@@ -28,7 +28,7 @@ class Adjoint(Replay):
     def finish(self, lane: Value, shadow: Pointer, row: Pointer) -> None:
         # Segments share sources, and end in any order. Each has its own place, at the row's end.
         context, segment = self.lanes.context, self.lanes.segment.lane(lane).get()
-        own = row + (context.numbers["n_row_slots"] + segment * context.lengths["loaded"])
+        own = row + (context.numbers["n_row_slots"] + segment * context.numbers["most_loaded"])
         for position, slot in self.lanes.entries("loaded"):
             own[position] = shadow[slot]
 

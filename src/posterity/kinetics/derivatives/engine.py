@@ -8,15 +8,15 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from posterity.kinetics.derivatives.adjoint import Adjoint
-from posterity.kinetics.derivatives.formulas import StepFormulas, StepKernel
+from posterity.kinetics.derivatives.formulas import StepFormulas
 from posterity.kinetics.derivatives.forward import Forward
 from posterity.kinetics.derivatives.replay import TAPES, Replay, layout
 from posterity.kinetics.layout import SolveTolerances
 from posterity.kinetics.machine import jit
-from posterity.kinetics.machine.engine import Engine, Held, Solve, set_tolerances
+from posterity.kinetics.machine.engine import Engine, Held, LoadedDynamics, Solve, set_tolerances
 from posterity.kinetics.machine.interpreter import BLOCKS_AT_ONCE
 from posterity.kinetics.machine.trajectories import Head, Word
-from posterity.kinetics.program import Dynamics, Schedule
+from posterity.kinetics.program import Schedule
 from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, OPCODES, temporaries_in
 
 Weights = Callable[[np.ndarray], np.ndarray]
@@ -33,13 +33,17 @@ _SHADOW_BYTES = 64 << 20
 class SensitivitySolver:
     """Gradients and sensitivities of one model. Any number of threads may use it at once."""
 
-    def __init__(self, engine: Engine, dynamics: Dynamics, schedule: Schedule) -> None:
-        self._engine, self._dynamics, self._schedule = engine, dynamics, schedule
-        self._formulas = StepFormulas(dynamics)
+    def __init__(self, engine: Engine, schedule: Schedule) -> None:
+        self._engine, self._schedule = engine, schedule
+        variants = [each.dynamics for each in engine.variants]
+        self._formulas = [StepFormulas(dynamics) for dynamics in variants]
+        self._most_variables = max(len(dynamics.variables) for dynamics in variants)
         self._block_slots = engine.block_slots + schedule.sources.size
         self._tapes = [tape.array for tape in engine.tapes]
         self._levels = range(len(self._tapes) - 1)
-        steps = len(schedule.starts) * _USUAL_STEPS * (len(Head) + dynamics.n_states)
+        steps = (
+            len(schedule.starts) * _USUAL_STEPS * (len(Head) + max(d.n_states for d in variants))
+        )
         row_bytes = 8 * (steps + 2 * self._block_slots + 2 * sum(map(len, self._tapes)))
         blocks = max(_CHUNK_BYTES // (row_bytes * engine.width), 2)
         self.chunk_rows = min(blocks * engine.width, engine.chunk_rows)
@@ -65,7 +69,8 @@ class SensitivitySolver:
         status = np.empty(len(out), np.int64)
         for part, own, memory, slots in self._recorded(solve, code, status):
             n = len(own.inputs)
-            lanes, (shadow, at) = code.memory(memory, n, 1, own.tolerances)
+            lanes = code.lanes(memory, 1, own.tolerances)
+            shadow, at = self._row_shadows(memory, n, 1)
             if weights is None:
                 engine.add_up(own.terms or (), slots, n, at, stride, slopes=True)
             else:
@@ -92,7 +97,8 @@ class SensitivitySolver:
         for part, own, memory, _ in self._recorded(solve, code, status):
             n = len(own.inputs)
             for group in filter(len, groups):
-                lanes, (shadows, first) = code.memory(memory, n, len(group), own.tolerances)
+                lanes = code.lanes(memory, len(group), own.tolerances)
+                shadows, first = self._row_shadows(memory, n, len(group))
                 shadows[np.arange(len(group)), :, group] = 1
                 places = [first + shadows.strides[0] * k for k in range(len(group))]
                 for level in self._levels:
@@ -117,7 +123,7 @@ class SensitivitySolver:
         except Empty:
             memory = _Memory(self._engine, self._schedule, self._tapes, self.chunk_rows)
         engine, start, size = self._engine, 0, len(solve.inputs)
-        room = len(self._dynamics.variables)
+        room = self._most_variables
         while start < len(solve.inputs):
             part = slice(start, start + size)
             own = solve._replace(inputs=solve.inputs[part], values=solve.values[part])
@@ -136,6 +142,14 @@ class SensitivitySolver:
                 yield part, own, memory, slots
             start += size
         self._spare.put(memory)
+
+    def _row_shadows(self, memory: "_Memory", rows: int, directions: int) -> Held:
+        """Zeros, (directions, blocks, slots, lanes)."""
+        width, below = self._engine.width, self._engine.row_temporaries
+        shape = directions, math.ceil(rows / width), self._block_slots, width
+        shadows, address = memory.slots(self, math.prod(shape[:3]))
+        shadows[:] = 0
+        return Held(shadows.reshape(shape)[:, :, below:], address + 8 * width * below)
 
     def _sweep(
         self, sweep: jit.Code, slots: int, stride: int, rows: int, index: int, memory: "_Memory"
@@ -164,16 +178,11 @@ class SensitivitySolver:
 
     @cached_property
     def _forward(self) -> "_ReplayCode":
-        return self._replay_code(Forward, self._formulas.forward)
+        return _ReplayCode(Forward, self._engine, self._formulas, self._block_slots)
 
     @cached_property
     def _backward(self) -> "_ReplayCode":
-        return self._replay_code(Adjoint, self._formulas.backward)
-
-    def _replay_code(self, kind: type[Replay], kernels: dict[str, StepKernel]) -> "_ReplayCode":
-        named = dict(zip(kind.kernels, kernels.values(), strict=True))
-        sizes = self._formulas.n_slots, self._block_slots
-        return _ReplayCode(kind, named, self._engine, self._dynamics, *sizes)
+        return _ReplayCode(Adjoint, self._engine, self._formulas, self._block_slots)
 
 
 class _Memory:
@@ -190,7 +199,15 @@ class _Memory:
         self._entries = Held.of(np.empty(_CHUNK_BYTES // 8))
         self.words = Held.of(np.zeros(len(Word), np.int64))
         self.failures = 0
-        self.shadows: dict[type[Replay], list[Held]] = {}
+        self._engine = engine
+        self._slots: dict[object, Held] = {}
+
+    def slots(self, owner: object, count: int) -> Held:
+        """So many of the owner's own, as it has left them."""
+        held = self._slots.get(owner)
+        if held is None or len(held.array) < count:
+            held = self._slots[owner] = Held.of(self._engine.slots(count))
+        return Held(held.array[:count], held.address)
 
     def record(self, least: int) -> int:
         """The address of an empty record with room for at least so many doubles."""
@@ -205,67 +222,75 @@ class _ReplayCode:
     """The machine code for going through a record in one direction."""
 
     def __init__(
-        self,
-        kind: type[Replay],
-        kernels: dict[str, StepKernel],
-        engine: Engine,
-        dynamics: Dynamics,
-        lane_slots: int,
-        block_slots: int,
+        self, kind: type[Replay], engine: Engine, formulas: list[StepFormulas], block_slots: int
     ) -> None:
-        self._kind, self._engine = kind, engine
-        driver = _driver(engine.target, engine.width, kind)
+        self._levels, driver = engine.levels, _driver(engine.target, engine.width, kind)
         self._replay = driver.function("replay", 10)
         self.linearise = driver.function("linearise", 7)
         self.sweep = driver.function("pull" if kind.backward else "push", 7)
+        pairs = zip(engine.variants, formulas, strict=True)
+        self._variants = [_VariantCode(kind, engine, *pair, block_slots) for pair in pairs]
 
+    def lanes(
+        self, kept: _Memory, directions: int, tolerances: SolveTolerances
+    ) -> list[tuple[int, ...]]:
+        """For each variant, the addresses of its context, its lanes and their shadows."""
+        return [variant.lanes(kept, directions, tolerances) for variant in self._variants]
+
+    def replay(
+        self,
+        kept: _Memory,
+        lanes: list[tuple[int, ...]],
+        row_shadows: int,
+        rows: int,
+        level: int,
+        directions: int,
+    ) -> None:
+        """Go through the segments of one level."""
+        variant, segments = self._levels[level]
+        addresses = *lanes[variant], row_shadows, kept.failures, kept.words.address
+        self._replay(*addresses, rows, *segments, directions)
+
+
+class _VariantCode:
+    """The part of that which is particular to one variant."""
+
+    def __init__(
+        self,
+        kind: type[Replay],
+        engine: Engine,
+        loaded: LoadedDynamics,
+        formulas: StepFormulas,
+        block_slots: int,
+    ) -> None:
+        own = formulas.backward if kind.backward else formulas.forward
+        kernels, above = dict(zip(kind.kernels, own.values(), strict=True)), formulas.n_slots
         tapes = {name: kernel.tape for name, kernel in kernels.items()}
-        self._kernels = engine.compile(tapes, shadow=lane_slots)
+        self._kernels = engine.compile(tapes, shadow=above)
         # In a table, each slot's role says in which memory it lies.
-        self._tables = {
-            f"{name}_table": _within(k.table, lane_slots) for name, k in kernels.items()
-        }
-        swept = [getattr(dynamics, name) for name in TAPES.values()]
-        self._below = max(
-            engine.lane_temporaries, temporaries_in(*tapes.values(), *swept, dynamics.crossing)
-        )
-        self._lane_slots, self._block_slots = lane_slots, block_slots
+        self._tables = {f"{name}_table": _within(k.table, above) for name, k in kernels.items()}
+        swept = [getattr(loaded.dynamics, name) for name in TAPES.values()]
+        others = temporaries_in(*tapes.values(), *swept, loaded.dynamics.crossing)
+        self._below = max(loaded.temporaries, others)
+        self._size = self._below + above
         self._partials = 2 * BLOCKS_AT_ONCE * max(map(len, swept))
         words = layout(kind.kernels).pack(
-            engine.fields
+            loaded.fields
             | self._tables
             | {f"{name}_kernel": self._kernels.address(name) for name in tapes}
-            | {"crossing_kernel": 0, "partials_slot": lane_slots, "block_slots": block_slots}
-            | {"shadow_slots": self._below + lane_slots}
+            | {"crossing_kernel": 0, "partials_slot": above, "block_slots": block_slots}
+            | {"shadow_slots": self._size}
         )
         self._context = Held.of(words)
 
-    def memory(
-        self, kept: _Memory, rows: int, directions: int, tolerances: SolveTolerances
-    ) -> tuple[int, Held]:
-        """The address of the lanes, whose shadows are zero, and zeros for those of the rows."""
-        engine, size = self._engine, self._below + self._lane_slots
-        shape = directions, math.ceil(rows / engine.width), self._block_slots, engine.width
-        needed = (size * (1 + directions) + self._partials, math.prod(shape[:3]))
-        held = kept.shadows.get(self._kind)
-        if held is None or len(held[0].array) < needed[0] or len(held[1].array) < needed[1]:
-            held = kept.shadows[self._kind] = [Held.of(engine.slots(n)) for n in needed]
-        lanes, shadows = held[0].array[: needed[0]], held[1].array[: needed[1]]
-        lanes[size + self._partials :] = shadows[:] = 0
-        set_tolerances(lanes[self._below :], tolerances)
-        skipped, slot_bytes = engine.row_temporaries, 8 * engine.width
-        return held[0].address + slot_bytes * self._below, Held(
-            shadows.reshape(shape)[:, :, skipped:], held[1].address + slot_bytes * skipped
-        )
-
-    def replay(
-        self, kept: _Memory, lanes: int, row_shadows: int, rows: int, level: int, directions: int
-    ) -> None:
-        """Go through the segments of one level."""
-        engine, context = self._engine, self._context.address
-        shadows = lanes + 8 * engine.width * (self._below + self._lane_slots + self._partials)
-        addresses = context, lanes, shadows, row_shadows, kept.failures, kept.words.address
-        self._replay(*addresses, rows, *engine.levels[level : level + 2], directions)
+    def lanes(self, kept: _Memory, directions: int, tolerances: SolveTolerances) -> tuple[int, ...]:
+        """The lanes' memory is followed by partial derivatives, and then by shadows of zeros."""
+        shadows = self._size + self._partials
+        slots, address = kept.slots(self, shadows + self._size * directions)
+        slots[shadows:] = 0
+        set_tolerances(slots[self._below :], tolerances)
+        lanes = address + slots.strides[0] * self._below
+        return self._context.address, lanes, lanes + slots.strides[0] * shadows
 
 
 def _within(table: np.ndarray, lane_slots: int) -> np.ndarray:

@@ -2,21 +2,23 @@
 
 import math
 
+from posterity.formulas.expressions import substitute
 from posterity.kinetics.design import Design
 from posterity.kinetics.lowering.equations import Equations
 from posterity.kinetics.lowering.jumps import jump_dynamics, refuse_for_jumps
 from posterity.kinetics.lowering.ode import ode_dynamics
 from posterity.kinetics.lowering.readout import group_readings, output_formulas
-from posterity.kinetics.lowering.schedule import build_schedule, fixed_variables
+from posterity.kinetics.lowering.schedule import SegmentStart, build_schedule
 from posterity.kinetics.lowering.system import needed_system
 from posterity.kinetics.lowering.timeline import Timeline
 from posterity.kinetics.lowering.validation import check_design
+from posterity.kinetics.lowering.variants import variant, variants_of
 from posterity.kinetics.model import Model
 from posterity.kinetics.program import Dynamics, Schedule
 
 
-def lower(model: Model, design: Design, *, stochastic: bool) -> tuple[Dynamics, Schedule]:
-    """What each lane does, and what there is to do for each row of inputs."""
+def lower(model: Model, design: Design, *, stochastic: bool) -> tuple[list[Dynamics], Schedule]:
+    """What a lane does in each variant, and what there is to do for each row of inputs."""
     equations = Equations(model, stochastic=stochastic)
     check_design(design, equations)
     steady = any(reading.time == math.inf for reading in design.readings) or any(
@@ -38,9 +40,18 @@ def lower(model: Model, design: Design, *, stochastic: bool) -> tuple[Dynamics, 
     )
     timeline = Timeline(equations, system, design)
     groups = group_readings(design, timeline)
-    fixed = fixed_variables(system, timeline.segments)
     if stochastic:
-        dynamics, loaded = jump_dynamics(equations, system, fixed)
+        variants = [variant(system, timeline.segments, system.rates)]
+        lowered = [jump_dynamics(equations, system, variants[0].fixed)]
     else:
-        dynamics, loaded = ode_dynamics(system, fixed, steady=steady)
-    return dynamics, build_schedule(design, equations, system, formulas, timeline, groups, loaded)
+        variants = variants_of(system, timeline.segments)
+        lowered = [ode_dynamics(each, len(system.rates)) for each in variants]
+    starts = {
+        segment: SegmentStart(
+            index, substitute(loaded, dict(zip(system.variables, segment.values, strict=True)))
+        )
+        for index, (each, (_, loaded)) in enumerate(zip(variants, lowered, strict=True))
+        for segment in each.segments
+    }
+    schedule = build_schedule(design, equations, system, formulas, timeline, groups, starts)
+    return [dynamics for dynamics, _ in lowered], schedule

@@ -47,7 +47,7 @@ def jump_dynamics(equations: Equations, system: System, fixed: Mapping[Expr, Exp
     jump = _jump(rates, list(reactions.values()))
     stage = assemble([(lane.slots[target], value) for target, value in jump], lane.slots.places)
     watch = {register(Register.CROSSED): lane.switches.crossed()} if lane.switches.watched else {}
-    return lane.dynamics(stage=stage, watch=lane.tape(watch))
+    return lane.dynamics(len(lane.states), stage=stage, watch=lane.tape(watch))
 
 
 def _jump(rates: list[Expr], changes: list[_Changes]) -> Iterator[tuple[Expr, Expr]]:

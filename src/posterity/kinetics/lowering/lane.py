@@ -50,7 +50,10 @@ class Lane:
         for field in set(Field) - {Field.VALUE}:
             places |= {field_of(s, field): state_slot(k, field) for k, s in enumerate(self.states)}
         self.slots = Slots(places, state_slot(len(self.states)))
-        self._loaded = [variable for variable in system.variables if variable not in fixed]
+        self._saved = {*system.carried, *system.sampled_errors.values()}
+        variables = dict.fromkeys([*system.variables, *system.sampled_errors.values()])
+        self._loaded = [v for v in system.variables if v not in fixed]
+        self._loaded += [v for v in variables if v in fixed and v in self._saved]
         self.slots.add([*self._loaded, *self.switches.held.values()])
 
     def _assigns_errors(self) -> Expr:
@@ -71,7 +74,7 @@ class Lane:
         What no event or switch changes is computed for whole blocks of rows, and loaded. The rest
         is computed after each round of events.
         """
-        lasting = set(self._loaded).difference(self._system.carried)
+        lasting = set(self._loaded) - self._saved
         leaves = (node for node in in_order(formulas) if not node.args and node.op != "number")
         changing = [leaf for leaf in leaves if leaf not in lasting]
         for group, moving in (self._loaded, changing), (self._constants, [TIME, *self.states]):
@@ -88,7 +91,9 @@ class Lane:
         """A tape that gives symbols these values."""
         return assemble([(self.slots[name], f) for name, f in values.items()], self.slots.places)
 
-    def dynamics(self, watched: Iterable[Expr] = (), **tapes: np.ndarray) -> Lowered:
+    def dynamics(
+        self, n_counted: int, watched: Iterable[Expr] = (), **tapes: np.ndarray
+    ) -> Lowered:
         """Complete the method's own tapes with those for events and switches."""
         system, slots = self._system, self.slots
         hoisted = set(self._constants)
@@ -98,11 +103,12 @@ class Lane:
         fire = list(zip(targets, self._updates, strict=True)) if system.events.updates else []
         tapes |= {"fire": assemble(fire, places), "refresh": assemble(self._refreshed(), places)}
         read = slots_read(tapes[name] for name in TAPES if name in tapes)
-        kept = {*system.carried, *map(scale_of, self.states)}
+        kept = {*self._saved, *map(scale_of, self.states)}
         loaded = [value for value in self._loaded if value in kept or slots[value] in read]
         dynamics = Dynamics(
             stochastic=self._stochastic,
             n_states=len(self.states),
+            n_counted=n_counted,
             n_slots=slots.count,
             loaded=slots.table(loaded),
             variables=slots.table([*loaded, *self.switches.held.values(), *self._constants]),
@@ -112,7 +118,7 @@ class Lane:
             watched=slots.table(watched),
             **tapes,
         )
-        return dynamics, loaded
+        return dynamics, [self._fixed.get(value, value) for value in loaded]
 
     def _refreshed(self) -> list[tuple[int, Expr]]:
         live = {held: node for node, held in self.switches.held.items()}

@@ -1,5 +1,6 @@
 """The two kernels of a Rosenbrock step: factorising its matrix, and one stage."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 
@@ -27,16 +28,17 @@ from posterity.kinetics.lowering.poles import past_a_pole
 from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import field_of, register
 from posterity.kinetics.lowering.switches import PARTIAL
-from posterity.kinetics.lowering.system import System
+from posterity.kinetics.lowering.variants import Variant
 from posterity.kinetics.lowering.watch import EventDetector
 from posterity.kinetics.tape import assemble, slot_symbol
 
 _UNDERSHOOT = 100  # in units of the absolute tolerance
 
 
-def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) -> Lowered:
-    """`steady` says whether some segment waits for a steady state."""
-    lane = Lane(system, fixed, list(system.rates.values()), stochastic=False)
+def ode_dynamics(variant: Variant, n_counted: int) -> Lowered:
+    """`n_counted` is the number of states with those that the variant leaves out."""
+    system, steady = variant.system, any(math.inf in each.times for each in variant.segments)
+    lane = Lane(system, variant.fixed, list(system.rates.values()), stochastic=False)
     if steady:
         lane.switches.delay_steady_state(lane.rates)
     moving = [TIME, *lane.states]
@@ -73,6 +75,7 @@ def ode_dynamics(system: System, fixed: Mapping[Expr, Expr], *, steady: bool) ->
     lane.slots.add([*watch.memory, *watch.peaks, *jump.prepare])
     bare = [(state_slot(k, Field.SOLVED), rate) for k, rate in enumerate(rates)]
     return lane.dynamics(
+        n_counted,
         watched=watch.states,
         screen=lane.tape(watch.screen),
         watch=lane.tape(watch.probe),

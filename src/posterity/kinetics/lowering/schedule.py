@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from posterity.formulas.expressions import Expr, substitute
+from posterity.formulas.expressions import Expr
 from posterity.kinetics.design import Design
 from posterity.kinetics.layout import LOOSEST
 from posterity.kinetics.lowering.equations import Equations
@@ -18,7 +19,6 @@ from posterity.kinetics.lowering.readout import (
     Readout,
     Samples,
 )
-from posterity.kinetics.lowering.scales import scale_of
 from posterity.kinetics.lowering.slots import Slots
 from posterity.kinetics.lowering.system import System
 from posterity.kinetics.lowering.timeline import Segment, Stretch, Timeline, input_symbol
@@ -29,6 +29,13 @@ from posterity.kinetics.tape import COLUMNS, assemble
 _DENSE_SAMPLES = 2
 
 
+class SegmentStart(NamedTuple):
+    """Which dynamics solve a segment, and the formula for each of their `loaded` slots."""
+
+    variant: int
+    values: Sequence[Expr]
+
+
 def build_schedule(
     design: Design,
     equations: Equations,
@@ -36,21 +43,24 @@ def build_schedule(
     formulas: Sequence[Sequence[Expr]],
     timeline: Timeline,
     groups: Mapping[Stretch, Mapping[int, Sequence[int]]],
-    loaded: Sequence[Expr],
+    starts: Mapping[Segment, SegmentStart],
 ) -> Schedule:
-    """`loaded` has the formulas, over the system's variables, that a lane starts from."""
-    segments = timeline.segments
-    starts = {
-        s: substitute(loaded, dict(zip(system.variables, s.values, strict=True))) for s in segments
-    }
+    """`groups` has the readings of each output in each period."""
+
+    def level_of(segment: Segment) -> tuple[int, int]:
+        return segment.level, starts[segment].variant
+
+    segments = sorted(timeline.segments, key=level_of)
 
     slots = Slots({}, 0)
     slots.add(map(input_symbol, design.inputs))
     slots.add(SETTINGS)
     slots.add(end for segment in segments for end in segment.ends)
     first_count = slots.reserve(len(segments))
-    levels = [list(level) for _, level in groupby(segments, lambda segment: segment.level)]
-    prepare = [slots.compute(value for s in level for value in starts[s]) for level in levels]
+    levels = [list(level) for _, level in groupby(segments, level_of)]
+    prepare = [
+        slots.compute(value for s in level for value in starts[s].values) for level in levels
+    ]
 
     times = [sorted(segment.times) for segment in segments]
     moments = [(s, time) for s, own in zip(segments, times, strict=True) for time in own]
@@ -64,12 +74,16 @@ def build_schedule(
     unresolved = unless_moved(UNRESOLVED, assigned, timeline.errors, RTOL * LOOSEST)
     readout.tapes.append(assemble([(slots[UNRESOLVED], unresolved)], slots.places))
 
-    sources = slots.table(value for segment in segments for value in starts[segment])
+    most = max((len(start.values) for start in starts.values()), default=0)
+    sources = np.full((len(segments), most), slots[RTOL], np.int32)
+    for own, segment in zip(sources, segments, strict=True):
+        own[: len(starts[segment].values)] = slots.table(starts[segment].values)
     return Schedule(
         inputs=np.array(list(design.inputs), str),
         n_slots=slots.count,
         results=readout.results,
         level_segments=_offsets(levels),
+        level_variants=np.array([starts[level[0]].variant for level in levels], np.int32),
         level_tapes=_offsets(prepare),
         prepare=_joined(prepare),
         readout=_joined(readout.tapes),
@@ -79,7 +93,7 @@ def build_schedule(
         finals=np.array(
             [max(filter(math.isfinite, own), default=math.inf) for own in times], float
         ),
-        sources=sources.reshape(len(segments), len(loaded)),
+        sources=sources,
         ends=np.array([slots[s.ends[0]] if s.ends else -1 for s in segments], np.int32),
         cursors=_offsets(times),
         times=np.array([time for _, time in moments], float),
@@ -90,17 +104,6 @@ def build_schedule(
         first_error=first_error,
         carries_errors=any(error_of(state) in system.memory for state in system.rates),
     )
-
-
-def fixed_variables(system: System, segments: Sequence[Segment]) -> dict[Expr, Expr]:
-    """Those that need not be loaded, because they are always one number."""
-    columns = zip(*(segment.values for segment in segments), strict=True)
-    always_loaded = {*system.carried, *map(scale_of, system.rates)}
-    return {
-        variable: values[0]
-        for variable, values in zip(system.variables, columns, strict=False)
-        if variable not in always_loaded and values[0].op == "number" and len(set(values)) == 1
-    }
 
 
 def _horizons(times: list[float]) -> list[float]:

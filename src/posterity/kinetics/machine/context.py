@@ -19,6 +19,8 @@ _ARRAYS = {
 }
 _NUMBERS = (
     "n_states",
+    "n_counted",
+    "most_loaded",
     "first_sample",
     "first_error",
     "first_setting",

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,8 +29,7 @@ _CHUNK_ROWS = 4096
 # For one step in each segment of a chunk. Ctrl-C is not seen until the chunk ends.
 _CHUNK_OPERATIONS = 50_000_000
 # Two registers to a slot hide the latency of each operation, as long as all slots stay in cache.
-_MOST_SLOTS_FOR_TWO_REGISTERS = 300
-_SELDOM_TOUCHED = 6  # of each state's slots
+_MOST_SLOTS_FOR_TWO_REGISTERS = 360
 _OPERATIONS_OF_A_CALL = 2000  # interpreted in the time that a call from Python takes
 _MOST_COMPILED_OPERATIONS = 1500
 """In the tapes that seldom run. Longer ones would take longer to compile than to interpret."""
@@ -60,11 +60,22 @@ class Held(NamedTuple):
         return cls(array, array.ctypes.data)
 
 
+@dataclass(frozen=True)
+class LoadedDynamics:
+    """One variant's machine code, and what the lane loop is given without and with `goes_on`."""
+
+    dynamics: Dynamics
+    temporaries: int
+    kernels: jit.Library
+    fields: dict[str, Any]
+    contexts: list[Held]
+
+
 @dataclass
 class Workspace:
-    """The slots of the lanes and of the blocks of rows, and each row's failure."""
+    """The slots of each variant's lanes and of the blocks of rows, and each row's failure."""
 
-    lanes: Held
+    lanes: list[Held]
     rows: Held
     failures: Held
 
@@ -74,47 +85,51 @@ class Engine:
 
     def __init__(
         self,
-        dynamics: Dynamics,
+        variants: Sequence[Dynamics],
         schedule: Schedule,
         target: jit.Cpu | None = None,
         width: int | None = None,
     ) -> None:
         self.target = target = target or jit.host()
-        touched = dynamics.n_slots - _SELDOM_TOUCHED * dynamics.n_states
-        registers = 2 if touched <= _MOST_SLOTS_FOR_TWO_REGISTERS else 1
+        busy = max(dynamics.busy_slots for dynamics in variants)
+        registers = 2 if busy <= _MOST_SLOTS_FOR_TWO_REGISTERS else 1
         self.width = width or target.register_width * registers
-        self._dynamics, self._schedule = dynamics, schedule
+        self._schedule = schedule
         self.tapes = [Held.of(tape) for tape in (*schedule.prepares, schedule.readout)]
         """That of each level, and then the readout."""
         self._recheck, self.results = Held.of(schedule.recheck), Held.of(schedule.results)
-        self.levels = schedule.level_segments.tolist()
-        self.lane_temporaries = temporaries_in(*(getattr(dynamics, n) for n in SOLVE_TAPES))
+        bounds = pairwise(schedule.level_segments.tolist())
+        self.levels = list(zip(schedule.level_variants.tolist(), bounds, strict=True))
+        """The variant of each, and its first and stop segment."""
         self.row_temporaries = temporaries_in(schedule.prepare, schedule.readout, schedule.recheck)
         self.block_slots = self.row_temporaries + schedule.n_slots
         by_memory = _CHUNK_BYTES // (8 * self.block_slots)
-        by_work = _CHUNK_OPERATIONS // (dynamics.step_operations * max(len(schedule.starts), 1))
+        by_work = _CHUNK_OPERATIONS // max(schedule.step_operations(variants), 1)
         rows = min(_CHUNK_ROWS, by_memory, by_work)
         self.chunk_rows = max(rows // self.width, 1) * self.width
 
-        driver = _driver(target, self.width, dynamics.stochastic)
+        driver = _driver(target, self.width, variants[0].stochastic)
         self._solve, self._interpret = driver.function("solve", 9), driver.function("interpret", 5)
         self._copy_out = driver.function("copy_out", 6)
-        compiled = _worth_compiling(dynamics)
-        self._kernels = self.compile(compiled)
-        self.fields = (
+        self.variants = [self._load(dynamics) for dynamics in variants]
+        # Fresh pages cost about as much as solving a small model, so memory is used again.
+        self._spare: SimpleQueue[Workspace] = SimpleQueue()
+
+    def _load(self, dynamics: Dynamics) -> LoadedDynamics:
+        schedule, compiled = self._schedule, _worth_compiling(dynamics)
+        kernels = self.compile(compiled)
+        fields = (
             vars(dynamics)
             | vars(schedule)
             | {f"{name}_kernel": 0 for name in SOLVE_TAPES}
-            | {f"{name}_kernel": self._kernels.address(name) for name in compiled}
+            | {f"{name}_kernel": kernels.address(name) for name in compiled}
             | {"block_slots": self.block_slots, "n_row_slots": schedule.n_slots}
             | {"has_crossings": len(dynamics.crossing), "has_guards": len(dynamics.guards)}
+            | {"most_loaded": schedule.sources.shape[1], "goes_on": 0}
         )
-        self.fields["goes_on"] = 0
-        self._contexts = [
-            Held.of(context.ArgumentLayout().pack(self.fields | {"goes_on": k})) for k in (0, 1)
-        ]
-        # Fresh pages cost about as much as solving a small model, so memory is used again.
-        self._spare: SimpleQueue[Workspace] = SimpleQueue()
+        contexts = [Held.of(context.ArgumentLayout().pack(fields | {"goes_on": k})) for k in (0, 1)]
+        temporaries = temporaries_in(*(getattr(dynamics, name) for name in SOLVE_TAPES))
+        return LoadedDynamics(dynamics, temporaries, kernels, fields, contexts)
 
     def solve(self, solve: Solve) -> np.ndarray:
         """Fill in its results, and return the statuses."""
@@ -127,10 +142,10 @@ class Engine:
         try:
             workspace = self._spare.get_nowait()
         except Empty:
-            lanes = self.slots(self.lane_temporaries + self._dynamics.n_slots)
+            sizes = [(each.temporaries, each.dynamics.n_slots) for each in self.variants]
             rows = self.slots(self.chunk_rows // self.width, self.block_slots)
             workspace = Workspace(
-                Held.of(lanes[self.lane_temporaries :]),
+                [Held.of(self.slots(below + above)[below:]) for below, above in sizes],
                 Held.of(rows[:, self.row_temporaries :]),
                 Held.of(np.zeros(self.chunk_rows, np.int64)),
             )
@@ -141,7 +156,8 @@ class Engine:
         """As `solve`. `record` is the address of the words of `trajectories`, or 0 for none."""
         inputs, seeds, tolerances, values, steps, goes_on, terms = solve
         schedule, n, (rows, at) = self._schedule, len(inputs), workspace.rows
-        set_tolerances(workspace.lanes.array, tolerances)
+        for lanes in workspace.lanes:
+            set_tolerances(lanes.array, tolerances)
         self._scatter_inputs(inputs, rows)
         first = schedule.first_setting
         own = rows[: math.ceil(n / self.width), first : first + len(Setting)]
@@ -150,13 +166,11 @@ class Engine:
         failures[:] = NO_FAILURE
         if goes_on:
             rows[:, schedule.first_sample : schedule.first_error] = np.nan
-        addresses = (
-            *(self._contexts[goes_on].address, workspace.lanes.address, at),
-            *(workspace.failures.address, 0 if seeds is None else seeds.ctypes.data, record),
-        )
-        for level, prepare in enumerate(self.tapes[:-1]):
+        shared = at, workspace.failures.address, 0 if seeds is None else seeds.ctypes.data, record
+        for prepare, (variant, segments) in zip(self.tapes, self.levels, strict=False):
             self.interpret(prepare, at, self.block_slots, n)
-            self._solve(*addresses, n, *self.levels[level : level + 2])
+            words, lanes = self.variants[variant].contexts[goes_on], workspace.lanes[variant]
+            self._solve(words.address, lanes.address, *shared, n, *segments)
         self.interpret(self.tapes[-1], at, self.block_slots, n)
         if terms is None:
             self.copy_out(at, self.block_slots, values)

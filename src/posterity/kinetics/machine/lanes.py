@@ -101,7 +101,7 @@ class Lanes:
     def sources(self, lane: Value) -> Pointer:
         """The slots of its row from which a lane's `loaded` slots start."""
         segment = self.segment.lane(lane).get()
-        return self.context.arrays["sources"] + segment * self.context.lengths["loaded"]
+        return self.context.arrays["sources"] + segment * self.context.numbers["most_loaded"]
 
     def handed_over(self, lane: Value, row: Pointer) -> Iterator[tuple[Value, Pointer]]:
         """Run the body for each slot that a next period takes, and its place in the row."""

@@ -231,7 +231,7 @@ class _MeanSquare:
 
     def __init__(self, lanes: Lanes) -> None:
         self._rtol, self._atol = lanes.memory[Register.RTOL], lanes.memory[Register.ATOL]
-        self._count = lanes.context.numbers["n_states"].at_least(1).cast("sitofp", REAL)
+        self._count = lanes.context.numbers["n_counted"].at_least(1).cast("sitofp", REAL)
         self._sum = lanes.fn.variable(0.0)
 
     def add(self, state: Pointer) -> None:
