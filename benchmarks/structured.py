@@ -43,7 +43,8 @@ def measure(name, number, arguments):
         f"{used[0].ru_maxrss / 1e6:.2f}",
     ]
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
-    print(*posterior.verdict.reasons, sep="\n", end="", file=sys.stderr)
+    if posterior.verdict.status != "passed":
+        print(*posterior.verdict.reasons, sep="\n", file=sys.stderr)
 
 
 def main():

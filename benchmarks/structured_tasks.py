@@ -207,6 +207,44 @@ def channels(steps=400):
     return Task("series", priors, simulate, log_likelihood, (0.3, 1.2, 1))
 
 
+def light_curve(steps=300, own_times=False):
+    """A Matérn-3/2 process with noise, seen in bursts between long gaps. A row is (time, value).
+
+    With `own_times`, only the simulator knows the times.
+    """
+    design = np.random.default_rng(3)
+    times = np.cumsum(design.exponential(np.where(design.random(steps) < 0.15, 4.0, 0.3)))
+
+    def transitions(theta):
+        """For each step, the matrix on the value and its slope, in units of their spreads."""
+        for interval in np.diff(times, prepend=-1e4):
+            t = 3**0.5 * interval / theta[:, 0]
+            yield (np.exp(-t) * np.array([[1 + t, t], [-t, 1 - t]])).transpose(2, 0, 1)
+
+    def simulate(theta, rng):
+        x, state = np.empty((len(theta), steps)), np.zeros((len(theta), 2, 1))
+        for at, step in enumerate(transitions(theta)):
+            root = np.linalg.cholesky(np.eye(2) * (1 + 1e-12) - step @ step.mT)
+            state = step @ state + root @ rng.standard_normal(state.shape)
+            x[:, at] = rng.normal(theta[:, 1] * state[:, 0, 0], theta[:, 2])
+        return x if own_times else np.stack(np.broadcast_arrays(times, x), axis=2)
+
+    def log_likelihood(theta, x):
+        """By the Kalman filter."""
+        mean, spread, total = np.zeros((len(theta), 2, 1)), np.eye(2), 0
+        _, height, noise = theta.T
+        for value, step in zip(x if own_times else x[:, 1], transitions(theta), strict=True):
+            mean, spread = step @ mean, np.eye(2) + step @ (spread - np.eye(2)) @ step.mT
+            error, size = value / height - mean[:, 0, 0], spread[:, 0, 0] + (noise / height) ** 2
+            total = total - 0.5 * (np.log(size * height**2) + error**2 / size)
+            gain = spread[:, :, :1] / size[:, None, None]
+            mean, spread = mean + gain * error[:, None, None], spread - gain * spread[:, :1]
+        return total
+
+    priors = uniform(length=(0.5, 6), height=(0.5, 2), noise=(0.05, 0.5))
+    return Task("series", priors, simulate, log_likelihood, (2, 1, 0.15))
+
+
 def race(trials=300, as_array=False):
     """Two inverse Gaussian times race to a bound. A trial is (choice, time).
 
@@ -287,6 +325,8 @@ TASKS = {
     "garch": garch,
     "ar2": ar2,
     "channels": channels,
+    "light-curve": light_curve,
+    "light-curve-own-times": partial(light_curve, own_times=True),
     "field-32": random_field,
     "field-64": partial(random_field, 64),
     "race": race,

@@ -301,6 +301,10 @@ def ask_structured(parts):
     return {"features": np.nan_to_num(features[::7]), "log_prob": fitted.log_prob(POINTS, x)}
 
 
+def ask_bank(bank):
+    return np.nan_to_num(bank(dicts_of_arrays(2)["trace"][1:])[0, -200::7])
+
+
 PAIRINGS = {
     "gaussian": "linear",
     "mixture": "additive",
@@ -355,6 +359,7 @@ QUESTIONS = {
     "amnre-held-out": ("estimator", ask_held_out),
     "discrete": ("estimator", ask_masses),
     "structured": ("options", ask_structured),
+    "uneven-bank": ("options", ask_bank),
     "information-search": ("options", ask_search),
     "pooled-region": ("options", lambda region: region.log_prob([[1, 0.2], [0.5, 0.9]]).tolist()),
 }

@@ -13,6 +13,8 @@ HOMES = {
     "bank.projection": "estimators.structures.projection",
     "bank.series": "estimators.structures.series",
     "bank.set": "estimators.structures.sets",
+    "bank.state-space": "estimators.structures.state_space",
+    "bank.uneven-series": "estimators.structures.series",
     "checks.encompassing": "checks.encompassing",
     "checks.features": "checks.scaled_features",
     "checks.information": "checks.information",

@@ -68,6 +68,7 @@ class DataReading:
         choice = _chosen(mapping, theta, masked(x, mask), problem)
         if choice.is_flat and not isinstance(getattr(own, "mapping", None), Reducing):
             return cls(piloted, own, choice)
+        choice = dataclasses.replace(choice, bank=choice.bank.near(problem.x_observed))
         stride = max(simulations // (2 * _whole_count(problem)), 1)
         features = _of_features(problem, choice)
         reduced = ReducedRunner(runner, theta, x, features, choice.bank, mask, stride)

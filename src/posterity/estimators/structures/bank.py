@@ -41,6 +41,10 @@ class Bank(ABC):
         """The axis along which a dataset may be shorter than `shape`, if there is one."""
         return None
 
+    def near(self, x: Floats) -> "Bank":
+        """With any features that serve datasets like this one, and no others."""
+        return self
+
     @cached_property
     def widths(self) -> dict[str, int]:
         """How many features are of each kind, in their order."""

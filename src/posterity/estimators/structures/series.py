@@ -6,6 +6,8 @@ The score of a series is Σₜ s(xₜ, its past). Three kinds of feature are bui
 - the means of φ(xₜ) ψ(past), where φ holds the moments of the innovation and ψ random functions of
   the last values, of moving averages of their level and size, and of the time since the last one;
 - what averaging loses: the course of the series, and where its peaks and changes lie.
+
+Near one series with gaps or irregular times, the scores of `state_space.py` join them.
 """
 
 import dataclasses
@@ -23,6 +25,7 @@ from posterity.errors import InputError
 from posterity.estimators.structures import statistics
 from posterity.estimators.structures.bank import Bank, Blocks, joined
 from posterity.estimators.structures.sets import by_channel
+from posterity.estimators.structures.state_space import StateSpace
 from posterity.estimators.structures.statistics import Standardised, grouped, softened
 from posterity.estimators.structures.steps import NEIGHBOURS, Steps, delayed, lagged_products
 from posterity.estimators.structures.vectors import FEW_VALUES
@@ -32,6 +35,8 @@ _FEW_CHANNELS, _GROUPS = 6, 2
 """The features of more channels are averaged, in so many groups of neighbours."""
 _MOST_NAMED = 100
 """Up to so many channels also keep their own level and size."""
+_NEARLY_EVEN = 0.03
+"""The gaps for each value, and the relative spread of the intervals, that lose next to nothing."""
 _UNEVEN = 1.5
 """The ratio of the upper to the lower decile of the mean squared steps, if times are irregular."""
 
@@ -75,6 +80,23 @@ class SeriesBank(Bank):
     @property
     def free_axis(self) -> int:
         return row_axis(self.shape)
+
+    def near(self, x: Floats) -> Bank:
+        """If the series is uneven, with the scores of a state-space model that is fitted to it."""
+        with quiet_nan():
+            (values,), (times,) = self.measured(self.lengthened(x[None]))
+            known, intervals = ~np.isnan(values), np.diff(times)
+            has_gaps = (known[:, 1:] > known[:, :-1]).sum() > _NEARLY_EVEN * known.sum()
+            is_uneven = has_gaps or intervals.std() > _NEARLY_EVEN * intervals.mean()
+            if not is_uneven or len(values) > _FEW_CHANNELS:
+                return self
+            return UnevenSeriesBank(self.shape, self, StateSpace.fit(values, times))
+
+    def measured(self, x: Floats) -> tuple[Floats, Floats]:
+        """The warped channels, without any that holds the times, and the times."""
+        raw, times = self._channels(x)
+        x = statistics.warped(raw, self.log_widths)
+        return x if self.time is None or self.drops_time else np.delete(x, self.time, 1), times
 
     def blocks(self, x: Floats) -> Blocks:
         raw, times = self._channels(x)
@@ -203,6 +225,23 @@ class SeriesBank(Bank):
         length = self.shape[self.free_axis]
         angles = np.outer(np.arange(length) + 0.5, np.arange(1, min(length, 49))) * np.pi / length
         return (np.cos(angles) / length).astype(np.float32)
+
+
+@final
+@storable("bank.uneven-series")
+@dataclass(frozen=True, eq=False)
+class UnevenSeriesBank(Bank):
+    """The features of a `series`, and the scores of a `model` that was fitted to one dataset."""
+
+    series: SeriesBank
+    model: StateSpace
+
+    @property
+    def free_axis(self) -> int:
+        return self.series.free_axis
+
+    def blocks(self, x: Floats) -> Blocks:
+        return self.series.blocks(x) | self.model.blocks(*self.series.measured(x))
 
 
 def _regridded(values: Standardised, times: Floats) -> Standardised:

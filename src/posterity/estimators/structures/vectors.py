@@ -59,6 +59,13 @@ class PartsBank(Bank):
 
     parts: dict[str, Bank]
 
+    def near(self, x: Floats) -> "PartsBank":
+        edges = np.cumsum([math.prod(bank.shape) for bank in self.parts.values()])
+        own = zip(self.parts.items(), np.split(x, edges[:-1]), strict=True)
+        return PartsBank(
+            self.shape, {name: bank.near(v.reshape(bank.shape)) for (name, bank), v in own}
+        )
+
     def blocks(self, x: Floats) -> Blocks:
         blocks, direct, start = {}, [], 0
         for name, bank in self.parts.items():
