@@ -34,8 +34,9 @@ class ProjectionSettings:
     """How far a feature's penalty is held to that of its kind, in determined slopes."""
     penalties: tuple[float, float, float] = (1e-8, 1e-2, 1e4)
     """The least, the first and the most, for each pair."""
-    summaries: tuple[int, int] = (3, 6)
-    """So many for each parameter, and so many more."""
+    fewest_spare: int = 2
+    """There is a summary for each parameter, and as many again, but at least so many. Further ones
+    hold little but the regression's noise, which a network then learns."""
     most_targets: int = 60
     pairs_a_target: int = 20
     """With fewer, the choice of their combinations would follow noise."""
@@ -77,7 +78,7 @@ class Projection:
         for rows in (~has_more, has_more) if is_split else (slice(None),):
             found, predicted[rows] = _cross_fitted(design[rows], targets[rows], kinds)
             slopes.append(found)
-        size = PROJECTION.summaries[0] * dim + PROJECTION.summaries[1]
+        size = dim + max(dim, PROJECTION.fewest_spare)
         best, correlations = _canonical(targets, predicted)
         is_kept = correlations > PROJECTION.significance / count**0.5
         is_kept[:dim] = True

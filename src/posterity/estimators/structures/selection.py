@@ -25,7 +25,8 @@ class StructureSelectionSettings:
     fewest_values: int = 48
     """A flat network learns the structure of fewer by itself."""
     few_values: int = 200
-    """Up to so many it does far better than the regression that stands for it."""
+    """Up to so many it does far better than the regression that stands for it, unless the budget is
+    too small to give the comparison half its pairs."""
     over_network: tuple[float, float] = (0.15, 0.25)
     """The margin by which to beat it there: so many nats, and this share of its own gain."""
     over_bank: tuple[float, float] = (0.03, 0.04)
@@ -98,8 +99,9 @@ def _for_array(theta: Floats, x: Floats, stated: str | None) -> Choice:
     # Neither of these two holds the other, so only the better one goes on.
     ordered = [name for name in ("series", "image") if name in banks]
     best, richest = "flat", max(ordered, key=lambda name: gains[name].mean(), default=richest)
+    is_ample = is_small and len(x) >= SELECTION.pairs[1] // 2
     for name in dict.fromkeys([*(name for name in banks if name not in ordered), richest]):
-        margin = SELECTION.over_network if is_small and best == "flat" else SELECTION.over_bank
+        margin = SELECTION.over_network if is_ample and best == "flat" else SELECTION.over_bank
         best = name if _beats(gains[name], gains[best], margin) else best
     # A flat network would learn nothing from many values in which a regression finds nothing.
     if not is_small and not _beats(gains[best], 0 * gains[best], SELECTION.over_network):
