@@ -25,6 +25,8 @@ class BasisSettings:
     """Enough bumps to follow a curve along one axis."""
     most_radial: int = 40
     """In many dimensions no affordable number covers the space, so polynomials get the rest."""
+    most_columns: int = 2048
+    """Far more than the principal axes that a basis keeps."""
 
 
 BASIS = BasisSettings()
@@ -32,12 +34,21 @@ BASIS = BasisSettings()
 
 def as_rows(x: Floats, replicates: bool = False) -> Floats:
     """One flat row for each dataset. A set of replicates becomes quantiles of its columns."""
-    x = np.where(np.isfinite(x), x, np.nan)
+    x = np.where(infinite, np.nan, x) if (infinite := np.isinf(x)).any() else np.asarray(x, float)
     if not replicates or len(x) == 0:
         return x.reshape(len(x), int(np.prod(x.shape[1:])))
     by_replicate = np.moveaxis(x, 1, 0).reshape(x.shape[1], -1)
     low, middle, high = column_quantiles(by_replicate, np.array([0.1, 0.5, 0.9]))
     return np.hstack([part.reshape(len(x), -1) for part in (middle, high - low)])
+
+
+def coarsened(rows: Floats) -> Floats:
+    """With the means of runs of neighbouring columns, if there are too many to copy freely."""
+    if rows.shape[1] <= BASIS.most_columns:
+        return rows
+    runs = np.array_split(rows, BASIS.most_columns // 2, axis=1)
+    with quiet_nan():
+        return np.column_stack([np.nanmean(run, axis=1) for run in runs])
 
 
 @storable("checks.scale")
@@ -63,7 +74,11 @@ class Scale:
 
     def __call__(self, rows: Floats) -> Floats:
         with quiet_nan():
-            return np.arcsinh(np.clip((rows - self.centre) / self.width / 2, -1e100, 1e100)) * 2
+            z = rows - self.centre  # The one copy, since datasets may be large.
+            z /= 2 * self.width
+            np.arcsinh(np.clip(z, -1e100, 1e100, out=z), out=z)
+        z *= 2
+        return z
 
 
 @storable("checks.log-scale")

@@ -15,7 +15,7 @@ from scipy import special
 
 from posterity.arrays import Floats, Seed, as_count, as_unlabelled, generator
 from posterity.checks.arguments import as_conditional, as_pairs, parameter_names, usable_pairs
-from posterity.checks.features import Basis, as_rows
+from posterity.checks.features import Basis, as_rows, coarsened
 from posterity.checks.ranks import Ranks, normal_scores, rank_cases
 from posterity.checks.sbc import ADVICE
 from posterity.checks.thresholds import THRESHOLDS, Discrepancy, finding_of, significant
@@ -52,7 +52,7 @@ def data_use_finding(
     They do when the posterior ignores some of the data. So this fails the prior, which SBC passes.
     """
     low, middle, high = np.moveaxis(ranks.quantiles, 2, 0)
-    predictors = np.hstack([rows, middle, high - low])
+    predictors = np.hstack([coarsened(rows), middle, high - low])
     design = Basis.of(predictors, rng)(predictors)
     m, terms = design.shape
     z = np.hstack([normal_scores(ranks.pit), normal_scores(np.abs(2 * ranks.pit - 1))])
