@@ -68,6 +68,16 @@ def test_abc_gives_unordered_categories_their_masses():
     assert np.exp(posterior.log_prob([2, 0.75])) == pytest.approx(density, rel=0.15)
 
 
+def test_abc_does_not_vouch_for_an_integers_masses_from_its_mean():
+    def simulator(theta, rng):
+        return rng.normal(np.arange(12) < theta, 0.7)
+
+    observed = simulator(np.array([[5]]), np.random.default_rng(0))[0]
+    problem = po.Problem(po.Prior({"k": Integer(1, 11)}), simulator, observed, batched=True)
+    verdict = po.infer(problem, "abc-rejection", simulations=10_000, workers=1).verdict
+    assert any("mean of k, not each value's mass" in reason for reason in verdict.reasons)
+
+
 def test_a_discretised_mixture_draws_by_its_own_masses():
     prior = po.Prior({"t": Ordered(Integer(0, 2), 2), "k": Categorical([0.1, 0.6, 0.3])})
     rng = np.random.default_rng(0)

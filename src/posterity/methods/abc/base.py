@@ -19,7 +19,11 @@ from posterity.errors import InputError
 from posterity.methods.abc import findings, pilot
 from posterity.methods.abc.acceptance import AcceptanceRegion
 from posterity.methods.abc.density_estimation import smooth
-from posterity.methods.abc.discrete import adjusted_by_strata, regression_targets
+from posterity.methods.abc.discrete import (
+    adjusted_by_strata,
+    regression_targets,
+    unsummarised_masses,
+)
 from posterity.methods.abc.reference_table import PriorPredictive
 from posterity.methods.abc.runs import FEWEST_IN_RUN, RUNS, by_run, chain_draws
 from posterity.methods.abc.simulator import SummarySimulator, default_budget
@@ -98,11 +102,16 @@ class SummaryMethod(Method):
         return simulator, AcceptanceRegion(learned, root_share(simulator, 40), floor, targets)
 
     def summary_findings(
-        self, simulator: SummarySimulator, region: AcceptanceRegion, missed: float = 0.0
+        self,
+        simulator: SummarySimulator,
+        region: AcceptanceRegion,
+        sample: WeightedParticles,
+        missed: float = 0.0,
     ) -> tuple[Finding, ...]:
         learned = [each.summary for each in region.criteria if isinstance(each.summary, Learned)]
         reduced = learned or self.uses_network or simulator.datasets.cost > 1
-        return (findings.summary_finding(learned, missed),) if reduced else ()
+        integers = unsummarised_masses(sample, simulator.prior) if learned else []
+        return (findings.summary_finding(learned, missed, integers),) if reduced else ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +169,7 @@ class Abc(SummaryMethod):
         found = (
             far or findings.tolerance_finding(sample, summaries, log_density, size, prior.names),
             findings.agreement_of_runs(sample, efficiency, prior),
-            *self.summary_findings(simulator, region, missed),
+            *self.summary_findings(simulator, region, sample, missed),
         )
         if floor is not None and not region.is_narrowest:
             found += (findings.tolerance_not_reached(tolerance),)

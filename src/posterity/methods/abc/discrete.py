@@ -16,12 +16,15 @@ from posterity.arrays import Floats
 from posterity.methods.abc.adjustment import adjusted
 from posterity.priors import Categorical, Prior
 from posterity.priors.discretised import strata
+from posterity.samplers.particles import WeightedParticles
 
 _MOST_REWEIGHTING = np.log(20)
 """A regression is not believed beyond this factor."""
 _FEWEST_PARTICLES = 100
 """For a regression of their own."""
 _MOST_INDICATORS = 8
+_LARGE_MASS, _SETTLED = 0.05, 0.98
+"""Of an integer's likeliest value. With less it is as if continuous, and with more it is known."""
 
 
 def adjusted_by_strata(
@@ -67,6 +70,23 @@ def _log_factors(values: Floats, earlier: Floats, summaries: Floats, weights: Fl
     return np.log(at_observed + 1e-12) - np.log(at_own + 1e-12)
 
 
+def unsummarised_masses(sample: WeightedParticles, prior: Prior) -> list[str]:
+    """The integers that keep several values, some with much mass, which a mean cannot tell."""
+    theta, found = prior.from_real(sample.u), []
+    for entry, own in prior.placed_entries:
+        for column in np.arange(prior.dim)[own] if not _has_indicators(entry) else ():
+            masses = np.bincount(
+                np.unique(theta[:, column], return_inverse=True)[1], sample.weights
+            )
+            if prior.discrete[column] and len(masses) > 2 and _LARGE_MASS < masses.max() < _SETTLED:
+                found.append(prior.names[column])
+    return found
+
+
+def _has_indicators(entry: object) -> bool:
+    return isinstance(entry, Categorical) and entry.count <= _MOST_INDICATORS
+
+
 def regression_targets(prior: Prior, u: Floats) -> Floats:
     """What learned summaries should predict: u without its noise, and each category apart."""
     if not prior.dequantised.any():
@@ -74,7 +94,7 @@ def regression_targets(prior: Prior, u: Floats) -> Floats:
     theta = prior.from_real(u)
     targets = [prior.to_real(theta)[:, prior.discrete | ~prior.dequantised]]
     for entry, own in prior.placed_entries:
-        if isinstance(entry, Categorical) and entry.count <= _MOST_INDICATORS:
+        if _has_indicators(entry):
             # With the column itself, these span the indicators of all the values that occur.
             targets.append(theta[:, own] == np.unique(theta[:, own])[2:])
     joined = np.hstack(targets)

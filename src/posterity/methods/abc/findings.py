@@ -17,6 +17,7 @@ from posterity.priors import Prior
 from posterity.results import Finding, Status
 from posterity.samplers.agreement import Run, agreement
 from posterity.samplers.particles import WeightedParticles
+from posterity.text import listed
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ def tolerance_not_reached(reached: float) -> Finding:
     return Finding("budget", "doubtful", message, "Raise the number of simulations.")
 
 
-def summary_finding(learned: list[Learned], missed: float = 0.0) -> Finding:
+def summary_finding(learned: list[Learned], missed: float, integers: Sequence[str]) -> Finding:
     """On summaries that the user did not choose. They `missed` this share of a variance."""
     if learned and max(each.skill for each in learned) < SETTINGS.least_skill:
         message = "The learned summaries predict nothing of the parameters."
@@ -162,6 +163,13 @@ def summary_finding(learned: list[Learned], missed: float = 0.0) -> Finding:
             "posterior's variance in one direction."
         )
         return Finding("summaries", "doubtful", message, _MORE)
+    if learned and integers:
+        message = (
+            f"The learned summaries hold the mean of {listed(integers)}, not each value's mass."
+        )
+        return Finding(
+            "summaries", "doubtful", message, "Use 'auto', or give the problem a summary."
+        )
     message = (
         "The data were reduced to a few summaries. Whatever those miss makes this posterior "
         "wider than the full data would."
