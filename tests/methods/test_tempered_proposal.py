@@ -116,6 +116,21 @@ def test_a_proposal_that_cuts_the_posterior_off_is_doubted(sd, mean):
     )
 
 
+@pytest.mark.parametrize(
+    ("scale", "status"), [(0.3, "passed"), (0.4, "doubtful"), (0.5, "doubtful")]
+)
+def test_a_long_tail_that_the_cap_cuts_short_is_kept_or_doubted(scale, status):
+    proposal, exact = normal_proposal(1, 0.2), stats.skewnorm(8, -0.15, scale)
+    grid = np.linspace(-1, 2, 30_001)[:, None]
+    weights = exact.pdf(grid[:, 0]) * np.exp(proposal.log_ratio(grid))
+    draws = np.random.default_rng(0).choice(grid, 400_000, p=weights / weights.sum())
+    capped = ProposalCorrected.of(po.results.Pool(draws), proposal, 0)
+    kept, truncation = capped.tested(0)
+    before, after = (each.sample(20_000).std() / exact.std() for each in (capped, kept))
+    assert truncation.status == status
+    assert before < 0.9 and (after > 0.92 or status == "doubtful")
+
+
 def test_a_surrogate_is_not_believed_outside_its_proposal():
     def log_likelihood(theta):
         return np.where(np.abs(theta[:, 0]) < 1.2, -50 * theta[:, 0] ** 2, 100.0)

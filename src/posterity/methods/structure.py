@@ -87,8 +87,7 @@ class DataReading:
             whole = reading(fitted, self.choice, fitted.inputs.mapping.projection)
             answer: Distribution = Conditioned(whole, runner.inner.problem.x_observed)
             if isinstance(fit.distribution, ProposalCorrected):
-                corrected = fit.distribution.widened(self.context.rng("widening"))
-                answer = dataclasses.replace(corrected, uncorrected=answer)
+                answer = dataclasses.replace(fit.distribution, uncorrected=answer)
             assert fit.learning.pairs is not None
             theta, choice, of_features = fit.learning.pairs[0], self.choice, fit.learning.without
             rows, x = runner.whole(theta, _whole_count(runner.inner.problem))

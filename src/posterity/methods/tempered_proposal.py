@@ -164,13 +164,27 @@ class _WithPriorsMap:
         )
 
 
-def truncation_finding(at_edge: float) -> Finding:
-    """Whether the posterior lies where the proposal simulated."""
-    message = f"{at_edge:.1%} of the posterior lies at the edge of the region that was simulated."
-    if at_edge <= SETTINGS.most_at_edge:
-        return Finding("truncation", "passed", message, values={"at_edge": at_edge})
+def edge_widening(u: Floats, is_at_edge: np.ndarray) -> float:
+    """The largest ratio of a standard deviation of draws on ℝᵈ to that without those at the edge.
+
+    A long tail may hold little mass and yet much of the width. If its last stretch before the edge
+    still adds to that, so would the part that is cut off.
+    """
+    inner = u if is_at_edge.all() else u[~is_at_edge]
+    varies = np.ptp(inner, axis=0) > 0
+    return float(np.max(u[:, varies].std(axis=0) / inner[:, varies].std(axis=0), initial=1))
+
+
+def truncation_finding(at_edge: float, widening: float = 1.0, most: float = 1.0) -> Finding:
+    """Whether the posterior lies where the proposal simulated, with at `most` that `widening`."""
+    message = f"{at_edge:.1%} of the posterior lies at the edge of the region that was simulated"
+    values = {"at_edge": at_edge, "widening": widening}
+    is_wide = widening > most
+    message += f", and adds {widening - 1:.0%} to a width." if is_wide else "."
+    if at_edge <= SETTINGS.most_at_edge and not is_wide:
+        return Finding("truncation", "passed", message, values=values)
     advice = "More may lie beyond it: raise simulations, which allows more rounds."
-    return Finding("truncation", "doubtful", message, advice, {"at_edge": at_edge})
+    return Finding("truncation", "doubtful", message, advice, values)
 
 
 def _blurred(prior: Prior, theta: Floats, rng: np.random.Generator) -> Floats:

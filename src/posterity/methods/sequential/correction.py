@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from posterity.archive import storable
 from posterity.arrays import Floats, Seed, generator
 from posterity.methods.mixtures import THIN_SUPPORT
-from posterity.methods.tempered_proposal import TemperedProposal
+from posterity.methods.tempered_proposal import TemperedProposal, edge_widening, truncation_finding
 from posterity.rejection import rejection_sample
-from posterity.results import Distribution
+from posterity.results import Distribution, Finding
 from posterity.samplers.weights import log_mean_exp, normalised
 
 
@@ -30,6 +30,9 @@ class ProposalCorrectionSettings:
     far_draws: int = 60_000
     far_shares: tuple[float, ...] = (0.0001, 0.0002, 0.0005, 0.001)
     """The same for `widened`. The usual cap can take a fifth off a skewed posterior's width."""
+    most_widening: float = 1.05
+    """By the capped draws. A skewed posterior has then lost a tenth of its width or more."""
+    tested_draws: int = 4000
 
 
 SETTINGS = ProposalCorrectionSettings()
@@ -61,13 +64,33 @@ class ProposalCorrected:
         return cls(uncorrected, proposal, log_cap, float(np.exp(capped).mean()), at_edge)
 
     def widened(self, seed: Seed) -> "ProposalCorrected":
-        """With a higher cap, for a network on a few sharp summaries, whose tails are sound."""
+        """With a higher cap, for a network whose tails are sound."""
         log_factors = -self.proposal.log_ratio(self.uncorrected.sample(SETTINGS.far_draws, seed))
         for log_cap in np.quantile(log_factors, 1 - np.array(SETTINGS.far_shares)).tolist():
             acceptance = float(np.exp(np.minimum(log_factors - log_cap, 0)).mean())
             if log_cap > self.log_cap and acceptance > SETTINGS.least_acceptance:
                 return replace(self, log_cap=log_cap, acceptance=acceptance)
         return self
+
+    def tested(
+        self, seed: Seed, has_sound_tails: bool = False
+    ) -> tuple["ProposalCorrected", Finding]:
+        """With a higher cap if this one cuts a long tail short, and whether enough is kept.
+
+        A real tail ends within the higher cap. What a network scatters goes on, and stays capped.
+        """
+        rng = generator(seed)
+        kept = self.widened(rng) if has_sound_tails else self
+        widening = kept._widening(rng)
+        if widening > SETTINGS.most_widening and not has_sound_tails:
+            wider = self.widened(rng)
+            if (left := wider._widening(rng)) <= SETTINGS.most_widening:
+                kept, widening = wider, left
+        return kept, truncation_finding(self.at_edge, widening, SETTINGS.most_widening)
+
+    def _widening(self, rng: np.random.Generator) -> float:
+        theta = self.sample(SETTINGS.tested_draws, rng)
+        return edge_widening(self.proposal.prior.to_real(theta, rng), self._log_kept(theta) == 0)
 
     def sample(self, n: int, seed: Seed = 0) -> Floats:
         rng = generator(seed)

@@ -20,7 +20,7 @@ from posterity.methods.likelihood import NeuralLikelihood, likelihood_estimator
 from posterity.methods.sequential import mode_weights, search
 from posterity.methods.sequential.search import Search, TemperedBatch
 from posterity.methods.surrogates import LogLikelihood, fit_and_test, sample_surrogate
-from posterity.methods.tempered_proposal import TemperedProposal, truncation_finding
+from posterity.methods.tempered_proposal import TemperedProposal, edge_widening, truncation_finding
 from posterity.methods.training_curves import training_curves, with_training
 from posterity.methods.training_set import with_training_checks
 from posterity.results import Finding, Fit, Learning
@@ -37,6 +37,8 @@ class SnleSettings:
     cut_off: float = 0.001
     edge: float = 0.01
     """The outermost shares of a proposal: where an emulator is not believed, and where barely."""
+    most_widening: float = 1.1
+    """Of a standard deviation, by the draws between those two."""
     proposal_draws: int = 10_000
     """Ten of them lie beyond the cut."""
     posterior_draws: int = 2000
@@ -130,8 +132,12 @@ def sample_within(
     fit = sample_surrogate(
         proposal.as_prior(), over_proposal, rng, findings, terms, deadline, quick
     )
-    at_edge = np.mean(is_at_edge(fit.distribution.sample(SETTINGS.posterior_draws, rng)))
-    return dataclasses.replace(fit, findings=(*fit.findings, truncation_finding(float(at_edge))))
+    theta = fit.distribution.sample(SETTINGS.posterior_draws, rng)
+    outer, u = is_at_edge(theta), proposal.prior.to_real(theta, rng)
+    truncation = truncation_finding(
+        float(outer.mean()), edge_widening(u, outer), SETTINGS.most_widening
+    )
+    return dataclasses.replace(fit, findings=(*fit.findings, truncation))
 
 
 def restricted(

@@ -11,13 +11,13 @@ from posterity.arrays import Floats
 from posterity.estimators import Estimator, Fitted, Training
 from posterity.estimators.densities import Autoregressive
 from posterity.estimators.mappings import SumsOfSquares
-from posterity.estimators.mappings.structured import Reducing
+from posterity.estimators.mappings.structured import Reduced, Reducing
 from posterity.methods.base import Context
 from posterity.methods.networks import posterior_estimator
 from posterity.methods.sequential import mode_weights, search
 from posterity.methods.sequential.correction import ProposalCorrected
 from posterity.methods.sequential.search import Search, TemperedBatch
-from posterity.methods.tempered_proposal import TemperedProposal, truncation_finding
+from posterity.methods.tempered_proposal import TemperedProposal
 from posterity.methods.training_set import with_training_checks
 from posterity.results import Conditioned, Fit, Learning
 from posterity.simulation.datasets import Pairs, require_successes
@@ -144,7 +144,8 @@ def corrected_fit(context: Context, fitted: Fitted, batch: TemperedBatch) -> Fit
     if batch.proposal.is_prior:
         return fit
     posterior = ProposalCorrected.of(uncorrected, batch.proposal, context.rng("correction"))
-    findings = (truncation_finding(posterior.at_edge),)
+    is_reduced = isinstance(fitted.inputs.mapping, Reduced)  # To a few sharp summaries.
+    posterior, truncation = posterior.tested(context.rng("widening"), has_sound_tails=is_reduced)
     return dataclasses.replace(
-        fit, distribution=posterior, findings=findings, region=batch.proposal
+        fit, distribution=posterior, findings=(truncation,), region=batch.proposal
     )
