@@ -82,7 +82,9 @@ def cross_validated(
 
     searched = min(int(CROSS_VALIDATION.searched_share * len(x)), len(cases))
     others = np.setdiff1d(np.arange(len(x)), cases[:searched])
-    search = tested(searched, learning=Learning((theta[others], x[others]))).search
+    search = tested(
+        searched, learning=Learning((theta[others], x[others]), count=learning.size)
+    ).search
     at = x[cases[:10]] if observed is None else observed[None]
     agreement = _agreement(conditional, fits, at, theta, problem.prior.names, rng)
     validation = tested(len(cases), gaps=gaps)

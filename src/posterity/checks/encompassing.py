@@ -91,10 +91,13 @@ class Encompassing:
         """q's over the true ones, on average."""
         return _ratio(self.squares.mean(axis=1))
 
-    def at(self, x: Floats, moments: Moments) -> tuple[Floats, Floats]:
-        """For datasets whose q have these moments: δ, and their widths over the true ones."""
+    def at(self, x: Floats, moments: Moments) -> tuple[Floats, Floats, Floats]:
+        """For datasets whose q have these moments: δ, their widths over the true ones, and dissent.
+
+        That is the root of the weighted squares of the rivals' offsets, which cannot cancel.
+        """
         if not self.rivals:
-            return np.zeros(moments.mean.shape), np.ones(moments.mean.shape)
+            return 0 * moments.mean, np.ones(moments.mean.shape), 0 * moments.mean
         offsets, terms = _terms(self.rivals, x, moments, self.least_sd)
         shifts = _fitted(offsets, self.weights)
         places = shifts if self.is_constant else np.hstack([moments.mean, moments.sd])
@@ -102,7 +105,8 @@ class Encompassing:
         near = np.argpartition(squared_distances(places, self.places), count - 1)[:, :count]
         nearby = np.where(self.seen > 0, _ratio(self.squares[:, near].mean(axis=2)), 1)
         own = self.widths / np.exp(_fitted(terms - self.usual_widths, self.width_weights))
-        return shifts, np.where(self.width_weights.any(axis=0), own, nearby)
+        dissent = np.sqrt(_fitted(offsets**2, self.weights))
+        return shifts, np.where(self.width_weights.any(axis=0), own, nearby), dissent
 
 
 def standard_errors(theta: Floats, moments: Moments, least_sd: Floats) -> Floats:

@@ -6,8 +6,12 @@ The learning curve gives another part. A network's mean z² is larger on new pai
 it learned from, and with more simulations the two meet about halfway (Akaike 1973). So half of that
 gap is a mean square error that the network still has, whether or not a rival sees it.
 
-The error of a mean is taken to be normal about δ, with the rest as its variance. That gives the
-chance that some mean is further off than the tolerance.
+With few simulations that gap is too noisy to be seen. But a fit of k coefficients to n pairs errs
+by √(k / n) posterior sds, and rivals that learned from the same pairs share that error. So no less
+is assumed.
+
+The errors of a mean and of a log width are taken to be normal about what the rivals predict, with
+the rest as their variance. That gives the chance that some marginal is beyond the tolerances.
 """
 
 from collections.abc import Sequence
@@ -37,12 +41,20 @@ class InformationSettings:
     """A 90% interval that is this far off covers 81%."""
     chance: float = 0.1
     average_chance: float = 0.2
-    """Of such a shift in any parameter: the most for one dataset, and over all of them."""
+    """Of such an error in any parameter: the most for one dataset, and over all of them."""
     widths: tuple[float, float] = (0.83, 1.4)
+    """Of the estimate of a width."""
+    wrong_widths: tuple[float, float] = (0.8, 1.6)
+    """Of the width itself, which count towards that chance."""
+    width_error: float = 0.55
+    """That of a log width over that of a mean. Draws of one normal would give 0.71."""
+    coefficients: tuple[int, int] = (5, 160)
+    """The k of a fit: one for each value that it reads and so many more, up to the most that
+    regularising leaves, as measured on series, sets and images with known posteriors."""
     failing_width: float = 2.0
     """A posterior fails at this width, or at twice the shift."""
     unseen: tuple[float, float] = (0.2, 0.5)
-    """The error that no rival sees: this much, and this share of what they do see."""
+    """The error that no rival sees: this much, and this share of their dissent."""
     gap_margin: float = 1.5
     """The standard errors by which the gap is taken to be smaller than it was measured."""
     fewest_to_conclude: int = 500
@@ -65,7 +77,7 @@ class InformationSearch:
     scale: LogScale
     errors: Encompassing
     unlearned: Floats
-    """The root of half the gap, for each parameter."""
+    """The root of half the gap, or √(k / n) if that is more, for each parameter."""
     pairs: int
     """How many the rivals learned from."""
     structure: str | None
@@ -87,8 +99,9 @@ class InformationSearch:
         moments: Moments | None,
         learned: tuple[Floats, Moments] | None = None,
         assumed: Sequence[str] = ("flat",),
+        noise: float = 0.0,
     ) -> "InformationSearch":
-        """`learned` is θ and the posterior's moments for training pairs.
+        """`learned` is θ and the posterior's moments for training pairs, and `noise` √(k / n).
 
         Without `moments` the prior stands in, which tests only marginals that are like it.
         """
@@ -100,6 +113,7 @@ class InformationSearch:
         if learned is not None:
             both = (theta, moments), learned
             unlearned = _half_gap(*(standard_errors(*each, errors.least_sd) for each in both))
+        unlearned = np.maximum(unlearned, noise)
         is_open = bool(rivals) and not rivals[0].features.replicates
         structure = _better_structure(errors, assumed) if is_open else None
         form = x.shape[1:], int(missing_counts(x).max())
@@ -110,13 +124,13 @@ class InformationSearch:
         if self.prior:
             return None
         widths = self.errors.widths
-        spreads = np.hypot(self.errors.seen, self._unseen) * widths
+        spreads = np.hypot(self.errors.seen, self._unseen(self.errors.seen)) * widths
         return self._finding(0 * spreads, spreads, widths, is_average=True)
 
     def at(self, x: Floats, moments: Moments) -> list[Finding | None]:
         """A finding for each of the datasets x, whose posteriors have these moments."""
-        shifts, widths = self.errors.at(x, moments)
-        tested, unseen = np.ones(shifts.shape, bool), self._unseen
+        shifts, widths, dissent = self.errors.at(x, moments)
+        tested, unseen = np.ones(shifts.shape, bool), self._unseen(dissent)
         if self.prior:  # The answer may hold much that the prior lacks, so only gains count.
             tested = is_like(moments, *self.prior)
             unseen, widths = np.minimum(unseen, INFORMATION.unseen[0]), np.maximum(widths, 1)
@@ -124,11 +138,12 @@ class InformationSearch:
         rows = zip(shifts * units, unseen * units, np.where(tested, widths, 1), strict=True)
         return [self._finding(*row) if row[1].any() else None for row in rows]
 
-    @property
-    def _unseen(self) -> Floats:
-        """The root mean square of the error that δ leaves out."""
+    def _unseen(self, dissent: Floats) -> Floats:
+        """The root mean square of the error that δ leaves out, which grows where rivals dissent."""
         (least, share), seen = INFORMATION.unseen, self.errors.seen
-        return np.sqrt(least**2 + np.maximum(self.unlearned**2 - seen**2, (share * seen) ** 2))
+        return np.sqrt(
+            least**2 + np.maximum(self.unlearned**2 - seen**2, 0) + (share * dissent) ** 2
+        )
 
     def _finding(
         self, shifts: Floats, spreads: Floats, widths: Floats, is_average: bool = False
@@ -136,6 +151,10 @@ class InformationSearch:
         settings, seen = INFORMATION, self.errors.seen
         beyond = np.array([shifts, -shifts]) - settings.shift
         chances = special.ndtr(beyond / np.maximum(spreads, 1e-6)).sum(axis=0)
+        low, high = np.log(np.divide.outer(settings.wrong_widths, widths))
+        blur = np.maximum(settings.width_error * self.unlearned, 1e-6)
+        of_widths = special.ndtr(np.array([low, -high]) / blur).sum(axis=0)
+        is_shifted, chances = chances >= of_widths, 1 - (1 - chances) * (1 - of_widths)
         is_clear = np.maximum(seen, self.unlearned) < settings.noticeable
         is_clear &= self.pairs >= settings.fewest_to_conclude
         values = {
@@ -156,13 +175,17 @@ class InformationSearch:
             )
             return Finding(CHECK, "passed", message, values=values, basis="cases")
         severities = np.where(is_misjudged, 1 + widths, is_off * chances / (chances.max() + 1e-12))
-        texts = [
-            f"{self.names[i]} is "
-            + (describe_width(widths[i]) if is_misjudged[i] else _shift(shifts[i], spreads[i]))
-            for i in np.argsort(-severities)
-            if severities[i] >= 0.5
-        ]
-        is_learning = bool(self.unlearned.max() > seen.max())
+
+        def described(i: int) -> str:
+            if is_misjudged[i]:
+                return f"{self.names[i]} is {describe_width(widths[i])}"
+            if is_shifted[i]:
+                return f"{self.names[i]} is {_shift(shifts[i], spreads[i])}"
+            return f"the width of {self.names[i]} is uncertain by about {blur[i]:.0%}"
+
+        texts = [described(i) for i in np.argsort(-severities) if severities[i] >= 0.5]
+        is_unresolved = not (is_shifted | is_misjudged)[severities.argmax()]
+        is_learning = is_unresolved or bool(self.unlearned.max() > seen.max())
         lead = "Rival estimators find information that the posterior has lost"
         if is_learning and not is_misjudged.any():
             lead = "The posterior's score is still rising with the number of simulations"
@@ -172,6 +195,12 @@ class InformationSearch:
         status: Status = "failed" if is_gross else "doubtful"
         advice = _advice(self.structure, is_learning)
         return Finding(CHECK, status, message, advice, values, basis="cases")
+
+
+def estimation_error(values: int, pairs: int) -> float:
+    """√(k / n), for a fit that reads so many values of a dataset."""
+    more, most = INFORMATION.coefficients
+    return (min(values + more, most) / pairs) ** 0.5
 
 
 def is_like(moments: Moments, mean: Floats, sd: Floats) -> NDArray[np.bool_]:

@@ -27,6 +27,7 @@ from posterity.checks.searching import (
     with_one_advice,
 )
 from posterity.checks.summed_error import simulated_sets
+from posterity.checks.tails import tail_findings
 from posterity.checks.trial_fit import TRIAL_FIT, trial_fit_finding
 from posterity.checks.validation import (
     NO_SIMULATOR,
@@ -90,7 +91,8 @@ def judge(
     else:
         validation = _validation(fit, runner, shares.cases, draws, rng, searches)
     validation = _with_simulated(validation, fit, problem)
-    tested = supported((*fit.findings, *validation.findings, *filter(None, [importance])))
+    tails = tail_findings(theta, fit, problem.prior, generator(seed, "tails")) if searches else []
+    tested = supported((*fit.findings, *validation.findings, *tails, *filter(None, [importance])))
     found = overruled([*tested, *validation.at(problem.x_observed[None])[0]], importance)
     found = with_one_advice(found + finding_for_answer(validation.search, theta, fit, problem))
     found += [] if interim else earlier_posterior_findings(theta, problem.prior, problem.observed)

@@ -10,7 +10,7 @@ from scipy import special
 from posterity.arrays import Floats, failed_rows
 from posterity.checks.features import LogScale
 from posterity.checks.identifiability import WEAKLY_INFORMED
-from posterity.checks.information import CHECK, InformationSearch, is_like
+from posterity.checks.information import CHECK, InformationSearch, estimation_error, is_like
 from posterity.checks.ranks import RANKS, Moments, rank_cases
 from posterity.checks.rivals import RIVALS, affordable_pairs, fit_rivals
 from posterity.priors import Prior
@@ -85,9 +85,18 @@ def search_information(
         if conditional is not None and learning.pairs and is_network:
             learned = _of_training(conditional, learning.pairs, x, scale, rng)
     pairs, assumed = len(training[0]), _assumed_structures(conditional)
+    noise = 0.0 if moments is None else _estimation_error(learning)
     return InformationSearch.of(
-        names, scale, rivals, pairs, (scale(theta), x), moments, learned, assumed
+        names, scale, rivals, pairs, (scale(theta), x), moments, learned, assumed, noise
     )
+
+
+def _estimation_error(learning: Learning) -> float:
+    """Zero for another tool's fit, whose simulations are not known."""
+    if learning.pairs is None or not len(x := learning.pairs[1]):
+        return 0.0
+    values = x[0].size - int(np.sum(False if learning.missing is None else learning.missing))
+    return estimation_error(values, learning.size)
 
 
 def parameter_scale(theta: Floats, learning: Learning) -> LogScale | None:

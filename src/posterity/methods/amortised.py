@@ -118,7 +118,8 @@ class Amortised(Method):
         learned = model.log_likelihood if self.surrogate else None
         can_refit = not (self.surrogate or self.single or pairs.later)
         without = partial(self._without, pairs, context) if can_refit else None
-        learning = Learning((pairs.theta, pairs.x), learned, pairs.missing, without=without)
+        count = context.runner.spent // datasets.cost if pairs.later else 0
+        learning = Learning((pairs.theta, pairs.x), learned, pairs.missing, without, count=count)
         return TrainingResult(model, training_set, examples_for_checks(pairs.x), learning)
 
     def _pairs(self, datasets: Datasets, context: Context) -> Pairs:

@@ -102,7 +102,9 @@ class DataReading:
                 distribution=answer,
                 conditional=whole,
                 simulated=None,
-                learning=Learning((theta[rows], x), without=of_features and without),
+                learning=Learning(
+                    (theta[rows], x), without=of_features and without, count=len(theta)
+                ),
             )
         return with_structure(fit, self.choice.structure, self.choice.gains)
 

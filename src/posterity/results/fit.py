@@ -19,11 +19,18 @@ class Learning:
     log_likelihood: Callable[[Floats, Floats], Floats] | None = None
     """If the answer comes from a learned likelihood: that, for rows of θ and one dataset."""
     missing: Any = None
-    """The mask of the values that such a dataset must lack."""
+    """The mask of the values that such a dataset must lack, or that the likelihood ignores."""
     without: Callable[[Any, int], Conditional] | None = None
     """Fits the conditional afresh without these rows of the pairs, by this seed."""
     held_out: tuple[Floats, Floats, Floats] | None = None
     """For `log_likelihood`: datasets, a pool of θ for each, the true one first, and their ℓ."""
+    count: int = 0
+    """How many pairs it learned from, if `pairs` holds only some of them."""
+
+    @property
+    def size(self) -> int:
+        """How many pairs it learned from; zero if that is not known."""
+        return self.count or (len(self.pairs[0]) if self.pairs else 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -122,7 +122,7 @@ class Candidates:
         if share:
             log_likelihood = partial(self._log_likelihood, share)
             learned, held_out = pairs[: cases[0]], (pairs.x[cases], members, _mixed(logs, share))
-            learning = Learning((learned.theta, learned.x), held_out=held_out)
+            learning = Learning((learned.theta, learned.x), missing=self.ignored, held_out=held_out)
             fit = with_learning(fits[share], learning, self.batch)
             fit = mode_weights.of_likelihood(fit, log_likelihood, self.batch, context)
         else:
