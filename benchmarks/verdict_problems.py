@@ -1,4 +1,4 @@
-"""The problems of verdicts.py that were at hand while the checks were designed."""
+"""Problems of verdicts.py that were at hand while the checks were designed."""
 
 import discrete_tasks
 import numpy as np
@@ -9,23 +9,14 @@ from known_posteriors import (
     markov,
     normal_noise,
     normal_terms,
-    periodic_field,
     poisson_counts,
 )
 from scipy import special, stats
 
-from posterity.priors import LogUniform, Normal, Uniform
+from posterity.priors import Normal, Uniform
 
-MIXING = np.random.default_rng(0).standard_normal((4, 8))
-DOSES = np.linspace(-2, 2, 40)
-DAYS = np.array([1.0, 2.0, 4.0, 7.0, 11.0])
 SECONDS = np.linspace(0.1, 5.0, 50)
 ROW, COLUMN = np.mgrid[:12, :12]
-
-
-def growth(theta):
-    rate, capacity = theta.T[:, :, None]
-    return np.log(capacity / (1 + (capacity - 1) * np.exp(-rate * DAYS))), 0.2
 
 
 def decay(theta):
@@ -36,29 +27,6 @@ def decay(theta):
 def ringing(theta):
     height, rate, frequency = theta.T[:, :, None]
     return height * np.exp(-rate * SECONDS) * np.cos(frequency * SECONDS), 0.3
-
-
-def distracted(theta):
-    """Four informative values among 60, of which two show only their spread."""
-    mean, sd = np.zeros((len(theta), 60)), np.ones((len(theta), 60))
-    mean[:, [7, 31]] = theta[:, :1] * [2, -1]
-    sd[:, [12, 45]] = np.exp(theta[:, 1:])
-    return mean, sd
-
-
-def response(theta):
-    middle, slope, lapse = theta.T[:, :, None]
-    return lapse + (1 - 2 * lapse) * special.expit(slope * (DOSES - middle))
-
-
-def response_density(theta, x):
-    return np.log(np.where(x, response(theta), 1 - response(theta))).sum(axis=1)
-
-
-def garch(theta, variance, last):
-    a, b = theta
-    variance = 1 - a - b + a * last**2 + b * variance
-    return variance, (0 * a, np.sqrt(variance))
 
 
 def moving_average(theta, mean, last):
@@ -110,12 +78,6 @@ def of_discrete(name):
 
 
 PROBLEMS = {
-    "linear": normal_noise(
-        "flat", {name: Normal(0, 1) for name in "abcd"}, lambda theta: (theta @ MIXING, 1.0)
-    ),
-    "growth": normal_noise(
-        "flat", {"rate": LogUniform(0.1, 2), "capacity": Uniform(5, 50)}, growth
-    ),
     "decay": normal_noise(
         "flat",
         {"height": Uniform(1, 3), "rate": Uniform(0.2, 2), "noise": Uniform(0.1, 0.4)},
@@ -126,20 +88,6 @@ PROBLEMS = {
         {"height": Normal(2, 0.5), "rate": Uniform(0.1, 1), "frequency": Uniform(1, 4)},
         ringing,
     ),
-    "distracted": normal_noise("flat", {"mean": Normal(0, 1), "spread": Normal(0, 1)}, distracted),
-    "dose-response": known(
-        "flat",
-        {"middle": Uniform(-1, 1), "slope": Uniform(0.5, 4), "lapse": Uniform(0, 0.05)},
-        lambda theta, rng: rng.binomial(1, response(theta)),
-        response_density,
-    ),
-    "ar1": markov(
-        {"phi": Uniform(-0.8, 0.8), "sigma": Uniform(0.5, 2)},
-        200,
-        None,
-        lambda theta, state, last: (None, (theta[0] * last, theta[1])),
-    ),
-    "short-garch": markov({"a": Uniform(0.05, 0.3), "b": Uniform(0, 0.65)}, 400, 1.0, garch),
     "ma1": markov({"psi": Uniform(-0.8, 0.8), "sigma": Uniform(0.5, 2)}, 150, 0.0, moving_average),
     "contagion": markov(
         {"base": Uniform(0.5, 3), "spread": Uniform(0, 0.6)},
@@ -155,11 +103,6 @@ PROBLEMS = {
         coupled,
         lambda theta, x: normal_terms(x[1:], coupled_mean(theta, x[None, :-1]), 1.0),
     ),
-    "small-field": periodic_field(
-        {"amplitude": Uniform(-1, 1), "slope": Uniform(0, 3)},
-        16,
-        lambda theta, kx, ky: np.exp(theta[0]) * (1 + kx**2 + ky**2) ** (-theta[1] / 2),
-    ),
     "spot": poisson_counts(
         "image", {"row": Uniform(3, 8), "column": Uniform(3, 8), "height": Uniform(3, 10)}, spot
     ),
@@ -174,17 +117,7 @@ PROBLEMS = {
     "correlated-pairs": independent_rows(
         {"rho": Uniform(-0.8, 0.8), "scale": Uniform(0.5, 2)}, 80, correlated, correlated_density
     ),
-    "normal-trials": independent_rows(
-        {"mean": Normal(0, 1), "sd": Uniform(0.5, 2)},
-        30,
-        lambda rng, mean, sd: rng.normal(mean, sd),
-        stats.norm.logpdf,
-        as_replicates=True,
-    ),
-    "garch": structured_tasks.garch(),
-    "field-32": structured_tasks.random_field(),
     "race": structured_tasks.race(trials=60),
-    "response-times-array": structured_tasks.response_times(trials=200, as_array=True),
     "change-point": structured_tasks.change_point(),
     "population-size": of_discrete("population size"),
 }

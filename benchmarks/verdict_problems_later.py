@@ -1,150 +1,130 @@
 """The problems of verdicts.py that were written after the last change to the checks."""
 
 import numpy as np
-from known_posteriors import independent_rows, known, markov, normal_noise, periodic_field
+from known_posteriors import (
+    independent_rows,
+    known,
+    markov,
+    normal_noise,
+    normal_terms,
+    periodic_field,
+    poisson_counts,
+)
 from scipy import special, stats
+from verdict_problems_more import enumerated
 
-from posterity.priors import Categorical, Integer, LogUniform, Normal, Uniform
+from posterity.priors import Integer, LogUniform, Normal, Uniform
 
-SUBSTRATE = np.geomspace(0.1, 10, 6)
-HOURS = np.linspace(0.2, 12, 60)
-ROW, COLUMN = np.mgrid[:10, :10] - 4.5
-GAPS = np.random.default_rng(2).random(160) < 0.25
-SHAPES = np.array([[1, 1, 1, 1], [0, 1, 2, 1], [2, 1, 0, 1]])
-
-
-def saturation(theta):
-    most, half = theta.T[:, :, None]
-    rate = most * SUBSTRATE / (half + SUBSTRATE)
-    return rate, 0.05 + 0.1 * rate
+WEEKS = np.arange(8.0)
+SENSORS = np.array([[-2.0, -2.0], [2.0, -2.0], [0.0, 2.5], [3.0, 1.0]])
+DILUTIONS = 2.0 ** -np.arange(6)
+VISITS = np.cumsum(np.random.default_rng(4).gamma(0.7, 1.0, 120))
+RADIUS = np.hypot(*(np.mgrid[:14, :14] - 6.5))
 
 
-def absorption(theta):
-    uptake, clearance = theta.T[:, :, None]
-    return 3 * (np.exp(-clearance * HOURS) - np.exp(-(clearance + uptake) * HOURS)), 0.4
+def outbreak(theta):
+    peak, week, length = theta.T[:, :, None]
+    return 1 + peak * np.exp(-0.5 * ((WEEKS - week) / length) ** 2)
 
 
-def threshold(theta, state, last):
-    return None, (np.where(last > 0, theta[0], theta[1]) * last, 1.0)
+def ranging(theta):
+    return np.linalg.norm(theta[:, None] - SENSORS, axis=2), 0.4
 
 
-def sticky(theta, state, last):
-    return None, (np.where(last > 0, theta[0], theta[1]),)
+def binding(theta):
+    """Hill's curve, with a whole number of sites."""
+    sites, half = theta.T[:, :, None]
+    return 1 / (1 + (half / DILUTIONS) ** sites), 0.12
 
 
-def gapped(theta, rng):
-    """A stationary autoregression about an unknown level, of which a quarter is missing."""
-    (level, memory), x = theta.T, rng.standard_normal((len(GAPS), len(theta)))
-    for t in range(1, len(GAPS)):
-        x[t] = memory * x[t - 1] + np.sqrt(1 - memory**2) * x[t]
-    return np.where(GAPS, np.nan, (x + level).T)
+def logistic_growth(theta, state, last):
+    """Ricker's map, for the logarithm of a population that is counted exactly."""
+    return None, (last + theta[0] * (1 - np.exp(last)), theta[1])
 
 
-def gapped_density(theta, x):
-    times, (level, memory) = np.flatnonzero(~GAPS), theta.T[:, :, None]
-    z, kept = x[times] - level, memory ** np.diff(times)
-    steps = stats.norm.logpdf(z[:, 1:], kept * z[:, :-1], np.sqrt(1 - kept**2))
-    return steps.sum(axis=1) - z[:, 0] ** 2 / 2
+def heavy_steps(theta, state, last):
+    return None, (theta[0] * last, theta[1])
 
 
-def vignette(theta):
-    """A tilted plane, whose noise grows away from the centre."""
-    tilt, growth = theta.T[:, :, None, None]
-    return tilt * ROW, np.exp(growth * np.hypot(ROW, COLUMN))
+def relaxing(theta):
+    """For each visit, the factor on the last value and the spread that is added."""
+    rate, spread = theta.T[:, :, None]
+    kept = np.exp(-rate * np.diff(VISITS, prepend=-np.inf))
+    return kept, spread * np.sqrt(1 - kept**2)
 
 
-def contaminated(rng, share, shift):
-    return rng.normal(shift * (rng.random(len(share)) < share))
+def visits(theta, rng):
+    kept, added = relaxing(theta)
+    x = rng.normal(0, added)
+    for t in range(1, len(VISITS)):
+        x[:, t] += kept[:, t] * x[:, t - 1]
+    return np.stack(np.broadcast_arrays(VISITS, x), axis=2)
 
 
-def contaminated_density(x, share, shift):
-    return np.log((1 - share) * np.exp(-(x**2) / 2) + share * np.exp(-((x - shift) ** 2) / 2))
+def visits_density(theta, x):
+    kept, added = relaxing(theta)
+    return normal_terms(x[:, 1], kept * np.r_[0, x[:-1, 1]], added)
 
 
-def lifetime_density(x, shape, scale):
-    return np.log(shape / x) + shape * np.log(x / scale) - (x / scale) ** shape
+def ring(theta):
+    radius, height = theta.T[:, :, None, None]
+    return 2 + height * np.exp(-((RADIUS - radius) ** 2) / 2)
 
 
-def enumerated(task, values, grid):
-    """For a discrete first parameter and a continuous second, both uniform, by a grid."""
-    theta = np.reshape(np.meshgrid(values, grid), (2, -1)).T
-
-    def moments(x):
-        weights = special.softmax(task.log_likelihood(theta, x))
-        return weights @ theta, np.sqrt(weights @ np.square(theta - weights @ theta))
-
-    return known(task.structure, task.priors, task.simulate, task.log_likelihood, moments=moments)
-
-
-def delayed_echo(theta, rng):
-    x, lag = rng.standard_normal((len(theta), 104)), theta[:, 0].astype(int)
-    x[:, :4] = 0
-    for t in range(4, 104):
-        x[:, t] += theta[:, 1] * x[np.arange(len(x)), t - lag]
-    return x[:, 4:]
-
-
-def echo_density(theta, x):
-    earlier = np.r_[np.zeros(4), x][np.arange(4, 104) - theta[:, :1].astype(int)]
-    return -0.5 * np.square(x - theta[:, 1:] * earlier).sum(axis=1)
+def regression_rows(rng, slope, noise):
+    dose = rng.uniform(-1, 1, len(slope))
+    return np.column_stack([dose, rng.normal(slope * dose, noise)])
 
 
 PROBLEMS = {
-    "saturation": normal_noise(
-        "flat", {"most": Uniform(0.5, 3), "half": LogUniform(0.3, 5)}, saturation
+    "outbreak": poisson_counts(
+        "flat",
+        {"peak": Uniform(10, 60), "week": Uniform(2, 5), "length": Uniform(1, 2.5)},
+        outbreak,
     ),
-    "absorption": normal_noise(
-        "flat", {"uptake": Uniform(0.5, 3), "clearance": Uniform(0.1, 0.6)}, absorption
-    ),
-    "which-shape": enumerated(
-        normal_noise(
-            "flat",
-            {"shape": Categorical([1 / 3] * 3), "height": Uniform(0.3, 1.5)},
-            lambda theta: (SHAPES[theta[:, 0].astype(int)] * theta[:, 1:], 0.7),
-        ),
-        range(3),
-        np.linspace(0.3, 1.5, 400),
-    ),
-    "echo": enumerated(
-        known(
-            "series", {"lag": Integer(1, 4), "gain": Uniform(0, 0.3)}, delayed_echo, echo_density
-        ),
+    "ranging": normal_noise("flat", {"east": Normal(0, 1), "north": Normal(0, 1)}, ranging),
+    "binding": enumerated(
+        normal_noise("flat", {"sites": Integer(1, 4), "half": Uniform(0.1, 0.4)}, binding),
         range(1, 5),
-        np.linspace(0, 0.3, 300),
+        np.linspace(0.1, 0.4, 400),
     ),
-    "threshold": markov(
-        {"above": Uniform(-0.7, 0.7), "below": Uniform(-0.7, 0.7)}, 200, None, threshold
+    "ricker": markov(
+        {"rate": Uniform(0.3, 1.5), "noise": Uniform(0.1, 0.4)}, 120, None, logistic_growth
     ),
-    "telegraph": markov(
-        {"stays": Uniform(0.3, 0.9), "starts": Uniform(0.1, 0.6)},
-        250,
+    "laplace-steps": markov(
+        {"memory": Uniform(0, 0.8), "scale": LogUniform(0.5, 2)},
+        180,
         None,
-        sticky,
-        lambda rng, chance: rng.binomial(1, chance),
-        lambda x, chance: np.log(chance if x else 1 - chance),
+        heavy_steps,
+        lambda rng, centre, scale: rng.laplace(centre, scale),
+        lambda x, centre, scale: -np.abs(x - centre) / scale - np.log(scale),
     ),
-    "gapped": known(
-        "series", {"level": Normal(0, 1), "memory": Uniform(0, 0.9)}, gapped, gapped_density
+    "visits": known(
+        "series", {"rate": Uniform(0.2, 2), "spread": Uniform(0.5, 2)}, visits, visits_density
     ),
-    "stretched-field": periodic_field(
-        {"along": Uniform(0, 0.5), "across": Uniform(0, 0.5)},
-        14,
-        lambda theta, kx, ky: 1 / (1 + theta[0] * kx**2 + theta[1] * ky**2),
+    "blurred-field": periodic_field(
+        {"blur": Uniform(0.05, 0.4), "grain": Uniform(0.05, 0.3)},
+        18,
+        lambda theta, kx, ky: 4 * np.exp(-theta[0] * (kx**2 + ky**2)) + theta[1],
     ),
-    "vignette": normal_noise(
-        "image", {"tilt": Normal(0, 0.2), "growth": Uniform(0, 0.2)}, vignette
+    "ring": poisson_counts("image", {"radius": Uniform(2, 5), "height": Uniform(1, 5)}, ring),
+    "proportions": independent_rows(
+        {"a": Uniform(0.7, 4), "b": Uniform(0.7, 4)},
+        90,
+        lambda rng, a, b: rng.beta(a, b),
+        lambda x, a, b: (a - 1) * np.log(x) + (b - 1) * np.log1p(-x) - special.betaln(a, b),
     ),
-    "contaminated": independent_rows(
-        {"share": Uniform(0.05, 0.5), "shift": Uniform(1.5, 5)},
-        120,
-        contaminated,
-        contaminated_density,
+    "scatter": independent_rows(
+        {"slope": Normal(0, 1), "noise": Uniform(0.3, 1.5)},
+        70,
+        regression_rows,
+        lambda x, slope, noise: stats.norm.logpdf(x[:, 1], slope * x[:, 0], noise),
     ),
-    "lifetimes": independent_rows(
-        {"shape": Uniform(0.8, 3), "scale": Uniform(1, 4)},
-        40,
-        lambda rng, shape, scale: scale * rng.weibull(shape),
-        lifetime_density,
+    "maxima": independent_rows(
+        {"centre": Normal(0, 1), "scale": Uniform(0.5, 2)},
+        50,
+        lambda rng, centre, scale: rng.gumbel(centre, scale),
+        stats.gumbel_r.logpdf,
         as_replicates=True,
     ),
 }

@@ -18,11 +18,15 @@ from pathlib import Path
 import numpy as np
 import verdict_problems
 import verdict_problems_later
+import verdict_problems_more
 from structured_tasks import grade
 
 import posterity as po
 
-GROUPS = {"earlier": verdict_problems.PROBLEMS, "later": verdict_problems_later.PROBLEMS}
+GROUPS = {
+    "earlier": verdict_problems.PROBLEMS | verdict_problems_more.PROBLEMS,
+    "later": verdict_problems_later.PROBLEMS,
+}
 PROBLEMS = GROUPS["earlier"] | GROUPS["later"]
 SETTINGS = ("default", "tenth", "flat")
 
