@@ -78,6 +78,15 @@ def test_abc_does_not_vouch_for_an_integers_masses_from_its_mean():
     assert any("mean of k, not each value's mass" in reason for reason in verdict.reasons)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_bsl_keeps_the_width_that_a_rare_model_adds(seed):
+    task = TASKS["model choice"]
+    posterior = po.infer(task.problem(seed), "bsl", simulations=800_000, seed=seed, workers=1)
+    _, least, most, _ = errors_of(posterior, task, seed)
+    assert 0.85 < least <= most < 1.35
+
+
 def test_a_discretised_mixture_draws_by_its_own_masses():
     prior = po.Prior({"t": Ordered(Integer(0, 2), 2), "k": Categorical([0.1, 0.6, 0.3])})
     rng = np.random.default_rng(0)

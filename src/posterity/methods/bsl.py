@@ -14,6 +14,7 @@ from posterity.methods.abc import findings, synthetic_likelihood
 from posterity.methods.abc.acceptance import AcceptanceRegion
 from posterity.methods.abc.base import SummaryMethod, root_share
 from posterity.methods.abc.density_estimation import fit_proposals, smooth
+from posterity.methods.abc.discrete import with_rare_values
 from posterity.methods.abc.normality import normality
 from posterity.methods.abc.runs import RUNS, by_run, chain_draws, resampled_by_run
 from posterity.methods.abc.simulator import SummarySimulator
@@ -155,7 +156,8 @@ class Bsl(SummaryMethod):
         states = dataclasses.replace(resampled_by_run(start, count, rng), x=None)
         states = _estimated(states, estimate)
         for left in SETTINGS.phases:
-            kernel = IndependenceOrWalk(proposals, SETTINGS.jumps)
+            mixtures = [with_rare_values(each, simulator.prior) for each in proposals]
+            kernel = IndependenceOrWalk(mixtures, SETTINGS.jumps)
             trace = _run_chains(states, estimate, kernel, left * total, rng)
             if not _revive(states, rng):
                 return None, estimate

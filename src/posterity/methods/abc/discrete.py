@@ -9,11 +9,13 @@ among the particles that share their values.
 """
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
 from posterity.arrays import Floats
 from posterity.methods.abc.adjustment import adjusted
+from posterity.mixture import StudentMixture, joined
 from posterity.priors import Categorical, Prior
 from posterity.priors.discretised import strata
 from posterity.samplers.particles import WeightedParticles
@@ -23,6 +25,8 @@ _MOST_REWEIGHTING = np.log(20)
 _FEWEST_PARTICLES = 100
 """For a regression of their own."""
 _MOST_INDICATORS = 8
+_SWITCHING_SHARE = 0.4
+"""Of the proposals, for values that the particles lack."""
 _LARGE_MASS, _SETTLED = 0.05, 0.98
 """Of an integer's likeliest value. With less it is as if continuous, and with more it is known."""
 
@@ -68,6 +72,26 @@ def _log_factors(values: Floats, earlier: Floats, summaries: Floats, weights: Fl
         for each in (np.hstack([earlier, 0 * summaries]), covariates)
     )
     return np.log(at_observed + 1e-12) - np.log(at_own + 1e-12)
+
+
+def with_rare_values(proposal: StudentMixture, prior: Prior) -> StudentMixture:
+    """With components that draw the discrete parameters, and at most one other, from the prior.
+
+    A value that switches a parameter off leaves it as wide as its prior. A fit to the particles
+    hardly reaches there, so the chains would lose a rare value, and the width that it adds.
+    """
+    if not prior.discrete.any():
+        return proposal
+    mean = proposal.weights @ proposal.means
+    offsets = (proposal.means - mean)[:, :, None]
+    spreads = proposal.factors @ proposal.factors.mT + offsets @ offsets.mT
+    covariance, identity = np.tensordot(proposal.weights, spreads, 1), np.eye(prior.dim)
+    kept = np.unique((identity == 0) & ~prior.discrete, axis=0)
+    covariances = np.where(kept[:, :, None] & kept[:, None], covariance, identity)
+    weights = np.full(len(kept), 1 / len(kept))
+    wide = StudentMixture(weights, mean * kept, np.linalg.cholesky(covariances))
+    both = joined([proposal, wide], [1 - _SWITCHING_SHARE, _SWITCHING_SHARE])
+    return replace(both, df=proposal.df)
 
 
 def unsummarised_masses(sample: WeightedParticles, prior: Prior) -> list[str]:
