@@ -144,6 +144,12 @@ def failed_rows(x: NDArray[Any]) -> NDArray[np.bool_]:
     return np.isnan(x).all(axis=tuple(range(1, x.ndim)))
 
 
+def taken(x: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
+    """x[rows], for indices or a mask. Consecutive rows are a view, since datasets may be large."""
+    rows = np.arange(len(x))[rows]
+    return x[rows[0] : rows[-1] + 1] if len(rows) and (np.diff(rows) == 1).all() else x[rows]
+
+
 @contextmanager
 def quiet_nan() -> Iterator[None]:
     """Within this block, a statistic of no values is NaN without a warning."""

@@ -31,10 +31,10 @@ def norms(residuals: Floats) -> Floats:
 
 def squared_distances(a: Floats, b: Floats) -> Floats:
     """Between all rows of `a` and `b`, over the columns that both have, scaled up to all."""
+    if np.isfinite(a).all() and np.isfinite(b).all():
+        return np.maximum((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T, 0)
     has_a, has_b = 1.0 - np.isnan(a), 1.0 - np.isnan(b)
     a, b = np.nan_to_num(a), np.nan_to_num(b)
-    if has_a.all() and has_b.all():
-        return np.maximum((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T, 0)
     total = np.maximum((a * a) @ has_b.T + has_a @ (b * b).T - 2 * a @ b.T, 0)
     shared = has_a @ has_b.T
     return np.where(shared > 0, total * a.shape[1] / np.maximum(shared, 1), np.inf)

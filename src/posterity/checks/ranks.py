@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from posterity.arrays import Floats
+from posterity.arrays import Floats, taken
 from posterity.checks.features import LogScale, Scale
 from posterity.errors import InputError, UnsupportedError
 from posterity.results import Conditional
@@ -97,7 +97,7 @@ def rank_cases(
     for start in range(0, m, size):
         rows = slice(start, start + size)
         sample = _checked_draws(conditional, x[rows], draws, d, rng)
-        usable[rows] = fine = np.isfinite(sample).all(axis=(1, 2))
+        usable[rows] = fine = np.asarray(np.isfinite(sample).all(axis=(1, 2)))
         if not fine.any():
             continue
         pool = _RankPool(theta[rows][fine], sample if fine.all() else sample[fine], rng)
@@ -105,7 +105,7 @@ def rank_cases(
         sums += products.sum(axis=0), np.square(products).sum(axis=0)
         if moment_scale is not None:
             part |= vars(Moments.of(moment_scale(pool.sample)))
-        parts.append(part | _density_rank(conditional, pool, x[rows][fine]))
+        parts.append(part | _density_rank(conditional, pool, taken(x[rows], fine)))
     if not parts:
         none = np.empty((0, d))
         return Ranks(theta[:0], x[:0], none, none, {}, np.empty((0, d, 3)), sums[0], sums[1], m)
@@ -114,7 +114,7 @@ def rank_cases(
     mean, square = sums / len(pit)
     noise = np.sqrt(np.maximum(square - mean**2, 1e-12) / len(pit))
     moments = Moments(joined.pop("mean"), joined.pop("sd")) if moment_scale else None
-    cases = theta[usable], x[usable]
+    cases = theta[usable], taken(x, usable)
     return Ranks(*cases, pit, residual, joined, quantiles, mean, noise, m - len(pit), moments)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from posterity.arrays import Floats, failed_rows
+from posterity.arrays import Floats, failed_rows, taken
 from posterity.checks.features import LogScale
 from posterity.checks.identifiability import WEAKLY_INFORMED
 from posterity.checks.information import CHECK, InformationSearch, estimation_error, is_like
@@ -66,13 +66,13 @@ def search_information(
     tested, training = np.arange(len(cases[0])), _usable(learning.pairs, cases[1])
     if training is None:
         tested, others = np.split(tested, [min(len(tested) // 3, SIZES.most_cases)])
-        training = _usable((cases[0][others], cases[1][others]), cases[1])
+        training = _usable((cases[0][others], taken(cases[1], others)), cases[1])
     if surrogate:
         tested = tested[has_pattern(cases[1][tested], learning.missing)][: SIZES.surrogate_cases]
     tested = tested[: SIZES.most_cases]
     if training is None or len(tested) < SIZES.fewest_cases:
         return None
-    theta, x = cases[0][tested], cases[1][tested]
+    theta, x = cases[0][tested], taken(cases[1], tested)
     pool = training[0] if source is None else source.sample(RIVALS.pool, seed=rng)
     rivals = fit_rivals(scale(training[0]), training[1], scale(pool), problem)
     learned = None
@@ -171,10 +171,7 @@ def _usable(pairs: Pair | None, like: Floats) -> Pair | None:
         return None
     theta, x = (each[: 2 * affordable_pairs(pairs[1])] for each in pairs)
     kept = np.flatnonzero(~failed_rows(x))[: affordable_pairs(x)]
-    if len(kept) < SIZES.fewest_pairs:
-        return None
-    rows = slice(len(kept)) if kept[-1] < len(kept) else kept  # Large datasets are not copied.
-    return theta[rows], x[rows]
+    return (theta[kept], taken(x, kept)) if len(kept) >= SIZES.fewest_pairs else None
 
 
 def _of_training(

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from posterity.archive import storable
-from posterity.arrays import Floats, Seed, as_floats, failed_rows, generator
+from posterity.arrays import Floats, Seed, as_floats, failed_rows, generator, taken
 from posterity.checks.budget import cases_without_observation
 from posterity.checks.features import as_rows
 from posterity.checks.information import InformationSearch
@@ -96,7 +96,7 @@ class Validation:
         """
         names, replicates = problem.prior.names, problem.replicates
         whole, x = x, _randomly_masked(x, replicates, rng) if gaps else x
-        rows = as_rows(x[~failed_rows(x)], replicates)
+        rows = as_rows(taken(x, ~failed_rows(x)), replicates)
         typicality = Typicality.of(rows) if len(rows) >= TYPICALITY.fewest_simulations else None
         labels = () if replicates else problem.value_names
         scale = None if learning is None else parameter_scale(theta, learning)
@@ -104,7 +104,7 @@ class Validation:
         def searched(rows: NDArray[np.intp], moments: Moments | None) -> InformationSearch | None:
             if learning is None or scale is None:
                 return None
-            pairs, drawn = (theta[rows], whole[rows]), source or problem.prior
+            pairs, drawn = (theta[rows], taken(whole, rows)), source or problem.prior
             return search_information(
                 pairs, moments, scale, names, rng, learning, conditional, drawn, problem
             )
@@ -113,7 +113,7 @@ class Validation:
             search = searched(np.flatnonzero(~failed_rows(whole)), None)
             return cls((), typicality, None, replicates, labels, None, search)
         cases = answerable(conditional, x)
-        ranks = rank_cases(conditional, theta[cases], x[cases], rng, draws, scale)
+        ranks = rank_cases(conditional, theta[cases], taken(x, cases), rng, draws, scale)
         findings, neighbours = case_findings(ranks, names, rng, replicates), None
         findings += mass_calibration(conditional, ranks.theta, ranks.x, problem.prior, rng)
         if len(ranks) >= SBC.fewest_cases and rows.size <= VALIDATION.most_kept_values:
