@@ -49,6 +49,24 @@ def test_the_structure_is_found(simulate, structure):
     assert choose(theta, simulate(theta, rng)).structure == structure
 
 
+def test_a_short_series_of_counts_is_not_left_to_a_flat_network():
+    rng = np.random.default_rng(0)
+    theta, x = rng.uniform([0.5, 0], [3, 0.6], (1000, 2)), np.zeros((1000, 150))
+    for step in range(1, 150):
+        x[:, step] = rng.poisson(theta[:, 0] + theta[:, 1] * x[:, step - 1])
+    assert choose(theta, x).structure == "series"
+
+
+def test_an_images_features_show_which_way_its_noise_grows():
+    theta, rng = draws(1500)
+    x = rng.normal(0, np.exp(theta[:, :, None] * np.linspace(-0.5, 0.5, 24) * np.ones((24, 1))))
+    bank = bank_for("image", x)
+    summary = Projection.fit(theta, bank(x), bank.widths)[1][:, 0]
+    least_error = (2 * 24 * np.square(np.linspace(-0.5, 0.5, 24)).sum()) ** -0.5
+    error = theta.std() * np.sqrt(1 - np.corrcoef(summary, theta[:, 0])[0, 1] ** 2)
+    assert error < 1.2 * least_error
+
+
 def test_each_array_of_a_dict_gets_its_own_structure_unless_it_is_stated():
     theta, rng = draws(300)
     x = {"trace": autoregression(theta, rng), "map": texture(theta, rng), "count": theta[:, 0]}

@@ -3,7 +3,8 @@
 - The spectrum, in which a stationary Gaussian field's score is linear (Whittle 1954).
 - The means of φ(a value) ψ(its neighbours), at each level of a pyramid of halved images. They span
   the score of a Markov field's pseudo-likelihood (Besag 1975). ψ are random functions.
-- What averaging loses: a coarse picture, and where the brightest and darkest parts lie.
+- What averaging loses: coarse pictures of the level and of the spread, and where the brightest
+  and darkest parts lie.
 """
 
 import dataclasses
@@ -28,6 +29,8 @@ _LEVELS = 3
 """Of the pyramid. The spectrum and the coarse picture cover larger scales."""
 _COARSE = 200
 """The cosine coefficients of the coarse picture, over all channels."""
+_COARSE_SPREAD = 25
+"""Likewise for that of the spread, about a picture of as many."""
 
 
 @final
@@ -72,6 +75,7 @@ class ImageBank(Bank):
             "spectrum": self._spectrum(modes, cosines.reshape(values.z.shape), values.scale),
             "dependence on neighbours": joined(*(self._local(each, hidden) for each in pyramid)),
             "places of peaks": joined(*(_peaks(each, values.scale) for each in pyramid[1:])),
+            "coarse picture of the spread": _coarse_spread(z, values.scale),
         }
         if channels > 1:
             first, second = np.triu_indices(channels, 1)
@@ -160,6 +164,21 @@ def _halved(z: np.ndarray) -> np.ndarray:
         before, stop = (slice(None),) * axis, z.shape[axis] // 2 * 2
         z = 0.5 * (z[(*before, slice(0, stop, 2))] + z[(*before, slice(1, stop, 2))])
     return z
+
+
+def _coarse_spread(z: np.ndarray, scale: Floats) -> Floats:
+    """The lowest cosine coefficients of the sizes and squares of what those of z leave."""
+    side = max(round((_COARSE_SPREAD / z.shape[1]) ** (1 / (z.ndim - 2))), 3)
+    waves = [fft.dct(np.eye(n, dtype=z.dtype), norm="ortho")[:, :side] for n in z.shape[2:]]
+
+    def projected(values: np.ndarray, matrices: list[np.ndarray]) -> np.ndarray:
+        for matrix in reversed(matrices):
+            values = np.moveaxis(values @ matrix, -1, 2)
+        return values
+
+    left = np.abs(z - projected(projected(z, waves), [each.T for each in waves]))
+    sizes, squares = (projected(v, waves).reshape(*z.shape[:2], -1) for v in (left, left * left))
+    return joined(sizes * scale, *(each[..., 1:] / each[..., :1] for each in (sizes, squares)))
 
 
 def _peaks(z: np.ndarray, scale: Floats) -> Floats:

@@ -27,7 +27,7 @@ class StructureSelectionSettings:
     few_values: int = 200
     """Up to so many it does far better than the regression that stands for it, unless the budget is
     too small to give the comparison half its pairs."""
-    over_network: tuple[float, float] = (0.15, 0.25)
+    over_network: tuple[float, float] = (0.08, 0.04)
     """The margin by which to beat it there: so many nats, and this share of its own gain."""
     over_bank: tuple[float, float] = (0.03, 0.04)
     """Likewise, to beat any other simpler choice."""
