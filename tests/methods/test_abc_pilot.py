@@ -73,6 +73,25 @@ def test_long_datasets_are_not_kept(name, monkeypatch):
     log_likelihood = stats.norm.logpdf(problem.observed.mean(), grid, 20 / values**0.5)
     mean, sd = weighted_moments(grid, stats.norm.logpdf(grid) + log_likelihood)
     assert_moments(fitted, mean, sd, shift=0.5, width=0.25)
+    assert any(f.is_fault and "too long to search" in f.message for f in fitted.findings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["abc-smc", "bsl"])
+def test_learned_summaries_that_lose_a_correlation_between_columns_do_not_pass(name):
+    def pairs(theta, rng):
+        first, second = rng.standard_normal((2, len(theta), 80))
+        return np.stack([first, theta * first + np.sqrt(1 - theta**2) * second], axis=2)
+
+    observed = pairs(np.array([[0.6]]), np.random.default_rng(0))[0]
+    problem = po.Problem(
+        po.Prior({"rho": po.priors.Uniform(0, 0.9)}), pairs, observed, batched=True
+    )
+    posterior = po.infer(problem, name, workers=1)
+    grid = np.linspace(0, 0.9, 901)
+    terms = stats.norm.logpdf(observed[:, 1:], grid * observed[:, :1], np.sqrt(1 - grid**2))
+    assert posterior.sample(4000).std() > 1.25 * weighted_moments(grid, terms.sum(axis=0))[1]
+    assert any("summaries lose information" in reason for reason in posterior.verdict.reasons)
 
 
 @pytest.mark.parametrize("options", [{"summaries": "given"}, {"tolerance": 1.0}])

@@ -37,6 +37,9 @@ class RivalSettings:
     lead: float = 0.15
     """The structure that predicts θ best on those pairs gets a rival, and so does "flat". A third
     must predict some parameter better by this much, in the log of the mean square error."""
+    folds: int = 3
+    fewest_explained: int = 150
+    """Of `explained_share`, which cross-validates."""
     centres: tuple[int, int] = (200, 40)
     """Of the kernel basis for μ, and for the smoother v and f."""
     pool: int = 5000
@@ -169,6 +172,26 @@ def fit_rivals(
         ]
     rivals = (Rival.fit(each, theta, x, pool) for each in (flat, *structured))
     return tuple(rival for rival in rivals if rival.estimators)
+
+
+def explained_share(theta: Floats, x: Floats, problem: ProblemSpec) -> float:
+    """The largest share of a parameter's variance that any structure's features predict."""
+    theta, x = theta[: (count := affordable_pairs(x))], x[:count]
+    if count < RIVALS.fewest_explained or not (varies := np.ptp(theta, axis=0) > 0).any():
+        return 0.0
+    theta, folds = theta[:, varies], np.arange(count) % RIVALS.folds
+    theta, errors = (theta - theta.mean(axis=0)) / theta.std(axis=0), [1.0]
+    for features in features_by_structure(x[: RIVALS.screening_pairs], problem):
+        rows, left = features(x), np.array([theta, theta])
+        for fold in range(RIVALS.folds):
+            known, own = theta[folds != fold], rows[folds != fold]
+            both = ridge_reduction(known, own, features.kinds), forward_selection(known, own)
+            for residuals, reduction in zip(left, both, strict=True):
+                if reduction.size:
+                    line = fit_ridge(own @ reduction, known)
+                    residuals[folds == fold] -= line(rows[folds == fold] @ reduction)
+        errors.append(np.square(left).mean(axis=1).min())
+    return float(1 - min(errors))
 
 
 def _log_errors(features: ScaledFeatures, theta: Floats, x: Floats) -> Floats:

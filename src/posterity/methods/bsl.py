@@ -114,7 +114,7 @@ class Bsl(SummaryMethod):
             found.append(normality(estimate.probed(sample, 0 if context.out_of_time else probe)))
         return Fit(
             smooth(sample, prior, rng),
-            findings=(*found, *self.summary_findings(simulator, region, sample)),
+            findings=(*found, *self.summary_findings(simulator, region, start, rng)),
             simulated=simulator.examples,
             details={"per_step": estimate.n, "summaries": estimate.width, "states": len(sample)},
             chains=None if trace is None else chain_draws(sample, prior, rng),

@@ -19,11 +19,7 @@ from posterity.errors import InputError
 from posterity.methods.abc import findings, pilot
 from posterity.methods.abc.acceptance import AcceptanceRegion
 from posterity.methods.abc.density_estimation import smooth
-from posterity.methods.abc.discrete import (
-    adjusted_by_strata,
-    regression_targets,
-    unsummarised_masses,
-)
+from posterity.methods.abc.discrete import adjusted_by_strata, regression_targets
 from posterity.methods.abc.reference_table import PriorPredictive
 from posterity.methods.abc.runs import FEWEST_IN_RUN, RUNS, by_run, chain_draws
 from posterity.methods.abc.simulator import SummarySimulator, default_budget
@@ -106,12 +102,11 @@ class SummaryMethod(Method):
         simulator: SummarySimulator,
         region: AcceptanceRegion,
         sample: WeightedParticles,
-        missed: float = 0.0,
+        rng: np.random.Generator,
     ) -> tuple[Finding, ...]:
         learned = [each.summary for each in region.criteria if isinstance(each.summary, Learned)]
         reduced = learned or self.uses_network or simulator.datasets.cost > 1
-        integers = unsummarised_masses(sample, simulator.prior) if learned else []
-        return (findings.summary_finding(learned, missed, integers),) if reduced else ()
+        return (findings.summary_finding(learned, sample, simulator, rng),) if reduced else ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,11 +160,10 @@ class Abc(SummaryMethod):
         distribution = smooth(sample, prior, rng)
         size, tolerance = efficiency * sample.effective, region.tolerance / self._reach
         log_density = distribution.log_prob_real(sample.u)
-        missed = findings.share_missed(sample, rng) if region.learned else 0.0
         found = (
             far or findings.tolerance_finding(sample, summaries, log_density, size, prior.names),
             findings.agreement_of_runs(sample, efficiency, prior),
-            *self.summary_findings(simulator, region, sample, missed),
+            *self.summary_findings(simulator, region, sample, rng),
         )
         if floor is not None and not region.is_narrowest:
             found += (findings.tolerance_not_reached(tolerance),)

@@ -10,8 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats
+from posterity.checks.rivals import explained_share
 from posterity.distance import norms
+from posterity.methods.abc.discrete import regression_targets, unsummarised_masses
 from posterity.methods.abc.runs import RUNS, by_run, resampled_by_run
+from posterity.methods.abc.simulator import SummarySimulator
 from posterity.methods.abc.summaries import Learned
 from posterity.priors import Prior
 from posterity.results import Finding, Status
@@ -36,6 +39,8 @@ class AbcCheckSettings:
     """A share of variance that a regression on noise does not reach."""
     most_missed: float = 0.2
     """The share of a variance at which better summaries would narrow the posterior by a tenth."""
+    most_found: float = 0.12
+    """The same for the rivals' features, whose cross-validation finds about half of a loss."""
     most_regressed: int = 3000
     """Particles; it bounds the time, as does the next."""
     most_products: int = 300
@@ -43,6 +48,7 @@ class AbcCheckSettings:
 
 SETTINGS = AbcCheckSettings()
 _MORE = "Raise the number of simulations, or use fewer and better summaries."
+_OTHER_SUMMARY = "Give the problem a summary, or use a neural method."
 
 
 def agreement_of_runs(sample: WeightedParticles, efficiency: float, prior: Prior) -> Finding:
@@ -151,25 +157,15 @@ def tolerance_not_reached(reached: float) -> Finding:
     return Finding("budget", "doubtful", message, "Raise the number of simulations.")
 
 
-def summary_finding(learned: list[Learned], missed: float, integers: Sequence[str]) -> Finding:
-    """On summaries that the user did not choose. They `missed` this share of a variance."""
-    if learned and max(each.skill for each in learned) < SETTINGS.least_skill:
-        message = "The learned summaries predict nothing of the parameters."
-        advice = "Give the problem a summary, or use a neural method."
-        return Finding("summaries", "doubtful", message, advice)
-    if missed > SETTINGS.most_missed:
-        message = (
-            f"The learned summaries lose information: the data still explain {missed:.0%} of the "
-            "posterior's variance in one direction."
-        )
-        return Finding("summaries", "doubtful", message, _MORE)
-    if learned and integers:
-        message = (
-            f"The learned summaries hold the mean of {listed(integers)}, not each value's mass."
-        )
-        return Finding(
-            "summaries", "doubtful", message, "Use 'auto', or give the problem a summary."
-        )
+def summary_finding(
+    learned: list[Learned],
+    sample: WeightedParticles,
+    simulator: SummarySimulator,
+    rng: np.random.Generator,
+) -> Finding:
+    """On summaries that the user did not choose. `sample` is of adjusted particles with data."""
+    if learned and (doubt := _doubt(learned, sample, simulator, rng)):
+        return Finding("summaries", "doubtful", *doubt)
     message = (
         "The data were reduced to a few summaries. Whatever those miss makes this posterior "
         "wider than the full data would."
@@ -177,8 +173,39 @@ def summary_finding(learned: list[Learned], missed: float, integers: Sequence[st
     return Finding("summaries", "note", message)
 
 
-def share_missed(sample: WeightedParticles, rng: np.random.Generator) -> float:
-    """How much of the particles' variance a fresh regression on their data can still explain."""
+def _doubt(
+    learned: list[Learned],
+    sample: WeightedParticles,
+    simulator: SummarySimulator,
+    rng: np.random.Generator,
+) -> tuple[str, str] | None:
+    """A message and advice, if the summaries may have lost much.
+
+    The particles share the observed summaries, so whatever their data still predict was lost.
+    """
+    if max(each.skill for each in learned) < SETTINGS.least_skill:
+        return "The learned summaries predict nothing of the parameters.", _OTHER_SUMMARY
     count = int(np.clip(sample.effective, 2 * RUNS, SETTINGS.most_regressed))
     draws = WeightedParticles.equal(resampled_by_run(sample, count, rng)).distinct().particles
-    return Learned.fit(draws.u, draws.x).skill if len(draws) > 2 * draws.u.shape[1] else 0.0
+    missed = Learned.fit(draws.u, draws.x).skill if len(draws) > 2 * draws.u.shape[1] else 0.0
+    if missed > SETTINGS.most_missed:
+        return _lost(missed), _MORE
+    if integers := unsummarised_masses(sample, simulator.prior):
+        message = (
+            f"The learned summaries hold the mean of {listed(integers)}, not each value's mass."
+        )
+        return message, _OTHER_SUMMARY
+    if simulator.is_whole:
+        x, targets = simulator.restored(draws.x), regression_targets(simulator.prior, draws.u)
+        missed = explained_share(targets, x, simulator.context.problem)
+        return (_lost(missed), _OTHER_SUMMARY) if missed > SETTINGS.most_found else None
+    if simulator.is_shortened:
+        return "The datasets are too long to search for what the summaries lose.", _OTHER_SUMMARY
+    return None
+
+
+def _lost(share: float) -> str:
+    return (
+        f"The learned summaries lose information: the data still explain {share:.0%} of the "
+        "posterior's variance in one direction."
+    )

@@ -64,6 +64,7 @@ def shorten(models: Sequence[SummarySimulator]) -> None:
     features = Features.fit(x[succeeded], SETTINGS.bins)
     for each in models:
         each.summarise_further(features.everything)
+        each.is_shortened = True
 
 
 def require_room(simulator: SummarySimulator) -> None:

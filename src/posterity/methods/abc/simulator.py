@@ -58,6 +58,8 @@ class SummarySimulator:
         self.datasets = Datasets(context.runner, masked=False)
         self.examples: Floats | None = None
         """The first datasets from the prior, whole."""
+        self.is_shortened = False
+        """Whether datasets were too long to keep, so that only fixed features of them are."""
         self.reserved = 0
         """Datasets that `remaining` holds back for a later stage."""
         rows = problem.x_observed.reshape(-1, *problem.x_shape)
@@ -67,11 +69,15 @@ class SummarySimulator:
         self._rng = context.rng("datasets")
         if not len(self._rows):
             raise InputError("observed: every value is missing")
-        self.summarise_by(_flat if len(self._rows) == 1 else replicate_summaries)
+        is_single = len(self._rows) == 1
+        self.summarise_by(_flat if is_single else replicate_summaries, is_whole=is_single)
 
-    def summarise_by(self, summary: Callable[[Floats], Floats]) -> None:
-        """Reduce datasets, shaped (n, rows, *x_shape), by this function from now on."""
-        observed = summary(self._rows[None])[0]
+    def summarise_by(self, summary: Callable[[Floats], Floats], is_whole: bool = False) -> None:
+        """Reduce datasets, shaped (n, rows, *x_shape), by this function from now on.
+
+        It `is_whole` if its first columns are all the values of a dataset of one simulation.
+        """
+        observed, self.is_whole = summary(self._rows[None])[0], is_whole
         self._summary, self._seen = summary, ~np.isnan(observed)
         self.observed = observed[self._seen]
 
@@ -90,7 +96,13 @@ class SummarySimulator:
             return np.hstack([_flat(data), np.where(np.isnan(data[:, telling]), 0, np.nan)])
 
         if len(self._rows) == 1 and telling.any():
-            self.summarise_by(with_mismatches)
+            self.summarise_by(with_mismatches, is_whole=True)
+
+    def restored(self, differences: Floats) -> Floats:
+        """The datasets, if it `is_whole`. They lack what the observation lacks."""
+        values, seen = np.repeat(self._rows, len(differences), axis=0), ~np.isnan(self._rows[0])
+        values[:, seen] += differences[:, : seen.sum()]
+        return values
 
     @property
     def has_missing(self) -> bool:
