@@ -13,10 +13,18 @@ from known_posteriors import (
 )
 from scipy import special, stats
 
-from posterity.priors import Normal, Uniform
+from posterity.priors import LogUniform, Normal, Uniform
 
+MIXING = np.random.default_rng(0).standard_normal((4, 8))
+DOSES = np.linspace(-2, 2, 40)
+DAYS = np.array([1.0, 2.0, 4.0, 7.0, 11.0])
 SECONDS = np.linspace(0.1, 5.0, 50)
 ROW, COLUMN = np.mgrid[:12, :12]
+
+
+def growth(theta):
+    rate, capacity = theta.T[:, :, None]
+    return np.log(capacity / (1 + (capacity - 1) * np.exp(-rate * DAYS))), 0.2
 
 
 def decay(theta):
@@ -27,6 +35,23 @@ def decay(theta):
 def ringing(theta):
     height, rate, frequency = theta.T[:, :, None]
     return height * np.exp(-rate * SECONDS) * np.cos(frequency * SECONDS), 0.3
+
+
+def distracted(theta):
+    """Four informative values among 60, of which two show only their spread."""
+    mean, sd = np.zeros((len(theta), 60)), np.ones((len(theta), 60))
+    mean[:, [7, 31]] = theta[:, :1] * [2, -1]
+    sd[:, [12, 45]] = np.exp(theta[:, 1:])
+    return mean, sd
+
+
+def response(theta):
+    middle, slope, lapse = theta.T[:, :, None]
+    return lapse + (1 - 2 * lapse) * special.expit(slope * (DOSES - middle))
+
+
+def response_density(theta, x):
+    return np.log(np.where(x, response(theta), 1 - response(theta))).sum(axis=1)
 
 
 def moving_average(theta, mean, last):
@@ -78,6 +103,12 @@ def of_discrete(name):
 
 
 PROBLEMS = {
+    "linear": normal_noise(
+        "flat", {name: Normal(0, 1) for name in "abcd"}, lambda theta: (theta @ MIXING, 1.0)
+    ),
+    "growth": normal_noise(
+        "flat", {"rate": LogUniform(0.1, 2), "capacity": Uniform(5, 50)}, growth
+    ),
     "decay": normal_noise(
         "flat",
         {"height": Uniform(1, 3), "rate": Uniform(0.2, 2), "noise": Uniform(0.1, 0.4)},
@@ -87,6 +118,13 @@ PROBLEMS = {
         "flat",
         {"height": Normal(2, 0.5), "rate": Uniform(0.1, 1), "frequency": Uniform(1, 4)},
         ringing,
+    ),
+    "distracted": normal_noise("flat", {"mean": Normal(0, 1), "spread": Normal(0, 1)}, distracted),
+    "dose-response": known(
+        "flat",
+        {"middle": Uniform(-1, 1), "slope": Uniform(0.5, 4), "lapse": Uniform(0, 0.05)},
+        lambda theta, rng: rng.binomial(1, response(theta)),
+        response_density,
     ),
     "ma1": markov({"psi": Uniform(-0.8, 0.8), "sigma": Uniform(0.5, 2)}, 150, 0.0, moving_average),
     "contagion": markov(

@@ -15,116 +15,133 @@ from verdict_problems_more import enumerated
 
 from posterity.priors import Integer, LogUniform, Normal, Uniform
 
-WEEKS = np.arange(8.0)
-SENSORS = np.array([[-2.0, -2.0], [2.0, -2.0], [0.0, 2.5], [3.0, 1.0]])
-DILUTIONS = 2.0 ** -np.arange(6)
-VISITS = np.cumsum(np.random.default_rng(4).gamma(0.7, 1.0, 120))
-RADIUS = np.hypot(*(np.mgrid[:14, :14] - 6.5))
+KELVINS = np.linspace(280, 340, 7)
+ANGLES = np.linspace(0, np.pi, 9, endpoint=False)
+WAVELENGTHS = np.linspace(-3, 3, 80)
+CYCLES = np.arange(1.0, 7)
+SIGHTINGS = np.cumsum(np.random.default_rng(8).lognormal(-0.5, 1, 140))
+ROW, COLUMN = np.mgrid[:16, :16] - 7.5
 
 
-def outbreak(theta):
-    peak, week, length = theta.T[:, :, None]
-    return 1 + peak * np.exp(-0.5 * ((WEEKS - week) / length) ** 2)
+def arrhenius(theta):
+    log_rate, energy = theta.T[:, :, None]
+    return log_rate - 120 * energy * (1 / KELVINS - 1 / 310), 0.3
 
 
-def ranging(theta):
-    return np.linalg.norm(theta[:, None] - SENSORS, axis=2), 0.4
+def polariser(theta):
+    flux, degree, angle = theta.T[:, :, None]
+    return flux * (1 + degree * np.cos(2 * (ANGLES - angle)))
 
 
-def binding(theta):
-    """Hill's curve, with a whole number of sites."""
-    sites, half = theta.T[:, :, None]
-    return 1 / (1 + (half / DILUTIONS) ** sites), 0.12
+def spectral_line(theta):
+    depth, centre, width = theta.T[:, :, None]
+    return 1 - depth / (1 + ((WAVELENGTHS - centre) / width) ** 2), 0.1
 
 
-def logistic_growth(theta, state, last):
-    """Ricker's map, for the logarithm of a population that is counted exactly."""
-    return None, (last + theta[0] * (1 - np.exp(last)), theta[1])
+def amplification(theta):
+    """From a whole number of copies."""
+    copies, efficiency = theta.T[:, :, None]
+    return np.log(copies) + CYCLES * np.log1p(efficiency), 0.3
 
 
-def heavy_steps(theta, state, last):
-    return None, (theta[0] * last, theta[1])
+def interest_rate(theta, state, last):
+    """Its steps grow with its distance from zero."""
+    return None, (theta[0] * last, np.sqrt(0.5 + theta[1] * np.abs(last)))
 
 
-def relaxing(theta):
-    """For each visit, the factor on the last value and the spread that is added."""
-    rate, spread = theta.T[:, :, None]
-    kept = np.exp(-rate * np.diff(VISITS, prepend=-np.inf))
-    return kept, spread * np.sqrt(1 - kept**2)
+def seasonal(theta, phase, last):
+    return phase + 0.5, (theta[0] * last + theta[1] * np.sin(phase), 1.0)
 
 
-def visits(theta, rng):
-    kept, added = relaxing(theta)
-    x = rng.normal(0, added)
-    for t in range(1, len(VISITS)):
-        x[:, t] += kept[:, t] * x[:, t - 1]
-    return np.stack(np.broadcast_arrays(VISITS, x), axis=2)
+def wandering(theta, rng):
+    """Brownian motion with a drift, at irregular times. A row is (time, place)."""
+    steps = rng.normal(*wandering_steps(theta))
+    return np.stack(np.broadcast_arrays(SIGHTINGS, steps.cumsum(axis=1)), axis=2)
 
 
-def visits_density(theta, x):
-    kept, added = relaxing(theta)
-    return normal_terms(x[:, 1], kept * np.r_[0, x[:-1, 1]], added)
+def wandering_steps(theta):
+    (drift, spread), intervals = theta.T[:, :, None], np.diff(SIGHTINGS, prepend=0)
+    return drift * intervals, spread * np.sqrt(intervals)
 
 
-def ring(theta):
-    radius, height = theta.T[:, :, None, None]
-    return 2 + height * np.exp(-((RADIUS - radius) ** 2) / 2)
+def edge(theta):
+    place, contrast = theta.T[:, :, None, None]
+    return contrast * np.tanh((ROW + 0.5 * COLUMN - place) / 2), 1.0
 
 
-def regression_rows(rng, slope, noise):
-    dose = rng.uniform(-1, 1, len(slope))
-    return np.column_stack([dose, rng.normal(slope * dose, noise)])
+def survival_rows(rng, hazard, effect):
+    """A row is (treated, time, whether the event was seen before the study ended)."""
+    treated = rng.integers(2, size=len(hazard))
+    time = rng.exponential(1 / (hazard * np.exp(effect * treated)))
+    return np.column_stack([treated, np.minimum(time, 2), time < 2])
+
+
+def survival_density(x, hazard, effect):
+    rate = hazard * np.exp(effect * x[:, 0])
+    return x[:, 2] * np.log(rate) - rate * x[:, 1]
 
 
 PROBLEMS = {
-    "outbreak": poisson_counts(
+    "arrhenius": normal_noise(
+        "flat", {"log_rate": Normal(0, 1), "energy": Uniform(10, 80)}, arrhenius
+    ),
+    "polariser": poisson_counts(
         "flat",
-        {"peak": Uniform(10, 60), "week": Uniform(2, 5), "length": Uniform(1, 2.5)},
-        outbreak,
+        {"flux": Uniform(10, 40), "degree": Uniform(0.2, 0.9), "angle": Uniform(0.5, 2.5)},
+        polariser,
     ),
-    "ranging": normal_noise("flat", {"east": Normal(0, 1), "north": Normal(0, 1)}, ranging),
-    "binding": enumerated(
-        normal_noise("flat", {"sites": Integer(1, 4), "half": Uniform(0.1, 0.4)}, binding),
-        range(1, 5),
-        np.linspace(0.1, 0.4, 400),
+    "spectral-line": normal_noise(
+        "flat",
+        {"depth": Uniform(0.3, 0.8), "centre": Uniform(-1, 1), "width": Uniform(0.3, 1)},
+        spectral_line,
     ),
-    "ricker": markov(
-        {"rate": Uniform(0.3, 1.5), "noise": Uniform(0.1, 0.4)}, 120, None, logistic_growth
+    "copies": enumerated(
+        normal_noise(
+            "flat", {"copies": Integer(1, 8), "efficiency": Uniform(0.5, 1)}, amplification
+        ),
+        range(1, 9),
+        np.linspace(0.5, 1, 400),
     ),
-    "laplace-steps": markov(
-        {"memory": Uniform(0, 0.8), "scale": LogUniform(0.5, 2)},
-        180,
-        None,
-        heavy_steps,
-        lambda rng, centre, scale: rng.laplace(centre, scale),
-        lambda x, centre, scale: -np.abs(x - centre) / scale - np.log(scale),
+    "interest-rate": markov(
+        {"memory": Uniform(0, 0.8), "growth": Uniform(0, 1)}, 300, None, interest_rate
     ),
-    "visits": known(
-        "series", {"rate": Uniform(0.2, 2), "spread": Uniform(0.5, 2)}, visits, visits_density
+    "seasonal": markov({"memory": Uniform(-0.5, 0.7), "swing": Uniform(0, 1)}, 130, 0.0, seasonal),
+    "wandering": known(
+        "series",
+        {"drift": Normal(0, 0.3), "spread": LogUniform(0.5, 2)},
+        wandering,
+        lambda theta, x: normal_terms(np.diff(x[:, 1], prepend=0), *wandering_steps(theta)),
     ),
-    "blurred-field": periodic_field(
-        {"blur": Uniform(0.05, 0.4), "grain": Uniform(0.05, 0.3)},
-        18,
-        lambda theta, kx, ky: 4 * np.exp(-theta[0] * (kx**2 + ky**2)) + theta[1],
+    "ripples": periodic_field(
+        {"frequency": Uniform(2, 7), "power": Uniform(1, 6)},
+        20,
+        lambda theta, kx, ky: 1 + theta[1] * np.exp(-((np.hypot(kx, ky) - theta[0]) ** 2) / 3),
     ),
-    "ring": poisson_counts("image", {"radius": Uniform(2, 5), "height": Uniform(1, 5)}, ring),
-    "proportions": independent_rows(
-        {"a": Uniform(0.7, 4), "b": Uniform(0.7, 4)},
+    "edge": normal_noise("image", {"place": Uniform(-4, 4), "contrast": Uniform(0.3, 1)}, edge),
+    "headings": independent_rows(
+        {"direction": Uniform(-1, 1), "concentration": Uniform(0.5, 4)},
+        110,
+        lambda rng, direction, concentration: rng.vonmises(direction, concentration),
+        lambda x, direction, k: k * np.cos(x - direction) - np.log(special.i0(k)),
+    ),
+    "survival": independent_rows(
+        {"hazard": LogUniform(0.2, 2), "effect": Normal(0, 0.7)},
         90,
-        lambda rng, a, b: rng.beta(a, b),
-        lambda x, a, b: (a - 1) * np.log(x) + (b - 1) * np.log1p(-x) - special.betaln(a, b),
+        survival_rows,
+        survival_density,
     ),
-    "scatter": independent_rows(
-        {"slope": Normal(0, 1), "noise": Uniform(0.3, 1.5)},
-        70,
-        regression_rows,
-        lambda x, slope, noise: stats.norm.logpdf(x[:, 1], slope * x[:, 0], noise),
+    "waiting-times": independent_rows(
+        {"mean": Uniform(0.5, 2), "shape": Uniform(1, 6)},
+        60,
+        lambda rng, mean, shape: rng.wald(mean, shape),
+        lambda x, mean, shape: (np.log(shape) - shape * (x - mean) ** 2 / (mean**2 * x)) / 2,
+        as_replicates=True,
     ),
-    "maxima": independent_rows(
-        {"centre": Normal(0, 1), "scale": Uniform(0.5, 2)},
-        50,
-        lambda rng, centre, scale: rng.gumbel(centre, scale),
-        stats.gumbel_r.logpdf,
+    "litters": independent_rows(
+        {"mean": Uniform(2, 8), "size": LogUniform(1, 10)},
+        45,
+        lambda rng, mean, size: rng.negative_binomial(size, size / (size + mean)),
+        lambda x, mean, size: stats.nbinom.logpmf(x, size, size / (size + mean)),
         as_replicates=True,
     ),
 }
