@@ -17,7 +17,7 @@ from posterity.samplers.target import Differentiator
 from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.impossible import why_impossible
 
-_WORK = 9e8
+_WORK = 1.8e9
 """What a compiled problem may cost by default, in the nominal microseconds of `Problem.work`."""
 _OVERHEAD = 30.0
 _POPULATION_ROWS = 3e9, 1e8

@@ -1,6 +1,6 @@
 """Adaptive Hamiltonian Monte Carlo: a few long chains, for a posterior that no mixture fits.
 
-A sweep is a Hamiltonian trajectory and some block jumps, and now and then an annealed jump. The
+A sweep is a Hamiltonian trajectory, some jumps of a block, and a jump of all parameters. The
 kernels are refitted at ever longer intervals (Chimisov, Łatuszyński and Roberts 2018), to the
 latest part of the trace. The first half of the chains descend from one ensemble, and the second
 half from the other.
@@ -12,25 +12,24 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.mixture import StudentMixture, fit_mixture
-from posterity.samplers.annealing import LEAPFROG_STEPS, Annealing
 from posterity.samplers.block_gibbs import BlockJumps
 from posterity.samplers.diagnostics import between_chains
+from posterity.samplers.global_jumps import GlobalJumps
 from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import mcmc
 from posterity.samplers.metric import Metric
 from posterity.samplers.particles import Particles, Tempered
-from posterity.samplers.proposals import Proposal, component_count
+from posterity.samplers.proposals import Proposal
 from posterity.samplers.single_site import single_site, single_site_moves
 from posterity.samplers.target import Target
-from posterity.samplers.transport_map import box_map, fit_transport_map
+from posterity.samplers.transport_map import box_map
 
 
 @dataclass(frozen=True)
 class AdaptationSettings:
     fewest_chains: int = 8
     """Fewer could not be compared with each other."""
-    most_chains: int = 64
+    most_chains: int = 128
     """A batch of so many wastes little time between solves."""
     gradients_per_chain: int = 60_000
     """Each must be able to forget its start, and then to cross the posterior many times."""
@@ -42,29 +41,20 @@ class AdaptationSettings:
     """The share of the trace that is dropped."""
     most_states: int = 24_000
     """With more, the trace is thinned, which bounds the memory."""
+    most_waypoints: int = 2**20
+    """The same for the coordinates of the points between them."""
     most_fitted: int = 12_000
     """Draws. The trace seldom holds as many effective ones."""
     jump_shares: tuple[float, float] = (0.08, 0.6)
     """The least and the most likelihoods for block jumps, for each one of HMC's."""
-    annealing_shares: tuple[float, float] = (0.25, 3.0)
-    """The same for annealing: the first usually, and the second once only the evidence is
-    lacking."""
     rough_error: float = 0.2
     """In nats. The gradient of a less accurate density would lower the acceptance rate."""
-    most_temperatures: int = 200
-    """A checkpoint has to wait for an annealed jump to end."""
-    fewest_annealings: int = 16
-    """The limit must pay for so many, since the evidence needs about ten."""
     draws_per_parameter: int = 10
     """The fewest that a covariance is fitted to."""
-    most_components: int = 12
-    """Annealing needs the gradient of each at every step."""
-    most_regions: int = 24
-    """Each one's metric costs gradients at every refit."""
-    stiff: float = 100.0
-    """Regions pay only where the gradients vary this much more than a normal posterior's."""
-    own_share: float = 0.5
-    """Of a chain's share of the mixture, for a component of its own, where it needs one."""
+    fitted_gradients: tuple[int, int] = (4, 40)
+    """The fewest and the most for each parameter, at a refit."""
+    fitting_share: float = 0.01
+    """Between those, this share of all the gradients so far."""
 
 
 SETTINGS = AdaptationSettings()
@@ -79,20 +69,18 @@ class LongChains:
     jumps: BlockJumps
     seeds: Floats
     """The ensembles' draws, which stand in until the trace is long enough to fit to."""
-    annealing: Annealing | None = None
+    global_jumps: GlobalJumps = field(default_factory=GlobalJumps)
     sweeps: int = 0
     next_refit: int = SETTINGS.shortest_round
     jump_share: float = SETTINGS.jump_shares[0]
-    wants_evidence: bool = False
-    """Whether the chains have mixed, so that annealing may take most of the likelihoods."""
-    annealing_credit: float = 0.0
     roughness: int = 0
     effective: float = 0.0
     """The draws of the slowest parameter, at the last refit."""
     spacing: int = 1
     states: list[Floats] = field(default_factory=list)
     """One for every `spacing` sweeps, with the log density as a last column."""
-    annealed_at: list[int] = field(default_factory=list)
+    waypoints: list[Floats] = field(default_factory=list)
+    """For each of those, the points on the way there. They only serve to fit the kernels."""
 
     @classmethod
     def of(
@@ -109,12 +97,8 @@ class LongChains:
             box_map(target.prior),
             seeds[rng.permutation(len(seeds))[: SETTINGS.most_fitted]],
         )
-        metric = Metric.fit(seeds, box, target, _gradients_to_fit(target), rng)
+        metric = Metric.fit(seeds, box, target, _gradients_to_fit(target))
         return cls(particles, Hamiltonian(metric), BlockJumps(box), seeds, roughness=roughness)
-
-    @property
-    def annealing_share(self) -> float:
-        return SETTINGS.annealing_shares[self.wants_evidence]
 
     @property
     def trace(self) -> Floats:
@@ -123,8 +107,7 @@ class LongChains:
 
     @property
     def proposal(self) -> Proposal:
-        assert self.annealing is not None
-        return Proposal(self.annealing.metric.box, self.annealing.mixtures[0])
+        return self.global_jumps.proposals[0]
 
     def advance(self, target: Target, rng: np.random.Generator) -> None:
         if self.sweeps >= self.next_refit:
@@ -142,53 +125,29 @@ class LongChains:
         if self.jumps.blocks:
             count = 1 + int(self.jump_share * cost / len(particles))
             deque(mcmc(particles, density, [self.jumps], count, rng), 0)
-        if self.annealing is not None:
-            self.annealing_credit += self.annealing_share * cost
-            if self.annealing_credit > 0:
-                before = target.spent
-                self.annealing(particles, density, rng)
-                self.annealing_credit -= target.spent - before
-                self.annealed_at.append(self.sweeps)
+        self.global_jumps(particles, target, cost, self.sweeps, rng)
         self.sweeps += 1
         if self.sweeps % self.spacing == 0:
             self.states.append(np.column_stack([particles.u, particles.log_target]))
+            self.waypoints.append(self.hmc.waypoints)
 
     def refit(self, target: Target, rng: np.random.Generator) -> None:
         self._drop_burn_in()
         self.roughness = _choose_roughness(self.particles, target)
-        trace = self.trace[..., :-1]
+        trace = np.concatenate(self.waypoints, axis=1)
         u = np.concatenate(trace)[rng.permutation(trace[..., 0].size)[: SETTINGS.most_fitted]]
         seeds = self.seeds[: max(SETTINGS.draws_per_parameter * u.shape[1] - len(u), 0)]
-        count, between = _gradients_to_fit(target), between_chains(trace)
+        count, between = _gradients_to_fit(target), between_chains(self.trace[..., :-1])
         self.effective = float(len(trace) / between.max())
-        regions, box = self._regions(u, rng), self.jumps.box
-        self.hmc.metric = Metric.fit(np.vstack([u, seeds]), box, target, count, rng, regions)
+        drawn = np.vstack([u, seeds])
+        self.hmc.metric = Metric.fit(drawn, self.jumps.box, target, count, warped=True)
         others = [np.vstack([*trace[1 - fold :: 2], seeds]) for fold in range(2)]
         self._refit_jumps(others, between**2 / np.sum(between**2), rng)
         if not len(seeds):
-            transport = fit_transport_map(u, np.full(len(u), 1 / len(u)), sheared=False)
-            w = transport.forward(np.concatenate(trace)).reshape(trace.shape)
-            least = 1 if regions is None else len(regions.mixture.weights) // 2
-            mixtures = [_covering_mixture(w[k::2], w[1 - k :: 2], least, rng) for k in range(2)]
-            metric = Metric.fit(u, transport, target, count, rng, regions)
-            self.annealing = self.annealing or Annealing.of(mixtures, metric)
-            each = 2 * len(trace) * LEAPFROG_STEPS * target.gradient_cost
-            most = (
-                SETTINGS.annealing_shares[0] * target.limit / 2 / SETTINGS.fewest_annealings / each
-            )
-            self.annealing.refit(mixtures, metric, int(min(most, SETTINGS.most_temperatures)))
+            self.global_jumps.refit(trace, self.hmc.metric, target, rng)
         # Sweeps that mostly anneal cost more, and the end is near.
-        growth = SETTINGS.growth * (1 + SETTINGS.annealing_shares[0]) / (1 + self.annealing_share)
+        growth = SETTINGS.growth / max(self.global_jumps.annealing_share, 1)
         self.next_refit = self.sweeps + max(SETTINGS.shortest_round, int(growth * self.sweeps))
-
-    def _regions(self, u: Floats, rng: np.random.Generator) -> Proposal | None:
-        count = min(
-            len(u) // (2 * SETTINGS.draws_per_parameter * u.shape[1]), SETTINGS.most_regions
-        )
-        if count < 2 or self.hmc.metric.stiffness[0].max() < SETTINGS.stiff:
-            return None
-        box = self.jumps.box
-        return Proposal(box, fit_mixture(box.forward(u), rng, components=count, df=4))
 
     def _refit_jumps(self, folds: list[Floats], slowness: Floats, rng: np.random.Generator) -> None:
         if self.jumps.blocks:
@@ -203,12 +162,13 @@ class LongChains:
     def _drop_burn_in(self) -> None:
         """And every other state, if there are many."""
         kept = int(np.ceil((1 - SETTINGS.burn_in) * self.sweeps / self.spacing))
-        self.states = self.states[-kept:]
+        self.states, self.waypoints = self.states[-kept:], self.waypoints[-kept:]
         if len(self.states) * len(self.particles) > SETTINGS.most_states:
             self.states, self.spacing = self.states[::-2][::-1], 2 * self.spacing
-        if self.annealing is not None:
-            old = sum(at < SETTINGS.burn_in * self.sweeps for at in self.annealed_at[:-1])
-            del self.annealed_at[:old], self.annealing.forward[:old], self.annealing.backward[:old]
+            self.waypoints = self.waypoints[::-2][::-1]
+        room = max(SETTINGS.most_waypoints // (len(self.states) * self.particles.u.size), 1)
+        self.waypoints = [each[:, :: -max(each.shape[1] // room, 1)] for each in self.waypoints]
+        self.global_jumps.forget(SETTINGS.burn_in * self.sweeps)
 
 
 def _choose_roughness(particles: Particles, target: Target) -> int:
@@ -228,9 +188,8 @@ def _choose_roughness(particles: Particles, target: Target) -> int:
 
 
 def _gradients_to_fit(target: Target) -> int:
-    """Eight for each parameter, or at least two if that would take over a hundredth so far."""
-    dim = target.prior.dim
-    return 32 + int(np.clip(0.01 * target.spent / target.gradient_cost, 2 * dim, 8 * dim))
+    affordable = SETTINGS.fitting_share * target.spent / target.gradient_cost
+    return 32 + int(np.clip(affordable, *np.multiply(SETTINGS.fitted_gradients, target.prior.dim)))
 
 
 def _spread_out(particles: Particles, count: int, rng: np.random.Generator) -> Particles:
@@ -241,36 +200,3 @@ def _spread_out(particles: Particles, count: int, rng: np.random.Generator) -> P
         chosen.append(row if index < 0.8 * count else nearest.argmax())
         nearest = np.minimum(nearest, np.abs(z - z[chosen[-1]]).max(axis=1))
     return particles[rng.permutation(chosen)]
-
-
-def _covering_mixture(
-    served: Floats, others: Floats, least: int, rng: np.random.Generator
-) -> StudentMixture:
-    """A fit to the `others`' traces, and a component for each chain that it would miss.
-
-    Without one, a chain alone in a light mode would never be offered a way out, and none would be
-    offered a way into a heavy one.
-    """
-    each, dim = np.concatenate([served, others]), served.shape[2]
-    w = np.concatenate(others)[rng.permutation(others.size // dim)[: SETTINGS.most_fitted // 2]]
-    effective = len(others) / np.median(between_chains(others))
-    count = max(component_count(effective, dim, SETTINGS.most_components, correlated=True), least)
-    whole = fit_mixture(w, rng, components=count, df=12 + dim, iterations=8)
-    parts = [(whole.weights, whole.means, whole.factors)]
-    within = np.atleast_2d(np.cov(np.concatenate(each - each.mean(axis=1, keepdims=True)).T))
-    within += np.diag(1e-9 * w.var(axis=0) + 1e-30)
-
-    def own_fit(w: Floats) -> StudentMixture:
-        shrinkage = max(dim / (dim + len(np.unique(w[:, 0])) / 2), 0.1)
-        centred = w - w.mean(axis=0)
-        covariance = (1 - shrinkage) * centred.T @ centred / len(w) + shrinkage * within
-        factor = np.linalg.cholesky(covariance).astype(np.float64)
-        return StudentMixture(np.ones(1), w.mean(axis=0)[None], factor[None], whole.df)
-
-    for chain in each:
-        early, late = np.array_split(chain, 2)
-        if np.mean(own_fit(early).log_prob(late) - whole.log_prob(late)) > np.log(len(each)):
-            own = own_fit(chain)
-            parts.append((own.weights * SETTINGS.own_share / len(each), own.means, own.factors))
-    weights, means, factors = map(np.concatenate, zip(*parts, strict=True))
-    return StudentMixture(weights / weights.sum(), means, factors, whole.df)

@@ -36,6 +36,10 @@ class AnnealingSettings:
     """Before any dissipation has been measured. It can double at each refit."""
     fewest_temperatures: int = 2
     """Even a mixture that fits is annealed a little, so that the step sizes stay tuned."""
+    batch: int = 2000
+    """Draws of the mixture. A quarter as many within the walls measure its share there to 4%."""
+    most_batches: int = 100
+    """If these are not enough, the mixture is left whole, and its draws outside are wasted."""
 
 
 SETTINGS = AnnealingSettings()
@@ -54,9 +58,6 @@ class Annealing:
     """The step size at each β."""
     dissipation: list[Floats] = field(default_factory=list)
     """Between each two β, in each call since the last refit."""
-    forward: list[Floats] = field(default_factory=list)
-    """Each call's W."""
-    backward: list[Floats] = field(default_factory=list)
 
     @classmethod
     def of(cls, mixtures: list[StudentMixture], metric: Metric) -> "Annealing":
@@ -83,9 +84,12 @@ class Annealing:
         self.steps, self.dissipation = np.interp(places, along[1:-1], self.steps[1:-1]), []
 
     @np.errstate(invalid="ignore", over="ignore")
-    def __call__(self, particles: Particles, density: Tempered, rng: np.random.Generator) -> None:
+    def __call__(self, particles: Particles, density: Tempered, rng: np.random.Generator) -> Floats:
+        """Gives each chain's W and W′."""
         target, box, n, last = density.target, self.metric.box, len(particles), len(self.betas) - 2
-        drawn = np.hstack([each.sample(n // 2, rng) for each in self.mixtures]).reshape(n, -1)
+        drawn, log_shares = np.empty(particles.u.shape), np.empty(n)
+        for fold, mixture in enumerate(self.mixtures):
+            drawn[fold::2], log_shares[fold::2] = _within(box.walls, mixture, n // 2, rng)
         w = np.vstack([drawn, box.forward(particles.u)])
         state = self._state(w, target)
         w[state[:, 0] == -np.inf] = np.nan
@@ -103,11 +107,10 @@ class Annealing:
         fresh = ends.log_target - box.log_jacobian(ends.u) - state[:n, 0]
         forward, backward = np.fmax(rises @ there + fresh, -np.inf), rises @ back + own
         metropolis(particles, ends, forward - backward, -rng.exponential(size=n))
-        self.forward.append(forward)
-        self.backward.append(np.fmin(backward, np.inf))
         there, back = there[:, np.isfinite(forward)], back[:, np.isfinite(backward)]
         if there.size and back.size:
             self.dissipation.append(rises * (np.median(back, axis=1) - np.median(there, axis=1)))
+        return np.array([forward, np.fmin(backward, np.inf)]) + log_shares
 
     def _state(self, w: Floats, target: Target) -> Floats:
         """Rows of ln π and ln q, and then the gradient of each."""
@@ -132,13 +135,24 @@ class Annealing:
             return blend(ended[:, 2:])
 
         sizes = self.steps[index, None] * jitter(len(w), rng)
-        chosen = self.metric.choose(w, rng)
-        sizes = sizes / np.sqrt(1 - beta + beta * self.metric.stiffness[chosen])
+        sizes = sizes / np.sqrt(1 - beta + beta * self.metric.stiffness)
         end, log_odds = self.metric.leapfrog(
-            w, blend(state[:, 2:]), gradient_at, chosen, sizes, LEAPFROG_STEPS, rng
+            w, blend(state[:, 2:]), gradient_at, sizes, LEAPFROG_STEPS, rng
         )
         log_odds += blend(ended[:, :2] - state[:, :2])[:, 0]
-        log_hastings = self.metric.log_hastings(w, end, chosen)
-        accepted = -rng.exponential(size=len(w)) < log_odds + log_hastings
+        accepted = -rng.exponential(size=len(w)) < log_odds
         w[accepted], state[accepted] = end[accepted], ended[accepted]
         return np.where(np.isnan(w[:, 0]), np.nan, np.exp(np.minimum(np.fmax(log_odds, -50), 0)))
+
+
+def _within(
+    walls: Floats, mixture: StudentMixture, n: int, rng: np.random.Generator
+) -> tuple[Floats, float]:
+    """n draws between the walls, and the log of the mixture's share there."""
+    kept, count = [], 0
+    for _ in range(SETTINGS.most_batches):
+        w = mixture.sample(SETTINGS.batch, rng)
+        kept.append(w[((walls[0] < w) & (w < walls[1])).all(axis=1)])
+        if (count := count + len(kept[-1])) >= max(n, SETTINGS.batch / 4):
+            return np.concatenate(kept)[:n], np.log(count / (len(kept) * SETTINGS.batch))
+    return mixture.sample(n, rng), 0.0

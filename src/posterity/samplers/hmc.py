@@ -5,17 +5,17 @@ exp(−ΔH). All chains take the same number of steps, so that each gradient is 
 is drawn anew each time, and each chain draws its own step size. Only that last test needs the true
 density, so a rough gradient lowers the acceptance rate and biases nothing.
 
-The chains move in the prior's box, where a sloppy model's ridges are straight, and reflect at its
-walls. Σ is the geometric mean of the draws' covariance C and the inverse of the gradients'
-covariance F, which solves Σ F Σ = C. For a normal posterior it is C. For any other it weighs how
-far the chains must go against how stiff the way is.
+The chains move in the prior's box, warped so that a sloppy model's ridges are straighter, and
+reflect at its walls. Σ is a weighted geometric mean of the draws' covariance C and the inverse of
+the gradients' covariance F. For a normal posterior it is C. For any other it weighs how far the
+chains must go against how stiff the way is.
 """
 
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
+from posterity.archive import TRANSIENT
 from posterity.arrays import Floats
 from posterity.samplers.mcmc import Travel
 from posterity.samplers.metric import Metric
@@ -26,8 +26,13 @@ ACCEPTANCE = 0.7
 
 @dataclass(frozen=True)
 class HamiltonianSettings:
-    most_steps: int = 64
+    most_steps: int = 150
     """Longer trajectories only diffuse along a curved ridge, and diverge more often."""
+    stiffness_power: float = 0.3
+    """The step along an axis falls with this power of its stiffness. A half would follow the
+    gradients alone, which say nothing of the edges of a flat direction."""
+    waypoints: int = 6
+    """Of each trajectory. More would be too alike."""
     divergent: float = 1000.0
     """An error in the energy this large marks a divergence, as in Stan."""
     short_share: float = 0.1
@@ -59,6 +64,9 @@ class Hamiltonian:
     trajectories: float = 0.0
     divergences: float = 0.0
     travel: Travel = field(default_factory=Travel)
+    waypoints: Floats = field(default_factory=lambda: np.empty(0), metadata=TRANSIENT)
+    """(chains, points, d) along the last trajectories. They are nearly draws of the target, and
+    good enough to fit kernels to."""
 
     @property
     def steps(self) -> int:
@@ -70,19 +78,29 @@ class Hamiltonian:
     def __call__(self, particles: Particles, density: Tempered, rng: np.random.Generator) -> None:
         target, metric, before = density.target, self.metric, particles.u.copy()
         n, spent, box, start = len(particles), target.spent, metric.box, metric.box.forward(before)
-        stiffness = metric.stiffness[chosen := metric.choose(start, rng)]
-        sizes = self.step * jitter(n, rng) * (stiffness * stiffness[:, -1:]) ** -0.25
+        stiffest = metric.stiffness[-1]
+        shape = (metric.stiffness / stiffest) ** -SETTINGS.stiffness_power / np.sqrt(stiffest)
+        sizes = self.step * jitter(n, rng) * shape
         steps = int(rng.integers(self.steps // 3, self.steps)) + 1
-        gradient_at = partial(target.gradient, box=box)
-        w, log_hastings = metric.leapfrog(
-            start, gradient_at(start), gradient_at, chosen, sizes, steps, rng
-        )
+        path = [start]
+
+        def gradient_at(w: Floats) -> Floats:
+            path.append(w.copy())
+            heights[1], gradient = target.with_gradient(w, box)
+            return gradient
+
+        height, gradient = target.with_gradient(start, box)
+        heights = np.array([height, height])
+        w, kinetic_loss = metric.leapfrog(start, gradient, gradient_at, sizes, steps, rng)
         proposed = density.at(box.inverse(w))
-        log_hastings += box.log_jacobian(before) - box.log_jacobian(proposed.u)
-        log_odds = np.fmax(proposed.log_target - particles.log_target + log_hastings, -np.inf)
-        density.accept(
-            particles, proposed, log_hastings + metric.log_hastings(start, w, chosen), rng
+        log_hastings = kinetic_loss + box.log_jacobian(before) - box.log_jacobian(proposed.u)
+        moved = density.accept(particles, proposed, log_hastings, rng)
+        places = np.linspace(0, steps, SETTINGS.waypoints + 1)[1:].round().astype(int)
+        self.waypoints = np.stack(
+            [np.where(moved[:, None], box.inverse(path[k]), before) for k in places], axis=1
         )
+        # No step size would mend the rough density's own error, so that is left out.
+        log_odds = np.fmax(heights[1] - heights[0] + kinetic_loss, -np.inf)
         self.trajectories += n
         self.divergences += float(np.sum(log_odds < -SETTINGS.divergent))
         self.travel.add(before, particles.u, target.spent - spent)

@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from posterity.arrays import Floats
 from posterity.results import Finding
@@ -12,8 +12,8 @@ from posterity.samplers.adaptive_hmc import LongChains
 from posterity.samplers.agreement import Run, agreement
 from posterity.samplers.diagnostics import ADVICE, between_chains, convergence
 from posterity.samplers.ensemble_draws import Draws, distinct_in_order
+from posterity.samplers.global_jumps import GlobalJumps
 from posterity.samplers.target import Target
-from posterity.samplers.weights import bridged_evidence
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def chain_findings(chains: LongChains, names: tuple[str, ...]) -> tuple[Finding,
             np.concatenate(trace[half, :, :-1]),
             None,
             len(half) / between.max(),
-            *evidence(chains, half),
+            *chains.global_jumps.evidence(half),
         )
         for half in halves
     ]
@@ -55,22 +55,12 @@ def chain_findings(chains: LongChains, names: tuple[str, ...]) -> tuple[Finding,
 
 
 def evidence_finding(chains: LongChains) -> Finding:
-    error = evidence(chains)[1]
-    message = f"Annealing gives the log evidence to within {error:.2f}."
+    error = chains.global_jumps.evidence()[1]
+    message = f"Bridge sampling gives the log evidence to within {error:.2f}."
     if error <= SETTINGS.largest_error:
         return Finding("evidence", "passed", message, values={"error": error})
     message += " That is too rough to show that each mode has its weight."
     return Finding("evidence", "doubtful", message, ADVICE, {"error": error})
-
-
-def evidence(chains: LongChains, rows: np.ndarray | slice = slice(None)) -> tuple[float, float]:
-    """Its logarithm and standard error (Shirts et al. 2003), from these chains' annealed jumps."""
-    assert chains.annealing is not None
-    works = chains.annealing.forward, chains.annealing.backward
-    forward, backward = (np.array(each)[:, rows].ravel() for each in works)
-    level = bridged_evidence(np.clip(backward, -1e100, 1e100), forward)
-    overlap = special.expit(forward - level).sum()
-    return level, float(np.sqrt(1 / max(overlap, 1e-4) - 1 / len(forward)))
 
 
 def from_trace(chains: LongChains, target: Target, size: int, rng: np.random.Generator) -> Draws:
@@ -84,13 +74,14 @@ def from_trace(chains: LongChains, target: Target, size: int, rng: np.random.Gen
 
     def more(target: Target, n: int, rng: np.random.Generator) -> Floats:
         fresh = deepcopy(chains)
-        fresh.states, fresh.spacing, fresh.annealing = [], 1, None
+        fresh.states, fresh.spacing, fresh.global_jumps = [], 1, GlobalJumps()
         for _ in range(1 + int(1.1 * n / len(fresh.particles))):
             fresh.sweep(target, rng)
         return distinct_in_order(list(fresh.trace[..., :-1]), chains.proposal, target, n, rng)[0]
 
     findings += (_divergences(chains),)
-    return Draws(u, chain, *evidence(chains), findings, "Hamiltonian Monte Carlo", more)
+    level, error = chains.global_jumps.evidence()
+    return Draws(u, chain, level, error, findings, "Hamiltonian Monte Carlo", more)
 
 
 def _mixing(between: Floats, count: int, labels: tuple[str, ...]) -> Finding:

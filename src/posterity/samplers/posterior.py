@@ -30,6 +30,7 @@ from posterity.samplers.diagnostics import ADVICE
 from posterity.samplers.ensemble import Ensemble, Snapshot
 from posterity.samplers.ensemble_draws import Draws
 from posterity.samplers.enumeration import enumerated_posterior
+from posterity.samplers.global_jumps import GlobalJumps
 from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import Travel
 from posterity.samplers.metric import Metric
@@ -40,6 +41,7 @@ from posterity.samplers.proposals import Proposal
 from posterity.samplers.starts import start_ensembles
 from posterity.samplers.target import Differentiator, Exhausted, RealPrior, Source, Target
 from posterity.samplers.transport_map import Shear, TransportMap
+from posterity.samplers.warp import Warp
 
 FEWEST_EVALUATIONS = 500
 _MOST_ROUNDS, _MOST_SWEEPS = 100_000, 10_000_000
@@ -96,8 +98,8 @@ class _State:
 
 _SAVED = (
     *(_State, Ensemble, Snapshot, Particles, Modes, CrankNicolson, Travel),
-    *(LongChains, Hamiltonian, Metric, BlockJumps, JumpBlock, Annealing),
-    *(Proposal, StudentMixture, TransportMap, Shear),
+    *(LongChains, Hamiltonian, Metric, BlockJumps, JumpBlock, GlobalJumps, Annealing),
+    *(Proposal, StudentMixture, TransportMap, Shear, Warp),
 )
 
 
@@ -133,7 +135,7 @@ def sample_posterior(
         draws = draws or _run_long_chains(state, target, size, saved)
     if state is None or not all(each.history for each in state.pair):
         return _unfinished(state, target, rng)
-    if state.chains and not state.chains.annealed_at:
+    if state.chains and not state.chains.global_jumps.works:
         state.chains = None
     if draws is None and state.chains:
         draws = hmc_draws.from_trace(state.chains, target, size, state.rng)
@@ -206,12 +208,12 @@ def _run_long_chains(state: _State, target: Target, size: int, saved: Checkpoint
     chains, names, is_saved = state.chains, target.prior.names, False
     for _ in range(_MOST_SWEEPS):
         is_ready, is_near_the_limit = False, target.spent > 0.9 * target.limit
-        if chains.sweeps >= chains.next_refit and chains.annealed_at:
+        if chains.sweeps >= chains.next_refit and chains.global_jumps.works:
             findings = hmc_draws.chain_findings(chains, names)
             is_precise = not hmc_draws.evidence_finding(chains).is_fault
             is_ready = is_precise and not any(each.is_fault for each in findings)
             has_mixed = not findings[0].is_fault
-            chains.wants_evidence = has_mixed and not is_precise
+            chains.global_jumps.wants_evidence = has_mixed and not is_precise
         if saved.is_due or is_ready or (is_near_the_limit and not is_saved):
             state.spent, is_saved = target.spent, is_near_the_limit
             saved.save(state)

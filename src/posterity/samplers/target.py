@@ -113,6 +113,11 @@ class Target:
 
         Both are as rough as `own_gradient` is. A failure is −∞ and zeros.
         """
+        if box.warp:
+            x, log_slopes, bends = box.warp.inverse(w)
+            density, gradient = self.with_gradient(x, replace(box, warp=None))
+            density = np.fmax(density - log_slopes.sum(axis=1), -np.inf)
+            return density, finite((gradient - bends) * np.exp(-log_slopes))
         density, gradient, u = np.full(len(w), -np.inf), np.zeros(w.shape), box.inverse(w)
         rows = np.flatnonzero(np.isfinite(u).all(axis=1))
         size = max(_MOST_VALUES // w.shape[1] ** 2, 1)

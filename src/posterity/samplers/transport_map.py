@@ -15,6 +15,7 @@ from scipy import special
 from posterity.arrays import Floats
 from posterity.priors import Prior
 from posterity.priors.laws import standard_normal_log_pdf
+from posterity.samplers.warp import Warp
 
 _MOST_SHEARS = 10
 _LEAST_GAIN = 0.1
@@ -45,6 +46,8 @@ class TransportMap:
     centre: Floats
     spread: Floats
     shears: tuple[Shear, ...] = ()
+    warp: Warp | None = None
+    """In place of shears."""
 
     @classmethod
     def identity(cls, dim: int) -> "TransportMap":
@@ -58,7 +61,8 @@ class TransportMap:
     def walls(self) -> Floats:
         """The (2, d) bounds of w, for no shears only."""
         walls = (np.array([[0], [1]]) - self.centre) / self.spread
-        return np.where(self.boxed, walls, [[-np.inf], [np.inf]])
+        walls = np.where(self.boxed, walls, [[-np.inf], [np.inf]])
+        return self.warp.forward(walls) if self.warp else walls
 
     def forward(self, u: Floats) -> Floats:
         w = u.copy()
@@ -66,10 +70,10 @@ class TransportMap:
         w = (w - self.centre) / self.spread
         for shear in self.shears:
             w[:, shear.column] -= shear(w)
-        return w
+        return self.warp.forward(w) if self.warp else w
 
     def inverse(self, w: Floats) -> Floats:
-        u = w.copy()
+        u = self.warp.inverse(w)[0] if self.warp else w.copy()
         for shear in reversed(self.shears):
             u[:, shear.column] += shear(u)
         u = self.centre + self.spread * u
@@ -78,10 +82,11 @@ class TransportMap:
 
     def log_jacobian(self, u: Floats) -> Floats:
         """ln |dw/du|."""
-        return standard_normal_log_pdf(u[:, self.boxed]).sum(axis=1) - np.log(self.spread).sum()
+        plain = standard_normal_log_pdf(u[:, self.boxed]).sum(axis=1) - np.log(self.spread).sum()
+        return plain + self.warp.inverse(self.forward(u))[1].sum(axis=1) if self.warp else plain
 
     def slopes(self, u: Floats) -> Floats:
-        """Each du/dw, for no shears only."""
+        """Each du/dw, for no shears or warp only."""
         return self.spread * np.exp(-standard_normal_log_pdf(u * self.boxed) * self.boxed)
 
 
