@@ -105,7 +105,7 @@ def test_chains_that_start_in_the_wrong_numbers_give_each_mode_its_weight(share)
     for _ in range(70):
         chains.advance(target, rng)
     assert np.mean(chains.trace[..., 0] > 0) == pytest.approx(share, abs=0.06)
-    level, error = hmc_draws.evidence(chains)
+    level, error = chains.global_jumps.evidence()
     assert level == pytest.approx(0, abs=3 * error)
 
 

@@ -1,6 +1,7 @@
 """Each kernel leaves its target invariant, and gets there from a wrong start."""
 
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,15 +15,18 @@ from posterity.samplers.block_gibbs import BlockJumps
 from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.mcmc import mcmc
 from posterity.samplers.metric import Metric
+from posterity.samplers.multiple_try import multiple_try
 from posterity.samplers.particles import Tempered
 from posterity.samplers.pcn import CrankNicolson, Independence
 from posterity.samplers.proposals import Proposal
 from posterity.samplers.target import Differentiator, Target
 from posterity.samplers.transport_map import TransportMap, box_map
+from posterity.samplers.warp import Warp
 from posterity.samplers.weights import bridged_evidence
 
 PRIOR = Prior({"a": priors.LogUniform(1, np.e), "b": priors.Normal(0, 2)})
 POOR_FIT = StudentMixture(np.ones(1), np.full((1, 2), 0.3), np.eye(2)[None], 5)
+OTHER_FIT = StudentMixture(np.ones(1), np.array([[1.0, 0.5]]), np.eye(2)[None] / 2, 5)
 
 
 def log_likelihood(theta):
@@ -43,15 +47,15 @@ def gradient(factor):
 
 
 def metric(particles, density):
-    """With two regions, of which one is far the smaller."""
-    box, dim = box_map(density.target.prior), particles.u.shape[1]
-    factors = np.array([0.3, 1])[:, None, None] * np.eye(dim)
-    regions = Proposal(box, StudentMixture(np.full(2, 0.5), np.full((2, dim), 0.5), factors, 5))
-    return Metric.fit(particles.u, box, density.target, 100, np.random.default_rng(1), regions)
+    """In a box that is warped at random."""
+    dim, rng = particles.u.shape[1], np.random.default_rng(1)
+    warp = Warp(np.tile(np.linspace(-1.5, 1.5, 4), (dim, 1)), rng.normal(0, 0.5, (dim, 4)))
+    box = replace(box_map(density.target.prior), warp=warp)
+    return Metric.fit(particles.u, box, density.target, 100)
 
 
 def hamiltonian(particles, density):
-    return Hamiltonian(metric(particles, density))
+    return Hamiltonian(Metric.fit(particles.u, box_map(density.target.prior), density.target, 100))
 
 
 def block_jumps(particles, density):
@@ -85,19 +89,46 @@ def test_chains_from_the_prior_reach_the_target(make, own_gradient, sweeps):
     assert_are_draws_of_the_target(particles)
 
 
+def draws_of_the_target(density, rng):
+    z = np.log1p(rng.random(2000) * np.expm1(3)) / 3
+    return density.at(PRIOR.to_real(np.column_stack([np.exp(z), rng.normal(z, 0.2)])))
+
+
+def test_trajectories_in_a_warped_box_keep_the_target():
+    rng, density = np.random.default_rng(0), Tempered(Target(PRIOR, log_likelihood))
+    start = (particles := draws_of_the_target(density, rng))[:]
+    deque(mcmc(particles, density, [Hamiltonian(metric(particles, density))], 8, rng), 0)
+    assert np.mean(particles.log_target != start.log_target) > 0.9
+    assert_are_draws_of_the_target(particles)
+
+
+def assert_jumps_are_right(jump, particles):
+    start = particles[:]
+    forward, backward = np.hstack([jump() for _ in range(6)])
+    assert np.mean(particles.log_target != start.log_target) > 0.7
+    assert_are_draws_of_the_target(particles)
+    found = bridged_evidence(backward, forward)
+    assert found == pytest.approx(np.log(np.expm1(3) / 3 * 0.2 / 2), abs=0.04)
+
+
 @pytest.mark.parametrize("factor", [1, 0.6], ids=["true density", "wrong density"])
 def test_annealed_jumps_keep_the_target_and_give_its_evidence(factor):
     rng, target = np.random.default_rng(0), Target(PRIOR, log_likelihood)
     target.own_gradient, density = gradient(factor), Tempered(target)
-    z = np.log1p(rng.random(2000) * np.expm1(3)) / 3
-    particles = density.at(PRIOR.to_real(np.column_stack([np.exp(z), rng.normal(z, 0.2)])))
-    other_fit = StudentMixture(np.ones(1), np.array([[1.0, 0.5]]), np.eye(2)[None] / 2, 5)
-    kernel, start = Annealing.of([POOR_FIT, other_fit], metric(particles, density)), particles[:]
-    deque(mcmc(particles, density, [kernel], 6, rng), 0)
-    assert np.mean(particles.log_target != start.log_target) > 0.7
-    assert_are_draws_of_the_target(particles)
-    found = bridged_evidence(np.concatenate(kernel.backward), np.concatenate(kernel.forward))
-    assert found == pytest.approx(np.log(np.expm1(3) / 3 * 0.2 / 2), abs=0.04)
+    particles = draws_of_the_target(density, rng)
+    kernel = Annealing.of([POOR_FIT, OTHER_FIT], metric(particles, density))
+    assert_jumps_are_right(lambda: kernel(particles, density, rng), particles)
+
+
+@pytest.mark.parametrize("tries", [6, 50])
+def test_multiple_tries_keep_the_target_and_give_its_evidence(tries):
+    rng, density = np.random.default_rng(0), Tempered(Target(PRIOR, log_likelihood))
+    particles = draws_of_the_target(density, rng)
+    proposals = [Proposal(box_map(PRIOR), each) for each in (POOR_FIT, OTHER_FIT)]
+    assert_jumps_are_right(
+        lambda: multiple_try(particles, density, proposals, tries, rng)[0], particles
+    )
+    assert density.target.spent < 2000 * (1 + 6 * tries * 0.9), "draws beyond the walls are free"
 
 
 def assert_are_draws_of_the_target(particles):

@@ -68,6 +68,7 @@ class Warp:
         widths, rises = np.diff(self.knots), np.diff(self.log_slopes)
         lengths = np.exp(self.log_slopes[:, :-1]) * widths * special.exprel(rises)
         levels = np.cumsum(np.pad(lengths, ((0, 0), (1, 0))), axis=1)
+        levels += np.mean(self.knots - levels, axis=1, keepdims=True)
         starts = np.pad([self.knots, levels, self.log_slopes], ((0, 0), (0, 0), (1, 0)), "edge")
         return np.array([*starts, np.pad(rises / widths, ((0, 0), (1, 1)))])
 
@@ -109,7 +110,7 @@ def warp_loss(
 
     def by_piece(values: Floats) -> Floats:
         totals = np.bincount(piece.ravel(), values.ravel(), knots.size + len(knots))
-        return totals.reshape(len(knots), -1)
+        return totals.reshape(len(knots), -1).astype(float)
 
     by_start = by_piece(by_w * inner - by_g * g)
     by_bend = by_piece(
