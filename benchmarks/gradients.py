@@ -4,7 +4,8 @@
 
 The error is that of `problem.gradient` at the default tolerances, on the parameter scale, from
 central differences of solves at rtol 1e-11, as a share of their norm: the worst of four vectors
-near the nominal one. Costs are in likelihoods, from CPU times on one thread in batches there.
+near the nominal one. Past 150 parameters, the differences are along 16 random directions.
+Costs are in likelihoods, from CPU times on one thread in batches there.
 
 With --peers, AMICI's forward and adjoint gradients are timed on the same vectors. likelihoods.py
 says how to install it.
@@ -20,24 +21,35 @@ from scipy import stats
 import posterity as po
 
 STEP = 1e-5
+MOST_AXES, DIRECTIONS = 150, 16
 
 
 def error(path, problem, theta):
     prior, tight = problem.prior, po.load(path, rtol=1e-11, atol=1e-15)
     z = prior.to_scale(theta)
-    steps = (
-        STEP * np.where(np.array(prior.scales) == "lin", np.abs(z), 1)[:, None] * np.eye(prior.dim)
-    )
+    directions = np.eye(prior.dim)
+    if prior.dim > MOST_AXES:
+        directions = stats.ortho_group.rvs(prior.dim, random_state=0)[:DIRECTIONS]
+    steps = STEP * np.where(np.array(prior.scales) == "lin", np.abs(z), 1)[:, None] * directions
     up, down = (prior.from_scale(z[:, None] + sign * steps) for sign in (1, -1))
     expected = tight.log_likelihood(up) - tight.log_likelihood(down)
     found = np.einsum("nij,nj->ni", up - down, problem.gradient(theta))
     return np.max(np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1))
 
 
+def vectors_with_a_likelihood(problem):
+    """An added 0.05 can make a small parameter negative. If it always does, take 5% instead."""
+    factors = np.exp(np.random.default_rng(0).normal(0, 0.05, (64, problem.prior.dim)))
+    for theta in (parameter_sets(problem)["near"][:64], problem.nominal * factors):
+        if (is_solved := np.isfinite(problem.log_likelihood(theta))).any():
+            return theta[is_solved]
+    raise RuntimeError("no vector near the nominal one has a likelihood")
+
+
 def seconds_each(function, theta, seconds):
     function(theta[:1])
     times, n = [], 16
-    for _ in range(3):
+    while len(times) < 3 and n * sum(times) < 10:
         start = time.process_time()
         function(theta[:n])
         times.append((time.process_time() - start) / n)
@@ -73,9 +85,7 @@ def main():
         if not path.name.startswith(tuple(options.names) or ""):
             continue
         problem = po.load(path)
-        theta = parameter_sets(problem)["near"]
-        solved = theta[:64][np.isfinite(problem.log_likelihood(theta[:64]))]
-        theta = np.resize(solved, (BATCH, problem.prior.dim))
+        theta = np.resize(vectors_with_a_likelihood(problem), (BATCH, problem.prior.dim))
         one, gradient, sensitivities = (
             seconds_each(function, theta, options.seconds)
             for function in (

@@ -33,7 +33,7 @@ SUITE = Path(
     os.environ.get("POSTERITY_SUITES", HERE.parents[1] / "shared/suites"), "petab-benchmark"
 )
 PEERS = HERE / ".peers" / "amici" / "bin"
-BESIDE_AMICI = ("Bachmann", "Boehm", "Brannmark", "Bruno", "Elowitz", "Perelson")
+BESIDE_AMICI = ("Bachmann", "Boehm", "Brannmark", "Bruno", "Chen", "Elowitz", "Laske", "Perelson", "Smith")
 BATCH = 4_000
 FIRST_LIKELIHOOD = (
     "import sys, posterity; p = posterity.load(sys.argv[1]); p.log_likelihood(p.nominal)"
@@ -53,7 +53,7 @@ def parameter_sets(problem):
 
 
 def our_rate(problem, theta, seconds):
-    """The rate on the largest batch that fits the time, and that batch's values."""
+    """The rate on the first batch that fills the time, or the largest, and that batch's values."""
 
     def timed(n):
         start = time.process_time()
@@ -61,12 +61,14 @@ def our_rate(problem, theta, seconds):
         return time.process_time() - start, values
 
     problem.log_likelihood(theta[:1])
-    taken, values = timed(32)
-    n = int(np.clip(32 * seconds / taken, 32, BATCH))
-    spent, done = (taken, 32) if n == 32 else (0.0, 0)
+    # One slow row can take most of a small batch's time, so that time is no guide to the size.
+    n, (spent, values) = 32, timed(32)
+    while spent < seconds and n < BATCH:
+        n = min(4 * n, BATCH)
+        spent, values = timed(n)
+    done = n
     while spent < seconds / 2:
-        taken, values = timed(n)
-        spent, done = spent + taken, done + n
+        spent, done = spent + timed(n)[0], done + n
     return done / spent, values
 
 
