@@ -1,12 +1,13 @@
 """`posterity infer`, on published PEtab problems.
 
     python benchmarks/exact_posteriors.py                       Boehm, Perelson and Bruno; 2 seeds
-    python benchmarks/exact_posteriors.py Crauste --seeds 3     any other problem of the suite
+    python benchmarks/exact_posteriors.py Crauste --seeds 2 3   any other problem of the suite
 
 Other options, such as --max-time, go to the command. Each run is a fresh process with an empty
 compile cache, and its wall time and peak memory include start-up, the checks and the report. Draws
 are compared, on the parameter scale, with the reference posterior where the suite has one, and
-otherwise with the first seed's.
+otherwise with the first seed's. With --keep FOLDER the results stay there, and a run that is already
+there is not repeated.
 
 With --fit it asks instead whether `fit`, or the published parameters, know of mass that a posterior
 could lack: it prints the greatest Laplace estimate of the log evidence at the peaks beside them.
@@ -33,21 +34,32 @@ from posterity.samplers.trust_region import minimise
 from posterity.simulation import Runner
 
 
-def infer(path, seed, options):
-    """The draws, run.json, the wall seconds, and the resources used."""
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "out")
+def infer(path, seed, options, folder):
+    """The draws, run.json, and the wall seconds, CPU seconds and gigabytes."""
+    out, costs = folder / "out", folder / "costs.txt"
+    if not costs.exists():
         command = [sys.executable, "-m", "posterity", "infer", path, "--out", out]
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            [*command, "--seed", str(seed), *options],
-            stdout=subprocess.DEVNULL,
-            env=os.environ | {"POSTERITY_CACHE": str(Path(folder, "cache"))},
-        )
-        usage = os.wait4(process.pid, 0)[2]
-        seconds = time.perf_counter() - start
-        record = json.loads((out / "run.json").read_text())
-        return pd.read_csv(out / "draws.tsv", sep="\t"), record, seconds, usage
+        with tempfile.TemporaryDirectory() as cache:
+            start = time.perf_counter()
+            process = subprocess.Popen(
+                [*command, "--seed", str(seed), *options],
+                stdout=subprocess.DEVNULL,
+                env=os.environ | {"POSTERITY_CACHE": cache},
+            )
+            usage = os.wait4(process.pid, 0)[2]
+            seconds = time.perf_counter() - start
+        np.savetxt(costs, [seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6])
+    record = json.loads((out / "run.json").read_text())
+    return pd.read_csv(out / "draws.tsv", sep="\t"), record, np.loadtxt(costs)
+
+
+def convergence(record):
+    """Cells of R-hat and of the lesser of the bulk and tail effective sizes."""
+    for check in record["verdict"]["checks"]:
+        if check["check"] == "convergence":
+            rhat, *sizes = (float(check["values"][k]) for k in ("rhat", "ess_bulk", "ess_tail"))
+            return [f"{rhat:.3f}", f"{min(sizes):,.0f}"]
+    return ["", ""]
 
 
 def differences(prior, draws, reference):
@@ -86,21 +98,22 @@ def compare_with_fit(names):
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
-def time_posteriors(names, seeds, options):
+def time_posteriors(names, seeds, options, kept):
     print("| Problem | Seed | Verdict | Wall s | CPU s | GB | Likelihoods | Log evidence ", end="")
-    print("| Mean, sds | KS | 90% range |\n|---|--:|---" + "|--:" * 8 + "|")
+    print("| R-hat | Effective | Mean, sds | KS | 90% range |\n|---|--:|---" + "|--:" * 10 + "|")
     for name in names:
         path = yaml_of(name)
         known = path.with_name("reference_posterior.tsv")
         prior = po.load(path).prior
         reference = pd.read_csv(known, sep="\t") if known.exists() else None
-        for seed in range(seeds):
-            draws, record, seconds, usage = infer(path, seed, options)
+        for seed in seeds:
+            draws, record, (wall, cpu, gb) = infer(path, seed, options, kept / f"{name}-{seed}")
             evidence, error = record["log_evidence"], record["log_evidence_error"]
-            cells = [name, seed, record["verdict"]["status"], f"{seconds:.0f}"]
-            cells += [f"{usage.ru_utime + usage.ru_stime:.0f}", f"{usage.ru_maxrss / 1e6:.2f}"]
+            cells = [name, seed, record["verdict"]["status"]]
+            cells += [f"{wall:.0f}", f"{cpu:.0f}", f"{gb:.2f}"]
             cells.append(f"{record['counts']['likelihoods']:,}")
             cells.append("" if evidence is None else f"{evidence:.2f} ± {error:.2f}")
+            cells += convergence(record)
             if reference is None:
                 reference, cells = draws, [*cells, "", "", ""]
             else:
@@ -113,13 +126,16 @@ def time_posteriors(names, seeds, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("problems", nargs="*", default=["Boehm", "Perelson", "Bruno"])
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--keep", type=Path)
     parser.add_argument("--fit", action="store_true")
     arguments, options = parser.parse_known_args()
     if arguments.fit:
         compare_with_fit(arguments.problems)
-    else:
-        time_posteriors(arguments.problems, arguments.seeds, options)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        kept = arguments.keep or Path(folder)
+        time_posteriors(arguments.problems, arguments.seeds, options, kept)
 
 
 if __name__ == "__main__":
