@@ -29,8 +29,8 @@ from posterity.samplers.transport_map import box_map
 class AdaptationSettings:
     fewest_chains: int = 8
     """Fewer could not be compared with each other."""
-    most_chains: int = 128
-    """A batch of so many wastes little time between solves."""
+    most_chains: int = 64
+    """A batch of so many wastes little time between solves, and more would be younger."""
     gradients_per_chain: int = 60_000
     """Each must be able to forget its start, and then to cross the posterior many times."""
     shortest_round: int = 6

@@ -95,13 +95,17 @@ def stationarity(pair: list[Ensemble]) -> Finding:
     """
     early, late = [each.early() for each in pair], [each.late() for each in pair]
     gains = np.array([b.log_evidence - a.log_evidence for a, b in zip(early, late, strict=True)])
-    values = {"evidence_gain": float(gains.mean())}
-    if gains.mean() <= SETTINGS.most_gain:
+    return evidence_gain_finding(float(gains.mean()))
+
+
+def evidence_gain_finding(gain: float, error: float = 0.0) -> Finding:
+    values = {"evidence_gain": gain}
+    if gain <= max(SETTINGS.most_gain, error):
         return Finding(
             "stationarity", "passed", "The chains have stopped spreading.", values=values
         )
     message = (
-        f"The chains are still spreading: the log evidence has risen by {gains.mean():.2f} since "
+        f"The chains are still spreading: the log evidence has risen by {gain:.2f} since "
         "they were half as old. The tails are too short."
     )
     return Finding("stationarity", "doubtful", message, ADVICE, values)

@@ -106,6 +106,17 @@ class GlobalJumps:
         between = np.square((there - back).sum(axis=0)).sum() / slope**2
         return level, float(np.sqrt(max(independent, between)))
 
+    def evidence_gain(self) -> tuple[float, float]:
+        """From the earlier half of the jumps to the later, and its standard error."""
+        if len(self.works) < 2:
+            return 0.0, np.inf
+        middle = len(self.works) // 2
+        early, late = (
+            replace(self, works=half).evidence()
+            for half in (self.works[:middle], self.works[middle:])
+        )
+        return late[0] - early[0], float(np.hypot(early[1], late[1]))
+
     def forget(self, before: float) -> None:
         """The jumps of earlier sweeps, but never the last."""
         old = sum(at < before for at in self.sweeps[:-1])

@@ -11,7 +11,7 @@ from posterity.results import Finding
 from posterity.samplers.adaptive_hmc import LongChains
 from posterity.samplers.agreement import Run, agreement
 from posterity.samplers.diagnostics import ADVICE, between_chains, convergence
-from posterity.samplers.ensemble_draws import Draws, distinct_in_order
+from posterity.samplers.ensemble_draws import Draws, distinct_in_order, evidence_gain_finding
 from posterity.samplers.global_jumps import GlobalJumps
 from posterity.samplers.target import Target
 
@@ -22,6 +22,8 @@ class ConvergenceTestSettings:
     """By the scatter of the chains' means, which a single chain that is stuck makes large."""
     fewest_draws: int = 4200
     """Enough for the summaries and the plots, which would otherwise each run the chains on."""
+    fewest_sweeps: int = 50
+    """Jumps mix young chains within the part that they know, before trajectories find the rest."""
     false_drifts: float = 0.05
     """A false alarm only costs a further round."""
     harmless_drift: float = 0.05
@@ -49,7 +51,7 @@ def chain_findings(chains: LongChains, names: tuple[str, ...]) -> tuple[Finding,
     ]
     return (
         _mixing(between, len(trace), labels),
-        drift(trace, labels),
+        _stationarity(chains, labels),
         agreement(runs, names, ADVICE),
     )
 
@@ -94,6 +96,15 @@ def _mixing(between: Floats, count: int, labels: tuple[str, ...]) -> Finding:
         )
     message = f"The chains have not yet crossed the range of {labels[between.argmax()]} ({facts})."
     return Finding("mixing", "doubtful", message, ADVICE, values)
+
+
+def _stationarity(chains: LongChains, labels: tuple[str, ...]) -> Finding:
+    """The evidence adds up what is gained in all directions, each too little to show as a drift."""
+    if chains.sweeps < SETTINGS.fewest_sweeps:
+        message = f"After {chains.sweeps} trajectories each, the chains may still be spreading."
+        return Finding("stationarity", "doubtful", message, ADVICE)
+    gained = evidence_gain_finding(*chains.global_jumps.evidence_gain())
+    return gained if gained.is_fault else drift(chains.trace, labels)
 
 
 def drift(trace: Floats, labels: tuple[str, ...]) -> Finding:
