@@ -4,6 +4,10 @@ The mass of a sloppy model can lie far from its mode, down long and thin ridges.
 mixture is refitted, after rounds of growing length, to the latest half of their trace: it follows
 them out, and adapts ever more slowly. A mixture that was fitted to a chain's own past hurries it
 out of rare places, so older chains move under the mixture of another ensemble.
+
+Chains are slow to fill a place where the mixture is thin, and the mixture slow to follow them. So
+each round also tries draws of a wider one, which join the fit by their importance weights, as in
+population Monte Carlo (Cappé et al. 2008).
 """
 
 from collections import deque
@@ -18,15 +22,17 @@ from posterity.samplers.block_gibbs import BlockJumps
 from posterity.samplers.diagnostics import between_chains
 from posterity.samplers.gauss_newton import GaussNewton
 from posterity.samplers.hit_and_run import HitAndRun
+from posterity.samplers.importance import LEAST_EFFICIENCY, truncated
 from posterity.samplers.mcmc import TransitionKernel, mcmc
 from posterity.samplers.modes import Modes
-from posterity.samplers.particles import Particles, Tempered
+from posterity.samplers.multiple_try import multiple_try
+from posterity.samplers.particles import Particles, Tempered, WeightedParticles
 from posterity.samplers.pcn import CrankNicolson, Independence
-from posterity.samplers.proposals import Blend, Proposal, component_count, refit_proposal
+from posterity.samplers.proposals import Blend, Proposal, component_count, refit_proposal, widened
 from posterity.samplers.single_site import single_site, single_site_moves
 from posterity.samplers.target import Target
 from posterity.samplers.transport_map import box_map
-from posterity.samplers.weights import bridged_evidence
+from posterity.samplers.weights import bridged_evidence, effective_size, resample
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class EnsembleSettings:
     """A round is this share of the sweeps so far, so that the adaptation diminishes."""
     longest_round: int = 400
     """Checkpoints and tests come only between rounds."""
-    local_sweeps: int = 40
+    local_sweeps: int = 20
     """Before any independent draw, so that each mode's chains can show how wide its basin is."""
     least_independent_share: float = 0.25
     """Of the proposals. They give the evidence, even where they are seldom accepted."""
@@ -51,15 +57,21 @@ class EnsembleSettings:
     """Each costs a matrix product for every proposal."""
     sweeps_per_point: int = 800
     """For the mixture's size, a chain counts as one more point after so many sweeps."""
-    sweeps_before_long_steps: int = 100
+    sweeps_before_long_steps: int = 60
     """Independent draws must first empty the light modes, whose chains hit-and-run would
     scatter."""
     sweeps_before_block_jumps: int = 400
     """Where the mixture fits, the run is over by then, and is spared their cost."""
-    sweeps_under_own_mixture: int = 160
+    sweeps_under_own_mixture: int = 120
     """Two ensembles stay independent up to their first test, where most runs end."""
     hit_and_run_share: float = 0.3
     """Its sweeps for each of pCN's, which do most of the work."""
+    try_share: float = 0.5
+    """Wider draws for each of pCN's steps; and so many of them for each state in a fit."""
+    least_fit: float = 0.05
+    """The share of independent draws below which the mixture is too poor for wider ones to help."""
+    most_tried: int = 2**21
+    """Coordinates in a round, which bounds the memory."""
 
 
 SETTINGS = EnsembleSettings()
@@ -133,15 +145,19 @@ class Ensemble:
         self.pcn.travel.fade(0.5)
         is_young = self.sweeps < SETTINGS.sweeps_under_own_mixture
         spacing = max(2, self.sweeps // SETTINGS.snapshots)
-        self.move(target, self.pcn.proposal if is_young else others, sweeps, spacing)
+        proposal = self.pcn.proposal if is_young else others
+        self.move(target, proposal, sweeps, spacing)
         self.history = [
             each for each in self.history if each.sweep > SETTINGS.burn_in * self.sweeps
         ]
+        u = self.recent()
+        if self.pcn.independent_share > SETTINGS.least_fit:
+            u = np.vstack([u, self._try_wider_draws(target, proposal, sweeps, len(u))])
         # A longer history supports more components. Too many fit single chains, and bias them.
         points = len(self.particles) * (1 + self.sweeps / SETTINGS.sweeps_per_point)
         count = component_count(points, target.prior.dim, SETTINGS.most_components, correlated=True)
         # Hit-and-run follows curved ridges where there are residuals, and shears only slow it.
-        self._refit(self.recent(), count, sheared=target.gauss_newton is None)
+        self._refit(u, count, sheared=target.gauss_newton is None)
 
     def move(self, target: Target, proposal: Proposal, sweeps: int, spacing: int) -> None:
         """Under this mixture, with a snapshot at the end and every `spacing` sweeps before it."""
@@ -192,6 +208,20 @@ class Ensemble:
     def _refit(self, u: Floats, count: int, sheared: bool) -> None:
         fitted = refit_proposal(self.pcn.proposal, u, count, sheared, self.rng)
         self.pcn.proposal = self.modes.better_of(fitted, u)
+
+    def _try_wider_draws(
+        self, target: Target, proposal: Proposal, sweeps: int, states: int
+    ) -> Floats:
+        """Gives them resampled, or none if few have any weight."""
+        particles, rng = self.particles, self.rng
+        tries = 1 + int(min(SETTINGS.try_share * sweeps, SETTINGS.most_tried / particles.u.size))
+        drawn = multiple_try(particles, Tempered(target), [widened(proposal)], tries, rng).drawn
+        if not np.isfinite(drawn.log_target).any():
+            return drawn.u[:0]
+        log_weights = truncated(WeightedParticles.of(drawn))
+        if effective_size(log_weights) < LEAST_EFFICIENCY / 2 * len(drawn):
+            return drawn.u[:0]
+        return drawn.u[resample(log_weights, int(SETTINGS.try_share * states), rng)]
 
     def _jump_in_blocks(self, target: Target, sweeps: int) -> None:
         """A few parameters' mixture can follow a corner that the mixture of all cuts off."""

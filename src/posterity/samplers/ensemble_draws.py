@@ -21,6 +21,7 @@ from posterity.samplers.importance import (
     enlarged,
     parted,
     resampled_in_order,
+    truncated,
     weigh,
 )
 from posterity.samplers.particles import WeightedParticles
@@ -128,7 +129,7 @@ def by_weights(
         ):
             break
         u = np.concatenate([each.particles.u for each in seen])
-        log_weights = np.concatenate([_truncated(each) for each in seen])
+        log_weights = np.concatenate([truncated(each) for each in seen])
         refitted = fit_proposal(u, log_weights, rng, 32, 20)
         candidate = defended([*close, refitted, refitted], guards)
         seen.append(weigh(candidate, target, pilot_size, rng))
@@ -257,11 +258,6 @@ def distinct_in_order(
 def _at_most(n: int, u: Floats, chain: NDArray[np.intp], rng: np.random.Generator) -> _Ordered:
     rows = np.sort(rng.permutation(len(u))[:n])
     return u[rows], chain[rows]
-
-
-def _truncated(sample: WeightedParticles) -> Floats:
-    """Log weights cut at √n times their mean (Ionides 2008), so that no draw rules a fit."""
-    return np.minimum(sample.log_weights, sample.log_evidence + np.log(len(sample.particles)) / 2)
 
 
 def _weights_finding(sample: WeightedParticles) -> Finding:

@@ -36,6 +36,8 @@ class LaplaceSettings:
     """So many chains share a randomised fit, which costs far more than parting them does."""
     fit_steps: int = 24
     """Of each such fit. It only has to get round the bends, and need not converge."""
+    least_gain: float = 0.02
+    """In nats. A fit with less to gain has ended."""
     kept_share: float = 0.25
     """Of the fits stay effective when they are weighted, since Laplace's masses are rough."""
     local: float = 1000.0
@@ -126,23 +128,28 @@ class GaussNewton:
 
     def _refitted(self, w: Floats, centres: Floats) -> Floats:
         """A few trust-region steps, for which each row has an objective of its own."""
-        (low, high), (n, dim) = self._limits, w.shape
+        (low, high), rows, w = self._limits, np.arange(len(w)), w.copy()
 
-        def heights(w: Floats) -> Floats:
-            u = self.box.inverse(w.reshape(-1, dim))
-            tilt = (u.reshape(n, -1, dim) * centres[:, None]).sum(axis=2)
-            return self.target(u).reshape(n, -1) + tilt
+        def heights(trials: Floats) -> Floats:
+            u = self.box.inverse(trials.reshape(-1, w.shape[1]))
+            tilt = (u.reshape(trials.shape) * centres[rows, None]).sum(axis=2)
+            return self.target(u).reshape(tilt.shape) + tilt
 
-        best, radii = heights(w)[:, 0], np.full(n, SETTINGS.unit)
+        best, radii = heights(w[:, None])[:, 0], np.full(len(w), SETTINGS.unit)
         for _ in range(SETTINGS.fit_steps):
-            terms = self._derivatives(w, centres)
-            steps = quadratic_model.best_steps(*terms, radii, low - w, high - w)
-            found = heights(w[:, None] + steps)
-            chosen = np.arange(n), found.argmax(axis=1)
+            at, terms = w[rows], self._derivatives(w[rows], centres[rows])
+            steps = quadratic_model.best_steps(*terms, radii, low - at, high - at)
+            found = heights(at[:, None] + steps)
+            chosen = np.arange(len(rows)), found.argmax(axis=1)
             is_better, lengths = found[chosen] > best, np.linalg.norm(steps, axis=2)
-            w = w + steps[chosen] * is_better[:, None]
+            w[rows] += steps[chosen] * is_better[:, None]
+            # A step that ends well inside the radius is Newton's, so little gain means little left.
+            gains = quadratic_model.predicted_gains(*terms, steps)[:, 1]
+            left = (gains > SETTINGS.least_gain) | (lengths[:, 1] > 0.9 * radii)
             radii = np.clip(np.where(is_better, lengths[chosen], lengths[:, 1] / 20), 1e-9, 1)
-            best = np.maximum(found[chosen], best)
+            rows, best, radii = rows[left], np.maximum(found[chosen], best)[left], radii[left]
+            if not len(rows):
+                break
         return w
 
     def _derivatives(self, w: Floats, centres: Floats | float) -> tuple[Floats, Floats]:

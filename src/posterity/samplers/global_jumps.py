@@ -81,7 +81,7 @@ class GlobalJumps:
             return
         density, share = Tempered(target), SETTINGS.try_shares[self.annealing is None]
         tries = 1 + int(min(share * cost / len(particles), SETTINGS.most_tried / particles.u.size))
-        works, moved = multiple_try(particles, density, self.proposals, tries, rng)
+        works, moved, _ = multiple_try(particles, density, self.proposals, tries, rng)
         self.tried, self.moved = self.tried + tries * len(particles), self.moved + moved
         if self.annealing is not None:
             self.credit += self.annealing_share * cost

@@ -29,6 +29,11 @@ def weigh(proposal: Source, target: Target, n: int, rng: np.random.Generator) ->
     return WeightedParticles.of(Tempered(target, proposal).at(proposal.sample(n, rng)))
 
 
+def truncated(sample: WeightedParticles) -> Floats:
+    """Log weights cut at √n times their mean (Ionides 2008), so that no draw rules a fit."""
+    return np.minimum(sample.log_weights, sample.log_evidence + np.log(len(sample.particles)) / 2)
+
+
 def enlarged(
     pilot: WeightedParticles,
     proposal: Source,

@@ -6,12 +6,23 @@ the one picked. So a chain can leave wherever its own weight is under about m ti
 and a q that is a thousand times too thin still serves.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats
 from posterity.samplers.particles import Particles, Tempered, metropolis
 from posterity.samplers.proposals import Proposal
+
+
+class Tries(NamedTuple):
+    works: Floats
+    """Two rows for bridge sampling: each chain's log mean weight of the draws, and the same with
+    its own in place of the first."""
+    moved: float
+    """The expected number of chains that did."""
+    drawn: Particles
 
 
 @np.errstate(invalid="ignore", divide="ignore")
@@ -21,12 +32,8 @@ def multiple_try(
     proposals: list[Proposal],
     tries: int,
     rng: np.random.Generator,
-) -> tuple[Floats, float]:
-    """Move the chains, which take the proposals in turn. Draws beyond the walls cost nothing.
-
-    Gives two rows for bridge sampling, and the expected number of chains that moved. The rows are
-    each chain's log mean weight of the draws, and the same with its own in place of the first.
-    """
+) -> Tries:
+    """Move the chains, which take the proposals in turn. Draws beyond the walls cost nothing."""
     n, folds = len(particles), len(proposals)
     u, log_q = np.empty((n, tries, particles.u.shape[1])), np.zeros((n, tries))
     own = particles.log_target.copy()
@@ -46,4 +53,5 @@ def multiple_try(
     proposed = Particles(u[picked], heights[picked], np.zeros(n))
     metropolis(particles, proposed, log_odds, -rng.exponential(size=n))
     works = np.array([total, np.fmin(backward, np.inf)]) - np.log(tries)
-    return works, float(np.exp(np.minimum(log_odds, 0)).sum())
+    moved = float(np.exp(np.minimum(log_odds, 0)).sum())
+    return Tries(works, moved, Particles(u[inside], heights[inside], log_q[inside]))

@@ -55,7 +55,7 @@ class SamplerSettings:
     """The draws that a posterior holds."""
     smallest_pool: int = 600
     """Under a low limit. It can still show 400 effective draws."""
-    fewest_sweeps: int = 160
+    fewest_sweeps: int = 120
     """Of the ensembles before any test, so that the long steps have had their turn."""
     running_share: float = 0.96
     """Of the limit. The rest pays for the draws of a run that does not finish."""
@@ -67,7 +67,7 @@ class SamplerSettings:
     """With more, pCN needs a mixture that fits, and its jump distance overstates its mixing."""
     good_fit: float = 0.6
     """The acceptance rate of independent draws that shows such a fit."""
-    first_judged: int = 100
+    first_judged: int = 80
     """The sweeps that the mixture gets to reach it."""
     slow: float = 0.035
     """Effective draws of pCN for the cost of a gradient, below which HMC does better."""

@@ -103,18 +103,20 @@ def refit_proposal(
     return max(map(fitted, maps), key=lambda each: each.log_prob(few).mean())
 
 
+def widened(proposal: Proposal) -> Proposal:
+    """With heavy tails, and with more weight on the light components."""
+    old, shares = proposal.mixture, np.sqrt(proposal.mixture.weights)
+    factors = (1 + 1 / np.sqrt(old.dim)) * old.factors
+    mixture = StudentMixture(shares / shares.sum(), old.means, factors, _HEAVY_TAILS)
+    return Proposal(proposal.transport, mixture)
+
+
 def defended(close: Sequence[Proposal], guards: Sequence[Source]) -> Blend:
     """A defensive mixture (Hesterberg 1995), whose weights stay bounded beyond the close fits.
 
-    Beside those and the `guards` it has a wider copy of each, with heavy tails, in which the light
-    components count for more.
+    Beside those and the `guards` it has a wider copy of each.
     """
-    wide = []
-    for each in close:
-        old, shares = each.mixture, np.sqrt(each.mixture.weights)
-        factors = (1 + 1 / np.sqrt(old.dim)) * old.factors
-        mixture = StudentMixture(shares / shares.sum(), old.means, factors, _HEAVY_TAILS)
-        wide.append(Proposal(each.transport, mixture))
+    wide = [widened(each) for each in close]
     groups = [(close, 1.0), (wide, _WIDE_SHARE), (guards, _GUARD_SHARE)]
     shares = np.array([share / len(group) for group, share in groups for _ in group])
     return Blend((*close, *wide, *guards), shares / shares.sum())
