@@ -33,7 +33,17 @@ SUITE = Path(
     os.environ.get("POSTERITY_SUITES", HERE.parents[1] / "shared/suites"), "petab-benchmark"
 )
 PEERS = HERE / ".peers" / "amici" / "bin"
-BESIDE_AMICI = ("Bachmann", "Boehm", "Brannmark", "Bruno", "Chen", "Elowitz", "Laske", "Perelson", "Smith")
+BESIDE_AMICI = (
+    "Bachmann",
+    "Boehm",
+    "Brannmark",
+    "Bruno",
+    "Chen",
+    "Elowitz",
+    "Laske",
+    "Perelson",
+    "Smith",
+)
 BATCH = 4_000
 FIRST_LIKELIHOOD = (
     "import sys, posterity; p = posterity.load(sys.argv[1]); p.log_likelihood(p.nominal)"

@@ -55,7 +55,7 @@ class EnsembleSettings:
     """The share that no fit uses. It is larger, so that the mixture follows chains that spread."""
     most_components: int = 32
     """Each costs a matrix product for every proposal."""
-    sweeps_per_point: int = 800
+    sweeps_per_point: int = 250
     """For the mixture's size, a chain counts as one more point after so many sweeps."""
     sweeps_before_long_steps: int = 60
     """Independent draws must first empty the light modes, whose chains hit-and-run would
@@ -153,7 +153,7 @@ class Ensemble:
         u = self.recent()
         if self.pcn.independent_share > SETTINGS.least_fit:
             u = np.vstack([u, self._try_wider_draws(target, proposal, sweeps, len(u))])
-        # A longer history supports more components. Too many fit single chains, and bias them.
+        # A longer history supports more components. Too many would fit single chains.
         points = len(self.particles) * (1 + self.sweeps / SETTINGS.sweeps_per_point)
         count = component_count(points, target.prior.dim, SETTINGS.most_components, correlated=True)
         # Hit-and-run follows curved ridges where there are residuals, and shears only slow it.
