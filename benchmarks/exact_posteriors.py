@@ -6,8 +6,8 @@
 Other options, such as --max-time, go to the command. Each run is a fresh process with an empty
 compile cache, and its wall time and peak memory include start-up, the checks and the report. Draws
 are compared, on the parameter scale, with the reference posterior where the suite has one, and
-otherwise with the first seed's. With --keep FOLDER the results stay there, and a run that is already
-there is not repeated.
+otherwise with the first seed's. With --keep FOLDER the results stay there, and a run that is
+already there is not repeated.
 
 With --fit it asks instead whether `fit`, or the published parameters, know of mass that a posterior
 could lack: it prints the greatest Laplace estimate of the log evidence at the peaks beside them.
