@@ -1,12 +1,12 @@
 """Whether the verdict passes right posteriors and no wrong one, on problems with known posteriors.
 
     python benchmarks/verdicts.py [PROBLEM | earlier | later ...] [--settings default tenth flat]
-        [--seeds 1] [--out verdicts.jsonl]
+        [--seeds 1] [--method auto] [--out verdicts.jsonl]
 
 Each run is `infer` with the simulator alone, on a dataset from the prior: at the default budget, at
 a tenth of its first fit's, and with `structure="flat"` on structured data. `structured_tasks.grade`
 calls a posterior right, wrong or between. Each run adds a line to `--out`, and one that is there
-already is not repeated. `--seeds 0` prints only the table.
+already is not repeated, so give each method its own. `--seeds 0` prints only the table.
 """
 
 import argparse
@@ -38,13 +38,13 @@ def observation(name, seed):
     return x if task.trials else x[0]
 
 
-def run(name, setting, seed):
+def run(name, setting, seed, method):
     task, x = PROBLEMS[name], observation(name, seed)
     problem = task.problem(x, structure="flat" if setting == "flat" else None)
     first = po.methods.Auto().default_simulations(problem) // 4  # It may double twice.
     budget = {"default": None, "tenth": first // 10, "flat": first}[setting]
     started = time.process_time()
-    posterior = po.infer(problem, simulations=budget, seed=seed, workers=1)
+    posterior = po.infer(problem, method, simulations=budget, seed=seed, workers=1)
     seconds, findings = time.process_time() - started, posterior.verdict.findings
     word, shift, widths = grade(posterior.sample(4000), *task.moments(x))
     search = next((each.values for each in findings if each.check == "information"), {})
@@ -88,6 +88,7 @@ def main():
     parser.add_argument("problems", nargs="*", default=[*GROUPS], metavar="PROBLEM")
     parser.add_argument("--settings", nargs="+", default=SETTINGS, choices=SETTINGS)
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--method", default="auto")
     parser.add_argument("--out", type=Path, default=Path("verdicts.jsonl"))
     arguments = parser.parse_args()
     names = dict.fromkeys(name for each in arguments.problems for name in GROUPS.get(each, [each]))
@@ -101,7 +102,7 @@ def main():
             for name in names:
                 is_array = PROBLEMS[name].structure != "flat" and not PROBLEMS[name].trials
                 if (name, setting, seed) not in done and (setting != "flat" or is_array):
-                    rows.append(run(name, setting, seed))
+                    rows.append(run(name, setting, seed, arguments.method))
                     print(line := json.dumps(rows[-1]), flush=True)
                     with arguments.out.open("a") as file:
                         file.write(line + "\n")
