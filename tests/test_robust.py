@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from posterity.robust import column_quantiles, location_and_scale
+from posterity.robust import average_ranks, column_quantiles, location_and_scale
 
 
 @pytest.mark.parametrize("count", [2, 7, 100])
@@ -27,3 +27,8 @@ def test_column_quantiles_agree_with_numpy():
     x = np.where(rng.random((40, 5)) < 0.3, np.nan, rng.random((40, 5)))
     exact = np.nanquantile(x, levels, axis=0, method="nearest")
     np.testing.assert_array_equal(column_quantiles(x, levels), exact)
+
+
+def test_ranks_agree_with_scipy_on_ties():
+    x = np.random.default_rng(0).integers(0, 6, (40, 3)).astype(float)
+    np.testing.assert_array_equal(average_ranks(x), stats.rankdata(x, axis=0))

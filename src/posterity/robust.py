@@ -2,7 +2,7 @@
 
     scale = median |x − centre| / Φ⁻¹(3/4),
 
-which is the standard deviation for normal data.
+which is the standard deviation for normal data. Ranks are here too.
 """
 
 from collections.abc import Callable
@@ -52,3 +52,13 @@ def _order_statistics(x: Floats, ranks: Callable[[np.ndarray], np.ndarray]) -> F
     """`ranks` is given each column's last rank that is not NaN."""
     last = np.maximum((~np.isnan(x)).sum(axis=0) - 1, 0)
     return np.take_along_axis(np.sort(x, axis=0), ranks(last).astype(np.intp), axis=0)
+
+
+def average_ranks(x: Floats) -> Floats:
+    """From 1, along the first axis. It is SciPy's `rankdata`, which is slow to import."""
+
+    def ranks(column: Floats) -> Floats:
+        _, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+        return (np.cumsum(counts) - (counts - 1) / 2)[places]
+
+    return np.apply_along_axis(ranks, 0, x)

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 from arviz_stats import ess, rhat
+from arviz_stats.base import array_stats
 from closed_forms import gaussian_problem
 from scipy import signal
 
 import posterity as po
 from posterity.results import Pool
+from posterity.samplers.chain_statistics import bulk_size, rank_rhat, tail_size
 from posterity.samplers.diagnostics import convergence
 
 
@@ -55,3 +57,20 @@ def test_likelihood_free_chains_reach_arviz_in_their_order(method):
     assert float(ess(tree)[name]) < 1.2 * len(np.unique(states)) < 4000
     assert float(rhat(tree)[name]) < 1.05
     assert states.mean() == pytest.approx(posterior.sample(4000)[:, 0].mean(), abs=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:arviz_stats")
+@pytest.mark.parametrize("length", [10, 11, 25, 1000])
+@pytest.mark.parametrize("correlation", [-0.6, 0.0, 0.7, 0.999])
+@pytest.mark.parametrize("change", [np.exp, np.round, np.sort])
+def test_the_statistics_are_those_of_arviz(length, correlation, change):
+    draws, _ = short_chains(correlation, chains=4, length=length, columns=20)
+    for chains in change(draws.T.reshape(20, 4, length)):
+        tail = array_stats.ess(chains, method="tail", prob=(0.05, 0.95))
+        theirs = [array_stats.rhat(chains), array_stats.ess(chains, method="bulk"), tail]
+        ours = [rank_rhat(chains), bulk_size(chains), tail_size(chains)]
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9)
+
+
+def test_a_parameter_that_never_moves_does_not_pass():
+    assert convergence(np.ones((400, 1)), ["a"]).status == "doubtful"

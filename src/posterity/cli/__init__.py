@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that help is quick."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -11,10 +13,15 @@ from posterity.text import printable_lines
 BAD_INPUT = 2
 INTERRUPTED = 130
 CLOSED_PIPE = 141
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
+"""At Python's 700, the collector walks all that has been imported many times over."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
+    """Run one command, and return its exit status. Without `arguments`, the process is its own."""
+    if arguments is None:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)  # Or the last collection takes every library apart.
     from cyclopts import CycloptsError
 
     from posterity.cli.app import app

@@ -13,6 +13,7 @@ from posterity.arrays import Floats
 from posterity.inference.design import DatasetDesign
 from posterity.labels import disagree
 from posterity.priors import Prior, comparison
+from posterity.robust import average_ranks
 from posterity.simulation import Problem
 from posterity.simulation.objects import ObjectSummary
 
@@ -141,7 +142,7 @@ def _unexchangeable(old: Floats, new: Floats) -> np.ndarray:
     inequality bounds the chance of a false alarm whatever the distribution.
     """
     unequal = np.isfinite(old - new) & ~np.isclose(old, new, rtol=1e-4, atol=0)
-    ranks = scipy.stats.rankdata(np.nan_to_num(np.vstack([old, new])), axis=0)
+    ranks = average_ranks(np.nan_to_num(np.vstack([old, new])))
     found = np.zeros(old.shape[1], bool)
     for scores in (ranks, np.abs(ranks - len(old) - 0.5)):
         steps = np.where(unequal, scores[: len(old)] - scores[len(old) :], 0)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
@@ -23,6 +24,7 @@ from posterity.results.distributions import Distribution, Pool
 from posterity.results.group_loo import DRAWS_OF_A_GROUP, integrated_log_likelihoods
 from posterity.results.measured import Measured, pointwise_in_parts, present_points
 from posterity.results.verdict import Finding, Verdict
+from posterity.robust import average_ranks
 from posterity.text import listed, quoted
 
 if TYPE_CHECKING:
@@ -200,11 +202,9 @@ def _leverages(theta: Floats, terms: Floats) -> Floats:
     Its direction is the first eigenvector of −E[term · z zᵀ], by Stein's lemma, and a quadratic is
     fitted along that. With too few draws for so many parameters, they are all 0.
     """
-    from scipy import special, stats
-
     if theta.shape[1] > len(theta) // 10:
         return np.zeros(terms.shape[1])
-    scores = special.ndtri(stats.rankdata(theta, axis=0) / (len(theta) + 1))
+    scores = special.ndtri(average_ranks(theta) / (len(theta) + 1))
     z, sizes, _ = np.linalg.svd(scores - scores.mean(axis=0), full_matrices=False)
     z, found = z[:, sizes >= 1e-6 * sizes[0]] * np.sqrt(len(z)), []
     for term in (terms - terms.mean(axis=0)).T:

@@ -17,10 +17,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
 
 from posterity.arrays import Floats
 from posterity.mixture import StudentMixture, fit_mixture
+from posterity.robust import average_ranks
 from posterity.samplers.mcmc import Travel
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.transport_map import TransportMap
@@ -137,7 +137,7 @@ class BlockJumps:
 def _nonlinear_dependence(w: Floats) -> Floats:
     """For each two columns, the squared correlations of their ranks' Legendre polynomials."""
     n, dim = w.shape
-    terms = np.polynomial.legendre.legvander(2 * stats.rankdata(w, axis=0) / (n + 1) - 1, 3)
+    terms = np.polynomial.legendre.legvander(2 * average_ranks(w) / (n + 1) - 1, 3)
     terms = (terms[..., 1:] * np.sqrt([3, 5, 7])).reshape(n, -1)
     squares = np.square(terms.T @ terms / n).reshape(dim, 3, dim, 3)
     dependence = squares.sum(axis=(1, 3)) - squares[:, 0, :, 0]

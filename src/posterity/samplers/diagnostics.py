@@ -1,4 +1,4 @@
-"""Rank-normalised R-hat, and the bulk and tail effective sizes (Vehtari et al. 2021), by ArviZ.
+"""Whether chains have converged, by R-hat and the effective sizes.
 
 They are computed on a few superchains, each of which is many short chains laid end to end. R-hat
 between superchains is the nested R-hat of Margossian et al. (2024), and the autocorrelation along
@@ -12,6 +12,7 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.results import Finding
 from posterity.results.distributions import superchains
+from posterity.samplers.chain_statistics import bulk_size, rank_rhat, tail_size
 
 ADVICE = "Raise simulations, the limit on likelihood evaluations, or narrow the prior."
 MOST_RHAT, FEWEST_EFFECTIVE = 1.01, 400
@@ -30,14 +31,12 @@ def convergence(
     fewest: int = FEWEST_EFFECTIVE,
 ) -> Finding:
     """Of draws in their order, chain after chain."""
-    from arviz_stats.base import array_stats
-
     if len(draws) < 40:
         return Finding("convergence", "doubtful", f"There are only {len(draws)} draws.", ADVICE)
     chains = np.moveaxis(superchains(draws), 2, 0)
-    rhat = np.nan_to_num(array_stats.rhat(chains), nan=np.inf)
-    bulk = array_stats.ess(chains, method="bulk")
-    tail = array_stats.ess(chains, method="tail", prob=(0.05, 0.95))
+    rhat = np.nan_to_num([rank_rhat(each) for each in chains], nan=np.inf)
+    bulk = np.array([bulk_size(each) for each in chains])
+    tail = np.array([tail_size(each) for each in chains])
     values = {
         "rhat": float(rhat.max()),
         "ess_bulk": float(bulk.min()),

@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from posterity.arrays import Floats
 from posterity.results import Finding
@@ -117,7 +117,8 @@ def drift(trace: Floats, labels: tuple[str, ...]) -> Finding:
     changes = late.mean(axis=1) - early.mean(axis=1)
     levels = np.full(changes.shape[1], SETTINGS.false_drifts / changes.shape[1])
     levels[-1] = SETTINGS.false_drifts
-    chance = stats.t.isf(levels / 2, len(z) - 1) * stats.sem(changes)
+    errors = changes.std(axis=0, ddof=1) / np.sqrt(len(z))
+    chance = -special.stdtrit(len(z) - 1, levels / 2) * errors
     drifts = np.abs(changes.mean(axis=0))
     excess = drifts / np.maximum(chance, SETTINGS.harmless_drift)
     values = {"drift": float(drifts.max())}

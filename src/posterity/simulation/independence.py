@@ -17,6 +17,7 @@ from scipy import special
 from posterity.arrays import Floats, Seed, failed_rows, generator
 from posterity.errors import InputError
 from posterity.results import Distribution
+from posterity.robust import average_ranks
 from posterity.simulation.jobs.job import Job
 from posterity.simulation.runner import Runner
 from posterity.simulation.spec import ProblemSpec
@@ -108,10 +109,8 @@ def refuse_dependence(problem: ProblemSpec, seed: Seed, budget: int, **placement
 
 def _p_values(sets: Floats, rng: np.random.Generator) -> Floats:
     """For (sets, places, columns) at one θ: each statistic of each column's level and spread."""
-    from scipy import stats  # It is slow to import, and most runs never come here.
-
     count, places, columns = sets.shape
-    ranks = stats.rankdata(np.nan_to_num(sets, nan=np.inf).reshape(-1, columns), axis=0)
+    ranks = average_ranks(np.nan_to_num(sets, nan=np.inf).reshape(-1, columns))
     scores = special.ndtri(ranks / (len(ranks) + 1))
     scores = np.hstack([scores, np.abs(scores)])
     orders = rng.permuted(np.tile(np.arange(len(scores)), (1 + _TEST.shuffles, 1)), axis=1)
