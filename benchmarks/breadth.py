@@ -1,18 +1,19 @@
-"""CPU time and peak memory of every method and command, on a small and a large input.
+"""CPU time and peak memory of every method, command and public call, on a small and a large input.
 
-    taskset -c 0 python benchmarks/breadth.py [ROW ...] [--cap 60] [--steps N] [--keep FOLDER]
+    python benchmarks/breadth.py [ROW ...] [--cap 120] [--keep FOLDER]
 
-A row is NAME:SIZE, and may be a pattern, such as "npe:*" or "*:small". Each runs in a fresh
-process, whose time includes imports, compiling, checks and child processes. `apply` and `check`
-use the file that `train` wrote, so choose that row too, or keep its folder. In that folder, each
-row's log ends with the functions that took the most time, even if the cap stopped it.
+A row is NAME:SIZE, and may be a pattern, such as "npe:*" or "*:small". Each runs to its end on one
+core, in a fresh process with an empty cache. A method's or a command's time includes imports,
+compiling and checks. An analysis of breadth_calls.py has a line for each of its calls.
 
-`--steps` cuts each training short, to reach what follows it within the cap. The last column then
-projects what the omitted steps would cost if no training stopped early, and verdicts mean nothing.
+Some commands read what an earlier row wrote, so choose that row too, or keep its folder. In that
+folder, each row's log has the functions that took the most time, even if the cap stopped it.
 """
 
 import argparse
 import os
+import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -33,7 +34,7 @@ METHODS = (
     *("flexcode", "nqe", "transport", "pfn", "bsl"),
     *("abc-rejection", "abc-mcmc", "abc-pmc", "abc-smc"),
 )
-SIMULATIONS = {"small": 2000, "large": 20_000}
+SIMULATIONS = {"small": 2000, "large": 5000}
 TABLES = {"small": 1, "large": 100}
 TRAINED_ON = {"small": "Bertozzi", "large": "Fujita"}
 COMMANDS = {
@@ -48,17 +49,40 @@ COMMANDS = {
     "infer:small": "infer Bertozzi",
     "infer:large": "infer Bachmann --method abc-rejection --simulations 2000",
     "train:small": "train Bertozzi --simulations 2000",
-    "train:large": "train Fujita --simulations 20000",
-    "train:default": "train DEMO",
+    "train:large": "train Fujita --simulations 5000",
     "apply:small": "apply ../train-small/out TABLES",
     "apply:large": "apply ../train-large/out TABLES --no-correct",
     "check:small": "check ../train-small/out Bertozzi",
     "check:large": "check ../train-large/out Fujita",
-    "compare:small": "compare Bertozzi --simulations 2000 --no-exact",
-    "compare:large": "compare Fujita --simulations 20000 --no-exact --method npe abc-smc",
+    "compare:small": "compare Bertozzi --simulations 2000 --no-exact --method npe abc-smc",
+    "compare:large": "compare Fujita --simulations 5000 --no-exact --method npe abc-smc",
 }
-ROWS = [f"{method}:{size}" for method in METHODS for size in SIMULATIONS] + list(COMMANDS)
-OMITTED = Path("omitted.txt")
+ON_THE_CASCADE = {
+    "init": "init {0}/model.ant {0}/data.csv",
+    "profile": "profile {0}/full",
+    "infer-prior": "infer {0}/reduced --prior {0}/full",
+    "summary": "summary {0}/full --derived gain=on1/off1",
+    "predict": "predict {0}/full --set on1=0.1*on1",
+    "plot": "plot {0}/full --format pdf --residuals",
+    "compare-models": "compare-models {0}/full {0}/reduced",
+}
+COMMANDS |= {
+    f"{name}:{size}": words.format(f"../reactions-{size}")
+    for name, words in ON_THE_CASCADE.items()
+    for size in SIMULATIONS
+}
+ANALYSES = (
+    "reactions",
+    "population",
+    "trials",
+    "neurons",
+    "discrete",
+    "raw_data",
+    "files",
+    "costly",
+)
+ROWS = [f"{name}:{size}" for name in (*METHODS, *ANALYSES) for size in SIMULATIONS] + list(COMMANDS)
+CALLS = Path("calls.txt")
 CAPPED = 124
 STATUSES = {0: "passed", 2: "refused", 3: "not passed", CAPPED: "stopped at the cap"}
 
@@ -88,8 +112,6 @@ def watch(done, cap):
 
 
 def petab_file(word):
-    if word == "DEMO":
-        return Path(po.__file__).parent / "cli" / "demo_problem" / "problem.yaml"
     return next((SUITES / "petab-benchmark").glob(f"{word}_*/*.yaml"))
 
 
@@ -107,7 +129,7 @@ def command_line(row):
             words += sorted(map(str, Path().glob("table*.tsv")))
         else:
             words.append(str(petab_file(word)) if word[0].isupper() else word)
-    return words if row == "help:small" else [*words, "--out", "out"]
+    return words if words[0] in ("--help", "init", "summary") else [*words, "--out", "out"]
 
 
 def run_method(method, size):
@@ -125,81 +147,91 @@ def run_method(method, size):
     return 0 if posterior.verdict.status == "passed" else 3
 
 
-def cut_training(steps):
-    """Make each training stop after `steps`, and note the cost of those that it leaves out."""
-    import jax
-
-    from posterity.estimators import descent, schedule
-
-    start, run, left_out = schedule.Control.__init__, descent.Descent.run, 0
-
-    def start_short(control, *arguments):
-        nonlocal left_out
-        start(control, *arguments)
-        left_out, control.limit = max(control.limit - steps, 0), min(control.limit, steps)
-
-    def run_timed(self, batches, count, *arguments):
-        began = time.process_time()
-        run(self, batches, count, *arguments)
-        jax.block_until_ready(self.averages)
-        if self.step == steps:
-            with OMITTED.open("a") as file:
-                print((time.process_time() - began) / count * left_out, file=file)
-
-    schedule.Control.__init__, descent.Descent.run = start_short, run_timed
+def table_line(name, size, seconds, usage, outcome):
+    return f"| {name} | {size} | {seconds:.2f} | {usage.ru_maxrss / 1024:.0f} | {outcome} |"
 
 
-def run_here(row, cap, steps):
-    if steps:
-        cut_training(steps)
+class Stopwatch:
+    """Makes the calls of an analysis, and keeps a line for each. Memory is the peak so far."""
+
+    def __init__(self, analysis, size):
+        self.analysis, self.size = analysis, size
+
+    def __call__(self, name, function, *arguments, **options):
+        start = time.process_time()
+        result = function(*arguments, **options)
+        seconds, usage = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF)
+        outcome = getattr(getattr(result, "verdict", None), "status", "")
+        line = table_line(f"{self.analysis}: {name}", self.size, seconds, usage, outcome)
+        print(line, getattr(result, "verdict", ""), sep="\n", flush=True)
+        with CALLS.open("a") as file:
+            print(line, file=file)
+        return result
+
+    def figure(self, plot, *arguments, **options):
+        name = plot.__name__
+        self(name, lambda: plot(*arguments, **options).savefig(f"{name}.png"))
+
+
+def run_analysis(name, size):
+    import breadth_calls
+
+    getattr(breadth_calls, name)(size, Stopwatch(name, size))
+
+
+def run_here(row, cap):
+    name, size = row.split(":")
     done = threading.Event()
     threading.Thread(target=watch, args=(done, cap)).start()
     try:
-        return run_command(command_line(row)) if row in COMMANDS else run_method(*row.split(":"))
+        if row in COMMANDS:
+            return run_command(command_line(row))
+        return run_analysis(name, size) if name in ANALYSES else run_method(name, size)
     finally:
         done.set()
 
 
-def measure(row, cap, steps, root):
+def measure(row, cap, root):
     name, size = row.split(":")
     folder = root / f"{name}-{size}"
+    shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     if name == "apply":
         subprocess.run([sys.executable, __file__, row, "--tables"], cwd=folder, check=True)
-    command = [sys.executable, __file__, row, "--here", "--cap", str(cap), "--steps", str(steps)]
+    command = [sys.executable, __file__, row, "--here", "--cap", str(cap)]
     environment = os.environ | {"POSTERITY_CACHE": str(folder / "cache")}
     with (folder / "log.txt").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
     outcome = STATUSES.get(os.waitstatus_to_exitcode(status), "crashed")
-    seconds, megabytes = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-    omitted = folder / OMITTED
-    more = f"{sum(map(float, omitted.read_text().split())):.0f}" if omitted.exists() else ""
-    print(f"| {name} | {size} | {seconds:.2f} | {megabytes:.0f} | {outcome} | {more} |", flush=True)
+    if (folder / CALLS).exists():
+        print((folder / CALLS).read_text(), end="", flush=True)
+    if name not in ANALYSES or outcome != "passed":
+        print(table_line(name, size, usage.ru_utime + usage.ru_stime, usage, outcome), flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", default=["*"])
-    parser.add_argument("--cap", type=int, default=60, help="CPU seconds for each row")
-    parser.add_argument("--steps", type=int, default=0, help="of each training; at least 40")
+    parser.add_argument("--cap", type=int, default=120, help="CPU seconds for each row")
     parser.add_argument("--keep", type=Path, help="a folder for the rows' results and logs")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--tables", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.here:
-        return run_here(arguments.rows[0], arguments.cap, arguments.steps)
+        return run_here(arguments.rows[0], arguments.cap)
     if arguments.tables:
         return write_tables(Path(), arguments.rows[0].split(":")[1])
     rows = [row for pattern in arguments.rows for row in ROWS if fnmatch(row, pattern)]
     if not rows:
         parser.error(f"no row matches; the rows are {', '.join(ROWS)}")
-    print("| Row | Input | CPU s | Peak MB | Outcome | Omitted steps, s |")
-    print("|---|---|--:|--:|---|--:|", flush=True)
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    print("| Row | Input | CPU s | Peak MB | Outcome |")
+    print("|---|---|--:|--:|---|", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         root = (arguments.keep or Path(scratch)).resolve()
         for row in dict.fromkeys(rows):
-            measure(row, arguments.cap, arguments.steps, root)
+            measure(row, arguments.cap, root)
 
 
 if __name__ == "__main__":
