@@ -5,7 +5,7 @@ import pytest
 from petab_files import write_problem
 
 import posterity as po
-from posterity.kinetics import cache
+from posterity.archive import cache
 
 ARRAYS = {"tape": np.arange(12, dtype=np.int32).reshape(4, 3), "names": np.array(["k"])}
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from kinetic_models import event, ode, time_course
 
-from posterity.kinetics import cache
+from posterity.archive import cache
 from posterity.kinetics.design import Period
 from posterity.kinetics.machine import jit
 from posterity.kinetics.machine.engine import Engine

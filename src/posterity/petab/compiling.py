@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from posterity.archive import cache
 from posterity.errors import InputError
-from posterity.kinetics import cache
 from posterity.kinetics.model import Model
 from posterity.kinetics.solver import Solver
 from posterity.petab.binding import bind

@@ -11,7 +11,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from posterity.kinetics import cache as disk
+from posterity.archive import cache as disk
 from posterity.kinetics.machine.ir import CodeModule
 
 Code: TypeAlias = Callable[..., None]
