@@ -185,7 +185,8 @@ def run_here(row, cap):
     threading.Thread(target=watch, args=(done, cap)).start()
     try:
         if row in COMMANDS:
-            return run_command(command_line(row))
+            sys.argv[1:] = command_line(row)
+            return run_command()
         return run_analysis(name, size) if name in ANALYSES else run_method(name, size)
     finally:
         done.set()

@@ -1,6 +1,8 @@
 """`predict`, against closed forms, SciPy, and the values of the likelihood's own solver."""
 
+import gc
 import logging
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -290,3 +292,15 @@ def test_each_measurement_of_a_public_problem_is_predicted(path):
     expected = problem.predict(problem.nominal)
     floor = 1e-9 * np.abs(expected).max()
     np.testing.assert_allclose(list(map(value, settings)), expected, rtol=1e-5, atol=floor)
+
+
+def test_a_prediction_is_freed_without_waiting_for_the_collector():
+    noise, priors = po.noise.Normal("x", 1), {"k": po.priors.Uniform(0, 2)}
+    problem = po.from_model("x -> ; k * x; x = 1", {"time": [1], "y": [0.5]}, priors, {"y": noise})
+    po.predict(problem, [[1.0]])  # A first call imports, which can keep its frames alive.
+    gc.disable()
+    try:
+        values = weakref.ref(po.predict(problem, [[1.0]]).data)
+        assert values() is None
+    finally:
+        gc.enable()

@@ -15,7 +15,7 @@ from posterity.robust import column_quantiles
 from posterity.tables.writing import write_table
 
 _LEVELS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
-_VALUES_AT_ONCE = 2**25
+_VALUES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,19 +79,20 @@ class Request:
         values = np.full((len(theta), len(self.cases), len(self.outputs), len(self.times)), np.nan)
         flat, failures = values.reshape(len(theta), -1), {}
 
-        def solve(cases: list[int], rows: np.ndarray) -> None:
-            if (program := self._program({case: self._read[case] for case in cases})) is None:
-                return
-            status = self._fill(flat, program, theta, rows, rng, threads)
-            if status.any() and len(cases) > 1:  # One case's failure must not spoil the others.
-                for case in cases:
-                    solve([case], rows[status != Status.OK])
-            elif status.any():
-                reasons = Counter(Status(code).reason for code in status if code)
-                failures[self.cases[cases[0]].label] = reasons
+        def solve(cases: list[int], rows: np.ndarray) -> np.ndarray:
+            program = self._program({case: self._read[case] for case in cases})
+            if program is None:
+                return np.zeros(len(rows), int)
+            return self._fill(flat, program, theta, rows, rng, threads)
 
-        for _, cases in groupby(range(len(self.cases)), lambda case: self.cases[case].base.binder):
-            solve(list(cases), np.arange(len(theta)))
+        for _, group in groupby(range(len(self.cases)), lambda case: self.cases[case].base.binder):
+            status = solve(cases := list(group), np.arange(len(theta)))
+            failed = np.flatnonzero(status)
+            for case in cases if len(failed) else ():
+                # One case's failure must not spoil the others.
+                own = solve([case], failed) if len(cases) > 1 else status
+                if reasons := Counter(Status(code).reason for code in own if code):
+                    failures[self.cases[case].label] = reasons
         return values, failures
 
     @cached_property
