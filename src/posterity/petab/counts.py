@@ -6,6 +6,8 @@ The dispersion α = 0 gives Poisson's distribution. Residuals are deviance resid
 drawn by inverting the CDF, so that a standard normal draw gives the count of its own quantile.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
@@ -47,7 +49,9 @@ class CountNoise:
         y, alpha = self.y, self.alpha
         spread = 1 + alpha * y
         by_y = np.where(m > 0, m / y, 0) - (1 + alpha * m) / spread
-        by_alpha = _rising_slope(m, alpha) + y * ((y - m) / spread - y * _log_remainder(alpha * y))
+        by_alpha = _by_count(_rising_slope, m, alpha) + y * (
+            (y - m) / spread - y * _log_remainder(alpha * y)
+        )
         return [by_y, by_alpha]
 
     def draw(self, normal: Floats) -> Floats:
@@ -83,7 +87,19 @@ class CountNoise:
 
 
 def _log_pmf(m: Floats, y: Floats, alpha: Floats) -> Floats:
-    return _of_mean(m, y, alpha) + (_log_rising(m, alpha) - special.gammaln(m + 1))
+    return _of_mean(m, y, alpha) + _by_count(_log_coefficient, m, alpha)
+
+
+def _by_count(function: Callable[[Floats, Floats], Floats], m: Floats, alpha: Floats) -> Floats:
+    """Special functions are slow, and the counts that share a dispersion repeat."""
+    if m.ndim != 1 or alpha.shape[1:] != (1,):
+        return function(m, alpha)
+    distinct, places = np.unique(m, return_inverse=True)
+    return function(distinct, alpha)[..., places]
+
+
+def _log_coefficient(m: Floats, alpha: Floats) -> Floats:
+    return _log_rising(m, alpha) - special.gammaln(m + 1)
 
 
 def _of_mean(m: Floats, y: Floats, alpha: Floats) -> Floats:

@@ -14,7 +14,7 @@ from scipy import special
 
 from posterity.arrays import Floats
 from posterity.formulas.expressions import Expr, apply
-from posterity.priors.laws import LaplaceLaw, NormalLaw, log_between
+from posterity.priors.laws import LaplaceLaw, NormalLaw, log_between_symmetric
 
 _DF_STEP = 1e-4
 """Relative. The t distribution's CDF has no closed derivative by its degrees of freedom."""
@@ -74,11 +74,11 @@ class LocationScale(ABC):
         return self.y + shift if self.unit is None else self.y * np.exp(self.unit * shift)
 
     def log_mass(self, low: Floats, high: Floats) -> Floats:
-        return log_between(self.law, *self._ends(low, high))
+        return self._log_between(*self._ends(low, high))
 
     def mass_slopes(self, low: Floats, high: Floats) -> list[Floats]:
         ends, by_y, by_sigma = self._ends(low, high), *np.zeros((2, *self.y.shape))
-        log_mass = log_between(self.law, *ends)
+        log_mass = self._log_between(*ends)
         for sign, end in zip((1, -1), ends, strict=True):
             share = sign * np.exp(self.law.log_pdf(end) - log_mass) / self.sigma
             by_y += np.where(np.isinf(end), 0, share * self._stretch)
@@ -89,10 +89,13 @@ class LocationScale(ABC):
         """As the range narrows, these become its measurement's own, up to a constant in ln σ."""
         lower, upper = self._ends(low, high)
         half = (upper - lower) / 2
-        log_most = log_between(self.law, -half, half)
-        loss = np.maximum(log_most - log_between(self.law, lower, upper), 0)
+        log_most = self._log_between(-half, half)
+        loss = np.maximum(log_most - self._log_between(lower, upper), 0)
         e = np.copysign(self._from_penalty(loss), lower + upper)
         return e, self._squarable(e), -log_most
+
+    def _log_between(self, lower: Floats, upper: Floats) -> Floats:
+        return log_between_symmetric(self.law.log_cdf, lower, upper)
 
     @property
     def _stretch(self) -> Floats | float:
@@ -187,7 +190,10 @@ class StudentNoise(LocationScale):
 
     def mass_slopes(self, low: Floats, high: Floats) -> list[Floats]:
         ends, step = self._ends(low, high), _DF_STEP * self.df
-        up, down = (log_between(_StudentLaw(self.df + each), *ends) for each in (step, -step))
+        up, down = (
+            log_between_symmetric(_StudentLaw(self.df + each).log_cdf, *ends)
+            for each in (step, -step)
+        )
         return [*super().mass_slopes(low, high), (up - down) / (2 * step)]
 
     def _penalty(self, e: Floats) -> Floats:
@@ -228,9 +234,6 @@ class _StudentLaw:
             mills_ratio = 1 / size + size / self.df
             log_tail = np.where(underflows, self.log_pdf(e) + np.log(mills_ratio), log_tail)
         return np.where(e < 0, log_tail, np.log1p(-tail))
-
-    def log_sf(self, e: Floats) -> Floats:
-        return self.log_cdf(-e)
 
 
 def one_column_if_equal(values: Floats) -> Floats:

@@ -196,12 +196,8 @@ class Noise:
 
     def log_density(self, measured: Floats, *arguments: Floats) -> Floats:
         """The log density of the measurements on the linear scale; NaN where there is none."""
-        total = np.zeros(len(arguments[0]))
         with np.errstate(all="ignore"):
-            for _, own, m, ends in self._parts(measured, arguments):
-                terms = own.log_density(m) if ends is None else own.log_mass(*ends)
-                total += np.ascontiguousarray(terms).sum(axis=1)
-        return total
+            return self.pointwise(measured, *arguments).sum(axis=1)
 
     def terms(self, measured: Floats) -> list[Term] | None:
         """`log_density` as formulas for the solver to add up; None if it needs more than those."""
@@ -244,17 +240,19 @@ class Noise:
     def _parts(
         self, measured: Floats, arguments: Sequence[Floats]
     ) -> Iterator[tuple[_Rows, _Distribution, Floats, Floats | None]]:
-        """Rows with their distribution and values, and their two bounds if they are censored."""
-        if self.censoring is None:
-            for group in self._groups:
-                yield group.rows, group.at(arguments), measured[group.rows], None
-            return
-        censored, places = self.is_censored(measured), np.arange(len(measured))
-        for is_censored in (False, True):
-            for group in self._groups:
-                if len(rows := places[group.rows][censored[group.rows] == is_censored]):
-                    ends = self.censoring[rows].T if is_censored else None
-                    yield rows, group._replace(rows=rows).at(arguments), measured[rows], ends
+        """Rows with their distribution and values, and their two bounds if they are censored.
+
+        Those come again after their group, since to pick out all the others would take longer.
+        """
+        censored = self.is_censored(measured)
+        for group in self._groups:
+            places = np.flatnonzero(censored[group.rows])
+            if len(places) < len(values := measured[group.rows]):
+                yield group.rows, group.at(arguments), values, None
+            if len(places) and self.censoring is not None:
+                rows = np.arange(len(measured))[group.rows][places]
+                own = group._replace(rows=rows).at(arguments)
+                yield rows, own, measured[rows], self.censoring[rows].T
 
 
 def _indexer(indices: list[int]) -> slice | np.ndarray:

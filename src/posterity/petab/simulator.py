@@ -14,7 +14,7 @@ from posterity.petab.noise import Noise
 
 _READINGS_IN_A_SOLVE = 2**20
 """Many, so that one slow trajectory leaves the other lanes idle only briefly."""
-_READINGS_IN_A_BLOCK = 2**14
+_READINGS_IN_A_BLOCK = 2**15
 """Few, so that the noise model's temporary arrays stay in the processor's cache."""
 _MICROSECONDS_OF_NOISE = 0.005
 HOPELESS = 1e100

@@ -10,18 +10,18 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats
-from posterity.priors.laws import log1mexp, standard_normal_log_pdf
+from posterity.priors.laws import log_between_symmetric, mirrored, standard_normal_log_pdf
 
 _INSET = 1e-9
 """Keeps a level off the ends of its cell, which may be infinite or belong to a neighbour."""
+_LEAST_PLAIN_MASS = 1e-280
 
 
 @np.errstate(all="ignore")
 def within(lower: Floats, upper: Floats, levels: Floats | float) -> Floats:
     """Quantiles of a standard normal that is cut to each cell. A cell may be one point."""
     levels = np.clip(levels, _INSET, 1 - _INSET)
-    is_mirrored = lower + upper > 0  # The lower tail keeps its digits.
-    low, high = np.where(is_mirrored, [-upper, -lower], [lower, upper])
+    is_mirrored, low, high = mirrored(lower, upper)
     share = np.where(is_mirrored, 1 - levels, levels)
     log_p = np.logaddexp(
         np.log1p(-share) + special.log_ndtr(low), np.log(share) + special.log_ndtr(high)
@@ -33,8 +33,20 @@ def within(lower: Floats, upper: Floats, levels: Floats | float) -> Floats:
 @np.errstate(all="ignore")
 def log_normal_mass(lower: Floats, upper: Floats) -> Floats:
     """ln(Φ(upper) − Φ(lower)), precise in both tails."""
-    low, high = special.log_ndtr(np.where(lower + upper > 0, [-upper, -lower], [lower, upper]))
-    return np.where(lower < upper, high + log1mexp(np.minimum(low - high, 0)), -np.inf)
+    return np.where(lower < upper, log_between_symmetric(special.log_ndtr, lower, upper), -np.inf)
+
+
+@np.errstate(all="ignore")
+def log_mass_and_median(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    """`log_normal_mass` and `within` at a half, which only far cells need logarithms for."""
+    is_mirrored, *ends = mirrored(lower, upper)
+    low, high = map(special.ndtr, ends)
+    log_mass, median = np.log(high - low), special.ndtri((low + high) / 2)
+    median = np.where(is_mirrored, -median, median)
+    if (far := ~(high - low > _LEAST_PLAIN_MASS)).any():
+        log_mass[far] = log_normal_mass(lower[far], upper[far])
+        median[far] = within(lower[far], upper[far], 0.5)
+    return log_mass, median
 
 
 def log_cell_masses(lower: Floats, upper: Floats, u: Floats, columns: np.ndarray) -> Floats:

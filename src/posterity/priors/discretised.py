@@ -15,7 +15,7 @@ from scipy import special
 
 from posterity.arrays import Floats
 from posterity.mixture import StudentMixture, fit_mixture, joined
-from posterity.priors.dequantisation import log_cell_masses, log_normal_mass, within
+from posterity.priors.dequantisation import log_cell_masses, log_mass_and_median, within
 from posterity.priors.discrete import Discrete
 from posterity.priors.laws import standard_normal_log_pdf
 from posterity.priors.ordered import Ordered
@@ -82,9 +82,8 @@ class Discretised:
         for place, column in enumerate(order[count:], count):
             centres = means[:, [place]] + (factors[:, [place], :place] @ z[:, :place])[:, 0]
             low, high = ((end[:, column] - centres) / scales[:, [place]] for end in (lower, upper))
-            terms += log_normal_mass(low, high)
-            if place + 1 < len(order):
-                z[:, place] = within(low, high, 0.5)
+            log_mass, z[:, place] = log_mass_and_median(low, high)
+            terms += log_mass
         own = self.prior.log_prob_real(u) + log_cell_masses(lower, upper, u, self.prior.dequantised)
         return special.logsumexp(terms, axis=0) - own
 

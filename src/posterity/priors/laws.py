@@ -1,6 +1,7 @@
 """Untruncated distributions, with both tails in log space so that far truncations stay exact."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -48,6 +49,20 @@ def log_between(law: Tails, a: Floats, b: Floats) -> Floats:
     upper = above_a + log1mexp(np.minimum(law.log_sf(b) - above_a, 0))
     lower = below_b + log1mexp(np.minimum(law.log_cdf(a) - below_b, 0))
     return np.where(a >= b, -np.inf, np.where(above_a < LOG_HALF, upper, lower))
+
+
+def mirrored(a: Floats, b: Floats) -> tuple[np.ndarray, Floats, Floats]:
+    """Which ranges lie mostly above 0, and both ends with those turned about 0.
+
+    The lower tail of a symmetric law keeps its digits.
+    """
+    return a > -b, np.minimum(a, -b), np.minimum(b, -a)
+
+
+def log_between_symmetric(log_cdf: Callable[[Floats], Floats], a: Floats, b: Floats) -> Floats:
+    """`log_between` for a law that is symmetric about 0, in half the time."""
+    low, high = map(log_cdf, mirrored(a, b)[1:])
+    return np.where(a >= b, -np.inf, high + log1mexp(np.minimum(low - high, 0)))
 
 
 @dataclass(frozen=True)
