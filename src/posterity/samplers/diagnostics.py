@@ -49,6 +49,6 @@ def convergence(
     sizes = np.minimum(bulk, tail)
     if rhat.max() < most_rhat and sizes.min() >= fewest:
         return Finding("convergence", "passed", f"{facts}.", values=values)
-    worst = names[rhat.argmax() if rhat.max() >= most_rhat else sizes.argmin()]
+    worst = names[int(rhat.argmax() if rhat.max() >= most_rhat else sizes.argmin())]
     message = f"The draws of {worst} have not converged: {facts}."
     return Finding("convergence", "doubtful", message, ADVICE, values)
