@@ -19,6 +19,7 @@ from posterity.errors import InputError
 from posterity.mixture import StudentMixture, fit_mixture
 from posterity.priors.block import Block
 from posterity.priors.joint import BoxMap
+from posterity.weighting import effective_share
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,7 @@ class ConditionalPrior:
             if np.isfinite(log_weights).sum() <= 2 * u.shape[1]:
                 raise InputError("the joint prior has no mass there")
             log_integral = float(special.logsumexp(log_weights) - np.log(len(u)))
-            if (
-                share := 1 / np.square(special.softmax(log_weights)).sum() / len(u)
-            ) > CONDITIONAL.enough:
+            if (share := effective_share(log_weights)) > CONDITIONAL.enough:
                 break
             largest = np.sort(log_weights[np.isfinite(log_weights)])[-CONDITIONAL.clipped :]
             log_weights = np.minimum(log_weights, largest[0])

@@ -104,10 +104,8 @@ def as_vector(given: Any) -> Vector | None:
     return Vector(tuple(map(as_marginal, frozen.marginals)), shape)
 
 
-@storable("prior.scipy")
-@dataclass(frozen=True, repr=False)
-class ScipyMarginal(Marginal):
-    """A continuous SciPy distribution of one parameter."""
+class _FromScipy:
+    """What a continuous and a discrete SciPy prior do alike."""
 
     distribution: Any
 
@@ -117,27 +115,28 @@ class ScipyMarginal(Marginal):
 
     def _check_arguments(self) -> None:
         object.__setattr__(self, "distribution", _checked(self.distribution))
-
-    def _law(self) -> tuple[UnivariateLaw, Scale]:
-        return ScipyLaw(_built(self.distribution)), "lin"
 
     def __repr__(self) -> str:
         return _shown(self.distribution)
 
 
-@storable("prior.scipy-discrete")
+@storable("prior.scipy")
 @dataclass(frozen=True, repr=False)
-class ScipyDiscrete(Tabulated):
-    """A discrete SciPy distribution. A table of its masses is far quicker than its own methods."""
+class ScipyMarginal(_FromScipy, Marginal):
+    """A continuous SciPy distribution of one parameter."""
 
     distribution: Any
 
-    @property
-    def arguments(self) -> dict[str, float]:
-        return {}
+    def _law(self) -> tuple[UnivariateLaw, Scale]:
+        return ScipyLaw(_built(self.distribution)), "lin"
 
-    def _check_arguments(self) -> None:
-        object.__setattr__(self, "distribution", _checked(self.distribution))
+
+@storable("prior.scipy-discrete")
+@dataclass(frozen=True, repr=False)
+class ScipyDiscrete(_FromScipy, Tabulated):
+    """A discrete SciPy distribution. A table of its masses is far quicker than its own methods."""
+
+    distribution: Any
 
     @np.errstate(all="ignore")
     def _entries(self) -> tuple[Floats, Floats]:
@@ -157,9 +156,6 @@ class ScipyDiscrete(Tabulated):
                 "continuous prior"
             )
         return values, np.where(log_masses < _LEAST_LOG_MASS, -np.inf, log_masses)
-
-    def __repr__(self) -> str:
-        return _shown(self.distribution)
 
 
 @storable("prior.scipy-joint")

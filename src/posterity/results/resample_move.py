@@ -14,6 +14,7 @@ from scipy import special
 
 from posterity.arrays import Floats
 from posterity.mixture import fit_mixture
+from posterity.weighting import effective_share
 
 TwoDensities = Callable[[Floats], tuple[Floats, Floats]]
 """For points in ℝᵈ: the log density that the particles start from, and ln r."""
@@ -36,13 +37,6 @@ class Transported(NamedTuple):
     u: Floats
     log_mean_ratio: float
     has_arrived: bool
-
-
-def effective_share(log_weights: Floats) -> float:
-    """Kish's effective size over the number of weights; zero if none is positive."""
-    if not np.isfinite(log_weights).any():
-        return 0.0
-    return float(1 / np.square(special.softmax(log_weights)).sum() / len(log_weights))
 
 
 @np.errstate(invalid="ignore")

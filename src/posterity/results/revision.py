@@ -20,9 +20,10 @@ from posterity.mixture import fit_mixture
 from posterity.priors import Normal, Prior, editing
 from posterity.regression import fit_ridge
 from posterity.results.distributions import Distribution, Pool
-from posterity.results.resample_move import TwoDensities, effective_share, transported
+from posterity.results.resample_move import TwoDensities, transported
 from posterity.results.verdict import Finding
 from posterity.text import listed
+from posterity.weighting import effective_share
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,10 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 
 from posterity.arrays import Floats
+from posterity.weighting import effective_size, normalised
 
 PARETO_LIMIT = 0.7
 """The value of `pareto_k` beyond which averages converge too slowly to be trusted."""
-
-
-def normalised(log_weights: Floats) -> Floats:
-    """Weights that sum to one. At least one must be positive."""
-    weights = np.exp(log_weights - log_weights.max())
-    return weights / weights.sum()
 
 
 def log_mean_exp(log_weights: Floats) -> float:
@@ -42,13 +37,6 @@ def bridged_evidence(of_target: Floats, of_proposal: Floats) -> float:
 
     low, high = min(living.max(), of_target.min()), max(living.max(), of_target.max())
     return float(optimize.brentq(imbalance, low - 50, high + 50, xtol=1e-4, disp=False) - odds)
-
-
-def effective_size(log_weights: Floats) -> float:
-    """Kish's (Σw)² / Σw²."""
-    if not np.isfinite(log_weights).any():
-        return 0.0
-    return float(1 / np.square(normalised(log_weights)).sum())
 
 
 def next_power(log_weights: Floats, most: float, share: float) -> float:
