@@ -88,10 +88,12 @@ def test_bad_input_gets_one_line_and_writes_nothing(results, tmp_path, capsys, f
     assert not (tmp_path / "out").exists()
 
 
-def test_a_folder_without_a_sound_problem_says_so(results, tmp_path, caplog):
+def test_a_folder_without_a_sound_problem_says_so(results, tmp_path, caplog, capsys):
     po.infer(toy(), out=tmp_path / "python", **QUICK)
     with pytest.raises(po.InputError, match="holds no problem"):
         po.load(tmp_path / "python")
+    assert main(["predict", str(tmp_path / "python")]) == 2
+    assert "posterior.predictive(n)" in capsys.readouterr().err
     shutil.copytree(results, tmp_path / "damaged")
     (tmp_path / "damaged" / "saved-problem.zip").write_bytes(b"PK")
     with pytest.raises(po.InputError, match=r"saved-problem\.zip: damaged"):

@@ -158,3 +158,8 @@ def test_quantiles_invert_the_cdf_under_any_truncation(kind, low, width):
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+def test_a_family_that_is_not_here_points_to_scipy():
+    with pytest.raises(AttributeError, match=r"no 'Beta'.*scipy\.stats\.beta"):
+        priors.Beta(2, 5)

@@ -247,3 +247,14 @@ def test_every_published_table_is_followed(caplog):
         assert {each.plot for each in found} - {""} == {n.strip() for each in stated for n in each}
         assert len(set(np.concatenate([each.columns for each in found]))) == problem.observed.size
     assert "do not follow" not in caplog.text
+
+
+def test_the_panels_of_one_observable_have_one_scale():
+    rates, times = np.repeat([1, 6], 5), np.tile(np.linspace(0, 1, 5), 2)
+    table = {"rate": rates, "time": times, "y": np.exp(rates * times)}
+    observe, priors = {"y": po.noise.LogNormal("x", 0.1)}, {"k": po.priors.Uniform(0, 2)}
+    design = {"group": "rate", "inputs": {"r": "rate"}}
+    problem = po.from_model("x' = k * r * x; x = 1", table, priors, observe, **design)
+    posterior = po.Posterior(Pool(RATES[:, None] + 0.5), ("k",))
+    figure = report.plot_predictive(posterior, problem)
+    assert [axes.get_yscale() for axes in figure.axes] == ["log", "log"]

@@ -62,6 +62,7 @@ def predict(
     from posterity.inference.output import OutputFolder
     from posterity.inference.predict import Plan, parameter_draws
     from posterity.inference.prediction_bands import Bands
+    from posterity.inference.saved_problem import SAVED_PROBLEM
     from posterity.report.prediction_plots import draw_bands
 
     moments, changes = (
@@ -71,6 +72,11 @@ def predict(
     posterior = po.load_posterior(results)
     if problem is None and not results.is_dir():
         raise InputError(f"{results} is no folder of results, so name its problem with --problem")
+    if problem is None and not (results / SAVED_PROBLEM).is_file():
+        raise InputError(
+            f"{results} holds no model of reactions. For a run of Posterity 0.1.0, name it with "
+            "--problem. A Python simulator gives new datasets through posterior.predictive(n)"
+        )
     loaded: Any = po.load(problem) if problem else posterior.problem or po.load(results)
     old = list(bases) or None
     plan = Plan.of(loaded, moments, _outputs(outputs), old, None, noise, subject)

@@ -1,5 +1,7 @@
 """Prior families, truncation, parameter scales and the map to ℝᵈ."""
 
+from typing import TYPE_CHECKING, NoReturn
+
 from posterity.priors.dirichlet import Dirichlet
 from posterity.priors.discrete import Categorical, Integer
 from posterity.priors.families import (
@@ -48,3 +50,12 @@ __all__ = [
     "Varying",
     "petab_prior",
 ]
+
+if not TYPE_CHECKING:  # A type checker should still refuse an unknown name.
+
+    def __getattr__(name: str) -> NoReturn:
+        raise AttributeError(
+            f"posterity.priors has no {name!r}. Any SciPy distribution serves as a prior, such as "
+            "scipy.stats.beta(2, 5), and bounds= truncates a family, as in Normal(0, 1, "
+            "bounds=(0, np.inf))"
+        )

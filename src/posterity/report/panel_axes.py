@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,16 +70,7 @@ def set_scales(
     cell: Cell, panel: Panel, fits: Sequence[FitBands], data: DataMarks, curves: list[Floats]
 ) -> None:
     """`curves` are the heights that the model reaches between the measurements."""
-    axes, lifted = cell.axes, [(s.columns, s.offsets[1]) for s in panel.series]
-
-    def heights(*arrays: Floats) -> Floats:
-        values = np.concatenate(
-            [(a[..., at] + lift).ravel() for a in arrays for at, lift in lifted]
-        )
-        return values[np.isfinite(values)]
-
-    measured, middles = heights(data.values, data.ranges), heights(fits[0].middle)
-    bands = heights(*(fit.noisy for fit in fits))
+    axes, (measured, middles, bands) = cell.axes, _heights(panel, fits, data)
     is_log = (
         is_wide(np.r_[measured, bands], middles) if not panel.y_scale else panel.y_scale == "log"
     )
@@ -99,6 +91,41 @@ def set_scales(
         axes.xaxis.set(major_locator=locator, major_formatter=formatter)
     elif not panel.categories:
         axes.locator_params("x", **TICKS)
+
+
+def with_shared_scales(
+    panels: Sequence[Panel], fits: Sequence[FitBands], data: DataMarks
+) -> list[Panel]:
+    """If one panel of an observable needs a logarithmic axis, all get one that can."""
+    panels = list(panels)
+    for places in _alike(panels):
+        heights = {at: _heights(panels[at], fits, data) for at in places if not panels[at].y_scale}
+        values = {at: (np.r_[own, bands], middles) for at, (own, middles, bands) in heights.items()}
+        if any(is_wide(*each) for each in values.values()):
+            for at, (own, middles) in values.items():
+                if len(middles) and own.min() > 0:
+                    panels[at] = replace(panels[at], y_scale="log")
+    return panels
+
+
+def _alike(panels: Sequence[Panel]) -> list[list[int]]:
+    """The places of each observable's own panels."""
+    alike = defaultdict(list)
+    for at, panel in enumerate(panels):
+        if not panel.plot and not panel.categories:
+            alike[panel.observables, panel.x_label].append(at)
+    return list(alike.values())
+
+
+def _heights(panel: Panel, fits: Sequence[FitBands], data: DataMarks) -> list[Floats]:
+    """The finite ones of its data, of the model's middle, and of the bands."""
+    lifted, found = [(s.columns, s.offsets[1]) for s in panel.series], []
+    for arrays in ([data.values, data.ranges], [fits[0].middle], [fit.noisy for fit in fits]):
+        values = np.concatenate(
+            [(a[..., at] + lift).ravel() for a in arrays for at, lift in lifted]
+        )
+        found.append(values[np.isfinite(values)])
+    return found
 
 
 def is_wide(values: Floats, middles: Floats) -> bool:
@@ -125,11 +152,8 @@ def use_log(axes: Axes, name: str, low: float, high: float, has_zero: bool = Fal
 
 def share_limits(panels: Sequence[Panel], cells: Sequence[Cell]) -> None:
     """Panels of one observable, such as its subjects, are compared best on the same axes."""
-    alike = defaultdict(list)
-    for panel, cell in zip(panels, cells, strict=True):
-        if not panel.plot and not panel.categories:
-            alike[panel.observables, panel.x_label].append(cell.axes)
-    for group in alike.values():
+    for places in _alike(panels):
+        group = [cells[at].axes for at in places]
         for name in "xy":
             linear = [each for each in group if getattr(each, f"get_{name}scale")() == "linear"]
             limits = np.array([getattr(each, f"get_{name}lim")() for each in linear])

@@ -51,6 +51,7 @@ def draw_panels(
     entries = _legend_entries(panels, bands, data, caption)
     fits = list(bands.values())
     with style.styled(), quiet_nan():
+        panels = panel_axes.with_shared_scales(panels, fits, data)
         figure, cells = lay_out(panels, columns, residuals, 0.26 if columns > 1 else 0.4)
         for panel, cell in zip(panels, cells, strict=True):
             _draw_panel(cell, panel, fits, data)

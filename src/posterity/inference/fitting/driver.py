@@ -70,7 +70,8 @@ def fit(
     if not checked_problem(problem).has_likelihood:
         is_petab = isinstance(problem, PetabProblem)
         raise InputError(
-            f"fit needs {'deterministic dynamics' if is_petab else 'a log_likelihood'}"
+            f"fit needs {'deterministic dynamics' if is_petab else 'a log_likelihood'}. Otherwise "
+            "use infer, whose posterior has a mode()"
         )
     refuse_population(problem, "fit")
     held = checked_values(fixed, problem.prior.names, "fixed")
