@@ -1,7 +1,7 @@
 """Whether the verdict passes right posteriors and no wrong one, on problems with known posteriors.
 
-    python benchmarks/verdicts.py [PROBLEM | earlier | later ...] [--settings default tenth flat]
-        [--seeds 1] [--method auto] [--out verdicts.jsonl]
+    python benchmarks/verdicts.py [PROBLEM | earlier | later | summaries ...] [--seeds 1]
+        [--settings default tenth flat] [--method auto] [--out verdicts.jsonl]
 
 Each run is `infer` with the simulator alone, on a dataset from the prior: at the default budget, at
 a tenth of its first fit's, and with `structure="flat"` on structured data. `structured_tasks.grade`
@@ -19,6 +19,7 @@ import numpy as np
 import verdict_problems
 import verdict_problems_later
 import verdict_problems_more
+import verdict_problems_summaries
 from structured_tasks import grade
 
 import posterity as po
@@ -26,8 +27,9 @@ import posterity as po
 GROUPS = {
     "earlier": verdict_problems.PROBLEMS | verdict_problems_more.PROBLEMS,
     "later": verdict_problems_later.PROBLEMS,
+    "summaries": verdict_problems_summaries.PROBLEMS,
 }
-PROBLEMS = GROUPS["earlier"] | GROUPS["later"]
+PROBLEMS = GROUPS["earlier"] | GROUPS["later"] | GROUPS["summaries"]
 SETTINGS = ("default", "tenth", "flat")
 
 

@@ -77,17 +77,18 @@ def test_long_datasets_are_not_kept(name, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["abc-smc", "bsl"])
-def test_learned_summaries_that_lose_a_correlation_between_columns_do_not_pass(name):
+def test_long_datasets_are_searched_where_the_latest_fit_in_memory():
+    """Only some particles' datasets are known, so the loss is measured and not corrected."""
+
     def pairs(theta, rng):
-        first, second = rng.standard_normal((2, len(theta), 80))
+        first, second = rng.standard_normal((2, len(theta), 400))
         return np.stack([first, theta * first + np.sqrt(1 - theta**2) * second], axis=2)
 
     observed = pairs(np.array([[0.6]]), np.random.default_rng(0))[0]
     problem = po.Problem(
         po.Prior({"rho": po.priors.Uniform(0, 0.9)}), pairs, observed, batched=True
     )
-    posterior = po.infer(problem, name, workers=1)
+    posterior = po.infer(problem, "abc-smc", workers=1)
     grid = np.linspace(0, 0.9, 901)
     terms = stats.norm.logpdf(observed[:, 1:], grid * observed[:, :1], np.sqrt(1 - grid**2))
     assert posterior.sample(4000).std() > 1.25 * weighted_moments(grid, terms.sum(axis=0))[1]

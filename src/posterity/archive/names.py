@@ -23,6 +23,7 @@ HOMES = {
     "checks.neighbours": "checks.local_sbc",
     "checks.rival": "checks.rivals",
     "checks.scale": "checks.features",
+    "checks.scored-set": "checks.normal_scores",
     "checks.synthetic-likelihood": "checks.rivals",
     "checks.typicality": "checks.misspecification",
     "checks.validation": "checks.validation",

@@ -10,49 +10,36 @@ With few simulations that gap is too noisy to be seen. But a fit of k coefficien
 by √(k / n) posterior sds, and rivals that learned from the same pairs share that error. So no less
 is assumed.
 
-The errors of a mean and of a log width are taken to be normal about what the rivals predict, with
-the rest as their variance. That gives the chance that some marginal is beyond the tolerances.
+The part that rivals do not predict is the uncertainty with which `estimated_errors.py` judges.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.checks.encompassing import Encompassing, standard_errors
+from posterity.checks.estimated_errors import EstimatedErrors
 from posterity.checks.features import LogScale
 from posterity.checks.ranks import Moments
 from posterity.checks.rivals import Rival
-from posterity.checks.thresholds import describe_width
-from posterity.results import Finding, Status
+from posterity.results import Finding
 from posterity.simulation.missing import missing_counts
-from posterity.text import listed
 
 
 @dataclass(frozen=True)
 class InformationSettings:
     """Errors and widths are in true posterior standard deviations."""
 
-    shift: float = 0.75
-    """A 90% interval that is this far off covers 81%."""
-    chance: float = 0.1
-    average_chance: float = 0.2
-    """Of such an error in any parameter: the most for one dataset, and over all of them."""
-    widths: tuple[float, float] = (0.83, 1.4)
-    """Of the estimate of a width."""
-    wrong_widths: tuple[float, float] = (0.8, 1.6)
-    """Of the width itself, which count towards that chance."""
     width_error: float = 0.55
     """That of a log width over that of a mean. Draws of one normal would give 0.71."""
     coefficients: tuple[int, int] = (5, 160)
     """The k of a fit: one for each value that it reads and so many more, up to the most that
     regularising leaves, as measured on series, sets and images with known posteriors."""
-    failing_width: float = 2.0
-    """A posterior fails at this width, or at twice the shift."""
     unseen: tuple[float, float] = (0.2, 0.5)
     """The error that no rival sees: this much, and this share of their dissent."""
     gap_margin: float = 1.5
@@ -148,53 +135,39 @@ class InformationSearch:
     def _finding(
         self, shifts: Floats, spreads: Floats, widths: Floats, is_average: bool = False
     ) -> Finding:
-        settings, seen = INFORMATION, self.errors.seen
-        beyond = np.array([shifts, -shifts]) - settings.shift
-        chances = special.ndtr(beyond / np.maximum(spreads, 1e-6)).sum(axis=0)
-        low, high = np.log(np.divide.outer(settings.wrong_widths, widths))
-        blur = np.maximum(settings.width_error * self.unlearned, 1e-6)
-        of_widths = special.ndtr(np.array([low, -high]) / blur).sum(axis=0)
-        is_shifted, chances = chances >= of_widths, 1 - (1 - chances) * (1 - of_widths)
-        is_clear = np.maximum(seen, self.unlearned) < settings.noticeable
-        is_clear &= self.pairs >= settings.fewest_to_conclude
+        blurs, seen = INFORMATION.width_error * self.unlearned, self.errors.seen
+        errors = EstimatedErrors(self.names, shifts, spreads, widths, blurs, is_average)
         values = {
-            "chance": float(1 - np.prod(1 - chances)),
+            "chance": errors.chance,
             "shifts": shifts,
             "widths": widths,
             "seen": seen,
             "unlearned": self.unlearned,
             "structure": self.structure,
-            "cleared": tuple(np.array(self.names)[is_clear].tolist()),
+            "cleared": cleared(self.names, np.maximum(seen, self.unlearned), self.pairs),
         }
-        is_off = 1 - np.prod(1 - chances) > (settings.chance, settings.average_chance)[is_average]
-        is_misjudged = (widths < settings.widths[0]) | (widths > settings.widths[1])
-        if not is_off and not is_misjudged.any():
-            message = (
-                f"Rival estimators, fitted to {self.pairs:,} simulations, find no sizeable "
-                "information that the posterior has lost."
-            )
-            return Finding(CHECK, "passed", message, values=values, basis="cases")
-        severities = np.where(is_misjudged, 1 + widths, is_off * chances / (chances.max() + 1e-12))
-
-        def described(i: int) -> str:
-            if is_misjudged[i]:
-                return f"{self.names[i]} is {describe_width(widths[i])}"
-            if is_shifted[i]:
-                return f"{self.names[i]} is {_shift(shifts[i], spreads[i])}"
-            return f"the width of {self.names[i]} is uncertain by about {blur[i]:.0%}"
-
-        texts = [described(i) for i in np.argsort(-severities) if severities[i] >= 0.5]
-        is_unresolved = not (is_shifted | is_misjudged)[severities.argmax()]
-        is_learning = is_unresolved or bool(self.unlearned.max() > seen.max())
+        if errors.status == "passed":
+            return nothing_lost(self.pairs, values)
+        is_learning = errors.is_unresolved or bool(self.unlearned.max() > seen.max())
         lead = "Rival estimators find information that the posterior has lost"
-        if is_learning and not is_misjudged.any():
+        if is_learning and not errors.is_misjudged.any():
             lead = "The posterior's score is still rising with the number of simulations"
-        where = "On average" if is_average else "For these data"
-        message = f"{lead}. {where}, {listed(texts, '; ', most=3)}."
-        is_gross = widths.max() > settings.failing_width or abs(shifts).max() > 2 * settings.shift
-        status: Status = "failed" if is_gross else "doubtful"
-        advice = _advice(self.structure, is_learning)
-        return Finding(CHECK, status, message, advice, values, basis="cases")
+        message, advice = f"{lead}. {errors.described()}", _advice(self.structure, is_learning)
+        return Finding(CHECK, errors.status, message, advice, values, basis="cases")
+
+
+def nothing_lost(pairs: int, values: dict[str, Any]) -> Finding:
+    message = (
+        f"Rival estimators, fitted to {pairs:,} simulations, find no sizeable information that "
+        "the posterior has lost."
+    )
+    return Finding(CHECK, "passed", message, values=values, basis="cases")
+
+
+def cleared(names: Sequence[str], errors: Floats, pairs: int) -> tuple[str, ...]:
+    """The parameters of which the data are shown to say no more than the posterior does."""
+    is_clear = (errors < INFORMATION.noticeable) & (pairs >= INFORMATION.fewest_to_conclude)
+    return tuple(np.array(names)[is_clear].tolist())
 
 
 def estimation_error(values: int, pairs: int) -> float:
@@ -223,12 +196,6 @@ def _better_structure(errors: Encompassing, assumed: Sequence[str]) -> str | Non
     leads = {name: (gains - least).max() for name, gains in errors.gains.items()}
     best = max(leads, key=leads.__getitem__)
     return best if leads[best] > 0 else None
-
-
-def _shift(shift: float, spread: float) -> str:
-    if abs(shift) <= spread:
-        return f"likely to be off by about {np.hypot(shift, spread):.1f} standard deviations"
-    return f"too {'low' if shift > 0 else 'high'} by about {abs(shift):.1f} standard deviations"
 
 
 def _advice(structure: str | None, is_learning: bool) -> str:

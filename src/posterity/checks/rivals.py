@@ -21,7 +21,12 @@ from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.checks.features import KernelBasis
 from posterity.checks.ranks import Moments
-from posterity.checks.reductions import forward_selection, ridge_reduction, significant_ridge
+from posterity.checks.reductions import (
+    REDUCTIONS,
+    forward_selection,
+    ridge_reduction,
+    significant_ridge,
+)
 from posterity.checks.scaled_features import ScaledFeatures, features_by_structure
 from posterity.regression import Ridge, fit_ridge
 from posterity.simulation import ProblemSpec
@@ -37,11 +42,12 @@ class RivalSettings:
     lead: float = 0.15
     """The structure that predicts θ best on those pairs gets a rival, and so does "flat". A third
     must predict some parameter better by this much, in the log of the mean square error."""
-    folds: int = 3
-    fewest_explained: int = 150
-    """Of `explained_share`, which cross-validates."""
     centres: tuple[int, int] = (200, 40)
     """Of the kernel basis for μ, and for the smoother v and f."""
+    steps: int = 400
+    """Step functions for μ, shared among the parameters, of which each gets at most 64."""
+    step_size: float = 0.3
+    """Beside the kernel basis, with which they share one penalty."""
     pool: int = 5000
     most_pooled_parameters: int = 16
     """With more, hardly a member of the pool lies within the posterior."""
@@ -62,12 +68,13 @@ class PooledLikelihood:
     @classmethod
     def fit(cls, theta: Floats, y: Floats, pool: Floats) -> "PooledLikelihood":
         basis = KernelBasis.of(theta[: min(RIVALS.centres[0], len(theta) // 4)])
-        design = basis(theta)
-        whitening = _whitening(y - significant_ridge(design, y)(design))
-        mean = significant_ridge(design, y @ whitening)
-        squares = np.square((y @ whitening - mean(design)) / mean.freedom) + 1e-9
-        log_variance = _log_variance(theta, squares, pool)
-        centre, precision = mean(basis(pool)), np.exp(-log_variance)
+        both = np.vstack([theta, pool])
+        smooth = basis(both)
+        designs = smooth, np.hstack([smooth, _steps(both, theta)])
+        whitening = _whitening(_regressed(designs, y)[1])
+        centre, residuals = _regressed(designs, y @ whitening)
+        log_variance = _log_variance(theta, np.square(residuals) + 1e-9, pool)
+        precision = np.exp(-log_variance)
         # Most columns of a long dataset are noise alone, and cost time for nothing.
         used = (np.ptp(centre, axis=0) > 0) | (np.ptp(log_variance, axis=0) > 0)
         constant = (centre**2 * precision + log_variance)[:, used].sum(axis=1, keepdims=True)
@@ -174,32 +181,33 @@ def fit_rivals(
     return tuple(rival for rival in rivals if rival.estimators)
 
 
-def explained_share(theta: Floats, x: Floats, problem: ProblemSpec) -> float:
-    """The largest share of a parameter's variance that any structure's features predict."""
-    theta, x = theta[: (count := affordable_pairs(x))], x[:count]
-    if count < RIVALS.fewest_explained or not (varies := np.ptp(theta, axis=0) > 0).any():
-        return 0.0
-    theta, folds = theta[:, varies], np.arange(count) % RIVALS.folds
-    theta, errors = (theta - theta.mean(axis=0)) / theta.std(axis=0), [1.0]
-    for features in features_by_structure(x[: RIVALS.screening_pairs], problem):
-        rows, left = features(x), np.array([theta, theta])
-        for fold in range(RIVALS.folds):
-            known, own = theta[folds != fold], rows[folds != fold]
-            both = ridge_reduction(known, own, features.kinds), forward_selection(known, own)
-            for residuals, reduction in zip(left, both, strict=True):
-                if reduction.size:
-                    line = fit_ridge(own @ reduction, known)
-                    residuals[folds == fold] -= line(rows[folds == fold] @ reduction)
-        errors.append(np.square(left).mean(axis=1).min())
-    return float(1 - min(errors))
-
-
 def _log_errors(features: ScaledFeatures, theta: Floats, x: Floats) -> Floats:
     rows = features(x)
     y = rows @ np.hstack(
         [ridge_reduction(theta, rows, features.kinds), forward_selection(theta, rows)]
     )
     return np.log((fit_ridge(y, theta).errors if y.size else theta.var(axis=0)) + 1e-12)
+
+
+def _steps(points: Floats, theta: Floats) -> Floats:
+    """Whether each parameter exceeds each of its quantiles in θ, scaled as a Brownian motion's."""
+    count = int(np.clip(min(RIVALS.steps, len(theta) // 8) // theta.shape[1], 1, 64))
+    knots = np.quantile(theta, (np.arange(count) + 0.5) / count, axis=0)
+    return (points[:, None] > knots).reshape(len(points), -1) * RIVALS.step_size / count**0.5
+
+
+def _regressed(designs: tuple[Floats, Floats], y: Floats) -> tuple[Floats, Floats]:
+    """μ at the rows beyond y's, and y's residuals as on new pairs, by each column's best design.
+
+    The second design must be clearly better.
+    """
+    count = len(y)
+    lines = [significant_ridge(each[:count], y) for each in designs]
+    is_second = lines[1].errors < lines[0].errors * (1 - REDUCTIONS.least_gain / count)
+    mean = np.where(is_second, lines[1](designs[1]), lines[0](designs[0]))
+    return mean[count:], (y - mean[:count]) / np.where(
+        is_second, lines[1].freedom, lines[0].freedom
+    )
 
 
 def _whitening(residuals: Floats) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 from posterity.archive import storable
 from posterity.arrays import Floats
 from posterity.checks.features import LogScale, as_rows
+from posterity.checks.normal_scores import ScoredSet
 from posterity.packing import PackedArray, unpacked
 from posterity.simulation import ProblemSpec
 from posterity.simulation.structure import possible_structures
@@ -77,7 +78,9 @@ def _bank(structure: str, x: Floats, parts: tuple[PackedArray, ...]) -> Any:
         each = each[:, None] if each.ndim == 1 else each
         possible = possible_structures(each.shape[1:])
         banks[name] = bank_for(structure if structure in possible else possible[-1], each)
-    return PartsBank(x.shape[1:], banks) if parts else banks[""]
+    if parts:
+        return PartsBank(x.shape[1:], banks)
+    return ScoredSet.of(banks[""], x) if structure == "set" else banks[""]
 
 
 def _rows(x: Floats, replicates: bool) -> Floats:

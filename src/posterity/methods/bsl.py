@@ -9,19 +9,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.archive import storable
+from posterity.checks.rivals import RIVALS
 from posterity.errors import InputError
 from posterity.methods.abc import findings, synthetic_likelihood
 from posterity.methods.abc.acceptance import AcceptanceRegion
-from posterity.methods.abc.base import SummaryMethod, root_share
+from posterity.methods.abc.base import SummaryMethod, reduces, root_share
 from posterity.methods.abc.density_estimation import fit_proposals, smooth
 from posterity.methods.abc.discrete import with_rare_values
 from posterity.methods.abc.normality import normality
+from posterity.methods.abc.proposal_table import ProposalTable
+from posterity.methods.abc.rival_search import RivalSearch
 from posterity.methods.abc.runs import RUNS, by_run, chain_draws, resampled_by_run
 from posterity.methods.abc.simulator import SummarySimulator
 from posterity.methods.abc.synthetic_likelihood import SyntheticLikelihood
 from posterity.methods.abc_smc import AbcSmc
 from posterity.methods.base import Context
 from posterity.methods.options import check_choice, check_count, check_number
+from posterity.mixture import StudentMixture, joined
 from posterity.results import Finding, Fit
 from posterity.samplers.particles import Particles, WeightedParticles
 from posterity.samplers.pseudo_marginal import IndependenceOrWalk, PseudoMarginal
@@ -46,6 +50,8 @@ class BslSettings:
     """Than the particles, so that the proposals reach their tails."""
     phases: tuple[float, ...] = (0.9, 0.8, 0.0)
     """The share of the steps that is left after each of two burn-ins, and after sampling."""
+    table_size: float = 16
+    """Times the root of the number of datasets: the nearest, which rival estimators search."""
     fewest_steps: int = 4
     """For a chain. With fewer it is little but its start."""
 
@@ -102,9 +108,9 @@ class Bsl(SummaryMethod):
         estimate = SyntheticLikelihood.of(
             simulator, region, start.particles, unbiased, self.shrinkage, rng
         )
-        simulator.reserved, trace = probes * probe, None
+        simulator.reserved, trace, search = probes * probe, None, None
         if not context.out_of_time:
-            trace, estimate = self._sample(self._tuned(estimate, start, probe), start, rng)
+            trace, estimate, search = self._sample(self._tuned(estimate, start, probe), start, rng)
         simulator.reserved = 0
         if trace is None:
             found, sample = [far or _NO_CHAIN], start
@@ -112,9 +118,12 @@ class Bsl(SummaryMethod):
             sample, efficiency = trace.visits()
             found = [findings.agreement_of_runs(sample, efficiency, prior)]
             found.append(normality(estimate.probed(sample, 0 if context.out_of_time else probe)))
+        answer = smooth(sample, prior, rng)
+        if trace is not None:
+            found += self.summary_findings(answer, start, search, simulator, region)
         return Fit(
-            smooth(sample, prior, rng),
-            findings=(*found, *self.summary_findings(simulator, region, start, rng)),
+            answer,
+            findings=tuple(found),
             simulated=simulator.examples,
             details={"per_step": estimate.n, "summaries": estimate.width, "states": len(sample)},
             chains=None if trace is None else chain_draws(sample, prior, rng),
@@ -139,8 +148,8 @@ class Bsl(SummaryMethod):
 
     def _sample(
         self, estimate: SyntheticLikelihood, start: WeightedParticles, rng: np.random.Generator
-    ) -> tuple[SparseTrace | None, SyntheticLikelihood]:
-        """Burn in, refitting the proposals and the summaries, and then sample.
+    ) -> tuple[SparseTrace | None, SyntheticLikelihood, RivalSearch | None]:
+        """Burn in, refitting the proposals and the summaries; sample; and search for what is lost.
 
         There is no trace if a run never finds a positive estimate.
         """
@@ -157,10 +166,10 @@ class Bsl(SummaryMethod):
         states = _estimated(states, estimate)
         for left in SETTINGS.phases:
             mixtures = [with_rare_values(each, simulator.prior) for each in proposals]
-            kernel = IndependenceOrWalk(mixtures, SETTINGS.jumps)
-            trace = _run_chains(states, estimate, kernel, left * total, rng)
+            table = None if left else _table(estimate)
+            trace = _run_chains(states, estimate, mixtures, left * total, table, rng)
             if not _revive(states, rng):
-                return None, estimate
+                return None, estimate, None
             if not left:
                 break
             visits, _ = trace.visits()
@@ -169,7 +178,11 @@ class Bsl(SummaryMethod):
             if estimate.affordable > fewest and estimate.region.learned:
                 before, estimate = estimate, estimate.relearned(start.particles)
                 states = states if estimate is before else _estimated(states, estimate)
-        return trace, estimate
+        if table is None or table.is_empty:
+            return trace, estimate, None
+        proposal = dataclasses.replace(joined(mixtures, [1] * RUNS), df=mixtures[0].df)
+        accepted = table.accepted(simulator.prior, proposal)
+        return trace, estimate, RivalSearch.of(accepted, table.training, simulator)
 
 
 _NO_CHAIN = Finding(
@@ -190,18 +203,35 @@ def _estimated(states: Particles, estimate: SyntheticLikelihood) -> Particles:
     return _density(estimate).holding(states, estimate(states.u)[0])
 
 
+def _table(estimate: SyntheticLikelihood) -> ProposalTable | None:
+    """For the rest of the budget, if the summaries may lose information."""
+    if not reduces(estimate.simulator, estimate.region):
+        return None
+    spared = round(RIVALS.most_pairs / max(SETTINGS.jumps * estimate.affordable, 1))
+    size = root_share(estimate.simulator, SETTINGS.table_size)
+    return ProposalTable(size, int(np.clip(spared, 1, estimate.n // 3)))
+
+
 def _run_chains(
     states: Particles,
     estimate: SyntheticLikelihood,
-    kernel: IndependenceOrWalk,
+    mixtures: list[StudentMixture],
     left: float,
+    table: ProposalTable | None,
     rng: np.random.Generator,
 ) -> SparseTrace:
-    """Until the budget has only this many estimates `left`."""
+    """Until the budget has only this many estimates `left`. The table gets those of the jumps."""
+    recorded = _density(dataclasses.replace(estimate, table=table))
+
+    def in_step(states: Particles, density: PseudoMarginal, rng: np.random.Generator) -> None:
+        """All the chains jump, or all walk."""
+        jumps = rng.random() < SETTINGS.jumps
+        IndependenceOrWalk(mixtures, float(jumps))(states, recorded if jumps else density, rng)
 
     def is_done(_: SparseTrace) -> bool:
         return estimate.affordable <= left or estimate.simulator.context.out_of_time
 
+    kernel = IndependenceOrWalk(mixtures, SETTINGS.jumps) if table is None else in_step
     return traced(states, _density(estimate), kernel, is_done, rng)
 
 
@@ -225,4 +255,5 @@ def _warm_up(
     sample, _ = abc.accept(simulator, region, rng)
     far = findings.out_of_reach(sample.particles.x, simulator.observed)
     region.remember(sample.particles)
-    return abc.corrected(sample, simulator, region, bool(far))[0], far
+    accepted = abc.weighted(sample, region)
+    return accepted.sample if far else accepted.adjusted(simulator.prior)[0], far

@@ -7,7 +7,7 @@ and smoothed.
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -18,15 +18,17 @@ from posterity.distance import KernelName, log_kernel, norms
 from posterity.errors import InputError
 from posterity.methods.abc import findings, pilot
 from posterity.methods.abc.acceptance import AcceptanceRegion
+from posterity.methods.abc.accepted import Accepted
 from posterity.methods.abc.density_estimation import smooth
-from posterity.methods.abc.discrete import adjusted_by_strata, regression_targets
+from posterity.methods.abc.discrete import regression_targets
 from posterity.methods.abc.reference_table import PriorPredictive
+from posterity.methods.abc.rival_search import RivalSearch
 from posterity.methods.abc.runs import FEWEST_IN_RUN, RUNS, by_run, chain_draws
 from posterity.methods.abc.simulator import SummarySimulator, default_budget
 from posterity.methods.abc.summaries import Learned, Scaled
 from posterity.methods.base import Context, Method
 from posterity.methods.options import check_choice, check_estimator, check_number
-from posterity.results import Finding, Fit
+from posterity.results import Distribution, Finding, Fit
 from posterity.samplers.particles import WeightedParticles
 from posterity.simulation import ProblemSpec
 
@@ -46,6 +48,11 @@ def root_share(source: PriorPredictive, factor: float) -> int:
 def should_learn(values: int, targets: int) -> bool:
     """Whether there are too many values for a plain distance to tell datasets apart."""
     return values > max(2 * targets, 6)
+
+
+def reduces(simulator: SummarySimulator, region: AcceptanceRegion) -> bool:
+    """Whether datasets are compared by summaries that the user did not choose."""
+    return region.learned or not simulator.is_whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,22 +106,31 @@ class SummaryMethod(Method):
 
     def summary_findings(
         self,
+        answer: Distribution,
+        sample: WeightedParticles,
+        search: RivalSearch | None,
         simulator: SummarySimulator,
         region: AcceptanceRegion,
-        sample: WeightedParticles,
-        rng: np.random.Generator,
     ) -> tuple[Finding, ...]:
+        """`sample` is of adjusted particles, with their data."""
+        if not reduces(simulator, region):
+            return ()
+        rng = simulator.context.rng("summary findings")
         learned = [each.summary for each in region.criteria if isinstance(each.summary, Learned)]
-        reduced = learned or self.uses_network or simulator.datasets.cost > 1
-        return (findings.summary_finding(learned, sample, simulator, rng),) if reduced else ()
+        return (
+            search.finding(answer, rng)
+            if search
+            else findings.not_searched(simulator.is_shortened),
+            findings.summary_finding(learned, sample, simulator.prior, rng),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Abc(SummaryMethod):
     """Approximate Bayesian computation (Marin et al. 2012), in two independent runs.
 
-    The answer is the posterior given the summaries, which is wider than that given the data unless
-    they are sufficient. See `SummaryMethod` for their options.
+    The answer is the posterior given the summaries, and given what rival estimators find that they
+    lose. See `SummaryMethod` for their options.
 
     Args:
         adjustment: "heteroscedastic" corrects each particle's place and spread by regression on its
@@ -156,14 +172,26 @@ class Abc(SummaryMethod):
         rng, prior = context.rng(self.name), simulator.prior
         sample, efficiency = self.accept(simulator, region, rng)
         far = findings.out_of_reach(sample.particles.x, simulator.observed)
-        sample, summaries = self.corrected(sample, simulator, region, bool(far))
+        accepted, search = self.weighted(sample, region), None
+        # Far from the observation, a regression would only extrapolate.
+        if not far and reduces(simulator, region):
+            search = RivalSearch.of(accepted, region.remembered(sample.particles), simulator)
+        sample, summaries = accepted.sample, accepted.summaries
+        if self.adjustment != "none" and not far:
+            informed = (search and search.informed) or accepted
+            sample, rows = informed.adjusted(prior, self.adjustment == "heteroscedastic")
+            summaries = summaries[rows]
         distribution = smooth(sample, prior, rng)
         size, tolerance = efficiency * sample.effective, region.tolerance / self._reach
         log_density = distribution.log_prob_real(sample.u)
         found = (
             far or findings.tolerance_finding(sample, summaries, log_density, size, prior.names),
             findings.agreement_of_runs(sample, efficiency, prior),
-            *self.summary_findings(simulator, region, sample, rng),
+            *(
+                ()
+                if far
+                else self.summary_findings(distribution, sample, search, simulator, region)
+            ),
         )
         if floor is not None and not region.is_narrowest:
             found += (findings.tolerance_not_reached(tolerance),)
@@ -181,37 +209,20 @@ class Abc(SummaryMethod):
             chains=chain_draws(sample, prior, rng) if self.keeps_chains else None,
         )
 
-    def corrected(
-        self,
-        sample: WeightedParticles,
-        simulator: SummarySimulator,
-        region: AcceptanceRegion,
-        far: bool,
-    ) -> tuple[WeightedParticles, Floats]:
-        """The particles weighted by the kernel and adjusted, and their summaries."""
+    def weighted(self, sample: WeightedParticles, region: AcceptanceRegion) -> Accepted:
+        """The particles weighted by the kernel, and ready to be adjusted."""
         x = sample.particles.x
         summaries = region.summary(x)
         if not np.isfinite(summaries).all():
             summaries = Scaled.fit(x)(x)
         sample = self._kernel_weighted(sample, norms(summaries), region.tolerance)
         kept = sample.weights > 0
-        sample, summaries = sample[kept], summaries[kept]
-        # Far from the observation, a regression would only extrapolate.
-        if self.adjustment == "none" or far:
-            return sample, summaries
-        particles, covariates = sample.particles, summaries
-        if region.learned:
-            # The last generation's simulations are the most, and the nearest, to learn from.
-            covariates = np.hstack([summaries, region.refit(particles)(particles.x)])
-        spread_too = self.adjustment == "heteroscedastic"
-        u, log_factors = adjusted_by_strata(
-            simulator.prior, sample.u, covariates, sample.weights, heteroscedastic=spread_too
-        )
-        inside = np.isfinite(simulator.prior.log_prob_real(u))
-        moved = replace(sample, particles=replace(particles, u=u)).reweighted(log_factors)[inside]
-        if min(map(len, by_run(moved))) < FEWEST_IN_RUN:
-            return sample, summaries
-        return moved, summaries[inside]
+        accepted = Accepted(sample, summaries, summaries)[kept]
+        if not region.learned:
+            return accepted
+        # The last generation's simulations are the most, and the nearest, to learn from.
+        particles = accepted.sample.particles
+        return accepted.with_covariates(region.refit(particles)(particles.x))
 
     @property
     def _reach(self) -> float:

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.checks.rivals import explained_share
+from posterity.checks.information import CHECK
 from posterity.distance import norms
-from posterity.methods.abc.discrete import regression_targets, unsummarised_masses
+from posterity.methods.abc.discrete import unsummarised_masses
 from posterity.methods.abc.runs import RUNS, by_run, resampled_by_run
-from posterity.methods.abc.simulator import SummarySimulator
 from posterity.methods.abc.summaries import Learned
 from posterity.priors import Prior
 from posterity.results import Finding, Status
@@ -39,8 +38,6 @@ class AbcCheckSettings:
     """A share of variance that a regression on noise does not reach."""
     most_missed: float = 0.2
     """The share of a variance at which better summaries would narrow the posterior by a tenth."""
-    most_found: float = 0.12
-    """The same for the rivals' features, whose cross-validation finds about half of a loss."""
     most_regressed: int = 3000
     """Particles; it bounds the time, as does the next."""
     most_products: int = 300
@@ -157,14 +154,19 @@ def tolerance_not_reached(reached: float) -> Finding:
     return Finding("budget", "doubtful", message, "Raise the number of simulations.")
 
 
+def not_searched(is_too_long: bool) -> Finding:
+    if is_too_long:
+        message = "The datasets are too long to search for what the summaries lose."
+        return Finding(CHECK, "doubtful", message, _OTHER_SUMMARY, basis="cases")
+    message = "There were too few simulations to search for what the summaries lose."
+    return Finding(CHECK, "doubtful", message, "Raise the number of simulations.", basis="cases")
+
+
 def summary_finding(
-    learned: list[Learned],
-    sample: WeightedParticles,
-    simulator: SummarySimulator,
-    rng: np.random.Generator,
+    learned: list[Learned], sample: WeightedParticles, prior: Prior, rng: np.random.Generator
 ) -> Finding:
     """On summaries that the user did not choose. `sample` is of adjusted particles with data."""
-    if learned and (doubt := _doubt(learned, sample, simulator, rng)):
+    if learned and (doubt := _doubt(learned, sample, prior, rng)):
         return Finding("summaries", "doubtful", *doubt)
     message = (
         "The data were reduced to a few summaries. Whatever those miss makes this posterior "
@@ -174,10 +176,7 @@ def summary_finding(
 
 
 def _doubt(
-    learned: list[Learned],
-    sample: WeightedParticles,
-    simulator: SummarySimulator,
-    rng: np.random.Generator,
+    learned: list[Learned], sample: WeightedParticles, prior: Prior, rng: np.random.Generator
 ) -> tuple[str, str] | None:
     """A message and advice, if the summaries may have lost much.
 
@@ -190,17 +189,11 @@ def _doubt(
     missed = Learned.fit(draws.u, draws.x).skill if len(draws) > 2 * draws.u.shape[1] else 0.0
     if missed > SETTINGS.most_missed:
         return _lost(missed), _MORE
-    if integers := unsummarised_masses(sample, simulator.prior):
+    if integers := unsummarised_masses(sample, prior):
         message = (
             f"The learned summaries hold the mean of {listed(integers)}, not each value's mass."
         )
         return message, _OTHER_SUMMARY
-    if simulator.is_whole:
-        x, targets = simulator.restored(draws.x), regression_targets(simulator.prior, draws.u)
-        missed = explained_share(targets, x, simulator.context.problem)
-        return (_lost(missed), _OTHER_SUMMARY) if missed > SETTINGS.most_found else None
-    if simulator.is_shortened:
-        return "The datasets are too long to search for what the summaries lose.", _OTHER_SUMMARY
     return None
 
 

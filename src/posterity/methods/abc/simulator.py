@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
+from posterity.methods.abc.originals import Originals
 from posterity.methods.abc.runs import independent
 from posterity.methods.abc.summaries import Summary
 from posterity.methods.base import Context
@@ -32,6 +34,8 @@ class SummarySimulatorSettings:
     """The fewest and the most datasets that are kept for the check of typicality."""
     example_values: int = 20_000_000
     """Within those limits, they take at most 160 MB."""
+    most_originals: int = 100_000
+    """The latest datasets that are kept whole beside their summaries, in half of that memory."""
 
 
 SETTINGS = SummarySimulatorSettings()
@@ -80,6 +84,8 @@ class SummarySimulator:
         observed, self.is_whole = summary(self._rows[None])[0], is_whole
         self._summary, self._seen = summary, ~np.isnan(observed)
         self.observed = observed[self._seen]
+        most = min(SETTINGS.most_originals, SETTINGS.example_values // (2 * self._rows.size))
+        self._originals = None if is_whole else Originals(most, self._rows.shape)
 
     def summarise_further(self, summary: Summary) -> None:
         """Pass what `differences` gives at present through this function from now on."""
@@ -98,11 +104,19 @@ class SummarySimulator:
         if len(self._rows) == 1 and telling.any():
             self.summarise_by(with_mismatches, is_whole=True)
 
-    def restored(self, differences: Floats) -> Floats:
-        """The datasets, if it `is_whole`. They lack what the observation lacks."""
-        values, seen = np.repeat(self._rows, len(differences), axis=0), ~np.isnan(self._rows[0])
+    def restored(self, u: Floats, differences: Floats) -> tuple[NDArray[np.intp], Floats]:
+        """The rows whose datasets are known, and those, shaped as `whole_observed` is."""
+        if self._originals is not None:
+            rows, data = self._originals.of(u, differences)
+            return rows, data if self.datasets.are_sets else data[:, 0]
+        values, seen = np.repeat(self._rows, len(u), axis=0), ~np.isnan(self._rows[0])
         values[:, seen] += differences[:, : seen.sum()]
-        return values
+        return np.arange(len(u)), values[:, None] if self.datasets.are_sets else values
+
+    @property
+    def whole_observed(self) -> Floats:
+        """The observation as one dataset, without any replicates that it lacks altogether."""
+        return self._rows[None] if self.datasets.are_sets else self._rows
 
     @property
     def has_missing(self) -> bool:
@@ -136,7 +150,7 @@ class SummarySimulator:
         for start in range(0, n, self.batch):
             theta, data = self.raw_from_prior(min(self.batch, n - start))
             u.append(self.prior.to_real(theta, self._rng))
-            x.append(self.differences(data))
+            x.append(self._kept(u[-1], data))
             if self.context.out_of_time:
                 break
         return independent(np.concatenate(u), np.concatenate(x))
@@ -145,8 +159,9 @@ class SummarySimulator:
         """One summarised dataset at each point of ℝᵈ."""
         parts = [np.empty((0, len(self.observed)))]
         for start in range(0, len(u), self.batch):
-            pairs = self.datasets.at(self.prior.from_real(u[start : start + self.batch]))
-            parts.append(self.differences(self._as_rows(pairs)))
+            own = u[start : start + self.batch]
+            pairs = self.datasets.at(self.prior.from_real(own))
+            parts.append(self._kept(own, self._as_rows(pairs)))
         return np.concatenate(parts)
 
     def differences(self, data: Floats) -> Floats:
@@ -155,6 +170,13 @@ class SummarySimulator:
         # Scaling would blow a constant's rounding errors up into noise.
         x[np.abs(x) <= 1e-14 * np.abs(self.observed)] = 0
         x[failed_rows(data)] = np.nan
+        return x
+
+    def _kept(self, u: Floats, data: Floats) -> Floats:
+        """The `differences` of datasets, by which `restored` finds them again."""
+        x = self.differences(data)
+        if self._originals is not None:
+            self._originals.add(u, x, data)
         return x
 
     def _as_rows(self, pairs: Pairs) -> Floats:

@@ -13,6 +13,7 @@ from scipy import special
 
 from posterity.arrays import Floats, failed_rows
 from posterity.methods.abc.acceptance import AcceptanceRegion
+from posterity.methods.abc.proposal_table import ProposalTable
 from posterity.methods.abc.runs import independent, resampled_by_run
 from posterity.methods.abc.simulator import SummarySimulator
 from posterity.methods.abc.summaries import Learned, Scaled, Summary
@@ -92,6 +93,8 @@ class SyntheticLikelihood:
     shrinkage: float
     rng: np.random.Generator
     n: int = 0
+    table: ProposalTable | None = None
+    """Gets the first `n` simulations of each estimate."""
 
     @classmethod
     def of(
@@ -123,7 +126,7 @@ class SyntheticLikelihood:
         return self.simulator.remaining // self.n
 
     def __call__(self, u: Floats) -> tuple[Floats, None]:
-        s = self._simulate(u, self.n)
+        s = self._simulate(u, self.n, self.table)
         with np.errstate(divide="ignore"):
             log_success = np.log(complete_rows(s).mean(axis=1))
         # Where failures leave too few for a covariance, more serve for that alone.
@@ -163,15 +166,17 @@ class SyntheticLikelihood:
         estimates = plain(pilot[plain(pilot).argmax()][picks])
         return float(estimates.std()) if np.isfinite(estimates).all() else np.inf
 
-    def _simulate(self, u: Floats, n: int) -> Floats:
+    def _simulate(self, u: Floats, n: int, table: ProposalTable | None = None) -> Floats:
         repeated = np.repeat(u, n, axis=0)
         x = self.simulator.at(repeated)
         if self.region.learned:
             self.region.remember(independent(repeated, x))
-        if self.dither.any():
-            x += self.dither * (self.rng.random(x.shape) - 0.5)
-        s = self.summary(x)
+        noise = self.dither * (self.rng.random(x.shape) - 0.5) if self.dither.any() else None
+        s = self.summary(x if noise is None else x + noise)
         # Learned summaries flag missing values. Otherwise one is a mismatch, even in a constant.
         s[failed_rows(x) if isinstance(self.summary, Learned) else np.isnan(x).any(axis=1)] = np.nan
         s += SETTINGS.jitter * self.rng.standard_normal(s.shape)
-        return s.reshape(len(u), n, s.shape[1])
+        s = s.reshape(len(u), n, s.shape[1])
+        if table is not None:
+            table.add(u, x.reshape(len(u), n, x.shape[1]), s)
+        return s
