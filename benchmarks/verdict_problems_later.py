@@ -1,4 +1,4 @@
-"""The problems of verdicts.py that were written after the last change to the checks."""
+"""Problems of verdicts.py that were written after the checks of neural methods were designed."""
 
 import numpy as np
 from known_posteriors import (

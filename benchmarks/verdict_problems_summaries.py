@@ -1,7 +1,4 @@
-"""Problems of verdicts.py in which means, quantiles and autocorrelations are far from sufficient.
-
-They were written after the last change to the checks.
-"""
+"""Problems of verdicts.py in which means, quantiles and autocorrelations do not suffice."""
 
 import numpy as np
 from known_posteriors import independent_rows, markov, normal_noise, poisson_counts

@@ -4,6 +4,8 @@ x is |θ| and a faint sign of θ₀, plus noise. So θ₀ > 0 fits the observati
 `ODDS`, which ABC's tolerance alone would blur.
 """
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -36,9 +38,9 @@ def log_likelihood(theta, x):
     return -np.square((x - mean(theta)) / NOISE).sum(axis=1) / 2
 
 
-def findings(weights, simulations=20_000, replicates=False):
+def findings(weights, simulations=20_000, replicates=False, sign=0):
     """For a posterior with these weights, after a proposal whose modes differ in width."""
-    observed, rng = [1, 1, 0], np.random.default_rng(0)
+    observed, rng = [1, 1, sign], np.random.default_rng(0)
     observed = [observed] * 3 if replicates else observed
     problem = po.Problem(PRIOR, simulator, observed, batched=True, replicates=replicates)
     context = Context(Runner(problem, workers=1))
@@ -68,6 +70,17 @@ def test_one_wrong_weight_is_found(factors):
 @pytest.mark.parametrize("options", [{"simulations": 200}, {"replicates": True}])
 def test_weights_that_cannot_be_borne_out_do_not_pass(options):
     assert [each.status for each in findings(RIGHT, **options)] == ["doubtful"]
+
+
+def test_light_modes_are_resolved_by_regressing_more_cases(monkeypatch):
+    sign = -0.04
+    odds = ODDS * np.exp(sign * SIGN / NOISE**2)
+    right = np.array([1, 1, odds, odds])
+    assert findings(right, 60_000, sign=sign)[0].status == "passed"
+    assert findings(right * [1, 1, 1.7, 1.7], 60_000, sign=sign)[0].status == "doubtful"
+    fewer = dataclasses.replace(mode_weights.SETTINGS, regressed=(400, 400))
+    monkeypatch.setattr(mode_weights, "SETTINGS", fewer)
+    assert findings(right, 60_000, sign=sign)[0].status == "doubtful"
 
 
 def test_one_mode_has_no_finding():

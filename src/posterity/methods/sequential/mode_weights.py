@@ -52,8 +52,8 @@ class ModeWeightSettings:
     likelihood_power: float = 0.5
     """A likelihood is tested with π/g to this power, which keeps far more cases effective.
     An emulator's faults owe nothing to g, and those of its mean with a posterior estimator half."""
-    regressed: int = 400
-    """The cases at which the estimator is asked for z."""
+    regressed: tuple[int, int] = (400, 4000)
+    """The cases at which the estimator is asked for z: at first, and if only noise leaves doubt."""
     draws: int = 32
     """For each of those and each mode, twice. The slope uses both, or noise would lower it."""
 
@@ -140,10 +140,16 @@ def _tested(
             return np.einsum("min,mink->imk", weights, labels(theta).reshape(len(x), 2, n, -1))
 
         finding = weights_finding(shares, *shares_among(*cases))
-        if finding.is_fault:
-            x, n = pairs.x[rows[: SETTINGS.regressed]], SETTINGS.draws * len(shares)
+        for count in SETTINGS.regressed if finding.is_fault else ():
+            x, n = pairs.x[rows[:count]], SETTINGS.draws * len(shares)
             at_observed = twice(observed[None], len(x) * n // 8).mean(axis=0)[0]
-            finding = weights_finding(shares, *adjusted_shares(*cases, twice(x, n), at_observed))
+            parts = np.array_split(x, -(-len(x) // SETTINGS.regressed[0]))
+            both = np.concatenate([twice(part, n) for part in parts], axis=1)
+            estimates, errors = adjusted_shares(*cases, both, at_observed)
+            finding = weights_finding(shares, estimates, errors)
+            is_off = weights_finding(shares, estimates, 0 * errors).is_fault
+            if not finding.is_fault or is_off or len(x) == len(rows):
+                break
     elif 1 - shares.max() > SETTINGS.harmless_mass:
         message = f"The weights of the posterior's {len(shares)} separate modes cannot be tested."
         advice = "Narrow the prior to one mode, or use 'snpe'."
