@@ -1,6 +1,6 @@
 """CPU time and peak memory of every method, command and public call, on a small and a large input.
 
-    python benchmarks/breadth.py [ROW ...] [--cap 120] [--keep FOLDER]
+    python benchmarks/breadth.py [ROW ...] [--cap 150] [--keep FOLDER]
 
 A row is NAME:SIZE, and may be a pattern, such as "npe:*" or "*:small". Each runs to its end on one
 core, in a fresh process with an empty cache. A method's or a command's time includes imports,
@@ -214,7 +214,7 @@ def measure(row, cap, root):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", default=["*"])
-    parser.add_argument("--cap", type=int, default=120, help="CPU seconds for each row")
+    parser.add_argument("--cap", type=int, default=150, help="CPU seconds for each row")
     parser.add_argument("--keep", type=Path, help="a folder for the rows' results and logs")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--tables", action="store_true", help=argparse.SUPPRESS)
