@@ -5,6 +5,7 @@
 Prints a Markdown table for each method. C2ST is the paper's: 10,000 draws a side and its
 perceptron, on the first of five folds; 0.5 is perfect. The published figures are means over ten
 observations. Time is the CPU time of `infer` on one worker, with its checks and its compiling.
+The method "train" is `po.train` at its defaults: once for each task, and timed without its answers.
 Observations 1 and 2 were used for tuning, so report the others.
 """
 
@@ -33,7 +34,25 @@ def measure(method, task, number, arguments):
         task.problem(number), method, simulations=arguments.simulations, seed=number, workers=1
     )
     draws = posterior.sample(arguments.draws)
-    seconds = time.process_time() - started
+    return judged(posterior, draws, time.process_time() - started, task, number, arguments)
+
+
+def measure_trained(task, arguments):
+    started = time.process_time()
+    trained = po.train(task.problem(1), simulations=arguments.simulations, workers=1)
+    seconds, results, waits = time.process_time() - started, [], []
+    for number in arguments.observations:
+        started = time.process_time()
+        posterior = trained.posterior(task.observation(number))
+        draws = posterior.sample(arguments.draws)
+        waits.append(time.process_time() - started)
+        accuracy, _, method, status = judged(posterior, draws, 0, task, number, arguments)
+        source = "emulated" if any(f.check == "emulator" for f in trained.findings) else method
+        results.append((accuracy, seconds, f"{source} in {waits[-1]:.2f} s", status))
+    return results
+
+
+def judged(posterior, draws, seconds, task, number, arguments):
     reference = task.reference(number)[: arguments.draws]
     accuracy = po.checks.c2st(reference, draws, classifier=arguments.classifier, folds=1)
     return accuracy, seconds, posterior.method, posterior.verdict.status
@@ -52,7 +71,10 @@ def table(method, arguments):
     print(f"\n{HEADER}")
     others, rows = published(arguments.simulations), []
     for name in arguments.tasks:
-        results = [measure(method, Task(name), k, arguments) for k in arguments.observations]
+        if method == "train":
+            results = measure_trained(Task(name), arguments)
+        else:
+            results = [measure(method, Task(name), k, arguments) for k in arguments.observations]
         accuracies, seconds, methods, statuses = zip(*results, strict=True)
         rows.append([np.mean(accuracies), *others.get(name, (np.nan, np.nan)), np.mean(seconds)])
         print(line(name, rows[-1], ", ".join(methods), ", ".join(statuses)), flush=True)

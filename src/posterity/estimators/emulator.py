@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, final
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,6 @@ from posterity.estimators.inputs import as_pairs, as_simulations
 from posterity.priors import Prior
 
 
-@final
 @archive.storable("estimator.emulator")
 @dataclass(frozen=True, eq=False)
 class Emulator:
@@ -28,7 +27,7 @@ class Emulator:
     """
 
     fitted: Fitted
-    """The modelled columns given the prior's real coordinates of θ."""
+    """The modelled columns, given the `features` of θ."""
     prior: Prior
     columns: np.ndarray
     """Which entries of a dataset are modelled, in a dataset's shape."""
@@ -52,8 +51,8 @@ class Emulator:
 
         `observed` is one dataset, or several; a column that any of them lacks is left out.
         """
-        layout, swapped = cls._swapped(estimator, theta, x, prior, observed, start, options)
-        return cls(estimator.fit(seed=seed, **swapped), prior, *layout)
+        parts, swapped = cls._swapped(estimator, theta, x, prior, observed, start, options)
+        return cls(estimator.fit(seed=seed, **swapped), prior, *parts)
 
     @classmethod
     def prepare(
@@ -67,9 +66,9 @@ class Emulator:
         observed: ArrayLike | None = None,
     ) -> tuple["Emulator", Prepared]:
         """All of `fit` but the training; see `Estimator.prepare`."""
-        layout, swapped = cls._swapped(estimator, theta, x, prior, observed, None, {})
+        parts, swapped = cls._swapped(estimator, theta, x, prior, observed, None, {})
         prepared = estimator.prepare(seed=seed, **swapped)
-        return cls(prepared.fitted, prior, *layout), prepared
+        return cls(prepared.fitted, prior, *parts), prepared
 
     @staticmethod
     def _swapped(
@@ -82,7 +81,7 @@ class Emulator:
         options: dict[str, Any],
     ) -> tuple[tuple[np.ndarray, Floats], dict[str, Any]]:
         theta, x = as_pairs(theta, x, estimator.mapping, prior.names)
-        columns, filler = _layout(x, observed)
+        columns, filler = layout(x, observed)
         if start is not None and not np.array_equal(columns, start.columns):
             start, options = None, {**options, "rescale": False}
         complete = np.isfinite(x[:, columns]).all(axis=1)
@@ -93,6 +92,10 @@ class Emulator:
         swapped = {"theta": target, "x": real, "names": names, "start": start and start.fitted}
         return (columns, filler), {**swapped, **options}
 
+    def features(self, theta: ArrayLike) -> Floats:
+        """What the network sees of θ: the prior's real coordinates."""
+        return self.prior.to_real(theta)
+
     def complete(self, x: ArrayLike) -> np.ndarray:
         """Which of a batch of datasets have a finite value in every modelled column."""
         return np.asarray(np.isfinite(self._modelled(x)).all(axis=1))
@@ -100,18 +103,18 @@ class Emulator:
     def log_likelihood(self, theta: ArrayLike, x: ArrayLike) -> Floats:
         """ln p(x | θ) for each θ. Several datasets in x are independent, and their logs add."""
         theta, values = as_parameters(theta, self.prior.names), self._modelled(x)
-        real = self.prior.to_real(theta.reshape(-1, self.prior.dim))
+        real = self.features(theta.reshape(-1, self.prior.dim))
         grid = np.broadcast_to(values, (len(real), *values.shape))
         return self._log_prob(grid, real).sum(axis=1).reshape(theta.shape[:-1])
 
     def log_prob(self, x: ArrayLike, theta: ArrayLike) -> Floats:
         """ln p(x | θ) for paired rows, or for many datasets and one θ."""
-        return self._log_prob(self._modelled(x), self.prior.to_real(theta))
+        return self._log_prob(self._modelled(x), self.features(theta))
 
     def simulate(self, theta: ArrayLike, seed: Seed = 0) -> Floats:
         """One dataset for each θ."""
         theta = as_parameters(theta, self.prior.names)
-        real = self.prior.to_real(theta.reshape(-1, self.prior.dim))
+        real = self.features(theta.reshape(-1, self.prior.dim))
         values = self.fitted.sample(real, 1, generator(seed, "emulator"))[:, 0]
         x = np.repeat(self.filler[None], len(real), axis=0)
         x[:, self.columns] = self.fitted.targets.on_lattice(values)
@@ -131,7 +134,8 @@ class Emulator:
         return self.fitted.log_prob(values, real) + np.log(steps[steps > 0]).sum()
 
 
-def _layout(x: Floats, observed: ArrayLike | None) -> tuple[np.ndarray, Floats]:
+def layout(x: Floats, observed: ArrayLike | None) -> tuple[np.ndarray, Floats]:
+    """The columns to model, and the constant or NaN of each of the others."""
     if failed_rows(x).all():
         raise InputError("every simulation failed, so there is nothing to emulate")
     low, high = np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)

@@ -27,6 +27,7 @@ from posterity.estimators.network import Network, Scored
 from posterity.estimators.pairs import LEAST_PAIRS, TrainingPairs
 from posterity.estimators.probes import examples_for
 from posterity.estimators.reduction import Reduction
+from posterity.estimators.scaling import Scaling
 from posterity.estimators.schedule import Training
 from posterity.estimators.scores import Log, Score
 from posterity.estimators.scores.base import as_score
@@ -108,17 +109,18 @@ class Estimator:
         start: Fitted | None = None,
         rescale: bool = False,
         deadline: float | None = None,
+        scalings: tuple[Scaling | None, Scaling | None] = (None, None),
     ) -> Fitted:
         """Fit q(θ | x) to pairs. A dataset that is all NaN is a failed simulation, and is left out.
 
         With a `prior`, no draw can leave its support. Without one, `names` may name θ's columns.
         `weights` weight the pairs. `start` continues an earlier fit: exactly, or with `rescale`
         after scaling afresh to these pairs. `deadline` is a time by `time.monotonic`.
+        `scalings` of θ and of x take the place of those that would be fitted.
         """
         rng = generator(seed, "fit")
-        prepared = self.prepare(
-            theta, x, prior, rng, names=names, weights=weights, start=start, rescale=rescale
-        )
+        options: dict[str, Any] = {"names": names, "weights": weights, "scalings": scalings}
+        prepared = self.prepare(theta, x, prior, rng, start=start, rescale=rescale, **options)
         return self._trained(*prepared, rng, deadline)
 
     def fit_stream(
@@ -167,6 +169,7 @@ class Estimator:
         extra: dict[str, ArrayLike] | None = None,
         size: int | None = None,
         with_cdf: bool = False,
+        scalings: tuple[Scaling | None, Scaling | None] = (None, None),
     ) -> Prepared:
         """All of `fit` but the training, for a loss or penalty of your own: see `train`.
 
@@ -181,6 +184,7 @@ class Estimator:
                 "extra": extra,
                 "size": size,
                 "with_cdf": with_cdf,
+                "scalings": scalings,
             }
             return self._reduced((theta, x), (), prior, rng, names, start, rescale, **given)
         prior, names, axes = self._labels(theta, x, prior, names, start)
@@ -198,10 +202,11 @@ class Estimator:
         if pairs.held.all() or not pairs.held.any():
             raise InputError("the mapping leaves nearly every dataset NaN throughout")
         if start is None or rescale:
-            inputs = Inputs.fit(self.mapping, pairs.shape, pairs.x, start.inputs if start else None)
+            like = start.inputs if start else None
+            inputs = Inputs.fit(self.mapping, pairs.shape, pairs.x, like, scalings[1])
             inputs = dataclasses.replace(inputs, axes=axes, examples=examples)
             numbered = isinstance(self.score, Log) and not with_cdf
-            targets = Targets.fit(pairs.theta, prior, names, rng, numbered)
+            targets = Targets.fit(pairs.theta, prior, names, rng, numbered, scalings[0])
         else:
             inputs, targets = start.inputs, start.targets
         every = _encoded(pairs, inputs, targets, rng)

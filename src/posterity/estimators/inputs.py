@@ -77,7 +77,12 @@ class Inputs:
 
     @classmethod
     def fit(
-        cls, mapping: Mapping, shape: tuple[int, ...], x: Floats, like: "Inputs | None" = None
+        cls,
+        mapping: Mapping,
+        shape: tuple[int, ...],
+        x: Floats,
+        like: "Inputs | None" = None,
+        scaling: Scaling | None = None,
     ) -> "Inputs":
         """Learn from datasets that `mapping.arrange` has laid out, keeping the flags of `like`."""
         lengths = mapping.encoding.lengths(x)
@@ -87,7 +92,8 @@ class Inputs:
         values = values.reshape(-1, values.shape[-1])
         varies = np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)
         missing: Any = np.isnan(values).any(axis=0) if like is None else like.missing
-        return cls(mapping, shape, Scaling.fit(values, mapping.warps), varies, missing, lengths)
+        scaling = scaling or Scaling.fit(values, mapping.warps)
+        return cls(mapping, shape, scaling, varies, missing, lengths)
 
     def batch(self, x: Any) -> tuple[Floats, bool]:
         """The datasets in x, arranged, and whether x was a single one without a leading axis."""

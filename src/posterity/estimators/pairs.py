@@ -97,9 +97,14 @@ class TrainingPairs:
         """The pairs, and copies of them with values masked at random, mostly at low rates."""
         pairs = self.take(np.tile(np.arange(len(self)), 1 + _MASKED_COPIES))
         copies = pairs.x[len(self) :]
-        rates = rng.random((len(copies), *[1] * (copies.ndim - 1))) ** 2
-        copies[rng.random(copies.shape, dtype=np.float32) < rates] = np.nan
+        copies[random_masks(copies.shape, rng)] = np.nan
         return pairs.take(~failed_rows(pairs.x))
+
+
+def random_masks(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Which values of a batch of datasets to hide. Each dataset has its own rate, mostly low."""
+    rates = rng.random((shape[0], *[1] * (len(shape) - 1))) ** 2
+    return rng.random(shape, dtype=np.float32) < rates
 
 
 def _check_support(theta: Floats, prior: Prior | None) -> None:

@@ -3,6 +3,7 @@
 That is Johnson's (1949) S_U transformation, fitted by the correlation of the normal quantile plot.
 """
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -29,6 +30,8 @@ class ScalingSettings:
     """A column within this of a normal, beyond the chance of 4 / rows, is left straight."""
     least_gain: float = 0.6
     """So is one whose misfit asinh does not bring down to this share."""
+    log_margin: float = 1e-4
+    """With a width of this share of the least value, asinh is the logarithm to nine digits."""
 
 
 SCALING = ScalingSettings()
@@ -57,6 +60,25 @@ class Scaling(eqx.Module):
         columns = [_fit_column(np.sort(column[np.isfinite(column)]), warp) for column in rows.T]
         return cls(*map(np.array, zip(*columns, strict=True)))
 
+    @classmethod
+    def natural(cls, values: Floats) -> "Scaling":
+        """Of (n, columns) finite values, on the scales on which noise is usually added.
+
+        A positive column is taken in logarithms, one with two values as zero and one, and any other
+        as it is. The marginals need not come out normal, but the noise given θ often does.
+        """
+        return cls(*map(np.array, zip(*map(_natural_column, values.T), strict=True)))
+
+    @classmethod
+    def with_logarithms(cls, values: Floats) -> "Scaling":
+        """As `fit` to finite values, but a positive column that needs a warp gets the logarithm."""
+        fitted = cls.fit(values)
+        for column in np.flatnonzero(fitted.warped & (values > 0).all(axis=0)):
+            entries = _natural_column(values[:, column])
+            for field, entry in zip(dataclasses.fields(cls), entries, strict=True):
+                getattr(fitted, field.name)[column] = entry
+        return fitted
+
     @np.errstate(over="ignore")
     def forward(self, values: Any) -> Any:
         xp, t = values.__array_namespace__(), (values - self.centre) / self.width
@@ -79,7 +101,26 @@ class Scaling(eqx.Module):
 def _fit_column(ordered: Floats, warp: bool) -> tuple[float, float, bool, float, float]:
     if len(ordered) == 0 or ordered[0] == ordered[-1]:
         return (ordered[0] if len(ordered) else 0.0), 1.0, False, 0.0, 1.0
-    chosen = _best_warp(ordered) if warp else None
+    return _standardised(ordered, _best_warp(ordered) if warp else None)
+
+
+def _natural_column(column: Floats) -> tuple[float, float, bool, float, float]:
+    ordered = np.sort(column)
+    least, most = ordered[[0, -1]]
+    if is_binary(ordered):
+        return least, most - least, False, 0.0, 1.0
+    return _standardised(ordered, (0.0, SCALING.log_margin * least) if least > 0 else None)
+
+
+def is_binary(column: Floats) -> bool:
+    """Whether it holds just two values."""
+    return len(np.unique(column)) == 2
+
+
+def _standardised(
+    ordered: Floats, chosen: tuple[float, float] | None
+) -> tuple[float, float, bool, float, float]:
+    """The column's entries in a `Scaling`, for the `chosen` centre and width of any asinh."""
     centre, width = chosen or map(float, location_and_scale(ordered))
     with np.errstate(over="ignore"):
         t = np.clip((ordered - centre) / width, -1e150, 1e150)

@@ -41,6 +41,7 @@ class Targets:
         names: tuple[str, ...],
         rng: np.random.Generator,
         numbered: bool = False,
+        scaling: Scaling | None = None,
     ) -> "Targets":
         """Discrete values are spread over their cells, unless the density takes them `numbered`."""
         for place, (name, column) in enumerate(zip(names, theta.T, strict=True)):
@@ -52,9 +53,10 @@ class Targets:
                 numbering = Numbering.fit(prior, theta)
                 steps, origin = numbering.chosen.astype(float), numbering.first
             real = np.where(steps > 0, 0, prior.to_real(theta, rng))
-            return cls(prior, names, Scaling.fit(real), steps, origin)
+            return cls(prior, names, scaling or Scaling.fit(real), steps, origin)
         steps = np.array([lattice_step(column) for column in theta.T])
-        return cls(None, names, Scaling.fit(_jittered(theta, steps, rng)), steps, theta.min(axis=0))
+        scaling = scaling or Scaling.fit(_jittered(theta, steps, rng))
+        return cls(None, names, scaling, steps, theta.min(axis=0))
 
     @cached_property
     def numbering(self) -> Numbering | None:

@@ -18,6 +18,7 @@ from posterity.inference.solver_limits import training_findings
 from posterity.inference.trained import Trained
 from posterity.inference.trained_trials import TrainedTrials
 from posterity.methods import CLASS_NAMES, Amortised, Method, method_class
+from posterity.results import Finding
 from posterity.simulation import Problem
 from posterity.simulation.failures import Failure
 from posterity.simulation.problem import checked_problem
@@ -58,17 +59,18 @@ def train(
     options = Options(simulations, check_simulations, seed, workers, timeout, max_time, client)
     default = "npe" if checked_problem(problem).covariates is None else "nle"
     chosen = _amortised(choose_method(method, estimator, default))
+    may_distil = method == "auto" and estimator is None and default == "npe"
     options, _ = options.with_precomputed(simulations_from, problem, chosen)
     if out is None:
         if overwrite:
             raise InputError("overwrite is for a saved estimator, and out names no file")
-        return _train(problem, chosen, options, missing)[0]
+        return _train(problem, chosen, options, missing, may_distil)[0]
     path = Path(out)
     _refuse_to_replace(path, overwrite)
     with resumable(f"{path}.run", problem, overwrite) as store:
         output = OutputFolder(store.root, "train", [], overwrite=True)
         options = dataclasses.replace(options, store=store)
-        trained, failures = _train(problem, chosen, options, missing)
+        trained, failures = _train(problem, chosen, options, missing, may_distil)
         try:
             trained.save(path)
         except OSError as error:
@@ -106,13 +108,19 @@ def _amortised(method: Method) -> Amortised:
 
 @progress.timed()
 def _train(
-    problem: Problem, method: Amortised, options: Options, missing: bool
+    problem: Problem, method: Amortised, options: Options, missing: bool, may_distil: bool
 ) -> tuple[Trained, list[Failure]]:
     run, seed = InferenceRun(problem, method, options), options.seed
     with run.fitting() as context:
-        learned = method.learn(dataclasses.replace(context, missing=missing))
-    model, training_set, _, learning = learned
+        context = dataclasses.replace(context, missing=missing)
+        model, training_set, _, learning = method.learn(context)
+        notes = list[Finding]()
+        if may_distil:
+            from posterity.methods.distillation import distilled  # It needs JAX.
+
+            model, *notes = distilled(model, learning, context) or [model]
     findings = (
+        *notes,
         *run.findings(),
         *training_findings(context.runner, context.rng("limits")),
         *getattr(model, "findings", ()),

@@ -98,8 +98,8 @@ class PatternLikelihood:
         values = x[kept][:, emulator.columns]
         # The network models counts as spread over their cells.
         values += emulator.fitted.targets.steps * rng.uniform(-0.5, 0.5, values.shape)
-        real = emulator.prior.to_real(theta[kept])
-        return checks.emulator_calibration(emulator.fitted, real, values, rng, names)
+        given = emulator.features(theta[kept])
+        return checks.emulator_calibration(emulator.fitted, given, values, rng, names)
 
 
 @storable("likelihood")

@@ -32,6 +32,9 @@ def with_training(fit: Fit, curves: dict[str, dict[str, Any]]) -> Fit:
 
 def _histories(part: Any, depth: int) -> Iterator[Any]:
     """Known by their fields, since importing their class would load JAX for any method."""
+    if isinstance(part, tuple):
+        for each in part:
+            yield from _histories(each, depth)
     if not dataclasses.is_dataclass(part) or isinstance(part, type) or not depth:
         return
     if hasattr(part, "losses") and hasattr(part, "stopped"):

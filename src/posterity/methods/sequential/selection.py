@@ -9,8 +9,9 @@ the other way round. Their errors differ, so their geometric mean often beats bo
 """
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy import special
@@ -18,15 +19,12 @@ from scipy import special
 from posterity.arrays import Floats
 from posterity.estimators import Fitted
 from posterity.methods.base import Context
-from posterity.methods.likelihood import NeuralLikelihood
+from posterity.methods.responsive import responsive_values
 from posterity.methods.sequential import mode_weights
-from posterity.methods.sequential.likelihood_learner import (
-    sample_within,
-    tested_likelihood,
-    with_learning,
-)
+from posterity.methods.sequential.likelihood_learner import sample_within, with_learning
 from posterity.methods.sequential.posterior_learner import PosteriorLearner, corrected_fit
 from posterity.methods.sequential.search import TemperedBatch
+from posterity.methods.stacked_likelihood import StackedLikelihood, can_emulate
 from posterity.methods.surrogates import held_out_count
 from posterity.methods.switching import SwitchingLikelihood
 from posterity.methods.training_curves import training_curves, with_training
@@ -37,10 +35,8 @@ from posterity.simulation.missing import Mask, has_pattern, masked
 
 @dataclass(frozen=True)
 class SelectionSettings:
-    most_columns: int = 32
-    """An emulator of more would take several times as long as the posterior estimator."""
-    level: float = 0.01
-    """Of the test by which a column is found to respond to θ."""
+    costly_share: float = 0.1
+    """If more of the simulations were held out, the answer's emulator learns from those too."""
     cases: tuple[int, int] = (100, 400)
     """With fewer, the choice would be chance. More would cost time, and seldom change it."""
     contrasts: int = 511
@@ -70,29 +66,17 @@ def selected_fit(context: Context, learner: PosteriorLearner, batch: TemperedBat
         return with_training_checks(fit, pairs.x, context)
     # The posterior estimator sees every value, so it wins if this test drops a useful one.
     ignored = ~responsive_values(pairs.theta[:cut][alike[:cut]], pairs.x[:cut][alike[:cut]])
-    if not 0 < (~ignored).sum() <= SETTINGS.most_columns:
+    if not can_emulate(ignored):
         return learner.fit(batch)
     fitted, x = learner.final(pairs[:cut]), masked(pairs.x, ignored)
-    shown = dataclasses.replace(pairs, x=x, simulations=x[:, None], missing=pairs.missing | ignored)
-    candidates = Candidates(
-        context, batch, fitted, tested_likelihood(context, None, shown), ignored
-    )
+    held, lacking = np.arange(len(x)) >= cut, pairs.missing | ignored
+    emulator = StackedLikelihood.fit(pairs.theta, x, lacking, held, context)
+    emulator = emulator.tested(pairs.theta[cut:], x[cut:], context.rng("likelihood"))
+    candidates = Candidates(context, batch, fitted, emulator, ignored)
+    if held.mean() > SETTINGS.costly_share:
+        repeated = partial(emulator.repeated, pairs.theta, x, context)
+        candidates = dataclasses.replace(candidates, repeated=cache(repeated))
     return with_training_checks(candidates.best(cases), pairs.x, context)
-
-
-def responsive_values(theta: Floats, x: Floats) -> np.ndarray:
-    """Which values of a dataset change their level or spread with θ, by a rank test."""
-    causes, effects = _rank_scores(theta), _rank_scores(np.nan_to_num(x.reshape(len(x), -1)))
-    basis = np.linalg.qr(np.hstack(causes))[0]
-    statistic = sum(np.square(basis.T @ effect).sum(axis=0) for effect in effects)
-    return (special.chdtrc(2 * basis.shape[1], statistic) < SETTINGS.level).reshape(x.shape[1:])
-
-
-def _rank_scores(values: Floats) -> list[Floats]:
-    """Each column's ranks and their distances from the middle, standardised. Ties stay tied."""
-    ranks = np.column_stack([np.searchsorted(np.sort(column), column) for column in values.T])
-    both = ranks, np.abs(ranks - ranks.mean(axis=0))
-    return [(each - each.mean(axis=0)) / np.maximum(each.std(axis=0), 1e-6) for each in both]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +86,11 @@ class Candidates:
     context: Context
     batch: TemperedBatch
     fitted: Fitted
-    emulator: NeuralLikelihood | SwitchingLikelihood
+    emulator: StackedLikelihood | SwitchingLikelihood
     ignored: Mask
     head_start: float = 0.0
+    repeated: Callable[[], StackedLikelihood] | None = None
+    """Gives the emulator for the answer, which has seen the held-out cases and so is not tested."""
 
     def best(self, cases: np.ndarray) -> Fit:
         """The best on these rows that stays within the proposal, or else the one that leaves least.
@@ -155,7 +141,8 @@ class Candidates:
         context, proposal = self.context, self.batch.proposal
         if not share:
             return corrected_fit(context, self.fitted, self.batch)
-        log_likelihood = partial(self._log_likelihood, share, x=context.problem.x_observed)
+        final = dataclasses.replace(self, emulator=self.repeated()) if self.repeated else self
+        log_likelihood = partial(final._log_likelihood, share, x=context.problem.x_observed)
         fit = sample_within(proposal, log_likelihood, context, self.emulator.findings)
         if share == 1:
             return fit
