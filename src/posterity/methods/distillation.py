@@ -50,7 +50,7 @@ class DistillationSettings:
     learning_rate: float = 3e-3
     patience: float = 2.0
     steps_each: float = 1.0
-    most_steps: int = 9000
+    most_steps: int = 8000
     """Training takes so many steps for each real simulation, up to this bound."""
 
 
