@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 EXAMPLES = sorted(DOCS.glob("examples/*.md"))
 PAGES = sorted([*ROOT.glob("*.md"), *DOCS.glob("*.md")])
-TRAINING = ("amortised-methods", "estimators", "structured-data")
+TRAINING = ("amortised-methods", "estimators", "many-datasets", "structured-data")
 """Pages whose examples train several networks."""
 RUNNER = runpy.run_path(str(DOCS / "build_examples.py"))
 LINK = re.compile(r"\]\((?!https?:)([^)#]+)")

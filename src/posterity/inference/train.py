@@ -50,7 +50,8 @@ def train(
     Args:
         problem: The prior and the simulator.
         method: One that learns from the prior alone, such as "npe", "nle" or "nre". "auto" is
-            "npe", or for trials with covariates "nle", which serves any design.
+            "npe", which then also learns from an emulator of the simulator where that helps. For
+            trials with covariates it is "nle", which serves any design.
         missing: Whether to prepare for datasets with missing values. Without that, training is
             quicker, and a posterior estimator refuses such datasets.
         out: A file to save the estimator in. The simulations are kept beside it, in a folder of
