@@ -20,8 +20,8 @@ def stacked(problem, count):
     rng = np.random.default_rng(0)
     theta = problem.prior.sample(count, rng)
     x, held = problem.simulate(theta, seed=1), np.arange(count) % 10 == 0
-    with Runner(problem, 1, workers=1) as runner:
-        return StackedLikelihood.fit(theta, x, np.zeros(x.shape[1:], bool), held, Context(runner))
+    context = Context(Runner(problem, workers=1))
+    return StackedLikelihood.fit(theta, x, np.zeros(x.shape[1:], bool), held, context)
 
 
 def chances(theta):

@@ -27,8 +27,8 @@ def train(
     Args:
         out: The file for the estimator. The simulations are kept in the folder OUT.run, so that
             the same command resumes after an interruption.
-        method: One that learns from the prior alone, such as npe, nle or nre. auto is npe, or
-            nle for trials with covariates.
+        method: One that learns from the prior alone, such as npe, nle or nre. auto is npe with
+            the help of an emulator, or nle for trials with covariates.
         missing: Prepare for datasets with missing values.
     """
     import posterity as po

@@ -18,6 +18,7 @@ from posterity.estimators import Emulator, Estimator, Training
 from posterity.estimators.densities import Gaussian
 from posterity.estimators.densities.independent import Independent
 from posterity.estimators.emulator import layout
+from posterity.estimators.mappings import MLP
 from posterity.estimators.natural_emulator import NaturalEmulator
 from posterity.estimators.scaling import is_binary
 from posterity.methods.base import Context
@@ -36,6 +37,10 @@ class StackingSettings:
     """Rows times columns in the training of one joint density, which keeps its time constant."""
     steps: tuple[int, int] = (1500, 6000)
     batch_size: int = 256
+    layers: tuple[int, int] = (48, 6)
+    learning_rate: float = 2e-3
+    patience: float = 2.0
+    """For independent values, whose means must be precise to a small part of their noise."""
     least_weight: float = 0.1
     """A member with less is not worth its cost."""
     repeats: int = 2
@@ -132,8 +137,12 @@ def _kinds(x: Floats) -> list[_Kind]:
         steps = np.clip(steps, *SETTINGS.steps)
         return Training(max_steps=int(steps), batch_size=SETTINGS.batch_size)
 
-    density = Independent(tuple(map(is_binary, values.T)))
-    independent = _Kind(Estimator(density, training=training(np.inf)))
+    binary = tuple(map(is_binary, values.T))
+    careful = dataclasses.replace(
+        training(np.inf), learning_rate=SETTINGS.learning_rate, patience=SETTINGS.patience
+    )
+    parts = Independent(binary), MLP(*SETTINGS.layers)
+    independent = _Kind(Estimator(*parts, training=careful, linear_start=not any(binary)))
     if count > SETTINGS.most_joint_columns:
         return [independent]
     joint = training(SETTINGS.joint_values / (SETTINGS.batch_size * count))

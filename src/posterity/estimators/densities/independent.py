@@ -19,7 +19,7 @@ from posterity.estimators.layers import bounded, normal_log_pdf
 
 @final
 class Independent(Density):
-    """A column that `is_binary` is uniform within the unit cells around zero and one."""
+    """A column that `is_binary` is uniform in the unit cells at zero and one: do not whiten it."""
 
     is_binary: tuple[bool, ...]
 
@@ -30,10 +30,6 @@ class Independent(Density):
     @property
     def whitens(self) -> bool:
         return False
-
-    @property
-    def numbered(self) -> np.ndarray:
-        return np.flatnonzero(self.is_binary)
 
     def size(self, dim: int) -> int:
         return 2 * dim
