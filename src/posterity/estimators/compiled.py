@@ -8,6 +8,8 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from posterity.estimators.executables import executable
+
 _XLA_OPTIONS = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_prefer_vector_width": 512,
@@ -15,6 +17,8 @@ _XLA_OPTIONS = {
     "xla_backend_optimization_level": 1,
 }
 """For quicker compiling and quicker steps of small networks on a CPU."""
+_MOST_EXECUTABLES = 256
+"""Of one function, in memory."""
 
 
 @functools.cache
@@ -60,13 +64,22 @@ class Packed:
 
 @final
 class Compiled:
-    """`jax.jit` with our compiler options, put off until the first call."""
+    """`jax.jit` with our compiler options, put off until the first call, and cached on disk."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
+        self._executable = functools.lru_cache(_MOST_EXECUTABLES)(self._load)
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._jitted(*arguments)
+        leaves, structure = jax.tree.flatten(arguments)
+        if jax.default_backend() != "cpu" or any(isinstance(e, jax.core.Tracer) for e in leaves):
+            return self._jitted(*arguments)
+        types = tuple(map(jax.typeof, leaves))
+        return self._executable(structure, types, jax.enable_x64.value)(*arguments)
+
+    def _load(self, structure: Any, types: tuple[Any, ...], _x64: bool) -> Callable[..., Any]:
+        shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
+        return executable(self._jitted.lower(*structure.unflatten(shapes)), _options())
 
     def program(self, *arguments: Any) -> str:
         """The text of what it computes for such arguments, with the code of the user's parts."""
@@ -80,7 +93,7 @@ class Compiled:
             with jax.default_matmul_precision("highest"):
                 return self._function(*arguments)
 
-        return jax.jit(in_full_precision, compiler_options=_options())
+        return jax.jit(in_full_precision, keep_unused=True, compiler_options=_options())
 
 
 def compiled(function: Callable[..., Any]) -> Compiled:

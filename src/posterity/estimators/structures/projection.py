@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import final
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg
 
 from posterity.archive import storable
 from posterity.arrays import Floats, failed_rows
 from posterity.estimators.structures.bank import DIRECT, GAPS
-from posterity.robust import column_quantiles
+from posterity.robust import average_ranks, column_quantiles
 
 
 @final
@@ -117,7 +117,7 @@ def held_out_gains(theta: Floats, features: Floats, widths: dict[str, int]) -> F
 def _targets(theta: Floats, most: int) -> Floats:
     """Orthonormal functions of θ: itself, then waves and products of its ranks."""
     low, high = np.quantile(theta, [0.002, 0.998], axis=0)
-    angles = np.pi * (stats.rankdata(theta, axis=0).T - 0.5) / len(theta)
+    angles = np.pi * (average_ranks(theta).T - 0.5) / len(theta)
     candidates = itertools.chain(
         np.clip(theta, low, high).T,
         np.cos(2 * angles),
