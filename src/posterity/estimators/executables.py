@@ -18,11 +18,10 @@ import numpy as np
 from posterity.archive import cache
 
 
-def executable(lowered: jax.stages.Lowered, options: dict[str, Any]) -> Callable[..., Any]:
+def executable(lowered: Any, options: dict[str, Any]) -> Callable[..., Any]:
     """What `lowered.compile()` gives. `options` are those that it was lowered with."""
     program, device = lowered.as_text(), jax.devices()[0]
-    module: Any = lowered.compiler_ir()
-    main = next(each for each in module.body.operations if hasattr(each, "arguments"))
+    main = next(op for op in lowered.compiler_ir().body.operations if hasattr(op, "arguments"))
     # A callback holds an address in this process, and JAX may pass constants as further arguments.
     if "callback" in program or len(main.arguments) != lowered.in_tree.num_leaves:
         return lowered.compile()
