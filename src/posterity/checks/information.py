@@ -10,7 +10,7 @@ With few simulations that gap is too noisy to be seen. But a fit of k coefficien
 by √(k / n) posterior sds, and rivals that learned from the same pairs share that error. So no less
 is assumed.
 
-The part that rivals do not predict is the uncertainty with which `estimated_errors.py` judges.
+`estimated_errors.py` judges what the rivals predict, with the rest as its uncertainty.
 """
 
 from collections.abc import Sequence

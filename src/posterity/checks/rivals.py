@@ -68,8 +68,7 @@ class PooledLikelihood:
     @classmethod
     def fit(cls, theta: Floats, y: Floats, pool: Floats) -> "PooledLikelihood":
         basis = KernelBasis.of(theta[: min(RIVALS.centres[0], len(theta) // 4)])
-        both = np.vstack([theta, pool])
-        smooth = basis(both)
+        smooth = basis(both := np.vstack([theta, pool]))
         designs = smooth, np.hstack([smooth, _steps(both, theta)])
         whitening = _whitening(_regressed(designs, y)[1])
         centre, residuals = _regressed(designs, y @ whitening)
@@ -205,9 +204,8 @@ def _regressed(designs: tuple[Floats, Floats], y: Floats) -> tuple[Floats, Float
     lines = [significant_ridge(each[:count], y) for each in designs]
     is_second = lines[1].errors < lines[0].errors * (1 - REDUCTIONS.least_gain / count)
     mean = np.where(is_second, lines[1](designs[1]), lines[0](designs[0]))
-    return mean[count:], (y - mean[:count]) / np.where(
-        is_second, lines[1].freedom, lines[0].freedom
-    )
+    freedom = np.where(is_second, lines[1].freedom, lines[0].freedom)
+    return mean[count:], (y - mean[:count]) / freedom
 
 
 def _whitening(residuals: Floats) -> Floats:

@@ -117,12 +117,9 @@ class SummaryMethod(Method):
             return ()
         rng = simulator.context.rng("summary findings")
         learned = [each.summary for each in region.criteria if isinstance(each.summary, Learned)]
-        return (
-            search.finding(answer, rng)
-            if search
-            else findings.not_searched(simulator.is_shortened),
-            findings.summary_finding(learned, sample, simulator.prior, rng),
-        )
+        unsearched = findings.not_searched(simulator.is_shortened)
+        lost = search.finding(answer, rng) if search else unsearched
+        return lost, findings.summary_finding(learned, sample, simulator.prior, rng)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,15 +181,12 @@ class Abc(SummaryMethod):
         distribution = smooth(sample, prior, rng)
         size, tolerance = efficiency * sample.effective, region.tolerance / self._reach
         log_density = distribution.log_prob_real(sample.u)
-        found = (
+        found: tuple[Finding, ...] = (
             far or findings.tolerance_finding(sample, summaries, log_density, size, prior.names),
             findings.agreement_of_runs(sample, efficiency, prior),
-            *(
-                ()
-                if far
-                else self.summary_findings(distribution, sample, search, simulator, region)
-            ),
         )
+        if not far:
+            found += self.summary_findings(distribution, sample, search, simulator, region)
         if floor is not None and not region.is_narrowest:
             found += (findings.tolerance_not_reached(tolerance),)
         details = {
