@@ -63,6 +63,20 @@ PROBLEMS = {
         None,
         lambda theta, state, last: (None, (theta[0] * last + theta[1], theta[2])),
     ),
+    "sine-map": markov(
+        {"height": Uniform(0.5, 2.5), "frequency": Uniform(1, 2)},
+        80,
+        None,
+        lambda theta, state, last: (None, (theta[0] * np.sin(theta[1] * last), 0.6)),
+    ),
+    "wild-steps": markov(
+        {"memory": Uniform(-0.8, 0.8), "scale": Uniform(0.5, 2)},
+        100,
+        None,
+        lambda theta, state, last: (None, (theta[0] * last, theta[1])),
+        lambda rng, mean, scale: mean + scale * rng.standard_t(2, len(scale)),
+        lambda x, mean, scale: stats.t.logpdf(x, 2, mean, scale),
+    ),
     "bent-pairs": independent_rows(
         {"bend": Uniform(-1, 1), "noise": Uniform(0.5, 1.5)}, 50, bent_pairs, bent_density, True
     ),

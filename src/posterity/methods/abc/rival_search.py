@@ -31,8 +31,8 @@ from posterity.samplers.weights import resample
 
 @dataclass(frozen=True)
 class RivalSearchSettings:
-    remaining_shift: float = 0.2
-    """Of the rivals' correction: the error that it leaves. On known posteriors that is 0.15."""
+    remaining_shift: float = 0.3
+    """Of the rivals' correction: the error that it leaves. On known posteriors, 0.15 to 0.3."""
     remaining_width: float = 0.7
     """Likewise, of how much their log sds vary among datasets with the same summaries."""
     width_noise: float = 2.2
