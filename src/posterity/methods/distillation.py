@@ -8,6 +8,7 @@ on real ones that neither has trained on.
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -70,6 +71,9 @@ def distilled(
     ignored = ~responsive_values(theta[succeeded & ~held], x[succeeded & ~held])
     if not can_emulate(ignored):
         return None
+    if not isinstance(direct.inputs.mapping, MLP):  # Its summaries were fitted to all the pairs.
+        refit: Any = learning.without
+        direct = refit(np.flatnonzero(held), context.seed)
     log.info("Learning an emulator of the simulator.")
     shown, cases = masked(x, ignored), (theta[held & succeeded], x[held & succeeded])
     emulator = StackedLikelihood.fit(theta, shown, ignored, held, context)
@@ -106,10 +110,7 @@ def _suits(learning: Learning, context: Context) -> bool:
 
 
 def _held_out(direct: Fitted, theta: Floats, x: Floats, rng: np.random.Generator) -> np.ndarray:
-    """The pairs that only told `direct` when to stop, and as large a share of the failures.
-
-    A network of summaries held out others. It has then seen these, which is in its favour.
-    """
+    """The pairs that only told a flat network when to stop, and that share of the failures."""
     share = Training().held_out
     pairs = TrainingPairs.checked(theta, x, MLP(), direct.prior)
     held = rng.random(len(x)) < share
