@@ -360,6 +360,7 @@ QUESTIONS = {
     "discrete": ("estimator", ask_masses),
     "structured": ("options", ask_structured),
     "uneven-bank": ("options", ask_bank),
+    "heavy-tailed-bank": ("options", ask_bank),
     "scored-set": ("options", ask_bank),
     "information-search": ("options", ask_search),
     "pooled-region": ("options", lambda region: region.log_prob([[1, 0.2], [0.5, 0.9]]).tolist()),

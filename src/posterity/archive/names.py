@@ -14,6 +14,7 @@ HOMES = {
     "bank.series": "estimators.structures.series",
     "bank.set": "estimators.structures.sets",
     "bank.state-space": "estimators.structures.state_space",
+    "bank.heavy-tailed-series": "estimators.structures.heavy_tails",
     "bank.uneven-series": "estimators.structures.series",
     "checks.encompassing": "checks.encompassing",
     "checks.features": "checks.scaled_features",

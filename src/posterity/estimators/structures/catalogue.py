@@ -8,6 +8,7 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.estimators.structures.bank import Bank
+from posterity.estimators.structures.heavy_tails import for_its_tails
 from posterity.estimators.structures.images import ImageBank
 from posterity.estimators.structures.series import SeriesBank
 from posterity.estimators.structures.sets import SetBank
@@ -44,5 +45,5 @@ def bank_for(structure: str, x: Any, time: int | None = None) -> Bank:
     examples = np.array(x[rows], np.float64)
     examples[np.isinf(examples)] = np.nan
     if structure == "series":
-        return SeriesBank.of(examples, time)
+        return for_its_tails(SeriesBank.of(examples, time), examples)
     return ImageBank.of(examples) if structure == "image" else FlatBank.of(examples)

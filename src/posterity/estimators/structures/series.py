@@ -69,7 +69,7 @@ class SeriesBank(Bank):
             time = _time_channel(channels) if time is None else time % count
             is_fixed = time is not None and not (np.abs(np.diff(channels[:, time].T)) > 0).any()
             bank = cls(shape, 0, time, is_fixed)
-            channels = bank._channels(x)[0]
+            channels = bank.channels(x)[0]
             widths = statistics.log_widths(channels[:100])
             values = Standardised.of(statistics.warped(channels, widths), 4)
             clock = _implied_clock(values) if time is None else None
@@ -94,12 +94,12 @@ class SeriesBank(Bank):
 
     def measured(self, x: Floats) -> tuple[Floats, Floats]:
         """The warped channels, without any that holds the times, and the times."""
-        raw, times = self._channels(x)
+        raw, times = self.channels(x)
         x = statistics.warped(raw, self.log_widths)
         return x if self.time is None or self.drops_time else np.delete(x, self.time, 1), times
 
     def blocks(self, x: Floats) -> Blocks:
-        raw, times = self._channels(x)
+        raw, times = self.channels(x)
         x = statistics.warped(raw, self.log_widths)
         channels = x.shape[1]
         shown = channels if channels <= _FEW_CHANNELS else _GROUPS
@@ -127,7 +127,7 @@ class SeriesBank(Bank):
             blocks["values"] = x
         return blocks
 
-    def _channels(self, x: Floats) -> tuple[Floats, Floats]:
+    def channels(self, x: Floats) -> tuple[Floats, Floats]:
         """(datasets, channels, steps) in order of time, and times that broadcast against it."""
         x = by_channel(x, self.free_axis)
         if self.time is None:
