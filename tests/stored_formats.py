@@ -360,7 +360,7 @@ QUESTIONS = {
     "discrete": ("estimator", ask_masses),
     "structured": ("options", ask_structured),
     "uneven-bank": ("options", ask_bank),
-    "heavy-tailed-bank": ("options", ask_bank),
+    "heavy-tailed-bank": ("options", lambda bank: bank(np.tan(np.arange(30.0))[None])[0, -12:]),
     "scored-set": ("options", ask_bank),
     "information-search": ("options", ask_search),
     "pooled-region": ("options", lambda region: region.log_prob([[1, 0.2], [0.5, 0.9]]).tolist()),
