@@ -27,6 +27,8 @@ def test_only_series_with_heavy_tails_get_it():
     rng = np.random.default_rng(0)
     wild, tame = (autoregressions(rng.standard_t(freedom, (200, 100))) for freedom in (2, 8))
     assert not isinstance(bank_for("series", tame), HeavyTailedSeriesBank)
+    tame[:, 50:] += 100
+    assert not isinstance(bank_for("series", tame), HeavyTailedSeriesBank)
     bank = bank_for("series", wild)
     assert isinstance(bank, HeavyTailedSeriesBank)
     wild[0], wild[1, 1:] = 1.0, np.nan

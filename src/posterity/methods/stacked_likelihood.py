@@ -16,7 +16,7 @@ from scipy import special
 from posterity.arrays import Floats, generator
 from posterity.estimators import Emulator, Estimator, Training
 from posterity.estimators.densities import Gaussian
-from posterity.estimators.densities.independent import Independent
+from posterity.estimators.densities.independent import IndependentValues
 from posterity.estimators.emulator import layout
 from posterity.estimators.mappings import MLP
 from posterity.estimators.natural_emulator import NaturalEmulator
@@ -141,7 +141,7 @@ def _kinds(x: Floats) -> list[_Kind]:
     careful = dataclasses.replace(
         training(np.inf), learning_rate=SETTINGS.learning_rate, patience=SETTINGS.patience
     )
-    parts = Independent(binary), MLP(*SETTINGS.layers)
+    parts = IndependentValues(binary), MLP(*SETTINGS.layers)
     independent = _Kind(Estimator(*parts, training=careful, linear_start=not any(binary)))
     if count > SETTINGS.most_joint_columns:
         return [independent]

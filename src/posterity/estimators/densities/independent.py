@@ -18,7 +18,7 @@ from posterity.estimators.layers import bounded, normal_log_pdf
 
 
 @final
-class Independent(Density):
+class IndependentValues(Density):
     """A column that `is_binary` is uniform in the unit cells at zero and one: do not whiten it."""
 
     is_binary: tuple[bool, ...]

@@ -53,7 +53,10 @@ def for_its_tails(bank: SeriesBank, x: Floats) -> Bank:
     with quiet_nan():
         sizes = np.abs(np.diff(channels, axis=2))
         usual = np.nanquantile(sizes, 0.75, axis=2, keepdims=True)
-        tails = np.nanquantile(sizes / np.where(usual > 0, usual, np.nan), 0.995, axis=(0, 2))
+        sizes /= np.where(usual > 0, usual, np.nan)
+        # A step that is large at the same place in most datasets is the series' course, not noise.
+        sizes /= np.fmax(np.nanquantile(sizes, 0.75, axis=0), 1)
+        tails = np.nanquantile(sizes, 0.995, axis=(0, 2))
     return HeavyTailedSeriesBank(bank.shape, bank) if (tails > _HEAVY).any() else bank
 
 
