@@ -137,7 +137,7 @@ def test_by_default_train_learns_from_an_emulator_and_comes_nearer_the_truth(pro
 
 
 @pytest.mark.slow
-def test_a_network_of_a_wrong_emulator_is_not_kept(problem, monkeypatch):
+def test_a_network_of_wrong_draws_is_not_kept(problem, monkeypatch):
     simulate = StackedLikelihood.simulate
     monkeypatch.setattr(StackedLikelihood, "simulate", lambda *given: simulate(*given) + 0.4)
     always = dataclasses.replace(distillation.SETTINGS, least_gain=-np.inf, steps_each=0.5)
@@ -145,4 +145,7 @@ def test_a_network_of_a_wrong_emulator_is_not_kept(problem, monkeypatch):
     options = {"simulations": 2000, "missing": False, "check_simulations": 1, "workers": 1}
     direct, trained = po.train(problem, "npe", **options), po.train(problem, **options)
     assert not emulated(trained)
+    # The emulator's likelihood is still sound, and shows how much the network that is left loses.
+    assert [each.check for each in trained.findings if each.is_fault] == ["emulator-lead"]
+    assert "emulator's posterior beats" in str(trained.posterior(np.ones(9)).verdict)
     assert np.array_equal(trained.sample(np.ones(9), 10), direct.sample(np.ones(9), 10))

@@ -115,13 +115,13 @@ def _train(
     with run.fitting() as context:
         context = dataclasses.replace(context, missing=missing)
         model, training_set, _, learning = method.learn(context)
-        notes = list[Finding]()
+        of_emulator = list[Finding]()
         if may_distil:
             from posterity.methods.distillation import distilled  # It needs JAX.
 
-            model, *notes = distilled(model, learning, context) or [model]
+            model, of_emulator = distilled(model, learning, context)
     findings = (
-        *notes,
+        *of_emulator,
         *run.findings(),
         *training_findings(context.runner, context.rng("limits")),
         *getattr(model, "findings", ()),

@@ -37,6 +37,10 @@ class DistillationSettings:
     """The held-out datasets on which the gain is foreseen, and the draws of θ for each."""
     least_gain: float = 0.02
     """In nats. For less, the second training is not worth its time."""
+    most_lead: float = 0.25
+    most_lead_each: float = 0.03
+    """Of the emulator over the final network, in all and for each parameter, whichever is more.
+    They are the KL divergences of one mean that is 0.7 sds off, and of each being 0.25 off."""
     pairs_each: int = 50
     most_pairs: int = 500_000
     most_values: int = 20_000_000
@@ -58,42 +62,65 @@ class DistillationSettings:
 SETTINGS = DistillationSettings()
 
 
-def distilled(
-    direct: Fitted, learning: Learning, context: Context
-) -> tuple[Fitted, Finding] | None:
-    """A better network than `direct`, which was fitted to the pairs of `learning`, if there is."""
+def distilled(direct: Fitted, learning: Learning, context: Context) -> tuple[Fitted, list[Finding]]:
+    """A better network than `direct`, which was fitted to the pairs of `learning`, or else that."""
     if not _suits(learning, context):
-        return None
+        return direct, []
     assert learning.pairs is not None
     (theta, x), rng = learning.pairs, context.rng("distillation")
     succeeded = ~failed_rows(x)
     held = _held_out(direct, theta, x, rng)
     ignored = ~responsive_values(theta[succeeded & ~held], x[succeeded & ~held])
     if not can_emulate(ignored):
-        return None
+        return direct, []
+    rival = direct
     if not isinstance(direct.inputs.mapping, MLP):  # Its summaries were fitted to all the pairs.
         refit: Any = learning.without
-        direct = refit(np.flatnonzero(held), context.seed)
+        rival = refit(np.flatnonzero(held), context.seed)
     log.info("Learning an emulator of the simulator.")
     shown, cases = masked(x, ignored), (theta[held & succeeded], x[held & succeeded])
     emulator = StackedLikelihood.fit(theta, shown, ignored, held, context)
-    if context.out_of_time or not _foreseen(direct, emulator, *cases, rng) > SETTINGS.least_gain:
-        return None
-    log.info("Training on the emulator's simulations.")
-    emulator = emulator.repeated(theta[~held], shown[~held], context)
-    if (student := _student(emulator, x, context, rng)) is None:
-        return None
-    gain = with_gaps = direct.score(*cases) - student.score(*cases)
+    lead = _lead(emulator, rival, *cases, rng)
+    if not context.out_of_time and lead > SETTINGS.least_gain:
+        log.info("Training on the emulator's simulations.")
+        emulator = emulator.repeated(theta[~held], shown[~held], context)
+        student = _student(emulator, x, context, rng)
+        if student is not None and (note := _if_better(student, rival, *cases, context, rng)):
+            return student, [note, *_doubts(_lead(emulator, student, *cases, rng), theta.shape[1])]
+    return direct, _doubts(lead, theta.shape[1])
+
+
+def _if_better(
+    student: Fitted,
+    rival: Fitted,
+    theta: Floats,
+    x: Floats,
+    context: Context,
+    rng: np.random.Generator,
+) -> Finding | None:
+    gain = with_gaps = rival.score(theta, x) - student.score(theta, x)
     if context.missing:
-        cases = cases[0], np.where(random_masks(cases[1].shape, rng), np.nan, cases[1])
-        with_gaps = direct.score(*cases) - student.score(*cases)
+        x = np.where(random_masks(x.shape, rng), np.nan, x)
+        with_gaps = rival.score(theta, x) - student.score(theta, x)
     if not (gain > 0 and gain + with_gaps > 0):
         return None
     message = (
         "The network was trained on simulations from an emulator of the simulator. On "
-        f"{len(cases[0]):,} held-out real ones, that raised its log density by {gain:.2f}."
+        f"{len(x):,} held-out real ones, that raised its log density by {gain:.2f}."
     )
-    return student, Finding("emulator", "note", message, values={"gain": gain})
+    return Finding("emulator", "note", message, values={"gain": gain})
+
+
+def _doubts(lead: float, dim: int) -> list[Finding]:
+    """The emulator's lead is a lower bound on the network's mean KL divergence from the truth."""
+    if not lead > max(SETTINGS.most_lead, SETTINGS.most_lead_each * dim):
+        return []
+    message = (
+        f"An emulator's posterior beats the network's by {lead:.2f} in log density on held-out "
+        f"simulations. That is as much as an error of {(2 * lead) ** 0.5:.1f} standard deviations."
+    )
+    advice = "Raise simulations, or run infer on each dataset that matters."
+    return [Finding("emulator-lead", "doubtful", message, advice, {"lead": lead})]
 
 
 def _suits(learning: Learning, context: Context) -> bool:
@@ -118,8 +145,8 @@ def _held_out(direct: Fitted, theta: Floats, x: Floats, rng: np.random.Generator
     return held
 
 
-def _foreseen(
-    direct: Fitted, emulator: StackedLikelihood, theta: Floats, x: Floats, rng: np.random.Generator
+def _lead(
+    emulator: StackedLikelihood, direct: Fitted, theta: Floats, x: Floats, rng: np.random.Generator
 ) -> float:
     """The mean gain in log density of the emulator's posterior, by importance sampling.
 
