@@ -37,10 +37,10 @@ class DistillationSettings:
     """The held-out datasets on which the gain is foreseen, and the draws of θ for each."""
     least_gain: float = 0.02
     """In nats. For less, the second training is not worth its time."""
-    most_lead: float = 0.25
+    most_lead: float = 0.125
     most_lead_each: float = 0.03
     """Of the emulator over the final network, in all and for each parameter, whichever is more.
-    They are the KL divergences of one mean that is 0.7 sds off, and of each being 0.25 off."""
+    They are the KL divergences of one mean that is 0.5 sds off, and of each being 0.25 off."""
     pairs_each: int = 50
     most_pairs: int = 500_000
     most_values: int = 20_000_000
