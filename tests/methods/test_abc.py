@@ -61,7 +61,9 @@ def test_only_the_heteroscedastic_adjustment_corrects_the_spread():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((5000, 1))
     u = x + np.exp(x / 2) * rng.standard_normal((5000, 1))
-    plain, scaled = (adjusted(u, x + 1, np.ones(5000), heteroscedastic=h) for h in (False, True))
+    plain, scaled = (
+        adjusted(u, x + 1, x[:, :0], np.ones(5000), heteroscedastic=h) for h in (False, True)
+    )
     assert plain.std() == pytest.approx(np.exp(0.25), rel=0.05)
     assert (scaled.mean(), scaled.std()) == pytest.approx((-1, np.exp(-0.5)), abs=0.06)
 

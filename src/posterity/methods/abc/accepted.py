@@ -18,13 +18,22 @@ class Accepted:
 
     sample: WeightedParticles
     summaries: Floats
-    covariates: Floats
+    extra: Floats
+    """The adjustment's covariates beside the summaries."""
+
+    @classmethod
+    def of(cls, sample: WeightedParticles, summaries: Floats) -> "Accepted":
+        return cls(sample, summaries, summaries[:, :0])
+
+    @property
+    def covariates(self) -> Floats:
+        return np.hstack([self.summaries, self.extra])
 
     def __getitem__(self, rows: NDArray) -> "Accepted":
-        return Accepted(self.sample[rows], self.summaries[rows], self.covariates[rows])
+        return Accepted(self.sample[rows], self.summaries[rows], self.extra[rows])
 
     def with_covariates(self, more: Floats) -> "Accepted":
-        return replace(self, covariates=np.hstack([self.covariates, more]))
+        return replace(self, extra=np.hstack([self.extra, more]))
 
     def adjusted(
         self, prior: Prior, heteroscedastic: bool = True
@@ -32,7 +41,12 @@ class Accepted:
         """Those that stay inside the prior, and their rows. If too few do, none is moved."""
         sample = self.sample
         u, log_factors = adjusted_by_strata(
-            prior, sample.u, self.covariates, sample.weights, heteroscedastic=heteroscedastic
+            prior,
+            sample.u,
+            self.summaries,
+            self.extra,
+            sample.weights,
+            heteroscedastic=heteroscedastic,
         )
         inside = np.flatnonzero(np.isfinite(prior.log_prob_real(u)))
         moved = replace(sample, particles=replace(sample.particles, u=u))

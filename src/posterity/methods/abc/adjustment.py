@@ -9,6 +9,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.methods.abc.density_estimation import modes
+from posterity.methods.abc.support import supported
 from posterity.regression import fit_ridge
 from posterity.samplers.weights import effective_size
 
@@ -18,17 +19,28 @@ _MOST_RESCALING = np.log(10)
 """A log-linear σ is not believed beyond this factor."""
 
 
-def adjusted(u: Floats, summaries: Floats, weights: Floats, *, heteroscedastic: bool) -> Floats:
-    """For summaries measured from sₒ. Each mode has its own fit, as one line would blur two."""
+def adjusted(
+    u: Floats, summaries: Floats, extra: Floats, weights: Floats, *, heteroscedastic: bool
+) -> Floats:
+    """For summaries and `extra` covariates that are measured from the observation's.
+
+    Each mode has its own fit, as one line would blur two.
+    """
     result = u.copy()
     for rows in modes(u):
-        s, w = summaries[rows], weights[rows]
+        w = weights[rows]
+        s = usable_covariates(summaries[rows], extra[rows], w)
         mean = fit_ridge(s, u[rows], w)
         residuals = (u[rows] - mean(s)) / np.sqrt(mean.freedom)
         if heteroscedastic:
             residuals = _rescaled(residuals, s, w)
         result[rows] = mean.intercept + residuals
     return result
+
+
+def usable_covariates(summaries: Floats, extra: Floats, weights: Floats) -> Floats:
+    """The summaries, and those of the extra covariates on which no regression would extrapolate."""
+    return np.hstack([summaries, extra[:, supported(extra, summaries, weights)]])
 
 
 def _rescaled(residuals: Floats, summaries: Floats, weights: Floats) -> Floats:

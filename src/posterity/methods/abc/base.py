@@ -26,6 +26,7 @@ from posterity.methods.abc.rival_search import RivalSearch
 from posterity.methods.abc.runs import FEWEST_IN_RUN, RUNS, by_run, chain_draws
 from posterity.methods.abc.simulator import SummarySimulator, default_budget
 from posterity.methods.abc.summaries import Learned, Scaled
+from posterity.methods.abc.support import supported_in_modes
 from posterity.methods.base import Context, Method
 from posterity.methods.options import check_choice, check_estimator, check_number
 from posterity.results import Distribution, Finding, Fit
@@ -211,12 +212,14 @@ class Abc(SummaryMethod):
             summaries = Scaled.fit(x)(x)
         sample = self._kernel_weighted(sample, norms(summaries), region.tolerance)
         kept = sample.weights > 0
-        accepted = Accepted(sample, summaries, summaries)[kept]
+        accepted = Accepted.of(sample, summaries)[kept]
         if not region.learned:
             return accepted
         # The last generation's simulations are the most, and the nearest, to learn from.
         particles = accepted.sample.particles
-        return accepted.with_covariates(region.refit(particles)(particles.x))
+        refitted = region.refit(particles)(particles.x)
+        usable = supported_in_modes(refitted, accepted.summaries, accepted.sample)
+        return accepted.with_covariates(refitted[:, usable])
 
     @property
     def _reach(self) -> float:

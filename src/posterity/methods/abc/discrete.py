@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from posterity.arrays import Floats
-from posterity.methods.abc.adjustment import adjusted
+from posterity.methods.abc.adjustment import adjusted, usable_covariates
 from posterity.mixture import StudentMixture, joined
 from posterity.priors import Categorical, Prior
 from posterity.priors.discretised import strata
@@ -32,11 +32,18 @@ _LARGE_MASS, _SETTLED = 0.05, 0.98
 
 
 def adjusted_by_strata(
-    prior: Prior, u: Floats, summaries: Floats, weights: Floats, *, heteroscedastic: bool
+    prior: Prior,
+    u: Floats,
+    summaries: Floats,
+    extra: Floats,
+    weights: Floats,
+    *,
+    heteroscedastic: bool,
 ) -> tuple[Floats, Floats]:
     """The adjusted particles, and the log factors on their weights."""
     if not prior.discrete.any() or not (found := strata(prior, u))[0].any():
-        return adjusted(u, summaries, weights, heteroscedastic=heteroscedastic), np.zeros(len(u))
+        moved = adjusted(u, summaries, extra, weights, heteroscedastic=heteroscedastic)
+        return moved, np.zeros(len(u))
     pinned, values = found
     labels = np.unique(values, axis=0, return_inverse=True)[1]
     labels[np.bincount(labels)[labels] < _FEWEST_PARTICLES] = -1
@@ -45,10 +52,11 @@ def adjusted_by_strata(
         if len(rows) >= _FEWEST_PARTICLES and not pinned.all():
             own = np.ix_(rows, ~pinned)
             result[own] = adjusted(
-                u[own], summaries[rows], weights[rows], heteroscedastic=heteroscedastic
+                u[own], summaries[rows], extra[rows], weights[rows], heteroscedastic=heteroscedastic
             )
+    covariates = usable_covariates(summaries, extra, weights)
     log_factors = sum(
-        _log_factors(values[:, column], values[:, :column], summaries, weights)
+        _log_factors(values[:, column], values[:, :column], covariates, weights)
         for column in range(values.shape[1])
     )
     return result, np.clip(log_factors, -_MOST_REWEIGHTING, _MOST_REWEIGHTING)

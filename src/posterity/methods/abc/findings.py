@@ -15,6 +15,7 @@ from posterity.distance import norms
 from posterity.methods.abc.discrete import unsummarised_masses
 from posterity.methods.abc.runs import RUNS, by_run, resampled_by_run
 from posterity.methods.abc.summaries import Learned
+from posterity.methods.abc.support import is_enclosed
 from posterity.priors import Prior
 from posterity.results import Finding, Status
 from posterity.samplers.agreement import Run, agreement
@@ -38,6 +39,8 @@ class AbcCheckSettings:
     """A share of variance that a regression on noise does not reach."""
     most_missed: float = 0.2
     """The share of a variance at which better summaries would narrow the posterior by a tenth."""
+    extrapolation: float = 1.0
+    """Of a learned summary, in units of its error. Data from the model nearly always give 0."""
     most_regressed: int = 3000
     """Particles; it bounds the time, as does the next."""
     most_products: int = 300
@@ -118,7 +121,7 @@ def tolerance_finding(
         return Finding("tolerance", "doubtful", message, _MORE)
     weights = sample.weights
     sides = [weights @ (sign * summaries >= 0) for sign in (1, -1)]
-    if np.min(sides) < SETTINGS.fewest_beyond:
+    if np.min(sides) < SETTINGS.fewest_beyond or not is_enclosed(summaries, sample):
         message = "Nearly all the accepted simulations lie to one side of the observation."
         advice = "Raise the number of simulations, or take logarithms of data that span decades."
         return Finding("tolerance", "doubtful", message, advice)
@@ -178,12 +181,18 @@ def summary_finding(
 def _doubt(
     learned: list[Learned], sample: WeightedParticles, prior: Prior, rng: np.random.Generator
 ) -> tuple[str, str] | None:
-    """A message and advice, if the summaries may have lost much.
+    """A message and advice, if the summaries may have lost much, or extrapolate.
 
     The particles share the observed summaries, so whatever their data still predict was lost.
     """
     if max(each.skill for each in learned) < SETTINGS.least_skill:
         return "The learned summaries predict nothing of the parameters.", _OTHER_SUMMARY
+    if max(each.extrapolation(sample.particles.x) for each in learned) > SETTINGS.extrapolation:
+        message = (
+            "The learned summaries extrapolate: they rest on statistics in which the observation "
+            "lies beyond all the accepted simulations."
+        )
+        return message, f"Check that the simulator can produce such data. {_OTHER_SUMMARY}"
     count = int(np.clip(sample.effective, 2 * RUNS, SETTINGS.most_regressed))
     draws = WeightedParticles.equal(resampled_by_run(sample, count, rng)).distinct().particles
     missed = Learned.fit(draws.u, draws.x).skill if len(draws) > 2 * draws.u.shape[1] else 0.0

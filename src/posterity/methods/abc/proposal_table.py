@@ -50,7 +50,7 @@ class ProposalTable:
         distances = norms(s)
         log_weights = prior.log_prob_real(u) - proposal.log_prob(u)
         log_weights += log_kernel("epanechnikov", distances / (1.001 * distances.max() + 1e-300))
-        return Accepted(WeightedParticles(independent(u, x), log_weights), s, s)
+        return Accepted.of(WeightedParticles(independent(u, x), log_weights), s)
 
     def _narrowed(self) -> tuple[Floats, Floats, Floats]:
         u, x, s = map(np.concatenate, zip(*self._nearest, strict=True))

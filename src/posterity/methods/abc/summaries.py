@@ -186,12 +186,22 @@ class Learned:
         return cls(features, blocks, slopes, float(1 - ridge.errors[chosen].min()))
 
     def __call__(self, x: Floats) -> Floats:
-        made = self.features.matrix(np.vstack([x, np.zeros(x.shape[1])]), self.blocks)
-        return (made[:-1] - made[-1]) @ self.slopes
+        return self._regressors(x) @ self.slopes
+
+    def extrapolation(self, x: Floats) -> float:
+        """The most that an observed summary owes to regressors beyond the range of datasets x."""
+        regressors = self._regressors(x)
+        beyond = np.clip(0, regressors.min(axis=0), regressors.max(axis=0))
+        return float(np.abs(beyond @ self.slopes).max())
 
     def errors(self, u: Floats, x: Floats) -> Floats:
         """The share of each direction's variance that these summaries leave, among other pairs."""
         return fit_ridge(self(x), _candidate_targets(u).reshape(len(u), -1)).errors
+
+    def _regressors(self, x: Floats) -> Floats:
+        """Less those of the observation."""
+        made = self.features.matrix(np.vstack([x, np.zeros(x.shape[1])]), self.blocks)
+        return made[:-1] - made[-1]
 
 
 def whitening(points: Floats) -> tuple[Floats, Floats]:
