@@ -5,6 +5,7 @@ from known_problems import failing
 from scipy import stats
 
 import posterity as po
+from posterity.results import Conditioned
 
 
 def normal_model(prior_sd, observed=(2.0,), likelihood=False, **options):
@@ -114,6 +115,20 @@ def test_the_same_seed_repeats():
 def test_bad_comparisons_are_refused(other, options, message):
     with pytest.raises(po.InputError, match=message):
         po.compare_models([normal_model(1), *filter(None, [other])], **options)
+
+
+def test_the_evidence_of_a_summary_is_not_held_against_that_of_other_numbers():
+    observed = np.array([0.5, 1.0])
+
+    def learned_from(x):
+        distribution = Conditioned(None, np.array(x))
+        return po.Posterior(distribution, ("mu",), None, observed, method="jana", log_evidence=-1.0)
+
+    for other in (learned_from(observed), normal_model(1, observed, likelihood=True)):
+        with pytest.raises(po.InputError, match="same summary, and that of model 2 differs"):
+            po.compare_models([learned_from([0.75]), other])
+    alike = po.compare_models([learned_from([0.75]), learned_from([0.75])])
+    assert alike.probabilities.tolist() == [0.5, 0.5]
 
 
 def test_labelled_odds_are_matched_by_name():

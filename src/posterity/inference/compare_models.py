@@ -35,7 +35,7 @@ from posterity.methods.abc.model_choice import (
     choose_by_classifier,
 )
 from posterity.methods.exact import Exact
-from posterity.results import CUT_SHORT, Finding, Posterior, Verdict
+from posterity.results import CUT_SHORT, Conditioned, Finding, Posterior, Verdict
 from posterity.results.loo import LeaveOneOut, sum_error
 from posterity.simulation import Problem
 from posterity.tables.writing import write_table
@@ -194,18 +194,24 @@ def _resolved(method: Any, models: dict[str, Any]) -> str | Method:
         method = choose_method(method)
     elif len(problems) < len(models):
         raise InputError(f"models: {method!r} simulates every model, so it cannot take a posterior")
-    if isinstance(method, Exact):
-        if without := [name for name, each in problems.items() if not each.has_likelihood]:
-            raise InputError(f"method 'exact' needs likelihoods, and {without[0]} has none")
-        return method
+    without = [name for name, each in problems.items() if not each.has_likelihood]
+    if isinstance(method, Exact) and without:
+        raise InputError(f"method 'exact' needs likelihoods, and {without[0]} has none")
     # Evidence for a summary cannot be held against evidence for other numbers.
-    seen = [each.x_observed if name in problems else each.observed for name, each in models.items()]
+    seen = [_modelled_data(model, method) for model in models.values()]
     for (name, model), x in zip(models.items(), seen, strict=True):
         if not same_data(x, seen[0]):
             raise InputError(f"models: all must have the same summary, and that of {name} differs")
         if method in _FROM_SIMULATIONS and model.x_shape != next(iter(models.values())).x_shape:
             raise InputError(f"models: all must simulate data of one shape, and {name} does not")
     return method
+
+
+def _modelled_data(model: Problem | Posterior, method: str | Method) -> Floats | None:
+    """What the model's evidence is the probability of: the data, or their summary."""
+    if isinstance(model, Problem):
+        return model.observed if isinstance(method, Exact) else model.x_observed
+    return model.distribution.x if isinstance(model.distribution, Conditioned) else model.observed
 
 
 def _options_for(options: Options, index: int) -> Options:
