@@ -64,6 +64,12 @@ def test_fixed_parameters():
             fit(line(), fixed=fixed)
 
 
+@pytest.mark.parametrize("call", [po.fit, po.profile])
+def test_text_is_not_taken_for_true(call):
+    with pytest.raises(po.InputError, match="priors must be True or False"):
+        call(line(), priors="no")
+
+
 def test_faults_in_the_users_functions_are_named():
     wrong = fit(line(gradient=lambda theta: gradient(theta) * [1, 3]), starts=3)
     assert "most of all for b" in wrong.warnings[0]

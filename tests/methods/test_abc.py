@@ -267,6 +267,11 @@ def test_bad_options_are_named(name, options, message):
         method_class(name)(**options)
 
 
+def test_numpy_scalars_are_numbers():
+    given = po.methods.AbcSmc(tolerance=np.int64(1), survival=np.float32(0.5))
+    assert repr(given) == repr(po.methods.AbcSmc(tolerance=1, survival=0.5))
+
+
 @pytest.mark.parametrize(
     ("name", "simulations"),
     [("bsl", 60_000), pytest.param("abc-smc", 200_000, marks=pytest.mark.slow)],

@@ -241,3 +241,14 @@ def test_a_deadline_that_has_passed_stops_the_simulating(method):
     fitted = method_class(method)().run(Context(runner, deadline=0.0))
     assert runner.spent <= 10_000
     assert np.isfinite(fitted.distribution.sample(10)).all()
+
+
+def test_options_that_could_not_be_honoured_are_refused():
+    spread = po.priors.LogNormal(0, 0.3)
+    prior = po.Prior({"mu": po.priors.Varying(po.priors.Normal(0, 1), sd=spread)})
+    grouped = {"batched": True, "replicates": True, "groups": [1, 1, 2]}
+    problem = po.Problem(prior, lambda mu, rng: rng.normal(mu), [0.1, 0.2, 0.3], **grouped)
+    with pytest.raises(po.InputError, match="rounds: with groups"):
+        po.infer(problem, po.methods.Snle(rounds=2), workers=1)
+    with pytest.raises(po.InputError, match="learning_rate must be a number"):
+        po.estimators.Training(learning_rate="0.01")

@@ -127,6 +127,19 @@ def test_a_marginal_is_a_density_on_the_parameter_scale():
     assert axes.lines[0].get_ydata().max() == pytest.approx(0.25)
 
 
+def test_one_name_is_one_parameter_and_bad_arguments_are_named():
+    prior = po.Prior({name: po.priors.Normal(0, 1) for name in ("a", "b", "ab")})
+    posterior = po.Posterior(Pool(prior.sample(4000)), prior.names, prior)
+    assert [axes.get_title() for axes in report.plot_marginals(posterior, "ab").axes] == ["ab"]
+    for call, message in [
+        (partial(report.plot_pairs, posterior, []), "parameters is empty"),
+        (partial(report.plot_marginals, posterior, columns=-1), "columns must be"),
+        (partial(report.plot_marginals, {"draws": prior.sample(9)}), "give a Posterior"),
+    ]:
+        with pytest.raises(po.InputError, match=message):
+            call()
+
+
 def test_several_posteriors_are_drawn_over_each_other():
     problem = gaussian_problem()
     both = {"right": checked(problem), "wide": checked(problem, GaussianPosterior(width=2))}

@@ -6,6 +6,7 @@ the weight decay is raised. Training ends when neither helps (Prechelt 1998).
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import final
 
 import numpy as np
@@ -37,6 +38,10 @@ class Training:
         for option in ("batch_size", "max_steps"):
             if (value := getattr(self, option)) is not None:
                 object.__setattr__(self, option, as_count(value, option))
+        for option in ("learning_rate", "weight_decay", "patience", "held_out"):
+            value = getattr(self, option)
+            if not (isinstance(value, Real) or (option == "weight_decay" and value is None)):
+                raise InputError(f"{option} must be a number, not {value!r}")
         if not (0 < self.learning_rate < math.inf and self.patience > 0):
             raise InputError(f"learning_rate and patience must be positive; got {self}")
         if not 0 <= (self.weight_decay or 0) < math.inf:

@@ -47,8 +47,7 @@ class Whitening(eqx.Module):
         if features.shape[1] > _MOST_FEATURES:
             raise InputError(
                 f"x has {features.shape[1]:,} values in a dataset, and a flat network takes "
-                f"{_MOST_FEATURES:,}; give the problem a summary, or use the mapping 'sequence' "
-                "or 'set'"
+                f"{_MOST_FEATURES:,}; give the problem a summary, or use the mapping 'structured'"
             )
         stride = -(-len(theta) // _MOST_ROWS)
         features, theta = features[::stride].astype(float), theta[::stride].astype(float)

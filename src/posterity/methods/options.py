@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from posterity.arrays import as_count
 from posterity.errors import InputError
 
@@ -13,9 +15,8 @@ def check_choice(method: Any, option: str, *choices: Any) -> None:
 
 
 def check_number(method: Any, option: str, low: float, high: float = math.inf) -> None:
-    value = getattr(method, option)
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not (is_number and math.isfinite(value) and low <= value <= high):
+    value = _plain(method, option)
+    if not (_is_number(value) and low <= value <= high):
         span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise InputError(f"{option} must be a number {span}, not {value!r}")
 
@@ -27,8 +28,8 @@ def check_count(method: Any, option: str, minimum: int) -> None:
 
 
 def check_positive(method: Any, option: str, below: float = math.inf) -> None:
-    value = getattr(method, option)
-    if isinstance(value, bool) or not (isinstance(value, int | float) and 0 < value < below):
+    value = _plain(method, option)
+    if not (_is_number(value) and 0 < value < below):
         span = "" if below == math.inf else f" below {below:g}"
         raise InputError(f"{option} must be a positive number{span}, not {value!r}")
 
@@ -39,3 +40,14 @@ def check_estimator(method: Any, option: str = "estimator") -> None:
 
         if not isinstance(value, Estimator):
             raise InputError(f"{option} must be a posterity.Estimator, not {value!r}")
+
+
+def _plain(method: Any, option: str) -> Any:
+    """The option's value, after a NumPy scalar has been replaced by Python's own number."""
+    if isinstance(value := getattr(method, option), np.generic):
+        object.__setattr__(method, option, value.item())
+    return getattr(method, option)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)

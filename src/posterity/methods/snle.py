@@ -8,6 +8,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from posterity.archive import storable
+from posterity.errors import InputError
 from posterity.estimators import Estimator
 from posterity.methods.base import Context, Method
 from posterity.methods.options import check_count, check_estimator
@@ -48,6 +49,8 @@ class Snle(Method):
 
     def run(self, context: Context) -> Fit:
         if context.problem.member is not None and self.estimator is None:
+            if self.rounds is not None:
+                raise InputError("rounds: with groups they end when they settle, so leave it out")
             return population_learner.population_fit(context, context.runner.remaining)
         if trial_learner.has_trials(context.problem):
             trials = trial_learner.TrialLearner(context, self.estimator)

@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from posterity.arrays import Floats, generator, some_parameters
+from posterity.arrays import Floats, as_count, generator, some_parameters
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.priors.scales import Scale, to_scale
@@ -32,7 +32,8 @@ _POINTS = 1200
 def labelled(posteriors: Posteriors) -> dict[str, Posterior]:
     """One posterior or several, by the label that the legend gives each."""
     found = {"posterior": posteriors} if isinstance(posteriors, Posterior) else posteriors
-    if not isinstance(found, Mapping) or not 0 < len(found) <= len(style.PALETTE):
+    is_dict = isinstance(found, Mapping) and all(isinstance(e, Posterior) for e in found.values())
+    if not is_dict or not 0 < len(found) <= len(style.PALETTE):
         raise InputError(f"give a Posterior, or a dict of up to {len(style.PALETTE)} by label")
     if len({frozenset(posterior.names) for posterior in found.values()}) > 1:
         raise InputError("posteriors that are drawn together must have the same parameters")
@@ -63,11 +64,10 @@ class _Draws:
     ) -> "_Draws":
         found = labelled(posteriors)
         first = next(iter(found.values()))
-        names = list(
-            (first.prior.population.names if first.prior else first.names)
-            if parameters is None
-            else parameters
-        )
+        if parameters is None:
+            parameters = first.prior.population.names if first.prior else first.names
+        if not (names := [parameters] if isinstance(parameters, str) else list(parameters)):
+            raise InputError("parameters is empty; leave it out to draw all")
         if unknown := {*names, *(labels or ())} - set(first.names):
             raise InputError(f"no parameter is named {min(unknown)!r}")
         columns = [first.names.index(name) for name in names]
@@ -151,7 +151,7 @@ def plot_marginals(
     `labels` replace the names in the parameter table, and `width` is the most inches to take.
     """
     draws = _Draws.of(posteriors, parameters, truth, labels)
-    columns = columns or style.balanced_columns(len(draws.names))
+    columns = as_count(columns or style.balanced_columns(len(draws.names)), "columns")
     width = min(width / columns, 3.4)
     with style.styled():
         figure, axes = style.grid(len(draws.names), columns, (width, 0.4 + width / 2), left=0.16)
@@ -219,7 +219,7 @@ def plot_pairs(
 ) -> Figure:
     """Draws of each pair of parameters. Of many, the nine most strongly related are shown."""
     draws = _Draws.of(posteriors, parameters, truth, labels)
-    shown = list(range(len(draws.names))) if parameters else _most_related(draws.samples[0])
+    shown = _most_related(draws.samples[0]) if parameters is None else list(range(len(draws.names)))
     n, cell = len(shown), float(np.clip(9 / len(shown), 0.95, 1.7))
     width, height = n * cell + 1.3, n * cell + 0.7
     # All cells share one Axes, which is many times quicker to draw than one for each.

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from posterity.arrays import Floats
+from posterity.arrays import Floats, as_count
 from posterity.errors import InputError
 from posterity.inference.prediction_bands import Bands, over_draws
 from posterity.report import style
@@ -48,7 +48,7 @@ def draw_bands(bands: Bands, columns: int | None = None) -> Figure:
         (len(defined), MOST_OUTPUTS, "outputs"),
     ):
         caption += f"; the first {most} of {count:,} {what}" if count > most else ""
-    columns = columns or style.balanced_columns(len(shown), 4)
+    columns = as_count(columns or style.balanced_columns(len(shown), 4), "columns")
     width, below = min(style.PAGE_WIDTH / columns, 5.0), 0.45 if is_course else 0.95
     with style.styled():
         size = (width, 1.2 + 0.25 * width + below)

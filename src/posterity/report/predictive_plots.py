@@ -87,6 +87,8 @@ def chosen_panels(
         known = sorted({name for panel in panels for name in panel.observables})
         wanted = set(_among(observables, known, "observable"))
         panels = [panel for panel in panels if panel.observables & wanted]
+        if not panels:
+            raise InputError(f"the chosen plots show none of {listed(sorted(wanted))}")
     return panels
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from posterity.arrays import Floats, quiet_nan
+from posterity.arrays import Floats, as_count, quiet_nan
 from posterity.errors import InputError
 from posterity.report import panel_axes, style
 from posterity.report.bands import FitBands
@@ -28,7 +28,8 @@ def plot_residuals(
     """
     if not isinstance(posterior, Posterior):
         raise InputError(f"posterior must be a Posterior, not {type(posterior).__name__}")
-    return draw_residuals(fit_bands(posterior, checked_problem(problem), (), simulations), problem)
+    count = None if simulations is None else as_count(simulations, "simulations")
+    return draw_residuals(fit_bands(posterior, checked_problem(problem), (), count), problem)
 
 
 def draw_residuals(fit: FitBands, problem: Problem) -> Figure:

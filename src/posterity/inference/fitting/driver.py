@@ -18,6 +18,7 @@ from posterity.inference.fitting.optima import Optima, Stop
 from posterity.petab import PetabProblem
 from posterity.samplers.global_search import GlobalSearch, NoStart
 from posterity.simulation import Problem, ProblemSpec, Runner
+from posterity.simulation.arguments import flag
 from posterity.simulation.fixed import checked_values
 from posterity.simulation.impossible import why_impossible
 from posterity.simulation.problem import checked_problem, refuse_population
@@ -74,6 +75,7 @@ def fit(
             "use infer, whose posterior has a mode()"
         )
     refuse_population(problem, "fit")
+    priors = flag(priors, "priors")
     held = checked_values(fixed, problem.prior.names, "fixed")
     starts = None if starts is None else as_count(starts, "starts")
     max_time = as_seconds(max_time, "max_time") or (np.inf if starts else DEFAULT_SECONDS)
@@ -87,10 +89,8 @@ def fit(
     threads = 0 if client is None else sum(client.nthreads().values())
     width = _SEARCHES_PER_WORKER * max(threads, _FEWEST_WORKERS)
     patience = max(_PATIENCE // (len(own.free) + 4), _LEAST_PATIENCE)
-    search, trial_points = (
-        GlobalSearch(own.objective, own.draw, rng, width, patience, starts),
-        own.draw(3, rng),
-    )
+    search = GlobalSearch(own.objective, own.draw, rng, width, patience, starts)
+    trial_points = own.draw(3, rng)
     saved = None if checkpoint is None else FitCheckpoint(Path(checkpoint), own.theta(trial_points))
     earlier_seconds, earlier_work = saved.restore(search, overwrite) if saved else (0.0, 0)
 

@@ -18,6 +18,7 @@ from posterity.inference.profiling.profiles import Profiles, rise_at
 from posterity.samplers.global_search import SAME_VALUE
 from posterity.samplers.profile_likelihood import Profiler
 from posterity.simulation import Problem, Runner
+from posterity.simulation.arguments import flag
 from posterity.simulation.problem import checked_problem, refuse_population
 from posterity.text import listed, quoted, suggestion
 
@@ -63,7 +64,7 @@ def profile(
     """
     began, rise = time.monotonic(), rise_at(_checked_level(level))
     columns = _columns(checked_problem(problem), parameters)
-    limit = as_seconds(max_time, "max_time") or np.inf
+    priors, limit = flag(priors, "priors"), as_seconds(max_time, "max_time") or np.inf
     where: dict[str, Any] = {"workers": workers, "client": client}
     spent, warnings = 0, []
     if start is None:
