@@ -39,7 +39,7 @@ def shifts(fitted):
 
 def test_rivals_to_which_exact_zeros_are_outliers_do_not_move_the_modes(monkeypatch):
     monkeypatch.setattr(
-        catalogue, "for_its_tails", lambda bank, x: HeavyTailedSeriesBank(bank.shape, bank)
+        catalogue, "for_heavy_tails", lambda bank, x: HeavyTailedSeriesBank(bank.shape, bank)
     )
     fitted = fit(hidden_sign(np.zeros(20)), "abc-smc", 30_000)
     np.testing.assert_allclose(shifts(fitted), 0, atol=0.25)

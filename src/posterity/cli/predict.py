@@ -65,10 +65,8 @@ def predict(
     from posterity.inference.saved_problem import SAVED_PROBLEM
     from posterity.report.prediction_plots import draw_bands
 
-    moments, changes = (
-        None if times is None else _times(times, "--times"),
-        _changes(settings, doses),
-    )
+    moments = None if times is None else _times(times, "--times")
+    changes = _changes(settings, doses)
     posterior = po.load_posterior(results)
     if problem is None and not results.is_dir():
         raise InputError(f"{results} is no folder of results, so name its problem with --problem")

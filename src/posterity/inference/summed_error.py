@@ -22,14 +22,10 @@ def at_observation(fit: Fit, runner: Runner, options: Options, spent: int) -> li
         return []
     from posterity.methods.trial_likelihood import sets_likelihood
 
-    rng, count = (
-        generator(options.seed, "summed"),
-        _sets(checks.SUMMED.sets, runner, options, spent),
-    )
-    draws, likelihood = (
-        fit.distribution.sample(_DRAWS, rng),
-        sets_likelihood(fit.surrogate, problem),
-    )
+    rng = generator(options.seed, "summed")
+    count = _sets(checks.SUMMED.sets, runner, options, spent)
+    draws = fit.distribution.sample(_DRAWS, rng)
+    likelihood = sets_likelihood(fit.surrogate, problem)
     error = checks.measured_at_posterior(runner, draws, likelihood, count, rng)
     return [
         error.finding(problem.prior.names),

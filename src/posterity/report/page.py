@@ -150,19 +150,15 @@ def _python_call(posterior: Posterior) -> str:
 
 def _summary_rows(posterior: Posterior) -> list[dict[str, Any]]:
     seed, prior = posterior.run.get("seed", 0), posterior.prior
-    columns, scaled = (
-        ["median", "2.5%", "97.5%", "mean", "sd"],
-        posterior.summary(seed=seed, scale="parameter"),
-    )
+    columns = ["median", "2.5%", "97.5%", "mean", "sd"]
+    scaled = posterior.summary(seed=seed, scale="parameter")
     summary, own = posterior.summary(seed=seed)[columns].to_numpy(), scaled[columns].to_numpy()
     contractions = np.full(len(summary), np.nan)
     words = [""] * len(summary)
     if prior is not None and posterior.verdict.is_computation_sound:
         theta, rng = posterior.sample(DRAWS, seed), generator(seed, "report")
-        contractions, words = (
-            contraction(theta, prior, rng),
-            identifiability_words(theta, prior, rng),
-        )
+        contractions = contraction(theta, prior, rng)
+        words = identifiability_words(theta, prior, rng)
     return [
         {
             "name": name,

@@ -48,10 +48,8 @@ def tempered_smc(log_prob: Callable[[Array], Array], start: Array, key: Array) -
         new = log_prob(proposed) - base(proposed)
         accept = jnp.log(uniform[2]) < beta * (new - ratio) + base(proposed) - base(z)
         size *= jnp.where(index % 5 == 3, 1, jnp.exp(2 * (accept.mean(dtype=z.dtype) - 0.35)))
-        z, ratio = (
-            jnp.where(accept[:, None], proposed, z),
-            jnp.where(accept, new, ratio),
-        )
+        z = jnp.where(accept[:, None], proposed, z)
+        ratio = jnp.where(accept, new, ratio)
         return (z, ratio, beta, size), None
 
     zero = jnp.zeros((), start.dtype)

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from posterity.arrays import Floats
 from posterity.errors import InputError
 from posterity.estimators.structures.bank import Bank
-from posterity.estimators.structures.heavy_tails import for_its_tails
+from posterity.estimators.structures.heavy_tails import for_heavy_tails
 from posterity.estimators.structures.images import ImageBank
 from posterity.estimators.structures.series import SeriesBank
 from posterity.estimators.structures.sets import SetBank
@@ -17,20 +16,6 @@ from posterity.simulation.structure import checked_structure
 
 _EXAMPLE_VALUES, _EXAMPLES = 2**22, (100, 500)
 """A bank is adapted to as many datasets as hold so many values, within these bounds."""
-
-
-def fixed_features(x: Any, structure: str, seed: int = 0) -> Floats:
-    """(n, k) features of n datasets, which need no training. Another seed gives other filters.
-
-    A feature is NaN where it has no value, and all are for a failed dataset. Their units differ,
-    and some are constant or heavy-tailed, so scale them robustly.
-    """
-    shape = x.shape[1:]
-    checked_structure(structure, shape)
-    if structure == "flat":
-        return FlatBank(shape)(x)[:, :-1]
-    banks = {"set": SetBank, "series": SeriesBank, "image": ImageBank}
-    return banks[structure](shape, seed)(x)[:, :-1]
 
 
 def bank_for(structure: str, x: Any, time: int | None = None) -> Bank:
@@ -45,5 +30,5 @@ def bank_for(structure: str, x: Any, time: int | None = None) -> Bank:
     examples = np.array(x[rows], np.float64)
     examples[np.isinf(examples)] = np.nan
     if structure == "series":
-        return for_its_tails(SeriesBank.of(examples, time), examples)
+        return for_heavy_tails(SeriesBank.of(examples, time), examples)
     return ImageBank.of(examples) if structure == "image" else FlatBank.of(examples)

@@ -45,7 +45,7 @@ class HeavyTailedSeriesBank(Bank):
         return self.series.blocks(x) | {"dependence after large steps": joined(*fits)}
 
 
-def for_its_tails(bank: SeriesBank, x: Floats) -> Bank:
+def for_heavy_tails(bank: SeriesBank, x: Floats) -> Bank:
     """With the robust autoregressions, if the steps of the examples x have heavy tails."""
     channels = bank.channels(x)[0]
     if channels.shape[1] > _MOST_CHANNELS or channels.shape[2] < 10 * max(_ORDERS):

@@ -118,10 +118,8 @@ class _LinkSums:
         which, block = np.divmod(
             padded(np.arange(size), -(-size // _BLOCKS) * _BLOCKS), size // count
         )
-        columns, kernel = (
-            which * contexts + self._owner[block],
-            _masses if self._step else _densities,
-        )
+        columns = which * contexts + self._owner[block]
+        kernel = _masses if self._step else _densities
         parts = [
             kernel(
                 shapes.take(some, -1),

@@ -96,11 +96,9 @@ class JanaModel(Wrapper):
         self, new: ArrayLike, x: ArrayLike, draws: int = 1000, seed: Seed = 0
     ) -> Floats:
         """ln p(new | x), the posterior predictive density, for each simulation in `new`."""
-        theta, new, shape = (
-            self._draws(x, draws, seed),
-            as_unlabelled(new, "new"),
-            self.emulator.columns.shape,
-        )
+        theta = self._draws(x, draws, seed)
+        new = as_unlabelled(new, "new")
+        shape = self.emulator.columns.shape
         rows = new[None] if new.shape == shape or new.ndim == 0 else new
         return np.array([log_mean_exp(self.log_likelihood(theta, row)) for row in rows])
 

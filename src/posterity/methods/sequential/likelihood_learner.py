@@ -90,13 +90,26 @@ class LikelihoodLearner:
         estimator = search.briefly_trained(likelihood_estimator(self._own, batch.pairs.x[0].size))
         self._model = NeuralLikelihood.fit(estimator, batch.pairs, context, rng, self._model)
         log_likelihood = partial(self._model.log_likelihood, x=context.problem.x_observed)
-        source = RealPrior(prior := batch.proposal.as_prior())
-        density = Tempered(Target(prior, log_likelihood), source)
-        start = density.at(source.sample(SETTINGS.particles, rng))
-        if not np.isfinite(start.log_target).any():
-            return batch.proposal.sample(search.SETTINGS.draws, rng)
-        (sample,) = deque(tempered_smc(start, density, SETTINGS.sweeps, rng), 1)
-        return prior.from_real(sample.resampled(search.SETTINGS.draws, rng).u)
+        count = search.SETTINGS.draws
+        draws = rough_draws(batch.proposal, log_likelihood, SETTINGS.particles, count, rng)
+        return batch.proposal.sample(count, rng) if draws is None else draws
+
+
+def rough_draws(
+    proposal: TemperedProposal,
+    log_likelihood: LogLikelihood,
+    particles: int,
+    count: int,
+    rng: np.random.Generator,
+) -> Floats | None:
+    """Of the posterior under the proposal, by a short SMC. None if no start has a likelihood."""
+    source = RealPrior(prior := proposal.as_prior())
+    density = Tempered(Target(prior, log_likelihood), source)
+    start = density.at(source.sample(particles, rng))
+    if not np.isfinite(start.log_target).any():
+        return None
+    (sample,) = deque(tempered_smc(start, density, SETTINGS.sweeps, rng), 1)
+    return prior.from_real(sample.resampled(count, rng).u)
 
 
 def with_learning(fit: Fit, learning: Learning, batch: TemperedBatch) -> Fit:

@@ -93,10 +93,8 @@ class Search:
         self.power = 1.0
         """Of the rounds' proposals. A half makes them settle on π L^⅓, and not on the posterior."""
         self._log_volumes: list[float] = []
-        self._proposal, self._pooled = (
-            TemperedProposal(context.problem.prior),
-            list[TemperedBatch](),
-        )
+        self._proposal = TemperedProposal(context.problem.prior)
+        self._pooled = list[TemperedBatch]()
 
     @property
     def details(self) -> dict[str, Any]:

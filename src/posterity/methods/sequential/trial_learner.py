@@ -7,7 +7,6 @@ shift is taken out by a term that is linear in the parameters.
 """
 
 import dataclasses
-from collections import deque
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -23,16 +22,13 @@ from posterity.methods.base import Context
 from posterity.methods.likelihood import NeuralLikelihood, likelihood_estimator
 from posterity.methods.pooled_proposal import is_usable, pooled, under_prior
 from posterity.methods.sequential import search
-from posterity.methods.sequential.likelihood_learner import restricted, sample_within
+from posterity.methods.sequential.likelihood_learner import restricted, rough_draws, sample_within
 from posterity.methods.surrogates import LogLikelihood, at_dataset
 from posterity.methods.tempered_proposal import TemperedProposal
 from posterity.methods.training_curves import training_curves, with_training
 from posterity.methods.training_set import with_training_checks
 from posterity.methods.trial_likelihood import TrialLikelihood, sets_likelihood
 from posterity.results import Finding, Fit
-from posterity.samplers.particles import Tempered
-from posterity.samplers.smc import tempered_smc
-from posterity.samplers.target import RealPrior, Target
 from posterity.simulation import ProblemSpec
 from posterity.simulation.covariates import in_turn
 from posterity.simulation.datasets import FEWEST_PAIRS, Datasets, Pairs, simulations_per_dataset
@@ -63,7 +59,6 @@ class TrialRoundSettings:
     """A round is trained on again if its proposal shares this much with the last."""
     settled_overlap: float = 0.15
     particles: int = 1000
-    sweeps: int = 6
     draws: int = 4000
 
 
@@ -146,10 +141,7 @@ class TrialLearner:
                 self._rounds.append(_Round(proposal, each.theta, each.x, each.covariates))
                 self._log_volumes.append(proposal.log_volume(self._rng))
         if self._rounds:
-            pool = self._pooled()
-            model = self._learned(pool, SETTINGS.round_effort)
-            log_likelihood = at_dataset(model, context.problem.x_observed)
-            self._proposal = self._tempered(log_likelihood, pool.proposal)
+            self._proposal = self._next_proposal()
         return min(runner.spent - before, most)
 
     def _search(self, simulations: int, rounds: int | None) -> None:
@@ -164,13 +156,16 @@ class TrialLearner:
                 raise InputError(f"rounds is {rounds}, which leaves a round only {size} trials")
         for _ in range(most):
             self._simulate(size)
-            pool, before = self._pooled(), self._proposal
-            model = self._learned(pool, SETTINGS.round_effort)
-            log_likelihood = at_dataset(model, self._context.problem.x_observed)
-            self._proposal = self._tempered(log_likelihood, pool.proposal)
+            before, self._proposal = self._proposal, self._next_proposal()
             overlap = self._proposal.overlap(before, self._rng)
             if self.is_late or (rounds is None and overlap > SETTINGS.settled_overlap):
                 break
+
+    def _next_proposal(self) -> TemperedProposal:
+        """From a short fit to the rounds so far."""
+        pool = self._pooled()
+        model = self._learned(pool, SETTINGS.round_effort)
+        return self._tempered(at_dataset(model, self._context.problem.x_observed), pool.proposal)
 
     def _simulate(self, size: int) -> None:
         """The first round is from the runner's table of the prior, which other methods share."""
@@ -181,10 +176,8 @@ class TrialLearner:
         else:
             theta, parts = self._proposal.sample(size, self._rng), list[Floats]()
             given = None if table is None else table[self._rng.integers(len(table), size=size)]
-            history, source = (
-                self._context.history,
-                None if self._proposal.is_prior else self._proposal,
-            )
+            history = self._context.history
+            source = None if self._proposal.is_prior else self._proposal
             with history.recording(SINGLE, source) if history else nullcontext():
                 for rows in np.array_split(
                     np.arange(size), min(10, -(-size // SETTINGS.smallest_round))
@@ -234,14 +227,8 @@ class TrialLearner:
         """The next proposal, from a likelihood that is believed within `region`."""
         power, rng = min(SETTINGS.trials_worth / self._trials, SETTINGS.most_power), self._rng
         within, _ = restricted(region, lambda theta: power * log_likelihood(theta), rng)
-        source = RealPrior(prior := region.as_prior())
-        density = Tempered(Target(prior, within), source)
-        start = density.at(source.sample(SETTINGS.particles, rng))
-        if not np.isfinite(start.log_target).any():
-            return region
-        (sample,) = deque(tempered_smc(start, density, SETTINGS.sweeps, rng), 1)
-        draws = prior.from_real(sample.resampled(SETTINGS.particles, rng).u)
-        return TemperedProposal.around(region.prior, draws, 0.8, rng)
+        draws = rough_draws(region, within, SETTINGS.particles, SETTINGS.particles, rng)
+        return region if draws is None else TemperedProposal.around(region.prior, draws, 0.8, rng)
 
     def _measured(self, fit: Fit, model: Any, region: TemperedProposal, sets: int) -> Fit:
         """With the finding on its summed error, and without its shift if that can be taken out."""
