@@ -172,3 +172,33 @@ def test_given_pairs_come_before_new_ones():
     theta, x = runner.from_prior(410)
     assert np.array_equal(x[:400], X) and len(np.unique(theta[:, 0])) == 410
     assert (runner.spent, runner.failures.reused) == (410, 400)
+
+
+@pytest.mark.parametrize("entry", [po.priors.Integer(1, 4), po.priors.Categorical([0.1, 0.9])])
+def test_simulations_of_a_discrete_parameter_are_tested_against_its_masses(entry):
+    prior = po.Prior({"k": entry})
+    problem, theta = po.Problem(prior, None, [1.0]), prior.sample(3000, seed=3)
+    np.testing.assert_array_equal(read_simulations((theta, theta), problem)[0], theta)
+    theta[:1500] = theta.min()
+    with pytest.raises(po.InputError, match="k was not drawn from the problem's prior"):
+        read_simulations((theta, theta), problem)
+
+
+def test_a_block_may_be_named_theta():
+    prior = po.Prior({"s": po.priors.Normal(0, 1), "theta": po.priors.Normal(0, 1, shape=2)})
+    theta = prior.sample(300)
+    table = pd.DataFrame(theta, columns=prior.names).assign(y=1.0)
+    np.testing.assert_array_equal(read_simulations(table, po.Problem(prior, None, [1]))[0], theta)
+
+
+def test_a_folder_gives_parquet_files_of_either_suffix(tmp_path):
+    FRAME[:200].to_parquet(tmp_path / "first.parquet")
+    FRAME[200:].to_parquet(tmp_path / "second.pq")
+    np.testing.assert_array_equal(read_simulations(tmp_path, NAMED)[0], THETA)
+
+
+def test_digits_with_an_underscore_are_a_name(tmp_path):
+    assert observations(tmp_path, "1_1,1_2\n1.5,-2\n", toy()) == {"data": [1.5, -2]}
+    with pytest.raises(po.InputError, match="line 2, column z: '1_2' is not a number"):
+        observations(tmp_path, "y,z\n1.5,1_2\n")
+    assert toy(coords={"well": ["1_1", "1_2"]}).coords["well"].tolist() == ["1_1", "1_2"]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from posterity.petab.censoring import BOUNDS, KIND, OTHER_COLUMNS, read_censoring
 from posterity.petab.noise import NoiseModel, stand_in
 from posterity.petab.tables import Columns, PetabTable, Row, read_petab_table
+from posterity.tables.cells import to_number
 
 OVERRIDES = ("observableParameters", "noiseParameters")
 LABELS = ("datasetId", "replicateId")
@@ -109,7 +110,5 @@ def _exact_value(row: Row, noise: NoiseModel, default: float | None) -> float:
 
 
 def _override(text: str) -> float | str:
-    try:
-        return float(text) if math.isfinite(float(text)) else text
-    except ValueError:
-        return text
+    value = to_number(text)
+    return value if value is not None and math.isfinite(value) else text

@@ -13,7 +13,7 @@ from posterity.labels import Axes, Axis, Labelled, axes_of, axis_of, names_of, s
 from posterity.simulation.label_order import LabelOrder, unmatched
 from posterity.simulation.several_files import sources_in, without_copies
 from posterity.simulation.spec import ProblemSpec
-from posterity.tables.npz import read_arrays, with_names
+from posterity.tables.npz import ARRAY_FILES, read_arrays, with_names
 from posterity.tables.numeric import Table, read_table, rows_by_label
 from posterity.tables.summary_rows import refuse_numeric_header, refuse_summary_rows
 
@@ -37,7 +37,7 @@ def read_observations(
     With `replicates`, the rows of one `dataset` are one. `axes` are the labels of one dataset.
     """
     table, labels = None, None
-    if path.suffix.lower() in (".npy", ".npz"):
+    if path.suffix.lower() in ARRAY_FILES:
         array = read_arrays(path, "x")["x"]
         rows = _shaped(path, array[None] if array.shape == shape else array, shape)
     else:
@@ -225,7 +225,8 @@ def _file_pairs(path: Path, problem: ProblemSpec) -> tuple[Any, Any]:
 def _pair_columns(table: Table, problem: ProblemSpec) -> tuple[Floats, Any]:
     header = table.names or []
     listed = [f"theta[{at}]" for at in range(problem.prior.dim)]
-    parameters = listed if listed[0] in header else list(problem.prior.names)
+    is_listed = listed[0] in header and not set(problem.prior.names) <= set(header)
+    parameters = listed if is_listed else list(problem.prior.names)
     for name in parameters:
         if name not in header:
             raise InputError(f"{table.path}: the header has no column for the parameter {name!r}")
@@ -262,8 +263,12 @@ def _refuse_other_proposals(path: Path, theta: Floats, problem: ProblemSpec) -> 
     chance = math.sqrt(math.log(2 * prior.dim / _FALSE_ALARMS) / 2)
     allowed = max(_HARMLESS_DISTANCE, chance * math.sqrt(1 / len(theta) + 1 / _PRIOR_DRAWS))
     for name, column, reference in zip(prior.names, theta.T, draws.T, strict=True):
-        levels = np.searchsorted(np.sort(column), reference) / len(column)
-        distance = np.abs(levels - np.arange(_PRIOR_DRAWS) / _PRIOR_DRAWS).max()
+        # Both are counted in the same way, since a discrete parameter has ties.
+        given, expected = (
+            np.searchsorted(each, reference, "right") / len(each)
+            for each in (np.sort(column), reference)
+        )
+        distance = np.abs(given - expected).max()
         if distance > allowed:
             raise InputError(
                 f"{path}: {name} was not drawn from the problem's prior (their distribution "

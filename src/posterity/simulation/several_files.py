@@ -10,8 +10,10 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
+from posterity.tables.numeric import PARQUET_FILES
+from posterity.tables.workbooks import WORKBOOKS
 
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_SUFFIXES = (".csv", ".tsv", ".npz", *PARQUET_FILES, *WORKBOOKS)
 
 log = logging.getLogger("posterity")
 

@@ -46,9 +46,9 @@ def place(path: Path, line: int) -> str:
 
 
 def to_number(cell: str) -> float | None:
-    """The number in a cell, or None."""
+    """The number in a cell, or None. Python alone would read the label 1_2 as twelve."""
     try:
-        return float(cell.replace("−", "-"))
+        return None if "_" in cell else float(cell.replace("−", "-"))
     except ValueError:
         return None
 

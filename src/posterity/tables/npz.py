@@ -13,6 +13,8 @@ from posterity.errors import InputError
 from posterity.labels import Axis, Labelled, axis_of
 from posterity.tables.numeric import refuse_too_many
 
+ARRAY_FILES = (".npy", ".npz")
+
 
 def with_names(path: Path, theta: Floats, names: Sequence[str] | None) -> Any:
     """An array of an .npz file, labelled by the file's `names` if it has them."""

@@ -6,6 +6,7 @@ import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -19,6 +20,7 @@ from posterity.tables.cells import Rows, not_a_number, place, read_cells, requir
 
 MAX_VALUES = 2**28
 """The most numbers in one file: 2 GiB in memory."""
+PARQUET_FILES = (".parquet", ".pq")
 LABEL_COLUMNS = ("dataset", "id", "name", "")
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none"})
@@ -75,7 +77,7 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     """
     expected = frozenset(expected)
     require_file(path)
-    is_parquet = path.suffix.lower() in (".parquet", ".pq")
+    is_parquet = path.suffix.lower() in PARQUET_FILES
     table = _read_parquet(path, expected) if is_parquet else _read_rows(path, expected)
     if table.values.size == 0:
         raise InputError(f"{path}: there are no rows of numbers")
@@ -221,10 +223,10 @@ def _numbers(
             f"{place(path, line)}: {len(cells)} cells, but the first line has {width}; "
             "only a header may stand above the numbers"
         )
-    try:
-        return list(map(float, cells[:width]))
-    except ValueError:
-        numbers = list(map(_number, cells[:width]))
+    with suppress(ValueError):
+        if "_" not in "".join(cells):  # The quick way, for a row of plain numbers.
+            return list(map(float, cells[:width]))
+    numbers = list(map(_number, cells[:width]))
     if None in numbers:
         at = numbers.index(None)
         is_text = header is not None and cells[at][:1].isalpha() and "," not in cells[at]

@@ -73,8 +73,7 @@ class Records:
     def number(self, row: int, column: str, text: str) -> float:
         if is_missing(text):
             return math.nan
-        # Python would read 1_0 as ten.
-        value = None if "_" in text else _TRUTH.get(text.lower(), to_number(text))
+        value = _TRUTH.get(text.lower(), to_number(text))
         if value is None:
             raise self.error(row, column, not_a_number(text))
         return value

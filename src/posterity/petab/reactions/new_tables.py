@@ -14,10 +14,12 @@ from posterity.petab.reactions.translation import PetabRows, translate
 from posterity.petab.snapshot import Snapshot
 from posterity.petab.tables import Row
 from posterity.tables.cells import read_cells
+from posterity.tables.npz import ARRAY_FILES
+from posterity.tables.numeric import PARQUET_FILES
 from posterity.tables.records import MOST_TITLE_ROWS, header_names, one_line, read_records
 from posterity.text import quoted
 
-_BINARY = (".npy", ".npz", ".parquet", ".pq")
+_BINARY = (*ARRAY_FILES, *PARQUET_FILES)
 
 
 def is_own_kind(path: Path, snapshot: Snapshot) -> bool:
