@@ -157,3 +157,22 @@ def test_bad_input_gets_one_line(call, message):
     with pytest.raises((InputError, UnsupportedError), match=message) as caught:
         call()
     assert "\n" not in str(caught.value)
+
+
+def test_a_python_population_takes_another_prior_as_if_it_were_made_with_it():
+    def made(entries):
+        return po.Problem(
+            po.Prior(entries), np.add, np.arange(4.0), replicates=True, groups=[1, 1, 2, 2]
+        )
+
+    entries = {"k": RATE, "noise": SPREAD}
+    wider = priors.Varying(priors.LogNormal(3, 2), SPREAD, "log")
+    for change in ({"k": wider}, {"noise": priors.Uniform(5, 6)}, {"noise": wider}):
+        changed, expected = made(entries).with_prior(change), made(entries | change)
+        assert changed.prior.names == expected.prior.names
+        assert changed.member.prior.entries == expected.member.prior.entries
+        assert changed.fingerprint() == expected.fingerprint()
+    with pytest.raises(InputError, match="groups need a prior with a Varying parameter"):
+        made(entries).with_prior({"k": SPREAD})
+    with pytest.raises(InputError, match="needs a problem that has groups"):
+        po.Problem(po.Prior({"k": SPREAD}), None, [1]).with_prior({"k": RATE})

@@ -122,3 +122,13 @@ def test_a_simulator_of_the_wrong_fixed_length_is_still_refused():
     problem = po.Problem(PRIOR, lambda theta, rng: np.ones(7), np.ones(8), summary=np.mean)
     with pytest.raises(po.InputError, match=r"shape \(7,\)"):
         summaries(problem)
+
+
+def test_other_data_go_through_the_summary_of_an_object():
+    def summary(trains):
+        return [len(trains["fast"]), max(trains["slow"])]
+
+    prior = po.Prior({"a": po.priors.Normal(0, 1)})
+    problem = po.Problem(prior, None, {"fast": [1, 2, 3], "slow": [4]}, summary=summary)
+    assert problem.observing({"fast": [1], "slow": [2, 7]}).x_observed.tolist() == [1, 7]
+    assert problem.observing(problem.observed).x_observed.tolist() == [3, 4]

@@ -15,7 +15,6 @@ from posterity.noise import Observation
 from posterity.petab.compiling import without_collecting
 from posterity.petab.loading import compiled_problem, solver_options
 from posterity.petab.manifest import FileSet, Manifest
-from posterity.petab.parameters import table_names
 from posterity.petab.prior_cells import prior_cells
 from posterity.petab.problem import PetabProblem
 from posterity.petab.reactions.arguments import Arguments, checked_arguments
@@ -61,9 +60,7 @@ def from_model(
     """
     options = solver_options(dynamics, rtol, atol, max_steps)
     prior, fixed = _prior_and_values(priors)
-    arguments = checked_arguments(
-        [*table_names(prior), *fixed], observe, time, group, inputs, doses
-    )
+    arguments = checked_arguments([*prior.group_names, *fixed], observe, time, group, inputs, doses)
     if prior.hierarchy and group is None:
         name = next(iter(prior.hierarchy.varying))
         raise InputError(f"the prior of {name} is Varying, so group must name the subjects' column")
@@ -111,7 +108,7 @@ def _parameter_rows(model: Model, prior: Prior, fixed: Mapping[str, float]) -> R
     """The problem takes the prior itself, so one that PEtab lacks is left blank here."""
     rows: Rows = []
     marginals, unbounded = prior.marginals, {"lowerBound": -math.inf, "upperBound": math.inf}
-    for name in table_names(prior):
+    for name in prior.group_names:
         own = model.initial.get(name)
         has_value = own is not None and own.op == "number" and math.isfinite(own.value)
         nominal = own.value if own is not None and has_value else ""

@@ -104,7 +104,7 @@ class Parameters:
 
     def with_prior(self, prior: Prior) -> "Parameters":
         """With this prior for the parameters that it names. A fixed one becomes estimated."""
-        names = table_names(prior)
+        names = prior.group_names
         for name in names:
             if name not in self.rows:
                 near = suggestion(name, self.rows)
@@ -204,11 +204,6 @@ class Parameters:
                 message = f"'{name}' is fixed at {self.fixed[name]:g}; change it in the problem"
                 raise row.error("nominalValue", message)
         return np.array(list(values.values()))
-
-
-def table_names(prior: Prior) -> tuple[str, ...]:
-    """The parameters of a table that a prior covers."""
-    return prior.names if prior.hierarchy is None else prior.hierarchy.group_names
 
 
 def read_parameters(manifest: Manifest) -> Parameters:

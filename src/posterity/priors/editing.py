@@ -68,6 +68,8 @@ def without(parts: Sequence[Prior], names: Collection[str]) -> list[Prior]:
 
 def replaced(prior: Prior, other: Prior) -> Prior:
     """With the `other` prior for the parameters that it names."""
+    if prior.hierarchy and other.entries and other.entries.keys() <= prior.entries.keys():
+        return Prior(prior.entries | other.entries).for_groups(prior.hierarchy.labels)
     return product([*without(factors(prior), set(other.names)), *factors(other)], prior.names)
 
 

@@ -94,6 +94,11 @@ class Prior:
             return self
         return Prior.of(self.hierarchy.population_names, self.hierarchy.population)
 
+    @property
+    def group_names(self) -> tuple[str, ...]:
+        """The parameters as the model sees them: in a population, those of one group."""
+        return self.names if self.hierarchy is None else self.hierarchy.group_names
+
     def __repr__(self) -> str:
         return f"Prior({self.entries})" if self.entries else f"Prior(joint, {self.names})"
 

@@ -217,6 +217,8 @@ class Revision:
         if unknown := set(other.names) - set(self.names):
             raise InputError(f"with_prior: no parameter is named {min(unknown)!r}")
         new = other if other.names == self.names else editing.replaced(self.prior, other)
+        if new.names != self.names:
+            raise InputError("with_prior: each parameter must keep its shape, and stay Varying")
         unlike = (new.discrete != self.prior.discrete) | (new.dequantised != self.prior.dequantised)
         if unlike.any():
             raise InputError(

@@ -19,7 +19,9 @@ from posterity.simulation.covariates import as_covariates, paired_covariates
 from posterity.simulation.data_files import read_observations
 from posterity.simulation.fixed import FreeGradient, WithFixed, by_column, checked_values
 from posterity.simulation.group_likelihood import PopulationLikelihood
+from posterity.simulation.groups import member_prior
 from posterity.simulation.jobs.chunks import Chunk, Grid
+from posterity.simulation.objects import ObjectSummary
 from posterity.simulation.runner import Runner
 from posterity.simulation.spec import ProblemSpec
 from posterity.text import quoted, suggestion
@@ -125,6 +127,8 @@ class Problem(ProblemSpec):
 
         A `log_likelihood`, which is tied to the old data, is dropped. A `log_density` is kept.
         """
+        if isinstance(self.summary, ObjectSummary) and type(observed) is not np.ndarray:
+            observed = self.summary.of_data(observed, self.replicates)
         data, given = self.as_data(observed), self.covariates
         if self.member is not None and self.groups is not None:
             if data.size != self.observed.size:
@@ -201,11 +205,20 @@ class Problem(ProblemSpec):
         from posterity.results.next_prior import as_prior
 
         new, other = as_prior(prior, self.prior.names), copy.copy(self)
-        for name in new.names:
+        for name in new.group_names:
             if name not in self.prior.names:
                 near = suggestion(name, self.prior.names)
                 raise InputError(f"prior: {quoted(name)} is not a parameter of the problem{near}")
-        other.prior = editing.replaced(self.prior, new)
+        if self.member is None or self.groups is None:
+            if new.hierarchy is not None:
+                raise InputError("prior: a Varying parameter needs a problem that has groups")
+            other.prior = editing.replaced(self.prior, new)
+            return other
+        whole, other = editing.replaced(self.prior, new), copy.copy(self.member)
+        if whole.group_names != self.prior.group_names:
+            raise InputError("prior: each parameter must keep its shape")
+        other.prior = member_prior(whole)
+        other._divide(whole, self.groups)
         return other
 
     def read_observations(self, path: Path) -> dict[str, Floats]:
