@@ -72,3 +72,11 @@ def test_a_workbook_is_read_as_its_table(problem, tmp_path):
     pd.DataFrame(cells, columns=HEADER.split("|")).to_excel(tmp_path / "new.xlsx")
     observed = problem.read_observations(tmp_path / "new.xlsx")["new"]
     np.testing.assert_allclose(observed, [np.nan, np.nan, np.nan, 1 / 3, 5], rtol=1e-15)
+
+
+def test_values_to_write_are_matched_by_their_names(problem, tmp_path):
+    values, path = np.arange(len(ROWS)) + 1.0, tmp_path / "patient.tsv"
+    problem.write_measurements(path, pd.Series(values, problem.data_names)[::-1])
+    np.testing.assert_array_equal(problem.read_observations(path)["patient"], values)
+    with pytest.raises(InputError, match=r"values has shape \(2,\)"):
+        problem.write_measurements(path, values[:2])

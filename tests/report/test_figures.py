@@ -128,6 +128,8 @@ def test_residuals_are_in_units_of_the_noise(path):
     [
         ("plotId|xValues\na|dosage", "line 2, column xValues: no condition sets 'dosage'"),
         ("plotId|yScale\na|cubic", "line 2, column yScale"),
+        ("plotId|yOffset\na|inf", "line 2, column yOffset: the value is infinite"),
+        ("plotId|datasetId\na|gels\nb|dose", "of the visualization table, line 3 ('dose')"),
         ("name\na", "line 1: the first line must be the header"),
         (None, "is empty, or its file could not be read"),
     ],
@@ -140,6 +142,13 @@ def test_a_faulty_table_is_named_and_stops_nothing(tmp_path, caplog, table, mess
         found = panels_of(po.load(path))
     assert message in caplog.text and "the visualization table" in caplog.text
     assert sorted(np.concatenate([each.columns for each in found])) == list(range(11))
+
+
+def test_a_table_that_is_a_workbook_is_not_passed_over_in_silence(tmp_path, caplog):
+    path = write_problem(tmp_path, **TABLES)
+    path.write_text(path.read_text().replace("visualization.tsv", "visualization.xlsx"))
+    panels_of(po.load(path))
+    assert "its file could not be read" in caplog.text
 
 
 def test_a_label_that_is_no_formula_stays_text():

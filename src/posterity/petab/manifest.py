@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -190,8 +189,10 @@ def _refuse_extensions(top: _YamlSection) -> None:
 def _visualizations(*sections: _YamlSection) -> list[Path]:
     paths: list[Path] = []
     for section in sections:
-        with suppress(InputError):
+        try:
             paths += section.paths("visualization_files", required=False)
+        except InputError:  # A folder stands in, so that the plots warn of an unreadable table.
+            paths.append(section.path.parent)
     return list(dict.fromkeys(paths))
 
 

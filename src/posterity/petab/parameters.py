@@ -199,7 +199,7 @@ class Parameters:
         for name, row in table.by_identifier("parameterId").items():
             row.look_up("parameterId", "parameter", self.rows)
             if name in values:
-                values[name] = _finite(row, "nominalValue")
+                values[name] = row.finite("nominalValue")
             elif not math.isclose(row.number("nominalValue"), self.fixed[name]):
                 message = f"'{name}' is fixed at {self.fixed[name]:g}; change it in the problem"
                 raise row.error("nominalValue", message)
@@ -260,12 +260,6 @@ def _fixed_value(row: Row) -> float | None:
         return row.number("nominalValue")
     low, high = row.number("lowerBound"), row.number("upperBound")
     return low if low == high else None
-
-
-def _finite(row: Row, column: str) -> float:
-    if math.isinf(value := row.number(column)):
-        raise row.error(column, "the value is infinite")
-    return value
 
 
 def _scale_and_bounds(row: Row, version: int) -> tuple[Scale | None, tuple[float, float]]:

@@ -255,11 +255,14 @@ class PetabProblem(Problem):
         }
 
     def write_measurements(
-        self, path: str | Path, values: Iterable[float], column: str = "measurement"
+        self, path: str | Path, values: ArrayLike, column: str = "measurement"
     ) -> None:
         """Write the measurement table with other values. A simulation table's is "simulation"."""
         columns, known = self.source.measurement_columns, self.source.measurements
-        write_observation(Path(path), columns, known, values, column)
+        given = super().as_data(values, "values")
+        if given.shape != self.observed.shape:
+            raise InputError(f"values has shape {given.shape}, not {self.observed.shape}")
+        write_observation(Path(path), columns, known, given, column)
 
     def to_petab(
         self, folder: str | Path, *, extended: bool = False, overwrite: bool = False

@@ -108,6 +108,12 @@ class Row:
             return default
         return self._to_number(column, self.text(column))
 
+    def finite(self, column: str, default: float | None = None) -> float:
+        """As `number`, but never infinite."""
+        if math.isinf(value := self.number(column, default)):
+            raise self.error(column, "the value is infinite")
+        return value
+
     def numbers(self, column: str) -> list[float]:
         """Numbers separated by semicolons."""
         return [self._to_number(column, item) for item in self.items(column)]

@@ -1,5 +1,6 @@
 """The visualization table: which measurements each plot shows, and against what."""
 
+import logging
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from posterity.errors import InputError
 from posterity.petab.measurements import Measurement
 from posterity.petab.snapshot import Snapshot
 from posterity.petab.tables import Columns, Row, read_petab_table
+from posterity.text import listed, quoted
 
 KINDS = ("LinePlot", "BarPlot", "ScatterPlot")
 SPREADS = ("MeanAndSD", "MeanAndSEM", "replicate", "provided")
@@ -21,6 +23,8 @@ _AXES = tuple(axis + part for axis in "xy" for part in ("Values", "Offset", "Lab
 _COLUMNS = Columns(("plotId",), (*_OPTIONAL, *_AXES), incidental=("color",))
 _MOST_SHOWN = 2_000_000
 """Measurements in all the plots together."""
+
+log = logging.getLogger("posterity")
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,20 @@ class PlotRow:
 def read_plots(snapshot: Snapshot, measurements: Sequence[Measurement]) -> dict[str, list[PlotRow]]:
     """The rows of each plot, without those that pick no measurement."""
     places, plots, shown = _places(measurements), defaultdict(list), 0
+    unmatched = []
     for row in _rows(snapshot.get("visualizations", [])):
-        if picked := places.get((row.optional("datasetId"), row.optional("yValues"))):
-            plots[row.text("plotId")].append(_plot_row(row, picked))
-            if (shown := shown + len(picked)) > _MOST_SHOWN:
-                raise row.error("plotId", f"the plots hold more than {_MOST_SHOWN:,} points")
+        key = row.optional("datasetId"), row.optional("yValues")
+        if not (picked := places.get(key)):
+            names = " and ".join(map(quoted, filter(None, key)))
+            unmatched.append(f"{row.path}, line {row.line} ({names})")
+            continue
+        plots[row.text("plotId")].append(_plot_row(row, picked))
+        if (shown := shown + len(picked)) > _MOST_SHOWN:
+            raise row.error("plotId", f"the plots hold more than {_MOST_SHOWN:,} points")
+    if unmatched:  # The table may be that of a larger study, so its other rows still count.
+        log.warning(
+            "No measurement has the datasetId and yValues of %s.", listed(unmatched, "; ", 3)
+        )
     return dict(plots)
 
 
@@ -82,9 +95,6 @@ def _places(measurements: Sequence[Measurement]) -> Mapping[tuple[str, str], lis
 
 
 def _plot_row(row: Row, measurements: Sequence[int]) -> PlotRow:
-    offsets = [row.number(column, 0.0) for column in ("xOffset", "yOffset")]
-    if not np.isfinite(offsets).all():
-        raise row.error("xOffset or yOffset", "the value is infinite")
     return PlotRow(
         row,
         measurements,
@@ -93,5 +103,6 @@ def _plot_row(row: Row, measurements: Sequence[int]) -> PlotRow:
         row.optional("xValues") or "time",
         row.choice("xScale", (*_SCALES, "order"), "lin"),
         row.choice("yScale", _SCALES, "lin"),
-        *offsets,
+        row.finite("xOffset", 0.0),
+        row.finite("yOffset", 0.0),
     )
