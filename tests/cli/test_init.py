@@ -67,3 +67,8 @@ def test_it_replaces_nothing_and_says_what_is_left_to_mend(init, tmp_path, capsy
     assert init(ORAL, DOSING) == 2 and (tmp_path / "model.py").read_text() == "mine"
     assert init(ORAL, DOSING.replace("8.1", "BLQ"), "--overwrite") == 0
     assert "does not load yet" in capsys.readouterr().out
+
+
+def test_a_rate_without_doses_is_a_measurement(init, tmp_path):
+    assert init("x -> ; k * x; x = 1; k = 1", "time,rate,censored\n1,0.4,0\n2,0.1,0\n") == 0
+    assert po.load(tmp_path / "model.py").observed.tolist() == [0.4, 0.1]

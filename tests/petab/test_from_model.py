@@ -343,7 +343,7 @@ FAULTS = {
         **observing(LogNormal("Central", "sigma")),
     },
     "line 2, .*the dosing rows all hold 0": {"edit": ("70,\n", "70,0\n")},
-    "line 2, column 'ADDL': in other tools '3' marks further doses": with_column("ADDL", 3),
+    "line 2, column 'ADDL': '3' would mark further doses": with_column("ADDL", 3),
     "line 2, column 'RATE': .* an infusion": with_column("RATE", 3),
     "column 'CENS': the row is marked as censored": with_column("CENS", 1),
     "has 2 columns named 'wt'": with_column("wt", 3),

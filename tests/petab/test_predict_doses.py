@@ -8,6 +8,7 @@ import posterity as po
 from posterity.cli import main
 from posterity.inference.predict import Plan
 from posterity.inference.prediction_bands import Bands
+from posterity.petab.reactions.translation import instant_after
 from posterity.priors import LogNormal, Varying
 
 MODEL = """
@@ -139,3 +140,7 @@ def test_the_command_takes_a_schedule(problem, tmp_path):
         == 0
     )
     agree(pd.read_csv(tmp_path / "predictions.tsv", sep="\t")["median"][2:], [15, 25])
+
+
+def test_an_instant_after_a_negative_start_is_later():
+    assert -5 < instant_after(-5.0, [-5.0]) < -4.999

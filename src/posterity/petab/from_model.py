@@ -18,6 +18,7 @@ from posterity.petab.manifest import FileSet, Manifest
 from posterity.petab.prior_cells import prior_cells
 from posterity.petab.problem import PetabProblem
 from posterity.petab.reactions.arguments import Arguments, checked_arguments
+from posterity.petab.reactions.infusions import with_infusions
 from posterity.petab.reactions.model_text import read_model
 from posterity.petab.reactions.translation import PetabRows, Rows, translate, write_rows
 from posterity.priors import Prior
@@ -56,7 +57,8 @@ def from_model(
         inputs: Symbols that take their group's value from a column. A species takes its initial
             value.
         doses: Species to which a filled cell of a column adds that amount, at its row's time. A
-            measurement at the same time comes first if its row does.
+            measurement at the same time comes first if its row does. NONMEM's columns `ADDL` and
+            `II` repeat a dose, and `RATE`, `DUR` or `TINF` makes it an infusion.
     """
     options = solver_options(dynamics, rtol, atol, max_steps)
     prior, fixed = _prior_and_values(priors)
@@ -72,6 +74,10 @@ def from_model(
         folder = Path(scratch)
         model_path, equations = read_model(model, folder / "model.xml")
         tables = translate(equations, read_records(data, arguments.columns), arguments)
+        if tables.infused:
+            model_path = with_infusions(
+                model_path, equations, sorted(tables.infused), arguments, folder / "model.xml"
+            )
         parameters = _parameter_rows(equations, prior, fixed)
         manifest = written_files(folder, model_path, parameters, tables, arguments)
         try:

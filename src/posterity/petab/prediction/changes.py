@@ -21,6 +21,7 @@ from posterity.formulas.expressions import (
 from posterity.kinetics.design import Experiment, Period
 from posterity.kinetics.lowering.substitution import Substitution
 from posterity.petab.binding import Binder
+from posterity.petab.reactions.symbols import computed, running_formulas, written_out
 from posterity.text import quoted
 
 Values: TypeAlias = dict[str, Expr]
@@ -44,9 +45,7 @@ def changed(experiment: Experiment, changes: Changes, binder: Binder) -> Experim
     constants = _constants(binder)
     sources = {*binder.table, *(name for own in changes.values() for name in own)} & constants
     sources -= {name for own in old.values() for name in own}
-    rules = {name: reaction.rate for name, reaction in binder.model.reactions.items()}
-    rules |= binder.model.rules
-    expanded = Substitution(_by_symbol(rules))
+    rules, expanded = computed(binder.model), written_out(binder.model)
     periods: list[Period] = []
     derived: Values = {}
     relative: Values = {}
@@ -110,9 +109,7 @@ def _require_effect(names: set[str], time: float, users: Iterable[Values], binde
     if not names:
         return
     model = binder.model
-    formulas = [*model.rules.values(), *model.rates.values()]
-    formulas += [f for r in model.reactions.values() for f in (r.rate, *r.changes.values())]
-    formulas += [f for event in model.events for f in (event.trigger, *event.assignments.values())]
+    formulas = [*running_formulas(model)]
     formulas += [v for values in users for name, v in values.items() if name not in names]
     for name in sorted(
         names - {*symbols_in(formulas), *model.compartments, *binder.observed_names}

@@ -8,13 +8,13 @@ import math
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from posterity.formulas.expressions import Expr, as_expr, symbol, symbols_in
+from posterity.formulas.expressions import Expr, as_expr, symbol
 from posterity.formulas.parsing import parse
 from posterity.kinetics.design import Experiment, Period
 from posterity.petab.binding import Binder
 from posterity.petab.experiments import Change, TablePeriod
 from posterity.petab.prediction.experiments import Base
-from posterity.petab.reactions.symbols import written_out
+from posterity.petab.reactions.symbols import read_by_initial_values
 from posterity.petab.reactions.translation import instant_after
 
 Doses: TypeAlias = Mapping[float, Mapping[str, Expr]]
@@ -32,7 +32,7 @@ def redosed(base: Base, doses: Doses) -> Experiment:
     periods = {p.start: dict(p.changes) for p in binder.experiment(kept).periods}
     first, model = min(periods), binder.model
     for time, amounts in doses.items():
-        if time == first and amounts.keys() & _read_by_initial_values(binder):
+        if time == first and amounts.keys() & read_by_initial_values(model):
             time = instant_after(time, [*doses])
         own = periods.setdefault(time, {})
         for name, amount in amounts.items():
@@ -52,11 +52,3 @@ def _undosed(target: str, change: Change, binder: Binder) -> Change | None:
     # `from_model` writes an input and a dose of the same species at time 0 as one sum.
     before, plus, _ = change.row.text(change.value_column).rpartition(" + ")
     return change._replace(value=parse(before)) if binder.is_ours and plus else change
-
-
-def _read_by_initial_values(binder: Binder) -> set[str]:
-    """A dose of one of these at the start must come after those have been computed."""
-    model, expanded = binder.model, written_out(binder.model)
-    return {
-        *symbols_in([*map(expanded, model.initial.values()), *map(expanded, model.compartments)])
-    }

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from posterity.errors import InputError
 from posterity.petab.noise import Range
 from posterity.petab.reactions.arguments import Arguments
-from posterity.petab.reactions.dosing_columns import refuse_placeholders, unmeasured_rows
+from posterity.petab.reactions.doses import Dose, all_doses, stated_doses
+from posterity.petab.reactions.dosing_columns import DosingColumns, refuse_placeholders
 from posterity.petab.reactions.symbols import MeasuredColumn
 from posterity.tables.records import Records, is_missing, one_line
 from posterity.tables.summary_rows import is_summary_label
@@ -21,13 +22,6 @@ UNGROUPED = "default"
 """The label of the one group of a table that has no column for them."""
 _LIMIT = re.compile(r"([<>]=?|[≤≥])\s*(.*)")
 _UNSTATED_LIMIT = re.compile(r"(?i)[<>].*|n\.?d\.?|b[lq]o?[qld]|[lu]?lo[qd]")
-
-
-class Dose(NamedTuple):
-    row: int
-    time: float
-    target: str
-    amount: float
 
 
 class MeasuredCell(NamedTuple):
@@ -61,13 +55,10 @@ def read_groups(
     """The groups in order of appearance, with those in which nothing was measured."""
     times = records.numbers(arguments.time, "time")
     labels = _labels(records, arguments.group)
-    doses = [
-        dose
-        for target, column in arguments.doses.items()
-        for dose in _doses(records, times, target, column, target in species)
-    ]
+    doses = stated_doses(records, times, arguments.doses, species)
+    dosing_columns = DosingColumns(records, arguments, measured)
     dosing_rows = {dose.row for dose in doses}
-    skipped = unmeasured_rows(records, arguments, measured, dosing_rows)
+    skipped = dosing_columns.unmeasured_rows(dosing_rows)
     values = [value for each in measured for value in _values(records, times, each, skipped)]
     _refuse_summaries(records, labels, dosing_rows | {value.row for value in values})
     groups = {label: Group(label) for label in labels if label}
@@ -80,10 +71,12 @@ def read_groups(
             raise records.error(row, arguments.time, why)
         if not labels[row]:
             column = next(c for c in arguments.group if is_missing(records.texts(c)[row]))
-            raise records.error(row, column, f"the {what} has no group; name it in every row")
+            text = records.texts(column)[row]
+            hint = f"{quoted(text)} stands for an empty cell" if text else "name it in every row"
+            raise records.error(row, column, f"the {what} has no group; {hint}")
         return groups[labels[row]]
 
-    for dose in doses:
+    for dose in all_doses(dosing_columns, doses, times):
         group_of(dose.row, dose.time, "dose").doses.append(dose)
     for value in values:
         group_of(value.row, value.time, "measurement").values.append(value)
@@ -123,18 +116,6 @@ def _refuse_summaries(records: Records, labels: Sequence[str], used: set[int]) -
                     f"{records.place(row)}: the row {quoted(names[row])} does not look like data. "
                     "Remove it; or, if it is data, give it another label"
                 )
-
-
-def _doses(
-    records: Records, times: Sequence[float], target: str, column: str, is_species: bool
-) -> list[Dose]:
-    found = []
-    for row, amount in enumerate(records.numbers(column, "doses")):
-        if math.isinf(amount) or (is_species and amount < 0):
-            raise records.error(row, column, f"a dose of {amount:g} is not possible")
-        if abs(amount) > 0:
-            found.append(Dose(row, times[row], target, amount))
-    return found
 
 
 def _values(
@@ -229,7 +210,8 @@ def _read_input(
 def _warn_of_repeated_doses(records: Records, groups: Sequence[Group]) -> None:
     """Many tables repeat a subject's one dose in each of its rows."""
     dosed = [group for group in groups if group.doses]
-    if any(len({dose.time for dose in group.doses}) > 2 for group in dosed) and all(
+    times = ({dose.time for dose in group.doses if not dose.is_implied} for group in dosed)
+    if any(len(own) > 2 for own in times) and all(
         {dose.row for dose in group.doses} >= {value.row for value in group.values}
         and len({(dose.target, dose.amount) for dose in group.doses}) == 1
         for group in dosed

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from posterity.errors import InputError
 from posterity.formulas.expressions import NAN, ZERO, symbols_in
 from posterity.kinetics.model import Model
-from posterity.petab.reactions.dosing_columns import SPECIAL_COLUMNS
+from posterity.petab.reactions.dosing_columns import DOSE_COLUMNS, FLAG_COLUMNS
 from posterity.petab.reactions.symbols import formulas_of, written_out
 from posterity.petab.tables import IDENTIFIER
 from posterity.tables.cells import to_number
@@ -74,10 +74,11 @@ def _numbers(cells: Iterable[str]) -> list[float]:
 class _Guesser:
     def __init__(self, model: Model, records: Records) -> None:
         self.model, self.source, self.found = model, records.source, Guesses()
+        # Without doses, a column such as `rate` is an ordinary one.
+        has_doses = any(_DOSE.fullmatch(_stem(name).lower()) for name in records.header)
+        special = {name.lower() for name in FLAG_COLUMNS + DOSE_COLUMNS * has_doses}
         names = [
-            n
-            for n in records.header
-            if len(records.find(n)) == 1 and n.upper() not in SPECIAL_COLUMNS
+            n for n in records.header if len(records.find(n)) == 1 and n.lower() not in special
         ]
         self.cells = {name: records.texts(name) for name in names}
         self.numbers = {name: _numbers(cells) for name, cells in self.cells.items()}

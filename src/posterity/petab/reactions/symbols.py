@@ -70,15 +70,31 @@ def measured_columns(model: Model, records: Records, arguments: Arguments) -> li
     return found
 
 
+def computed(model: Model) -> dict[str, Expr]:
+    """The formula of each symbol that the model computes: reactions' rates, and rules."""
+    return {name: reaction.rate for name, reaction in model.reactions.items()} | dict(model.rules)
+
+
 def written_out(model: Model) -> Substitution:
     """Replaces each symbol that the model computes by its formula."""
-    rates = {name: reaction.rate for name, reaction in model.reactions.items()}
-    return Substitution({symbol(name): rule for name, rule in {**rates, **model.rules}.items()})
+    return Substitution({symbol(name): rule for name, rule in computed(model).items()})
+
+
+def read_by_initial_values(model: Model) -> set[str]:
+    """The symbols that initial values are computed from. A first dose of one comes after that."""
+    expanded = written_out(model)
+    return {*symbols_in(map(expanded, [*model.initial.values(), *model.compartments]))}
 
 
 def formulas_of(model: Model) -> Iterator[Expr]:
     """All that the model has."""
-    yield from (*model.initial.values(), *model.rules.values(), *model.rates.values())
+    yield from model.initial.values()
+    yield from running_formulas(model)
+
+
+def running_formulas(model: Model) -> Iterator[Expr]:
+    """Those that are evaluated after the start."""
+    yield from (*model.rules.values(), *model.rates.values())
     for reaction in model.reactions.values():
         yield from (reaction.rate, *reaction.changes.values())
     for event in model.events:

@@ -12,14 +12,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from posterity.formulas.expressions import ONE, symbols_in
+from posterity.formulas.expressions import ONE
 from posterity.kinetics.model import Model
 from posterity.petab.censoring import BOUNDS, KIND
 from posterity.petab.measurements import OVERRIDES
 from posterity.petab.observables import FORMULAS
 from posterity.petab.reactions.arguments import Arguments
 from posterity.petab.reactions.groups import Group, MeasuredCell, read_groups
-from posterity.petab.reactions.symbols import MeasuredColumn, measured_columns, written_out
+from posterity.petab.reactions.infusions import as_boluses
+from posterity.petab.reactions.symbols import (
+    MeasuredColumn,
+    measured_columns,
+    read_by_initial_values,
+)
 from posterity.tables.records import Records
 from posterity.tables.writing import write_table
 
@@ -43,6 +48,8 @@ class PetabRows:
     """For each measurement, its row of the user's table."""
     changes: dict[str, dict[tuple[float, str], str]] = field(default_factory=dict)
     """For each experiment, the formula that each time gives each target."""
+    infused: set[str] = field(default_factory=set)
+    """The targets for which the model needs an input rate."""
     _names: dict[tuple[object, ...], str] = field(default_factory=dict)
 
     def add_period(
@@ -75,8 +82,10 @@ def translate(model: Model, records: Records, arguments: Arguments) -> PetabRows
     is_plain = not (arguments.group or arguments.inputs or arguments.doses)
     tables = PetabRows(list(map(_observable, measured)))
     places, rows = {each.label: place for place, each in enumerate(measured)}, {}
-    before_start = _needed_before_doses(model, arguments)
+    before_start = {*read_by_initial_values(model), *arguments.parameters}
     for group in groups:
+        tables.infused.update(dose.target for dose in group.doses if dose.rate)
+        group.doses = as_boluses(group.doses)
         label, delayed = "" if is_plain else group.label, _delays(group, model, before_start)
         for value in group.values:
             is_after = value.row >= delayed.get(value.time, (math.inf,))[0]
@@ -104,7 +113,7 @@ def write_rows(path: Path, rows: Rows) -> list[Path]:
 
 def instant_after(time: float, times: Sequence[float]) -> float:
     """A time so little later that no state moves meanwhile, in an experiment with these times."""
-    return time + _INSTANT * (time or min((t for t in times if 0 < t < math.inf), default=1.0))
+    return time + _INSTANT * (abs(time) or min((t for t in times if 0 < t < math.inf), default=1.0))
 
 
 def _observable(measured: MeasuredColumn) -> dict[str, object]:
@@ -126,19 +135,14 @@ def _measurement(value: MeasuredCell, label: str, time: float) -> dict[str, obje
     return row
 
 
-def _needed_before_doses(model: Model, arguments: Arguments) -> set[str]:
-    """The symbols whose initial value must not include a dose: others are computed from it."""
-    expanded = written_out(model)
-    formulas = [*map(expanded, model.initial.values()), *map(expanded, model.compartments)]
-    return {*symbols_in(formulas), *arguments.parameters}
-
-
-def _delays(group: Group, model: Model, before_start: set[str]) -> dict[float, tuple[int, float]]:
+def _delays(group: Group, model: Model, before_start: set[str]) -> dict[float, tuple[float, float]]:
     """For the times whose doses come an instant late: the first dosing row, and that instant."""
-    first_rows: dict[float, int] = {}
+    first_rows: dict[float, float] = {}
     targets: dict[float, set[str]] = {}
     for dose in group.doses:
-        first_rows[dose.time] = min(dose.row, first_rows.get(dose.time, dose.row))
+        # A measurement at the time of an implied dose is a trough.
+        row = math.inf if dose.is_implied else dose.row
+        first_rows[dose.time] = min(row, first_rows.get(dose.time, row))
         targets.setdefault(dose.time, set()).add(dose.target)
     late = {0.0} if before_start & targets.get(0.0, set()) else set()
     late.update(
@@ -152,7 +156,7 @@ def _delays(group: Group, model: Model, before_start: set[str]) -> dict[float, t
 
 
 def _periods(
-    group: Group, model: Model, delayed: Mapping[float, tuple[int, float]]
+    group: Group, model: Model, delayed: Mapping[float, tuple[float, float]]
 ) -> list[tuple[float, str, dict[str, str]]]:
     """The start of each, whether its changes are inputs or a dose, and their formulas."""
     amounts: dict[float, dict[str, float]] = {}
