@@ -106,19 +106,23 @@ def parameter_values(names: Sequence[str], theta: Floats) -> str:
     return ", ".join(map("{}={:.6g}".format, names, theta))
 
 
+def is_number(value: Any) -> bool:
+    """Whether it is one of Python's or NumPy's real numbers, and no truth value."""
+    return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+
+
 def as_count(value: Any, argument: str, minimum: int = 1) -> int:
     """A whole number of at least `minimum`; 1e4 is one."""
-    is_number = isinstance(value, int | float | np.integer | np.floating)
-    if not is_number or isinstance(value, bool) or not value >= minimum or value % 1:
+    if not is_number(value) or not value >= minimum or value % 1:
         raise InputError(f"{argument} must be a whole number of at least {minimum}, not {value!r}")
     return int(value)
 
 
 def as_seconds(value: Any, argument: str) -> float | None:
     """A positive length of time, or None for no limit."""
-    if value is not None and not (isinstance(value, int | float) and 0 < value < np.inf):
+    if value is not None and not (is_number(value) and 0 < value < np.inf):
         raise InputError(f"{argument} must be a positive number of seconds, not {value!r}")
-    return value
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def generator(seed: Seed, *labels: str | int) -> np.random.Generator:

@@ -148,6 +148,11 @@ def shares_labels(axes: Axes, names: Sequence[str]) -> bool:
     return any(_overlap(each, listed) for each in axes)
 
 
+def is_blank(cell: Any) -> bool:
+    """Whether a cell that should hold a label is empty, as Python, NumPy or pandas has it."""
+    return cell is None or str(cell).strip() in ("", "nan", "<NA>", "NaT")
+
+
 def _dimension(array: Any, name: Any) -> Axis:
     if name not in array.indexes:
         return Axis(array.sizes[name], None, str(name))

@@ -327,6 +327,7 @@ FAULTS = {
     "line 3, column 'time': a measurement cannot be at time -1": {"edit": ("1,1,", "1,-1,")},
     "line 3, column 'time': '1:30' is not a number": {"edit": ("1,1,", "1,1:30,")},
     "line 3, column 'subject': the measurement has no group": {"edit": ("1,1,", ",1,")},
+    "has no group; 'null' stands for an empty cell": {"edit": ("1,1,", "null,1,")},
     "line 4, column 'amount': a dose of -50": {"edit": (",50,70", ",-50,70")},
     "line 4, column 'wt': 71 differs from 70 above": {"edit": (",50,70", ",50,71")},
     "no row of the group '-IPTG' has a value for 'weight'": {"edit": (",,50,", ",,,")},

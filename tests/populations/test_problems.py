@@ -12,6 +12,7 @@ import posterity as po
 from posterity import priors
 from posterity.errors import InputError, UnsupportedError
 from posterity.petab import unbundle
+from posterity.results import Pool
 from posterity.simulation import Runner
 
 RATE = priors.Varying(priors.LogNormal(-1, 1), SPREAD, "log")
@@ -176,3 +177,13 @@ def test_a_python_population_takes_another_prior_as_if_it_were_made_with_it():
         made(entries).with_prior({"k": SPREAD})
     with pytest.raises(InputError, match="needs a problem that has groups"):
         po.Problem(po.Prior({"k": SPREAD}), None, [1]).with_prior({"k": RATE})
+
+
+def test_a_posterior_takes_a_new_prior_for_one_of_its_varying_parameters():
+    prior = po.Prior({"k": RATE, "scale": RATE}).for_groups(["a", "b"])
+    posterior = po.Posterior(Pool(prior.sample(20_000)), prior.names, prior)
+    narrower = priors.Varying(priors.LogNormal(-0.8, 0.5), SPREAD, "log")
+    typical = np.log(posterior.with_prior({"k": narrower}).sample(4000)[:, 0])
+    assert (typical.mean(), typical.std()) == pytest.approx((-0.8, 0.5), abs=0.04)
+    with pytest.raises(InputError, match="stay Varying"):
+        posterior.with_prior({"k": SPREAD})

@@ -3,6 +3,7 @@ import pytest
 from toy_problems import PRIOR, noisy, toy
 
 import posterity as po
+from posterity.arrays import as_seconds
 from posterity.simulation import Runner
 
 THETA = PRIOR.sample(6)
@@ -152,3 +153,9 @@ def test_a_bad_likelihood_or_summary_names_its_theta():
     problem = toy(lambda theta, rng: theta, [1, 1], summary=lambda x: x[x > 0].repeat(2))
     with pytest.raises(po.InputError, match=r"summary returned shape \(2,\).* at a=0\.5, b=-1;"):
         Runner(problem, workers=1).simulate(np.array([[0.5, 1], [0.5, -1]]))
+
+
+def test_a_time_limit_may_be_a_numpy_number_but_no_truth_value():
+    assert type(as_seconds(np.int64(60), "timeout")) is int
+    with pytest.raises(po.InputError, match="timeout must be a positive number"):
+        as_seconds(True, "timeout")

@@ -18,13 +18,12 @@ from posterity.petab.binding import Binder
 from posterity.petab.censoring import BOUNDS, KIND
 from posterity.petab.compiling import read_models, reopened
 from posterity.petab.experiments import TablePeriod
-from posterity.petab.measurements import OVERRIDES
+from posterity.petab.measurements import OVERRIDES, UNNAMED
 from posterity.petab.new_measurements import cells_for
 from posterity.petab.noise import STANDARD_DISTRIBUTIONS
 from posterity.petab.observables import FORMULAS
 from posterity.petab.parameters import Parameters
 from posterity.petab.prior_cells import prior_cells
-from posterity.petab.reactions.groups import UNGROUPED
 from posterity.petab.reactions.translation import PetabRows, Rows, header_of, instant_after
 from posterity.petab.snapshot import Snapshot
 from posterity.petab.study import Subproblem
@@ -54,7 +53,7 @@ def write_petab(
     with reopened(snapshot, parameters) as study:
         (part,), (model,) = study.parts, read_models(study)
         sbml = part.model_path.read_bytes()
-        _refuse_unsayable(part, parameters, extended)
+        _refuse_inexpressible(part, parameters, extended)
         tables = _Exporter(Binder(parameters, part, model)).tables(observed)
     files = {f"{kind}.tsv": rows for kind, rows in tables.items() if rows}
     if folder.exists() and not folder.is_dir():
@@ -84,7 +83,7 @@ def write_petab(
     return folder / _YAML
 
 
-def _refuse_unsayable(part: Subproblem, parameters: Parameters, extended: bool) -> None:
+def _refuse_inexpressible(part: Subproblem, parameters: Parameters, extended: bool) -> None:
     marginals = parameters.prior.marginals
     priors = [name for name in parameters.prior.names if not prior_cells(marginals.get(name))]
     noise = [
@@ -110,7 +109,7 @@ class _Exporter:
         self.periods = self.part.protocols.experiments
         if self.initial and not self.periods:
             self.periods = {"": [TablePeriod(0.0, {})]}
-        labels = [label or UNGROUPED for label in self.periods]
+        labels = [label or UNNAMED for label in self.periods]
         names = self._identifiers(labels, "group").values()
         self.experiments = dict(zip(self.periods, names, strict=True))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from posterity.arrays import as_count
+from posterity.arrays import as_count, is_number
 from posterity.errors import InputError
 from posterity.kinetics.solver import ATOL, RTOL
 from posterity.petab.compiling import solvers_of, without_collecting
@@ -111,6 +111,6 @@ def _tolerance(
 ) -> float:
     if value is None:
         return default
-    if not isinstance(value, int | float) or not least <= value < ceiling:
+    if not is_number(value) or not least <= value < ceiling:
         raise InputError(f"{name} must be at least {least} and below {ceiling}, not {value!r}")
     return float(value)

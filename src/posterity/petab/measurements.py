@@ -13,6 +13,8 @@ from posterity.tables.cells import to_number
 
 OVERRIDES = ("observableParameters", "noiseParameters")
 LABELS = ("datasetId", "replicateId")
+UNNAMED = "default"
+"""The name of the experiment of measurements that name none, and of a table's only group."""
 _V1_CONDITIONS = ("preequilibrationConditionId", "simulationConditionId")
 _REQUIRED = ("observableId", "time", "measurement")
 _OPTIONAL = (*OVERRIDES, KIND, BOUNDS)

@@ -15,16 +15,13 @@ from posterity.errors import InputError
 from posterity.formulas.expressions import NAN, as_expr, substitute, symbol
 from posterity.kinetics.design import Design, Experiment, Period
 from posterity.kinetics.model import Model
-from posterity.petab.measurements import Measurement
+from posterity.petab.measurements import UNNAMED, Measurement
 from posterity.petab.parameters import Parameters
 from posterity.petab.simulator import Simulator
 from posterity.petab.study import Study, Subproblem
 from posterity.priors.hierarchy import Hierarchy
 from posterity.simulation.groups import MOST_GROUPS, Groups, label_of
 from posterity.text import listed, quoted, suggestion
-
-UNNAMED = "default"
-"""The name of the experiment of measurements that name none."""
 
 
 def with_groups(study: Study, stated: Any = None) -> Study:

@@ -19,6 +19,7 @@ from scipy import special
 
 from posterity.arrays import Floats
 from posterity.errors import InputError
+from posterity.labels import is_blank
 from posterity.priors.hierarchy import Hierarchy
 from posterity.results.distributions import Distribution, Pool
 from posterity.results.group_loo import DRAWS_OF_A_GROUP, integrated_log_likelihoods
@@ -47,7 +48,6 @@ class LooSettings:
 
 
 LOO = LooSettings()
-_NO_LABEL = ("None", "nan", "<NA>")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -238,7 +238,7 @@ def _labels(problem: Measured, groups: Any) -> NDArray[Any]:
     labels = np.asarray(groups)
     if labels.shape != (count,):
         raise InputError(f"groups must hold a label for each of the {count:,} rows of the data")
-    if empty := [row for row, each in enumerate(labels.tolist()) if str(each) in _NO_LABEL]:
+    if empty := [row for row, each in enumerate(labels.tolist()) if is_blank(each)]:
         raise InputError(f"groups: row {empty[0] + 1} has no label")
     return labels
 

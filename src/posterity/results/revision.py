@@ -183,10 +183,10 @@ class Revision:
             log_mean = float(special.logsumexp(log_weights) - np.log(len(log_weights)))
             is_thin = effective < SETTINGS.fewest_effective
         else:
-            living = self.draws[log_weights > -np.inf]
+            allowed = self.draws[log_weights > -np.inf]
 
             def start(n: int, rng: np.random.Generator) -> Floats:
-                return old.to_real(rng.choice(living, n, n > len(living)), rng)
+                return old.to_real(rng.choice(allowed, n, n > len(allowed)), rng)
 
             def densities(u: Floats) -> tuple[Floats, Floats]:
                 theta = old.from_real(u)
@@ -195,7 +195,7 @@ class Revision:
             def density(theta: Floats) -> Floats:
                 return log_prob(theta) + log_ratio(theta)
 
-            kept = len(living) / len(self.draws)
+            kept = len(allowed) / len(self.draws)
             pool, log_mean, stuck = self._moved(start, densities, density, old, "it", kept)
             is_thin = effective < SETTINGS.fewest_effective / 20
         doubt = self._uncovered(new, pool.theta) or stuck

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from posterity.errors import InputError
-from posterity.labels import row_order
+from posterity.labels import is_blank, row_order
 from posterity.simulation.groups import Groups
 from posterity.tables.cells import not_a_number, place, read_cells, to_number
 from posterity.text import quoted
@@ -94,7 +94,7 @@ def _column(name: str, cells: Any) -> NDArray[Any]:
     if values.dtype.kind in "iufM":
         empty = np.isnat(values) if values.dtype.kind == "M" else ~np.isfinite(values)
     else:
-        empty = np.array([each is None or str(each) in ("", "nan", "<NA>") for each in values])
+        empty = np.array(list(map(is_blank, values)))
     if empty.any():
         raise InputError(f"coords: {quoted(name)} has no value in row {empty.argmax() + 1}")
     if values.dtype.kind in "iufM":

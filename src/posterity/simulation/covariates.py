@@ -11,15 +11,14 @@ import numpy as np
 
 from posterity.arrays import Floats, as_data, failed_rows
 from posterity.errors import InputError
-from posterity.labels import axes_of, row_order
+from posterity.labels import names_of, row_order
 
 
 def covariate_names(table: Any) -> tuple[str, ...] | None:
     """The names of the columns, if the table has them."""
     if getattr(table, "ndim", 2) == 1 and isinstance(getattr(table, "name", None), str):
         return (table.name,)
-    axes = axes_of(table, "covariates")
-    return axes[-1].labels if len(axes) > 1 and axes[-1].kind is str else None
+    return names_of(table, "covariates")
 
 
 def as_covariates(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from posterity.arrays import Floats, failed_rows
 from posterity.errors import InputError
-from posterity.labels import row_order
+from posterity.labels import is_blank, row_order
 from posterity.simulation.jobs.chunks import Chunk, Grid
 from posterity.simulation.jobs.job import Job
 
@@ -62,10 +62,9 @@ class Groups:
 
 
 def label_of(cell: Any, where: str) -> str:
-    text = "" if cell is None else str(cell).strip()
-    if text in ("", "nan", "<NA>", "NaT"):
+    if is_blank(cell):
         raise InputError(f"{where} has no label")
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else text
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
 
 
 def member_prior(prior: "Prior") -> "Prior":

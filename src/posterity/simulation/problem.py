@@ -134,7 +134,7 @@ class Problem(ProblemSpec):
             if data.size != self.observed.size:
                 raise InputError(f"observed has shape {data.shape}, not {self.observed.shape}")
             other = self.member.observing(data, covariates)
-            other._divide(self.prior, self.groups)
+            other._become_population(self.prior, self.groups)
             return other
         if covariates is not None:
             given = paired_covariates(covariates, observed, len(data), *self._columns())
@@ -182,7 +182,7 @@ class Problem(ProblemSpec):
             member = self.member.fix(**held)
             if member.log_density is not None:
                 member.likelihood = member.dataset_likelihood(member.observed, member.covariates)
-            member._divide(other.prior, self.groups)
+            member._become_population(other.prior, self.groups)
             return member
         template = np.array([held.get(name, np.nan) for name in names])
         for attribute in _FUNCTIONS_OF_THETA:
@@ -218,7 +218,7 @@ class Problem(ProblemSpec):
         if whole.group_names != self.prior.group_names:
             raise InputError("prior: each parameter must keep its shape")
         other.prior = member_prior(whole)
-        other._divide(whole, self.groups)
+        other._become_population(whole, self.groups)
         return other
 
     def read_observations(self, path: Path) -> dict[str, Floats]:

@@ -136,9 +136,9 @@ class ProblemSpec:
         self.structure: Structure = checked_structure(stated, self._summary_shape, self.parts)
         """That of one simulation after its summary, as far as the user has stated it."""
         if groups is not None:
-            self._divide(prior, Groups.of(groups, observed, len(self.observed)))
+            self._become_population(prior, Groups.of(groups, observed, len(self.observed)))
 
-    def _divide(self, prior: "Prior", groups: Groups) -> None:
+    def _become_population(self, prior: "Prior", groups: Groups) -> None:
         """Become the problem of the whole population, whose one dataset is all the rows."""
         member, self.prior = copy.copy(self), prior.for_groups(groups.labels)
         assert self.prior.hierarchy is not None

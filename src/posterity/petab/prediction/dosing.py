@@ -4,7 +4,6 @@ A dose is a change that adds to its target's own value. It is an amount, so a sp
 concentration gains it over its compartment's size.
 """
 
-import math
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -13,6 +12,7 @@ from posterity.formulas.parsing import parse
 from posterity.kinetics.design import Experiment, Period
 from posterity.petab.binding import Binder
 from posterity.petab.experiments import Change, TablePeriod
+from posterity.petab.prediction.changes import start_of
 from posterity.petab.prediction.experiments import Base
 from posterity.petab.reactions.symbols import read_by_initial_values
 from posterity.petab.reactions.translation import instant_after
@@ -27,8 +27,9 @@ def redosed(base: Base, doses: Doses) -> Experiment:
     for start, changes in base.periods:
         left = {name: _undosed(name, change, binder) for name, change in changes.items()}
         kept.append(TablePeriod(start, {name: change for name, change in left.items() if change}))
-    is_rested = kept[0].start == -math.inf
-    kept = [*kept[: 1 + is_rested], *(each for each in kept[1 + is_rested :] if each.changes)]
+    # A later period that was only a dose goes. The start and any pre-equilibration stay.
+    begins = start_of(base.experiment)
+    kept = [each for each in kept if each.changes or each.start <= begins]
     periods = {p.start: dict(p.changes) for p in binder.experiment(kept).periods}
     first, model = min(periods), binder.model
     for time, amounts in doses.items():

@@ -12,8 +12,7 @@ from posterity.kinetics.design import Experiment
 from posterity.petab.binding import Binder
 from posterity.petab.compiling import read_models, reopened
 from posterity.petab.experiments import TablePeriod
-from posterity.petab.measurements import Measurement
-from posterity.petab.population import UNNAMED
+from posterity.petab.measurements import UNNAMED, Measurement
 from posterity.petab.problem import PetabProblem
 from posterity.text import listed, quoted, suggestion
 

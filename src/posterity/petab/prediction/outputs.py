@@ -49,15 +49,17 @@ def formula_of(text: str, binder: Binder, others: Iterable[str] = ()) -> Expr:
 def default_outputs(bases: Iterable[Base]) -> list[str]:
     """The observables, and then the species and the other states."""
     bases = list(bases)
-    ways: dict[str, dict[str, None]] = defaultdict(dict)
+    variants: dict[str, dict[str, None]] = defaultdict(dict)
     ambiguous = set()
     for base in bases:
         for name, rows in _by_observable(base.measurements).items():
-            ways[name] |= (own := _ways(rows))
+            variants[name] |= (own := _variants(rows))
             ambiguous |= {name} if len(own) > 1 else set()
     binders = dict.fromkeys(base.binder for base in bases)
     names = [name for binder in binders for name in binder.part.observables]
-    observables = [way for name in names for way in (ways[name] if name in ambiguous else [name])]
+    observables = [
+        variant for name in names for variant in (variants[name] if name in ambiguous else [name])
+    ]
     states = [name for binder in binders for name in (*binder.model.species, *binder.model.rates)]
     return list(dict.fromkeys([*observables, *states]))
 
@@ -103,8 +105,10 @@ class Reader:
                 raise InputError(f"'{name}' has {len(placeholders)} placeholder(s) to fill")
         elif not placeholders:
             values = ()
-        elif len(ways := _ways(rows := self._rows(name))) > 1:
-            raise InputError(f"'{name}' is measured in several ways; choose {listed(list(ways))}")
+        elif len(variants := _variants(rows := self._rows(name))) > 1:
+            raise InputError(
+                f"'{name}' is measured in several ways; choose {listed(list(variants))}"
+            )
         else:
             values = self._binder.bindings(rows[0])[: len(placeholders)]
         filled = {symbol(p): as_expr(v) for p, v in zip(placeholders, values, strict=True)}
@@ -112,8 +116,8 @@ class Reader:
 
     def _noise_bindings(self, name: str, overrides: str | None) -> list[Sequence[Formula]]:
         """At each time, those of the nearest measurement."""
-        rows, way = self._rows(name), f"{name}[{str(overrides).replace(' ', '')}]"
-        rows = [row for row in rows if _way(row) == way] or rows
+        rows, variant = self._rows(name), f"{name}[{str(overrides).replace(' ', '')}]"
+        rows = [row for row in rows if _variant(row) == variant] or rows
         by_time = {row.setting.time: row for row in reversed(rows)}
         skipped = len(self._observables[name].value_placeholders)
         bindings = [self._binder.bindings(by_time[time])[skipped:] for time in sorted(by_time)]
@@ -139,10 +143,10 @@ def _by_observable(measurements: Iterable[Measurement]) -> dict[str, list[Measur
     return dict(rows)
 
 
-def _way(item: Measurement) -> str:
+def _variant(item: Measurement) -> str:
     overrides = (str(each).removesuffix(".0") for each in item.setting.value_overrides)
     return f"{item.setting.observable}[{';'.join(overrides)}]"
 
 
-def _ways(rows: Iterable[Measurement]) -> dict[str, None]:
-    return dict.fromkeys(map(_way, rows))
+def _variants(rows: Iterable[Measurement]) -> dict[str, None]:
+    return dict.fromkeys(map(_variant, rows))

@@ -12,7 +12,8 @@ from posterity.kinetics.design import Experiment, Period, Reading
 from posterity.kinetics.solver import Solver
 from posterity.petab.binding import Binder
 from posterity.petab.compiling import without_collecting
-from posterity.petab.population import UNNAMED, by_group
+from posterity.petab.measurements import UNNAMED
+from posterity.petab.population import by_group
 from posterity.petab.prediction.experiments import Base, experiments_of
 from posterity.petab.prediction.subjects import Subjects
 from posterity.petab.problem import PetabProblem

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from posterity.errors import InputError
+from posterity.petab.measurements import UNNAMED
 from posterity.petab.noise import Range
 from posterity.petab.reactions.arguments import Arguments
 from posterity.petab.reactions.doses import Dose, all_doses, stated_doses
@@ -18,8 +19,6 @@ from posterity.tables.records import Records, is_missing, one_line
 from posterity.tables.summary_rows import is_summary_label
 from posterity.text import quoted
 
-UNGROUPED = "default"
-"""The label of the one group of a table that has no column for them."""
 _LIMIT = re.compile(r"([<>]=?|[≤≥])\s*(.*)")
 _UNSTATED_LIMIT = re.compile(r"(?i)[<>].*|n\.?d\.?|b[lq]o?[qld]|[lu]?lo[qd]")
 
@@ -92,7 +91,7 @@ def read_groups(
 def _labels(records: Records, columns: Sequence[str]) -> list[str]:
     """Each row's group; empty if a cell is. Those of several columns are joined."""
     if not columns:
-        return [UNGROUPED] * len(records)
+        return [UNNAMED] * len(records)
     rows = list(zip(*(records.texts(column, "group") for column in columns), strict=True))
     spelt = {cells: tuple(map(_label, cells)) for cells in rows}
     if len({", ".join(each) for each in spelt.values()}) < len(set(spelt.values())):

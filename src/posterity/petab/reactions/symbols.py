@@ -83,7 +83,8 @@ def written_out(model: Model) -> Substitution:
 def read_by_initial_values(model: Model) -> set[str]:
     """The symbols that initial values are computed from. A first dose of one comes after that."""
     expanded = written_out(model)
-    return {*symbols_in(map(expanded, [*model.initial.values(), *model.compartments]))}
+    formulas = [*model.initial.values(), *map(symbol, model.compartments)]
+    return {*symbols_in(map(expanded, formulas))}
 
 
 def formulas_of(model: Model) -> Iterator[Expr]:
