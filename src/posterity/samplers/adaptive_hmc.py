@@ -142,22 +142,21 @@ class LongChains:
         drawn = np.vstack([u, seeds])
         self.hmc.metric = Metric.fit(drawn, self.jumps.box, target, count, warped=True)
         others = [np.vstack([*trace[1 - fold :: 2], seeds]) for fold in range(2)]
-        self._refit_jumps(others, between**2 / np.sum(between**2), rng)
+        slowness, variances = between**2 / np.sum(between**2), np.maximum(drawn.var(axis=0), 1e-300)
+        efficiency = float(self.hmc.travel.efficiency(variances) @ slowness)
+        self.hmc.travel.fade(0.7)
+        self.hmc.adapt_length(slowness / variances)
+        if self.jumps.blocks:
+            own = self.jumps.efficiencies(variances, slowness) @ self.jumps.odds
+            # Successive jumps mostly undo each other, so their distance overstates their use.
+            share = 0.15 * own / (efficiency + 1e-300)
+            self.jump_share = float(np.clip(share, *SETTINGS.jump_shares))
+        self.jumps.refit(others, slowness, rng)
         if not len(seeds):
-            self.global_jumps.refit(trace, self.hmc.metric, target, rng)
+            self.global_jumps.refit(trace, self.hmc.metric, efficiency, target, rng)
         # Sweeps that mostly anneal cost more, and the end is near.
         growth = SETTINGS.growth / max(self.global_jumps.annealing_share, 1)
         self.next_refit = self.sweeps + max(SETTINGS.shortest_round, int(growth * self.sweeps))
-
-    def _refit_jumps(self, folds: list[Floats], slowness: Floats, rng: np.random.Generator) -> None:
-        if self.jumps.blocks:
-            variances = np.maximum(np.vstack(folds).var(axis=0), 1e-300)
-            own = self.jumps.efficiencies(variances, slowness) @ self.jumps.odds
-            advantage = own / (self.hmc.travel.efficiency(variances) @ slowness + 1e-300)
-            # Successive jumps mostly undo each other, so their distance overstates their use.
-            self.jump_share = float(np.clip(0.15 * advantage, *SETTINGS.jump_shares))
-        self.hmc.travel.fade(0.7)
-        self.jumps.refit(folds, slowness, rng)
 
     def _drop_burn_in(self) -> None:
         """And every other state, if there are many."""

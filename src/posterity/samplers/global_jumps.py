@@ -24,9 +24,14 @@ from posterity.samplers.weights import bridged_evidence
 
 @dataclass(frozen=True)
 class JumpSettings:
-    try_shares: tuple[float, float] = (0.05, 1.5)
-    """Draws to try for each likelihood of HMC's: while annealing, to see when it can stop, and
-    otherwise."""
+    try_shares: tuple[float, float, float] = (0.05, 0.3, 1.5)
+    """Draws to try for each likelihood of HMC's: while annealing, to see when it can stop; while
+    they are not needed; and while they are."""
+    needed_beyond: float = 0.09
+    """They are needed if the log evidence has a greater standard error, or if they mix well."""
+    useful_share: float = 0.1
+    """That takes this share of HMC's squared jump distance for the same cost. Successive
+    trajectories undo each other in part, and independent draws do not."""
     most_tried: int = 2**21
     """Coordinates at a time, which bounds the memory."""
     useful_rate: float = 1e-5
@@ -60,6 +65,7 @@ class GlobalJumps:
     annealing: Annealing | None = None
     wants_evidence: bool = False
     """Whether the chains have mixed, so that annealing may take most of the likelihoods."""
+    try_share: float = SETTINGS.try_shares[2]
     credit: float = 0.0
     """The likelihoods that annealing may spend."""
     tried: float = 0.0
@@ -79,7 +85,7 @@ class GlobalJumps:
         """Spend the jumps' share of what this sweep's trajectories `cost`."""
         if not self.proposals:
             return
-        density, share = Tempered(target), SETTINGS.try_shares[self.annealing is None]
+        density, share = Tempered(target), self.try_share
         tries = 1 + int(min(share * cost / len(particles), SETTINGS.most_tried / particles.u.size))
         works, moved, _ = multiple_try(particles, density, self.proposals, tries, rng)
         self.tried, self.moved = self.tried + tries * len(particles), self.moved + moved
@@ -125,10 +131,16 @@ class GlobalJumps:
             self.sweeps, self.works = self.sweeps[::-2][::-1], self.works[::-2][::-1]
 
     def refit(
-        self, trace: Floats, metric: Metric, target: Target, rng: np.random.Generator
+        self, trace: Floats, metric: Metric, rival: float, target: Target, rng: np.random.Generator
     ) -> None:
-        """To (chains, draws, d). Annealing shares the trajectories' `metric`."""
+        """To (chains, draws, d). Annealing shares the trajectories' `metric`.
+
+        `rival` is their efficiency, as `Travel` has it. An independent draw's is a half.
+        """
         is_direct = self.moved >= SETTINGS.useful_rate * self.tried
+        mixes_well = self.moved / 2 >= SETTINGS.useful_share * rival * self.tried
+        is_needed = mixes_well or not self.works or self.evidence()[1] > SETTINGS.needed_beyond
+        self.try_share = SETTINGS.try_shares[is_direct * (1 + is_needed)]
         self.tried, self.moved = self.tried / 4, self.moved / 4
         # A warp speeds trajectories, but it crowds a flat tail into a spike that mixtures miss.
         box = replace(metric.box, warp=None) if is_direct else metric.box

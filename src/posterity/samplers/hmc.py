@@ -31,6 +31,10 @@ class HamiltonianSettings:
     stiffness_power: float = 0.3
     """The step along an axis falls with this power of its stiffness. A half would follow the
     gradients alone, which say nothing of the edges of a flat direction."""
+    doubling_gain: float = 1.35
+    """The factor by which a trajectory's second half should raise its squared distance. That is
+    less than its cost, since the long ones are those that reach a posterior's far arms."""
+    least_length: float = 0.15
     waypoints: int = 6
     """Of each trajectory. More would be too alike."""
     divergent: float = 1000.0
@@ -61,6 +65,9 @@ class Hamiltonian:
     """As a share of the shortest period over 2π."""
     gain: float = 1.0
     """How far the step size follows one batch's acceptance rate."""
+    length: float = 1.0
+    distances: Floats = field(default_factory=lambda: np.zeros((2, 1)))
+    """The squared jumps in each coordinate since `adapt_length`: halfway, and at the end."""
     trajectories: float = 0.0
     divergences: float = 0.0
     travel: Travel = field(default_factory=Travel)
@@ -70,9 +77,18 @@ class Hamiltonian:
 
     @property
     def steps(self) -> int:
-        """The most leapfrog steps: half a turn in the slowest direction, if that is affordable."""
+        """The most leapfrog steps: a share of what the stiffest direction's step would need for
+        half a turn in the slowest."""
         turn = np.pi * np.sqrt(self.metric.stiffness.max()) / self.step
-        return int(np.clip(np.ceil(turn), 2, SETTINGS.most_steps))
+        return int(max(np.ceil(self.length * min(turn, SETTINGS.most_steps)), 2))
+
+    def adapt_length(self, weights: Floats) -> None:
+        """Shorten trajectories whose second half adds little to the weighted squared distance."""
+        half, whole = self.distances @ weights
+        if half > 0:
+            change = np.clip(whole / half / SETTINGS.doubling_gain, 0.6, 1.5) ** 1.5
+            self.length = float(np.clip(self.length * change, SETTINGS.least_length, 1))
+        self.distances = 0 * self.distances
 
     @np.errstate(invalid="ignore", over="ignore")
     def __call__(self, particles: Particles, density: Tempered, rng: np.random.Generator) -> None:
@@ -99,6 +115,8 @@ class Hamiltonian:
         self.waypoints = np.stack(
             [np.where(moved[:, None], box.inverse(path[k]), before) for k in places], axis=1
         )
+        reached = self.waypoints[:, [SETTINGS.waypoints // 2 - 1, -1]]
+        self.distances = self.distances + np.square(reached - before[:, None]).sum(axis=0)
         # No step size would mend the rough density's own error, so that is left out.
         log_odds = np.fmax(heights[1] - heights[0] + kinetic_loss, -np.inf)
         self.trajectories += n

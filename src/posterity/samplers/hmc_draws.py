@@ -23,7 +23,8 @@ class ConvergenceTestSettings:
     fewest_draws: int = 4200
     """Enough for the summaries and the plots, which would otherwise each run the chains on."""
     fewest_sweeps: int = 50
-    """Jumps mix young chains within the part that they know, before trajectories find the rest."""
+    """Jumps mix young chains within the part that they know, before trajectories find the rest.
+    Shortened trajectories count in part."""
     false_drifts: float = 0.05
     """A false alarm only costs a further round."""
     harmless_drift: float = 0.05
@@ -100,7 +101,7 @@ def _mixing(between: Floats, count: int, labels: tuple[str, ...]) -> Finding:
 
 def _stationarity(chains: LongChains, labels: tuple[str, ...]) -> Finding:
     """The evidence adds up what is gained in all directions, each too little to show as a drift."""
-    if chains.sweeps < SETTINGS.fewest_sweeps:
+    if chains.sweeps * chains.hmc.length < SETTINGS.fewest_sweeps:
         message = f"After {chains.sweeps} trajectories each, the chains may still be spreading."
         return Finding("stationarity", "doubtful", message, ADVICE)
     gained = evidence_gain_finding(*chains.global_jumps.evidence_gain())

@@ -63,6 +63,8 @@ class SamplerSettings:
     """The chains grow older by this factor before a last test that they failed is repeated."""
     most_left_out: float = 0.05
     """The share of the mass that may lie in modes without chains."""
+    most_search_gap: float = 5.0
+    """In nats. Searches that end further apart have not found the same peak."""
     many_parameters: int = 40
     """With more, pCN needs a mixture that fits, and its jump distance overstates its mixing."""
     good_fit: float = 0.6
@@ -91,6 +93,8 @@ class _State:
     rng: np.random.Generator
     limit: float
     """The one under which the modes were searched for."""
+    search_gap: float
+    """Between the best values of the two searches."""
     spent: int = 0
     next_test: float = SETTINGS.fewest_sweeps
     chains: LongChains | None = None
@@ -130,7 +134,8 @@ def sample_posterior(
     state = draws = None
     with suppress(Exhausted), target.within(SETTINGS.running_share):
         if (state := _resumed(saved, target)) is None:
-            state = _State(start_ensembles(target, rng, saved), rng.spawn(1)[0], target.limit)
+            pair, gap = start_ensembles(target, rng, saved)
+            state = _State(pair, rng.spawn(1)[0], target.limit, gap)
         draws = None if state.chains else _run_ensembles(state, target, size, saved)
         draws = draws or _run_long_chains(state, target, size, saved)
     if state is None or not all(each.history for each in state.pair):
@@ -143,6 +148,7 @@ def sample_posterior(
     if state.chains or state.pair[0].sweeps >= SETTINGS.fewest_sweeps:
         doubts = _modes_left_out(state, draws.log_evidence, target)
         draws = replace(draws, findings=(*draws.findings, *doubts))
+    draws = replace(draws, findings=(*_unconfirmed_peak(state.search_gap), *draws.findings))
     return _fit(draws, state, target)
 
 
@@ -154,6 +160,8 @@ def _resumed(saved: Checkpoint, target: Target) -> _State | None:
         or not state.spent <= target.limit <= SETTINGS.most_rise * state.limit
     ):
         return None
+    if state.search_gap > SETTINGS.most_search_gap and target.limit > state.limit:
+        return None  # The higher limit is better spent on a longer search.
     particles = Particles.join([each.particles for each in state.pair])
     if particles.u.shape[1] != target.prior.dim or not np.allclose(
         target(particles.u), particles.log_target, rtol=1e-9, atol=1e-6
@@ -231,6 +239,17 @@ def _have_settled(pair: list[Ensemble], names: tuple[str, ...]) -> bool:
     if ensemble_draws.stationarity(pair).is_fault:
         return False
     return not any(each.is_fault for each in ensemble_draws.compare(traces, traces[2:], names))
+
+
+def _unconfirmed_peak(gap: float) -> tuple[Finding, ...]:
+    """Jumps carry all chains to the better peak, so their agreement would not show this."""
+    if gap <= SETTINGS.most_search_gap:
+        return ()
+    message = (
+        f"Two searches for the best fit ended {gap:,.0f} apart in log density. Only one found the "
+        "peak that the draws describe, so a higher one may have been missed."
+    )
+    return (Finding("search", "doubtful", message, ADVICE, {"gap": gap}),)
 
 
 def _modes_left_out(state: _State, log_evidence: float, target: Target) -> tuple[Finding, ...]:

@@ -85,10 +85,16 @@ class StartSettings:
 SETTINGS = StartSettings()
 
 
-def start_ensembles(target: Target, rng: np.random.Generator, saved: Checkpoint) -> list[Ensemble]:
-    """Two of them. Raises `Exhausted` if the limit allows no start at all."""
+def start_ensembles(
+    target: Target, rng: np.random.Generator, saved: Checkpoint
+) -> tuple[list[Ensemble], float]:
+    """Two of them, and by how many nats the best fits of their global searches differ, if any.
+
+    Raises `Exhausted` if the limit allows no start at all.
+    """
     count = min(max(4 * target.prior.dim**2, SETTINGS.usual_chains), _most_chains(target))
-    return _from_least_squares(target, count, rng, saved) or _from_tempering(target, count, rng)
+    found = _from_least_squares(target, count, rng, saved)
+    return found or (_from_tempering(target, count, rng), 0.0)
 
 
 def _most_chains(target: Target) -> int:
@@ -103,17 +109,17 @@ def _most_chains(target: Target) -> int:
 
 def _from_least_squares(
     target: Target, count: int, rng: np.random.Generator, saved: Checkpoint
-) -> list[Ensemble]:
-    """On the ridges through the modes of two global searches; none if those are of no use."""
+) -> tuple[list[Ensemble], float] | None:
+    """On the ridges through the modes of two global searches; None if those are of no use."""
     if target.gauss_newton is None or target.limit < SETTINGS.fewest_for_least_squares:
-        return []
+        return None
     fit, pair = GaussNewton(target), []
     found = [each.minima() for each in _search_twice(fit, rng, saved)]
     if not all(len(each.points) for each in found):
-        return []
+        return None
     ends = [fit.to_real(each.points) for each in found]
     if max(np.abs(u[0]).max() for u in ends) > SETTINGS.far_out:
-        return []
+        return None
     with suppress(Exhausted):
         best = [u[m.values < m.values[0] + LIGHTEST] for u, m in zip(ends, found, strict=True)]
         apart = _in_other_basins(target, np.concatenate(best), rng)[: SETTINGS.most_starts]
@@ -129,7 +135,7 @@ def _from_least_squares(
             modes = fit.modes(np.vstack([u, fit.to_real(others.points)]), heights)
             particles = fit.along_ridges(modes, count, stream)
             pair.append(Ensemble.of(particles, modes.proposal(), modes, stream, components=1))
-    return pair if len(pair) == 2 else []
+    return (pair, float(np.ptp([each.values[0] for each in found]))) if len(pair) == 2 else None
 
 
 def _search_twice(
