@@ -168,7 +168,7 @@ def test_a_gap_between_the_training_and_the_test_score_asks_for_more_simulations
     lost = finding(judged(problem, Memorising(pairs), learning=Learning(pairs)), "information")
     # Halving z leaves a quarter of z², and half of that gap is the error.
     assert lost.values["unlearned"] == pytest.approx([(0.75 / 2) ** 0.5] * 2, abs=0.08)
-    assert lost.status == "doubtful" and "still rising" in lost.message
+    assert lost.status == "doubtful" and "not yet learned" in lost.message
     assert "Raise simulations" in lost.advice
 
 

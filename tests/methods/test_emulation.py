@@ -142,10 +142,10 @@ def test_a_network_of_wrong_draws_is_not_kept(problem, monkeypatch):
     monkeypatch.setattr(StackedLikelihood, "simulate", lambda *given: simulate(*given) + 0.4)
     always = dataclasses.replace(distillation.SETTINGS, least_gain=-np.inf, steps_each=0.5)
     monkeypatch.setattr(distillation, "SETTINGS", always)
-    options = {"simulations": 2000, "missing": False, "check_simulations": 1, "workers": 1}
+    options = {"simulations": 2000, "missing": False, "workers": 1}
     direct, trained = po.train(problem, "npe", **options), po.train(problem, **options)
     assert not emulated(trained)
     # The emulator's likelihood is still sound, and shows how much the network that is left loses.
-    assert [each.check for each in trained.findings if each.is_fault] == ["emulator-lead"]
-    assert "emulator's posterior beats" in str(trained.posterior(np.ones(9)).verdict)
+    assert trained.validation.search.unlearned.max() > direct.validation.search.unlearned.max()
+    assert trained.posterior(np.ones(9)).verdict.status != "passed"
     assert np.array_equal(trained.sample(np.ones(9), 10), direct.sample(np.ones(9), 10))

@@ -115,6 +115,15 @@ def standard_errors(theta: Floats, moments: Moments, least_sd: Floats) -> Floats
     return np.clip((theta - moments.mean) / np.maximum(moments.sd, least_sd), -limit, limit)
 
 
+def predictable_error(theta: Floats, moments: Moments, means: Floats) -> Floats:
+    """The root mean square of δ, for one rival with these `means`."""
+    least_sd = _least_sd(theta)
+    offset = standard_errors(means, moments, least_sd)
+    terms = np.stack([offset, np.tanh(offset)], axis=1)
+    shifts = _fitted(terms, _stacked(terms, standard_errors(theta, moments, least_sd)))
+    return np.sqrt(np.square(shifts).mean(axis=0))
+
+
 def _least_sd(theta: Floats) -> Floats:
     """A third of the step between the values of each parameter whose values repeat."""
     steps = [np.diff(np.unique(column)) for column in theta.T]
@@ -128,9 +137,8 @@ def _terms(
     offsets, widths = [], []
     for rival in rivals:
         means, sds = rival(x)
-        for (
-            mean
-        ) in means:  # A rival that is far off may be wild, so the bounded tanh is a term too.
+        # A rival that is far off may be wild, so the bounded tanh is a term too.
+        for mean in means:
             offset = standard_errors(mean, moments, least_sd)
             offsets += [offset, np.tanh(offset)]
         ratios = (np.maximum(sd, least_sd) / np.maximum(moments.sd, least_sd) for sd in sds)

@@ -8,7 +8,7 @@ gap is a mean square error that the network still has, whether or not a rival se
 
 With few simulations that gap is too noisy to be seen. But a fit of k coefficients to n pairs errs
 by √(k / n) posterior sds, and rivals that learned from the same pairs share that error. So no less
-is assumed.
+is assumed. Nor less than an emulator of the likelihood sees (`emulated_error.py`).
 
 `estimated_errors.py` judges what the rivals predict, with the rest as its uncertainty.
 """
@@ -64,7 +64,7 @@ class InformationSearch:
     scale: LogScale
     errors: Encompassing
     unlearned: Floats
-    """The root of half the gap, or √(k / n) if that is more, for each parameter."""
+    """The most of the root of half the gap, √(k / n) and the emulator's, for each parameter."""
     pairs: int
     """How many the rivals learned from."""
     structure: str | None
@@ -86,9 +86,9 @@ class InformationSearch:
         moments: Moments | None,
         learned: tuple[Floats, Moments] | None = None,
         assumed: Sequence[str] = ("flat",),
-        noise: float = 0.0,
+        noise: Floats | float = 0.0,
     ) -> "InformationSearch":
-        """`learned` is θ and the posterior's moments for training pairs, and `noise` √(k / n).
+        """`learned` is θ and the moments for training pairs; `noise` is the least error.
 
         Without `moments` the prior stands in, which tests only marginals that are like it.
         """
@@ -151,7 +151,7 @@ class InformationSearch:
         is_learning = errors.is_unresolved or bool(self.unlearned.max() > seen.max())
         lead = "Rival estimators find information that the posterior has lost"
         if is_learning and not errors.is_misjudged.any():
-            lead = "The posterior's score is still rising with the number of simulations"
+            lead = "The posterior has not yet learned all that simulations can teach it"
         message, advice = f"{lead}. {errors.described()}", _advice(self.structure, is_learning)
         return Finding(CHECK, errors.status, message, advice, values, basis="cases")
 

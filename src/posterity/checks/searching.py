@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats, failed_rows, taken
+from posterity.checks.emulated_error import Pools, emulated_error
 from posterity.checks.features import LogScale
 from posterity.checks.identifiability import WEAKLY_INFORMED
 from posterity.checks.information import CHECK, InformationSearch, estimation_error, is_like
@@ -62,7 +63,7 @@ def search_information(
     surrogate = learning.log_likelihood if problem and has_surrogate(learning, problem) else None
     if learning.held_out is not None:
         x, members, logs = learning.held_out
-        cases, moments = (members[:, 0], x), _weighted(scale(members), logs)
+        cases, moments = (members[:, 0], x), Pools(members, logs).moments(logs, scale)
     tested, training = np.arange(len(cases[0])), _usable(learning.pairs, cases[1])
     if training is None:
         tested, others = np.split(tested, [min(len(tested) // 3, SIZES.most_cases)])
@@ -75,9 +76,10 @@ def search_information(
     theta, x = cases[0][tested], taken(cases[1], tested)
     pool = training[0] if source is None else source.sample(RIVALS.pool, seed=rng)
     rivals = fit_rivals(scale(training[0]), training[1], scale(pool), problem)
-    learned = None
+    learned = pools = None
     if surrogate:
-        moments = _pooled_moments(surrogate, theta, x, pool, scale, rng)
+        pools = _surrogate_pools(surrogate, theta, x, pool, rng)
+        moments = pools.moments(pools.claims, scale)
     elif moments is not None:
         moments = moments[tested]
         # Other learners, such as forests, may fit their own pairs closely and yet be right.
@@ -85,7 +87,13 @@ def search_information(
         if conditional is not None and learning.pairs and is_network:
             learned = _of_training(conditional, learning.pairs, x, scale, rng)
     pairs, assumed = len(training[0]), _assumed_structures(conditional)
-    noise = 0.0 if moments is None else _estimation_error(learning)
+    noise = np.full(len(names), 0.0 if moments is None else _estimation_error(learning))
+    if source is not None and learning.emulator and (pools or conditional):
+        emulator = learning.emulator(learned is not None)
+        if emulator and conditional and not pools:
+            pools = Pools.from_posterior(conditional, theta, x, source, rng)
+        if emulator and pools:
+            noise = np.maximum(noise, emulated_error(pools, emulator, x, scale))
     return InformationSearch.of(
         names, scale, rivals, pairs, (scale(theta), x), moments, learned, assumed, noise
     )
@@ -184,23 +192,17 @@ def _of_training(
     return None if ranks.moments is None else (scale(ranks.theta), ranks.moments)
 
 
-def _pooled_moments(
+def _surrogate_pools(
     log_likelihood: Callable[[Floats, Floats], Floats],
     theta: Floats,
     x: Floats,
     pool: Floats,
-    scale: LogScale,
     rng: np.random.Generator,
-) -> Moments:
+) -> Pools:
     """With the truth among the members, a right surrogate is right for a pool of any size."""
     others = pool[rng.integers(len(pool), size=(len(theta), SIZES.contrasts))]
     members = np.concatenate([theta[:, None], others], axis=1)
-    logs = np.array([log_likelihood(*each) for each in zip(members, x, strict=True)])
-    return _weighted(scale(members), logs)
-
-
-def _weighted(members: Floats, logs: Floats) -> Moments:
-    return Moments.of(members, special.softmax(np.fmax(logs, -1e30), axis=1))
+    return Pools(members, np.array(list(map(log_likelihood, members, x))))
 
 
 def with_one_advice(findings: Sequence[Finding]) -> list[Finding]:

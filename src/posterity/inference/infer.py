@@ -9,7 +9,7 @@ from typing import Any
 
 from posterity import checks, progress
 from posterity.errors import InputError
-from posterity.inference import summed_error
+from posterity.inference import local_errors, summed_error
 from posterity.inference.output import OutputFolder
 from posterity.inference.result_files import REPORT, RESULTS, RUN_FILE, failure_table, write_results
 from posterity.inference.run import InferenceRun
@@ -116,8 +116,9 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
         fit, run.contexts = fit_accurately(method, context, options)
     dependence = options.replicate_findings(context.runner, fit.distribution)
     log.info("Checking the posterior.")
-    summed = summed_error.at_observation(fit, run.check_runner, options, context.runner.spent)
-    fit = dataclasses.replace(fit, findings=(*summed, *fit.findings, *run.findings(), *dependence))
+    budget = run.check_runner, options, context.runner.spent
+    errors = *summed_error.at_observation(fit, *budget), *local_errors.at_observation(fit, *budget)
+    fit = dataclasses.replace(fit, findings=(*errors, *fit.findings, *run.findings(), *dependence))
     if problem.structure not in (None, "flat") and not (fit.exact or "structure" in fit.details):
         fit = dataclasses.replace(fit, findings=(*fit.findings, _UNUSED_STRUCTURE))
     verdict = _judge(fit, run.check_runner, options)

@@ -7,7 +7,7 @@ from typing import Any
 
 from posterity import checks, progress
 from posterity.errors import InputError
-from posterity.inference import summed_error
+from posterity.inference import local_errors, summed_error
 from posterity.inference.design import DatasetDesign
 from posterity.inference.file_signatures import is_trained_file
 from posterity.inference.output import OutputFolder
@@ -119,7 +119,7 @@ def _train(
         if may_distil:
             from posterity.methods.distillation import distilled  # It needs JAX.
 
-            model, of_emulator = distilled(model, learning, context)
+            model, learning, of_emulator = distilled(model, learning, context)
     findings = (
         *of_emulator,
         *run.findings(),
@@ -131,9 +131,10 @@ def _train(
         conditional = method.condition(model, problem.x_observed, seed).conditional
     log.info("Checking the estimator.")
     design = DatasetDesign.of(run.check_runner)
-    error = None
+    budget, error = (run.check_runner, options, context.runner.spent), None
+    findings += (*local_errors.over_prior(method, model, conditional, learning, *budget),)
     if training_set.is_measured and method.single and problem.replicates:
-        error = summed_error.over_prior(model, run.check_runner, options, context.runner.spent)
+        error = summed_error.over_prior(model, *budget)
     if problem.covariates is not None and method.single:
         # Sets of this design could not say whether those of another are typical.
         validation = checks.Validation((), replicates=True)

@@ -13,6 +13,7 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.methods.base import Context, Method
+from posterity.methods.rival_emulator import with_rival_emulator
 from posterity.methods.surrogates import at_dataset, fit_and_test, sample_surrogate
 from posterity.methods.training_curves import training_curves, with_training
 from posterity.methods.training_set import TrainingSet, examples_for_checks
@@ -120,6 +121,7 @@ class Amortised(Method):
         without = partial(self._without, pairs, context) if can_refit else None
         count = context.runner.spent // datasets.cost if pairs.later else 0
         learning = Learning((pairs.theta, pairs.x), learned, pairs.missing, without, count=count)
+        learning = with_rival_emulator(learning, context)
         return TrainingResult(model, training_set, examples_for_checks(pairs.x), learning)
 
     def _pairs(self, datasets: Datasets, context: Context) -> Pairs:

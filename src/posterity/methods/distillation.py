@@ -6,6 +6,7 @@ It answers as quickly as any other. It is kept only if it beats the network of t
 on real ones that neither has trained on.
 """
 
+import dataclasses
 import logging
 from dataclasses import dataclass
 from typing import Any
@@ -14,14 +15,15 @@ import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats, failed_rows
+from posterity.checks.emulated_error import Pools
 from posterity.estimators import Estimator, Fitted, Training
 from posterity.estimators.densities import Autoregressive
 from posterity.estimators.mappings import MLP
 from posterity.estimators.pairs import TrainingPairs, random_masks
 from posterity.estimators.scaling import Scaling
 from posterity.methods.base import Context
-from posterity.methods.responsive import responsive_values
-from posterity.methods.stacked_likelihood import StackedLikelihood, can_emulate
+from posterity.methods.rival_emulator import ignored_values
+from posterity.methods.stacked_likelihood import StackedLikelihood
 from posterity.results import Finding, Learning
 from posterity.simulation.missing import masked
 
@@ -30,17 +32,12 @@ log = logging.getLogger("posterity")
 
 @dataclass(frozen=True)
 class DistillationSettings:
-    simulations: tuple[int, int] = (1000, 50_000)
-    """Successful ones. Fewer hold out too few to compare by, and with more there is little gain."""
+    most_simulations: int = 50_000
+    """Successful ones. With more there is little gain."""
     cases: int = 1000
-    contrasts: int = 63
-    """The held-out datasets on which the gain is foreseen, and the draws of θ for each."""
+    """The held-out datasets on which the gain is foreseen."""
     least_gain: float = 0.02
     """In nats. For less, the second training is not worth its time."""
-    most_lead: float = 0.125
-    most_lead_each: float = 0.03
-    """Of the emulator over the final network, in all and for each parameter, whichever is more.
-    They are the KL divergences of one mean that is 0.5 sds off, and of each being 0.25 off."""
     pairs_each: int = 50
     most_pairs: int = 500_000
     most_values: int = 20_000_000
@@ -62,32 +59,36 @@ class DistillationSettings:
 SETTINGS = DistillationSettings()
 
 
-def distilled(direct: Fitted, learning: Learning, context: Context) -> tuple[Fitted, list[Finding]]:
-    """A better network than `direct`, which was fitted to the pairs of `learning`, or else that."""
-    if not _suits(learning, context):
-        return direct, []
+def distilled(
+    direct: Fitted, learning: Learning, context: Context
+) -> tuple[Fitted, Learning, list[Finding]]:
+    """A better network than `direct`, which was fitted to the pairs of `learning`, or else that.
+
+    The emulator becomes its rival in the search for lost information.
+    """
     assert learning.pairs is not None
     (theta, x), rng = learning.pairs, context.rng("distillation")
     succeeded = ~failed_rows(x)
-    held = _held_out(direct, theta, x, rng)
-    ignored = ~responsive_values(theta[succeeded & ~held], x[succeeded & ~held])
-    if not can_emulate(ignored):
-        return direct, []
-    rival = direct
+    # Each fold of a cross-validation would need all of this again.
+    if learning.count or context.cross_validates or succeeded.sum() > SETTINGS.most_simulations:
+        return direct, learning, []
+    if (ignored := ignored_values(theta, x, context)) is None or np.isnan(x[succeeded]).any():
+        return direct, learning, []
+    held, rival = _held_out(direct, theta, x, rng), direct
     if not isinstance(direct.inputs.mapping, MLP):  # Its summaries were fitted to all the pairs.
         refit: Any = learning.without
         rival = refit(np.flatnonzero(held), context.seed)
     log.info("Learning an emulator of the simulator.")
     shown, cases = masked(x, ignored), (theta[held & succeeded], x[held & succeeded])
     emulator = StackedLikelihood.fit(theta, shown, ignored, held, context)
-    lead = _lead(emulator, rival, *cases, rng)
-    if not context.out_of_time and lead > SETTINGS.least_gain:
+    learning = dataclasses.replace(learning, emulator=lambda _: emulator.log_likelihood)
+    if not context.out_of_time and _lead(emulator, rival, *cases, rng) > SETTINGS.least_gain:
         log.info("Training on the emulator's simulations.")
         emulator = emulator.repeated(theta[~held], shown[~held], context)
         student = _student(emulator, x, context, rng)
         if student is not None and (note := _if_better(student, rival, *cases, context, rng)):
-            return student, [note, *_doubts(_lead(emulator, student, *cases, rng), theta.shape[1])]
-    return direct, _doubts(lead, theta.shape[1])
+            return student, learning, [note]
+    return direct, learning, []
 
 
 def _if_better(
@@ -111,31 +112,6 @@ def _if_better(
     return Finding("emulator", "note", message, values={"gain": gain})
 
 
-def _doubts(lead: float, dim: int) -> list[Finding]:
-    """The emulator's lead is a lower bound on the network's mean KL divergence from the truth."""
-    if not lead > max(SETTINGS.most_lead, SETTINGS.most_lead_each * dim):
-        return []
-    message = (
-        f"An emulator's posterior beats the network's by {lead:.2f} in log density on held-out "
-        f"simulations. That is as much as an error of {(2 * lead) ** 0.5:.1f} standard deviations."
-    )
-    advice = "Raise simulations, or run infer on each dataset that matters."
-    return [Finding("emulator-lead", "doubtful", message, advice, {"lead": lead})]
-
-
-def _suits(learning: Learning, context: Context) -> bool:
-    """Data that may be read as flat, and in which the simulator leaves out no value."""
-    problem = context.problem
-    if problem.replicates or problem.parts or problem.structure not in (None, "flat"):
-        return False
-    # Each fold of a cross-validation would need all of this again.
-    if learning.pairs is None or learning.count or context.cross_validates:
-        return False
-    (fewest, most), x = SETTINGS.simulations, learning.pairs[1]
-    x = x[~failed_rows(x)]
-    return fewest <= len(x) <= most and bool(np.isfinite(x).all()) and not context.out_of_time
-
-
 def _held_out(direct: Fitted, theta: Floats, x: Floats, rng: np.random.Generator) -> np.ndarray:
     """The pairs that only told a flat network when to stop, and that share of the failures."""
     share = Training().held_out
@@ -154,11 +130,10 @@ def _lead(
     """
     assert direct.prior is not None
     theta, x = theta[: SETTINGS.cases], x[: SETTINGS.cases]
-    members = np.concatenate([theta[:, None], direct.sample(x, SETTINGS.contrasts, rng)], axis=1)
-    rows, count = members.reshape(-1, theta.shape[1]), members.shape[1]
-    joint = direct.prior.log_prob(rows) + emulator.log_likelihood(rows, x.repeat(count, axis=0))
-    log_weights = np.fmax(joint.reshape(-1, count), -1e30) - direct.log_prob(members, x)
-    return float(np.nanmean(special.log_softmax(log_weights, axis=1)[:, 0]) + np.log(count))
+    pools = Pools.from_posterior(direct, theta, x, direct.prior, rng)
+    assert pools is not None
+    logs = special.log_softmax(pools.log_weights(emulator.log_likelihood, x), axis=1)
+    return float(np.nanmean(logs[:, 0]) + np.log(logs.shape[1]))
 
 
 def _student(

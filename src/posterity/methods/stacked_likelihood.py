@@ -65,16 +65,25 @@ class StackedLikelihood:
 
     @classmethod
     def fit(
-        cls, theta: Floats, x: Floats, missing: Mask, held: np.ndarray, context: Context
+        cls,
+        theta: Floats,
+        x: Floats,
+        missing: Mask,
+        held: np.ndarray,
+        context: Context,
+        is_quick: bool = False,
     ) -> "StackedLikelihood":
-        """Train on the rows that are not `held`, and weight by those that are."""
+        """Train on the rows that are not `held`, and weight by those that are.
+
+        One that `is_quick` has only the most general member.
+        """
         rng, matches = context.rng("stacking"), has_pattern(x, missing)
         require_pattern(taught := matches & ~held)
         kinds, members, logs = _kinds(x[taught]), [], []
         for kind in kinds:
             members.append(kind.fit(theta[taught], x[taught], context, rng))
             logs.append(_log_densities(members[-1], theta[matches & held], x[matches & held]))
-            if context.out_of_time:
+            if is_quick or context.out_of_time:
                 break
         weights = stacking_weights(np.array(logs))
         kept = [k for k in np.argsort(-weights) if weights[k] >= SETTINGS.least_weight]

@@ -26,6 +26,9 @@ class Learning:
     """For `log_likelihood`: datasets, a pool of θ for each, the true one first, and their ℓ."""
     count: int = 0
     """How many pairs it learned from, if `pairs` holds only some of them."""
+    emulator: Callable[[bool], Callable[[Floats, Floats], Floats] | None] | None = None
+    """Fits a rival likelihood to the pairs, for paired rows of θ and x, if the data suit one. Its
+    argument says whether the fit has a learning curve, which for few pairs shows as much."""
 
     @property
     def size(self) -> int:

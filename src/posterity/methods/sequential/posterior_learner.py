@@ -14,6 +14,7 @@ from posterity.estimators.mappings import SumsOfSquares
 from posterity.estimators.mappings.structured import Reduced, Reducing
 from posterity.methods.base import Context
 from posterity.methods.networks import posterior_estimator
+from posterity.methods.rival_emulator import with_rival_emulator
 from posterity.methods.sequential import mode_weights, search
 from posterity.methods.sequential.correction import ProposalCorrected
 from posterity.methods.sequential.search import Search, TemperedBatch
@@ -99,6 +100,8 @@ class PosteriorLearner:
         fit = corrected_fit(context, fitted, batch)
         fit = mode_weights.of_posterior(fit, fitted, batch.pairs, context, batch.proposal.log_ratio)
         learning = dataclasses.replace(fit.learning, without=partial(self._without, batch.pairs))
+        if batch.near is None:  # An emulator of the nearest datasets alone would be truncated.
+            learning = with_rival_emulator(learning, context)
         fit = dataclasses.replace(fit, learning=learning)
         return with_training_checks(fit, batch.pairs.x, context)
 

@@ -1,0 +1,72 @@
+"""The error of a posterior's means, as far as an emulator of the likelihood predicts it.
+
+Each test case has a pool of θ: its own, and others from the posterior or from the prior. The fit
+and the emulator each give the members the chance of being the true one, and so a mean. If the fit
+is right, the difference of those means does not predict its error, however poor the emulator is.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from posterity.arrays import Floats
+from posterity.checks.encompassing import predictable_error
+from posterity.checks.features import LogScale
+from posterity.checks.ranks import Moments
+from posterity.errors import UnsupportedError
+from posterity.results import Conditional, Distribution
+
+_DRAWS, _VALUES_AT_ONCE = 63, 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Pools:
+    """A row for each test case."""
+
+    members: Floats
+    """The true θ comes first."""
+    claims: Floats
+    """The log weights that the fit gives them."""
+    log_ratios: Floats | float = 0.0
+    """Of the prior to the density that the others were drawn from."""
+
+    @classmethod
+    def from_posterior(
+        cls,
+        conditional: Conditional,
+        theta: Floats,
+        x: Floats,
+        prior: Distribution,
+        rng: np.random.Generator,
+    ) -> "Pools | None":
+        """None if it has no density. It takes its own draws and the truth to be alike."""
+        members = np.concatenate([theta[:, None], conditional.sample(x, _DRAWS, seed=rng)], axis=1)
+        try:
+            own = conditional.log_prob(members, x)
+        except UnsupportedError:
+            return None
+        log_prior = prior.log_prob(np.concatenate(members)).reshape(own.shape)
+        return cls(members, np.zeros(own.shape), log_prior - np.fmax(own, -1e30))
+
+    def log_weights(self, log_likelihood: Callable[[Floats, Floats], Floats], x: Floats) -> Floats:
+        """By a likelihood of paired rows."""
+        size, parts = self.members.shape[1], 1 + self.claims.size * x[0].size // _VALUES_AT_ONCE
+        logs = [
+            log_likelihood(np.concatenate(self.members[rows]), x[rows].repeat(size, axis=0))
+            for rows in np.array_split(np.arange(len(x)), parts)
+        ]
+        return np.fmax(np.concatenate(logs), -1e30).reshape(-1, size) + self.log_ratios
+
+    def moments(self, log_weights: Floats, scale: LogScale) -> Moments:
+        return Moments.of(scale(self.members), special.softmax(np.fmax(log_weights, -1e30), axis=1))
+
+
+def emulated_error(
+    pools: Pools, emulator: Callable[[Floats, Floats], Floats], x: Floats, scale: LogScale
+) -> Floats:
+    """Its root mean square for each parameter, in the posterior's standard deviations."""
+    rival = pools.moments(pools.log_weights(emulator, x), scale)
+    claimed = pools.moments(pools.claims, scale)
+    return predictable_error(scale(pools.members[:, 0]), claimed, rival.mean)
