@@ -74,7 +74,7 @@ class StepFormulas:
     def backward(self) -> dict[str, StepKernel]:
         """For each stage `solve` and `stage`, and then once in a step `products` and `matrix`."""
         vector = [self.n_slots + slot for slot in self._slots(Field.SOLVED)]
-        solve = self._elimination.transposed_steps(self._factors, vector)
+        solve = self._elimination.solve_steps(self._factors, vector, transposed=True)
         weights = zip(self._rates, map(slot_symbol, vector), strict=True)
         stage = self._pulled(list(weights), Field.STAGE)
 

@@ -1,7 +1,11 @@
-"""Sparse LU factorisation with diagonal pivots, in a fixed order, so that it has no branches.
+"""Sparse LDU factorisation with diagonal pivots, in a fixed order, so that it has no branches.
 
 The order is Markowitz's (1957): each next pivot has the least (r − 1)(c − 1), for the r entries of
 its row and the c of its column in what is left of the matrix.
+
+A small solve takes as long as its longest chain of operations that wait for each other. So ties go
+to the pivot that waits for the fewest others, L and U both have unit diagonals, and each sum takes
+its latest term last.
 """
 
 import heapq
@@ -15,7 +19,7 @@ from posterity.formulas.expressions import Expr
 from posterity.kinetics import limits
 
 Entry = tuple[int, int]
-_MOST_COMPILED_TERMS = 8_000
+_MOST_COMPILED_TERMS = 32_000
 
 
 class Step(NamedTuple):
@@ -48,22 +52,24 @@ class Elimination:
     def _markowitz_order(self) -> list[int]:
         """Take the pivot that costs least, each time. Leaves the pattern of the factors behind."""
         rows, columns = self._rows, self._columns
+        depths = [0] * len(rows), [0] * len(rows)
 
-        def cost(pivot: int) -> tuple[int, int]:
-            return len(rows[pivot]) * len(columns[pivot]), pivot
+        def cost(pivot: int) -> tuple[int, int, int]:
+            return len(rows[pivot]) * len(columns[pivot]), sum(d[pivot] for d in depths), pivot
 
         queue = sorted(map(cost, range(len(rows))))
         order: dict[int, None] = {}
         work = 0
         while queue:
-            price, pivot = heapq.heappop(queue)
-            if pivot in order or price != cost(pivot)[0]:
+            price, _, pivot = queued = heapq.heappop(queue)
+            if pivot in order or queued != cost(pivot):
                 continue
             order[pivot] = None
             work += price
             limits.require_at_most(work, limits.ELIMINATION_TERMS, "terms in its factorisation")
-            for lines, crossing in ((rows, columns), (columns, rows)):
+            for lines, crossing, depth in zip((rows, columns), (columns, rows), depths, strict=True):
                 for i in crossing[pivot]:
+                    depth[i] = max(depth[i], depth[pivot] + 1)
                     lines[i] |= lines[pivot]
                     lines[i] -= {i, pivot}
             for touched in rows[pivot] | columns[pivot]:
@@ -76,37 +82,37 @@ class Elimination:
         for i in self._order:
             terms: dict[int, list[int]] = defaultdict(list)
             for k in self._lower[i]:
-                steps.append(Step(slots[i, k], slots[k, k], terms[k]))
+                steps += [Step(slots[i, k], -1, terms[k])] if terms[k] else []
                 for j in self._upper[k]:
                     terms[j] += slots[i, k], slots[k, j]
-            steps.append(Step(slots[i, i], slots[i, i], terms[i]))
-            steps += [Step(slots[i, j], -1, terms[j]) for j in self._upper[i] if terms[j]]
+            steps += [Step(slots[i, j], slots[i, i], terms[j]) for j in (i, *self._upper[i])]
+            steps += [Step(slots[i, k], slots[k, k], []) for k in self._lower[i]]
         return steps
 
-    def solve_steps(self, slots: Mapping[Entry, int], vector: Sequence[int]) -> list[Step]:
+    def solve_steps(
+        self, slots: Mapping[Entry, int], vector: Sequence[int], *, transposed: bool = False
+    ) -> list[Step]:
         """Turn a right-hand side into the solution in place."""
+        rank = {pivot: position for position, pivot in enumerate(self._order)}
+        before: list[dict[int, int]] = [{} for _ in vector]
+        after: list[dict[int, int]] = [{} for _ in vector]
+        for entry in self.entries:
+            i, j = entry[::-1] if transposed else entry
+            if i != j:
+                (before if rank[j] < rank[i] else after)[i][j] = slots[entry]
+        ready = [0] * len(vector)
 
-        def terms(i: int, columns: Sequence[int]) -> list[int]:
-            return [slot for j in columns for slot in (slots[i, j], vector[j])]
+        def substitute(i: int, factors: Mapping[int, int]) -> Step:
+            columns = sorted(factors, key=ready.__getitem__)
+            for j in columns:
+                ready[i] = max(ready[i], ready[j]) + 1
+            return Step(vector[i], -1, [slot for j in columns for slot in (factors[j], vector[j])])
 
-        forward = [Step(vector[i], -1, terms(i, self._lower[i])) for i in self._order]
-        backward = [
-            Step(vector[i], slots[i, i], terms(i, self._upper[i][::-1])) for i in self._order
-        ]
-        return [step for step in forward if step.terms] + backward[::-1]
-
-    def transposed_steps(self, slots: Mapping[Entry, int], vector: Sequence[int]) -> list[Step]:
-        """The same for the transposed matrix, Uᵀ·Lᵀ."""
-        above: dict[int, list[int]] = defaultdict(list)
-        below: dict[int, list[int]] = defaultdict(list)
-        for i in self._order:
-            for j in self._upper[i]:
-                above[j] += slots[i, j], vector[i]
+        steps = [substitute(i, before[i]) for i in self._order if before[i]]
         for i in reversed(self._order):
-            for j in self._lower[i]:
-                below[j] += slots[i, j], vector[i]
-        forward = [Step(vector[j], slots[j, j], above[j]) for j in self._order]
-        return forward + [Step(vector[j], -1, below[j]) for j in self._order[::-1] if below[j]]
+            steps.append(Step(vector[i], slots[i, i], []))
+            steps += [substitute(i, after[i])] if after[i] else []
+        return steps
 
 
 def compiled_or_tabled(
