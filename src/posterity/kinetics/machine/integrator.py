@@ -164,7 +164,7 @@ class Integrator:
         with fn.when(mask):
             for _, slot in lanes.entries("sampled"):
                 with fn.when(lanes.is_state(slot)):
-                    rodas.expand(self.memory + slot)
+                    rodas.Interpolant.of(self.memory + slot).keep_in(self.memory + slot)
             inverse = 1 / h
             for lane in fn.lanes_of(mask):
                 own, scale, until = self.memory.lane(lane), inverse[lane], end[lane]
@@ -176,14 +176,13 @@ class Integrator:
     def _value_inside(self, own: Pointer, fraction: Value, slot: Value) -> Value:
         value = self.fn.variable(own[slot], wide=False)
         with self.fn.when(self.lanes.is_state(slot)):
-            value.set(rodas.expanded_at(own + slot, fraction))
+            value.set(rodas.Interpolant.kept_in(own + slot).at(fraction))
         return value.get()
 
     def _cut_short(self, crossed: Value, fraction: Value) -> None:
         with self.fn.when(crossed):
-            weights = rodas.weights_at(fraction)
             for state in self.lanes.states():
-                at_root = rodas.interpolated(state, weights)
+                at_root = rodas.Interpolant.of(state).at(fraction)
                 state[Field.PROPOSED] = crossed.where(at_root, state[Field.PROPOSED])
 
     def _keep(self, accepted: Value) -> Value:

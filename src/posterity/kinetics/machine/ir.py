@@ -94,6 +94,17 @@ class Value:
             self.fn.choices.add(choice.text)
         return choice
 
+    def as_number(self) -> Value:
+        """1 where this is true, and 0 elsewhere."""
+        number = self.where(1.0, 0.0)
+        self.fn.truths[number.text] = self
+        return number
+
+    def is_true(self) -> Value:
+        """Whether a number is not 0. It costs nothing after `as_number`."""
+        known = self.fn.truths.get(self.text)
+        return ~self.equals(0) if known is None else known
+
     def at_most(self, limit: Operand) -> Value:
         """The smaller of the two. A NaN here stays NaN."""
         return (self > limit).where(limit, self)
@@ -191,6 +202,7 @@ class Function:
         self.module, self.name, self.width = module, name, module.width
         self.parameters = [Value(self, kind, False, f"%p{i}") for i, kind in enumerate(kinds)]
         self.choices: set[str] = set()
+        self.truths: dict[str, Value] = {}
         self.stack: set[str] = set()
         self._ids = count()
         self._entry: list[str] = []

@@ -116,12 +116,16 @@ class Lanes:
         self.cursor.lane(lane).set(cursor)
         own[Register.NEXT] = self.context.arrays["times"][cursor]
         own[Register.HORIZON] = self.context.arrays["horizons"][cursor]
+        # The rows are larger than the cache, and the next step would wait for the sample's stores.
+        sample = self._sample(lane, cursor)
+        for position, _ in self.entries("sampled"):
+            (sample + position).prefetch()
+        self._errors(lane, cursor).prefetch()
 
     def take_sample(self, lane: Value, value_in: Callable[[Value], Value]) -> None:
         """Save a lane's sampled slots, then aim at its next time or finish."""
         cursor = self.cursor.lane(lane).get()
-        first = self.context.numbers["first_sample"] + cursor * self.context.lengths["sampled"]
-        sample = self.row_memory(lane) + first
+        sample = self._sample(lane, cursor)
         for position, slot in self.entries("sampled"):
             sample[position] = value_in(slot)
         self._sample_errors(lane, cursor)
@@ -133,14 +137,22 @@ class Lanes:
         own[Register.LAST_STEP] = own[Register.LAST_STEP] + earned
         self.aim_at(lane, more.where(cursor + 1, cursor))
 
+    def _sample(self, lane: Value, cursor: Value) -> Pointer:
+        first = self.context.numbers["first_sample"] + cursor * self.context.lengths["sampled"]
+        return self.row_memory(lane) + first
+
+    def _errors(self, lane: Value, cursor: Value) -> Pointer:
+        size = self.context.lengths["sampled_errors"] + 1
+        return self.row_memory(lane) + (self.context.numbers["first_error"] + cursor * size)
+
     def _sample_errors(self, lane: Value, cursor: Value) -> None:
-        own, row, numbers = self.memory.lane(lane), self.row_memory(lane), self.context.numbers
-        errors = row + (
-            numbers["first_error"] + cursor * (self.context.lengths["sampled_errors"] + 1)
-        )
-        errors[0] = has_error = own[Register.HAS_ERROR]
-        with self.fn.when(has_error > 0):
+        own, errors = self.memory.lane(lane), self._errors(lane, cursor)
+        size = self.fn.variable(0.0, wide=False)
+        with self.fn.when(own[Register.HAS_ERROR] > 0):
+            for _, slot in self.entries("sampled_errors"):
+                size.set(size.get() + abs(own[slot]))
+        errors[0] = size.get().is_true().as_number()
+        with self.fn.when(size.get().is_true()):
             for position, slot in self.entries("sampled_errors"):
                 errors[position + 1] = own[slot]
-                with self.fn.when(~own[slot].equals(0)):
-                    row[numbers["first_setting"] + Setting.HAS_ERRORS] = 1.0
+            self.row_memory(lane)[self.context.numbers["first_setting"] + Setting.HAS_ERRORS] = 1.0

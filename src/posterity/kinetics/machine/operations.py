@@ -99,10 +99,6 @@ def _is_whole(x: Value) -> Value:
     return x.intrinsic("floor").equals(x)
 
 
-def _true(x: Value) -> Value:
-    return ~x.equals(0)
-
-
 def _from_c(name: str) -> Callable[[Value], Value]:
     def each_lane(x: Value) -> Value:
         result = x.fn.variable(x)
@@ -134,13 +130,13 @@ ON_LANES: dict[str, Callable[..., Value]] = {
     "min": lambda a, b: b.equals(b).where(a.at_most(b), b),
     "max": lambda a, b: b.equals(b).where(a.at_least(b), b),
     "snap": snap,
-    "lt": lambda a, b: (a < b).where(1.0, 0.0),
-    "le": lambda a, b: (a <= b).where(1.0, 0.0),
-    "eq": lambda a, b: a.equals(b).where(1.0, 0.0),
-    "not": lambda a: _true(a).where(0.0, 1.0),
-    "and": lambda a, b: (_true(a) & _true(b)).where(1.0, 0.0),
-    "or": lambda a, b: (_true(a) | _true(b)).where(1.0, 0.0),
-    "select": lambda condition, yes, no: _true(condition).where(yes, no),
+    "lt": lambda a, b: (a < b).as_number(),
+    "le": lambda a, b: (a <= b).as_number(),
+    "eq": lambda a, b: a.equals(b).as_number(),
+    "not": lambda a: (~a.is_true()).as_number(),
+    "and": lambda a, b: (a.is_true() & b.is_true()).as_number(),
+    "or": lambda a, b: (a.is_true() | b.is_true()).as_number(),
+    "select": lambda condition, yes, no: condition.is_true().where(yes, no),
 }
 
 

@@ -179,23 +179,35 @@ def interpolated(state: Pointer, weights: Sequence[Operand]) -> Value:
     return state[Field.VALUE] + _weighted(_increments(state, STAGES), weights)
 
 
-def expand(state: Pointer) -> None:
-    """Keep the interpolant's coefficients, for many `expanded_at`, in fields that are now spare."""
-    for field, row in zip(_COEFFICIENTS, _DENSE, strict=True):
-        state[field] = _weighted(_increments(state, STAGES), row)
+class Interpolant(NamedTuple):
+    """One state's polynomial, which is the quicker way to several points of the step."""
 
+    start: Value
+    coefficients: Sequence[Value]
 
-def expanded_at(state: Pointer, fraction: Value) -> Value:
-    """As `interpolated`, after `expand`."""
-    b, p, q, r = (state[field] for field in _COEFFICIENTS)
-    bulge = p + fraction * (q + fraction * r)
-    return state[Field.VALUE] + fraction * (b + (1 - fraction) * bulge)
+    @classmethod
+    def of(cls, state: Pointer) -> "Interpolant":
+        increments = _increments(state, STAGES)
+        return cls(state[Field.VALUE], [_weighted(increments, row) for row in _DENSE])
 
+    @classmethod
+    def kept_in(cls, state: Pointer) -> "Interpolant":
+        return cls(state[Field.VALUE], [state[field] for field in _COEFFICIENTS])
 
-def curvature(state: Pointer) -> Value:
-    """A bound on the interpolant's second derivative by the fraction of the step."""
-    p, q, r = (abs(_weighted(_increments(state, STAGES), row)) for row in _DENSE[1:])
-    return p * 2 + q * 4 + r * 6
+    def keep_in(self, state: Pointer) -> None:
+        """In fields that are spare once the step is accepted."""
+        for field, coefficient in zip(_COEFFICIENTS, self.coefficients, strict=True):
+            state[field] = coefficient
+
+    def at(self, fraction: Value) -> Value:
+        b, p, q, r = self.coefficients
+        bulge = p + fraction * (q + fraction * r)
+        return self.start + fraction * (b + (1 - fraction) * bulge)
+
+    def curvature(self) -> Value:
+        """A bound on the second derivative by the fraction of the step."""
+        p, q, r = map(abs, self.coefficients[1:])
+        return p * 2 + q * 4 + r * 6
 
 
 def interpolation_error(lanes: Lanes, h: Value) -> Value:

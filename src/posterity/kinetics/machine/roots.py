@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from posterity.kinetics.layout import Field, Register
 from posterity.kinetics.machine import rodas
-from posterity.kinetics.machine.ir import BOOL, Operand, Pointer, Value
+from posterity.kinetics.machine.ir import BOOL, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 
 _MOST_INTERVALS = 300
@@ -47,7 +47,8 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Detection:
     with fn.when(lanes.context.lengths["watch"] > 0):
         for _, slot in lanes.entries("watched"):
             state = memory + slot
-            _bound(state, state[Field.VALUE], state[Field.PROPOSED], 1.0)
+            curvature = rodas.Interpolant.of(state).curvature()
+            _bound(state, state[Field.VALUE], state[Field.PROPOSED], curvature)
         memory[Register.STAGE_TIME] = end
         lanes.run("screen")
         active.set(candidates & (memory[Register.UNDECIDED] > 0))
@@ -85,17 +86,17 @@ def search(lanes: Lanes, candidates: Value, h: Value, end: Value) -> Detection:
 
 def _enclose(lanes: Lanes, start: Value, stop: Value, h: Value, end: Value) -> None:
     """Set the time and the watched states at `stop`, and their ranges since `start`."""
-    first, last = rodas.weights_at(start), rodas.weights_at(stop)
     for _, slot in lanes.entries("watched"):
         state = lanes.memory + slot
-        reached = (stop < 1).where(rodas.interpolated(state, last), state[Field.PROPOSED])
-        _bound(state, rodas.interpolated(state, first), reached, (stop - start) * (stop - start))
+        path = rodas.Interpolant.of(state)
+        reached = (stop < 1).where(path.at(stop), state[Field.PROPOSED])
+        _bound(state, path.at(start), reached, path.curvature() * (stop - start) * (stop - start))
     lanes.memory[Register.EARLIER] = time_at(lanes, start, h, end)
     lanes.memory[Register.STAGE_TIME] = time_at(lanes, stop, h, end)
 
 
-def _bound(state: Pointer, a: Value, b: Value, width_squared: Operand) -> None:
-    bound = rodas.curvature(state) * width_squared * 0.125
+def _bound(state: Pointer, a: Value, b: Value, curvature: Value) -> None:
+    bound = curvature * 0.125
     # Where the slope keeps its sign, the ends are the extremes.
     margin = (abs(b - a) > bound * 4).where(0.0, bound)
     state[Field.STAGE] = b
