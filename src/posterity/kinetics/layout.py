@@ -39,6 +39,7 @@ class Register(IntEnum):
     CLOCK = auto()  # the next time at which a clock switch flips
 
     STAGE_TIME = auto()
+    SLOPE_WEIGHT = auto()  # of each TIME_SLOPE in this stage
     EARLIER = auto()
     STEP = auto()  # the size to try next, or 0 at the start
     IDEAL = auto()  # the size that the last step's error asked for, or 0
@@ -94,11 +95,11 @@ class Field(IntEnum):
 
     VALUE = 0
     STAGE = 1  # where the rates are evaluated
-    SOLVED = 2  # is added to the rates, and then replaced by the linear system's solution
-    TIME_SLOPE = 3
-    PROPOSED = 4
-    SCALE = 5  # what the absolute tolerance is multiplied by
-    INVERSE_PIVOT = 6
+    TIME_SLOPE = 2
+    PROPOSED = 3
+    SCALE = 4  # what the absolute tolerance is multiplied by
+    INVERSE_PIVOT = 5
+    SOLVED = 6  # is added to the rates and solved for; in a stage, it stands for that increment
     INCREMENTS = 7  # one for each stage
     # The rest are seldom touched.
     PEAK = 15  # the largest size in the segment, while a steady state is sought

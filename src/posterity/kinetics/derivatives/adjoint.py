@@ -41,8 +41,7 @@ class Adjoint(Replay):
         for direction, shadow in self.directions():
             self._sample(direction, shadow, inside=False)
             weights = rodas.weights_at(self.fraction.get())
-            for state, weight in lanes.states_in(shadow):
-                rodas.keep_last_increment(state)
+            for _, weight in lanes.states_in(shadow):
                 value = weight[Field.VALUE]
                 for index, share in enumerate(weights):
                     weight[Field.INCREMENTS + index] = value * share
@@ -53,10 +52,9 @@ class Adjoint(Replay):
                 for state, weight in lanes.states_in(shadow):
                     if later is not None:
                         later.pull(weight)
-                    weight[Field.SOLVED] = weight[Field.INCREMENTS + stage.index]
                     stage.recall(state)
-                lanes.run("backward_solve", shadow)
-                lanes.run("backward_stage", shadow)
+                lanes.run("backward_solve", shadow, stage.index)
+                lanes.run("backward_stage", shadow, stage.index)
                 later = stage
             assert later is not None
             for _, weight in lanes.states_in(shadow):

@@ -15,6 +15,7 @@ from posterity.kinetics.layout import SolveTolerances
 from posterity.kinetics.machine import jit
 from posterity.kinetics.machine.engine import Engine, Held, LoadedDynamics, Solve, set_tolerances
 from posterity.kinetics.machine.interpreter import BLOCKS_AT_ONCE
+from posterity.kinetics.machine.kernels import KernelSlots
 from posterity.kinetics.machine.trajectories import Head, Word
 from posterity.kinetics.program import Schedule
 from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, OPCODES, temporaries_in
@@ -266,7 +267,7 @@ class _VariantCode:
         own = formulas.backward if kind.backward else formulas.forward
         kernels, above = dict(zip(kind.kernels, own.values(), strict=True)), formulas.n_slots
         tapes = {name: kernel.tape for name, kernel in kernels.items()}
-        self._kernels = engine.compile(tapes, shadow=above)
+        self._kernels = engine.compile(tapes, KernelSlots(loaded.dynamics.n_states, above))
         # In a table, each slot's role says in which memory it lies.
         self._tables = {f"{name}_table": _within(k.table, above) for name, k in kernels.items()}
         swept = [getattr(loaded.dynamics, name) for name in TAPES.values()]

@@ -47,7 +47,7 @@ class StepFormulas:
             for variable, slope in gradient.items()
             if slope.op != "number"
         }
-        self._time_slopes = {i: self._jacobian.pop((i, n), ZERO) for i in range(n)}
+        self._time_slopes = {i: self._jacobian.pop((i, j)) for i, j in [*self._jacobian] if j == n}
         self._entries = {entry: dynamics.n_slots + k for k, entry in enumerate(self._jacobian)}
         self.n_slots = dynamics.n_slots + len(self._entries)
         read = set(slots_in(self._rates))
@@ -57,11 +57,14 @@ class StepFormulas:
     def forward(self) -> dict[str, StepKernel]:
         """`matrix` gives dJ, once in a step. `stage` adds to the shadow's `SOLVED`, and solves."""
         slopes = [*self._jacobian.values(), *self._time_slopes.values()]
-        targets = [*self._entries.values(), *self._slots(Field.TIME_SLOPE)]
+        time_slots = [state_slot(row, Field.TIME_SLOPE) for row in self._time_slopes]
+        targets = [*self._entries.values(), *time_slots]
         moved = tangents(slopes, self._shadows(Field.VALUE))
         matrix = {self.n_slots + slot: d for slot, d in zip(targets, moved, strict=True)}
 
         right = tangents(self._rates, self._shadows(Field.STAGE))
+        for row, slot in zip(self._time_slopes, time_slots, strict=True):
+            right[row] += self._shadow(slot) * slot_symbol(Register.SLOPE_WEIGHT)
         increments = self._values(Field.SOLVED)
         for (i, j), slot in self._entries.items():
             right[i] += self._shadow(slot) * increments[j]

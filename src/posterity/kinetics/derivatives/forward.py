@@ -33,8 +33,6 @@ class Forward(Replay):
     def step(self) -> None:
         lanes, h = self.lanes, self.h.get()
         rodas.take_stages(lanes, h)
-        for state in lanes.states():
-            rodas.keep_last_increment(state)
         weights = rodas.weights_at(self.fraction.get())
         for direction, shadow in self.directions():
             lanes.run("forward_matrix", shadow)
@@ -42,10 +40,7 @@ class Forward(Replay):
                 for state, change in lanes.states_in(shadow):
                     stage.prepare(change)
                     stage.recall(state)
-                    state[Field.SOLVED] = state[Field.INCREMENTS + stage.index]
-                lanes.run("forward_stage", shadow)
-            for _, change in lanes.states_in(shadow):
-                rodas.keep_last_increment(change)
+                lanes.run("forward_stage", shadow, stage.index)
             self._sample(direction, shadow)
             for _, change in lanes.states_in(shadow):
                 change[Field.VALUE] = rodas.interpolated(change, weights)

@@ -64,11 +64,13 @@ def ode_dynamics(variant: Variant, n_counted: int) -> Lowered:
         for i, j in elimination.entries
     }
     factor, factor_table = _factor(lane, elimination, places, slopes, extras)
-    stage, stage_table = _solve(lane, elimination, places, Field.SOLVED, rates, adds=True)
+    right = [field_of(state, Field.SOLVED) for state in lane.states]
+    for row in time_slopes:
+        right[row] += field_of(lane.states[row], Field.TIME_SLOPE) * register(Register.SLOPE_WEIGHT)
+    right = [held + rate for held, rate in zip(right, rates, strict=True)]
+    stage, stage_table = _solve(lane, elimination, places, Field.SOLVED, right)
     errors = [error_of(state) * register(Register.SHIFT) for state in lane.states]
-    propagate, propagate_table = _solve(
-        lane, elimination, places, Field.NEXT_ERROR, errors, adds=False
-    )
+    propagate, propagate_table = _solve(lane, elimination, places, Field.NEXT_ERROR, errors)
     sizes = dict(zip(lane.states, magnitudes(rates, moving), strict=True))
     watch = EventDetector(lane)
     jump = crossing(lane)
@@ -128,14 +130,12 @@ def _solve(
     places: Mapping[Entry, int],
     field: Field,
     right: Sequence[Expr],
-    *,
-    adds: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Solve into a field, for a right-hand side that `adds` to what the field holds, or not."""
+    """Solve into a field."""
     vector = [state_slot(k, field) for k in range(len(right))]
-    held = {slot: slot_symbol(slot) for slot in [*places.values(), *vector]}
-    sums = {slot: held[slot] + f if adds else f for slot, f in zip(vector, right, strict=True)}
-    results, table = compiled_or_tabled(elimination.solve_steps(places, vector), held | sums)
+    held = {slot: slot_symbol(slot) for slot in places.values()}
+    contents = held | dict(zip(vector, right, strict=True))
+    results, table = compiled_or_tabled(elimination.solve_steps(places, vector), contents)
     slots = lane.at_stage() | {content: slot for slot, content in held.items()}
     return assemble([(slot, results[slot]) for slot in vector], slots), table
 

@@ -17,14 +17,14 @@ from posterity.kinetics.machine import context, jit
 from posterity.kinetics.machine.gillespie import Gillespie
 from posterity.kinetics.machine.integrator import Integrator
 from posterity.kinetics.machine.ir import CodeModule
-from posterity.kinetics.machine.kernels import write_kernel
+from posterity.kinetics.machine.kernels import KernelSlots, write_kernel
 from posterity.kinetics.machine.results import summing
 from posterity.kinetics.machine.scheduler import NO_FAILURE, STATUS_BITS, write_scheduler
 from posterity.kinetics.program import EVENT_TAPES, SOLVE_TAPES, STEP_TAPES, Dynamics, Schedule
 from posterity.kinetics.status import Status
 from posterity.kinetics.tape import temporaries_in
 
-_CHUNK_BYTES = 32 << 20
+_CHUNK_BYTES = 64 << 20
 _CHUNK_ROWS = 4096
 # For one step in each segment of a chunk. Ctrl-C is not seen until the chunk ends.
 _CHUNK_OPERATIONS = 50_000_000
@@ -117,7 +117,7 @@ class Engine:
 
     def _load(self, dynamics: Dynamics) -> LoadedDynamics:
         schedule, compiled = self._schedule, _worth_compiling(dynamics)
-        kernels = self.compile(compiled)
+        kernels = self.compile(compiled, KernelSlots(dynamics.n_states))
         fields = (
             vars(dynamics)
             | vars(schedule)
@@ -222,17 +222,17 @@ class Engine:
             own = term.readings.ctypes.data, term.data.ctypes.data, len(term.data)
             add(slots, self.block_slots, rows, table, *own, out, stride)
 
-    def compile(self, tapes: dict[str, np.ndarray], shadow: float = math.inf) -> jit.Library:
-        """A kernel for each tape. Its slots from `shadow` on lie in a second memory."""
+    def compile(self, tapes: dict[str, np.ndarray], slots: KernelSlots) -> jit.Library:
+        """A kernel for each tape."""
 
         def write() -> CodeModule:
             module = CodeModule(self.width)
             for name, tape in tapes.items():
-                write_kernel(module, name, tape, fused=name not in EVENT_TAPES, shadow=shadow)
+                write_kernel(module, name, tape, slots, fused=name not in EVENT_TAPES)
             return module
 
         identity = [part for name, tape in tapes.items() for part in (name, tape.tobytes())]
-        identity.append(f"kernels on {self.width} lanes, with a shadow at {shadow}")
+        identity.append(f"kernels on {self.width} lanes, with {slots}")
         return jit.Library(self.target, write, *identity, optimise=False)
 
     def _steps(self, rows: np.ndarray, failures: np.ndarray) -> np.ndarray:

@@ -1,36 +1,51 @@
 """Tapes compiled into straight-line code: the only machine code that is particular to a model."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from posterity.kinetics.machine.ir import ADDRESS, REAL, CodeModule, Function, Pointer, Value
+from posterity.kinetics.layout import RECORD, Field, state_slot
+from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, CodeModule, Function, Pointer, Value
 from posterity.kinetics.machine.operations import ON_LANES
 from posterity.kinetics.tape import ARITY, NAMES, SLOW, SLOW_AT_ONCE, number_in
 
 # LLVM's time grows faster than the length of a function, so long tapes are cut into pieces.
 _PIECE = 400
+_SIGNATURE = [ADDRESS, ADDRESS, INT]
+
+
+class KernelSlots(NamedTuple):
+    """What `kernel(slots, second, shift)` must know to find a slot."""
+
+    n_states: int
+    shadow: float = math.inf
+    """Slots from here on lie in the second memory."""
+
+    def is_shifted(self, own: int) -> bool:
+        """Whether it is a state's `SOLVED`, which the shift turns into one of its increments."""
+        return own in range(state_slot(0, Field.SOLVED), state_slot(self.n_states), RECORD)
 
 
 def write_kernel(
-    module: CodeModule, name: str, tape: np.ndarray, *, fused: bool, shadow: float
+    module: CodeModule, name: str, tape: np.ndarray, slots: KernelSlots, *, fused: bool
 ) -> None:
-    """Add a function that runs the tape on the slots at its first argument.
+    """Add a function that runs the tape.
 
-    Slots from `shadow` on lie at its second.
     Unless it is `fused`, a formula has the same bits in every kernel.
     """
     rows = tape.tolist()
     kept = _kept_in_memory(rows)
     numbers: dict[int, float] = {}
-    whole = Function(module, name, [ADDRESS] * 2, fused=fused)
+    whole = Function(module, name, _SIGNATURE, fused=fused)
     if len(rows) <= _PIECE:
-        _write_piece(whole, rows, kept, numbers, shadow)
+        _write_piece(whole, rows, kept, numbers, slots)
         return
     for start in range(0, len(rows), _PIECE):
-        piece = Function(module, f"{name}_{start}", [ADDRESS] * 2, fused=fused)
+        piece = Function(module, f"{name}_{start}", _SIGNATURE, fused=fused)
         _write_piece(
-            piece, rows[start : start + _PIECE], kept[start : start + _PIECE], numbers, shadow
+            piece, rows[start : start + _PIECE], kept[start : start + _PIECE], numbers, slots
         )
         whole.call(piece, *whole.parameters)
 
@@ -40,13 +55,15 @@ def _write_piece(
     rows: Sequence[list[int]],
     kept: Sequence[bool],
     numbers: dict[int, float],
-    shadow: float,
+    slots: KernelSlots,
 ) -> None:
-    memory, second = (Pointer(address, REAL, wide=True) for address in fn.parameters)
+    memories = [Pointer(address, REAL, wide=True) for address in fn.parameters[:2]]
+    shifted = [memory + fn.parameters[2] for memory in memories]
     values: dict[int, Value] = {}
 
     def place(slot: int) -> Pointer:
-        return memory + slot if slot < shadow else second + (slot - int(shadow))
+        which, own = (0, slot) if slot < slots.shadow else (1, slot - int(slots.shadow))
+        return (shifted if slots.is_shifted(own) else memories)[which] + own
 
     def read(slot: int) -> Value:
         if slot in numbers:

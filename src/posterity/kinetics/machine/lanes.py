@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, SMALLEST, Register, Setting
+from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, SMALLEST, Field, Register, Setting
 from posterity.kinetics.machine.context import ArgumentLayout, LoopArguments
 from posterity.kinetics.machine.interpreter import write_eliminator, write_interpreter
 from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, Function, Operand, Pointer, Value
@@ -69,22 +69,27 @@ class Lanes:
         for position in self.fn.range(0, self.context.lengths[table]):
             yield position, self.context.arrays[table][position]
 
-    def run(self, name: str, shadow: Pointer | None = None) -> None:
-        """Run one of the model's tapes, compiled if it is, and any table that completes it."""
+    def run(self, name: str, shadow: Pointer | None = None, stage: int | None = None) -> None:
+        """Run one of the model's tapes, compiled if it is, and any table that completes it.
+
+        In a `stage`, each state's `SOLVED` is that stage's increment.
+        """
         fn, context, memory = self.fn, self.context, self.memory.address
-        address, second = context.numbers[f"{name}_kernel"], (shadow or self.memory).address
+        address, second = context.numbers[f"{name}_kernel"], shadow or self.memory
+        shift = fn.index(0 if stage is None else Field.INCREMENTS + stage - Field.SOLVED)
+        call = address.cast("inttoptr", ADDRESS), memory, second.address, shift
         if name in context.arrays:
             one, tape = fn.index(1), context.arrays[name].address
             with fn.when(address.equals(0)):
                 fn.call(self._interpreter, memory, one, one, tape, context.lengths[name])
             with fn.when(~address.equals(0)):
-                fn.call(address.cast("inttoptr", ADDRESS), memory, second)
+                fn.call(*call)
         else:
-            fn.call(address.cast("inttoptr", ADDRESS), memory, second)
+            fn.call(*call)
         if (table := f"{name}_table") in context.arrays:
             words, length = context.arrays[table].address, context.lengths[table]
             with fn.when(length > 0):
-                fn.call(self._eliminator, memory, second, words, length)
+                fn.call(self._eliminator, memory, (second + shift).address, words, length)
 
     def work_for(self, lane: Value, row: Value) -> None:
         """Give a lane its row of inputs."""

@@ -53,15 +53,16 @@ _DENSE = (
 )
 # fmt: on
 STAGES = len(_NODES)
+LOCAL_ERROR = Field.INCREMENTS + STAGES - 1
+"""The field of the last increment."""
 _COEFFICIENTS = (Field.STAGE, Field.SOLVED, Field.LOW, Field.HIGH)
 
 
 class Stage:
     """One stage of the step that the lanes are taking."""
 
-    def __init__(self, lanes: Lanes, index: int, h: Value, inverse: Value) -> None:
+    def __init__(self, lanes: Lanes, index: int, inverse: Value) -> None:
         self.index, self._inverse = index, inverse
-        self._slope_weight = h * _D[index] if index < len(_D) else None
         # LLVM would load constants anew for each state, but keeps these in registers.
         always = lanes.memory.lane(0)[Register.RTOL] > 0
         shifts = _A[index] if index < len(_A) else _DENSE[0][:index]
@@ -69,19 +70,14 @@ class Stage:
         self._couplings = [always.where(c, 0.0) for c in _C[index]]
 
     def prepare(self, state: Pointer) -> None:
-        """Keep the last increment, and set the point and the right-hand side but for the rates."""
-        index = self.index
-        increments = [*_increments(state, index - 1), state[Field.SOLVED]] if index else []
-        if index:
-            state[Field.INCREMENTS + index - 1] = increments[-1]
+        """Set the point, and in place of the increment its right-hand side but for the rates."""
+        index, increments = self.index, _increments(state, self.index)
         if index < len(_A):
             state[Field.STAGE] = self._point(state, increments)
         else:
             state[Field.STAGE] = state[Field.STAGE] + increments[-1]
-        terms = [(_weighted(increments, self._couplings), self._inverse)] if index else []
-        if self._slope_weight is not None:
-            terms.append((state[Field.TIME_SLOPE], self._slope_weight))
-        state[Field.SOLVED] = _weighted(*zip(*terms, strict=True))
+        coupled = _weighted(increments, self._couplings) * self._inverse if index else 0.0
+        state[Field.INCREMENTS + index] = coupled
 
     def recall(self, state: Pointer) -> None:
         """Set the point again, after the whole step."""
@@ -89,8 +85,7 @@ class Stage:
 
     def pull(self, weight: Pointer) -> None:
         """The transpose of `prepare`, from the weights of the solution and of the point."""
-        solved, point = weight[Field.SOLVED], weight[Field.STAGE]
-        weight[Field.INCREMENTS + self.index] = solved
+        solved, point = weight[Field.INCREMENTS + self.index], weight[Field.STAGE]
         weight[Field.VALUE] = weight[Field.VALUE] + point
         coupled = solved * self._inverse
         for earlier, (a, c) in enumerate(zip(self._shifts, self._couplings, strict=True)):
@@ -107,23 +102,18 @@ def stages(lanes: Lanes, h: Value, *, backward: bool = False) -> Iterator[Stage]
     inverse = 1 / h
     for index in range(STAGES)[:: -1 if backward else 1]:
         lanes.memory[Register.STAGE_TIME] = lanes.memory[Register.TIME] + h * _NODES[index]
-        yield Stage(lanes, index, h, inverse)
+        lanes.memory[Register.SLOPE_WEIGHT] = h * _D[index] if index < len(_D) else 0.0
+        yield Stage(lanes, index, inverse)
 
 
 def take_stages(lanes: Lanes, h: Value) -> None:
-    """Factorise and solve. The last increment is left in `SOLVED`."""
+    """Factorise, and solve for each increment."""
     lanes.memory[Register.SHIFT] = (1 / h) * (1 / GAMMA)
     lanes.run("factor")
     for stage in stages(lanes, h):
         for state in lanes.states():
             stage.prepare(state)
-        lanes.run("stage")
-
-
-def keep_last_increment(state: Pointer) -> Value:
-    """Put it beside the others."""
-    state[Field.INCREMENTS + STAGES - 1] = last = state[Field.SOLVED]
-    return last
+        lanes.run("stage", stage=stage.index)
 
 
 def time_slope_weight(weight: Pointer) -> Value:
@@ -148,9 +138,9 @@ def propose(lanes: Lanes, h: Value) -> StepEstimate:
     error, excess, lowest = _MeanSquare(lanes), lanes.fn.variable(0.0), lanes.fn.variable(0.0)
     loosest = memory[Register.RTOL] * LOOSEST
     for state in lanes.states():
-        last = keep_last_increment(state)
+        last = state[LOCAL_ERROR]
         state[Field.PROPOSED] = state[Field.STAGE] + last
-        error.add(state)
+        error.add(state, last)
         excess.set(excess.get().at_least(abs(last) - reference_size(state) * loosest))
         lowest.set(lowest.get().at_most(state[Field.INVERSE_PIVOT]))
     return StepEstimate(error.result(), excess.get() > 0, lowest.get())
@@ -222,10 +212,11 @@ def interpolation_error(lanes: Lanes, h: Value) -> Value:
         state[Field.STAGE] = interpolated(state, weights_at(0.5))
         state[Field.SOLVED] = _weighted(_increments(state, STAGES), slopes) * inverse
     lanes.memory[Register.STAGE_TIME] = lanes.memory[Register.TIME] + h * 0.5
+    lanes.memory[Register.SLOPE_WEIGHT] = 0.0
     lanes.run("stage")
     error = _MeanSquare(lanes)
     for state in lanes.states():
-        error.add(state)
+        error.add(state, state[Field.SOLVED])
     return error.result()
 
 
@@ -239,16 +230,16 @@ def _weighted(values: Sequence[Value], weights: Sequence[Operand]) -> Value:
 
 
 class _MeanSquare:
-    """Of each state's `SOLVED` over its tolerance."""
+    """Of each state's error over its tolerance."""
 
     def __init__(self, lanes: Lanes) -> None:
         self._rtol, self._atol = lanes.memory[Register.RTOL], lanes.memory[Register.ATOL]
         self._count = lanes.context.numbers["n_counted"].at_least(1).cast("sitofp", REAL)
         self._sum = lanes.fn.variable(0.0)
 
-    def add(self, state: Pointer) -> None:
+    def add(self, state: Pointer, error: Value) -> None:
         size = abs(state[Field.PROPOSED]).at_least(abs(state[Field.VALUE]))
-        ratio = state[Field.SOLVED] / (size * self._rtol + state[Field.SCALE] * self._atol)
+        ratio = error / (size * self._rtol + state[Field.SCALE] * self._atol)
         self._sum.set(self._sum.get() + ratio * ratio)
 
     def result(self) -> Value:

@@ -81,7 +81,7 @@ class SmallStates:
             if rounded:
                 noise = state[Field.LOW] * abs(state[Field.INVERSE_PIVOT]) * ROUNDING
                 floor = floor + (noise > 0).where(noise, 0.0)
-            ratio = state[Field.SOLVED] / (in_own_unit.at_most(size * self._loosest) + floor)
+            ratio = state[rodas.LOCAL_ERROR] / (in_own_unit.at_most(size * self._loosest) + floor)
             ratio = (is_brief & (new > old * _ONSET)).where(0.0, ratio)
             # A step that is too long for a growing mode damps it, with little sign of an error.
             is_small = new * self._loosest < memory[Register.ATOL] * state[Field.SCALE]
@@ -104,7 +104,7 @@ class SmallStates:
             excess, risen, left = fn.variable(0.0), fn.variable(0.0), fn.variable(0.0)
             for state in self.lanes.states():
                 new, level = abs(state[Field.PROPOSED]), self._level_of(state)
-                local, moved = state[Field.INCREMENTS + rodas.STAGES - 1], state[Field.NEXT_ERROR]
+                local, moved = state[rodas.LOCAL_ERROR], state[Field.NEXT_ERROR]
                 allowed = rodas.reference_size(state) * self._loosest
                 gained = abs(moved) - abs(state[Field.ERROR])
                 excess.set(excess.get().at_least(gained - allowed.at_least(level * gain)))
