@@ -50,6 +50,15 @@ def test_exp_log_and_pow_are_accurate():
     assert on_lanes(A**B, [2, 10, -3], [3, 5, 3]).tolist() == [8, 1e5, -27]
 
 
+@pytest.mark.parametrize("op", ["sin", "cos"])
+def test_sine_and_cosine_are_accurate(op):
+    rng = np.random.default_rng(0)
+    anywhere = rng.choice([-1, 1], 20_000) * 10 ** rng.uniform(-9, 9, 20_000)
+    at_zeros = np.r_[:1000, rng.integers(0, 700_000, 10_000)] * (np.pi / 2)
+    for x in (anywhere, at_zeros):
+        np.testing.assert_array_max_ulp(on_lanes(apply(op, A), x), OPERATIONS[op](x), 3)
+
+
 def _grown(parts):
     pairs = st.tuples(parts, parts)
     bounded = st.sampled_from(["sin", "cos", "atan", "tanh", "asinh"])

@@ -92,6 +92,7 @@ class Schedule:
     prepare: np.ndarray  # tape: the segments' start values
     readout: np.ndarray  # tape: the readings
     recheck: np.ndarray  # tape: do the errors of small states move a reading?
+    recheck_parts: np.ndarray  # for each sample's part of it, its flag's slot and its length
     starts: np.ndarray
     handovers: np.ndarray
     finals: np.ndarray

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from posterity.formulas.expressions import OPERATIONS, symbol
 from posterity.kinetics.lowering.calculus import finite, partials
-from posterity.kinetics.machine.interpreter import BLOCKS_AT_ONCE
+from posterity.kinetics.machine.interpreter import BLOCKS_AT_ONCE, groups_of_blocks
 from posterity.kinetics.machine.ir import (
     ADDRESS,
     INT,
@@ -47,10 +47,8 @@ class _Sweep:
 
     def instructions(self, *, backward: bool = False) -> Iterator[Pointer]:
         fn = self.fn
-        blocks = (self._rows + (fn.width - 1)) // fn.width
-        for group in fn.range(0, (blocks + (BLOCKS_AT_ONCE - 1)) // BLOCKS_AT_ONCE):
-            self._first = group * BLOCKS_AT_ONCE
-            self._stop = blocks.at_most(self._first + BLOCKS_AT_ONCE)
+        for first, stop in groups_of_blocks(fn, self._rows):
+            self._first, self._stop = first, stop
             for count in fn.range(0, self._length):
                 self._index = self._length - 1 - count if backward else count
                 yield Pointer(self._tape, INT32) + self._index * COLUMNS

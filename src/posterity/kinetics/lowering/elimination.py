@@ -67,7 +67,9 @@ class Elimination:
             order[pivot] = None
             work += price
             limits.require_at_most(work, limits.ELIMINATION_TERMS, "terms in its factorisation")
-            for lines, crossing, depth in zip((rows, columns), (columns, rows), depths, strict=True):
+            for lines, crossing, depth in zip(
+                (rows, columns), (columns, rows), depths, strict=True
+            ):
                 for i in crossing[pivot]:
                     depth[i] = max(depth[i], depth[pivot] + 1)
                     lines[i] |= lines[pivot]

@@ -114,6 +114,7 @@ class Readout:
         self.results = np.zeros((len(self.design.readings), self._width), np.int32)
         self.tapes: list[np.ndarray] = []
         self.rechecks: list[np.ndarray] = []
+        self.recheck_parts: list[tuple[int, int]] = []
 
     def add(self, stretch: Stretch, groups: Mapping[int, Sequence[int]]) -> None:
         """The readings of one period."""
@@ -161,6 +162,9 @@ class Readout:
         for flag, value, tapes in checks:
             if value is not flag:
                 tapes.append(_repeated(assemble([(places[flag], value)], places), loads, count))
+        if unresolved is not UNRESOLVED:
+            length = len(self.rechecks[-1]) // count
+            self.recheck_parts += [(slot, length) for slot in loads[places[_HAS_ERRORS]].tolist()]
 
     def _bound(self, readings: Sequence[Reading], scope: Substitution) -> dict[Formula, Expr]:
         """The bindings that are not plain numbers."""

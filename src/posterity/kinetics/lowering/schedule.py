@@ -88,6 +88,7 @@ def build_schedule(
         prepare=_joined(prepare),
         readout=_joined(readout.tapes),
         recheck=_joined(readout.rechecks),
+        recheck_parts=np.array(readout.recheck_parts, np.int32).reshape(-1, 2),
         starts=np.array([segment.start for segment in segments], float),
         handovers=np.array([math.inf if s.stop is None else s.stop for s in segments], float),
         finals=np.array(

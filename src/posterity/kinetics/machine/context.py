@@ -15,7 +15,7 @@ _ARRAYS = {
     **dict.fromkeys((*EVENT_TAPES, "rounding"), INT32),
     **dict.fromkeys(("stage_table", "factor_table", "propagate_table"), INT32),
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
-    **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons"), REAL),
+    **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons", "tableau"), REAL),
 }
 _NUMBERS = (
     "n_states",

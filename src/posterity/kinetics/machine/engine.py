@@ -19,6 +19,7 @@ from posterity.kinetics.machine.integrator import Integrator
 from posterity.kinetics.machine.ir import CodeModule
 from posterity.kinetics.machine.kernels import KernelSlots, write_kernel
 from posterity.kinetics.machine.results import summing
+from posterity.kinetics.machine.rodas import TABLEAU
 from posterity.kinetics.machine.scheduler import NO_FAILURE, STATUS_BITS, write_scheduler
 from posterity.kinetics.program import EVENT_TAPES, SOLVE_TAPES, STEP_TAPES, Dynamics, Schedule
 from posterity.kinetics.status import Status
@@ -30,7 +31,6 @@ _CHUNK_ROWS = 4096
 _CHUNK_OPERATIONS = 50_000_000
 # Two registers to a slot hide the latency of each operation, as long as all slots stay in cache.
 _MOST_SLOTS_FOR_TWO_REGISTERS = 360
-_OPERATIONS_OF_A_CALL = 2000  # interpreted in the time that a call from Python takes
 _MOST_COMPILED_OPERATIONS = 1500
 """In the tapes that seldom run. Longer ones would take longer to compile than to interpret."""
 
@@ -97,7 +97,8 @@ class Engine:
         self._schedule = schedule
         self.tapes = [Held.of(tape) for tape in (*schedule.prepares, schedule.readout)]
         """That of each level, and then the readout."""
-        self._recheck, self.results = Held.of(schedule.recheck), Held.of(schedule.results)
+        self.results = Held.of(schedule.results)
+        self._rechecks = Held.of(schedule.recheck), Held.of(schedule.recheck_parts)
         bounds = pairwise(schedule.level_segments.tolist())
         self.levels = list(zip(schedule.level_variants.tolist(), bounds, strict=True))
         """The variant of each, and its first and stop segment."""
@@ -110,7 +111,10 @@ class Engine:
 
         driver = _driver(target, self.width, variants[0].stochastic)
         self._solve, self._interpret = driver.function("solve", 9), driver.function("interpret", 5)
-        self._copy_out = driver.function("copy_out", 6)
+        self._recheck, self._copy_out = (
+            driver.function("recheck", 7),
+            driver.function("copy_out", 6),
+        )
         self.variants = [self._load(dynamics) for dynamics in variants]
         # Fresh pages cost about as much as solving a small model, so memory is used again.
         self._spare: SimpleQueue[Workspace] = SimpleQueue()
@@ -125,7 +129,7 @@ class Engine:
             | {f"{name}_kernel": kernels.address(name) for name in compiled}
             | {"block_slots": self.block_slots, "n_row_slots": schedule.n_slots}
             | {"has_crossings": len(dynamics.crossing), "has_guards": len(dynamics.guards)}
-            | {"most_loaded": schedule.sources.shape[1], "goes_on": 0}
+            | {"most_loaded": schedule.sources.shape[1], "goes_on": 0, "tableau": TABLEAU}
         )
         contexts = [Held.of(context.ArgumentLayout().pack(fields | {"goes_on": k})) for k in (0, 1)]
         temporaries = temporaries_in(*(getattr(dynamics, name) for name in SOLVE_TAPES))
@@ -192,10 +196,9 @@ class Engine:
     ) -> None:
         """Mark the rows whose readings need another solve."""
         if tolerances.floor > SMALLEST:
-            gap = _OPERATIONS_OF_A_CALL // max(len(self._recheck.array), 1)
-            for first, stop in _runs(settings[:, Setting.HAS_ERRORS].max(axis=1), gap):
-                start = rows + 8 * self.width * self.block_slots * first
-                self.interpret(self._recheck, start, self.block_slots, (stop - first) * self.width)
+            (_, tape), (parts, table) = self._rechecks
+            flag = self._schedule.first_setting + Setting.HAS_ERRORS
+            self._recheck(rows, self.block_slots, len(status), tape, table, len(parts), flag)
         for flag, reason, applies in (
             (Setting.UNRESOLVED, Status.UNRESOLVED, tolerances.floor > SMALLEST),
             (Setting.IMPRECISE, Status.IMPRECISE, tolerances.cancellation),
@@ -260,17 +263,6 @@ class Engine:
 def set_tolerances(lanes: np.ndarray, tolerances: SolveTolerances) -> None:
     """Put them in the registers of all lanes."""
     lanes[Register.RTOL : Register.RTOL + len(tolerances)].T[:] = tolerances
-
-
-def _runs(flags: np.ndarray, gap: int) -> list[list[int]]:
-    """The start and the end of each run of true values, which goes on over `gap` false ones."""
-    runs: list[list[int]] = []
-    for at in flags.nonzero()[0].tolist():
-        if runs and at - runs[-1][1] <= gap:
-            runs[-1][1] = at + 1
-        else:
-            runs.append([at, at + 1])
-    return runs
 
 
 @cache

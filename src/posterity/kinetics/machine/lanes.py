@@ -2,7 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, SMALLEST, Field, Register, Setting
+from posterity.kinetics.layout import (
+    FIRST_STATE,
+    RECORD,
+    RUNNING,
+    SMALLEST,
+    Field,
+    Register,
+    Setting,
+)
 from posterity.kinetics.machine.context import ArgumentLayout, LoopArguments
 from posterity.kinetics.machine.interpreter import write_eliminator, write_interpreter
 from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, Function, Operand, Pointer, Value
@@ -24,7 +32,7 @@ class Lanes:
         self.fn = fn
         self.context = LoopArguments(context, layout)
         self.memory = Pointer(slots, REAL, wide=True)
-        self._interpreter = write_interpreter(fn.module)
+        self.interpreter = write_interpreter(fn.module)
         self._eliminator = write_eliminator(fn.module)
         self._rows = Pointer(rows, REAL)
         self.row = fn.variable(0, INT)
@@ -81,7 +89,7 @@ class Lanes:
         if name in context.arrays:
             one, tape = fn.index(1), context.arrays[name].address
             with fn.when(address.equals(0)):
-                fn.call(self._interpreter, memory, one, one, tape, context.lengths[name])
+                fn.call(self.interpreter, memory, one, one, tape, context.lengths[name])
             with fn.when(~address.equals(0)):
                 fn.call(*call)
         else:

@@ -1,6 +1,6 @@
 """Each operation of a tape on all lanes at once.
 
-LLVM would call the C library's `exp`, `log` and `pow` once for each lane, so these are written out.
+LLVM would call the C library's functions once for each lane, so the common ones are written out.
 """
 
 import math
@@ -14,6 +14,10 @@ from posterity.kinetics.machine.ir import INT, INT32, REAL, Operand, Value
 
 _LN2_HIGH = float.fromhex("0x1.62e42feep-1")  # short enough that its multiples are exact
 _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
+_PI = [
+    float.fromhex(part) for part in ("0x1.921fb544p1", "0x1.0b4611a6p-33", "0x1.3198a2e037073p-68")
+]
+_FARTHEST_ANGLE = 1e6  # up to which the multiples of its first two parts are exact
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _ENDLESS_POWER = 2.0**64  # takes any size but 1 to zero or infinity
 
@@ -110,10 +114,27 @@ def _from_c(name: str) -> Callable[[Value], Value]:
     return each_lane
 
 
+def _sine(x: Value, quarter_turns: int) -> Value:
+    """The sine so many quarter turns on, to about two units in the last place."""
+    half_turns = (x * (1 / math.pi) + quarter_turns / 2).intrinsic("rint")
+    rest = x
+    for part in _PI:
+        rest = rest - (half_turns - quarter_turns / 2) * part
+    terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 11)]
+    sine = rest + rest * (rest * rest) * _polynomial(rest * rest, terms)
+    result = x.fn.variable(_is_whole(half_turns * 0.5).where(sine, -sine))
+    is_far = abs(x) > _FARTHEST_ANGLE
+    with x.fn.when(is_far):
+        result.set(is_far.where(_from_c(("sin", "cos")[quarter_turns])(x), result.get()))
+    return result.get()
+
+
 _TRIGONOMETRIC = [a + f + h for a in ("", "a") for f in ("sin", "cos", "tan") for h in ("", "h")]
 
 ON_LANES: dict[str, Callable[..., Value]] = {
     **{name: _from_c(name) for name in _TRIGONOMETRIC},
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 1),
     "gamma": _from_c("tgamma"),
     "copy": lambda x: x,
     "add": operator.add,

@@ -11,6 +11,8 @@ and the last kᵢ estimates the error.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from posterity.kinetics.layout import LOOSEST, Field, Register
 from posterity.kinetics.machine.ir import REAL, Operand, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
@@ -55,6 +57,8 @@ _DENSE = (
 STAGES = len(_NODES)
 LOCAL_ERROR = Field.INCREMENTS + STAGES - 1
 """The field of the last increment."""
+TABLEAU = np.array([[*row, *[0.0] * (STAGES - len(row))] for row in (*_A, *_DENSE[:1] * 2, *_C)])
+"""Each stage's row of a, and then of C."""
 _COEFFICIENTS = (Field.STAGE, Field.SOLVED, Field.LOW, Field.HIGH)
 
 
@@ -63,11 +67,10 @@ class Stage:
 
     def __init__(self, lanes: Lanes, index: int, inverse: Value) -> None:
         self.index, self._inverse = index, inverse
-        # LLVM would load constants anew for each state, but keeps these in registers.
-        always = lanes.memory.lane(0)[Register.RTOL] > 0
-        shifts = _A[index] if index < len(_A) else _DENSE[0][:index]
-        self._shifts = [always.where(a, 0.0) for a in shifts]
-        self._couplings = [always.where(c, 0.0) for c in _C[index]]
+        # LLVM would load constants anew for each state, but keeps what is read here in registers.
+        row = lanes.context.arrays["tableau"] + index * STAGES
+        self._shifts = [row[k] for k in range(index)]
+        self._couplings = [row[STAGES**2 + k] for k in range(index)]
 
     def prepare(self, state: Pointer) -> None:
         """Set the point, and in place of the increment its right-hand side but for the rates."""

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from posterity.kinetics.layout import IDLE, RUNNING, Register
 from posterity.kinetics.machine.context import ArgumentLayout
+from posterity.kinetics.machine.interpreter import write_recheck
 from posterity.kinetics.machine.ir import ADDRESS, INT, CodeModule, Function, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
 from posterity.kinetics.machine.results import write_copier
@@ -35,13 +36,14 @@ class Stepper(Protocol):
 
 
 def write_scheduler(width: int, method: type[Stepper]) -> CodeModule:
-    """A module with `solve`, `interpret` and `copy_out`.
+    """A module with `solve`, `interpret`, `recheck` and `copy_out`.
 
     `solve(context, slots, row_slots, failures, seeds, record, rows, first_segment, stop_segment)`
     """
     module = CodeModule(width)
     scheduler = _Scheduler(Function(module, "solve", [ADDRESS] * 6 + [INT] * 3), method)
     scheduler.write()
+    write_recheck(scheduler.lanes.interpreter)
     write_copier(module, inward=False)
     return module
 
