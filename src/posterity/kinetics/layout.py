@@ -104,7 +104,7 @@ class Field(IntEnum):
     # The rest are seldom touched.
     PEAK = 15  # the largest size in the segment, while a steady state is sought
     ERROR = 16  # what small states' local errors have added up to in this one
-    NEXT_ERROR = 17  # that after the step; then whether it has become negligible
+    RECOVERED = 17  # whether that has just become negligible
     LOW = 18  # the range in a part of the step; before that, the magnitude of the rate
     HIGH = 19
 

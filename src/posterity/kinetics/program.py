@@ -9,7 +9,7 @@ import numpy as np
 from posterity.kinetics.layout import Register
 from posterity.kinetics.tape import COLUMNS, slots_read
 
-STEP_TAPES = ("stage", "factor", "screen", "propagate", "guards")
+STEP_TAPES = ("stage", "factor", "screen", "substitute", "guards")
 """Always compiled."""
 EVENT_TAPES = ("fire", "refresh", "watch")
 """They must agree to the last bit on whether a switch has flipped, so they are never fused."""
@@ -47,11 +47,11 @@ class Dynamics:
     screen: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is `watch` needed?
     guards: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: poles, complements
     rounding: np.ndarray = field(default_factory=_empty_tape)  # tape: the rates' magnitudes
-    propagate: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: small errors
+    substitute: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: a solve alone
     # The parts of the compiled tapes that are too long to compile, as elimination tables.
     stage_table: np.ndarray = field(default_factory=_empty_table)
     factor_table: np.ndarray = field(default_factory=_empty_table)
-    propagate_table: np.ndarray = field(default_factory=_empty_table)
+    substitute_table: np.ndarray = field(default_factory=_empty_table)
     # For derivatives alone.
     rates: np.ndarray = field(default_factory=_empty_tape)  # tape: `stage` without its solve
     pattern: np.ndarray = field(default_factory=_empty_table)  # the Jacobian's rows and columns

@@ -20,7 +20,6 @@ from posterity.kinetics.lowering.calculus import finite, gradients, singular
 from posterity.kinetics.lowering.complements import growing_complements
 from posterity.kinetics.lowering.crossings import crossing
 from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, compiled_or_tabled
-from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.hoisting import gather_factors
 from posterity.kinetics.lowering.lane import Lane, Lowered
 from posterity.kinetics.lowering.magnitudes import magnitudes
@@ -63,14 +62,18 @@ def ode_dynamics(variant: Variant, n_counted: int) -> Lowered:
         (i, j): state_slot(i, Field.INVERSE_PIVOT) if i == j else lane.slots.reserve(1)
         for i, j in elimination.entries
     }
+    weight = register(Register.SLOPE_WEIGHT)
+    held = [field_of(state, Field.SOLVED) for state in lane.states]
+    right = [*held]
+    for row, rate in enumerate(rates):
+        # The first stage's rates share most of their work with the Jacobian.
+        extras[state_slot(row, Field.INCREMENTS)] = rate + time_slopes.get(row, ZERO) * weight
+        if row in time_slopes:
+            right[row] += field_of(lane.states[row], Field.TIME_SLOPE) * weight
+        right[row] += rate
     factor, factor_table = _factor(lane, elimination, places, slopes, extras)
-    right = [field_of(state, Field.SOLVED) for state in lane.states]
-    for row in time_slopes:
-        right[row] += field_of(lane.states[row], Field.TIME_SLOPE) * register(Register.SLOPE_WEIGHT)
-    right = [held + rate for held, rate in zip(right, rates, strict=True)]
-    stage, stage_table = _solve(lane, elimination, places, Field.SOLVED, right)
-    errors = [error_of(state) * register(Register.SHIFT) for state in lane.states]
-    propagate, propagate_table = _solve(lane, elimination, places, Field.NEXT_ERROR, errors)
+    stage, stage_table = _solve(lane, elimination, places, right)
+    alone, alone_table = _solve(lane, elimination, places, held)
     sizes = dict(zip(lane.states, magnitudes(rates, moving), strict=True))
     watch = EventDetector(lane)
     jump = crossing(lane)
@@ -87,8 +90,8 @@ def ode_dynamics(variant: Variant, n_counted: int) -> Lowered:
         factor_table=factor_table,
         stage=stage,
         stage_table=stage_table,
-        propagate=propagate,
-        propagate_table=propagate_table,
+        substitute=alone,
+        substitute_table=alone_table,
         rates=assemble(bare, lane.at_stage()),
         pattern=np.array(list(slopes), np.int32).reshape(-1, 2),
         factors=np.array(list(places.values()), np.int32),
@@ -128,11 +131,10 @@ def _solve(
     lane: Lane,
     elimination: Elimination,
     places: Mapping[Entry, int],
-    field: Field,
     right: Sequence[Expr],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Solve into a field."""
-    vector = [state_slot(k, field) for k in range(len(right))]
+    """Solve into each state's `SOLVED`."""
+    vector = [state_slot(k, Field.SOLVED) for k in range(len(right))]
     held = {slot: slot_symbol(slot) for slot in places.values()}
     contents = held | dict(zip(vector, right, strict=True))
     results, table = compiled_or_tabled(elimination.solve_steps(places, vector), contents)

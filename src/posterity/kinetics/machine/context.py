@@ -13,7 +13,7 @@ _ARRAYS = {
         ("loaded", "variables", "sampled", "sampled_errors", "carried", "watched"), INT32
     ),
     **dict.fromkeys((*EVENT_TAPES, "rounding"), INT32),
-    **dict.fromkeys(("stage_table", "factor_table", "propagate_table"), INT32),
+    **dict.fromkeys(("stage_table", "factor_table", "substitute_table"), INT32),
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
     **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons", "tableau"), REAL),
 }

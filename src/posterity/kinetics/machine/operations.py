@@ -8,6 +8,8 @@ import operator
 import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+import numpy as np
+
 from posterity.formulas.expressions import Expr, in_order
 from posterity.formulas.rounding import SNAP_MOST, SNAP_RELATIVE
 from posterity.kinetics.machine.ir import INT, INT32, REAL, Operand, Value
@@ -38,13 +40,27 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return x * halves[1] + halves[0]
 
 
+def _economised(series: Sequence[float], low: float, high: float, n: int) -> list[float]:
+    """The n coefficients that stay closest to a longer series on an interval (Lanczos, 1938)."""
+    terms = np.array(series)
+    while len(terms) > n:
+        angles = np.pi * (np.arange(len(terms) - 1) + 0.5) / (len(terms) - 1)
+        chebyshev = np.poly((high + low) / 2 + (high - low) / 2 * np.cos(angles))[::-1]
+        terms = (terms - terms[-1] * chebyshev)[:-1]
+    return terms.tolist()
+
+
+_EXP = _economised([1 / math.factorial(k) for k in range(1, 16)], -0.347, 0.347, 11)
+_LOG = _economised([2 / (2 * k + 1) for k in range(12)], 0.0, 0.0295, 8)
+
+
 def exp(x: Value) -> Value:
     """The exponential, to about one unit in the last place."""
     x = x.at_least(-746.0).at_most(710.0)
     shifted = x * (1 / math.log(2)) + _ROUNDER
     doublings = shifted - _ROUNDER
     rest = x - doublings * _LN2_HIGH - doublings * _LN2_LOW
-    result = 1 + rest * _polynomial(rest, [1 / math.factorial(k) for k in range(1, 14)])
+    result = 1 + rest * _polynomial(rest, _EXP)
     # Scaling in two halves reaches both infinity and the subnormal numbers.
     biased = shifted.cast("bitcast", INT) - (_bits_of(_ROUNDER) - 2 * 1023)
     half = biased.shifted_down(1)
@@ -59,7 +75,7 @@ def log(x: Value) -> Value:
     mantissa = (bits - (exponent << 52)).cast("bitcast", REAL)
     doublings = exponent.cast("trunc", INT32).cast("sitofp", REAL) - subnormal.where(54.0, 0.0)
     s = (mantissa - 1) / (mantissa + 1)
-    series = s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(11)])
+    series = s * _polynomial(s * s, _LOG)
     result = doublings * _LN2_HIGH + (doublings * _LN2_LOW + series)
     special = x.equals(0).where(-math.inf, (x < 0).where(math.nan, x))
     return ((x > 0) & (x < math.inf)).where(result, special)

@@ -112,11 +112,14 @@ def stages(lanes: Lanes, h: Value, *, backward: bool = False) -> Iterator[Stage]
 def take_stages(lanes: Lanes, h: Value) -> None:
     """Factorise, and solve for each increment."""
     lanes.memory[Register.SHIFT] = (1 / h) * (1 / GAMMA)
-    lanes.run("factor")
     for stage in stages(lanes, h):
-        for state in lanes.states():
-            stage.prepare(state)
-        lanes.run("stage", stage=stage.index)
+        if stage.index == 0:
+            lanes.run("factor")
+            lanes.run("substitute", stage=0)
+        else:
+            for state in lanes.states():
+                stage.prepare(state)
+            lanes.run("stage", stage=stage.index)
 
 
 def time_slope_weight(weight: Pointer) -> Value:

@@ -99,12 +99,15 @@ class SmallStates:
                 self._flag(accepted & self._grows(state, abs(state[Field.PROPOSED])))
         following = accepted & (trial.loses_digits | (memory[Register.HAS_ERROR] > 0))
         with fn.when(following):
-            self.lanes.run("propagate")
+            shift = memory[Register.SHIFT]
+            for state in self.lanes.states():
+                state[Field.SOLVED] = state[Field.ERROR] * shift
+            self.lanes.run("substitute")
             gain = self._loosest * _GAIN
             excess, risen, left = fn.variable(0.0), fn.variable(0.0), fn.variable(0.0)
             for state in self.lanes.states():
                 new, level = abs(state[Field.PROPOSED]), self._level_of(state)
-                local, moved = state[rodas.LOCAL_ERROR], state[Field.NEXT_ERROR]
+                local, moved = state[rodas.LOCAL_ERROR], state[Field.SOLVED]
                 allowed = rodas.reference_size(state) * self._loosest
                 gained = abs(moved) - abs(state[Field.ERROR])
                 excess.set(excess.get().at_least(gained - allowed.at_least(level * gain)))
@@ -113,7 +116,7 @@ class SmallStates:
                 keeps = ((new < level) & (gained > 0)) | (abs(error) > allowed * _OUTGROWN)
                 recovers = ~keeps & (abs(state[Field.ERROR]) > 0)
                 risen.set(risen.get().at_least(recovers.where(gained, 0.0)))
-                state[Field.NEXT_ERROR] = recovers.where(1.0, 0.0)
+                state[Field.RECOVERED] = recovers.where(1.0, 0.0)
                 error = keeps.where(error, 0.0)
                 left.set(left.get() + abs(error))
                 state[Field.ERROR] = following.where(error, state[Field.ERROR])
@@ -134,7 +137,7 @@ class SmallStates:
             for state in self.lanes.states():
                 size = abs(state[Field.VALUE])
                 has_error = ~state[Field.ERROR].equals(0)
-                risen = self._risen.get() & (state[Field.NEXT_ERROR] > 0)
+                risen = self._risen.get() & (state[Field.RECOVERED] > 0)
                 self._flag(risen & (state[Field.INVERSE_PIVOT] < 0))
                 self._flag((resting | (last & has_error)) & self._grows(state, size))
         # A model that starts empty has no unit but that of its largest state.
