@@ -274,6 +274,7 @@ def _driver(target: jit.Cpu, width: int, stochastic: bool) -> jit.Library:
 
 def _worth_compiling(dynamics: Dynamics) -> dict[str, np.ndarray]:
     names: list[str] = [*STEP_TAPES]
-    if sum(len(getattr(dynamics, n)) for n in EVENT_TAPES) <= _MOST_COMPILED_OPERATIONS:
-        names += EVENT_TAPES
+    for seldom in (EVENT_TAPES, ("rounding",)):
+        if sum(len(getattr(dynamics, name)) for name in seldom) <= _MOST_COMPILED_OPERATIONS:
+            names += seldom
     return {name: getattr(dynamics, name) for name in names}
