@@ -3,9 +3,8 @@
 The order is Markowitz's (1957): each next pivot has the least (r − 1)(c − 1), for the r entries of
 its row and the c of its column in what is left of the matrix.
 
-A small solve takes as long as its longest chain of operations that wait for each other. So ties go
-to the pivot that waits for the fewest others, L and U both have unit diagonals, and each sum takes
-its latest term last.
+A small solve takes as long as its longest chain of operations that wait for each other. So L and U
+both have unit diagonals, and each sum takes its latest term last.
 """
 
 import heapq
@@ -52,26 +51,22 @@ class Elimination:
     def _markowitz_order(self) -> list[int]:
         """Take the pivot that costs least, each time. Leaves the pattern of the factors behind."""
         rows, columns = self._rows, self._columns
-        depths = [0] * len(rows), [0] * len(rows)
 
-        def cost(pivot: int) -> tuple[int, int, int]:
-            return len(rows[pivot]) * len(columns[pivot]), sum(d[pivot] for d in depths), pivot
+        def cost(pivot: int) -> tuple[int, int]:
+            return len(rows[pivot]) * len(columns[pivot]), pivot
 
         queue = sorted(map(cost, range(len(rows))))
         order: dict[int, None] = {}
         work = 0
         while queue:
-            price, _, pivot = queued = heapq.heappop(queue)
-            if pivot in order or queued != cost(pivot):
+            price, pivot = heapq.heappop(queue)
+            if pivot in order or price != cost(pivot)[0]:
                 continue
             order[pivot] = None
             work += price
             limits.require_at_most(work, limits.ELIMINATION_TERMS, "terms in its factorisation")
-            for lines, crossing, depth in zip(
-                (rows, columns), (columns, rows), depths, strict=True
-            ):
+            for lines, crossing in ((rows, columns), (columns, rows)):
                 for i in crossing[pivot]:
-                    depth[i] = max(depth[i], depth[pivot] + 1)
                     lines[i] |= lines[pivot]
                     lines[i] -= {i, pivot}
             for touched in rows[pivot] | columns[pivot]:
