@@ -2,7 +2,7 @@
 
     python benchmarks/likelihoods.py                  all 24: load times and rates
     python benchmarks/likelihoods.py Boehm --check    also the error against the expected rows
-    python benchmarks/likelihoods.py --peers          also AMICI on six, libRoadRunner on Boehm
+    python benchmarks/likelihoods.py --peers          also AMICI on nine, libRoadRunner on Boehm
 
 Rates are in CPU time on one thread, at default tolerances, on prior draws and near the nominal
 values (N(0, 0.05²) on the parameter scale). A load time is the wall time of a fresh Python process

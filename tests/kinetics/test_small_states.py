@@ -32,6 +32,17 @@ def test_a_state_that_has_all_but_vanished_is_read_rightly(output, expected, n_t
     np.testing.assert_allclose(values[..., 0], expected(RATES * times), rtol=3e-3)
 
 
+@pytest.mark.parametrize("moment", [0, 1, 2])
+def test_one_small_reading_among_large_ones_is_read_rightly(moment):
+    # Each period refills x, and only the long one lets it fall below the tolerance.
+    lengths = np.where(np.arange(3) == moment, 40.0, 1.0)
+    starts = 50.0 * np.arange(3)
+    periods = [Period(start, {"x": 1}) for start in starts]
+    times = np.sort(np.r_[starts + 0.5, starts + lengths])
+    values = solved(ode({"x": 1}, x="-x"), ["ln(x)"], times, periods)
+    np.testing.assert_allclose(values[:, 0], -(times % 50), rtol=1e-4)
+
+
 def test_a_small_state_that_nothing_needs_costs_no_steps():
     model = ode({"x": 1, "y": 0}, x="-500 * x", y="500 * x")
     assert time_course(model, ["x", "y"], [1, 100]).steps(NO_INPUTS)[0] < 70

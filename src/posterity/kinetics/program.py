@@ -43,7 +43,7 @@ class Dynamics:
     refresh: np.ndarray  # tape: switches, the clock, and the constants that depend on them
     watch: np.ndarray  # tape: has a switch been crossed, or a pulse passed over?
     stage: np.ndarray  # compiled tape: one Rosenbrock stage, or one jump
-    factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: the Jacobian
+    factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: factors, first rates
     screen: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is `watch` needed?
     guards: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: poles, complements
     rounding: np.ndarray = field(default_factory=_empty_tape)  # tape: the rates' magnitudes

@@ -15,6 +15,7 @@ from posterity.formulas.expressions import ZERO, Expr, substitute, total
 from posterity.kinetics.layout import Field, Register, state_slot
 from posterity.kinetics.lowering.calculus import adjoints, gradients, tangents
 from posterity.kinetics.lowering.elimination import Elimination, Step, compiled_or_tabled
+from posterity.kinetics.machine.rodas import STAGES
 from posterity.kinetics.program import Dynamics
 from posterity.kinetics.tape import assemble, disassemble, slot_symbol, slots_in
 
@@ -99,7 +100,7 @@ class StepFormulas:
         }
 
     def _pairs(self, i: int, j: int) -> list[int]:
-        fields = range(Field.INCREMENTS, Field.INCREMENTS + 8)
+        fields = range(Field.INCREMENTS, Field.INCREMENTS + STAGES)
         return [s for f in fields for s in (state_slot(j, f), self.n_slots + state_slot(i, f))]
 
     def _pulled(self, seeds: Sequence[tuple[Expr, Expr]], field: Field) -> dict[int, Expr]:

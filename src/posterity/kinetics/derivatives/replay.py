@@ -188,7 +188,7 @@ class Replay(ABC):
         for kind, name in TAPES.items():
             own = mask & self._kind.get().equals(kind)
             with self.fn.when(own):
-                self.memory[Register.EVENTS_DUE] = own.where(1.0, 0.0)
+                self.memory[Register.EVENTS_DUE] = own.as_number()
                 if kind in (Kind.ENTER, Kind.LEAVE):
                     self.lanes.run("crossing")
                 self._run_sweep(self._linearise, self.memory, name)

@@ -1,4 +1,4 @@
-"""The two kernels of a Rosenbrock step: factorising its matrix, and one stage."""
+"""The kernels of a Rosenbrock step: factorising its matrix, one stage, and a solve alone."""
 
 import math
 from collections.abc import Mapping, Sequence

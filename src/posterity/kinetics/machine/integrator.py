@@ -126,7 +126,7 @@ class Integrator:
             imprecise = found.imprecise | (memory[Register.IMPRECISE] > 0)
             lanes.update(Register.OUTCOME, accepted & imprecise, Status.IMPRECISE)
             chattering = found.late | (crossed & (found.fraction < _CONTROL.no_progress))
-            lanes.update(Register.CHATTERING, accepted, chattering.where(1.0, 0.0))
+            lanes.update(Register.CHATTERING, accepted, chattering.as_number())
             lanes.update(Register.EVENTS_DUE, accepted & found.late, 1.0)
         broken = crossed | (accepted & (memory[Register.CLOCK] <= end))
         with self.fn.when(broken):

@@ -237,8 +237,8 @@ class Function:
             return value
         blank = Value(self, value.kind, True, "poison")
         zeros = Value(self, INT32, True, "zeroinitializer")
-        propagate = f"shufflevector {blank.with_lane(0, value)}, {blank}, {zeros}"
-        return self.emit(value.kind, True, propagate)
+        spread = f"shufflevector {blank.with_lane(0, value)}, {blank}, {zeros}"
+        return self.emit(value.kind, True, spread)
 
     def alike(self, *operands: Operand, wide: bool = False) -> list[Value]:
         """The operands as values of one type. Numbers alone are real."""

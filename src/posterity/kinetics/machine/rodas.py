@@ -113,7 +113,7 @@ def take_stages(lanes: Lanes, h: Value) -> None:
     """Factorise, and solve for each increment."""
     lanes.memory[Register.SHIFT] = (1 / h) * (1 / GAMMA)
     for stage in stages(lanes, h):
-        if stage.index == 0:
+        if stage.index == 0:  # `factor` leaves its right-hand side too.
             lanes.run("factor")
             lanes.run("substitute", stage=0)
         else:

@@ -116,13 +116,13 @@ class SmallStates:
                 keeps = ((new < level) & (gained > 0)) | (abs(error) > allowed * _OUTGROWN)
                 recovers = ~keeps & (abs(state[Field.ERROR]) > 0)
                 risen.set(risen.get().at_least(recovers.where(gained, 0.0)))
-                state[Field.RECOVERED] = recovers.where(1.0, 0.0)
+                state[Field.RECOVERED] = recovers.as_number()
                 error = keeps.where(error, 0.0)
                 left.set(left.get() + abs(error))
                 state[Field.ERROR] = following.where(error, state[Field.ERROR])
             self._flag(following & (excess.get() > 0))
             self._risen.set(following & (risen.get() > 0))
-            self.lanes.update(Register.HAS_ERROR, following, (left.get() > 0).where(1.0, 0.0))
+            self.lanes.update(Register.HAS_ERROR, following, (left.get() > 0).as_number())
 
     def check(self, resting: Value, by_switches: Value) -> None:
         """End the lanes in which a small state matters, or would grow after a steady state."""
