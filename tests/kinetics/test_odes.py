@@ -58,7 +58,7 @@ def test_robertson_agrees_with_radau():
     np.testing.assert_allclose(solved(model, "abc", times), expected, rtol=1e-5, atol=1e-10)
 
 
-@pytest.mark.parametrize("n", [12, 70], ids=["compiled", "tabled"])
+@pytest.mark.parametrize("n", [12, 56, 70], ids=["fused", "split", "tabled"])
 def test_dense_stiff_linear_system_agrees_with_the_matrix_exponential(n, monkeypatch):
     monkeypatch.setattr("posterity.kinetics.lowering.elimination._MOST_COMPILED_TERMS", 4000)
     rng = np.random.default_rng(0)
@@ -70,7 +70,7 @@ def test_dense_stiff_linear_system_agrees_with_the_matrix_exponential(n, monkeyp
     solver = time_course(
         Model(initial, rates=dict(zip(names, rates, strict=True))), names, [1e-4, 2]
     )
-    assert (solver.to_arrays()["Dynamics.stage_table"].size > 0) == (n == 70)
+    assert (solver.to_arrays()["Dynamics.substitute_table"].size > 0) == (n == 70)
     expected = [expm(matrix * t) @ start for t in (1e-4, 2)]
     np.testing.assert_allclose(solver.run(NO_INPUTS)[0][0], expected, rtol=1e-5)
 

@@ -48,8 +48,8 @@ class Dynamics:
     guards: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: poles, complements
     rounding: np.ndarray = field(default_factory=_empty_tape)  # tape: the rates' magnitudes
     substitute: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: a solve alone
+    is_split: bool = False  # whether `stage` leaves its solve to `substitute`
     # The parts of the compiled tapes that are too long to compile, as elimination tables.
-    stage_table: np.ndarray = field(default_factory=_empty_table)
     factor_table: np.ndarray = field(default_factory=_empty_table)
     substitute_table: np.ndarray = field(default_factory=_empty_table)
     # For derivatives alone.
@@ -63,12 +63,18 @@ class Dynamics:
     @property
     def busy_slots(self) -> int:
         """About how many slots each step touches."""
-        return len(slots_read([self.stage, self.factor])) + 12 * self.n_states + len(Register)
+        return (
+            len(slots_read([self.stage, self.factor, self.substitute]))
+            + 12 * self.n_states
+            + len(Register)
+        )
 
     @property
     def step_operations(self) -> int:
         """About how many vector operations one step or jump takes."""
-        stage = len(self.stage) + len(self.stage_table)
+        stage = len(self.stage) + self.is_split * (
+            len(self.substitute) + len(self.substitute_table)
+        )
         if self.stochastic:
             return stage + 100
         once = len(self.factor) + len(self.factor_table) + len(self.screen)

@@ -32,6 +32,8 @@ from posterity.kinetics.lowering.watch import EventDetector
 from posterity.kinetics.tape import assemble, slot_symbol
 
 _UNDERSHOOT = 100  # in units of the absolute tolerance
+_MOST_FUSED_ENTRIES = 3000
+"""Past this, a stage gains nothing from its own copy of the solve, which would crowd the cache."""
 
 
 def ode_dynamics(variant: Variant, n_counted: int) -> Lowered:
@@ -72,13 +74,13 @@ def ode_dynamics(variant: Variant, n_counted: int) -> Lowered:
             right[row] += field_of(lane.states[row], Field.TIME_SLOPE) * weight
         right[row] += rate
     factor, factor_table = _factor(lane, elimination, places, slopes, extras)
-    stage, stage_table = _solve(lane, elimination, places, right)
     alone, alone_table = _solve(lane, elimination, places, held)
+    is_split = len(places) > _MOST_FUSED_ENTRIES or len(alone_table) > 0
+    stage = _into_solved(lane, right) if is_split else _solve(lane, elimination, places, right)[0]
     sizes = dict(zip(lane.states, magnitudes(rates, moving), strict=True))
     watch = EventDetector(lane)
     jump = crossing(lane)
     lane.slots.add([*watch.memory, *watch.peaks, *jump.prepare])
-    bare = [(state_slot(k, Field.SOLVED), rate) for k, rate in enumerate(rates)]
     return lane.dynamics(
         n_counted,
         watched=watch.states,
@@ -89,10 +91,10 @@ def ode_dynamics(variant: Variant, n_counted: int) -> Lowered:
         factor=factor,
         factor_table=factor_table,
         stage=stage,
-        stage_table=stage_table,
+        is_split=is_split,
         substitute=alone,
         substitute_table=alone_table,
-        rates=assemble(bare, lane.at_stage()),
+        rates=_into_solved(lane, rates),
         pattern=np.array(list(slopes), np.int32).reshape(-1, 2),
         factors=np.array(list(places.values()), np.int32),
         crossing=lane.tape(jump.prepare),
@@ -138,8 +140,15 @@ def _solve(
     held = {slot: slot_symbol(slot) for slot in places.values()}
     contents = held | dict(zip(vector, right, strict=True))
     results, table = compiled_or_tabled(elimination.solve_steps(places, vector), contents)
-    slots = lane.at_stage() | {content: slot for slot, content in held.items()}
-    return assemble([(slot, results[slot]) for slot in vector], slots), table
+    return _into_solved(lane, [results[slot] for slot in vector], held), table
+
+
+def _into_solved(
+    lane: Lane, formulas: Sequence[Expr], held: Mapping[int, Expr] | None = None
+) -> np.ndarray:
+    """A tape for formulas of a stage, which may also read what some slots hold."""
+    slots = lane.at_stage() | {content: slot for slot, content in (held or {}).items()}
+    return assemble([(state_slot(k, Field.SOLVED), f) for k, f in enumerate(formulas)], slots)
 
 
 def _clipping_undershoot(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:

@@ -13,7 +13,7 @@ _ARRAYS = {
         ("loaded", "variables", "sampled", "sampled_errors", "carried", "watched"), INT32
     ),
     **dict.fromkeys((*EVENT_TAPES, "rounding"), INT32),
-    **dict.fromkeys(("stage_table", "factor_table", "substitute_table"), INT32),
+    **dict.fromkeys(("factor_table", "substitute_table"), INT32),
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
     **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons", "tableau"), REAL),
 }
@@ -30,6 +30,7 @@ _NUMBERS = (
     "n_row_slots",
     "has_crossings",
     "has_guards",
+    "is_split",
     "goes_on",
     *(f"{name}_kernel" for name in SOLVE_TAPES),
 )

@@ -119,7 +119,13 @@ def take_stages(lanes: Lanes, h: Value) -> None:
         else:
             for state in lanes.states():
                 stage.prepare(state)
-            lanes.run("stage", stage=stage.index)
+            _solve_stage(lanes, stage.index)
+
+
+def _solve_stage(lanes: Lanes, index: int | None) -> None:
+    lanes.run("stage", stage=index)
+    with lanes.fn.when(lanes.context.numbers["is_split"] > 0):
+        lanes.run("substitute", stage=index)
 
 
 def time_slope_weight(weight: Pointer) -> Value:
@@ -219,7 +225,7 @@ def interpolation_error(lanes: Lanes, h: Value) -> Value:
         state[Field.SOLVED] = _weighted(_increments(state, STAGES), slopes) * inverse
     lanes.memory[Register.STAGE_TIME] = lanes.memory[Register.TIME] + h * 0.5
     lanes.memory[Register.SLOPE_WEIGHT] = 0.0
-    lanes.run("stage")
+    _solve_stage(lanes, None)
     error = _MeanSquare(lanes)
     for state in lanes.states():
         error.add(state, state[Field.SOLVED])
