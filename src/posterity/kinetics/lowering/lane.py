@@ -92,7 +92,11 @@ class Lane:
         return assemble([(self.slots[name], f) for name, f in values.items()], self.slots.places)
 
     def dynamics(
-        self, n_counted: int, watched: Iterable[Expr] = (), **tapes: np.ndarray
+        self,
+        n_counted: int,
+        watched: Iterable[Expr] = (),
+        is_split: bool = False,
+        **tapes: np.ndarray,
     ) -> Lowered:
         """Complete the method's own tapes with those for events and switches."""
         system, slots = self._system, self.slots
@@ -116,6 +120,7 @@ class Lane:
             sampled_errors=slots.table(system.sampled_errors.values()),
             carried=slots.table(system.carried),
             watched=slots.table(watched),
+            is_split=is_split,
             **tapes,
         )
         return dynamics, [self._fixed.get(value, value) for value in loaded]
