@@ -9,7 +9,7 @@ import numpy as np
 from posterity.kinetics.layout import Register
 from posterity.kinetics.tape import COLUMNS, slots_read
 
-STEP_TAPES = ("stage", "factor", "screen", "propagate", "guards")
+STEP_TAPES = ("stage", "factor", "screen", "substitute", "guards")
 """Always compiled."""
 EVENT_TAPES = ("fire", "refresh", "watch")
 """They must agree to the last bit on whether a switch has flipped, so they are never fused."""
@@ -43,15 +43,15 @@ class Dynamics:
     refresh: np.ndarray  # tape: switches, the clock, and the constants that depend on them
     watch: np.ndarray  # tape: has a switch been crossed, or a pulse passed over?
     stage: np.ndarray  # compiled tape: one Rosenbrock stage, or one jump
-    factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: the Jacobian
+    factor: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: factors, first rates
     screen: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: is `watch` needed?
     guards: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: poles, complements
     rounding: np.ndarray = field(default_factory=_empty_tape)  # tape: the rates' magnitudes
-    propagate: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: small errors
+    substitute: np.ndarray = field(default_factory=_empty_tape)  # compiled tape: a solve alone
+    is_split: bool = False  # whether `stage` leaves its solve to `substitute`
     # The parts of the compiled tapes that are too long to compile, as elimination tables.
-    stage_table: np.ndarray = field(default_factory=_empty_table)
     factor_table: np.ndarray = field(default_factory=_empty_table)
-    propagate_table: np.ndarray = field(default_factory=_empty_table)
+    substitute_table: np.ndarray = field(default_factory=_empty_table)
     # For derivatives alone.
     rates: np.ndarray = field(default_factory=_empty_tape)  # tape: `stage` without its solve
     pattern: np.ndarray = field(default_factory=_empty_table)  # the Jacobian's rows and columns
@@ -63,12 +63,18 @@ class Dynamics:
     @property
     def busy_slots(self) -> int:
         """About how many slots each step touches."""
-        return len(slots_read([self.stage, self.factor])) + 12 * self.n_states + len(Register)
+        return (
+            len(slots_read([self.stage, self.factor, self.substitute]))
+            + 12 * self.n_states
+            + len(Register)
+        )
 
     @property
     def step_operations(self) -> int:
         """About how many vector operations one step or jump takes."""
-        stage = len(self.stage) + len(self.stage_table)
+        stage = len(self.stage) + self.is_split * (
+            len(self.substitute) + len(self.substitute_table)
+        )
         if self.stochastic:
             return stage + 100
         once = len(self.factor) + len(self.factor_table) + len(self.screen)
@@ -92,6 +98,7 @@ class Schedule:
     prepare: np.ndarray  # tape: the segments' start values
     readout: np.ndarray  # tape: the readings
     recheck: np.ndarray  # tape: do the errors of small states move a reading?
+    recheck_parts: np.ndarray  # for each sample's part of it, its flag's slot and its length
     starts: np.ndarray
     handovers: np.ndarray
     finals: np.ndarray

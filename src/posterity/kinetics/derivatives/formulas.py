@@ -15,6 +15,7 @@ from posterity.formulas.expressions import ZERO, Expr, substitute, total
 from posterity.kinetics.layout import Field, Register, state_slot
 from posterity.kinetics.lowering.calculus import adjoints, gradients, tangents
 from posterity.kinetics.lowering.elimination import Elimination, Step, compiled_or_tabled
+from posterity.kinetics.machine.rodas import STAGES
 from posterity.kinetics.program import Dynamics
 from posterity.kinetics.tape import assemble, disassemble, slot_symbol, slots_in
 
@@ -47,7 +48,7 @@ class StepFormulas:
             for variable, slope in gradient.items()
             if slope.op != "number"
         }
-        self._time_slopes = {i: self._jacobian.pop((i, n), ZERO) for i in range(n)}
+        self._time_slopes = {i: self._jacobian.pop((i, j)) for i, j in [*self._jacobian] if j == n}
         self._entries = {entry: dynamics.n_slots + k for k, entry in enumerate(self._jacobian)}
         self.n_slots = dynamics.n_slots + len(self._entries)
         read = set(slots_in(self._rates))
@@ -57,11 +58,14 @@ class StepFormulas:
     def forward(self) -> dict[str, StepKernel]:
         """`matrix` gives dJ, once in a step. `stage` adds to the shadow's `SOLVED`, and solves."""
         slopes = [*self._jacobian.values(), *self._time_slopes.values()]
-        targets = [*self._entries.values(), *self._slots(Field.TIME_SLOPE)]
+        time_slots = [state_slot(row, Field.TIME_SLOPE) for row in self._time_slopes]
+        targets = [*self._entries.values(), *time_slots]
         moved = tangents(slopes, self._shadows(Field.VALUE))
         matrix = {self.n_slots + slot: d for slot, d in zip(targets, moved, strict=True)}
 
         right = tangents(self._rates, self._shadows(Field.STAGE))
+        for row, slot in zip(self._time_slopes, time_slots, strict=True):
+            right[row] += self._shadow(slot) * slot_symbol(Register.SLOPE_WEIGHT)
         increments = self._values(Field.SOLVED)
         for (i, j), slot in self._entries.items():
             right[i] += self._shadow(slot) * increments[j]
@@ -74,7 +78,7 @@ class StepFormulas:
     def backward(self) -> dict[str, StepKernel]:
         """For each stage `solve` and `stage`, and then once in a step `products` and `matrix`."""
         vector = [self.n_slots + slot for slot in self._slots(Field.SOLVED)]
-        solve = self._elimination.transposed_steps(self._factors, vector)
+        solve = self._elimination.solve_steps(self._factors, vector, transposed=True)
         weights = zip(self._rates, map(slot_symbol, vector), strict=True)
         stage = self._pulled(list(weights), Field.STAGE)
 
@@ -96,7 +100,7 @@ class StepFormulas:
         }
 
     def _pairs(self, i: int, j: int) -> list[int]:
-        fields = range(Field.INCREMENTS, Field.INCREMENTS + 8)
+        fields = range(Field.INCREMENTS, Field.INCREMENTS + STAGES)
         return [s for f in fields for s in (state_slot(j, f), self.n_slots + state_slot(i, f))]
 
     def _pulled(self, seeds: Sequence[tuple[Expr, Expr]], field: Field) -> dict[int, Expr]:

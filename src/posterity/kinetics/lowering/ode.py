@@ -1,4 +1,4 @@
-"""The two kernels of a Rosenbrock step: factorising its matrix, and one stage."""
+"""The kernels of a Rosenbrock step: factorising its matrix, one stage, and a solve alone."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,6 @@ from posterity.kinetics.lowering.calculus import finite, gradients, singular
 from posterity.kinetics.lowering.complements import growing_complements
 from posterity.kinetics.lowering.crossings import crossing
 from posterity.kinetics.lowering.elimination import Elimination, Entry, Step, compiled_or_tabled
-from posterity.kinetics.lowering.errors import error_of
 from posterity.kinetics.lowering.hoisting import gather_factors
 from posterity.kinetics.lowering.lane import Lane, Lowered
 from posterity.kinetics.lowering.magnitudes import magnitudes
@@ -33,6 +32,8 @@ from posterity.kinetics.lowering.watch import EventDetector
 from posterity.kinetics.tape import assemble, slot_symbol
 
 _UNDERSHOOT = 100  # in units of the absolute tolerance
+_MOST_FUSED_ENTRIES = 3000
+"""Past this, a stage gains nothing from its own copy of the solve, which would crowd the cache."""
 
 
 def ode_dynamics(variant: Variant, n_counted: int) -> Lowered:
@@ -63,17 +64,23 @@ def ode_dynamics(variant: Variant, n_counted: int) -> Lowered:
         (i, j): state_slot(i, Field.INVERSE_PIVOT) if i == j else lane.slots.reserve(1)
         for i, j in elimination.entries
     }
+    weight = register(Register.SLOPE_WEIGHT)
+    held = [field_of(state, Field.SOLVED) for state in lane.states]
+    right = [*held]
+    for row, rate in enumerate(rates):
+        # The first stage's rates share most of their work with the Jacobian.
+        extras[state_slot(row, Field.INCREMENTS)] = rate + time_slopes.get(row, ZERO) * weight
+        if row in time_slopes:
+            right[row] += field_of(lane.states[row], Field.TIME_SLOPE) * weight
+        right[row] += rate
     factor, factor_table = _factor(lane, elimination, places, slopes, extras)
-    stage, stage_table = _solve(lane, elimination, places, Field.SOLVED, rates, adds=True)
-    errors = [error_of(state) * register(Register.SHIFT) for state in lane.states]
-    propagate, propagate_table = _solve(
-        lane, elimination, places, Field.NEXT_ERROR, errors, adds=False
-    )
+    alone, alone_table = _solve(lane, elimination, places, held)
+    is_split = len(places) > _MOST_FUSED_ENTRIES or len(alone_table) > 0
+    stage = _into_solved(lane, right) if is_split else _solve(lane, elimination, places, right)[0]
     sizes = dict(zip(lane.states, magnitudes(rates, moving), strict=True))
     watch = EventDetector(lane)
     jump = crossing(lane)
     lane.slots.add([*watch.memory, *watch.peaks, *jump.prepare])
-    bare = [(state_slot(k, Field.SOLVED), rate) for k, rate in enumerate(rates)]
     return lane.dynamics(
         n_counted,
         watched=watch.states,
@@ -84,10 +91,10 @@ def ode_dynamics(variant: Variant, n_counted: int) -> Lowered:
         factor=factor,
         factor_table=factor_table,
         stage=stage,
-        stage_table=stage_table,
-        propagate=propagate,
-        propagate_table=propagate_table,
-        rates=assemble(bare, lane.at_stage()),
+        is_split=is_split,
+        substitute=alone,
+        substitute_table=alone_table,
+        rates=_into_solved(lane, rates),
         pattern=np.array(list(slopes), np.int32).reshape(-1, 2),
         factors=np.array(list(places.values()), np.int32),
         crossing=lane.tape(jump.prepare),
@@ -126,18 +133,22 @@ def _solve(
     lane: Lane,
     elimination: Elimination,
     places: Mapping[Entry, int],
-    field: Field,
     right: Sequence[Expr],
-    *,
-    adds: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Solve into a field, for a right-hand side that `adds` to what the field holds, or not."""
-    vector = [state_slot(k, field) for k in range(len(right))]
-    held = {slot: slot_symbol(slot) for slot in [*places.values(), *vector]}
-    sums = {slot: held[slot] + f if adds else f for slot, f in zip(vector, right, strict=True)}
-    results, table = compiled_or_tabled(elimination.solve_steps(places, vector), held | sums)
-    slots = lane.at_stage() | {content: slot for slot, content in held.items()}
-    return assemble([(slot, results[slot]) for slot in vector], slots), table
+    """Solve into each state's `SOLVED`."""
+    vector = [state_slot(k, Field.SOLVED) for k in range(len(right))]
+    held = {slot: slot_symbol(slot) for slot in places.values()}
+    contents = held | dict(zip(vector, right, strict=True))
+    results, table = compiled_or_tabled(elimination.solve_steps(places, vector), contents)
+    return _into_solved(lane, [results[slot] for slot in vector], held), table
+
+
+def _into_solved(
+    lane: Lane, formulas: Sequence[Expr], held: Mapping[int, Expr] | None = None
+) -> np.ndarray:
+    """A tape for formulas of a stage, which may also read what some slots hold."""
+    slots = lane.at_stage() | {content: slot for slot, content in (held or {}).items()}
+    return assemble([(state_slot(k, Field.SOLVED), f) for k, f in enumerate(formulas)], slots)
 
 
 def _clipping_undershoot(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:

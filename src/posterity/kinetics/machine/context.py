@@ -13,9 +13,9 @@ _ARRAYS = {
         ("loaded", "variables", "sampled", "sampled_errors", "carried", "watched"), INT32
     ),
     **dict.fromkeys((*EVENT_TAPES, "rounding"), INT32),
-    **dict.fromkeys(("stage_table", "factor_table", "propagate_table"), INT32),
+    **dict.fromkeys(("factor_table", "substitute_table"), INT32),
     **dict.fromkeys(("sources", "ends", "cursors"), INT32),
-    **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons"), REAL),
+    **dict.fromkeys(("starts", "handovers", "finals", "times", "horizons", "tableau"), REAL),
 }
 _NUMBERS = (
     "n_states",
@@ -30,6 +30,7 @@ _NUMBERS = (
     "n_row_slots",
     "has_crossings",
     "has_guards",
+    "is_split",
     "goes_on",
     *(f"{name}_kernel" for name in SOLVE_TAPES),
 )

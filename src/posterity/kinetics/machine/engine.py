@@ -17,20 +17,20 @@ from posterity.kinetics.machine import context, jit
 from posterity.kinetics.machine.gillespie import Gillespie
 from posterity.kinetics.machine.integrator import Integrator
 from posterity.kinetics.machine.ir import CodeModule
-from posterity.kinetics.machine.kernels import write_kernel
+from posterity.kinetics.machine.kernels import KernelSlots, write_kernel
 from posterity.kinetics.machine.results import summing
+from posterity.kinetics.machine.rodas import TABLEAU
 from posterity.kinetics.machine.scheduler import NO_FAILURE, STATUS_BITS, write_scheduler
 from posterity.kinetics.program import EVENT_TAPES, SOLVE_TAPES, STEP_TAPES, Dynamics, Schedule
 from posterity.kinetics.status import Status
 from posterity.kinetics.tape import temporaries_in
 
-_CHUNK_BYTES = 32 << 20
+_CHUNK_BYTES = 64 << 20
 _CHUNK_ROWS = 4096
 # For one step in each segment of a chunk. Ctrl-C is not seen until the chunk ends.
 _CHUNK_OPERATIONS = 50_000_000
 # Two registers to a slot hide the latency of each operation, as long as all slots stay in cache.
 _MOST_SLOTS_FOR_TWO_REGISTERS = 360
-_OPERATIONS_OF_A_CALL = 2000  # interpreted in the time that a call from Python takes
 _MOST_COMPILED_OPERATIONS = 1500
 """In the tapes that seldom run. Longer ones would take longer to compile than to interpret."""
 
@@ -97,7 +97,8 @@ class Engine:
         self._schedule = schedule
         self.tapes = [Held.of(tape) for tape in (*schedule.prepares, schedule.readout)]
         """That of each level, and then the readout."""
-        self._recheck, self.results = Held.of(schedule.recheck), Held.of(schedule.results)
+        self.results = Held.of(schedule.results)
+        self._rechecks = Held.of(schedule.recheck), Held.of(schedule.recheck_parts)
         bounds = pairwise(schedule.level_segments.tolist())
         self.levels = list(zip(schedule.level_variants.tolist(), bounds, strict=True))
         """The variant of each, and its first and stop segment."""
@@ -110,14 +111,17 @@ class Engine:
 
         driver = _driver(target, self.width, variants[0].stochastic)
         self._solve, self._interpret = driver.function("solve", 9), driver.function("interpret", 5)
-        self._copy_out = driver.function("copy_out", 6)
+        self._recheck, self._copy_out = (
+            driver.function("recheck", 7),
+            driver.function("copy_out", 6),
+        )
         self.variants = [self._load(dynamics) for dynamics in variants]
         # Fresh pages cost about as much as solving a small model, so memory is used again.
         self._spare: SimpleQueue[Workspace] = SimpleQueue()
 
     def _load(self, dynamics: Dynamics) -> LoadedDynamics:
         schedule, compiled = self._schedule, _worth_compiling(dynamics)
-        kernels = self.compile(compiled)
+        kernels = self.compile(compiled, KernelSlots(dynamics.n_states))
         fields = (
             vars(dynamics)
             | vars(schedule)
@@ -125,7 +129,7 @@ class Engine:
             | {f"{name}_kernel": kernels.address(name) for name in compiled}
             | {"block_slots": self.block_slots, "n_row_slots": schedule.n_slots}
             | {"has_crossings": len(dynamics.crossing), "has_guards": len(dynamics.guards)}
-            | {"most_loaded": schedule.sources.shape[1], "goes_on": 0}
+            | {"most_loaded": schedule.sources.shape[1], "goes_on": 0, "tableau": TABLEAU}
         )
         contexts = [Held.of(context.ArgumentLayout().pack(fields | {"goes_on": k})) for k in (0, 1)]
         temporaries = temporaries_in(*(getattr(dynamics, name) for name in SOLVE_TAPES))
@@ -192,10 +196,9 @@ class Engine:
     ) -> None:
         """Mark the rows whose readings need another solve."""
         if tolerances.floor > SMALLEST:
-            gap = _OPERATIONS_OF_A_CALL // max(len(self._recheck.array), 1)
-            for first, stop in _runs(settings[:, Setting.HAS_ERRORS].max(axis=1), gap):
-                start = rows + 8 * self.width * self.block_slots * first
-                self.interpret(self._recheck, start, self.block_slots, (stop - first) * self.width)
+            (_, tape), (parts, table) = self._rechecks
+            flag = self._schedule.first_setting + Setting.HAS_ERRORS
+            self._recheck(rows, self.block_slots, len(status), tape, table, len(parts), flag)
         for flag, reason, applies in (
             (Setting.UNRESOLVED, Status.UNRESOLVED, tolerances.floor > SMALLEST),
             (Setting.IMPRECISE, Status.IMPRECISE, tolerances.cancellation),
@@ -222,17 +225,17 @@ class Engine:
             own = term.readings.ctypes.data, term.data.ctypes.data, len(term.data)
             add(slots, self.block_slots, rows, table, *own, out, stride)
 
-    def compile(self, tapes: dict[str, np.ndarray], shadow: float = math.inf) -> jit.Library:
-        """A kernel for each tape. Its slots from `shadow` on lie in a second memory."""
+    def compile(self, tapes: dict[str, np.ndarray], slots: KernelSlots) -> jit.Library:
+        """A kernel for each tape."""
 
         def write() -> CodeModule:
             module = CodeModule(self.width)
             for name, tape in tapes.items():
-                write_kernel(module, name, tape, fused=name not in EVENT_TAPES, shadow=shadow)
+                write_kernel(module, name, tape, slots, fused=name not in EVENT_TAPES)
             return module
 
         identity = [part for name, tape in tapes.items() for part in (name, tape.tobytes())]
-        identity.append(f"kernels on {self.width} lanes, with a shadow at {shadow}")
+        identity.append(f"kernels on {self.width} lanes, with {slots}")
         return jit.Library(self.target, write, *identity, optimise=False)
 
     def _steps(self, rows: np.ndarray, failures: np.ndarray) -> np.ndarray:
@@ -262,17 +265,6 @@ def set_tolerances(lanes: np.ndarray, tolerances: SolveTolerances) -> None:
     lanes[Register.RTOL : Register.RTOL + len(tolerances)].T[:] = tolerances
 
 
-def _runs(flags: np.ndarray, gap: int) -> list[list[int]]:
-    """The start and the end of each run of true values, which goes on over `gap` false ones."""
-    runs: list[list[int]] = []
-    for at in flags.nonzero()[0].tolist():
-        if runs and at - runs[-1][1] <= gap:
-            runs[-1][1] = at + 1
-        else:
-            runs.append([at, at + 1])
-    return runs
-
-
 @cache
 def _driver(target: jit.Cpu, width: int, stochastic: bool) -> jit.Library:
     method = Gillespie if stochastic else Integrator
@@ -282,6 +274,7 @@ def _driver(target: jit.Cpu, width: int, stochastic: bool) -> jit.Library:
 
 def _worth_compiling(dynamics: Dynamics) -> dict[str, np.ndarray]:
     names: list[str] = [*STEP_TAPES]
-    if sum(len(getattr(dynamics, n)) for n in EVENT_TAPES) <= _MOST_COMPILED_OPERATIONS:
-        names += EVENT_TAPES
+    for seldom in (EVENT_TAPES, ("rounding",)):
+        if sum(len(getattr(dynamics, name)) for name in seldom) <= _MOST_COMPILED_OPERATIONS:
+            names += seldom
     return {name: getattr(dynamics, name) for name in names}

@@ -2,7 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from posterity.kinetics.layout import FIRST_STATE, RECORD, RUNNING, SMALLEST, Register, Setting
+from posterity.kinetics.layout import (
+    FIRST_STATE,
+    RECORD,
+    RUNNING,
+    SMALLEST,
+    Field,
+    Register,
+    Setting,
+)
 from posterity.kinetics.machine.context import ArgumentLayout, LoopArguments
 from posterity.kinetics.machine.interpreter import write_eliminator, write_interpreter
 from posterity.kinetics.machine.ir import ADDRESS, INT, REAL, Function, Operand, Pointer, Value
@@ -24,7 +32,7 @@ class Lanes:
         self.fn = fn
         self.context = LoopArguments(context, layout)
         self.memory = Pointer(slots, REAL, wide=True)
-        self._interpreter = write_interpreter(fn.module)
+        self.interpreter = write_interpreter(fn.module)
         self._eliminator = write_eliminator(fn.module)
         self._rows = Pointer(rows, REAL)
         self.row = fn.variable(0, INT)
@@ -69,22 +77,27 @@ class Lanes:
         for position in self.fn.range(0, self.context.lengths[table]):
             yield position, self.context.arrays[table][position]
 
-    def run(self, name: str, shadow: Pointer | None = None) -> None:
-        """Run one of the model's tapes, compiled if it is, and any table that completes it."""
+    def run(self, name: str, shadow: Pointer | None = None, stage: int | None = None) -> None:
+        """Run one of the model's tapes, compiled if it is, and any table that completes it.
+
+        In a `stage`, each state's `SOLVED` is that stage's increment.
+        """
         fn, context, memory = self.fn, self.context, self.memory.address
-        address, second = context.numbers[f"{name}_kernel"], (shadow or self.memory).address
+        address, second = context.numbers[f"{name}_kernel"], shadow or self.memory
+        shift = fn.index(0 if stage is None else Field.INCREMENTS + stage - Field.SOLVED)
+        call = address.cast("inttoptr", ADDRESS), memory, second.address, shift
         if name in context.arrays:
             one, tape = fn.index(1), context.arrays[name].address
             with fn.when(address.equals(0)):
-                fn.call(self._interpreter, memory, one, one, tape, context.lengths[name])
+                fn.call(self.interpreter, memory, one, one, tape, context.lengths[name])
             with fn.when(~address.equals(0)):
-                fn.call(address.cast("inttoptr", ADDRESS), memory, second)
+                fn.call(*call)
         else:
-            fn.call(address.cast("inttoptr", ADDRESS), memory, second)
+            fn.call(*call)
         if (table := f"{name}_table") in context.arrays:
             words, length = context.arrays[table].address, context.lengths[table]
             with fn.when(length > 0):
-                fn.call(self._eliminator, memory, second, words, length)
+                fn.call(self._eliminator, memory, (second + shift).address, words, length)
 
     def work_for(self, lane: Value, row: Value) -> None:
         """Give a lane its row of inputs."""
@@ -116,12 +129,16 @@ class Lanes:
         self.cursor.lane(lane).set(cursor)
         own[Register.NEXT] = self.context.arrays["times"][cursor]
         own[Register.HORIZON] = self.context.arrays["horizons"][cursor]
+        # The rows are larger than the cache, and the next step would wait for the sample's stores.
+        sample = self._sample(lane, cursor)
+        for position, _ in self.entries("sampled"):
+            (sample + position).prefetch()
+        self._errors(lane, cursor).prefetch()
 
     def take_sample(self, lane: Value, value_in: Callable[[Value], Value]) -> None:
         """Save a lane's sampled slots, then aim at its next time or finish."""
         cursor = self.cursor.lane(lane).get()
-        first = self.context.numbers["first_sample"] + cursor * self.context.lengths["sampled"]
-        sample = self.row_memory(lane) + first
+        sample = self._sample(lane, cursor)
         for position, slot in self.entries("sampled"):
             sample[position] = value_in(slot)
         self._sample_errors(lane, cursor)
@@ -133,14 +150,22 @@ class Lanes:
         own[Register.LAST_STEP] = own[Register.LAST_STEP] + earned
         self.aim_at(lane, more.where(cursor + 1, cursor))
 
+    def _sample(self, lane: Value, cursor: Value) -> Pointer:
+        first = self.context.numbers["first_sample"] + cursor * self.context.lengths["sampled"]
+        return self.row_memory(lane) + first
+
+    def _errors(self, lane: Value, cursor: Value) -> Pointer:
+        size = self.context.lengths["sampled_errors"] + 1
+        return self.row_memory(lane) + (self.context.numbers["first_error"] + cursor * size)
+
     def _sample_errors(self, lane: Value, cursor: Value) -> None:
-        own, row, numbers = self.memory.lane(lane), self.row_memory(lane), self.context.numbers
-        errors = row + (
-            numbers["first_error"] + cursor * (self.context.lengths["sampled_errors"] + 1)
-        )
-        errors[0] = has_error = own[Register.HAS_ERROR]
-        with self.fn.when(has_error > 0):
+        own, errors = self.memory.lane(lane), self._errors(lane, cursor)
+        size = self.fn.variable(0.0, wide=False)
+        with self.fn.when(own[Register.HAS_ERROR] > 0):
+            for _, slot in self.entries("sampled_errors"):
+                size.set(size.get() + abs(own[slot]))
+        errors[0] = size.get().is_true().as_number()
+        with self.fn.when(size.get().is_true()):
             for position, slot in self.entries("sampled_errors"):
                 errors[position + 1] = own[slot]
-                with self.fn.when(~own[slot].equals(0)):
-                    row[numbers["first_setting"] + Setting.HAS_ERRORS] = 1.0
+            self.row_memory(lane)[self.context.numbers["first_setting"] + Setting.HAS_ERRORS] = 1.0

@@ -1,6 +1,6 @@
 """Each operation of a tape on all lanes at once.
 
-LLVM would call the C library's `exp`, `log` and `pow` once for each lane, so these are written out.
+LLVM would call the C library's functions once for each lane, so the common ones are written out.
 """
 
 import math
@@ -8,12 +8,18 @@ import operator
 import struct
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+import numpy as np
+
 from posterity.formulas.expressions import Expr, in_order
 from posterity.formulas.rounding import SNAP_MOST, SNAP_RELATIVE
 from posterity.kinetics.machine.ir import INT, INT32, REAL, Operand, Value
 
 _LN2_HIGH = float.fromhex("0x1.62e42feep-1")  # short enough that its multiples are exact
 _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
+_PI = [
+    float.fromhex(part) for part in ("0x1.921fb544p1", "0x1.0b4611a6p-33", "0x1.3198a2e037073p-68")
+]
+_FARTHEST_ANGLE = 1e6  # up to which the multiples of its first two parts are exact
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _ENDLESS_POWER = 2.0**64  # takes any size but 1 to zero or infinity
 
@@ -34,13 +40,27 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return x * halves[1] + halves[0]
 
 
+def _economised(series: Sequence[float], low: float, high: float, n: int) -> list[float]:
+    """The n coefficients that stay closest to a longer series on an interval (Lanczos, 1938)."""
+    terms = np.array(series)
+    while len(terms) > n:
+        angles = np.pi * (np.arange(len(terms) - 1) + 0.5) / (len(terms) - 1)
+        chebyshev = np.poly((high + low) / 2 + (high - low) / 2 * np.cos(angles))[::-1]
+        terms = (terms - terms[-1] * chebyshev)[:-1]
+    return terms.tolist()
+
+
+_EXP = _economised([1 / math.factorial(k) for k in range(1, 16)], -0.347, 0.347, 11)
+_LOG = _economised([2 / (2 * k + 1) for k in range(12)], 0.0, 0.0295, 8)
+
+
 def exp(x: Value) -> Value:
     """The exponential, to about one unit in the last place."""
     x = x.at_least(-746.0).at_most(710.0)
     shifted = x * (1 / math.log(2)) + _ROUNDER
     doublings = shifted - _ROUNDER
     rest = x - doublings * _LN2_HIGH - doublings * _LN2_LOW
-    result = 1 + rest * _polynomial(rest, [1 / math.factorial(k) for k in range(1, 14)])
+    result = 1 + rest * _polynomial(rest, _EXP)
     # Scaling in two halves reaches both infinity and the subnormal numbers.
     biased = shifted.cast("bitcast", INT) - (_bits_of(_ROUNDER) - 2 * 1023)
     half = biased.shifted_down(1)
@@ -55,7 +75,7 @@ def log(x: Value) -> Value:
     mantissa = (bits - (exponent << 52)).cast("bitcast", REAL)
     doublings = exponent.cast("trunc", INT32).cast("sitofp", REAL) - subnormal.where(54.0, 0.0)
     s = (mantissa - 1) / (mantissa + 1)
-    series = s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(11)])
+    series = s * _polynomial(s * s, _LOG)
     result = doublings * _LN2_HIGH + (doublings * _LN2_LOW + series)
     special = x.equals(0).where(-math.inf, (x < 0).where(math.nan, x))
     return ((x > 0) & (x < math.inf)).where(result, special)
@@ -99,10 +119,6 @@ def _is_whole(x: Value) -> Value:
     return x.intrinsic("floor").equals(x)
 
 
-def _true(x: Value) -> Value:
-    return ~x.equals(0)
-
-
 def _from_c(name: str) -> Callable[[Value], Value]:
     def each_lane(x: Value) -> Value:
         result = x.fn.variable(x)
@@ -114,10 +130,27 @@ def _from_c(name: str) -> Callable[[Value], Value]:
     return each_lane
 
 
+def _sine(x: Value, quarter_turns: int) -> Value:
+    """The sine so many quarter turns on, to about two units in the last place."""
+    half_turns = (x * (1 / math.pi) + quarter_turns / 2).intrinsic("rint")
+    rest = x
+    for part in _PI:
+        rest = rest - (half_turns - quarter_turns / 2) * part
+    terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 11)]
+    sine = rest + rest * (rest * rest) * _polynomial(rest * rest, terms)
+    result = x.fn.variable(_is_whole(half_turns * 0.5).where(sine, -sine))
+    is_far = abs(x) > _FARTHEST_ANGLE
+    with x.fn.when(is_far):
+        result.set(is_far.where(_from_c(("sin", "cos")[quarter_turns])(x), result.get()))
+    return result.get()
+
+
 _TRIGONOMETRIC = [a + f + h for a in ("", "a") for f in ("sin", "cos", "tan") for h in ("", "h")]
 
 ON_LANES: dict[str, Callable[..., Value]] = {
     **{name: _from_c(name) for name in _TRIGONOMETRIC},
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 1),
     "gamma": _from_c("tgamma"),
     "copy": lambda x: x,
     "add": operator.add,
@@ -134,13 +167,13 @@ ON_LANES: dict[str, Callable[..., Value]] = {
     "min": lambda a, b: b.equals(b).where(a.at_most(b), b),
     "max": lambda a, b: b.equals(b).where(a.at_least(b), b),
     "snap": snap,
-    "lt": lambda a, b: (a < b).where(1.0, 0.0),
-    "le": lambda a, b: (a <= b).where(1.0, 0.0),
-    "eq": lambda a, b: a.equals(b).where(1.0, 0.0),
-    "not": lambda a: _true(a).where(0.0, 1.0),
-    "and": lambda a, b: (_true(a) & _true(b)).where(1.0, 0.0),
-    "or": lambda a, b: (_true(a) | _true(b)).where(1.0, 0.0),
-    "select": lambda condition, yes, no: _true(condition).where(yes, no),
+    "lt": lambda a, b: (a < b).as_number(),
+    "le": lambda a, b: (a <= b).as_number(),
+    "eq": lambda a, b: a.equals(b).as_number(),
+    "not": lambda a: (~a.is_true()).as_number(),
+    "and": lambda a, b: (a.is_true() & b.is_true()).as_number(),
+    "or": lambda a, b: (a.is_true() | b.is_true()).as_number(),
+    "select": lambda condition, yes, no: condition.is_true().where(yes, no),
 }
 
 

@@ -11,6 +11,8 @@ and the last kᵢ estimates the error.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from posterity.kinetics.layout import LOOSEST, Field, Register
 from posterity.kinetics.machine.ir import REAL, Operand, Pointer, Value
 from posterity.kinetics.machine.lanes import Lanes
@@ -53,35 +55,32 @@ _DENSE = (
 )
 # fmt: on
 STAGES = len(_NODES)
+LOCAL_ERROR = Field.INCREMENTS + STAGES - 1
+"""The field of the last increment."""
+TABLEAU = np.array([[*row, *[0.0] * (STAGES - len(row))] for row in (*_A, *_DENSE[:1] * 2, *_C)])
+"""Each stage's row of a, and then of C."""
 _COEFFICIENTS = (Field.STAGE, Field.SOLVED, Field.LOW, Field.HIGH)
 
 
 class Stage:
     """One stage of the step that the lanes are taking."""
 
-    def __init__(self, lanes: Lanes, index: int, h: Value, inverse: Value) -> None:
+    def __init__(self, lanes: Lanes, index: int, inverse: Value) -> None:
         self.index, self._inverse = index, inverse
-        self._slope_weight = h * _D[index] if index < len(_D) else None
-        # LLVM would load constants anew for each state, but keeps these in registers.
-        always = lanes.memory.lane(0)[Register.RTOL] > 0
-        shifts = _A[index] if index < len(_A) else _DENSE[0][:index]
-        self._shifts = [always.where(a, 0.0) for a in shifts]
-        self._couplings = [always.where(c, 0.0) for c in _C[index]]
+        # LLVM would load constants anew for each state, but keeps what is read here in registers.
+        row = lanes.context.arrays["tableau"] + index * STAGES
+        self._shifts = [row[k] for k in range(index)]
+        self._couplings = [row[STAGES**2 + k] for k in range(index)]
 
     def prepare(self, state: Pointer) -> None:
-        """Keep the last increment, and set the point and the right-hand side but for the rates."""
-        index = self.index
-        increments = [*_increments(state, index - 1), state[Field.SOLVED]] if index else []
-        if index:
-            state[Field.INCREMENTS + index - 1] = increments[-1]
+        """Set the point, and in place of the increment its right-hand side but for the rates."""
+        index, increments = self.index, _increments(state, self.index)
         if index < len(_A):
             state[Field.STAGE] = self._point(state, increments)
         else:
             state[Field.STAGE] = state[Field.STAGE] + increments[-1]
-        terms = [(_weighted(increments, self._couplings), self._inverse)] if index else []
-        if self._slope_weight is not None:
-            terms.append((state[Field.TIME_SLOPE], self._slope_weight))
-        state[Field.SOLVED] = _weighted(*zip(*terms, strict=True))
+        coupled = _weighted(increments, self._couplings) * self._inverse if index else 0.0
+        state[Field.INCREMENTS + index] = coupled
 
     def recall(self, state: Pointer) -> None:
         """Set the point again, after the whole step."""
@@ -89,8 +88,7 @@ class Stage:
 
     def pull(self, weight: Pointer) -> None:
         """The transpose of `prepare`, from the weights of the solution and of the point."""
-        solved, point = weight[Field.SOLVED], weight[Field.STAGE]
-        weight[Field.INCREMENTS + self.index] = solved
+        solved, point = weight[Field.INCREMENTS + self.index], weight[Field.STAGE]
         weight[Field.VALUE] = weight[Field.VALUE] + point
         coupled = solved * self._inverse
         for earlier, (a, c) in enumerate(zip(self._shifts, self._couplings, strict=True)):
@@ -107,23 +105,27 @@ def stages(lanes: Lanes, h: Value, *, backward: bool = False) -> Iterator[Stage]
     inverse = 1 / h
     for index in range(STAGES)[:: -1 if backward else 1]:
         lanes.memory[Register.STAGE_TIME] = lanes.memory[Register.TIME] + h * _NODES[index]
-        yield Stage(lanes, index, h, inverse)
+        lanes.memory[Register.SLOPE_WEIGHT] = h * _D[index] if index < len(_D) else 0.0
+        yield Stage(lanes, index, inverse)
 
 
 def take_stages(lanes: Lanes, h: Value) -> None:
-    """Factorise and solve. The last increment is left in `SOLVED`."""
+    """Factorise, and solve for each increment."""
     lanes.memory[Register.SHIFT] = (1 / h) * (1 / GAMMA)
-    lanes.run("factor")
     for stage in stages(lanes, h):
-        for state in lanes.states():
-            stage.prepare(state)
-        lanes.run("stage")
+        if stage.index == 0:  # `factor` leaves its right-hand side too.
+            lanes.run("factor")
+            lanes.run("substitute", stage=0)
+        else:
+            for state in lanes.states():
+                stage.prepare(state)
+            _solve_stage(lanes, stage.index)
 
 
-def keep_last_increment(state: Pointer) -> Value:
-    """Put it beside the others."""
-    state[Field.INCREMENTS + STAGES - 1] = last = state[Field.SOLVED]
-    return last
+def _solve_stage(lanes: Lanes, index: int | None) -> None:
+    lanes.run("stage", stage=index)
+    with lanes.fn.when(lanes.context.numbers["is_split"] > 0):
+        lanes.run("substitute", stage=index)
 
 
 def time_slope_weight(weight: Pointer) -> Value:
@@ -148,9 +150,9 @@ def propose(lanes: Lanes, h: Value) -> StepEstimate:
     error, excess, lowest = _MeanSquare(lanes), lanes.fn.variable(0.0), lanes.fn.variable(0.0)
     loosest = memory[Register.RTOL] * LOOSEST
     for state in lanes.states():
-        last = keep_last_increment(state)
+        last = state[LOCAL_ERROR]
         state[Field.PROPOSED] = state[Field.STAGE] + last
-        error.add(state)
+        error.add(state, last)
         excess.set(excess.get().at_least(abs(last) - reference_size(state) * loosest))
         lowest.set(lowest.get().at_most(state[Field.INVERSE_PIVOT]))
     return StepEstimate(error.result(), excess.get() > 0, lowest.get())
@@ -179,23 +181,35 @@ def interpolated(state: Pointer, weights: Sequence[Operand]) -> Value:
     return state[Field.VALUE] + _weighted(_increments(state, STAGES), weights)
 
 
-def expand(state: Pointer) -> None:
-    """Keep the interpolant's coefficients, for many `expanded_at`, in fields that are now spare."""
-    for field, row in zip(_COEFFICIENTS, _DENSE, strict=True):
-        state[field] = _weighted(_increments(state, STAGES), row)
+class Interpolant(NamedTuple):
+    """One state's polynomial, which is the quicker way to several points of the step."""
 
+    start: Value
+    coefficients: Sequence[Value]
 
-def expanded_at(state: Pointer, fraction: Value) -> Value:
-    """As `interpolated`, after `expand`."""
-    b, p, q, r = (state[field] for field in _COEFFICIENTS)
-    bulge = p + fraction * (q + fraction * r)
-    return state[Field.VALUE] + fraction * (b + (1 - fraction) * bulge)
+    @classmethod
+    def of(cls, state: Pointer) -> "Interpolant":
+        increments = _increments(state, STAGES)
+        return cls(state[Field.VALUE], [_weighted(increments, row) for row in _DENSE])
 
+    @classmethod
+    def kept_in(cls, state: Pointer) -> "Interpolant":
+        return cls(state[Field.VALUE], [state[field] for field in _COEFFICIENTS])
 
-def curvature(state: Pointer) -> Value:
-    """A bound on the interpolant's second derivative by the fraction of the step."""
-    p, q, r = (abs(_weighted(_increments(state, STAGES), row)) for row in _DENSE[1:])
-    return p * 2 + q * 4 + r * 6
+    def keep_in(self, state: Pointer) -> None:
+        """In fields that are spare once the step is accepted."""
+        for field, coefficient in zip(_COEFFICIENTS, self.coefficients, strict=True):
+            state[field] = coefficient
+
+    def at(self, fraction: Value) -> Value:
+        b, p, q, r = self.coefficients
+        bulge = p + fraction * (q + fraction * r)
+        return self.start + fraction * (b + (1 - fraction) * bulge)
+
+    def curvature(self) -> Value:
+        """A bound on the second derivative by the fraction of the step."""
+        p, q, r = map(abs, self.coefficients[1:])
+        return p * 2 + q * 4 + r * 6
 
 
 def interpolation_error(lanes: Lanes, h: Value) -> Value:
@@ -210,10 +224,11 @@ def interpolation_error(lanes: Lanes, h: Value) -> Value:
         state[Field.STAGE] = interpolated(state, weights_at(0.5))
         state[Field.SOLVED] = _weighted(_increments(state, STAGES), slopes) * inverse
     lanes.memory[Register.STAGE_TIME] = lanes.memory[Register.TIME] + h * 0.5
-    lanes.run("stage")
+    lanes.memory[Register.SLOPE_WEIGHT] = 0.0
+    _solve_stage(lanes, None)
     error = _MeanSquare(lanes)
     for state in lanes.states():
-        error.add(state)
+        error.add(state, state[Field.SOLVED])
     return error.result()
 
 
@@ -227,16 +242,16 @@ def _weighted(values: Sequence[Value], weights: Sequence[Operand]) -> Value:
 
 
 class _MeanSquare:
-    """Of each state's `SOLVED` over its tolerance."""
+    """Of each state's error over its tolerance."""
 
     def __init__(self, lanes: Lanes) -> None:
         self._rtol, self._atol = lanes.memory[Register.RTOL], lanes.memory[Register.ATOL]
         self._count = lanes.context.numbers["n_counted"].at_least(1).cast("sitofp", REAL)
         self._sum = lanes.fn.variable(0.0)
 
-    def add(self, state: Pointer) -> None:
+    def add(self, state: Pointer, error: Value) -> None:
         size = abs(state[Field.PROPOSED]).at_least(abs(state[Field.VALUE]))
-        ratio = state[Field.SOLVED] / (size * self._rtol + state[Field.SCALE] * self._atol)
+        ratio = error / (size * self._rtol + state[Field.SCALE] * self._atol)
         self._sum.set(self._sum.get() + ratio * ratio)
 
     def result(self) -> Value:

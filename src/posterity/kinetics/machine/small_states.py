@@ -81,7 +81,7 @@ class SmallStates:
             if rounded:
                 noise = state[Field.LOW] * abs(state[Field.INVERSE_PIVOT]) * ROUNDING
                 floor = floor + (noise > 0).where(noise, 0.0)
-            ratio = state[Field.SOLVED] / (in_own_unit.at_most(size * self._loosest) + floor)
+            ratio = state[rodas.LOCAL_ERROR] / (in_own_unit.at_most(size * self._loosest) + floor)
             ratio = (is_brief & (new > old * _ONSET)).where(0.0, ratio)
             # A step that is too long for a growing mode damps it, with little sign of an error.
             is_small = new * self._loosest < memory[Register.ATOL] * state[Field.SCALE]
@@ -99,12 +99,15 @@ class SmallStates:
                 self._flag(accepted & self._grows(state, abs(state[Field.PROPOSED])))
         following = accepted & (trial.loses_digits | (memory[Register.HAS_ERROR] > 0))
         with fn.when(following):
-            self.lanes.run("propagate")
+            shift = memory[Register.SHIFT]
+            for state in self.lanes.states():
+                state[Field.SOLVED] = state[Field.ERROR] * shift
+            self.lanes.run("substitute")
             gain = self._loosest * _GAIN
             excess, risen, left = fn.variable(0.0), fn.variable(0.0), fn.variable(0.0)
             for state in self.lanes.states():
                 new, level = abs(state[Field.PROPOSED]), self._level_of(state)
-                local, moved = state[Field.INCREMENTS + rodas.STAGES - 1], state[Field.NEXT_ERROR]
+                local, moved = state[rodas.LOCAL_ERROR], state[Field.SOLVED]
                 allowed = rodas.reference_size(state) * self._loosest
                 gained = abs(moved) - abs(state[Field.ERROR])
                 excess.set(excess.get().at_least(gained - allowed.at_least(level * gain)))
@@ -113,13 +116,13 @@ class SmallStates:
                 keeps = ((new < level) & (gained > 0)) | (abs(error) > allowed * _OUTGROWN)
                 recovers = ~keeps & (abs(state[Field.ERROR]) > 0)
                 risen.set(risen.get().at_least(recovers.where(gained, 0.0)))
-                state[Field.NEXT_ERROR] = recovers.where(1.0, 0.0)
+                state[Field.RECOVERED] = recovers.as_number()
                 error = keeps.where(error, 0.0)
                 left.set(left.get() + abs(error))
                 state[Field.ERROR] = following.where(error, state[Field.ERROR])
             self._flag(following & (excess.get() > 0))
             self._risen.set(following & (risen.get() > 0))
-            self.lanes.update(Register.HAS_ERROR, following, (left.get() > 0).where(1.0, 0.0))
+            self.lanes.update(Register.HAS_ERROR, following, (left.get() > 0).as_number())
 
     def check(self, resting: Value, by_switches: Value) -> None:
         """End the lanes in which a small state matters, or would grow after a steady state."""
@@ -134,7 +137,7 @@ class SmallStates:
             for state in self.lanes.states():
                 size = abs(state[Field.VALUE])
                 has_error = ~state[Field.ERROR].equals(0)
-                risen = self._risen.get() & (state[Field.NEXT_ERROR] > 0)
+                risen = self._risen.get() & (state[Field.RECOVERED] > 0)
                 self._flag(risen & (state[Field.INVERSE_PIVOT] < 0))
                 self._flag((resting | (last & has_error)) & self._grows(state, size))
         # A model that starts empty has no unit but that of its largest state.
