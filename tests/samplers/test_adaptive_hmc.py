@@ -8,9 +8,12 @@ from posterity import Prior, Verdict, priors
 from posterity.differences import Derivatives
 from posterity.samplers import checkpoint, hmc_draws
 from posterity.samplers.adaptive_hmc import LongChains
+from posterity.samplers.hmc import Hamiltonian
+from posterity.samplers.metric import Metric
 from posterity.samplers.particles import Tempered
 from posterity.samplers.posterior import sample_posterior
 from posterity.samplers.target import Differentiator, Target
+from posterity.samplers.transport_map import box_map
 
 SD = 4.0
 
@@ -153,3 +156,27 @@ def test_interrupted_chains_go_on_to_the_same_draws(tmp_path, monkeypatch):
     assert expected.details["draws_from"] == "Hamiltonian Monte Carlo"
     assert calls[last] == last - 3
     np.testing.assert_array_equal(found.distribution.theta, expected.distribution.theta)
+
+
+def test_trajectories_shorten_only_if_their_second_half_adds_little():
+    def length(scales):
+        """For two normals with these sds, under a metric whose steps suit an sd of 0.1."""
+        log_likelihood, gradient = as_likelihood(
+            lambda t: (log_normal(t, scales).sum(1), -t / scales**2)
+        )
+        target, rng = (
+            Target(normal_prior(2), log_likelihood, own_gradient=gradient),
+            np.random.default_rng(0),
+        )
+        particles = Tempered(target).at(rng.normal(0, scales / SD, (64, 2)))
+        kernel = Hamiltonian(
+            Metric(box_map(target.prior), np.eye(2) / SD, np.full(2, 100.0)), gain=0
+        )
+        for _ in range(8):
+            for _ in range(6):
+                kernel(particles, Tempered(target), rng)
+            kernel.adapt_length(np.array([0, 1]))
+        return kernel.length
+
+    assert length(np.array([0.1, 0.1])) < 0.25
+    assert length(np.array([0.1, 3])) == 1

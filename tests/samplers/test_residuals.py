@@ -6,6 +6,7 @@ from scipy import integrate, stats
 
 from posterity import Prior, Verdict, priors
 from posterity.differences import gauss_newton_differences
+from posterity.samplers import starts
 from posterity.samplers.gauss_newton import GaussNewton
 from posterity.samplers.posterior import sample_posterior
 from posterity.samplers.target import Differentiator, Target
@@ -59,9 +60,27 @@ def test_searches_follow_a_thin_curved_valley():
     model = Model(lambda t: (np.column_stack([t[:, 0] - 1, t[:, 1] - t[:, 0] ** 2]), [1e-2, 1e-4]))
     prior = box(2, -5, 5)
     fit = GaussNewton(Target(prior, model.log_likelihood, gauss_newton=model.gauss_newton(prior)))
-    starts = fit.from_real(prior.to_real([[-2, 4], [-1.2, 1], [3, -4]]))
-    ends = minimise(fit.objective(), starts).points
+    points = fit.from_real(prior.to_real([[-2, 4], [-1.2, 1], [3, -4]]))
+    ends = minimise(fit.objective(), points).points
     np.testing.assert_allclose(prior.from_real(fit.to_real(ends)), 1, atol=0.005)
+
+
+def test_a_peak_that_only_one_search_found_does_not_pass(monkeypatch):
+    """The second search is kept from the better of two peaks, as if it had been unlucky."""
+    search_twice = starts._search_twice
+
+    def unlucky(fit, rng, saved):
+        first, second = search_twice(fit, rng, saved)
+        lower = minimise(fit.objective(), fit.from_real(np.array([[-1.0]])))
+        second.minima = lambda: lower
+        return first, second
+
+    model = Model(lambda t: (np.column_stack([t[:, 0] ** 2 - 4, t[:, 0] - 2]), [0.1, 0.8]))
+    assert model.run(box(1, -5, 5))[1] == "passed"
+    monkeypatch.setattr(starts, "_search_twice", unlucky)
+    faults = [each for each in model.run(box(1, -5, 5))[0].findings if each.is_fault]
+    assert [each.check for each in faults] == ["search"]
+    assert faults[0].values["gap"] == pytest.approx(0.5 * (4 / 0.8) ** 2, abs=0.1)
 
 
 def test_the_box_map_is_linear_in_each_parameters_scale():

@@ -76,7 +76,7 @@ class Options:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_count(getattr(self, name), name, minimum))
         for name in ("timeout", "max_time"):
-            as_seconds(getattr(self, name), name)
+            object.__setattr__(self, name, as_seconds(getattr(self, name), name))
         if self.client is not None and not hasattr(self.client, "nthreads"):
             raise InputError(f"client must be a Dask Client, not {type(self.client).__name__}")
         if self.client is not None and self.workers is not None:
