@@ -38,7 +38,8 @@ class FromFirst:
         return generator(seed).normal(*self.moments(x), (len(x), n, 2))
 
     def log_prob(self, theta, x):
-        return stats.norm.logpdf(theta, *self.moments(x)).sum(axis=-1)
+        mean, sd = self.moments(x)
+        return stats.norm.logpdf(theta, mean[:, 0], sd[:, 0]).sum(axis=1)
 
 
 def errors_of(network, seed, simulator=readings, missing=()):

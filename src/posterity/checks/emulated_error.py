@@ -29,8 +29,8 @@ class Pools:
     """The true θ comes first."""
     claims: Floats
     """The log weights that the fit gives them."""
-    log_ratios: Floats | float = 0.0
-    """Of the prior to the density that the others were drawn from."""
+    log_priors: Floats | float = 0.0
+    """Of the prior, over the density that the others were drawn from."""
 
     @classmethod
     def from_posterior(
@@ -44,11 +44,11 @@ class Pools:
         """None if it has no density. It takes its own draws and the truth to be alike."""
         members = np.concatenate([theta[:, None], conditional.sample(x, _DRAWS, seed=rng)], axis=1)
         try:
-            own = conditional.log_prob(members, x)
+            return cls(
+                members, np.zeros(members.shape[:2]), -log_ratios(conditional, members, x, prior)
+            )
         except UnsupportedError:
             return None
-        log_prior = prior.log_prob(np.concatenate(members)).reshape(own.shape)
-        return cls(members, np.zeros(own.shape), log_prior - np.fmax(own, -1e30))
 
     def log_weights(self, log_likelihood: Callable[[Floats, Floats], Floats], x: Floats) -> Floats:
         """By a likelihood of paired rows."""
@@ -57,10 +57,21 @@ class Pools:
             log_likelihood(np.concatenate(self.members[rows]), x[rows].repeat(size, axis=0))
             for rows in np.array_split(np.arange(len(x)), parts)
         ]
-        return np.fmax(np.concatenate(logs), -1e30).reshape(-1, size) + self.log_ratios
+        return np.fmax(np.concatenate(logs), -1e30).reshape(-1, size) + self.log_priors
 
     def moments(self, log_weights: Floats, scale: LogScale) -> Moments:
         return Moments.of(scale(self.members), special.softmax(np.fmax(log_weights, -1e30), axis=1))
+
+
+def log_ratios(conditional: Conditional, pools: Floats, x: Floats, prior: Distribution) -> Floats:
+    """ln q(θ | x) − ln π(θ), for a pool of θ beside each dataset."""
+    if hasattr(conditional, "paired"):  # Our own networks read each dataset only once.
+        logs = conditional.log_prob(pools, x)
+    else:
+        logs = np.array(
+            [conditional.log_prob(*each) for each in zip(pools, x[:, None], strict=True)]
+        )
+    return np.fmax(logs, -1e30) - prior.log_prob(np.concatenate(pools)).reshape(logs.shape)
 
 
 def emulated_error(

@@ -14,11 +14,13 @@ theirs.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
 
 from posterity.arrays import Floats, failed_rows
+from posterity.checks.emulated_error import log_ratios
 from posterity.checks.encompassing import ENCOMPASSING
 from posterity.checks.estimated_errors import EstimatedErrors
 from posterity.checks.features import LogScale, as_rows
@@ -70,21 +72,12 @@ def pool_likelihood(
     if conditional is None:
         return learned and (lambda pools, x: np.array(list(map(learned, pools, x))))
 
-    def of_network(pools: Floats, x: Floats) -> Floats:
-        log_prior = problem.prior.log_prob(np.concatenate(pools)).reshape(pools.shape[:2])
-        return conditional.log_prob(pools, x) - log_prior
-
-    return of_network if has_density(conditional, problem) else None
-
-
-def has_density(conditional: Conditional, problem: ProblemSpec) -> bool:
+    of_network = partial(log_ratios, conditional, prior=problem.prior)
     try:
-        conditional.log_prob(
-            problem.prior.sample(1, seed=0), np.nan_to_num(problem.x_observed)[None]
-        )
+        of_network(problem.prior.sample(1, seed=0)[None], np.nan_to_num(problem.x_observed)[None])
     except UnsupportedError:
-        return False
-    return True
+        return None
+    return of_network
 
 
 def local_errors(

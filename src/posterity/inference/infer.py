@@ -116,8 +116,8 @@ def _run(problem: Problem, method: Method, options: Options) -> tuple[Posterior,
         fit, run.contexts = fit_accurately(method, context, options)
     dependence = options.replicate_findings(context.runner, fit.distribution)
     log.info("Checking the posterior.")
-    budget = run.check_runner, options, context.runner.spent
-    errors = *summed_error.at_observation(fit, *budget), *local_errors.at_observation(fit, *budget)
+    errors = summed_error.at_observation(fit, run.check_runner, options, context.runner.spent)
+    errors += local_errors.at_observation(fit, run, options.seed)
     fit = dataclasses.replace(fit, findings=(*errors, *fit.findings, *run.findings(), *dependence))
     if problem.structure not in (None, "flat") and not (fit.exact or "structure" in fit.details):
         fit = dataclasses.replace(fit, findings=(*fit.findings, _UNUSED_STRUCTURE))

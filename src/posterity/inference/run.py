@@ -1,5 +1,6 @@
 """What `infer` and `train` do alike around a fit: its runners, its findings and its statistics."""
 
+import dataclasses
 import logging
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from posterity.checks.budget import BUDGET
 from posterity.errors import InputError
 from posterity.inference.setup import Options
 from posterity.methods import Context, Method
@@ -22,6 +24,8 @@ from posterity.simulation.label_order import LabelOrder
 _MOST_REASONS, _LISTED_FAILURES = 20, 100
 """They keep run.json small. The table of failures has them all."""
 
+_LOCAL_SHARE = 0.2
+
 _logger = logging.getLogger("posterity")
 
 
@@ -33,6 +37,7 @@ class InferenceRun:
         self._method, self._options = method, options
         self.contexts = [options.context(problem, method)]
         """The fit's, and then that of each repeat at tighter tolerances."""
+        self._local_runners = list[Runner]()
 
     @contextmanager
     def fitting(self) -> Iterator[Context]:
@@ -49,6 +54,23 @@ class InferenceRun:
     @cached_property
     def check_runner(self) -> Runner:
         return self._options.check_runner(self.contexts[-1].problem, self.contexts[0].runner)
+
+    @property
+    def spare_simulations(self) -> int:
+        """For `local_runner`: a share of the fit's, or what the others leave of a stated budget."""
+        if self.contexts[0].problem.simulator is None:
+            return 0
+        if self._options.check_simulations is None:
+            return int(_LOCAL_SHARE * self.contexts[0].runner.spent)
+        return self.check_runner.remaining - BUDGET.cases - BUDGET.predictive
+
+    def local_runner(self, count: int) -> Runner:
+        """For so many simulations at a posterior, in a stream that leaves the test cases alone."""
+        if self._options.check_simulations is not None:
+            self.check_runner.limit = (self.check_runner.limit or 0) - count
+        options = dataclasses.replace(self._options, check_simulations=count)
+        self._local_runners.append(options.check_runner(self.check_runner.problem, stream="local"))
+        return self._local_runners[-1]
 
     def findings(self) -> list[Finding]:
         """What the user should know of how the fit's simulations went."""
@@ -78,7 +100,7 @@ class InferenceRun:
 
     def statistics(self, findings: Sequence[Finding]) -> dict[str, Any]:
         """For run.json, once the checks are done. Simulations that were reused count as spent."""
-        *fit, checks = self._runners
+        fit, checks = self._runners[: len(self.contexts)], self._runners[len(self.contexts) :]
         reasons = sum((each.reasons for each in self._logs), Counter())
         first = self.failures()[:_LISTED_FAILURES]
         return {
@@ -88,9 +110,9 @@ class InferenceRun:
                 "failed_simulations": sum(each.failed for each in fit),
                 "reused_simulations": sum(each.failures.reused for each in fit),
                 "likelihoods": sum(each.evaluations for each in fit),
-                "check_simulations": checks.spent,
-                "failed_check_simulations": checks.failed,
-                "check_likelihoods": checks.evaluations,
+                "check_simulations": sum(each.spent for each in checks),
+                "failed_check_simulations": sum(each.failed for each in checks),
+                "check_likelihoods": sum(each.evaluations for each in checks),
             },
             "failures": {
                 "reasons": dict(reasons.most_common(_MOST_REASONS)),
@@ -106,7 +128,7 @@ class InferenceRun:
 
     @property
     def _runners(self) -> list[Runner]:
-        return [*(each.runner for each in self.contexts), self.check_runner]
+        return [*(each.runner for each in self.contexts), self.check_runner, *self._local_runners]
 
     @property
     def _logs(self) -> list[FailureLog]:

@@ -145,13 +145,15 @@ class Options:
             return []
         return [Finding("replicates", "failed", fault, independence.ADVICE)]
 
-    def check_runner(self, problem: ProblemSpec, fit: Runner | None = None) -> Runner:
+    def check_runner(
+        self, problem: ProblemSpec, fit: Runner | None = None, stream: str = "checks"
+    ) -> Runner:
         """The checks' own simulations, apart from the `fit`'s in their stream and their count."""
         limit = self.check_simulations
         if limit is None:
             limit = checks.default_check_simulations(problem, None if fit is None else fit.limit)
         limit = 0 if problem.simulator is None else limit
-        return self._runner(problem, stream="checks", limit=limit, stops_early=False)
+        return self._runner(problem, stream=stream, limit=limit, stops_early=False)
 
     def simulator(self, problem: Problem) -> Callable[[Floats, Seed], Floats]:
         """`problem.simulate` for after the run, under the run's timeout."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -131,10 +132,10 @@ def _train(
         conditional = method.condition(model, problem.x_observed, seed).conditional
     log.info("Checking the estimator.")
     design = DatasetDesign.of(run.check_runner)
-    budget, error = (run.check_runner, options, context.runner.spent), None
-    findings += (*local_errors.over_prior(method, model, conditional, learning, *budget),)
+    condition, error = partial(method.condition, model), None
+    findings += (*local_errors.over_prior(condition, conditional, learning, run, seed),)
     if training_set.is_measured and method.single and problem.replicates:
-        error = summed_error.over_prior(model, *budget)
+        error = summed_error.over_prior(model, run.check_runner, options, context.runner.spent)
     if problem.covariates is not None and method.single:
         # Sets of this design could not say whether those of another are typical.
         validation = checks.Validation((), replicates=True)

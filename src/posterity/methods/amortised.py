@@ -13,7 +13,6 @@ import numpy as np
 
 from posterity.arrays import Floats
 from posterity.methods.base import Context, Method
-from posterity.methods.rival_emulator import with_rival_emulator
 from posterity.methods.surrogates import at_dataset, fit_and_test, sample_surrogate
 from posterity.methods.training_curves import training_curves, with_training
 from posterity.methods.training_set import TrainingSet, examples_for_checks
@@ -105,6 +104,8 @@ class Amortised(Method):
 
     def learn(self, context: Context, for_observation: bool = False) -> TrainingResult:
         """Simulate and fit. The observed values are never looked at."""
+        from posterity.methods.rival_emulator import with_rival_emulator  # It needs JAX.
+
         datasets = Datasets(
             context.runner, self.single, masked=for_observation, any_size=not for_observation
         )
