@@ -1,4 +1,4 @@
-"""Problems of verdicts.py that were written after the checks of neural methods were designed."""
+"""Further problems of verdicts.py, of every kind."""
 
 import numpy as np
 from known_posteriors import (

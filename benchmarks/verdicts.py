@@ -1,6 +1,6 @@
 """Whether the verdict passes right posteriors and no wrong one, on problems with known posteriors.
 
-    python benchmarks/verdicts.py [PROBLEM | earlier | later | summaries ...] [--seeds 1]
+    python benchmarks/verdicts.py [PROBLEM | development | held-out | summaries ...] [--seeds 1]
         [--settings default tenth flat] [--method auto] [--out verdicts.jsonl]
 
 Each run is `infer` with the simulator alone, on a dataset from the prior: at the default budget, at
@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import verdict_problems
+import verdict_problems_held_out
 import verdict_problems_later
 import verdict_problems_more
 import verdict_problems_summaries
@@ -25,11 +26,13 @@ from structured_tasks import grade
 import posterity as po
 
 GROUPS = {
-    "earlier": verdict_problems.PROBLEMS | verdict_problems_more.PROBLEMS,
-    "later": verdict_problems_later.PROBLEMS,
+    "development": verdict_problems.PROBLEMS
+    | verdict_problems_more.PROBLEMS
+    | verdict_problems_later.PROBLEMS,
+    "held-out": verdict_problems_held_out.PROBLEMS,
     "summaries": verdict_problems_summaries.PROBLEMS,
 }
-PROBLEMS = GROUPS["earlier"] | GROUPS["later"] | GROUPS["summaries"]
+PROBLEMS = GROUPS["development"] | GROUPS["held-out"] | GROUPS["summaries"]
 SETTINGS = ("default", "tenth", "flat")
 
 
