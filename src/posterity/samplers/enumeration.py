@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -11,6 +12,7 @@ from posterity.arrays import Floats
 from posterity.priors import Prior
 from posterity.priors.discretised import discrete_groups
 from posterity.results import Finding, Fit, Pool
+from posterity.samplers.target import posterior_log_density
 
 _MOST_VALUES = 2**24
 """In the table of all θ."""
@@ -42,12 +44,7 @@ def enumerated_posterior(
     def draw(n: int, rng: np.random.Generator) -> Floats:
         return rng.choice(theta, n, p=special.softmax(log_masses))
 
-    def density(rows: Floats) -> Floats:
-        values = prior.log_prob(rows)
-        if (inside := values > -np.inf).any():
-            values[inside] += log_likelihood(rows[inside]) - log_evidence
-        return values
-
+    density = partial(posterior_log_density, prior, log_likelihood, log_evidence)
     message = f"The likelihood was computed at all {len(theta):,} values of the parameters."
     details = {"likelihood_evaluations": len(theta), "draws_from": "enumeration"}
     findings = (Finding("enumeration", "passed", message),)

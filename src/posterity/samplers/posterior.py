@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,14 @@ from posterity.samplers.particles import Particles
 from posterity.samplers.pcn import CrankNicolson
 from posterity.samplers.proposals import Proposal
 from posterity.samplers.starts import start_ensembles
-from posterity.samplers.target import Differentiator, Exhausted, RealPrior, Source, Target
+from posterity.samplers.target import (
+    Differentiator,
+    Exhausted,
+    RealPrior,
+    Source,
+    Target,
+    posterior_log_density,
+)
 from posterity.samplers.transport_map import Shear, TransportMap
 from posterity.samplers.warp import Warp
 
@@ -283,13 +291,7 @@ def _fit(draws: Draws, state: _State, target: Target) -> Fit:
             return _stand_in_draws(prior, stand_in, n, rng)
         return prior.from_real(draws.more(replace(unlimited), n, rng))
 
-    def density(theta: Floats) -> Floats:
-        values = prior.log_prob(theta)
-        inside = values > -np.inf
-        if inside.any():
-            values[inside] += target.log_likelihood(theta[inside]) - draws.log_evidence
-        return values
-
+    density = partial(posterior_log_density, prior, target.log_likelihood, draws.log_evidence)
     details = {
         "likelihood_evaluations": target.spent,
         "search_log_evidences": evidences,

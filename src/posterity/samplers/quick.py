@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ from posterity.samplers.importance import enlarged, parted, resampled_in_order, 
 from posterity.samplers.particles import Particles, Tempered, WeightedParticles
 from posterity.samplers.proposals import defended, fit_proposal
 from posterity.samplers.smc import tempered_smc
-from posterity.samplers.target import Exhausted, RealPrior, Target
+from posterity.samplers.target import Exhausted, RealPrior, Target, posterior_log_density
 from posterity.samplers.weights import pareto_k
 
 
@@ -93,12 +94,7 @@ def _sampled(
         u, _ = drawn(weigh(proposal, unlimited, count, rng), n, rng)
         return prior.from_real(rng.permutation(u)[:n])
 
-    def density(theta: Floats) -> Floats:
-        values = prior.log_prob(theta)
-        if (inside := values > -np.inf).any():
-            values[inside] += target.log_likelihood(theta[inside]) - sample.log_evidence
-        return values
-
+    density = partial(posterior_log_density, prior, target.log_likelihood, sample.log_evidence)
     unlimited = replace(target, limit=np.inf, deadline=None)
     u, chain = drawn(sample, DRAWS, rng)
     if len(u) < DRAWS or not has_one_mode(u[::4]):

@@ -44,6 +44,16 @@ class RealPrior:
         return self.prior.log_prob_real(u)
 
 
+def posterior_log_density(
+    prior: Prior, log_likelihood: Callable[[Floats], Floats], log_evidence: float, theta: Floats
+) -> Floats:
+    """Normalised, at rows of linear θ. The likelihood is evaluated only inside the prior."""
+    values = prior.log_prob(theta)
+    if (inside := values > -np.inf).any():
+        values[inside] += log_likelihood(theta[inside]) - log_evidence
+    return values
+
+
 @dataclass(frozen=True)
 class Differentiator:
     """A likelihood's derivatives by rows of linear θ, and what a row costs in likelihoods."""

@@ -8,6 +8,7 @@ each mode its weight, and a second opinion that does not depend on any chain's m
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ from posterity.samplers.hierarchical.surrogate import GroupSurrogate
 from posterity.samplers.hierarchical.target import GroupedTarget
 from posterity.samplers.particles import WeightedParticles
 from posterity.samplers.proposals import defended
-from posterity.samplers.target import Exhausted, Target
+from posterity.samplers.target import Exhausted, Target, posterior_log_density
 
 _MOST_ROUNDS = 10_000
 
@@ -187,13 +188,9 @@ def _fit(
             ]
         )
 
-    def density(theta: Floats) -> Floats:
-        assert evidence is not None
-        values = whole.prior.log_prob(theta)
-        if (inside := values > -np.inf).any():
-            values[inside] += whole.log_likelihood(theta[inside]) - evidence
-        return values
-
+    density = None
+    if evidence is not None:
+        density = partial(posterior_log_density, whole.prior, whole.log_likelihood, evidence)
     details = {
         "likelihood_evaluations": whole.spent,
         "chains": sum(len(runs[k].chains.u) for k in kept),
@@ -201,7 +198,7 @@ def _fit(
         "mode_weights": shares[kept].tolist(),
         "draws_from": "Markov chains",
     }
-    pool = Pool(theta, more, None if evidence is None else density, chain[order])
+    pool = Pool(theta, more, density, chain[order])
     fit = Fit(pool, evidence, error, (*findings, *[CUT_SHORT] * whole.cut_short), details=details)
     heaviest = rng.permutation(parts[shares[kept].argmax()].theta[:: 1 + len(theta) // DRAWS])
     centres = np.array([each.central for each in runs])
