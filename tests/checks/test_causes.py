@@ -11,7 +11,7 @@ from closed_forms import GaussianPosterior, gaussian_problem, judged, statuses
 import posterity as po
 from posterity.cli import terminal
 from posterity.methods import Method
-from posterity.results import Finding, Fit, Pool
+from posterity.results import Finding, Fit, Learning, Pool
 
 AGREED = Finding("agreement", "passed", "Runs agree.")
 DISAGREED = Finding("agreement", "doubtful", "Runs disagree.", "Raise simulations.")
@@ -155,6 +155,24 @@ def test_a_run_that_time_cut_short_asks_for_time_alone(method, seconds, clock):
 def test_a_run_within_its_time_is_not_cut_short(clock):
     posterior = po.infer(level_problem(1), max_time=10, workers=1)
     assert (posterior.run["cut_short"], posterior.verdict.status) == (False, "passed")
+
+
+def test_time_that_runs_out_in_the_checks_does_not_cut_the_fit_short(clock):
+    def log_likelihood(theta, x):
+        clock[0] += 1
+        return -0.5 * np.square((x - theta[:, :1]) / NOISE).sum(axis=1)
+
+    class Prompt(Method):
+        name = "prompt"
+
+        def run(self, context):
+            context.runner.from_prior(2000)
+            learning = Learning(log_likelihood=log_likelihood)
+            return Fit(level_draws(), findings=(AGREED,), learning=learning)
+
+    problem, start = level_problem(1, likelihood=False), clock[0]
+    posterior = po.infer(problem, Prompt(), max_time=10, workers=1)
+    assert clock[0] > start + 10 and not posterior.run["cut_short"]
 
 
 def test_a_run_that_passes_although_cut_short_draws_no_conclusion(clock, tmp_path):

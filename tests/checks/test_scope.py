@@ -134,3 +134,19 @@ def test_files_of_format_1_get_their_scope(path, kind, exact, kept):
     assert (scope.kind, scope.exact) == (kind, exact)
     assert kept is None or kept in checks
     assert "predictive" not in checks
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_saved_posterior_that_holds_few_draws_is_checked_with_those(exact):
+    prior, observed = po.Prior({"a": po.priors.Normal(0, 1)}), [1.0]
+    problem = po.Problem(
+        prior,
+        lambda theta, rng: rng.normal(theta),
+        observed,
+        batched=True,
+        log_likelihood=lambda theta: -0.5 * np.square(theta[:, 0] - 1),
+    )
+    pool = Pool(np.random.default_rng(0).normal(0.5, 0.5**0.5, (600, 1)))
+    scope = Fit(pool, findings=(Finding("agreement", "passed", "Runs agree."),), exact=exact).scope
+    verdict = po.check(po.Posterior(pool, prior.names, prior, scope=scope), problem, workers=1)
+    assert verdict.status == statuses(verdict)["predictive"] == "passed"

@@ -138,3 +138,22 @@ def test_trials_are_judged_given_their_covariates():
     # The same values, whose distribution is right until the covariate is heeded.
     finding = fit_to(x[::-1], covariates)
     assert finding.is_fault and "where dose is" in finding.message
+
+
+def test_draws_at_which_the_data_are_impossible_do_not_put_the_density_in_doubt():
+    def log_density(theta, x):
+        return np.where(np.abs(x[..., 0] - theta[:, 0]) < 1, -np.log(2), -np.inf)
+
+    prior = po.Prior({"a": po.priors.Normal(0, 1)})
+    problem = po.Problem(
+        prior,
+        lambda theta, rng: rng.uniform(theta - 1, theta + 1),
+        [0.5],
+        batched=True,
+        log_density=log_density,
+    )
+    draws = prior.sample(1000, seed=0)
+    assert np.isneginf(problem.log_likelihood(draws[:8], workers=1)).any()
+    runner = Runner(problem, limit=4000, workers=1)
+    (found,) = density_findings(runner, draws, np.random.default_rng(0))
+    assert not found.is_fault

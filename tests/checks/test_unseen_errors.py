@@ -1,5 +1,7 @@
 """Errors that no regression over the whole prior sees, but a local one or an emulator does."""
 
+import time
+
 import numpy as np
 import pytest
 from closed_forms import finding
@@ -7,9 +9,11 @@ from scipy import special, stats
 
 import posterity as po
 from posterity.arrays import generator
-from posterity.checks.emulated_error import Pools, emulated_error
+from posterity.checks.emulated_error import Pools, emulated_error, log_ratios
 from posterity.checks.features import LogScale
 from posterity.checks.local_errors import findings_over_datasets, local_errors, pool_likelihood
+from posterity.methods import Context
+from posterity.methods.rival_emulator import with_rival_emulator
 from posterity.results import Conditioned, Learning
 from posterity.simulation import Runner
 
@@ -135,3 +139,59 @@ def test_a_stated_budget_for_the_checks_is_kept_and_the_default_grows():
     for stated, spent in ((None, 1400 + 576), (1500, 1500), (2000, 2000)):
         posterior = po.infer(problem, "npe", check_simulations=stated, **options)
         assert posterior.run["counts"]["check_simulations"] == spent
+
+
+class GivenALostReading:
+    """The posterior from one reading, given that a second was lost, as most are where a > 0."""
+
+    grid = np.linspace(-5, 5, 4001)
+
+    def log_prob(self, theta, x):
+        a, reading = np.ravel(theta), np.ravel(x)[0]
+        return stats.norm.logpdf(a) + stats.norm.logpdf(reading, a, 3) + np.log(self.loss(a))
+
+    def sample(self, x, n, seed=0):
+        masses = special.softmax(self.log_prob(self.grid, x))
+        return generator(seed).choice(self.grid, (1, n, 1), p=masses)
+
+    @staticmethod
+    def loss(a):
+        return np.minimum(np.exp(1.5 * (a - 3)), 1)
+
+
+def test_a_value_whose_absence_is_informative_raises_no_alarm():
+    def simulator(theta, rng):
+        x = rng.normal(theta, 3, (len(theta), 2))
+        x[rng.random(len(x)) < network.loss(theta[:, 0]), 1] = np.nan
+        return x
+
+    network, observed = GivenALostReading(), np.array([2.0, np.nan])
+    problem = po.Problem(po.Prior({"a": po.priors.Normal(0, 1)}), simulator, observed, batched=True)
+    answer, likelihood = (
+        Conditioned(network, observed),
+        pool_likelihood(network, Learning(), problem),
+    )
+    for seed in range(3):
+        runner, rng = Runner(problem, seed=seed, workers=1), np.random.default_rng(seed)
+        errors = local_errors(answer, observed, likelihood, runner, 1024, rng)
+        assert errors.status == "passed"
+
+
+def test_a_draw_that_rounds_onto_a_pole_of_the_prior_keeps_its_likelihood():
+    class Tilted:
+        def log_prob(self, theta, x):
+            return prior.log_prob(theta) + theta[:, 0]
+
+    prior = po.Prior({"share": stats.beta(0.05, 0.05), "count": po.priors.Integer(0, 2)})
+    pools = prior.sample(400, seed=0).reshape(4, 100, 2)
+    assert (pools[..., 0] == 1).any()
+    assert log_ratios(Tilted(), pools, np.zeros((4, 1)), prior) == pytest.approx(pools[..., 0])
+
+
+def test_the_emulator_is_fitted_even_after_the_fit_has_used_all_its_time():
+    problem = po.Problem(PRIOR, readings, np.zeros(VALUES), batched=True)
+    context = Context(Runner(problem, workers=1), deadline=time.monotonic() - 1)
+    theta = PRIOR.sample(1000, seed=0)
+    x = readings(theta, np.random.default_rng(0))[:, :1]
+    emulator = with_rival_emulator(Learning((theta, x)), context).emulator(False)
+    assert emulator(theta, x).mean() > stats.norm.logpdf(0, 0, 3 * NOISE)

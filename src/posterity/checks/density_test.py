@@ -126,10 +126,12 @@ def _of_sets(
 def _two_likelihoods(runner: Runner, draws: Floats) -> Finding | None:
     """A `log_likelihood` beside the density is the one in use, so the two must agree."""
     problem, theta = runner.problem, draws[: DENSITY_TEST.members]
-    gaps = runner.log_likelihood(theta) - _values(
-        problem, problem.observed, problem.covariates, theta
-    )
-    if np.ptp(gaps) < 0.1:
+    given = runner.log_likelihood(theta)
+    of_density = _values(problem, problem.observed, problem.covariates, theta)
+    # An approximate posterior may have draws that both rule out.
+    possible = (given > -np.inf) | (of_density > -np.inf)
+    gaps = given[possible] - of_density[possible]
+    if not len(gaps) or (np.isfinite(gaps).all() and np.ptp(gaps) < 0.1):
         return None
     message = "At the posterior, log_likelihood and log_density differ by more than a constant."
     return Finding(_CHECK, "failed", message, _ADVICE)

@@ -16,6 +16,7 @@ from posterity.checks.encompassing import predictable_error
 from posterity.checks.features import LogScale
 from posterity.checks.ranks import Moments
 from posterity.errors import UnsupportedError
+from posterity.priors import Prior
 from posterity.results import Conditional, Distribution
 
 _DRAWS, _VALUES_AT_ONCE = 63, 4_000_000
@@ -65,6 +66,8 @@ class Pools:
 
 def log_ratios(conditional: Conditional, pools: Floats, x: Floats, prior: Distribution) -> Floats:
     """ln q(θ | x) − ln π(θ), for a pool of θ beside each dataset."""
+    if isinstance(prior, Prior):
+        pools = _off_the_bounds(pools, prior)
     if hasattr(conditional, "paired"):  # Our own networks read each dataset only once.
         logs = conditional.log_prob(pools, x)
     else:
@@ -72,6 +75,13 @@ def log_ratios(conditional: Conditional, pools: Floats, x: Floats, prior: Distri
             [conditional.log_prob(*each) for each in zip(pools, x[:, None], strict=True)]
         )
     return np.fmax(logs, -1e30) - prior.log_prob(np.concatenate(pools)).reshape(logs.shape)
+
+
+def _off_the_bounds(theta: Floats, prior: Prior) -> Floats:
+    """A draw can round onto a bound at which both densities are infinite, as a beta's may be."""
+    low, high = prior.bounds.T
+    inside = np.clip(theta, np.nextafter(low, high), np.nextafter(high, low))
+    return np.where(prior.discrete, theta, inside)
 
 
 def emulated_error(

@@ -30,7 +30,7 @@ from posterity.checks.searching import PARAMETER_REACH
 from posterity.errors import UnsupportedError
 from posterity.results import Conditional, Distribution, Finding, Learning
 from posterity.simulation import ProblemSpec, Runner
-from posterity.simulation.missing import has_pattern, masked
+from posterity.simulation.missing import as_observed, has_pattern
 
 PoolLikelihood = Callable[[Floats, Floats], Floats]
 """Log likelihoods (m, n) of a pool of n θ for each of m datasets, but for a constant each."""
@@ -92,8 +92,8 @@ def local_errors(
     theta = posterior.sample(count, seed=rng)
     if not np.isfinite(theta).all():
         return None
-    x = masked(runner.simulate(theta), missing := np.isnan(observed))
-    # That selects on x alone, and so leaves each pool's claims as they are.
+    x, missing = as_observed(runner.simulate(theta), observed), np.isnan(observed)
+    # Selecting on x alone biases no pool's weights.
     cases = np.flatnonzero(has_pattern(x, missing) & ~failed_rows(x))
     if len(cases) < LOCAL.simulations[0] // 2:
         return None

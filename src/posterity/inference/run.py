@@ -25,6 +25,7 @@ _MOST_REASONS, _LISTED_FAILURES = 20, 100
 """They keep run.json small. The table of failures has them all."""
 
 _LOCAL_SHARE = 0.2
+"""Of the fit's simulations: how many the test of `checks/local_errors.py` may add by default."""
 
 _logger = logging.getLogger("posterity")
 
@@ -38,6 +39,7 @@ class InferenceRun:
         self.contexts = [options.context(problem, method)]
         """The fit's, and then that of each repeat at tighter tolerances."""
         self._local_runners = list[Runner]()
+        self._cut_short = False
 
     @contextmanager
     def fitting(self) -> Iterator[Context]:
@@ -50,6 +52,7 @@ class InferenceRun:
         if context.history is not None:
             context.history.save()
         self._fitted = time.perf_counter()
+        self._cut_short = any(each.cut_short for each in self.contexts)
 
     @cached_property
     def check_runner(self) -> Runner:
@@ -75,7 +78,7 @@ class InferenceRun:
     def findings(self) -> list[Finding]:
         """What the user should know of how the fit's simulations went."""
         runner, precomputed = self.contexts[0].runner, self._options.precomputed
-        findings = [CUT_SHORT] if any(each.cut_short for each in self.contexts) else []
+        findings = [CUT_SHORT] if self._cut_short else []
         if precomputed is not None and runner.unused == len(precomputed):
             raise InputError("simulations_from: this method, on this problem, has no use for them")
         if precomputed is not None and runner.unused:

@@ -54,7 +54,8 @@ def ignored_values(theta: Floats, x: Floats, context: Context) -> Mask | None:
 
 
 def with_rival_emulator(learning: Learning, context: Context) -> Learning:
-    """It is fitted only if the checks ask for it."""
+    """It is fitted only if the checks ask for it. They are not bound by the fit's deadline."""
+    context = dataclasses.replace(context, deadline=None)
     return dataclasses.replace(learning, emulator=partial(_fitted, learning, context))
 
 
