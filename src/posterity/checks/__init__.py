@@ -1,6 +1,6 @@
 """Checks for any posterior, ours or another tool's, and the verdict that follows from them.
 
-Other packages import from here alone. The names that `__all__` lacks are for them, not for users.
+The names that `__all__` lacks are for the library's other packages, not for users.
 """
 
 from posterity.checks import ecdf_bands as ecdf_bands

@@ -28,9 +28,9 @@ class Pools:
 
     members: Floats
     """The true θ comes first."""
-    claims: Floats
+    fit_log_weights: Floats
     """The log weights that the fit gives them."""
-    log_priors: Floats | float = 0.0
+    log_prior_ratios: Floats | float = 0.0
     """Of the prior, over the density that the others were drawn from."""
 
     @classmethod
@@ -42,7 +42,7 @@ class Pools:
         prior: Distribution,
         rng: np.random.Generator,
     ) -> "Pools | None":
-        """None if it has no density. It takes its own draws and the truth to be alike."""
+        """None if it has no density. If it is right, each member is equally likely the truth."""
         members = np.concatenate([theta[:, None], conditional.sample(x, _DRAWS, seed=rng)], axis=1)
         try:
             return cls(
@@ -52,13 +52,14 @@ class Pools:
             return None
 
     def log_weights(self, log_likelihood: Callable[[Floats, Floats], Floats], x: Floats) -> Floats:
-        """By a likelihood of paired rows."""
-        size, parts = self.members.shape[1], 1 + self.claims.size * x[0].size // _VALUES_AT_ONCE
+        """Those of the members under a likelihood that takes paired rows of θ and x."""
+        size = self.members.shape[1]
+        parts = 1 + size * x.size // _VALUES_AT_ONCE
         logs = [
             log_likelihood(np.concatenate(self.members[rows]), x[rows].repeat(size, axis=0))
             for rows in np.array_split(np.arange(len(x)), parts)
         ]
-        return np.fmax(np.concatenate(logs), -1e30).reshape(-1, size) + self.log_priors
+        return np.fmax(np.concatenate(logs), -1e30).reshape(-1, size) + self.log_prior_ratios
 
     def moments(self, log_weights: Floats, scale: LogScale) -> Moments:
         return Moments.of(scale(self.members), special.softmax(np.fmax(log_weights, -1e30), axis=1))
@@ -89,5 +90,5 @@ def emulated_error(
 ) -> Floats:
     """Its root mean square for each parameter, in the posterior's standard deviations."""
     rival = pools.moments(pools.log_weights(emulator, x), scale)
-    claimed = pools.moments(pools.claims, scale)
+    claimed = pools.moments(pools.fit_log_weights, scale)
     return predictable_error(scale(pools.members[:, 0]), claimed, rival.mean)

@@ -92,9 +92,9 @@ class Encompassing:
         return _ratio(self.squares.mean(axis=1))
 
     def at(self, x: Floats, moments: Moments) -> tuple[Floats, Floats, Floats]:
-        """For datasets whose q have these moments: δ, their widths over the true ones, and dissent.
+        """For datasets whose q have these moments: δ, width ratios, and the rivals' disagreement.
 
-        That is the root of the weighted squares of the rivals' offsets, which cannot cancel.
+        The last is the root of the weighted squares of the rivals' offsets, which cannot cancel.
         """
         if not self.rivals:
             return 0 * moments.mean, np.ones(moments.mean.shape), 0 * moments.mean
@@ -105,8 +105,8 @@ class Encompassing:
         near = np.argpartition(squared_distances(places, self.places), count - 1)[:, :count]
         nearby = np.where(self.seen > 0, _ratio(self.squares[:, near].mean(axis=2)), 1)
         own = self.widths / np.exp(_fitted(terms - self.usual_widths, self.width_weights))
-        dissent = np.sqrt(_fitted(offsets**2, self.weights))
-        return shifts, np.where(self.width_weights.any(axis=0), own, nearby), dissent
+        disagreement = np.sqrt(_fitted(offsets**2, self.weights))
+        return shifts, np.where(self.width_weights.any(axis=0), own, nearby), disagreement
 
 
 def standard_errors(theta: Floats, moments: Moments, least_sd: Floats) -> Floats:

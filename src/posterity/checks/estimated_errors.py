@@ -44,11 +44,11 @@ class EstimatedErrors:
     names: Sequence[str]
     shifts: Floats
     """The true mean less the posterior's."""
-    spreads: Floats
-    """The standard errors of those."""
+    shift_noise: Floats
+    """The standard errors of the shifts."""
     widths: Floats
     """The posterior's over the true ones."""
-    blurs: Floats
+    width_noise: Floats
     """The standard errors of their logarithms."""
     is_average: bool = False
     """Whether they are over all datasets."""
@@ -82,12 +82,12 @@ class EstimatedErrors:
     @cached_property
     def _of_shifts(self) -> Floats:
         beyond = np.array([self.shifts, -self.shifts]) - TOLERANCES.shift
-        return special.ndtr(beyond / np.maximum(self.spreads, 1e-6)).sum(axis=0)
+        return special.ndtr(beyond / np.maximum(self.shift_noise, 1e-6)).sum(axis=0)
 
     @cached_property
     def _of_widths(self) -> Floats:
         low, high = np.log(np.divide.outer(TOLERANCES.wrong_widths, self.widths))
-        return special.ndtr(np.array([low, -high]) / np.maximum(self.blurs, 1e-6)).sum(axis=0)
+        return special.ndtr(np.array([low, -high]) / np.maximum(self.width_noise, 1e-6)).sum(axis=0)
 
     @property
     def _chances(self) -> Floats:
@@ -107,11 +107,11 @@ class EstimatedErrors:
         return np.where(self.is_misjudged, 1 + self.widths, shares)
 
     def _fault(self, index: int) -> str:
-        name, shift, spread = self.names[index], self.shifts[index], self.spreads[index]
+        name, shift, spread = self.names[index], self.shifts[index], self.shift_noise[index]
         if self.is_misjudged[index]:
             return f"{name} is {describe_width(self.widths[index])}"
         if not self._is_shifted[index]:
-            return f"the width of {name} is uncertain by about {self.blurs[index]:.0%}"
+            return f"the width of {name} is uncertain by about {self.width_noise[index]:.0%}"
         if abs(shift) <= spread:
             size = np.hypot(shift, spread)
             return f"{name} is likely to be off by about {size:.1f} standard deviations"

@@ -41,7 +41,7 @@ class InformationSettings:
     """The k of a fit: one for each value that it reads and so many more, up to the most that
     regularising leaves, as measured on series, sets and images with known posteriors."""
     unseen: tuple[float, float] = (0.2, 0.5)
-    """The error that no rival sees: this much, and this share of their dissent."""
+    """The error that no rival sees: this much, and this share of their disagreement."""
     gap_margin: float = 1.5
     """The standard errors by which the gap is taken to be smaller than it was measured."""
     fewest_to_conclude: int = 500
@@ -111,13 +111,13 @@ class InformationSearch:
         if self.prior:
             return None
         widths = self.errors.widths
-        spreads = np.hypot(self.errors.seen, self._unseen(self.errors.seen)) * widths
-        return self._finding(0 * spreads, spreads, widths, is_average=True)
+        shift_noise = np.hypot(self.errors.seen, self._unseen(self.errors.seen)) * widths
+        return self._finding(0 * shift_noise, shift_noise, widths, is_average=True)
 
     def at(self, x: Floats, moments: Moments) -> list[Finding | None]:
         """A finding for each of the datasets x, whose posteriors have these moments."""
-        shifts, widths, dissent = self.errors.at(x, moments)
-        tested, unseen = np.ones(shifts.shape, bool), self._unseen(dissent)
+        shifts, widths, disagreement = self.errors.at(x, moments)
+        tested, unseen = np.ones(shifts.shape, bool), self._unseen(disagreement)
         if self.prior:  # The answer may hold much that the prior lacks, so only gains count.
             tested = is_like(moments, *self.prior)
             unseen, widths = np.minimum(unseen, INFORMATION.unseen[0]), np.maximum(widths, 1)
@@ -125,18 +125,18 @@ class InformationSearch:
         rows = zip(shifts * units, unseen * units, np.where(tested, widths, 1), strict=True)
         return [self._finding(*row) if row[1].any() else None for row in rows]
 
-    def _unseen(self, dissent: Floats) -> Floats:
-        """The root mean square of the error that δ leaves out, which grows where rivals dissent."""
+    def _unseen(self, disagreement: Floats) -> Floats:
+        """The root mean square of the error that δ leaves out, which grows as rivals disagree."""
         (least, share), seen = INFORMATION.unseen, self.errors.seen
         return np.sqrt(
-            least**2 + np.maximum(self.unlearned**2 - seen**2, 0) + (share * dissent) ** 2
+            least**2 + np.maximum(self.unlearned**2 - seen**2, 0) + (share * disagreement) ** 2
         )
 
     def _finding(
-        self, shifts: Floats, spreads: Floats, widths: Floats, is_average: bool = False
+        self, shifts: Floats, shift_noise: Floats, widths: Floats, is_average: bool = False
     ) -> Finding:
-        blurs, seen = INFORMATION.width_error * self.unlearned, self.errors.seen
-        errors = EstimatedErrors(self.names, shifts, spreads, widths, blurs, is_average)
+        width_noise, seen = INFORMATION.width_error * self.unlearned, self.errors.seen
+        errors = EstimatedErrors(self.names, shifts, shift_noise, widths, width_noise, is_average)
         values = {
             "chance": errors.chance,
             "shifts": shifts,

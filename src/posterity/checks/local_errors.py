@@ -4,12 +4,12 @@ A fit over the whole prior may have seen no simulation within a narrow posterior
 rivals. But there most simulators are nearly linear, so a regression on a few hundred new
 simulations is a strong rival.
 
-The draws come in pools, with a simulated dataset x for each. The fit's likelihood, or q(θ | x) over
-the prior, weights the members of x's pool, and so claims a mean m(x) and a variance. If the fit is
+Each draw θ gets a simulated dataset x, and the draws are split into pools. Weighting the θ of x's
+pool by the fit's likelihood, or by q(θ | x) / π(θ), gives a mean m(x) and a variance. If the fit is
 right, nothing in x predicts θ − m(x), and its mean square is that variance. A ridge regression
-estimates both errors. These cases have the posterior as their prior, so each holds the data's
-information twice, of which only one part is in error: the posterior's own error is about √2 times
-theirs.
+estimates both errors. The posterior acts as the prior of these test cases, so they hold the data's
+information twice, and only the second half can be in error. So the posterior's own error is about
+√2 times theirs.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -33,7 +33,7 @@ from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.missing import as_observed, has_pattern
 
 PoolLikelihood = Callable[[Floats, Floats], Floats]
-"""Log likelihoods (m, n) of a pool of n θ for each of m datasets, but for a constant each."""
+"""Log likelihoods (m, n) of a pool of n θ for each of m datasets, each up to a constant."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class LocalSettings:
     width_margin: float = 2.0
     """The standard errors by which a width's error is taken to be smaller than it was measured."""
     least_variance: float = 0.05
-    """Of a claim, over the posterior's. It keeps a count that is nearly certain from deciding."""
+    """Of a pool, over the posterior's. It keeps a count that is nearly certain from deciding."""
     value_reach: float = 3.0
     """In sds: how far the scale of the data is linear."""
 
@@ -107,7 +107,7 @@ def local_errors(
     variances = np.einsum("cm,cmd->cd", weights, np.square(members[own] - means[:, None]))
     rows = as_rows(np.concatenate([x[cases], observed[None]]))[:, ~missing.ravel()]
     values = np.nan_to_num(LogScale.of(rows[:-1], LOCAL.value_reach)(rows))
-    # At the observation the fit claims the posterior's own mean, which is zero here.
+    # At the observation m(x) is the posterior's own mean, which is zero on this scale.
     features = np.hstack([values, np.vstack([means, np.zeros(theta.shape[1])])])
     return _regressed(runner.problem.prior.names, scaled[cases] - means, variances, features)
 
@@ -122,18 +122,20 @@ def _regressed(
     line, surplus = significant_ridge(features[:-1], z), np.square(z) - variances / usual
     margin = LOCAL.width_margin * surplus.std(axis=0) / np.sqrt(len(z))
     excess = surplus.mean(axis=0) - np.clip(surplus.mean(axis=0), -margin, margin)
+    # What the regression leaves of z's variance is the true variance over the fit's.
     explained = np.maximum(np.square(z).mean(axis=0) - line.errors, 0)
     left = np.maximum(1 + excess - explained, 0.01)
+    # From the test cases' errors to the posterior's: see the √2 in the file's opening.
     gain, doubling = 1 / left, np.clip(1 / usual, 1, 2)
     widths = np.sqrt(np.maximum(1 + (gain - 1) * doubling, 0.25))
     units = gain * np.sqrt(doubling) / np.maximum(widths, 1)
     shifts, of_fit = line(features[-1]), np.sqrt(left * (1 - line.freedom + 1 / len(z)))
-    spreads = np.hypot(of_fit, LOCAL.unseen_share * shifts)
-    return EstimatedErrors(names, units * shifts, units * spreads, widths, 0 * widths)
+    shift_noise = np.hypot(of_fit, LOCAL.unseen_share * shifts)
+    return EstimatedErrors(names, units * shifts, units * shift_noise, widths, 0 * widths)
 
 
 def local_findings(errors: EstimatedErrors | None) -> list[Finding]:
-    """Only a fault. That nothing was lost is for the wider search of `information.py` to say."""
+    """A fault, or nothing. Only the wider search of `information.py` can report a pass."""
     if errors is None or errors.status == "passed":
         return []
     lead = "New simulations at the posterior's own draws show that it is in error"

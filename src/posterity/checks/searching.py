@@ -79,7 +79,7 @@ def search_information(
     learned = pools = None
     if surrogate:
         pools = _surrogate_pools(surrogate, theta, x, pool, rng)
-        moments = pools.moments(pools.claims, scale)
+        moments = pools.moments(pools.fit_log_weights, scale)
     elif moments is not None:
         moments = moments[tested]
         # Other learners, such as forests, may fit their own pairs closely and yet be right.

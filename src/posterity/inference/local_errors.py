@@ -12,11 +12,11 @@ from posterity.simulation.missing import missing_counts
 
 
 def at_observation(fit: Fit, run: InferenceRun, seed: int) -> list[Finding]:
-    """Not for a sequential network, which has learned and is tested near the posterior anyway."""
+    """Not for a sequential posterior network, which is already tested near the posterior."""
     problem, (fewest, most) = run.check_runner.problem, LOCAL.simulations
     count = min(most, run.spare_simulations) // LOCAL.pool * LOCAL.pool
-    is_weighed = problem.has_likelihood and problem.summary is None
-    if is_weighed or fit.scope.kind == "region" or count < fewest:
+    has_importance_test = problem.has_likelihood and problem.summary is None
+    if has_importance_test or fit.scope.kind == "region" or count < fewest:
         return []
     if not (likelihood := local.pool_likelihood(fit.conditional, fit.learning, problem)):
         return []

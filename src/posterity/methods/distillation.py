@@ -35,7 +35,7 @@ class DistillationSettings:
     most_simulations: int = 50_000
     """Successful ones. With more there is little gain."""
     cases: int = 1000
-    """The held-out datasets on which the gain is foreseen."""
+    """The held-out datasets on which the gain is estimated."""
     least_gain: float = 0.02
     """In nats. For less, the second training is not worth its time."""
     pairs_each: int = 50
@@ -82,7 +82,10 @@ def distilled(
     shown, cases = masked(x, ignored), (theta[held & succeeded], x[held & succeeded])
     emulator = StackedLikelihood.fit(theta, shown, ignored, held, context)
     learning = dataclasses.replace(learning, emulator=lambda _: emulator.log_likelihood)
-    if not context.out_of_time and _lead(emulator, rival, *cases, rng) > SETTINGS.least_gain:
+    if (
+        not context.out_of_time
+        and _expected_gain(emulator, rival, *cases, rng) > SETTINGS.least_gain
+    ):
         log.info("Training on the emulator's simulations.")
         emulator = emulator.repeated(theta[~held], shown[~held], context)
         student = _student(emulator, x, context, rng)
@@ -121,7 +124,7 @@ def _held_out(direct: Fitted, theta: Floats, x: Floats, rng: np.random.Generator
     return held
 
 
-def _lead(
+def _expected_gain(
     emulator: StackedLikelihood, direct: Fitted, theta: Floats, x: Floats, rng: np.random.Generator
 ) -> float:
     """The mean gain in log density of the emulator's posterior, by importance sampling.

@@ -37,9 +37,9 @@ SETTINGS = RivalEmulatorSettings()
 
 
 def ignored_values(theta: Floats, x: Floats, context: Context) -> Mask | None:
-    """Those that an emulator of these pairs should leave out. None if the data suit no emulator.
+    """The values that an emulator should leave out. None if the data suit no emulator.
 
-    They must be flat, and every simulation that succeeds must lack the same values.
+    The data must be flat, and every simulation that succeeds must lack the same values.
     """
     problem, succeeded = context.problem, ~failed_rows(x)
     if problem.replicates or problem.parts or problem.structure not in (None, "flat"):

@@ -196,7 +196,7 @@ def _run_ensembles(state: _State, target: Target, size: int, saved: Checkpoint) 
             if draws.passed:
                 return draws
             state.next_test = SETTINGS.between_tests * pair[0].sweeps
-        if _should_give_way(pair, target):
+        if _needs_long_chains(pair, target):
             break
         for ensemble, other in zip(pair, pair[::-1], strict=True):
             ensemble.adapt(target, other.pcn.proposal)
@@ -204,7 +204,7 @@ def _run_ensembles(state: _State, target: Target, size: int, saved: Checkpoint) 
     return None
 
 
-def _should_give_way(pair: list[Ensemble], target: Target) -> bool:
+def _needs_long_chains(pair: list[Ensemble], target: Target) -> bool:
     sweeps, cost = pair[0].sweeps, target.least_gradient_cost
     if sweeps < SETTINGS.first_judged:
         return False

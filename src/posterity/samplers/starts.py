@@ -212,7 +212,7 @@ def _from_tempering(target: Target, count: int, rng: np.random.Generator) -> lis
 def _temper(target: Target, n: int, rng: np.random.Generator) -> list[WeightedParticles]:
     """The stages from the prior that fit within their share of the limit; at least the first."""
     path, stages = Tempered(target, RealPrior(target.prior)), []
-    particles = _living_draws(path, max(n, 25), rng)
+    particles = _possible_draws(path, max(n, 25), rng)
     with suppress(Exhausted), target.within(SETTINGS.smc_share + target.spent / target.limit):
         for stage in tempered_smc(particles, path, SETTINGS.smc_sweeps, rng):
             stages.append(stage)
@@ -221,7 +221,7 @@ def _temper(target: Target, n: int, rng: np.random.Generator) -> list[WeightedPa
     return stages
 
 
-def _living_draws(path: Tempered, n: int, rng: np.random.Generator) -> Particles:
+def _possible_draws(path: Tempered, n: int, rng: np.random.Generator) -> Particles:
     """`n` prior draws, of which some have a likelihood, and most if that is affordable."""
     target, batches, alive = path.target, [], 0
     for _ in range(SETTINGS.most_prior_batches * max(1000 // n, 1)):
