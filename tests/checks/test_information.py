@@ -229,3 +229,19 @@ def test_awkward_data_raise_no_alarm_for_an_exact_posterior(form):
     x = {key: each[0] for key, each in x.items()} if form == "dict" else x[0]
     verdict = po.check(exact, po.Problem(prior, simulator, x, batched=True), workers=1)
     assert statuses(verdict)["information"] == "passed"
+
+
+@pytest.mark.parametrize("stray, is_fault", [(0.005, False), (0.3, True)])
+def test_a_certain_count_may_have_a_little_stray_mass(stray, is_fault):
+    """The posterior sees a copy of the count that is sometimes wrong, and so is calibrated."""
+
+    def copies(theta, rng):
+        flipped = np.abs(theta - (rng.random(theta.shape) < stray))
+        return np.hstack([theta + 0.01 * rng.standard_normal(theta.shape), flipped])
+
+    def draw(x, n, rng):
+        return np.abs(x[1] - (rng.random((n, 1)) < stray))
+
+    problem = po.Problem(po.Prior({"n": po.priors.Integer(0, 1)}), copies, [1.0, 1.0], batched=True)
+    verdict = po.check(draw, problem, simulations=6000, workers=1)
+    assert finding(verdict, "information").is_fault == is_fault

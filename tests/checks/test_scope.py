@@ -12,6 +12,7 @@ import posterity as po
 from posterity.distance import Ball, Distance
 from posterity.estimators import Training, mappings
 from posterity.methods import Method
+from posterity.report import write_report
 from posterity.results import Conditioned, Finding, Fit, Pool
 
 EXACT = GaussianPosterior()
@@ -150,3 +151,14 @@ def test_a_saved_posterior_that_holds_few_draws_is_checked_with_those(exact):
     scope = Fit(pool, findings=(Finding("agreement", "passed", "Runs agree."),), exact=exact).scope
     verdict = po.check(po.Posterior(pool, prior.names, prior, scope=scope), problem, workers=1)
     assert verdict.status == statuses(verdict)["predictive"] == "passed"
+
+
+def test_a_loaded_posterior_that_holds_few_draws_has_a_summary_and_a_report(tmp_path):
+    problem = gaussian_problem(likelihood=True)
+    po.infer(problem, "exact", simulations=3000, workers=1).save(tmp_path / "file")
+    loaded = po.load_posterior(tmp_path / "file")
+    held = loaded.distribution.theta
+    assert len(held) < 4000
+    np.testing.assert_allclose(loaded.summary()["mean"], held.mean(axis=0))
+    write_report(tmp_path / "report.html", loaded, problem)
+    assert "<svg" in (text := (tmp_path / "report.html").read_text()) or "<img" in text

@@ -26,11 +26,15 @@ class EncompassingSettings:
     alphas: tuple[float, float] = (0.003, 0.05)
     many_cases: int = 300
     """From so many the looser level holds, since a chance fit is then too small to matter."""
+    discrete_floor: float = 0.25
+    """On a discrete parameter's mean z². If its value is certain, a stray mass of 3% has so much,
+    and less must not count as many times too wide."""
     fewest_neighbours: int = 100
     """A width is also measured on the nearest fifth of the test cases, or on so many."""
 
 
 ENCOMPASSING = EncompassingSettings()
+_CONTINUOUS_SD = 1e-9
 
 
 @storable("checks.encompassing")
@@ -89,7 +93,7 @@ class Encompassing:
     @property
     def widths(self) -> Floats:
         """q's over the true ones, on average."""
-        return _ratio(self.squares.mean(axis=1))
+        return self._ratio(self.squares.mean(axis=1))
 
     def at(self, x: Floats, moments: Moments) -> tuple[Floats, Floats, Floats]:
         """For datasets whose q have these moments: δ, width ratios, and the rivals' disagreement.
@@ -103,10 +107,14 @@ class Encompassing:
         places = shifts if self.is_constant else np.hstack([moments.mean, moments.sd])
         count = min(max(len(self.places) // 5, ENCOMPASSING.fewest_neighbours), len(self.places))
         near = np.argpartition(squared_distances(places, self.places), count - 1)[:, :count]
-        nearby = np.where(self.seen > 0, _ratio(self.squares[:, near].mean(axis=2)), 1)
+        nearby = np.where(self.seen > 0, self._ratio(self.squares[:, near].mean(axis=2)), 1)
         own = self.widths / np.exp(_fitted(terms - self.usual_widths, self.width_weights))
         disagreement = np.sqrt(_fitted(offsets**2, self.weights))
         return shifts, np.where(self.width_weights.any(axis=0), own, nearby), disagreement
+
+    def _ratio(self, squares: Floats) -> Floats:
+        floor = np.where(self.least_sd > _CONTINUOUS_SD, ENCOMPASSING.discrete_floor, 1e-4)
+        return np.sqrt(np.maximum((squares[0] + floor) / (squares[1] + floor), 1))
 
 
 def standard_errors(theta: Floats, moments: Moments, least_sd: Floats) -> Floats:
@@ -127,7 +135,9 @@ def predictable_error(theta: Floats, moments: Moments, means: Floats) -> Floats:
 def _least_sd(theta: Floats) -> Floats:
     """A third of the step between the values of each parameter whose values repeat."""
     steps = [np.diff(np.unique(column)) for column in theta.T]
-    return np.array([np.median(s) / 3 if 0 < len(s) < len(theta) / 2 else 1e-9 for s in steps])
+    return np.array(
+        [np.median(s) / 3 if 0 < len(s) < len(theta) / 2 else _CONTINUOUS_SD for s in steps]
+    )
 
 
 def _terms(
@@ -165,7 +175,3 @@ def _stacked(terms: Floats, targets: Floats) -> Floats:
 
 def _fitted(terms: Floats, weights: Floats) -> Floats:
     return np.einsum("mkd,kd->md", terms, weights)
-
-
-def _ratio(squares: Floats) -> Floats:
-    return np.sqrt(np.maximum((squares[0] + 1e-4) / (squares[1] + 1e-4), 1))

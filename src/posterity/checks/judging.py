@@ -39,6 +39,7 @@ from posterity.checks.validation import (
 )
 from posterity.errors import InputError, UnsupportedError
 from posterity.results import DRAWS, Distribution, Finding, Fit, Pool, Posterior, Subject, Verdict
+from posterity.results.distributions import sample_up_to
 from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.datasets import Datasets
 from posterity.simulation.missing import as_observed
@@ -64,7 +65,7 @@ def judge(
     `cross_validates`, a fit that can be repeated takes its test cases from its own simulations.
     """
     problem, rng = runner.problem, generator(seed, "checks")
-    theta = fit.distribution.sample(_available(fit.distribution, _DRAWS), seed=rng)
+    theta = sample_up_to(fit.distribution, _DRAWS, rng)
     if theta.shape[1] != problem.prior.dim:
         raise InputError(f"the posterior has {theta.shape[1]} parameters, unlike {problem.prior}")
     if not np.isfinite(theta).all():
@@ -152,13 +153,6 @@ def _suspect(fit: Fit, found: list[Finding], importance: Finding | None) -> Subj
     return "model" if is_cleared else "either"
 
 
-def _available(distribution: Distribution, n: int) -> int:
-    """Up to n draws. A pool that was loaded from a file cannot make more than it holds."""
-    if isinstance(distribution, Pool) and distribution.draw_more is None:
-        return min(n, len(distribution.theta))
-    return n
-
-
 def _more_draws(distribution: Distribution, theta: Floats, seed: Seed) -> Floats:
     """As many as stand behind a summary, unless those would cost more likelihoods."""
     count = min(len(distribution.theta), DRAWS) if isinstance(distribution, Pool) else DRAWS
@@ -195,7 +189,7 @@ def _with_simulated(validation: Validation, fit: Fit, problem: ProblemSpec) -> V
 def _importance(fit: Fit, runner: Runner, n: int, rng: np.random.Generator) -> Finding | None:
     if n == 0:
         return None
-    theta = fit.distribution.sample(_available(fit.distribution, n), seed=rng)
+    theta = sample_up_to(fit.distribution, n, rng)
     try:
         log_weights = importance_weights(fit.distribution, theta, runner)
     except UnsupportedError:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from posterity.arrays import Floats, generator
 from posterity.checks import local_errors as local
+from posterity.checks.budget import Allocation
 from posterity.checks.estimated_errors import EstimatedErrors
 from posterity.checks.local_errors import LOCAL
 from posterity.inference.run import InferenceRun
@@ -15,7 +16,7 @@ def at_observation(fit: Fit, run: InferenceRun, seed: int) -> list[Finding]:
     """Not for a sequential posterior network, which is already tested near the posterior."""
     problem, (fewest, most) = run.check_runner.problem, LOCAL.simulations
     count = min(most, run.spare_simulations) // LOCAL.pool * LOCAL.pool
-    has_importance_test = problem.has_likelihood and problem.summary is None
+    has_importance_test = problem.summary is None and Allocation.of(fit, run.check_runner).weights
     if has_importance_test or fit.scope.kind == "region" or count < fewest:
         return []
     if not (likelihood := local.pool_likelihood(fit.conditional, fit.learning, problem)):

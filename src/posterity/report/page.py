@@ -23,6 +23,7 @@ from posterity.report.predictive_bands import checked_bands, fit_bands, has_curv
 from posterity.report.residual_plots import draw_residuals
 from posterity.report.training_plots import has_training, plot_training
 from posterity.results import DRAWS, Posterior, Verdict
+from posterity.results.distributions import sample_up_to
 from posterity.simulation import Problem
 from posterity.text import printable
 from posterity.version import VERSION
@@ -156,7 +157,7 @@ def _summary_rows(posterior: Posterior) -> list[dict[str, Any]]:
     contractions = np.full(len(summary), np.nan)
     words = [""] * len(summary)
     if prior is not None and posterior.verdict.is_computation_sound:
-        theta, rng = posterior.sample(DRAWS, seed), generator(seed, "report")
+        theta, rng = sample_up_to(posterior.distribution, DRAWS, seed), generator(seed, "report")
         contractions = contraction(theta, prior, rng)
         words = identifiability_words(theta, prior, rng)
     return [

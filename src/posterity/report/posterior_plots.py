@@ -22,6 +22,7 @@ from posterity.report import style
 from posterity.report.lettering import parameter_labels
 from posterity.report.mass_bins import mass_bins
 from posterity.results import DRAWS, Posterior
+from posterity.results.distributions import sample_up_to
 
 Posteriors: TypeAlias = Posterior | Mapping[str, Posterior]
 MOST_PAIRED = 9
@@ -79,7 +80,7 @@ class _Draws:
 
         def in_order(each: Posterior) -> Floats:
             order = [each.names.index(name) for name in first.names]
-            return each.sample(DRAWS, each.run.get("seed", 0))[:, order]
+            return sample_up_to(each.distribution, DRAWS, each.run.get("seed", 0))[:, order]
 
         samples = [scaled(in_order(each)) for each in found.values()]
         shown = parameter_labels(first.problem, names, labels)
@@ -126,8 +127,8 @@ class _Draws:
         low, high = (low, high) if low < high else self.window(column)
         if (edges := self.mass_bins(column)) is None:
             edges = np.linspace(low, high, _BINS + 1)
-        counts = [np.histogram(each[:, column], edges)[0] for each in self.samples]
-        return edges, [each / DRAWS / np.diff(edges) for each in counts]
+        shares = [np.histogram(each[:, column], edges)[0] / len(each) for each in self.samples]
+        return edges, [each / np.diff(edges) for each in shares]
 
     def legend(self, figure: Figure, *more: tuple[Line2D | Patch, str]) -> None:
         entries = [(Patch(**style.area(i)), label) for i, label in enumerate(self.labels)]

@@ -9,6 +9,7 @@ from posterity.errors import InputError
 from posterity.report.bands import FitBands
 from posterity.report.panels import PanelSeries
 from posterity.results import Pool, Posterior
+from posterity.results.distributions import sample_up_to
 from posterity.robust import column_quantiles
 from posterity.simulation import Problem, Runner
 
@@ -53,7 +54,11 @@ def predictive_bands(
     if bands is not None and simulations is None and was_checked_on(posterior, problem):
         return bands
     columns = parameter_columns(posterior, problem)
-    theta = posterior.sample(_SIMULATIONS if simulations is None else simulations)
+    theta = (
+        sample_up_to(posterior.distribution, _SIMULATIONS)
+        if simulations is None
+        else posterior.sample(simulations)
+    )
     x = Runner(problem, stops_early=False).simulate(theta[:, columns])
     return column_quantiles(x.reshape(len(x), -1), BAND_LEVELS)
 

@@ -99,3 +99,10 @@ class Pool:
         if self.density is None:
             raise UnsupportedError("this posterior is a set of draws, and has no density")
         return self.density(np.asarray(theta, dtype=np.float64))
+
+
+def sample_up_to(distribution: Distribution, n: int, seed: Seed = 0) -> Floats:
+    """n draws, or all that a pool holds if it was loaded from a file and can make no more."""
+    if isinstance(distribution, Pool) and distribution.draw_more is None:
+        n = min(n, len(distribution.theta))
+    return distribution.sample(n, seed=seed)

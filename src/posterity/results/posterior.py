@@ -14,7 +14,7 @@ from posterity.arrays import Floats, Seed, as_count, as_parameters, generator
 from posterity.errors import InputError
 from posterity.priors import Prior
 from posterity.priors.hierarchy import Hierarchy
-from posterity.results.distributions import Conditioned, Distribution, Pool
+from posterity.results.distributions import Conditioned, Distribution, Pool, sample_up_to
 from posterity.results.group_summary import group_table
 from posterity.results.inference_data import ArvizExport
 from posterity.results.loo import Folds, LeaveOneOut, leave_one_out
@@ -75,6 +75,9 @@ class Posterior:
     def sample(self, n: int, seed: Seed = 0) -> Floats:
         """(n, d) draws, equally weighted and without repeats."""
         return self.distribution.sample(as_count(n, "n"), seed=seed)
+
+    def _up_to(self, n: int, seed: Seed) -> Floats:
+        return sample_up_to(self.distribution, as_count(n, "n"), seed)
 
     def log_prob(self, theta: ArrayLike) -> Floats:
         """The normalised log density of θ, in the user's units."""
@@ -164,12 +167,12 @@ class Posterior:
         scale: str = "linear",
         derived: Mapping[str, str] | None = None,
     ) -> "pd.DataFrame":
-        """A row for each parameter: mean, standard deviation and quantiles of `n` draws.
+        """A row for each parameter: mean, standard deviation and quantiles of up to `n` draws.
 
         With `scale="parameter"` each is on its own scale, which a last column names. `derived`
         adds rows for formulas of the parameters, such as `{"half_life": "log(2) / k"}`.
         """
-        return summary_table(self.sample(n, seed), self.names, self.prior, scale, derived)
+        return summary_table(self._up_to(n, seed), self.names, self.prior, scale, derived)
 
     def group_summary(self, n: int = DRAWS, seed: Seed = 0) -> "pd.DataFrame":
         """A row for each group and `Varying` parameter, as in `summary`, with its shrinkage.
@@ -177,7 +180,7 @@ class Posterior:
         That is the share of the population's variance that the group's posterior still has: near 0
         if its own data decide its value, and near 1 if the other groups do.
         """
-        return group_table(hierarchy_of(self), self.sample(n, seed))
+        return group_table(hierarchy_of(self), self._up_to(n, seed))
 
     @property
     def population(self) -> "Posterior":
@@ -232,7 +235,7 @@ class Posterior:
         if self.problem is None:
             raise InputError("loo needs the problem: use load_posterior(path, problem=problem)")
         folds = Folds.of(self.problem, groups)
-        theta = self.sample(folds.affordable(as_count(n, "n"), self.distribution), seed)
+        theta = self._up_to(folds.affordable(as_count(n, "n"), self.distribution), seed)
         hierarchy = self.prior.hierarchy if self.prior else None
         if hierarchy and folds.holds_groups:
             terms = folds.integrated(
