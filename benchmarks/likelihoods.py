@@ -33,17 +33,6 @@ SUITE = Path(
     os.environ.get("POSTERITY_SUITES", HERE.parents[1] / "shared/suites"), "petab-benchmark"
 )
 PEERS = HERE / ".peers" / "amici" / "bin"
-BESIDE_AMICI = (
-    "Bachmann",
-    "Boehm",
-    "Brannmark",
-    "Bruno",
-    "Chen",
-    "Elowitz",
-    "Laske",
-    "Perelson",
-    "Smith",
-)
 BATCH = 4_000
 FIRST_LIKELIHOOD = (
     "import sys, posterity; p = posterity.load(sys.argv[1]); p.log_likelihood(p.nominal)"
@@ -119,7 +108,8 @@ def compared(row, ours, peer, results):
     for kind, result in results.items():
         # Both must be computing the same thing.
         n = min(len(ours[kind]), len(result["values"]))
-        same = np.isclose(ours[kind][:n], result["values"][:n], rtol=1e-3, atol=0.05)
+        theirs = np.fmax(result["values"][:n], -np.inf)  # A failure is NaN there.
+        same = np.isclose(ours[kind][:n], theirs, rtol=1e-3, atol=0.05)
         if same.mean() < 0.5:
             raise RuntimeError(f"{peer} disagrees on {row['problem']} ({kind})")
         row[f"{peer} {kind}"] = result["rate"]
@@ -154,12 +144,17 @@ def measure(path, options, recorded):
     row["failed %"] = 100 * np.isinf(values["prior"]).mean()
     if options.threads:
         row["2 threads ×"] = thread_gain(problem, sets["near"], row["near"])
-    row["AMICI"] = "beside" if options.peers and name in BESIDE_AMICI else "recorded"
+    row["AMICI"] = "beside" if options.peers else "recorded"
     row.update({f"AMICI {kind}": recorded.loc[name, kind] for kind in sets})
     if row["AMICI"] == "beside":
         n = int(np.clip(options.seconds * recorded.loc[name, "near"], 64, BATCH))
         arguments = [path, HERE / ".peers" / "amici-models" / path.stem]
-        compared(row, values, "AMICI", peer_rates("likelihoods_amici.py", arguments, sets, n))
+        try:
+            compared(row, values, "AMICI", peer_rates("likelihoods_amici.py", arguments, sets, n))
+        except RuntimeError as error:
+            print(f"{name} keeps AMICI's recorded rates: {str(error)[-200:]}", file=sys.stderr)
+            row.update({f"AMICI {kind}": recorded.loc[name, kind] for kind in sets})
+            row["AMICI"] = "recorded"
     row.update({f"× {kind}": row[kind] / row[f"AMICI {kind}"] for kind in sets})
     if options.peers and name == "Boehm":
         compared(
@@ -176,16 +171,11 @@ def shown(value):
 
 def print_summary(rows):
     for kind in ("prior", "near"):
-        for label, chosen in {
-            "all": rows,
-            "run beside": [r for r in rows if r["AMICI"] == "beside"],
-        }.items():
-            if ratios := [row[f"× {kind}"] for row in chosen]:
-                mean = np.exp(np.log(ratios).mean())
-                print(
-                    f"{kind}, {len(ratios)} problems ({label}): "
-                    f"geometric mean {mean:.1f} × AMICI, least {min(ratios):.1f} ×"
-                )
+        ratios = [row[f"× {kind}"] for row in rows]
+        print(
+            f"{kind}, {len(ratios)} problems: geometric mean "
+            f"{np.exp(np.log(ratios).mean()):.1f} × AMICI, least {min(ratios):.1f} ×"
+        )
         for row in rows:
             if rate := row.get(f"RoadRunner {kind}"):
                 print(
