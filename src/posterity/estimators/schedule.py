@@ -6,13 +6,12 @@ the weight decay is raised. Training ends when neither helps (Prechelt 1998).
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 from typing import final
 
 import numpy as np
 
 from posterity.archive import storable
-from posterity.arrays import as_count
+from posterity.arrays import as_count, is_number
 from posterity.errors import InputError
 from posterity.estimators.batches import Rows
 
@@ -40,7 +39,7 @@ class Training:
                 object.__setattr__(self, option, as_count(value, option))
         for option in ("learning_rate", "weight_decay", "patience", "held_out"):
             value = getattr(self, option)
-            if not (isinstance(value, Real) or (option == "weight_decay" and value is None)):
+            if not (is_number(value) or (option == "weight_decay" and value is None)):
                 raise InputError(f"{option} must be a number, not {value!r}")
         if not (0 < self.learning_rate < math.inf and self.patience > 0):
             raise InputError(f"learning_rate and patience must be positive; got {self}")

@@ -81,6 +81,7 @@ def distilled(
     log.info("Learning an emulator of the simulator.")
     shown, cases = masked(x, ignored), (theta[held & succeeded], x[held & succeeded])
     emulator = StackedLikelihood.fit(theta, shown, ignored, held, context)
+    # The checks call this later, and so get the emulator with any repeated members.
     learning = dataclasses.replace(learning, emulator=lambda _: emulator.log_likelihood)
     if (
         not context.out_of_time

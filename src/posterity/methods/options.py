@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from posterity.arrays import as_count
+from posterity.arrays import as_count, is_number
 from posterity.errors import InputError
 
 
@@ -16,7 +16,7 @@ def check_choice(method: Any, option: str, *choices: Any) -> None:
 
 def check_number(method: Any, option: str, low: float, high: float = math.inf) -> None:
     value = _plain(method, option)
-    if not (_is_number(value) and low <= value <= high):
+    if not (is_number(value) and math.isfinite(value) and low <= value <= high):
         span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise InputError(f"{option} must be a number {span}, not {value!r}")
 
@@ -29,7 +29,7 @@ def check_count(method: Any, option: str, minimum: int) -> None:
 
 def check_positive(method: Any, option: str, below: float = math.inf) -> None:
     value = _plain(method, option)
-    if not (_is_number(value) and 0 < value < below):
+    if not (is_number(value) and 0 < value < below):
         span = "" if below == math.inf else f" below {below:g}"
         raise InputError(f"{option} must be a positive number{span}, not {value!r}")
 
@@ -47,7 +47,3 @@ def _plain(method: Any, option: str) -> Any:
     if isinstance(value := getattr(method, option), np.generic):
         object.__setattr__(method, option, value.item())
     return getattr(method, option)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
