@@ -56,6 +56,21 @@ def test_natural_scales_are_logarithms_zero_and_one_or_straight():
     assert np.corrcoef(scaled[:, 2], values[:, 2])[0, 1] == pytest.approx(1, abs=1e-9)
 
 
+def test_few_simulations_of_a_logistic_regression_give_nearly_its_likelihood():
+    design = np.random.default_rng(0).normal(0, 1.5, (6, 40))
+    prior = po.Prior({"w": po.priors.Uniform(-2, 2, shape=6)})
+
+    def choices(theta, rng):
+        return 1.0 * (rng.random((len(theta), 40)) < special.expit(theta @ design))
+
+    problem = po.Problem(prior, choices, np.ones(40), batched=True)
+    emulator, theta = stacked(problem, 800), prior.sample(2000, seed=5)
+    x = problem.simulate(theta, seed=6)
+    true = stats.bernoulli(special.expit(theta @ design)).logpmf(x).sum(axis=1)
+    # Maximum likelihood loses half a nat for each of its 280 weights, over the 720 simulations.
+    assert 0 < np.mean(true - emulator.log_likelihood(theta, x)) < 2 * 280 / 2 / 720
+
+
 def test_independent_choices_and_positive_values_get_their_true_likelihood():
     prior = po.Prior({"start": po.priors.Normal(0, 1), "rate": po.priors.LogUniform(0.1, 2)})
     problem = po.Problem(prior, mixed, np.ones(40), batched=True)

@@ -8,6 +8,7 @@ to be right, such as independent noise around a curve. So several are fitted, an
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from posterity.estimators import Emulator, Estimator, Training
 from posterity.estimators.densities import Gaussian
 from posterity.estimators.densities.independent import IndependentValues
 from posterity.estimators.emulator import layout
-from posterity.estimators.mappings import MLP
+from posterity.estimators.mappings import MLP, Linear
 from posterity.estimators.natural_emulator import NaturalEmulator
 from posterity.estimators.scaling import is_binary
 from posterity.methods.base import Context
@@ -41,6 +42,11 @@ class StackingSettings:
     learning_rate: float = 2e-3
     patience: float = 2.0
     """For independent values, whose means must be precise to a small part of their noise."""
+    most_for_linear: int = 3000
+    """Rows. With more, a network finds a straight line about as well as a linear model does."""
+    linear_rate: float = 0.03
+    linear_decay: float = 0.01
+    """A logistic regression needs large weights, which a network's settings would prevent."""
     least_weight: float = 0.1
     """A member with less is not worth its cost."""
     repeats: int = 2
@@ -150,14 +156,19 @@ def _kinds(x: Floats) -> list[_Kind]:
     careful = dataclasses.replace(
         training(np.inf), learning_rate=SETTINGS.learning_rate, patience=SETTINGS.patience
     )
-    parts = IndependentValues(binary), MLP(*SETTINGS.layers)
-    independent = _Kind(Estimator(*parts, training=careful, linear_start=not any(binary)))
+    of_values = partial(Estimator, IndependentValues(binary), linear_start=not any(binary))
+    independent = [_Kind(of_values(MLP(*SETTINGS.layers), training=careful))]
+    if len(values) <= SETTINGS.most_for_linear:
+        quick = dataclasses.replace(
+            training(0), learning_rate=SETTINGS.linear_rate, weight_decay=SETTINGS.linear_decay
+        )
+        independent.append(_Kind(of_values(Linear(), training=quick)))
     if count > SETTINGS.most_joint_columns:
-        return [independent]
+        return independent
     joint = training(SETTINGS.joint_values / (SETTINGS.batch_size * count))
     chain = dataclasses.replace(likelihood_estimator(None, count), training=joint)
     normal = [_Kind(Estimator(Gaussian(), training=joint))] * (count > 1)
-    return [_Kind(chain, is_natural=False), _Kind(chain), independent, *normal]
+    return [_Kind(chain, is_natural=False), _Kind(chain), *independent, *normal]
 
 
 def _log_densities(member: Emulator, theta: Floats, x: Floats) -> Floats:
