@@ -2,79 +2,29 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from known_densities import (
+    SD,
+    as_likelihood,
+    bent,
+    funnel,
+    log_normal,
+    normal_prior,
+    run,
+    skewed,
+    two_modes,
+)
+from scipy import stats
 
-from posterity import Prior, Verdict, priors
+from posterity import Verdict
 from posterity.differences import Derivatives
 from posterity.samplers import checkpoint, hmc_draws
 from posterity.samplers.adaptive_hmc import LongChains
+from posterity.samplers.block_gibbs import BlockJumps
 from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.metric import Metric
 from posterity.samplers.particles import Tempered
-from posterity.samplers.posterior import sample_posterior
 from posterity.samplers.target import Differentiator, Target
 from posterity.samplers.transport_map import box_map
-
-SD = 4.0
-
-
-def log_normal(x, sd):
-    return -0.5 * np.square(x / sd) - np.log(sd * np.sqrt(2 * np.pi))
-
-
-def normal_prior(dim):
-    return Prior({f"p{i}": priors.Normal(0, SD) for i in range(dim)})
-
-
-def as_likelihood(density):
-    """The likelihood under which a normalised density, with its gradient, is the posterior."""
-
-    def derivatives(t):
-        value, gradient = density(t)
-        return Derivatives(value - log_normal(t, SD).sum(axis=1), gradient + t / SD**2)
-
-    return lambda t: derivatives(t).log_likelihood, Differentiator(derivatives, 2)
-
-
-def run(density, dim, evaluations=4_000_000, **options):
-    log_likelihood, gradient = as_likelihood(density)
-    options |= {"rng": np.random.default_rng(0), "evaluations": evaluations, "gradient": gradient}
-    return sample_posterior(normal_prior(dim), log_likelihood, **options)
-
-
-def skewed(t):
-    """Each is the logarithm of a gamma variable with shape 2."""
-    return (2 * t - np.exp(t)).sum(axis=1), 2 - np.exp(t)
-
-
-def bent(t):
-    """The first is standard normal, the second hugs its square, and the rest are skewed."""
-    a, off = t[:, 0], t[:, 1] - t[:, 0] ** 2
-    value, rest = skewed(t[:, 2:])
-    gradient = np.column_stack([2 * a * off / 0.2**2 - a, -off / 0.2**2, rest])
-    return value + log_normal(a, 1) + log_normal(off, 0.2), gradient
-
-
-def two_modes(share):
-    """The first three lie at −2 or, with this share and five times narrower, at 2."""
-
-    def density(t):
-        means, sds = np.array([-2, 2])[:, None, None], np.array([0.5, 0.1])[:, None, None]
-        terms = log_normal(t[:, :3] - means, sds).sum(axis=2) + np.log([[1 - share], [share]])
-        pulls = (special.softmax(terms, axis=0)[..., None] * (means - t[:, :3]) / sds**2).sum(
-            axis=0
-        )
-        value, rest = skewed(t[:, 3:])
-        return value + special.logsumexp(terms, axis=0), np.hstack([pulls, rest])
-
-    return density
-
-
-def funnel(t):
-    """The first is standard normal, and is the log scale of the rest."""
-    scale, z = np.exp(t[:, :1]), t[:, 1:] * np.exp(-t[:, :1])
-    value = log_normal(t[:, 0], 1) + log_normal(t[:, 1:], scale).sum(axis=1)
-    return value, np.column_stack([(z**2 - 1).sum(axis=1) - t[:, 0], -z / scale])
 
 
 @pytest.mark.slow
@@ -117,6 +67,34 @@ def test_a_funnel_of_many_parameters_is_right_or_does_not_pass():
     fit = run(funnel, 45, 800_000)
     is_right = stats.kstest(fit.distribution.theta[:, 0], stats.norm.cdf).statistic < 0.06
     assert is_right or Verdict(fit.findings).status != "passed"
+
+
+def test_block_jumps_cross_between_modes_beside_many_thin_ridges():
+    def density(t):
+        """The first three have two modes. Of the rest, each odd one hugs the even one's square."""
+        a, off = t[:, 3::2], t[:, 4::2] - t[:, 3::2] ** 2
+        ridges = (log_normal(a, 1) + log_normal(off, 0.01)).sum(axis=1)
+        return two_modes(0.5)(t[:, :3])[0] + ridges, 0 * t
+
+    def exact(n):
+        is_narrow, theta = rng.random((n, 1)) < 0.5, rng.standard_normal((n, 43))
+        theta[:, :3] = np.where(is_narrow, 2 + 0.1 * theta[:, :3], -2 + 0.5 * theta[:, :3])
+        theta[:, 4::2] = theta[:, 3::2] ** 2 + 0.01 * theta[:, 4::2]
+        return theta / SD
+
+    rng, prior = np.random.default_rng(0), normal_prior(43)
+    tempered, kernel = (
+        Tempered(Target(prior, as_likelihood(density)[0])),
+        BlockJumps(box_map(prior)),
+    )
+    particles = tempered.at(exact(400))
+    start = particles.u[:, 0] > 0
+    for _ in range(3):
+        kernel.refit([exact(1000), exact(1000)], (np.arange(43) < 3) / 3, rng)
+        for _ in range(30):
+            kernel(particles, tempered, rng)
+    assert np.mean(start != (particles.u[:, 0] > 0)) == pytest.approx(0.5, abs=0.1)
+    assert np.mean(particles.u[:, 0] > 0) == pytest.approx(0.5, abs=0.1)
 
 
 def test_a_slow_spreading_is_seen_and_a_steady_trace_passes():
@@ -169,11 +147,10 @@ def test_trajectories_shorten_only_if_their_second_half_adds_little():
             np.random.default_rng(0),
         )
         particles = Tempered(target).at(rng.normal(0, scales / SD, (64, 2)))
-        kernel = Hamiltonian(
-            Metric(box_map(target.prior), np.eye(2) / SD, np.full(2, 100.0)), gain=0
-        )
+        kernel = Hamiltonian(Metric(box_map(target.prior), np.eye(2) / SD, np.full(2, 100.0)))
         for _ in range(8):
             for _ in range(6):
+                kernel.step = 0.4
                 kernel(particles, Tempered(target), rng)
             kernel.adapt_length(np.array([0, 1]))
         return kernel.length

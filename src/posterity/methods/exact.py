@@ -13,11 +13,12 @@ from posterity.results import Fit
 from posterity.samplers.hierarchical.posterior import sample_hierarchy
 from posterity.samplers.posterior import sample_posterior
 from posterity.samplers.single_site import single_site_moves
+from posterity.samplers.surrogate import SurrogateTraining, Weights
 from posterity.samplers.target import Differentiator
 from posterity.simulation import ProblemSpec, Runner
 from posterity.simulation.impossible import why_impossible
 
-_WORK = 1.8e9
+_WORK = 3.4e9
 """What a compiled problem may cost by default, in the nominal microseconds of `Problem.work`."""
 _OVERHEAD = 30.0
 _POPULATION_ROWS = 3e9, 1e8
@@ -74,8 +75,16 @@ class Exact(Method):
             runner.log_likelihood,
             gradient=_differentiator(runner, information=False),
             gauss_newton=_differentiator(runner, information=True),
+            training=None if problem.work is None else SurrogateTraining(_train, problem.work),
             **limits,
         )
+
+
+def _train(*arguments: Any) -> tuple[Weights, Weights]:
+    """Most runs need no JAX, which takes a second to import."""
+    from posterity.estimators.surrogate_training import train_surrogate
+
+    return train_surrogate(*arguments)
 
 
 def _differentiator(runner: Runner, information: bool) -> Differentiator | None:

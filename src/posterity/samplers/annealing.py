@@ -69,9 +69,9 @@ class Annealing:
     def refit(self, mixtures: list[StudentMixture], metric: Metric, most: int) -> None:
         """Also space up to `most` β so that each interval dissipates as much as the others."""
         self.mixtures, self.metric = mixtures, metric
-        if not self.dissipation:
+        if not self.dissipation and len(self.betas) <= most + 2:
             return
-        local = np.maximum(np.mean(self.dissipation, axis=0), 0)
+        local = np.maximum(np.mean(self.dissipation or [np.ones(len(self.betas) - 1)], axis=0), 0)
         length = np.sqrt(local) + 0.3 * np.sqrt(local).mean() + 1e-12
         wanted = len(local) * np.clip(local.sum() / SETTINGS.dissipation, 0.5, 2) ** 0.7
         count = int(

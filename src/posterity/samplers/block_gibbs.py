@@ -1,13 +1,15 @@
 """Metropolis within Gibbs, with independent proposals for a small block of parameters.
 
 A posterior often has arms, in each of which another rate is the limiting one, and a chain seldom
-finds the corner between them. So a block s of one to three parameters is drawn afresh from a
+finds the corner between them. So a block s of a few parameters is drawn afresh from a
 mixture q fitted to its draws, and the rest follow their regression m on it:
 
     s′ ~ q,    w′ = w + m(s′) − m(s),    accepted with probability π(w′) q(s) / π(w) q(s′).
 
 The shift keeps volume. So it is a Metropolis step (Tierney 1994) for s, given
 w − m(s). The regression is a mixture of linear ones (Jacobs et al. 1991), gated by q.
+Its noise alone can push many unrelated parameters off a thin ridge, so some blocks move only those
+that they explain well.
 
 The fits are crossed: the even chains use one to the odd chains' draws, and the reverse. A fit to a
 slow chain's own past would make q too high where it stands, and so drive it out of its mode.
@@ -28,16 +30,19 @@ from posterity.samplers.transport_map import TransportMap
 
 @dataclass(frozen=True)
 class BlockSettings:
-    blocks: int = 12
+    blocks: int = 16
     """More would each be tried too seldom to be judged."""
-    kept: int = 6
+    kept: int = 8
     """At each refit so many of the best stay, and the others give way to new ones."""
-    largest_block: int = 3
-    """On published models, blocks of five were accepted less and moved no further."""
-    partners: int = 4
+    largest_block: int = 5
+    """On published models, blocks of six moved no further."""
+    least_explained: tuple[float, ...] = (-1, -1, 0.1, 0.3)
+    """A new block takes one at random. Only parameters whose R² is so far above the median follow
+    it, so for half of the blocks all do."""
+    partners: int = 5
     """A block's other parameters come from so many that depend most on its first."""
     most_fitted: int = 4000
-    """Draws. More hardly improve a fit in three dimensions."""
+    """Draws. More hardly improve a fit in so few dimensions."""
     ridge: float = 5.0
     """In draws. It keeps the regression of a component that has few from being wild."""
 
@@ -50,16 +55,25 @@ class JumpBlock:
     columns: NDArray[np.intp]
     mixture: StudentMixture
     slopes: Floats
+    least_explained: float
 
     @classmethod
-    def fit(cls, w: Floats, columns: NDArray[np.intp], rng: np.random.Generator) -> "JumpBlock":
+    def fit(
+        cls, w: Floats, columns: NDArray[np.intp], least_explained: float, rng: np.random.Generator
+    ) -> "JumpBlock":
         count = 2 + len(columns) + len(w) // 2000
         mixture = fit_mixture(w[:, columns], rng, components=count, df=12)
         x = _features(mixture, w[:, columns])[0]
         slopes = np.linalg.solve(
             x.T @ x + SETTINGS.ridge * np.eye(x.shape[1]), x.T @ (w - w.mean(axis=0))
         )
-        return cls(columns, mixture, slopes)
+        explained = (x @ slopes).var(axis=0) / np.maximum(w.var(axis=0), 1e-300)
+        slopes *= explained - np.median(explained) >= least_explained
+        return cls(columns, mixture, slopes, least_explained)
+
+    @property
+    def key(self) -> tuple[frozenset[int], float]:
+        return frozenset(self.columns.tolist()), self.least_explained
 
     def propose(self, w: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """New points, and their log Hastings ratios."""
@@ -104,16 +118,18 @@ class BlockJumps:
         ]
         merits = self.efficiencies(np.maximum(np.vstack(folds).var(axis=0), 1e-300), slowness)
         best = np.argsort(-merits)[: SETTINGS.kept]
-        chosen = {frozenset(self.blocks[k][0].columns.tolist()): self.travels[k] for k in best}
+        chosen = {self.blocks[k][0].key: self.travels[k] for k in best}
         dependence = _nonlinear_dependence(np.vstack(fitted)[::2])
         for first in rng.choice(len(slowness), 2 * SETTINGS.blocks, p=slowness).tolist():
             partners = np.argsort(-dependence[first])[: min(SETTINGS.partners, len(slowness) - 1)]
             keys = dependence[first, partners] / rng.exponential(size=len(partners))
             others = partners[np.argsort(-keys)[: rng.integers(SETTINGS.largest_block)]]
+            least = float(rng.choice(SETTINGS.least_explained))
             if len(chosen) < SETTINGS.blocks:
-                chosen.setdefault(frozenset([first, *others.tolist()]), Travel())
+                chosen.setdefault((frozenset([first, *others.tolist()]), least), Travel())
         self.blocks = [
-            [JumpBlock.fit(w, np.array(sorted(key)), rng) for w in fitted] for key in chosen
+            [JumpBlock.fit(w, np.array(sorted(columns)), least, rng) for w in fitted]
+            for columns, least in chosen
         ]
         self.travels = list(chosen.values())
         self.odds = np.full(len(chosen), 0.5 / len(chosen))

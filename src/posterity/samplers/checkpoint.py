@@ -12,7 +12,7 @@ from posterity import archive
 from posterity.archive.registry import is_record, stored_fields
 from posterity.errors import InputError
 
-FORMAT = 6
+FORMAT = 7
 """Raise it when a saved class changes its fields, or their meaning."""
 _SECONDS_APART = 20.0
 

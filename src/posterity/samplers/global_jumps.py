@@ -80,7 +80,12 @@ class GlobalJumps:
         return SETTINGS.annealing_shares[self.wants_evidence] if self.annealing else 0.0
 
     def __call__(
-        self, particles: Particles, target: Target, cost: int, sweep: int, rng: np.random.Generator
+        self,
+        particles: Particles,
+        target: Target,
+        cost: float,
+        sweep: int,
+        rng: np.random.Generator,
     ) -> None:
         """Spend the jumps' share of what this sweep's trajectories `cost`."""
         if not self.proposals:
@@ -137,7 +142,9 @@ class GlobalJumps:
 
         `rival` is their efficiency, as `Travel` has it. An independent draw's is a half.
         """
-        is_direct = self.moved >= SETTINGS.useful_rate * self.tried
+        # The rate is for gradients of about two likelihoods. A surrogate's anneal for less.
+        saving = min(target.gradient_cost / 2, 1) if target.surrogate else 1
+        is_direct = self.moved * saving >= SETTINGS.useful_rate * self.tried
         mixes_well = self.moved / 2 >= SETTINGS.useful_share * rival * self.tried
         is_needed = mixes_well or not self.works or self.evidence()[1] > SETTINGS.needed_beyond
         self.try_share = SETTINGS.try_shares[is_direct * (1 + is_needed)]

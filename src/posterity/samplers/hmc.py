@@ -11,6 +11,7 @@ the gradients' covariance F. For a normal posterior it is C. For any other it we
 chains must go against how stiff the way is.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -63,16 +64,16 @@ class Hamiltonian:
     metric: Metric
     step: float = 0.4
     """As a share of the shortest period over 2π."""
-    gain: float = 1.0
-    """How far the step size follows one batch's acceptance rate."""
     length: float = 1.0
     distances: Floats = field(default_factory=lambda: np.zeros((2, 1)))
     """The squared jumps in each coordinate since `adapt_length`: halfway, and at the end."""
     trajectories: float = 0.0
     divergences: float = 0.0
     travel: Travel = field(default_factory=Travel)
+    path: Floats = field(default_factory=lambda: np.empty(0), metadata=TRANSIENT)
+    """(chains, points, d) along the last trajectories."""
     waypoints: Floats = field(default_factory=lambda: np.empty(0), metadata=TRANSIENT)
-    """(chains, points, d) along the last trajectories. They are nearly draws of the target, and
+    """The same, with its start for one that was rejected. They are nearly draws of the target, and
     good enough to fit kernels to."""
 
     @property
@@ -82,16 +83,28 @@ class Hamiltonian:
         turn = np.pi * np.sqrt(self.metric.stiffness.max()) / self.step
         return int(max(np.ceil(self.length * min(turn, SETTINGS.most_steps)), 2))
 
+    @property
+    def mean_steps(self) -> float:
+        return (self.steps // 3 + self.steps + 1) / 2
+
     def adapt_length(self, weights: Floats) -> None:
         """Shorten trajectories whose second half adds little to the weighted squared distance."""
-        half, whole = self.distances @ weights
+        half, whole = (self.distances * weights).sum(axis=1)
         if half > 0:
             change = np.clip(whole / half / SETTINGS.doubling_gain, 0.6, 1.5) ** 1.5
             self.length = float(np.clip(self.length * change, SETTINGS.least_length, 1))
         self.distances = 0 * self.distances
 
     @np.errstate(invalid="ignore", over="ignore")
-    def __call__(self, particles: Particles, density: Tempered, rng: np.random.Generator) -> None:
+    def __call__(
+        self,
+        particles: Particles,
+        density: Tempered,
+        rng: np.random.Generator,
+        chance: Callable[[Particles], Floats] | None = None,
+        among: int | None = None,
+    ) -> None:
+        """The particles may have been picked from `among` so many, each with its `chance`."""
         target, metric, before = density.target, self.metric, particles.u.copy()
         n, spent, box, start = len(particles), target.spent, metric.box, metric.box.forward(before)
         stiffest = metric.stiffness[-1]
@@ -110,11 +123,12 @@ class Hamiltonian:
         w, kinetic_loss = metric.leapfrog(start, gradient, gradient_at, sizes, steps, rng)
         proposed = density.at(box.inverse(w))
         log_hastings = kinetic_loss + box.log_jacobian(before) - box.log_jacobian(proposed.u)
+        if chance:
+            log_hastings += np.log(chance(proposed) / chance(particles))
         moved = density.accept(particles, proposed, log_hastings, rng)
         places = np.linspace(0, steps, SETTINGS.waypoints + 1)[1:].round().astype(int)
-        self.waypoints = np.stack(
-            [np.where(moved[:, None], box.inverse(path[k]), before) for k in places], axis=1
-        )
+        self.path = np.stack([box.inverse(path[k]) for k in places], axis=1)
+        self.waypoints = np.where(moved[:, None, None], self.path, before[:, None])
         reached = self.waypoints[:, [SETTINGS.waypoints // 2 - 1, -1]]
         self.distances = self.distances + np.square(reached - before[:, None]).sum(axis=0)
         # No step size would mend the rough density's own error, so that is left out.
@@ -123,4 +137,5 @@ class Hamiltonian:
         self.divergences += float(np.sum(log_odds < -SETTINGS.divergent))
         self.travel.add(before, particles.u, target.spent - spent)
         rate = np.exp(np.minimum(log_odds, 0)).mean()
-        self.step *= float(np.exp(self.gain * (rate - ACCEPTANCE)))
+        gain = min(1, 5 / np.sqrt(self.trajectories / (among or n))) * n / (among or n)
+        self.step *= float(np.exp(gain * (rate - ACCEPTANCE)))

@@ -78,9 +78,12 @@ def from_trace(chains: LongChains, target: Target, size: int, rng: np.random.Gen
     def more(target: Target, n: int, rng: np.random.Generator) -> Floats:
         fresh = deepcopy(chains)
         fresh.states, fresh.spacing, fresh.global_jumps = [], 1, GlobalJumps()
-        for _ in range(1 + int(1.1 * n / len(fresh.particles))):
+        for _ in range(1 + int((1.1 * n + 10) / len(fresh.particles))):
             fresh.sweep(target, rng)
-        return distinct_in_order(list(fresh.trace[..., :-1]), chains.proposal, target, n, rng)[0]
+        # The starts may be among the draws already, so their repeats are nudged too.
+        states = np.concatenate([chains.particles.u[:, None], fresh.trace[..., :-1]], axis=1)
+        u, chain = distinct_in_order(list(states), chains.proposal, target, states.size, rng)
+        return rng.permutation(u[1:][chain[1:] == chain[:-1]])[:n]
 
     findings += (_divergences(chains),)
     level, error = chains.global_jumps.evidence()
@@ -101,8 +104,11 @@ def _mixing(between: Floats, count: int, labels: tuple[str, ...]) -> Finding:
 
 def _stationarity(chains: LongChains, labels: tuple[str, ...]) -> Finding:
     """The evidence adds up what is gained in all directions, each too little to show as a drift."""
-    if chains.sweeps * chains.hmc.length < SETTINGS.fewest_sweeps:
+    if chains.age < SETTINGS.fewest_sweeps:
         message = f"After {chains.sweeps} trajectories each, the chains may still be spreading."
+        return Finding("stationarity", "doubtful", message, ADVICE)
+    if chains.learned and chains.learned.is_learning:
+        message = "The chains may still be filling a part that their surrogate had not learned."
         return Finding("stationarity", "doubtful", message, ADVICE)
     gained = evidence_gain_finding(*chains.global_jumps.evidence_gain())
     return gained if gained.is_fault else drift(chains.trace, labels)
@@ -134,7 +140,8 @@ def drift(trace: Floats, labels: tuple[str, ...]) -> Finding:
 
 def _divergences(chains: LongChains) -> Finding:
     """They are rejected, and shorter steps go where they cannot, so alone they condemn nothing."""
-    total, lost = int(chains.hmc.trajectories), int(chains.hmc.divergences)
+    total = int(sum(each.trajectories for each in chains.kernels))
+    lost = int(sum(each.divergences for each in chains.kernels))
     message = f"Of {total:,} Hamiltonian trajectories, {lost:,} diverged and were rejected."
     values = {"trajectories": total, "divergences": lost}
     return Finding("divergences", "note" if lost else "passed", message, values=values)

@@ -36,16 +36,16 @@ class Metric:
         """To shuffled draws, and the gradients at the first `count`. It may warp the box."""
         x = box.forward(u)
         gradients = target.gradient(x[:count], box)
-        plain, weights = cls._of(box, x, gradients)
+        plain, weights = cls.of(box, x, gradients)
         is_enough = len(gradients) >= _GRADIENTS_PER_PARAMETER * x.shape[1]
         if not (warped and is_enough and plain.stiffness[-1] > _WORTH_WARPING):
             return plain
         warp = fit_warp(x[:count], gradients, weights)
         _, log_slopes, bends = warp.inverse((w := warp.forward(x))[:count])
-        return cls._of(replace(box, warp=warp), w, (gradients - bends) * np.exp(-log_slopes))[0]
+        return cls.of(replace(box, warp=warp), w, (gradients - bends) * np.exp(-log_slopes))[0]
 
     @classmethod
-    def _of(cls, box: TransportMap, w: Floats, gradients: Floats) -> tuple["Metric", Floats]:
+    def of(cls, box: TransportMap, w: Floats, gradients: Floats) -> tuple["Metric", Floats]:
         """Also the weight that each gradient has had."""
         covariance = np.atleast_2d(np.cov(w.T))
         shrinkage = 1e-9 + (w.shape[1] / len(w)) ** 4

@@ -40,6 +40,9 @@ from posterity.samplers.particles import Particles
 from posterity.samplers.pcn import CrankNicolson
 from posterity.samplers.proposals import Proposal
 from posterity.samplers.starts import start_ensembles
+from posterity.samplers.surrogate import Surrogate, SurrogateTraining
+from posterity.samplers.surrogate_hmc import SurrogateHamiltonian
+from posterity.samplers.surrogate_learning import SurrogateLearner
 from posterity.samplers.target import (
     Differentiator,
     Exhausted,
@@ -112,6 +115,7 @@ _SAVED = (
     *(_State, Ensemble, Snapshot, Particles, Modes, CrankNicolson, Travel),
     *(LongChains, Hamiltonian, Metric, BlockJumps, JumpBlock, GlobalJumps, Annealing),
     *(Proposal, StudentMixture, TransportMap, Shear, Warp),
+    *(SurrogateHamiltonian, SurrogateLearner, Surrogate),
 )
 
 
@@ -124,19 +128,21 @@ def sample_posterior(
     deadline: float | None = None,
     gradient: Differentiator | None = None,
     gauss_newton: Differentiator | None = None,
+    training: SurrogateTraining | None = None,
     checkpoint: Path | None = None,
 ) -> Fit:
     """Draws, the evidence and their diagnostics, from at most `evaluations` likelihoods.
 
     `log_likelihood` takes (n, d) linear θ and gives n values, −∞ for a failure. With
     `gauss_newton` derivatives, the search for modes is by least squares. Without a `gradient`,
-    differences stand in. A run goes on from its `checkpoint`, whose likelihoods count.
+    differences stand in. With `training`, a surrogate may stand in for a costly gradient. A run
+    goes on from its `checkpoint`, whose likelihoods count.
     """
     if evaluations < FEWEST_EVALUATIONS:
         raise InputError(f"simulations must be at least {FEWEST_EVALUATIONS} for this method")
     if whole := enumerated_posterior(prior, log_likelihood, rng, evaluations, deadline):
         return whole
-    target = Target(prior, log_likelihood, evaluations, deadline, gradient, gauss_newton)
+    target = Target(prior, log_likelihood, evaluations, deadline, gradient, gauss_newton, training)
     size = int(np.clip(evaluations / 10, SETTINGS.smallest_pool, SETTINGS.pool))
     saved = Checkpoint(checkpoint, _SAVED)
     state = draws = None

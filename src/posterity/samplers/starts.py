@@ -46,7 +46,7 @@ class StartSettings:
     """Likelihoods. A lower limit would not pay for two global searches."""
     least_squares_share: float = 0.3
     """The most of the limit that those may take."""
-    share_once_level: float = 0.04
+    share_once_level: float = 0.02
     """Of the limit: searches that have long had the same best value need not prove it further."""
     widths: tuple[int, int] = (8, 32)
     """The fewest and the most local searches in lock step, to fill a compiled model's lanes."""

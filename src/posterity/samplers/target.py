@@ -14,10 +14,13 @@ from posterity.arrays import Floats
 from posterity.differences import Derivatives
 from posterity.priors import Prior
 from posterity.samplers.quadratic_model import finite
+from posterity.samplers.surrogate import Surrogate, SurrogateTraining
 from posterity.samplers.transport_map import TransportMap
 
 _DIFFERENCE, _SLOPE_STEP = 1e-7, 1e-6
 _MOST_VALUES = 2**22
+IDLE_LANES = 3
+"""The likelihoods that a batch of very few gradients wastes."""
 
 
 class Source(Protocol):
@@ -77,6 +80,11 @@ class Target:
     deadline: float | None = None
     own_gradient: Differentiator | None = None
     gauss_newton: Differentiator | None = None
+    training: SurrogateTraining | None = None
+    surrogate: Surrogate | None = None
+    """While there is one, it answers for `with_gradient`."""
+    owed: float = 0.0
+    """The fraction of a likelihood that its work has not yet been charged."""
     roughness: int = 0
     """0 for `own_gradient` itself, and k for the k-th of its rougher ones."""
     spent: int = 0
@@ -97,6 +105,8 @@ class Target:
     @property
     def gradient_cost(self) -> float:
         """In likelihoods."""
+        if self.surrogate:
+            return self.surrogate.cost
         return self.prior.dim + 1 if self._own_gradient is None else self._own_gradient.cost
 
     @property
@@ -128,6 +138,8 @@ class Target:
             density, gradient = self.with_gradient(x, replace(box, warp=None))
             density = np.fmax(density - log_slopes.sum(axis=1), -np.inf)
             return density, finite((gradient - bends) * np.exp(-log_slopes))
+        if self.surrogate:
+            return self._by_surrogate(self.surrogate, w, box)
         density, gradient, u = np.full(len(w), -np.inf), np.zeros(w.shape), box.inverse(w)
         rows = np.flatnonzero(np.isfinite(u).all(axis=1))
         size = max(_MOST_VALUES // w.shape[1] ** 2, 1)
@@ -147,6 +159,18 @@ class Target:
 
     def report(self, state: str) -> None:
         progress.report(f"After {self.spent:,} likelihoods, {state}.")
+
+    def _by_surrogate(
+        self, surrogate: Surrogate, w: Floats, box: TransportMap
+    ) -> tuple[Floats, Floats]:
+        whole, self.owed = divmod(self.owed + len(w) * surrogate.cost, 1)
+        self.spend(int(whole))
+        density, gradient, unknown = surrogate.with_gradient(w)
+        if unknown.any():
+            self.spend(IDLE_LANES)
+            with self.guided_by(None):
+                density[unknown], gradient[unknown] = self.with_gradient(w[unknown], box)
+        return np.fmax(density, -np.inf), finite(gradient)
 
     def _by_chain_rule(self, u: Floats, box: TransportMap) -> tuple[Floats, Floats]:
         """The prior is a standard normal in u, and flat in a box."""
@@ -172,6 +196,15 @@ class Target:
         u = box.inverse((w[:, None] + inward[:, None] * np.eye(dim + 1, dim, -1)).reshape(-1, dim))
         values = (self(u) - box.log_jacobian(u)).reshape(-1, dim + 1)
         return values[:, 0], (values[:, 1:] - values[:, :1]) / inward
+
+    @contextmanager
+    def guided_by(self, surrogate: Surrogate | None) -> Iterator[None]:
+        """For a while, `with_gradient` is this surrogate's, if there is one."""
+        before, self.surrogate = self.surrogate, surrogate
+        try:
+            yield
+        finally:
+            self.surrogate = before
 
     @contextmanager
     def within(self, share: float) -> Iterator[None]:
