@@ -114,6 +114,29 @@ def test_chains_pass_a_wall_that_the_surrogate_does_not_doubt():
     assert learned.is_learning
 
 
+def test_a_useless_surrogate_is_set_aside_and_learns_from_the_chains_draws():
+    shown = []
+    training = SurrogateTraining(lambda w, rows, *_: shown.append(rows["value"]) or (w, w), 1000)
+    rng, target = np.random.default_rng(0), target_of(skewed, 5, training)
+    u = stats.loggamma(2).rvs((4000, 5), random_state=rng) / SD
+    particles, metric = (
+        Tempered(target).at(u[:64].copy()),
+        Metric.fit(u, box_map(target.prior), target, 100),
+    )
+    learned = SurrogateHamiltonian.of(metric, 64, target)
+    learned.learner.surrogate = replace(arbitrary(5, rng), centre=np.full(5, -2.0))
+    for _ in range(5):
+        learned(particles, Hamiltonian(metric), Tempered(target), rng)
+    assert learned.is_learning
+    learned.learner.credited = target.spent
+    learned.refit(u, particles, target, rng)
+    assert not (learned.is_useful or learned.is_learning or shown)
+    target.spend(20_000)
+    learned.refit(u, particles, target, rng)
+    assert learned.is_useful
+    assert np.mean(np.abs(shown[0]) < 6) > 0.5
+
+
 def test_a_very_costly_model_goes_on_learning():
     trained = []
     training = SurrogateTraining(lambda w, rows, *_: trained.append(len(rows["z"])) or (w, w), 1e6)

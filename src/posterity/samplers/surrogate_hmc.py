@@ -23,9 +23,11 @@ from posterity.samplers.target import IDLE_LANES, Target
 class SurrogateSettings:
     least_saving: float = 8.0
     """A true gradient must cost so many of the surrogate's."""
-    true_chances: tuple[float, float] = (0.01, 0.5)
+    least_chances: tuple[float, float] = (0.02, 0.15)
+    """Of a true trajectory: usually, and while there is a part that the surrogate has to learn."""
+    most_chance: float = 0.5
     chance_slope: float = 2.0
-    """The least and the greatest chance of a true trajectory, and its log's rise for each nat."""
+    """The rise of that chance's logarithm, for each nat by which the surrogate is too low."""
     unlearned_error: float = 6.0
     """In nats. Chains enter a part with a greater error too seldom to give it its weight."""
     most_unlearned: float = 0.005
@@ -54,8 +56,9 @@ class SurrogateHamiltonian:
     learner: SurrogateLearner
     is_useful: bool = False
     """Each training gives it another trial."""
+    least_chance: float = SETTINGS.least_chances[1]
     accepted: list[float] = field(default_factory=list)
-    """The share of the chains that moved, in each sweep since the last refit."""
+    """The share of the chains that it moved, in each sweep since the last refit."""
     unlearned: list[float] = field(default_factory=list)
     """The share of them at which the surrogate was far too low, in each sweep of the trace."""
 
@@ -72,7 +75,7 @@ class SurrogateHamiltonian:
 
     def mean_cost(self, target: Target) -> float:
         """Of one chain's step, with the true gradients that it usually takes."""
-        share = surrogate_learning.SETTINGS.doubted_share + SETTINGS.true_chances[0]
+        share = surrogate_learning.SETTINGS.doubted_share + self.least_chance
         return self.learner.cost + share * (target.gradient_cost + IDLE_LANES)
 
     def __call__(
@@ -90,7 +93,7 @@ class SurrogateHamiltonian:
                 kernel(own, density, rng, partial(self._chance, is_true), n)
             particles[rows], waypoints[rows] = own, kernel.waypoints
             learner.note(kernel.path, is_true, n)
-        self.accepted.append(float((particles.u != before).any(axis=1).mean()))
+        self.accepted.append(float(((particles.u != before).any(axis=1) & ~picks).mean()))
         self.unlearned.append(float(np.mean(learner.errors(particles) > SETTINGS.unlearned_error)))
         return waypoints
 
@@ -99,8 +102,11 @@ class SurrogateHamiltonian:
     ) -> None:
         """To shuffled draws, and the chains' states."""
         if self.accepted:
-            least = max(SETTINGS.least_accepted, self.mean_cost(target) / target.gradient_cost)
-            self.is_useful, self.accepted = bool(np.mean(self.accepted) > least), []
+            least = max(SETTINGS.least_accepted, self.learner.cost / target.gradient_cost)
+            self.is_useful = bool(np.mean(self.accepted) > least)
+            if not self.is_useful:  # The chains hardly moved, and true trajectories take over.
+                self.unlearned = [0.0] * len(self.unlearned)
+            self.least_chance, self.accepted = SETTINGS.least_chances[self.is_learning], []
         self.learner.earn(u, target, self.is_useful, self.is_learning)
         if self.learner.refit(u, particles, target, rng):
             self.is_useful = True
@@ -108,7 +114,8 @@ class SurrogateHamiltonian:
 
     def _chance(self, is_true: bool, particles: Particles) -> Floats:
         """That each is picked for a trajectory of this kind."""
-        least, most = SETTINGS.true_chances
         errors = np.fmin(np.fmax(self.learner.errors(particles), 0), 100)
-        chance = np.minimum(least * np.exp(SETTINGS.chance_slope * errors), most)
+        chance = np.minimum(
+            self.least_chance * np.exp(SETTINGS.chance_slope * errors), SETTINGS.most_chance
+        )
         return chance if is_true else 1 - chance

@@ -1,7 +1,7 @@
 """When a surrogate is trained, and on what. All of that work counts against the limit.
 
-Its examples are points on trajectories, rejected ones included. Half are drawn at random. The rest
-are from trajectories that took the true gradient, and from where it doubts most.
+Half of its examples are the chains' own draws, since a poor surrogate's trajectories go far from
+the posterior. The rest lie on true trajectories, and where its own went and it doubts most.
 """
 
 import math
@@ -121,13 +121,15 @@ class SurrogateLearner:
     def _new_examples(
         self, u: Floats, count: int, target: Target, rng: np.random.Generator
     ) -> Floats:
-        """Gives those that were drawn at random. `u` stands in while it is not in use."""
-        passed = np.concatenate(self.passed[0] or [u]), np.concatenate([u[:0], *self.passed[1]])
-        x, true = (self.box.forward(rng.permutation(v[np.isfinite(v).all(axis=1)])) for v in passed)
-        self.passed, random = [[], []], min(count, len(x)) // (2 if self.surrogate else 1)
+        """Gives those that are draws."""
+        passed = np.unique(u, axis=0), *(np.concatenate([u[:0], *each]) for each in self.passed)
+        x, own, true = (
+            self.box.forward(rng.permutation(v[np.isfinite(v).all(axis=1)])) for v in passed
+        )
+        self.passed, random = [[], []], min(len(x), count // 2 if self.surrogate else count)
         if self.surrogate:
-            doubted = x[random:][np.argsort(-self.surrogate.doubt(x[random:]))]
-            x = np.vstack([x[:random], true[: count // 3], doubted])
+            doubted = own[np.argsort(-self.surrogate.doubt(own))[: count // 6]]
+            x = np.vstack([x[:random], true[: count // 3], doubted, x[random:]])
         values, gradients = target.with_gradient(x[:count], self.box)
         rows = np.column_stack([x[:count], gradients, values])
         is_usable = np.abs(rows).max(axis=1) < 1e15
