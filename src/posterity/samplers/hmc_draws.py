@@ -107,7 +107,9 @@ def _stationarity(chains: LongChains, labels: tuple[str, ...]) -> Finding:
     if chains.age < SETTINGS.fewest_sweeps:
         message = f"After {chains.sweeps} trajectories each, the chains may still be spreading."
         return Finding("stationarity", "doubtful", message, ADVICE)
-    if chains.learned and chains.learned.is_learning:
+    # Enough true trajectories fill such a part as they would without a surrogate.
+    has_few_true = chains.hmc.trajectories < SETTINGS.fewest_sweeps * len(chains.particles)
+    if chains.learned and chains.learned.is_learning and has_few_true:
         message = "The chains may still be filling a part that their surrogate had not learned."
         return Finding("stationarity", "doubtful", message, ADVICE)
     gained = evidence_gain_finding(*chains.global_jumps.evidence_gain())
