@@ -25,7 +25,7 @@ from posterity.samplers.hmc import Hamiltonian
 from posterity.samplers.metric import Metric
 from posterity.samplers.particles import Tempered
 from posterity.samplers.proposals import Proposal
-from posterity.samplers.surrogate import Surrogate, SurrogateTraining, untrained
+from posterity.samplers.surrogate import NeuralSurrogate, SurrogateTraining, untrained
 from posterity.samplers.surrogate_hmc import SurrogateHamiltonian
 from posterity.samplers.target import Target
 from posterity.samplers.transport_map import box_map
@@ -40,7 +40,9 @@ def target_of(density, dim, training=COSTLY):
 
 def arbitrary(dim, rng, **options):
     weights = [each + rng.normal(0, 0.03, each.shape) for each in untrained(dim, rng)]
-    return Surrogate(weights, weights, np.zeros(dim), np.full(dim, 1 / SD), 0, 0.01, **options)
+    return NeuralSurrogate(
+        weights, weights, np.zeros(dim), np.full(dim, 1 / SD), 0, 0.01, **options
+    )
 
 
 def test_the_gradient_is_that_of_the_value():
@@ -72,7 +74,7 @@ def test_a_mode_in_which_the_true_gradient_takes_over_keeps_its_weight():
         off = t - 2 * np.sign(t)
         return log_normal(off[:, 0], 0.1) + np.log(np.where(t[:, 0] > 0, 0.02, 0.98)), -off / 0.1**2
 
-    class DoubtsTheLightMode(Surrogate):
+    class DoubtsTheLightMode(NeuralSurrogate):
         def with_gradient(self, x):
             value, gradient = density(SD * x)
             return value + np.log(SD), SD * gradient, x[:, 0] > 0
@@ -94,7 +96,7 @@ def test_a_mode_in_which_the_true_gradient_takes_over_keeps_its_weight():
 
 
 def test_chains_pass_a_wall_that_the_surrogate_does_not_doubt():
-    class Walled(Surrogate):
+    class Walled(NeuralSurrogate):
         """A standard normal that falls steeply beyond 1."""
 
         def with_gradient(self, x):

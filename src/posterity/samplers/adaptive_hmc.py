@@ -21,7 +21,7 @@ from posterity.samplers.metric import Metric
 from posterity.samplers.particles import Particles, Tempered
 from posterity.samplers.proposals import Proposal
 from posterity.samplers.single_site import single_site, single_site_moves
-from posterity.samplers.surrogate import Surrogate
+from posterity.samplers.surrogate import NeuralSurrogate
 from posterity.samplers.surrogate_hmc import SurrogateHamiltonian, surrogate_cost
 from posterity.samplers.target import Target
 from posterity.samplers.transport_map import box_map
@@ -125,7 +125,7 @@ class LongChains:
         return self.global_jumps.proposals[0]
 
     @property
-    def surrogate(self) -> Surrogate | None:
+    def surrogate(self) -> NeuralSurrogate | None:
         return self.learned.learner.surrogate if self.learned and self.learned.is_useful else None
 
     @property

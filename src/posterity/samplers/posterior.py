@@ -40,7 +40,7 @@ from posterity.samplers.particles import Particles
 from posterity.samplers.pcn import CrankNicolson
 from posterity.samplers.proposals import Proposal
 from posterity.samplers.starts import start_ensembles
-from posterity.samplers.surrogate import Surrogate, SurrogateTraining
+from posterity.samplers.surrogate import NeuralSurrogate, SurrogateTraining
 from posterity.samplers.surrogate_hmc import SurrogateHamiltonian
 from posterity.samplers.surrogate_learning import SurrogateLearner
 from posterity.samplers.target import (
@@ -115,7 +115,7 @@ _SAVED = (
     *(_State, Ensemble, Snapshot, Particles, Modes, CrankNicolson, Travel),
     *(LongChains, Hamiltonian, Metric, BlockJumps, JumpBlock, GlobalJumps, Annealing),
     *(Proposal, StudentMixture, TransportMap, Shear, Warp),
-    *(SurrogateHamiltonian, SurrogateLearner, Surrogate),
+    *(SurrogateHamiltonian, SurrogateLearner, NeuralSurrogate),
 )
 
 

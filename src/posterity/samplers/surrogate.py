@@ -52,7 +52,7 @@ class SurrogateTraining:
 
 
 @dataclass(frozen=True, eq=False)
-class Surrogate:
+class NeuralSurrogate:
     """In the coordinates of the prior's box."""
 
     weights: Weights

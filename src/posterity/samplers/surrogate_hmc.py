@@ -20,7 +20,7 @@ from posterity.samplers.target import IDLE_LANES, Target
 
 
 @dataclass(frozen=True)
-class SurrogateSettings:
+class SurrogateHamiltonianSettings:
     least_saving: float = 8.0
     """A true gradient must cost so many of the surrogate's."""
     least_chances: tuple[float, float] = (0.02, 0.15)
@@ -36,7 +36,7 @@ class SurrogateSettings:
     """With fewer of its trajectories, it is set aside until the next training."""
 
 
-SETTINGS = SurrogateSettings()
+SETTINGS = SurrogateHamiltonianSettings()
 
 
 def surrogate_cost(target: Target, chains: int) -> float | None:

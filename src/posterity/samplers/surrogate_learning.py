@@ -13,7 +13,7 @@ import numpy as np
 from posterity.arrays import Floats
 from posterity.samplers.metric import Metric
 from posterity.samplers.particles import Particles
-from posterity.samplers.surrogate import Surrogate, untrained
+from posterity.samplers.surrogate import NeuralSurrogate, untrained
 from posterity.samplers.target import Target
 from posterity.samplers.transport_map import TransportMap, box_map
 
@@ -54,7 +54,7 @@ class SurrogateLearner:
     """Rows of a point in the box, the gradient there and the log density. The newest are first."""
     passed: list[list[Floats]] = field(default_factory=lambda: [[], []])
     """The u on its own trajectories since the last training, and on the true ones."""
-    surrogate: Surrogate | None = None
+    surrogate: NeuralSurrogate | None = None
     error: float = np.inf
     """On the last examples, before it had seen them."""
     most_runs: int = SETTINGS.runs[0]
@@ -162,7 +162,7 @@ class SurrogateLearner:
         axes = metric.axes / spread[:, None] * metric.stiffness**-0.4
         weights = self.surrogate.weights if self.surrogate else untrained(dim, rng)
         snapshots = target.training.train(weights, rows, axes, progress, rng)
-        self.surrogate = Surrogate(*snapshots, centre, spread, level, self.cost)
+        self.surrogate = NeuralSurrogate(*snapshots, centre, spread, level, self.cost)
         self.most_runs = min(2 * self.most_runs, SETTINGS.runs[1])
 
 

@@ -14,7 +14,7 @@ from posterity.arrays import Floats
 from posterity.differences import Derivatives
 from posterity.priors import Prior
 from posterity.samplers.quadratic_model import finite
-from posterity.samplers.surrogate import Surrogate, SurrogateTraining
+from posterity.samplers.surrogate import NeuralSurrogate, SurrogateTraining
 from posterity.samplers.transport_map import TransportMap
 
 _DIFFERENCE, _SLOPE_STEP = 1e-7, 1e-6
@@ -81,7 +81,7 @@ class Target:
     own_gradient: Differentiator | None = None
     gauss_newton: Differentiator | None = None
     training: SurrogateTraining | None = None
-    surrogate: Surrogate | None = None
+    surrogate: NeuralSurrogate | None = None
     """While there is one, it answers for `with_gradient`."""
     owed: float = 0.0
     """The fraction of a likelihood that its work has not yet been charged."""
@@ -161,7 +161,7 @@ class Target:
         progress.report(f"After {self.spent:,} likelihoods, {state}.")
 
     def _by_surrogate(
-        self, surrogate: Surrogate, w: Floats, box: TransportMap
+        self, surrogate: NeuralSurrogate, w: Floats, box: TransportMap
     ) -> tuple[Floats, Floats]:
         whole, self.owed = divmod(self.owed + len(w) * surrogate.cost, 1)
         self.spend(int(whole))
@@ -198,7 +198,7 @@ class Target:
         return values[:, 0], (values[:, 1:] - values[:, :1]) / inward
 
     @contextmanager
-    def guided_by(self, surrogate: Surrogate | None) -> Iterator[None]:
+    def guided_by(self, surrogate: NeuralSurrogate | None) -> Iterator[None]:
         """For a while, `with_gradient` is this surrogate's, if there is one."""
         before, self.surrogate = self.surrogate, surrogate
         try:
