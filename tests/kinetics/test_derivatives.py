@@ -8,6 +8,7 @@ from kinetic_models import event, formula, ode, time_course
 from scipy.linalg import expm_frechet
 
 from posterity.formulas.expressions import apply, as_expr, symbol, total
+from posterity.kinetics.derivatives.engine import SensitivitySolver
 from posterity.kinetics.design import DATUM, Period, Term, formula_of_reading
 from posterity.kinetics.model import Model
 
@@ -115,6 +116,21 @@ def test_a_row_is_the_same_in_any_batch_and_beside_failures(name):
     for row in (1, 20, 40):
         assert np.array_equal(solver.sensitivities(inputs[[row]])[2][:, 0], slopes[:, row])
         assert np.array_equal(solver.gradient(inputs[[row]], np.cos)[2][0], gradient[row])
+
+
+@pytest.mark.parametrize("name", ["cascade", "periods", "pre-equilibration"])
+def test_copies_of_a_row_may_share_its_directions(name, monkeypatch):
+    model, outputs, times, periods = CASES[name]
+    solver = time_course(model, outputs, times, "abc", periods)
+    inputs = np.random.default_rng(0).uniform(1.1, 3, (19, 3))
+    inputs[::7], found = np.nan, []
+    for each in (3, 2, 1):
+        monkeypatch.setattr(
+            SensitivitySolver, "_directions_in_a_lane", lambda *given, k=each: min(k, given[-1])
+        )
+        found.append(solver.sensitivities(inputs)[2])
+    assert np.isfinite(found[0][:, 1:7]).all()
+    assert all(np.array_equal(found[0], other, equal_nan=True) for other in found[1:])
 
 
 @pytest.mark.parametrize("most", [2**28, 2**23], ids=["grows", "splits"])

@@ -13,9 +13,17 @@ from posterity.kinetics.derivatives.forward import Forward
 from posterity.kinetics.derivatives.replay import TAPES, Replay, layout
 from posterity.kinetics.layout import SolveTolerances
 from posterity.kinetics.machine import jit
-from posterity.kinetics.machine.engine import Engine, Held, LoadedDynamics, Solve, set_tolerances
+from posterity.kinetics.machine.engine import (
+    Engine,
+    Held,
+    LoadedDynamics,
+    Solve,
+    Workspace,
+    set_tolerances,
+)
 from posterity.kinetics.machine.interpreter import BLOCKS_AT_ONCE
 from posterity.kinetics.machine.kernels import KernelSlots
+from posterity.kinetics.machine.scheduler import NO_FAILURE
 from posterity.kinetics.machine.trajectories import Head, Word
 from posterity.kinetics.program import Schedule
 from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, OPCODES, temporaries_in
@@ -29,6 +37,10 @@ _RECORD_BYTES = 256 << 20
 _USUAL_STEPS = 100  # of a segment, for the size of a chunk
 _SHADOW_BYTES = 64 << 20
 """If the directions need more memory than this, they are done in groups."""
+_SHARED_COST = 1.5
+"""What the directions of a lane share in a step, in units of what each adds."""
+_LEAST_GAIN = 1.3
+"""Copies mix the directions, so that fewer are zero in all lanes and can be skipped."""
 
 
 class SensitivitySolver:
@@ -98,19 +110,42 @@ class SensitivitySolver:
         for part, own, memory, _ in self._recorded(solve, code, status):
             n = len(own.inputs)
             for group in filter(len, groups):
-                lanes = code.lanes(memory, len(group), own.tolerances)
-                shadows, first = self._row_shadows(memory, n, len(group))
+                each = self._directions_in_a_lane(memory, n, len(group))
+                copies = math.ceil(len(group) / each)
+                lanes = code.lanes(memory, each, own.tolerances)
+                shadows, first = self._row_shadows(memory, n, each * copies)
                 shadows[np.arange(len(group)), :, group] = 1
                 places = [first + shadows.strides[0] * k for k in range(len(group))]
+                tasks = memory.repeat(n, copies)
                 for level in self._levels:
                     for at in places:
                         self._sweep(code.sweep, at, stride, n, level, memory)
                     if self.moving_inputs[group[0]]:
-                        code.replay(memory, lanes, first, n, level, len(group))
+                        code.replay(memory, lanes, first, tasks, level, each)
                 for column, at in zip(group, places, strict=True):
                     self._sweep(code.sweep, at, stride, n, -1, memory)
                     self._engine.copy_out(at, stride, out[column, part])
         return status
+
+    def _directions_in_a_lane(self, memory: "_Memory", rows: int, directions: int) -> int:
+        """As many as is quickest. Copies of a row in other lanes take the rest.
+
+        That repeats its steps' factorisations, but fills the lanes that a long solve leaves idle.
+        """
+        if directions == 1:
+            return 1
+        workspace, width = memory.workspace, self._engine.width
+        is_solved = workspace.failures.array[:rows] == NO_FAILURE
+        steps = self._engine.segment_steps(workspace.rows.array, rows)[is_solved]
+        each = np.unique(np.ceil(directions / np.arange(1, width + 1)))
+        copies, rounds = np.ceil(directions / each), np.zeros(len(each))
+        for _, (first, stop) in self._engine.levels:
+            own = steps[:, first:stop]
+            longest = own.max(initial=0)
+            waiting = np.maximum(copies / width - 1 / max(own.size, 1), 0) * own.sum()
+            rounds += longest + waiting
+        costs = (rounds + 1) * (_SHARED_COST + each)
+        return int(each[costs.argmin()]) if _LEAST_GAIN * costs.min() < costs[-1] else directions
 
     def _recorded(
         self, solve: Solve, code: "_ReplayCode", status: np.ndarray
@@ -136,7 +171,8 @@ class SensitivitySolver:
                     parts = min(math.ceil(8 * used / _RECORD_BYTES), size)
                     room, size = used // parts, size // parts
                     continue
-                memory.failures, slots = workspace.failures.address, workspace.rows.address
+                memory.workspace, memory.failures = workspace, workspace.failures
+                slots = workspace.rows.address
                 for index in range(len(self._tapes)):
                     n = len(own.inputs)
                     self._sweep(code.linearise, slots, engine.block_slots, n, index, memory)
@@ -199,7 +235,9 @@ class _Memory:
         self._ends = Held.of(np.zeros((rows, self._segments, 2), np.int64))
         self._entries = Held.of(np.empty(_CHUNK_BYTES // 8))
         self.words = Held.of(np.zeros(len(Word), np.int64))
-        self.failures = 0
+        self.workspace: Workspace
+        self.failures: Held
+        self._replayed = self._ends
         self._engine = engine
         self._slots: dict[object, Held] = {}
 
@@ -217,6 +255,18 @@ class _Memory:
         entries, address = self._entries
         self.words.array[:] = len(entries), 0, address, self._ends.address, self._segments
         return self.words.address
+
+    def repeat(self, rows: int, copies: int) -> int:
+        """Let a replay find so many copies of the blocks of rows. Returns the rows that it has."""
+        ends, failures = self._ends, self.workspace.failures
+        if copies > 1:
+            padded = math.ceil(rows / self._engine.width) * self._engine.width
+            order = np.tile(np.arange(padded), copies)
+            ends = Held.of(ends.array[order])
+            failures = Held.of(np.where(order < rows, failures.array[order], 0))
+            rows = len(order)
+        self._replayed, self.failures, self.words.array[Word.ENDS] = ends, failures, ends.address
+        return rows
 
 
 class _ReplayCode:
@@ -249,7 +299,7 @@ class _ReplayCode:
     ) -> None:
         """Go through the segments of one level."""
         variant, segments = self._levels[level]
-        addresses = *lanes[variant], row_shadows, kept.failures, kept.words.address
+        addresses = *lanes[variant], row_shadows, kept.failures.address, kept.words.address
         self._replay(*addresses, rows, *segments, directions)
 
 

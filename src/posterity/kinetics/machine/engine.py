@@ -240,10 +240,15 @@ class Engine:
 
     def _steps(self, rows: np.ndarray, failures: np.ndarray) -> np.ndarray:
         """Up to each row's failure. Whether later segments were begun depends on the batch."""
-        n, first, segments = len(failures), self._schedule.first_count, len(self._schedule.starts)
+        counts = self.segment_steps(rows, len(failures))
+        is_begun = np.arange(counts.shape[1]) <= failures[:, None] >> STATUS_BITS
+        return counts.sum(axis=1, where=is_begun)
+
+    def segment_steps(self, rows: np.ndarray, n: int) -> np.ndarray:
+        """Those of the last solve, (n, segments), from a workspace's blocks of rows."""
+        first, segments = self._schedule.first_count, len(self._schedule.starts)
         blocks = rows[: math.ceil(n / self.width), first : first + segments]
-        counts = blocks.transpose(0, 2, 1).reshape(len(blocks) * self.width, segments)[:n]
-        return counts.sum(axis=1, where=np.arange(segments) <= failures[:, None] >> STATUS_BITS)
+        return blocks.transpose(0, 2, 1).reshape(len(blocks) * self.width, segments)[:n]
 
     def slots(self, *shape: int) -> np.ndarray:
         """Zeros with a last axis of lanes, aligned to a cache line."""
