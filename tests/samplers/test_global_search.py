@@ -73,6 +73,17 @@ def test_an_interrupted_and_restored_search_takes_the_same_course():
     assert whole.started == 60
 
 
+def test_searches_that_step_together_take_the_courses_that_they_would_alone():
+    alone, together = ([search_of(rastrigin, 3, width=w) for w in (8, 12)] for _ in range(2))
+    for _ in range(60):
+        GlobalSearch.step(*together)
+        for each in alone:
+            each.step()
+    for one, other in zip(alone, together, strict=True):
+        assert one.started > 2 * one.width
+        assert np.array_equal(one.ends().points, other.ends().points)
+
+
 def test_an_objective_that_always_fails_is_reported():
     with pytest.raises(NoStart):
         search_of(lambda p: np.full(len(p), np.nan), 2).step()

@@ -155,26 +155,40 @@ class GlobalSearch:
         )
         return bool(len(ended) - before >= max(self.patience, rugged, before))
 
-    def step(self) -> None:
-        """Start searches in place of those that have ended, and take one step with all."""
+    def step(self, *others: "GlobalSearch") -> None:
+        """Start searches in place of those that have ended, and take one step with all.
+
+        `others` of the same objective take theirs in the same batches, which changes no course.
+        """
+        with one_blas_thread():
+            starts = [each._refilled() for each in (self, *others)]
+            running = Searches.joined(*(own for own, _ in starts))
+            if len(running):
+                running = running.advanced(self.objective, SETTINGS.tolerance)
+        cuts = np.cumsum([0, *(len(own) for own, _ in starts)])
+        for k, each in enumerate((self, *others)):
+            each._take_stock(running.take(slice(cuts[k], cuts[k + 1])), starts[k][1])
+
+    def _refilled(self) -> tuple[Searches, int]:
+        """The running searches with new ones, and how many of those found a lineage."""
         rng = np.random.default_rng([self._seed, self._steps])
         wanted = self.width - len(self._running)
         wanted = max(wanted if self.most is None else min(wanted, self.most - self.started), 0)
         hops = (
             rng.binomial(wanted, 1 - SETTINGS.fresh_share) if len(self._ended) >= self.width else 0
         )
-        with one_blas_thread():
-            running = self._running.joined(self._hops(hops, rng)) if hops else self._running
-            if wanted > hops:
-                running = running.joined(self._fresh(wanted - hops, rng))
-            if len(running):
-                running = running.advanced(self.objective, SETTINGS.tolerance)
+        running = self._running.joined(self._hops(hops, rng)) if hops else self._running
+        if wanted > hops:
+            running = running.joined(self._fresh(wanted - hops, rng))
+        return running, wanted - hops
+
+    def _take_stock(self, running: Searches, founded: int) -> None:
         gaps = running.values - running.values.min(initial=self.best)
         is_over = running.converged | (running.gains < SETTINGS.share_of_gap * gaps)
         is_over |= running.steps >= SETTINGS.most_steps
         ended = self._ended.joined(Ends.of(running).take(is_over)) if is_over.any() else self._ended
         self._running, self._ended = running.take(~is_over), ended
-        self._steps, self._lineages = self._steps + 1, self._lineages + wanted - hops
+        self._steps, self._lineages = self._steps + 1, self._lineages + founded
 
     def ends(self) -> Ends:
         """Of all searches, those still running too, the best first."""

@@ -176,8 +176,7 @@ def _search_twice(
                 states = [each.state() for each in searches]
                 saved.save({"spent": target.spent, "level": (level, level_at), "searches": states})
             target.report(f"the highest log density is {-best:,.2f}")
-            for search in left:
-                search.step()
+            GlobalSearch.step(*left)
     return searches
 
 
