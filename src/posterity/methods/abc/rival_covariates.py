@@ -14,7 +14,7 @@ from posterity.arrays import Floats
 from posterity.checks.rivals import Rival
 from posterity.methods.abc.accepted import Accepted
 from posterity.methods.abc.support import supported_in_modes
-from posterity.regression import fit_ridge
+from posterity.regression import fit_own_features, fit_ridge
 
 
 @dataclass(frozen=True)
@@ -84,10 +84,7 @@ def _unexplained(known: Floats, columns: Floats, weights: Floats) -> Floats:
 
 def _gains(known: Floats, more: Floats, targets: Floats, weights: Floats) -> Floats:
     """The share of what `known` leaves of each target that its own column of `more` explains."""
-    after = [
-        fit_ridge(np.column_stack([known, column]), target[:, None], weights).errors[0]
-        for column, target in zip(more.T, targets.T, strict=True)
-    ]
+    after = fit_own_features(more[:, None], known, targets, weights)[1]
     before = fit_ridge(known, targets, weights).errors
     return (before - after) / (before + 1e-12)
 
@@ -115,8 +112,4 @@ def _usable(means: Floats, log_sds: Floats, accepted: Accepted) -> tuple[Floats,
 
 def _stacked(estimates: Floats, known: Floats, targets: Floats, weights: Floats) -> Floats:
     """One estimate for each parameter: the combination that best predicts it beside `known`."""
-    columns = []
-    for own, target in zip(np.moveaxis(estimates, 2, 0), targets.T, strict=True):
-        slopes = fit_ridge(np.hstack([own, known]), target[:, None], weights).slopes
-        columns.append(own @ slopes[: own.shape[1]])
-    return np.hstack(columns)
+    return np.sum(estimates * fit_own_features(estimates, known, targets, weights)[0], axis=1)
