@@ -95,7 +95,10 @@ def main():
             )
         )
         costs.append(gradient / one)
-        moving = max(solver.moving_inputs.sum() for solver in problem.simulator.solvers)
+        moving = max(
+            np.sum(solver.sparsity.colours < solver.sparsity.moving)
+            for solver in problem.simulator.solvers
+        )
         worst = error(path, problem, theta[: options.vectors])
         cells = f"{problem.prior.dim} | {moving} | {worst:.0e} | {gradient / one:.1f}"
         print(f"| {path.name.split('_')[0]} | {cells} | {sensitivities / one:.0f} |", flush=True)

@@ -9,8 +9,18 @@ from scipy.linalg import expm_frechet
 
 from posterity.formulas.expressions import apply, as_expr, symbol, total
 from posterity.kinetics.derivatives.engine import SensitivitySolver
-from posterity.kinetics.design import DATUM, Period, Term, formula_of_reading
+from posterity.kinetics.design import (
+    DATUM,
+    Design,
+    Experiment,
+    Output,
+    Period,
+    Reading,
+    Term,
+    formula_of_reading,
+)
 from posterity.kinetics.model import Model
+from posterity.kinetics.solver import Solver
 
 INPUTS = np.array([[0.7, 1.3, 2.1], [1.1, 0.6, 1.7], [0.4, 0.9, 3.3]])
 START = {"x": "a", "y": 0, "a": 1, "b": 1, "c": 1}
@@ -144,7 +154,30 @@ def test_a_long_solve_outgrows_its_first_record(monkeypatch, most):
 
 def test_inputs_that_only_the_readings_use_are_known():
     model, outputs, times, _ = CASES["readings alone"]
-    assert time_course(model, outputs, times, "abc").moving_inputs.tolist() == [True, False, False]
+    sparsity = time_course(model, outputs, times, "abc").sparsity
+    assert (sparsity.colours < sparsity.moving).tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize("readings", [1, 200], ids=["one block", "several"])
+def test_inputs_of_separate_experiments_share_a_sensitivity(readings):
+    inputs = ["a", *(f"{name}{k}" for name in "kjs" for k in range(3))]
+    periods = [
+        [Period(0.0, {"k": formula(f"k{k}")}), Period(1.0, {"k": formula(f"j{k}")})]
+        for k in range(3)
+    ]
+    times = [0.5, *np.linspace(2, 3, readings)]
+    design = Design(
+        inputs,
+        [Experiment(each) for each in periods],
+        [Output([formula("s * x"), formula("x^2")], ["s"])],
+        [Reading(k, time, 0, [formula(f"s{(k + 1) % 3}")]) for time in times for k in range(3)],
+    )
+    solver = Solver.build(ode({"x": "a", "a": 1, "k": 1}, x="-k * x"), design)
+    assert (solver.sparsity.moving, solver.sparsity.count) == (3, 4)
+    assert (len(solver.sparsity.blocks) > 1) == (readings > 1)
+    at = np.random.default_rng(0).uniform(0.3, 1.5, (2, len(inputs)))
+    expected = differences(solver, at)
+    np.testing.assert_allclose(solver.sensitivities(at)[2], expected, rtol=1e-3, atol=1e-6)
 
 
 def test_a_model_at_rest_has_derivatives_that_move():

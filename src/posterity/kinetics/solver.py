@@ -22,6 +22,7 @@ from posterity.kinetics.status import Status
 
 if TYPE_CHECKING:
     from posterity.kinetics.derivatives.engine import SensitivitySolver
+    from posterity.kinetics.derivatives.sparsity import Sparsity
 
 Rows: TypeAlias = slice | np.ndarray
 Tiers: TypeAlias = Sequence[Sequence[SolveTolerances]]
@@ -153,8 +154,21 @@ class Solver:
         max_steps: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `run`, and the values' derivatives (inputs, rows, readings, formulas)."""
+        values, status, slopes = self.compressed_sensitivities(inputs, rtol, atol, max_steps)
+        slopes = self.sparsity.expanded(slopes)
+        slopes[:, status != Status.OK] = np.nan
+        return values, status, slopes
+
+    def compressed_sensitivities(
+        self,
+        inputs: np.ndarray,
+        rtol: float | None = None,
+        atol: float | None = None,
+        max_steps: int | None = None,
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The same by the colours of `sparsity`. Those of a row that fails mean nothing."""
         solver, schedule = self._sensitivity_solver, self._schedule
-        slopes = np.empty((len(self.inputs), len(inputs), *schedule.results.shape))
+        slopes = np.empty((self.sparsity.count, len(inputs), *schedule.results.shape))
 
         def work(solve: Solve, rows: Rows) -> np.ndarray:
             own = slopes[:, rows] if isinstance(rows, slice) else np.empty(slopes[:, rows].shape)
@@ -165,13 +179,12 @@ class Solver:
 
         tiers = self._tolerances(rtol, atol, max_steps)
         values, status = self._solve(inputs, tiers, work, solver.chunk_rows)
-        slopes[:, status != Status.OK] = np.nan
         return values, status, slopes
 
     @property
-    def moving_inputs(self) -> np.ndarray:
-        """Which inputs the trajectories depend on. The sensitivities of the rest cost no solve."""
-        return self._sensitivity_solver.moving_inputs
+    def sparsity(self) -> Sparsity:
+        """Which inputs share a sensitivity, and which cost no solve."""
+        return self._sensitivity_solver.sparsity
 
     def steps(
         self, inputs: np.ndarray, rtol: float | None = None, atol: float | None = None

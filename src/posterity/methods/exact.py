@@ -76,6 +76,7 @@ class Exact(Method):
             gradient=_differentiator(runner, information=False),
             gauss_newton=_differentiator(runner, information=True),
             training=None if problem.work is None else SurrogateTraining(_train, problem.work),
+            counterparts=problem.counterparts,
             **limits,
         )
 

@@ -19,7 +19,9 @@ _NOISE_STEP = 1e-5
 """Of σ, for the slopes of the residuals by y and σ. They only guide an optimiser."""
 _SOLVE, _ADJOINT, _DIRECTION, _READOUT = 2.0, 2.2, 1.3, 0.1
 """Costs in likelihoods: a solve with its replay; on top of that the adjoint; or else each
-parameter that enters the ODE, and each that does not."""
+colour of parameters that enter the ODE, and each of those that do not."""
+_MATRIX_MICROSECONDS = 0.02
+"""For each measurement and colour."""
 
 
 class Differentiated(Likelihood):
@@ -30,11 +32,19 @@ class Differentiated(Likelihood):
         forward = max(map(_forward_cost, self.simulator.solvers))
         return _SOLVE + (forward if information else min(forward, _ADJOINT))
 
+    @property
+    def matrix_microseconds(self) -> float:
+        """The nominal time from one row's sensitivities to its Gauss–Newton matrix."""
+        return sum(
+            _MATRIX_MICROSECONDS * len(p.rows) * (p.solver.sparsity.count + 4) for p in self.parts
+        )
+
     def sensitivities(self, theta: Floats) -> Floats:
         """Of the predictions: (n, measurements, d)."""
         found = np.empty((len(theta), self.simulator.size, theta.shape[1]))
         for solver, rows, *_ in self.parts:
-            for chunk, _, slopes in self._forward(solver, theta):
+            for chunk in _chunks(len(theta), self.simulator.size * theta.shape[1]):
+                slopes = solver.sensitivities(theta[chunk], *self._tolerances)[2]
                 found[chunk, rows] = slopes[..., 0].transpose(1, 2, 0)
         found[np.isnan(found).any(axis=(1, 2))] = np.nan
         return found
@@ -42,14 +52,13 @@ class Differentiated(Likelihood):
     def gradient(self, theta: Floats) -> Floats:
         """Rows of the log likelihood and its gradient, by the adjoint if that is cheaper."""
         total = np.zeros((len(theta), 1 + theta.shape[1]))
-        _, rtol, atol, max_steps = self.simulator.options
         for solver, rows, noise, measured, terms in self.parts:
             if _forward_cost(solver) < _ADJOINT:
                 total += self._by_sensitivities(solver, noise, measured, theta, False)
                 continue
             weights = partial(_weights, noise, measured) if terms is None else terms
             for chunk in _chunks(len(theta), len(rows)):
-                values, _, gradient = solver.gradient(theta[chunk], weights, rtol, atol, max_steps)
+                values, _, gradient = solver.gradient(theta[chunk], weights, *self._tolerances)
                 if terms is None:
                     values = noise.log_density(measured, *_arguments(values))
                 total[chunk, 0] += values
@@ -64,39 +73,52 @@ class Differentiated(Likelihood):
         )
         return _with_failures(np.sum(list(parts), axis=0))
 
+    @np.errstate(all="ignore")
     def _by_sensitivities(
         self, solver: Solver, noise: Noise, measured: Floats, theta: Floats, information: bool
     ) -> Floats:
         d = theta.shape[1]
-        found = np.empty((len(theta), 1 + d + information * d * d))
-        for chunk, values, slopes in self._forward(solver, theta):
-            n, arguments = len(values), _arguments(values)
+        found = np.zeros((len(theta), 1 + d + information * d * d))
+        gradient, matrix = found[:, 1 : 1 + d], found[:, 1 + d :]
+        for chunk in _chunks(len(theta), self.simulator.size * solver.sparsity.count):
+            values, _, slopes = solver.compressed_sensitivities(theta[chunk], *self._tolerances)
+            arguments = _arguments(values)
             found[chunk, 0] = noise.log_density(measured, *arguments)
-            flat = slopes.reshape(d, n, -1).transpose(1, 0, 2)
-            with np.errstate(all="ignore"):
-                weights = _weights(noise, measured, values).reshape(n, -1, 1)
-                found[chunk, 1 : 1 + d] = (flat @ weights)[..., 0]
-                if information:
-                    by_arguments = _residual_slopes(noise, measured, arguments)
-                    for block in slices(n, _SLOPES_IN_A_BLOCK // slopes[:, 0].size):
-                        own = slopes[:, block].transpose(3, 1, 0, 2)[:, :, :, None].copy()
-                        jacobian = own[0] * by_arguments[0][block, None]
-                        for of_theta, by_argument in zip(own[1:], by_arguments[1:], strict=True):
-                            jacobian += of_theta * by_argument[block, None]
-                        wide = jacobian.reshape(len(jacobian), d, -1)
-                        found[chunk][block, 1 + d :] = (wide @ wide.mT).reshape(len(wide), -1)
+            weights = _arguments(_weights(noise, measured, values)).copy()
+            residuals = _residual_slopes(noise, measured, arguments) if information else None
+            for block in solver.sparsity.blocks:
+                own = block.expanded(slopes)
+                terms = own @ weights.take(block.readings, axis=2)[..., None]
+                gradient[chunk, block.inputs] += terms.sum(axis=0)[..., 0]
+                if residuals is not None:
+                    pairs = (block.inputs[:, None] * d + block.inputs).ravel()
+                    matrix[chunk, pairs] += _information(
+                        own, residuals.take(block.readings, axis=3)
+                    )
         return found
 
-    def _forward(self, solver: Solver, theta: Floats) -> Iterator[tuple[slice, Floats, Floats]]:
-        _, rtol, atol, max_steps = self.simulator.options
-        for chunk in _chunks(len(theta), self.simulator.size * theta.shape[1]):
-            values, _, slopes = solver.sensitivities(theta[chunk], rtol, atol, max_steps)
-            yield chunk, values, slopes
+    @property
+    def _tolerances(self) -> tuple[float, float, int | None]:
+        return self.simulator.options[1:]
+
+
+def _information(by_inputs: Floats, by_arguments: Floats) -> Floats:
+    """The flattened JᵀJ of each row, by the chain rule over the first axis of both."""
+    _, n, k, _ = by_inputs.shape
+    found = np.empty((n, k, k))
+    for rows in slices(n, _SLOPES_IN_A_BLOCK // by_inputs[:, 0].size):
+        inner, outer = by_inputs[:, rows, :, None], by_arguments[:, rows, None]
+        jacobian = inner[0] * outer[0]
+        for pair in zip(inner[1:], outer[1:], strict=True):
+            jacobian += np.multiply(*pair)
+        wide = jacobian.reshape(len(jacobian), k, -1)
+        found[rows] = wide @ wide.mT
+    return found.reshape(n, -1)
 
 
 def _forward_cost(solver: Solver) -> float:
-    moving = np.count_nonzero(solver.moving_inputs)
-    return float(_DIRECTION * moving + _READOUT * (len(solver.moving_inputs) - moving))
+    sparsity = solver.sparsity
+    return _DIRECTION * sparsity.moving + _READOUT * (sparsity.count - sparsity.moving)
 
 
 def _chunks(n: int, row_values: int) -> Iterator[slice]:
@@ -111,8 +133,8 @@ def _weights(noise: Noise, measured: Floats, values: Floats) -> Floats:
     return noise.slopes(measured, *_arguments(values))
 
 
-def _residual_slopes(noise: Noise, measured: Floats, arguments: Floats) -> list[Floats]:
-    """Of r and ln σ, (n, 2, measurements), by each of the noise's arguments."""
+def _residual_slopes(noise: Noise, measured: Floats, arguments: Floats) -> Floats:
+    """Of r and ln σ by each of the noise's arguments: (arguments, n, 2, measurements)."""
     y, sigma, *rest = arguments
     of_y = np.where(noise.is_log, y * np.minimum(sigma, 1), sigma + 1e-6 * np.abs(y))
     found = []
@@ -124,7 +146,7 @@ def _residual_slopes(noise: Noise, measured: Floats, arguments: Floats) -> list[
         )
         slope = (up - down).reshape(len(y), 2, -1) / (2 * step[:, None])
         found.append(np.where(np.isfinite(slope), slope, 0))
-    return found
+    return np.array(found)
 
 
 def _with_failures(rows: Floats) -> Floats:

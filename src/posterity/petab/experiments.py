@@ -46,6 +46,15 @@ class Protocols:
     is_ours: bool = False
     """Whether `from_model` wrote the tables, with the liberties that its translation lists."""
 
+    def counterparts(self) -> list[list[str]]:
+        """For each target, the names that each set it alone in some condition."""
+        names: dict[str, list[str]] = {}
+        for changes in self.conditions.values():
+            for target, change in changes.items():
+                if change.value is not None and len(change.value.names) == 1:
+                    names.setdefault(target, []).extend(change.value.names)
+        return [list(dict.fromkeys(each)) for each in names.values()]
+
     def table_periods(self, measurement: Measurement) -> Sequence[TablePeriod]:
         """The experiment in which a measurement is taken."""
         row, setting = measurement.row, measurement.setting

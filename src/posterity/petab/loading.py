@@ -102,7 +102,10 @@ def compiled_problem(
     noise = Noise([item.noise_model for item in study.measurements])
     rows = [part.rows for part in parts]
     simulator = Simulator(solvers, rows, noise, options)
-    source = ProblemFiles(snapshot, study.parameters, study.measurement_columns, study.measurements)
+    counterparts = [names for part in parts for names in part.protocols.counterparts()]
+    source = ProblemFiles(
+        snapshot, study.parameters, study.measurement_columns, study.measurements, counterparts
+    )
     return PetabProblem(source, simulator, np.array([item.value for item in study.measurements]))
 
 

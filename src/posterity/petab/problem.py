@@ -51,6 +51,7 @@ class ProblemFiles:
     parameters: Parameters
     measurement_columns: Sequence[str]
     measurements: Sequence[Measurement]
+    counterparts: Sequence[Sequence[str]]
 
 
 class PetabProblem(Problem):
@@ -78,6 +79,10 @@ class PetabProblem(Problem):
         self.censoring = simulator.noise.censoring
         self.groups = groups_of(source.parameters, source.measurements)
         self.initial_prior = None if self.groups else source.parameters.initial_prior
+        columns = {name: column for column, name in enumerate(self.prior.names)}
+        self.counterparts = [
+            [columns[name] for name in names if name in columns] for names in source.counterparts
+        ]
         settings = [item.setting for item in source.measurements]
         self.layout = Layout(
             observables=tuple(setting.observable for setting in settings),
@@ -183,11 +188,12 @@ class PetabProblem(Problem):
         return Job(function, (1 + d + information * d * d,), True, True, is_simulator=False)
 
     def derivatives_cost(self, information: bool, looser: float = 1.0) -> float:
-        cost = Differentiated(self.simulator, self.observed).cost(information)
+        own = Differentiated(self.simulator, self.observed)
         solved = self._rough if information else self._loosened(looser, _LOOSEST_RTOL)
         roughness = solved.options.rtol / self.simulator.options.rtol
         # Steps grow as the fifth root of the tolerance, but many end on a measurement anyway.
-        return cost * roughness ** (-0.15 if information else -0.1)
+        cost = own.cost(information) * roughness ** (-0.15 if information else -0.1)
+        return cost + (own.matrix_microseconds / self.work if information else 0)
 
     def as_data(self, value: Any, argument: str = "observed") -> Floats:
         """Datasets as this problem's simulations would report them, with censored values alike."""

@@ -65,7 +65,10 @@ class GaussNewton:
             return SETTINGS.unit * gradients, SETTINGS.unit**2 * matrices
 
         return Objective(
-            lambda z: -self.target(self.to_real(z)), self._limits.T / SETTINGS.unit, derivatives
+            lambda z: -self.target(self.to_real(z)),
+            self._limits.T / SETTINGS.unit,
+            derivatives,
+            counterparts=self.target.counterparts,
         )
 
     def to_real(self, z: Floats) -> Floats:

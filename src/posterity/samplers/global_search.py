@@ -28,6 +28,8 @@ ENOUGH_FINDS = 4
 class BasinHoppingSettings:
     fresh_share: float = 0.3
     """Of the searches start from fresh draws. Only those can confirm an optimum independently."""
+    tied_share: float = 0.75
+    """Of the draws give all counterparts one value."""
     screened: int = 4
     """The first lineages start from the best of so many draws, which saves steps."""
     screened_lineages: int = 100
@@ -48,6 +50,8 @@ class BasinHoppingSettings:
     """Of the coordinates, in a hop that draws some anew. The rest keep what was learned."""
     unidentified_share: float = 0.6
     """The same, of those that have ceased to matter, where a redraw loses little."""
+    borrowing_share: float = 0.7
+    """Of the hops that know the Gauss–Newton matrix, where there are counterparts."""
     flat_share: float = 0.6
     """A hop along the ridges moves in this share of the directions, the flattest."""
     perturbations: tuple[float, float] = 0.1, 0.3
@@ -121,6 +125,7 @@ class GlobalSearch:
         self.objective, self.draw = objective, draw
         self.width, self.patience, self.most, self.partners = width, patience, most, partners
         self._seed, self._steps, self._lineages = int(rng.integers(2**63)), 0, 0
+        self._sets = [np.array(each) for each in objective.counterparts if len(each) > 1]
         self._running = Searches.at(
             np.empty((0, len(objective.box))), np.empty(0), np.empty(0, int)
         )
@@ -284,7 +289,22 @@ class GlobalSearch:
             _, matrices = self.objective.differentiate(points[rows])
             if matrices is not None:
                 moved[rows] = self._where_flat(points[rows], fresh[rows], matrices, rng)
+                for row, matrix in zip(rows, matrices, strict=True) if self._sets else ():
+                    if rng.random() < SETTINGS.borrowing_share:
+                        moved[row] = self._borrowed(points[row], fresh[row], matrix, rng)
         return moved
+
+    def _borrowed(
+        self, point: Floats, fresh: Floats, matrix: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """The experiments of one counterpart take the values that other experiments have."""
+        own = self._sets[rng.integers(len(self._sets))]
+        point, is_coupled = point.copy(), matrix[rng.choice(own)] != 0
+        for each in self._sets:
+            others = each[~is_coupled[each]]
+            choices = [*point[others], fresh[each[0]]]
+            point[each[is_coupled[each]]] = rng.choice(choices)
+        return point
 
     def _where_flat(
         self, points: Floats, fresh: Floats, matrices: Floats, rng: np.random.Generator
@@ -306,7 +326,13 @@ class GlobalSearch:
         return np.where(redraws, np.where(is_redrawn, fresh, points), points + along * spread)
 
     def _draws(self, n: int, rng: np.random.Generator) -> Floats:
-        return np.clip(self.draw(n, rng), *self.objective.box.T)
+        """From independent draws, some of many experiments would always go astray."""
+        draws = self.draw(n, rng)
+        if self._sets:
+            rows = np.flatnonzero(rng.random(n) < SETTINGS.tied_share)[:, None]
+            for each in self._sets:
+                draws[rows, each] = draws[rows, each[0]]
+        return np.clip(draws, *self.objective.box.T)
 
 
 def one_blas_thread() -> AbstractContextManager:

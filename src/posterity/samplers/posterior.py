@@ -7,7 +7,7 @@ take over (`adaptive_hmc.py`), until their trace passes its tests (`hmc_draws.py
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -129,6 +129,7 @@ def sample_posterior(
     gradient: Differentiator | None = None,
     gauss_newton: Differentiator | None = None,
     training: SurrogateTraining | None = None,
+    counterparts: Sequence[Sequence[int]] = (),
     checkpoint: Path | None = None,
 ) -> Fit:
     """Draws, the evidence and their diagnostics, from at most `evaluations` likelihoods.
@@ -142,7 +143,9 @@ def sample_posterior(
         raise InputError(f"simulations must be at least {FEWEST_EVALUATIONS} for this method")
     if whole := enumerated_posterior(prior, log_likelihood, rng, evaluations, deadline):
         return whole
-    target = Target(prior, log_likelihood, evaluations, deadline, gradient, gauss_newton, training)
+    target = Target(
+        prior, log_likelihood, evaluations, deadline, gradient, gauss_newton, training, counterparts
+    )
     size = int(np.clip(evaluations / 10, SETTINGS.smallest_pool, SETTINGS.pool))
     saved = Checkpoint(checkpoint, _SAVED)
     state = draws = None

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -81,6 +81,8 @@ class Target:
     own_gradient: Differentiator | None = None
     gauss_newton: Differentiator | None = None
     training: SurrogateTraining | None = None
+    counterparts: Sequence[Sequence[int]] = ()
+    """As an `Objective` has them."""
     surrogate: NeuralSurrogate | None = None
     """While there is one, it answers for `with_gradient`."""
     owed: float = 0.0

@@ -7,7 +7,7 @@ Other objectives use BFGS throughout. Derivatives cost many values, so each step
 radii at once and keeps the best.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -44,13 +44,15 @@ class Objective:
     `value` maps (n, d) points to n values, and is NaN or infinite where it fails. `box` is (d, 2),
     and one unit of any coordinate should be a long step. `derivatives` gives the gradients, and
     the Gauss–Newton matrices or None. Without it, central differences stand in. Give the
-    `gradient` alone as well where the matrices are much dearer.
+    `gradient` alone as well where the matrices are much dearer. `counterparts` are sets of
+    coordinates that have the same role in different experiments.
     """
 
     value: Callable[[Floats], Floats]
     box: Floats
     derivatives: Callable[[Floats], tuple[Floats, Floats | None]] | None = None
     gradient: Callable[[Floats], Floats] | None = None
+    counterparts: Sequence[Sequence[int]] = ()
 
     def __call__(self, points: Floats) -> Floats:
         """The values, with +∞ for a failure."""

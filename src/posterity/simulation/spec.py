@@ -61,6 +61,8 @@ class ProblemSpec:
     """For each value, the (lower, upper) range that it is only known to lie in; NaN if measured."""
     initial_prior: "Prior | None" = None
     """Where optimisers should start, if not from the prior. It never enters inference."""
+    counterparts: Sequence[Sequence[int]] = ()
+    """Sets of parameters that each have one role, in different experiments."""
     groups: Groups | None = None
     """Of a population: the group of each row of `observed`."""
     member: "ProblemSpec | None" = None

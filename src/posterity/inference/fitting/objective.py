@@ -46,7 +46,12 @@ class FitObjective:
         self._is_joint, self._has_priors = not prior.marginals, priors
         cost = self.problem.derivatives_cost
         gradient = self._gradient if cost(True) >= BFGS_STEPS * cost(False) else None
-        self.objective = Objective(self._value, self.coordinates.box, self._derivatives, gradient)
+        sets = [
+            np.flatnonzero(np.isin(self.free, each)).tolist() for each in self.problem.counterparts
+        ]
+        self.objective = Objective(
+            self._value, self.coordinates.box, self._derivatives, gradient, sets
+        )
 
     def theta(self, z: Floats) -> Floats:
         """All the parameters, the fixed ones too."""

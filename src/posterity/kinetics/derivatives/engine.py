@@ -11,6 +11,7 @@ from posterity.kinetics.derivatives.adjoint import Adjoint
 from posterity.kinetics.derivatives.formulas import StepFormulas
 from posterity.kinetics.derivatives.forward import Forward
 from posterity.kinetics.derivatives.replay import TAPES, Replay, layout
+from posterity.kinetics.derivatives.sparsity import Sparsity
 from posterity.kinetics.layout import SolveTolerances
 from posterity.kinetics.machine import jit
 from posterity.kinetics.machine.engine import (
@@ -26,7 +27,7 @@ from posterity.kinetics.machine.kernels import KernelSlots
 from posterity.kinetics.machine.scheduler import NO_FAILURE
 from posterity.kinetics.machine.trajectories import Head, Word
 from posterity.kinetics.program import Schedule
-from posterity.kinetics.tape import ARITY, COLUMNS, NAMES, OPCODES, temporaries_in
+from posterity.kinetics.tape import COLUMNS, OPCODES, temporaries_in
 
 Weights = Callable[[np.ndarray], np.ndarray]
 """From values (rows, readings, formulas), a sum's derivative by each of them."""
@@ -64,14 +65,8 @@ class SensitivitySolver:
         self._spare: SimpleQueue[_Memory] = SimpleQueue()
 
     @cached_property
-    def moving_inputs(self) -> np.ndarray:
-        """Which inputs the trajectories depend on. The others enter only the readings."""
-        needed = set(self._schedule.sources.ravel().tolist())
-        for opcode, target, *operands in self._schedule.prepare[::-1].tolist():
-            if target in needed:
-                needed.remove(target)
-                needed.update(operands[: ARITY[NAMES[opcode]]])
-        return np.isin(np.arange(len(self._schedule.inputs)), list(needed))
+    def sparsity(self) -> Sparsity:
+        return Sparsity.of([each.dynamics for each in self._engine.variants], self._schedule)
 
     def gradient(self, solve: Solve, weights: Weights | None, out: np.ndarray) -> np.ndarray:
         """Fill `out`, (rows, inputs), by the adjoint. Returns the statuses.
@@ -92,7 +87,7 @@ class SensitivitySolver:
                 self._add_in(at, stride, n, table, results.size, seeds.ctypes.data)
             self._sweep(code.sweep, at, stride, n, -1, memory)
             for level in reversed(self._levels):
-                if self._moves:
+                if self.sparsity.moving:
                     code.replay(memory, lanes, at, n, level, 1)
                     engine.interpret(self._gathers[level], at, stride, n)
                 self._sweep(code.sweep, at, stride, n, level, memory)
@@ -100,12 +95,12 @@ class SensitivitySolver:
         return status
 
     def sensitivities(self, solve: Solve, out: np.ndarray) -> np.ndarray:
-        """Fill `out`, (inputs, rows, readings, formulas), going forward. Returns the statuses."""
-        code, stride = self._forward, self._block_slots
+        """Fill `out`, (colours, rows, readings, formulas), going forward. Returns the statuses."""
+        code, stride, sparsity = self._forward, self._block_slots, self.sparsity
         status = np.empty(len(solve.inputs), np.int64)
         block_bytes = 8 * self._block_slots * (len(solve.inputs) + self._engine.width)
         at_once = max(_SHADOW_BYTES // block_bytes, 1)
-        moving, others = (np.flatnonzero(self.moving_inputs == each) for each in (True, False))
+        moving, others = np.split(np.arange(sparsity.count), [sparsity.moving])
         groups = [*np.split(moving, range(at_once, len(moving), at_once)), *others[:, None]]
         for part, own, memory, _ in self._recorded(solve, code, status):
             n = len(own.inputs)
@@ -114,13 +109,14 @@ class SensitivitySolver:
                 copies = math.ceil(len(group) / each)
                 lanes = code.lanes(memory, each, own.tolerances)
                 shadows, first = self._row_shadows(memory, n, each * copies)
-                shadows[np.arange(len(group)), :, group] = 1
+                directions, inputs = np.nonzero(sparsity.colours == group[:, None])
+                shadows[directions, :, inputs] = 1
                 places = [first + shadows.strides[0] * k for k in range(len(group))]
                 tasks = memory.repeat(n, copies)
                 for level in self._levels:
                     for at in places:
                         self._sweep(code.sweep, at, stride, n, level, memory)
-                    if self.moving_inputs[group[0]]:
+                    if group[0] < sparsity.moving:
                         code.replay(memory, lanes, first, tasks, level, each)
                 for column, at in zip(group, places, strict=True):
                     self._sweep(code.sweep, at, stride, n, -1, memory)
@@ -193,10 +189,6 @@ class SensitivitySolver:
     ) -> None:
         (tape, address), partials = self._engine.tapes[index], memory.partials[index]
         sweep(slots, stride, rows, address, len(tape), partials.address, self._ones.address)
-
-    @cached_property
-    def _moves(self) -> bool:
-        return bool(self.moving_inputs.any())
 
     @cached_property
     def _add_in(self) -> jit.Code:
