@@ -22,6 +22,7 @@ import time
 from collections import Counter
 from fnmatch import fnmatch
 from pathlib import Path
+from types import FrameType
 
 import posterity as po
 from posterity.cli import main as run_command
@@ -89,7 +90,7 @@ STATUSES = {0: "passed", 2: "refused", 3: "not passed", CAPPED: "stopped at the 
 
 def our_functions(frame):
     """The functions on a stack that are ours, or that stand for compiling and importing."""
-    while frame:
+    while isinstance(frame, FrameType):  # A running thread may free its frames meanwhile.
         file, name = frame.f_code.co_filename, frame.f_code.co_qualname
         if "/posterity/" in file:
             yield f"{file.rpartition('/posterity/')[2]}:{name}"

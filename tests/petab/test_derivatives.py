@@ -96,6 +96,21 @@ def test_several_models_share_parameters(tmp_path):
     np.testing.assert_allclose(problem.sensitivities(theta), expected, rtol=1e-3, atol=1e-7)
 
 
+def test_a_model_that_fails_counts_even_if_its_values_are_missing(tmp_path):
+    path = write_problem(
+        tmp_path,
+        2,
+        {"a": DECAY, "b": sbml({"z": 1}, {"m": 1}, [(None, "z", "m * z^2")])},
+        parameters="parameterId|lowerBound|upperBound|estimate\nk|0.1|2|true\nm|0.1|2|true",
+        observables="observableId|observableFormula|noiseFormula\ny|x|0.1\nw|z|0.2",
+        measurements="modelId|observableId|time|measurement\nb|w|1|0.6\na|y|2|0.4",
+    )
+    problem, theta = po.load(path).observing([np.nan, 0.4]), np.array([[1, 0.5], [1, 1.5]])
+    found = Runner(problem).derivatives(theta, information=True).log_likelihood
+    assert np.isfinite(found).tolist() == [True, False]
+    assert found == pytest.approx(problem.log_likelihood(theta), rel=1e-3)
+
+
 @pytest.mark.suite
 @pytest.mark.parametrize("name", ["Bachmann", "Brannmark", "Fujita", "Isensee", "Liu", "Smith"])
 def test_published_problems(suites, name):

@@ -121,6 +121,7 @@ def predictive_findings(
     return findings + _autocorrelation(problem, fit, suspect)
 
 
+@np.errstate(over="ignore")
 def _out_of_range(x: Floats, observed: Floats, problem: ProblemSpec) -> tuple[Status, str] | None:
     """A failure, if the observation is remote from every simulation in some value."""
     least, low, high, most = column_quantiles(x, np.array([0, 0.25, 0.75, 1]))

@@ -29,7 +29,7 @@ class Differentiated(Likelihood):
 
     def cost(self, information: bool) -> float:
         """About how many likelihoods one row takes."""
-        forward = max(map(_forward_cost, self.simulator.solvers))
+        forward = max(_forward_cost(each, information) for each in self.simulator.solvers)
         return _SOLVE + (forward if information else min(forward, _ADJOINT))
 
     @property
@@ -53,7 +53,7 @@ class Differentiated(Likelihood):
         """Rows of the log likelihood and its gradient, by the adjoint if that is cheaper."""
         total = np.zeros((len(theta), 1 + theta.shape[1]))
         for solver, rows, noise, measured, terms in self.parts:
-            if _forward_cost(solver) < _ADJOINT:
+            if _forward_cost(solver, False) < _ADJOINT:
                 total += self._by_sensitivities(solver, noise, measured, theta, False)
                 continue
             weights = partial(_weights, noise, measured) if terms is None else terms
@@ -80,10 +80,13 @@ class Differentiated(Likelihood):
         d = theta.shape[1]
         found = np.zeros((len(theta), 1 + d + information * d * d))
         gradient, matrix = found[:, 1 : 1 + d], found[:, 1 + d :]
-        for chunk in _chunks(len(theta), self.simulator.size * solver.sparsity.count):
-            values, _, slopes = solver.compressed_sensitivities(theta[chunk], *self._tolerances)
+        sizes = [block.pattern.size for block in solver.sparsity.blocks]
+        for chunk in _chunks(len(theta), max([len(measured) * solver.sparsity.count, *sizes])):
+            values, status, slopes = solver.compressed_sensitivities(
+                theta[chunk], *self._tolerances
+            )
             arguments = _arguments(values)
-            found[chunk, 0] = noise.log_density(measured, *arguments)
+            found[chunk, 0] = np.where(status, np.nan, noise.log_density(measured, *arguments))
             weights = _arguments(_weights(noise, measured, values)).copy()
             residuals = _residual_slopes(noise, measured, arguments) if information else None
             for block in solver.sparsity.blocks:
@@ -116,9 +119,12 @@ def _information(by_inputs: Floats, by_arguments: Floats) -> Floats:
     return found.reshape(n, -1)
 
 
-def _forward_cost(solver: Solver) -> float:
+def _forward_cost(solver: Solver, information: bool) -> float:
+    """For a gradient each input counts, since parting the colours takes as long as the adjoint."""
     sparsity = solver.sparsity
-    return _DIRECTION * sparsity.moving + _READOUT * (sparsity.count - sparsity.moving)
+    colours = np.arange(sparsity.count) if information else sparsity.colours
+    moving = np.count_nonzero(colours < sparsity.moving)
+    return float(_DIRECTION * moving + _READOUT * (len(colours) - moving))
 
 
 def _chunks(n: int, row_values: int) -> Iterator[slice]:

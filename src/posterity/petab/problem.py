@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -79,10 +79,6 @@ class PetabProblem(Problem):
         self.censoring = simulator.noise.censoring
         self.groups = groups_of(source.parameters, source.measurements)
         self.initial_prior = None if self.groups else source.parameters.initial_prior
-        columns = {name: column for column, name in enumerate(self.prior.names)}
-        self.counterparts = [
-            [columns[name] for name in names if name in columns] for names in source.counterparts
-        ]
         settings = [item.setting for item in source.measurements]
         self.layout = Layout(
             observables=tuple(setting.observable for setting in settings),
@@ -106,6 +102,17 @@ class PetabProblem(Problem):
         theta = np.full(self.prior.dim, np.nan)
         theta[hierarchy.pooled_columns] = theta[hierarchy.group_columns] = nominal
         return theta
+
+    @cached_property
+    def counterparts(self) -> list[list[int]]:  # type: ignore[override]
+        """Columns of θ that set one target in different conditions, and have the same priors."""
+        prior, initial = self.prior, self.initial_prior or self.prior
+        columns, sets = {name: k for k, name in enumerate(prior.names)}, defaultdict(list)
+        for target, names in enumerate(self.source.counterparts):
+            for name in filter(prior.marginals.__contains__, names):
+                priors = digest(prior.marginals[name], initial.marginals.get(name))
+                sets[target, prior.scales[columns[name]], priors].append(columns[name])
+        return list(sets.values())
 
     @cached_property
     def work(self) -> float:  # type: ignore[override]

@@ -163,7 +163,7 @@ class GlobalSearch:
     def step(self, *others: "GlobalSearch") -> None:
         """Start searches in place of those that have ended, and take one step with all.
 
-        `others` of the same objective take theirs in the same batches, which changes no course.
+        `others` of the same objective take theirs in the same batches.
         """
         with one_blas_thread():
             starts = [each._refilled() for each in (self, *others)]
@@ -298,8 +298,9 @@ class GlobalSearch:
         self, point: Floats, fresh: Floats, matrix: Floats, rng: np.random.Generator
     ) -> Floats:
         """The experiments of one counterpart take the values that other experiments have."""
-        own = self._sets[rng.integers(len(self._sets))]
-        point, is_coupled = point.copy(), matrix[rng.choice(own)] != 0
+        chosen = rng.choice(self._sets[rng.integers(len(self._sets))])
+        point, is_coupled = point.copy(), matrix[chosen] != 0
+        is_coupled[chosen] = True
         for each in self._sets:
             others = each[~is_coupled[each]]
             choices = [*point[others], fresh[each[0]]]

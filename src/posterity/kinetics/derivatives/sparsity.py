@@ -34,7 +34,9 @@ class JacobianBlock:
     def expanded(self, slopes: np.ndarray) -> np.ndarray:
         """(formulas, rows, inputs, readings), from (colours, rows, all readings, formulas)."""
         own = slopes.take(self.readings, axis=2)[self.colours].transpose(3, 1, 0, 2)
-        return np.multiply(own, self.pattern, order="C")
+        whole = np.zeros(own.shape)
+        np.copyto(whole, own, where=self.pattern)
+        return whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +131,7 @@ def _blocks(readings: dict[int, list[int]], colours: np.ndarray) -> Iterator[Jac
             pattern = np.column_stack([np.isin(inputs, _members(own)) for own in sets])
             pattern = pattern.repeat([len(readings[own]) for own in sets], axis=1)
             places = np.concatenate([readings[own] for own in sets])
-            yield JacobianBlock(places, inputs, colours[inputs], pattern.astype(float))
+            yield JacobianBlock(places, inputs, colours[inputs], pattern)
             sets, size = [], 0
 
 
