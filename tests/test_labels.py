@@ -177,3 +177,11 @@ def test_theta_is_matched_by_name_or_refused():
 def test_a_versioned_store_knows_the_order_of_the_labels():
     first, second = (toy(observed=dict.fromkeys(names, 1), version="1") for names in ("uv", "vu"))
     assert first.fingerprint() != second.fingerprint()
+
+
+@pytest.mark.parametrize("names", [["1_11", "11_1", "2_1"], ["1.1", "1.10", "1.2"]])
+def test_names_that_read_as_the_same_number_stay_apart(names):
+    prior = po.Prior({"a": po.priors.Normal(0, 1)})
+    reversed_values = pd.Series([3.0, 2.0, 1.0], names[::-1])
+    problem = po.Problem(prior, lambda theta, rng: reversed_values, pd.Series(0.0, names))
+    assert problem.simulate([[0.0]], workers=1).tolist() == [[1, 2, 3]]

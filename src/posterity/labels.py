@@ -44,7 +44,9 @@ def axis_of(labels: Sequence[Any], is_named: bool = True, dimension: Any = None)
     try:
         # Rounding makes 0.1 * 3 the same time as 0.3, and the header "0.5" the time 0.5.
         numbers = tuple(float(f"{float(label):.13g}") for label in labels)
-        if np.isfinite(numbers).all():
+        # Python reads both "1_11" and "11_1" as 111, and "1.1" and "1.10" may be names too.
+        is_distinct = len(set(numbers)) == len(set(labels)) or not isinstance(labels[0], str)
+        if np.isfinite(numbers).all() and is_distinct:
             return Axis(len(labels), numbers, dimension)
     except (TypeError, ValueError):
         pass
