@@ -9,8 +9,8 @@ are compared, on the parameter scale, with the reference posterior where the sui
 otherwise with the first seed's. With --keep FOLDER the results stay there, and a run that is
 already there is not repeated.
 
-With --fit it asks instead whether `fit`, or the published parameters, know of mass that a posterior
-could lack: it prints the greatest Laplace estimate of the log evidence at the peaks beside them.
+With --fit SECONDS it asks instead whether `fit`, or the published parameters, know of mass that a
+posterior could lack: it prints the greatest Laplace estimate of the log evidence at their peaks.
 """
 
 import argparse
@@ -87,12 +87,12 @@ def heaviest_peak(problem, theta):
     return fit.modes(fit.to_real(ends.points), -ends.values).log_masses[0]
 
 
-def compare_with_fit(names):
+def compare_with_fit(names, seconds):
     print("| Problem | `fit`'s log likelihood | Mass at its peaks | At the published one |")
     print("|---|--:|--:|--:|")
     for name in names:
         problem = po.load(yaml_of(name))
-        optima = po.fit(problem)
+        optima = po.fit(problem, max_time=seconds)
         masses = [heaviest_peak(problem, t) for t in (optima.theta[:20], problem.nominal[None])]
         cells = [f"{value:.1f}" for value in (-optima.neg_log_likelihood[0], *masses)]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
@@ -128,10 +128,10 @@ def main():
     parser.add_argument("problems", nargs="*", default=["Boehm", "Perelson", "Bruno"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--keep", type=Path)
-    parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--fit", type=float, nargs="?", const=300)
     arguments, options = parser.parse_known_args()
     if arguments.fit:
-        compare_with_fit(arguments.problems)
+        compare_with_fit(arguments.problems, arguments.fit)
         return
     with tempfile.TemporaryDirectory() as folder:
         kept = arguments.keep or Path(folder)

@@ -143,10 +143,8 @@ class LongChains:
         # What is really spent depends on where the chains are, and the count of jumps must not.
         if self.learned and self.surrogate:
             cost = len(particles) * self.learned.hmc.mean_steps * self.learned.mean_cost(target)
-            true = self.hmc.trajectories
             waypoints = self.learned(particles, self.hmc, density, rng)
             self.age += SETTINGS.surrogate_worth * self.learned.accepted[-1]
-            self.age += self.hmc.length * (self.hmc.trajectories - true) / len(particles)
         else:
             cost = len(particles) * self.hmc.mean_steps * target.gradient_cost
             self.hmc(particles, density, rng)

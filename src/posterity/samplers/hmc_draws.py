@@ -104,12 +104,13 @@ def _mixing(between: Floats, count: int, labels: tuple[str, ...]) -> Finding:
 
 def _stationarity(chains: LongChains, labels: tuple[str, ...]) -> Finding:
     """The evidence adds up what is gained in all directions, each too little to show as a drift."""
-    if chains.age < SETTINGS.fewest_sweeps:
+    # Either kind must be enough alone. Their sum would pass before a thin arm is found.
+    true = chains.hmc.trajectories / len(chains.particles)
+    if max(chains.age, true * chains.hmc.length if chains.learned else 0) < SETTINGS.fewest_sweeps:
         message = f"After {chains.sweeps} trajectories each, the chains may still be spreading."
         return Finding("stationarity", "doubtful", message, ADVICE)
     # Enough true trajectories fill such a part as they would without a surrogate.
-    has_few_true = chains.hmc.trajectories < SETTINGS.fewest_sweeps * len(chains.particles)
-    if chains.learned and chains.learned.is_learning and has_few_true:
+    if chains.learned and chains.learned.is_learning and true < SETTINGS.fewest_sweeps:
         message = "The chains may still be filling a part that their surrogate had not learned."
         return Finding("stationarity", "doubtful", message, ADVICE)
     gained = evidence_gain_finding(*chains.global_jumps.evidence_gain())
