@@ -66,3 +66,19 @@ def test_a_few_searches_fit_every_condition(study, seed):
     problem, truth = study
     optima = po.fit(problem, starts=16, seed=seed, fixed={"rate3": truth[3]}, workers=1)
     assert optima.theta[0] == pytest.approx(truth, rel=0.15)
+
+
+@pytest.mark.slow
+def test_exact_intervals_cover_the_truth_as_they_should(study):
+    """49 parameters, all of which the data determine."""
+    ranges = {"rat": (0.3, 2), "cap": (0.5, 2), "sd": (0.01, 0.1)}
+    problem, _ = study
+    priors = {name: po.priors.LogUniform(*ranges[name[:3]]) for name in problem.prior.names}
+    problem, covered = problem.with_prior(priors), []
+    for seed, truth in enumerate(problem.prior.sample(8, seed=0)):
+        posterior = po.infer(problem.observing(problem.simulate(truth, seed=seed)), workers=1)
+        assert posterior.verdict.is_computation_sound
+        low, high = np.quantile(posterior.sample(4000, seed=0), [0.05, 0.95], axis=0)
+        covered.append((low < truth) & (truth < high))
+    print(np.sum(covered), np.size(covered))
+    assert np.mean(covered) == pytest.approx(0.9, abs=3 * np.sqrt(0.09 / np.size(covered)))
