@@ -131,7 +131,9 @@ class Binder:
             kind = self.kinds.get(target, "parameter")
             # In version 1 the table may give the first value of a parameter with a rate rule.
             if kind != "parameter" or (target in self.model.rates and self.version == 2):
-                what = f"a {kind}" if kind in ("species", "compartment") else "set by a rule"
+                kind = "reaction" if target in self.model.reactions else kind
+                is_ruled = kind in ("parameter", "computed")
+                what = "set by a rule" if is_ruled else f"a {kind}"
                 raise row.error("parameterId", f"in the model '{name}' is {what}, not a constant")
 
     def _check_names(self, row: Row, column: str, names: Iterable[str]) -> None:
